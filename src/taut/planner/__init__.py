@@ -1,0 +1,1 @@
+"""Cuts a graph of known shapes into kernels and library calls."""

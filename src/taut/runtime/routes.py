@@ -1,0 +1,65 @@
+"""What a dispatcher needs to know to answer a call with a program, without running any Python."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import CellType
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from taut.runtime.program import Program
+
+
+class Argument(NamedTuple):
+    position: int  # keyword arguments follow the positional ones, in the call's order
+
+
+class Held(NamedTuple):
+    value: Any
+
+
+class Cell(NamedTuple):
+    cell: CellType
+
+
+class Item(NamedTuple):
+    """Of a dict, a tuple or a list."""
+
+    container: Source
+    key: Any
+
+
+class Attribute(NamedTuple):
+    owner: Source
+    name: str
+
+
+Source: TypeAlias = Argument | Held | Cell | Item | Attribute
+MISSING = object()  # what a source gives if it cannot be read: an empty cell, or an absent item or attribute
+
+
+class Guard(NamedTuple):
+    """A test of what a source gives.
+
+    - "is": it is `expected`.
+    - "equals": it has `expected`'s exact type and value, to the bit, and so have a tuple's items.
+    - "type": its type is `expected`.
+    - "length": it is a dict, a tuple or a list with `expected` items.
+    - "same": it is what the source `expected` gives.
+    """
+
+    source: Source
+    test: Literal["is", "equals", "type", "length", "same"]
+    expected: Any
+
+
+class Route(NamedTuple):
+    """Answers calls that have these arguments, pass the guards, and whose inputs are like the program's examples."""
+
+    positional: int
+    keywords: tuple[str, ...]
+    guards: tuple[Guard, ...]
+    inputs: tuple[Source, ...]
+    program: Program
+    # The call's answer: one result, a tuple of them, None, or what `answer(results, *arguments)` returns.
+    answer: int | tuple[int, ...] | None | Callable[..., Any]
+    scalars: frozenset[int] = frozenset()  # the results of rank 0 that become NumPy scalars first
