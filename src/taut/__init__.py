@@ -1,6 +1,6 @@
 """taut: checked tensors, fused."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
@@ -26,7 +26,7 @@ _PACKAGES = ("array_api", "export", "tflite")
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in _PACKAGES:
+        if name not in _HOMES and name.isidentifier() and importlib.util.find_spec(f"taut.{name}"):
             return importlib.import_module(f"taut.{name}")
         home = importlib.import_module(_HOMES.get(name, "taut.array_api")) if name[0] != "_" else None
         if home is None or (name not in _HOMES and name not in home.__all__):

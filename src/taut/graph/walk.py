@@ -102,7 +102,7 @@ def expand(roots: Sequence[Node], keep: Callable[[Node], bool] = lambda node: Fa
 
 def exact(value: Any) -> Hashable:
     """A key that tells apart what `==` merges: 0.0 and -0.0, and 2, 2.0 and np.float64(2)."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is float or kind is complex:
         return kind, np.array(value).tobytes() if value == 0 or value != value or kind is complex else value
     if isinstance(value, np.generic):

@@ -61,5 +61,5 @@ class Route(NamedTuple):
     inputs: tuple[Source, ...]
     program: Program
     # The call's answer: one result, a tuple of them, None, or what `answer(results, *arguments)` returns.
-    answer: int | tuple[int, ...] | None | Callable[..., Any]
+    answer: int | tuple[int, ...] | Callable[..., Any] | None
     scalars: frozenset[int] = frozenset()  # the results of rank 0 that become NumPy scalars first
