@@ -1,0 +1,16 @@
+"""NumPy's functions, methods and operators, each defined once over graph nodes.
+
+An operand is a node, a scalar, an array, or a nested list of those. A definition raises what NumPy would raise, or a
+subclass of it, and raises `Unsupported` for a call that the graph cannot express.
+"""
+
+from taut.functions.indexing import getitem, is_basic, setitem
+from taut.functions.operands import Unsupported
+from taut.functions.products import MATMUL
+from taut.functions.tables import ALIASES, FUNCTIONS, METHODS, PROPERTIES, VIEW_METHODS, VIEWS, call_ufunc
+from taut.functions.ufuncs import OPERATORS, result_into, truncate_div
+
+__all__ = [
+    "ALIASES", "FUNCTIONS", "MATMUL", "METHODS", "OPERATORS", "PROPERTIES", "VIEWS", "VIEW_METHODS", "Unsupported",
+    "call_ufunc", "getitem", "is_basic", "result_into", "setitem", "truncate_div",
+]  # fmt: skip

@@ -1,0 +1,116 @@
+"""How NumPy's functions read their arguments."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import DType, name_of
+from taut.errors import DTypeError, ExpressionError
+from taut.graph import Dim, Node, Operand, Size
+from taut.graph.leaves import CONSTANT
+
+_PLAIN = (np.ndarray, np.memmap)
+
+
+class Unsupported(ExpressionError):
+    """The graph cannot express this call. NumPy may still run it on computed operands."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
+def holds_node(value: Any) -> bool:
+    return any(map(holds_node, value)) if isinstance(value, (list, tuple)) else isinstance(value, (Node, Size))
+
+
+def concrete(value: Any, what: str) -> Any:
+    """A value on which the shape or the structure of the result depends."""
+    if type(value) is Node and value.op is CONSTANT:
+        return value.attrs["value"]
+    if holds_node(value):
+        raise Unsupported(f"{what} must be known before the graph runs")
+    return value
+
+
+def fixed(dim: Dim, operation: str) -> int:
+    if isinstance(dim, Size):
+        raise Unsupported(f"{operation} needs the length of the axis {dim}")
+    return dim
+
+
+def operand(value: Operand) -> Node:
+    """A node for an operand of a ufunc, where a Python scalar stays weak."""
+    if type(value) is Node:
+        return value
+    if isinstance(value, (list, tuple)):
+        if holds_node(value):
+            return graph.concatenate([graph.index(tensor(item), None) for item in value])
+    elif type(value) not in _PLAIN and hasattr(value, "__array_ufunc__"):
+        raise Unsupported(f"{type(value).__name__} gives operations its own meaning")
+    node = graph.as_node(value)
+    if node.dtype.hasobject and not isinstance(value, np.ndarray):
+        raise Unsupported(f"{type(value).__name__} is not an array of numbers")
+    return node
+
+
+def tensor(value: Operand) -> Node:
+    """A node for `np.asarray(value)`, which is never weak."""
+    node = operand(value)
+    if not node.weak:
+        return node
+    return (
+        graph.constant(np.asarray(node.attrs["value"])[()]) if node.op is CONSTANT else graph.astype(node, node.dtype)
+    )
+
+
+def stored_as(value: Operand, dtype: DType) -> Node:
+    """A value as an array of this dtype stores it. Unlike a cast, this refuses a Python number that does not fit."""
+    if type(value) is Node and value.weak and value.op is CONSTANT:
+        value = value.attrs["value"]
+    if not holds_node(value) and isinstance(value, (int, float, complex, str, list, tuple, range)):
+        with np.errstate(over="ignore"):
+            array = np.array(value, dtype)
+        return graph.data(array) if array.ndim or dtype.kind in "OSUT" else graph.constant(array[()])
+    if isinstance(value, (list, tuple)):
+        return graph.concatenate([graph.index(stored_as(item, dtype), None) for item in value])
+    node = operand(value)
+    if node.dtype.kind == "c" and dtype.kind not in "cb":
+        raise Unsupported("a cast discards imaginary parts")
+    if node.weak and dtype.kind in "iu" and node.dtype != dtype:
+        if node.dtype.kind != "i":
+            raise Unsupported("a Python float is stored as an integer")
+        return graph.apply("add", dtype.type(0), node)  # a ufunc checks that a weak integer fits
+    return graph.astype(node, dtype)
+
+
+def check_cast(operation: str, source: DType, target: DType, casting: Any) -> None:
+    if casting == "same_value":
+        raise Unsupported("casting='same_value' depends on the data")
+    if not np.can_cast(source, target, casting):
+        problem = f"cannot cast {name_of(source)} to {name_of(target)} under the rule {casting!r}"
+        raise DTypeError(f"error in {operation}: {problem}")
+
+
+def arrays(sequence: Any) -> Iterator[Node]:
+    """The items of a list of arrays, or the rows of one array."""
+    if isinstance(sequence, (list, tuple)):
+        return map(tensor, sequence)
+    whole = tensor(sequence)
+    return (graph.index(whole, row) for row in range(fixed(whole.shape[0], "iteration")))
+
+
+def along(axis: int, entry: Any) -> tuple[Any, ...]:
+    """The key that applies one index to a non-negative axis."""
+    return (*(slice(None),) * axis, entry)
+
+
+def part(x: Node, axis: int, start: int | None, stop: int | None = None, step: int | None = None) -> Node:
+    return graph.index(x, along(axis, slice(start, stop, step)))
+
+
+def spread(vector: Node, axis: int, rank: int) -> Node:
+    """A vector that broadcasts along one axis of an array of this rank."""
+    return graph.index(vector, (..., *(None,) * (rank - axis - 1))) if axis < rank - 1 else vector

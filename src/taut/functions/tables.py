@@ -1,0 +1,77 @@
+"""NumPy's function objects and ndarray's attribute names, mapped to their definitions."""
+
+from collections.abc import Callable
+from functools import wraps
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from taut.errors import TautError
+from taut.functions import conversions, products, reductions, ufuncs, views
+from taut.functions.operands import Unsupported
+from taut.graph import Node, Operand
+
+Definition: TypeAlias = Callable[..., Any]
+
+
+def _guarded(name: str, definition: Definition) -> Definition:
+    """Leave to NumPy a call with arguments that the definition does not take, or with a node for a plain value."""
+
+    @wraps(definition)
+    def call(*args: Any, **options: Any) -> Any:
+        if options:
+            if options.get("out", ...) is None:
+                del options["out"]
+            if type(options.get("keepdims")) is Node:
+                raise Unsupported("keepdims must be known before the graph runs")
+        try:
+            return definition(*args, **options)
+        except TypeError as error:
+            if isinstance(error, TautError):
+                raise
+            raise Unsupported(f"{name} has no definition for these arguments ({error})") from error
+
+    return call
+
+
+def _matched(namespace: ModuleType, *modules: ModuleType) -> dict[Any, Definition]:
+    """Each module lists, in `__all__`, definitions that have the names of NumPy's functions."""
+    pairs = ((name, getattr(module, name)) for module in modules for name in module.__all__)
+    return {getattr(namespace, name): _guarded(name, d) for name, d in pairs if hasattr(namespace, name)}
+
+
+FUNCTIONS: dict[Any, Definition] = _matched(np, conversions, products, reductions, views) | _matched(
+    np.lib.stride_tricks, views
+)
+
+# NumPy answers these with views of the first operand, or of each operand in turn. A reshape copies where it must.
+VIEWS = frozenset({*_matched(np, views), *_matched(np.lib.stride_tricks, views)})
+# These return the operand itself if it has the dtype and the order already.
+ALIASES = frozenset({np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray})
+
+
+def _reshape(x: Operand, first: Any, *rest: Any, order: str = "C") -> Node:
+    return views.reshape(x, (first, *rest) if rest else first, order)
+
+
+def _transpose(x: Operand, *axes: Any) -> Node:
+    return views.transpose(x, axes[0] if len(axes) == 1 and not hasattr(axes[0], "__index__") else axes or None)
+
+
+_SAME_AS_FUNCTION = "all any argmax argmin astype cumprod cumsum max mean min prod ravel squeeze std sum swapaxes var"
+_OWN_METHODS: dict[str, Definition] = {
+    "T": views.transpose,
+    "mT": views.matrix_transpose,
+    "copy": lambda x, order="C": conversions.copy(x, order),
+    "flatten": views.ravel,
+    "reshape": _reshape,
+    "transpose": _transpose,
+}
+METHODS: dict[str, Definition] = {name: FUNCTIONS[getattr(np, name)] for name in _SAME_AS_FUNCTION.split()} | {
+    name: _guarded(name, definition) for name, definition in _OWN_METHODS.items()
+}
+PROPERTIES = frozenset({"T", "mT"})
+VIEW_METHODS = frozenset({"T", "mT", "ravel", "reshape", "squeeze", "swapaxes", "transpose"})
+
+call_ufunc = _guarded("the ufunc", ufuncs.call_ufunc)
