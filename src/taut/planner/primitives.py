@@ -9,6 +9,8 @@ COSTS: dict[str, int] = {
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor", "invert"), 1),
     **dict.fromkeys(("floor", "ceil", "trunc", "rint", "isnan", "isinf", "isfinite", "watch_finite"), 1),
     **dict.fromkeys(("minimum", "maximum", "fmin", "fmax", "sign", "left_shift", "right_shift"), 2),
+    **dict.fromkeys(("deg2rad", "radians", "rad2deg", "degrees"), 1),
+    **dict.fromkeys(("heaviside", "bitwise_count", "nextafter", "ldexp"), 8),
     **dict.fromkeys(("divide", "reciprocal", "sqrt"), 8),
     **dict.fromkeys(("floor_divide", "remainder", "fmod", "hypot"), 20),
     **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "tanh", "erf"), 25),

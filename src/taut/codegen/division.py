@@ -1,0 +1,170 @@
+"""`//`, `%` and `fmod`, bit for bit as NumPy computes them. Nothing here traps, whatever the divisor."""
+
+from taut.codegen.floats import (
+    bits_of,
+    copysign,
+    fabs,
+    floor,
+    fma,
+    format_of,
+    from_bits,
+    halves,
+    is_uniform,
+    mended,
+    trunc,
+    unsigned,
+)
+from taut.codegen.ir import BOOL, F32, I32, U64, Value, integer, intrinsic, matched, maximum
+
+_LOW_HALF = 0xFFFFFFFF
+
+
+def magnitude(x: Value) -> Value:
+    """An integer's absolute value, as the unsigned type that can hold it."""
+    if x.type.kind != "i":
+        return x
+    name = f"llvm.abs.{x.type.suffix(x.lanes)}"
+    return unsigned(x.function.call(name, x.type, x, x.function.constant(0, BOOL), lanes=x.lanes, pure=True))
+
+
+def integer_floor_divide(a: Value, b: Value) -> Value:
+    return _unless_zero(b, _floor_quotient(a, b))
+
+
+def integer_remainder(a: Value, b: Value) -> Value:
+    return _unless_zero(b, a - _floor_quotient(a, b) * b)
+
+
+def integer_fmod(a: Value, b: Value) -> Value:
+    size, divisor = magnitude(a), magnitude(b)
+    rest = (size - _quotient(size, divisor) * divisor).to(a.type)
+    return _unless_zero(b, (a < 0).select(-rest, rest))
+
+
+def _unless_zero(divisor: Value, result: Value) -> Value:
+    return result & divisor.ne(0).convert("sext", result.type)
+
+
+def _floor_quotient(a: Value, b: Value) -> Value:
+    if a.type.kind == "u":
+        return _quotient(a, b)
+    # Negate both where b is negative. Then a // b is ~(~a // b) where a is negative.
+    negated = b >> b.type.bits - 1
+    flipped = a ^ negated
+    below = (flipped < negated).convert("sext", a.type)
+    return _quotient(unsigned((flipped - negated) ^ below), magnitude(b)).to(a.type) ^ below
+
+
+def _quotient(a: Value, b: Value) -> Value:
+    """Of unsigned integers. A divisor of 0 acts as 1."""
+    divisor = intrinsic("umax", b, 1)
+    if is_uniform(b, a):
+        return _quotient_by_multiplying(a, divisor)
+    a, divisor = matched(a, divisor)
+    if a.lanes == 1:
+        return a / divisor
+    # No processor divides vectors of integers, but a float quotient never rounds up to the next integer.
+    if a.type.bits < 32:
+        return (a.to(I32).to(F32) / divisor.to(I32).to(F32)).to(I32).to(a.type)
+    wide = _quotient_of_52_bits(a.to(U64), divisor.to(U64)).to(a.type)
+    return wide if a.type.bits == 32 else mended(wide, ((a | divisor) >> 52).ne(0), lambda: a / divisor)
+
+
+def _quotient_of_52_bits(a: Value, b: Value) -> Value:
+    x, y = (from_bits(whole | 0x433 << 52) - 2.0**52 for whole in (a, b))
+    return unsigned(bits_of(floor(x / y) + 2.0**52) ^ 0x433 << 52)
+
+
+def _quotient_by_multiplying(a: Value, divisor: Value) -> Value:
+    """Granlund and Montgomery's method for division by an invariant integer."""
+    width, function = a.type.bits, a.function
+    wide = divisor.to(U64)
+    length = 64 - _leading_zeros(wide - 1)
+    excess = length.eq(64).select(0, function.constant(1, U64) << length) - wide
+    multiplier = (_long_quotient(excess, wide) if width == 64 else (excess << width) / wide) + 1
+    high = _high_product(a, multiplier.to(a.type))
+    first = length.ne(0).to(a.type)
+    return (high + ((a - high) >> first)) >> (length.to(a.type) - first)
+
+
+def _leading_zeros(x: Value) -> Value:
+    return x.function.call("llvm.ctlz.i64", U64, x, x.function.constant(0, BOOL), pure=True)
+
+
+def _long_quotient(high: Value, divisor: Value) -> Value:
+    """`(high << 64) // divisor` by long division in base 2**32, since LLVM's 128-bit division is a library call."""
+    shift = _leading_zeros(divisor)
+    rest, divisor = high << shift, divisor << shift
+    upper, lower = divisor >> 32, divisor & _LOW_HALF
+    quotient = high.like(0)
+    for _ in range(2):
+        digit = rest / upper
+        have, need = (rest - digit * upper) << 32, digit * lower
+        digit -= (need > have).select((need - have > divisor).to(U64) + 1, 0)
+        rest, quotient = (rest << 32) - digit * divisor, (quotient << 32) | digit
+    return quotient
+
+
+def _high_product(a: Value, b: Value) -> Value:
+    a, b = matched(a, b)
+    width = a.type.bits
+    if width < 64 or a.lanes == 1:
+        wide = integer(2 * width, signed=False)
+        return (a.to(wide) * b.to(wide) >> width).to(a.type)
+    a_low, a_high, b_low, b_high = a & _LOW_HALF, a >> 32, b & _LOW_HALF, b >> 32
+    middle = a_high * b_low + (a_low * b_low >> 32)
+    return a_high * b_high + (middle >> 32) + ((a_low * b_high + (middle & _LOW_HALF)) >> 32)
+
+
+def float_fmod(a: Value, b: Value) -> Value:
+    size, divisor = fabs(a).splat(max(a.lanes, b.lanes)), fabs(b)
+    size = mended(size, size > divisor * 2.0 ** _step_bits(a), lambda: _brought_near(size, divisor))
+    return copysign((size < divisor).select(size, _rest(size, divisor)), a)
+
+
+def float_remainder(a: Value, b: Value) -> Value:
+    rest = float_fmod(a, b)
+    return copysign(_opposed(rest, b).select(rest + b, rest), b)
+
+
+def float_floor_divide(a: Value, b: Value) -> Value:
+    rest = float_fmod(a, b)
+    nearly = (a - rest) / b - _opposed(rest, b).select(a.like(1.0), 0.0)
+    whole = floor(nearly)
+    whole += (nearly - whole > 0.5).select(a.like(1.0), 0.0)
+    return b.eq(0.0).select(a * copysign(float("inf"), b), copysign(whole, from_bits(bits_of(a) ^ bits_of(b))))
+
+
+def _opposed(rest: Value, divisor: Value) -> Value:
+    return rest * copysign(1.0, divisor) < 0.0
+
+
+def _step_bits(x: Value) -> int:
+    """How long a quotient `_rest` is sure to take exactly."""
+    fraction = format_of(x).fraction
+    return (fraction if x.function.target.has_fma else fraction // 2) - 2
+
+
+def _rest(size: Value, divisor: Value) -> Value:
+    count = trunc(size / divisor)
+    if size.function.target.has_fma:
+        rest = fma(count, -divisor, size)
+    else:
+        high, low = halves(divisor)
+        rest = size - count * high - count * low
+    return rest + (rest < 0.0).select(divisor, 0.0)
+
+
+def _brought_near(size: Value, divisor: Value) -> Value:
+    """`size`, less as many multiples of the divisor as it takes to leave a short quotient."""
+    function, layout = size.function, format_of(size)
+    normal = (divisor < layout.smallest_normal).select(divisor * 2.0**layout.fraction, divisor)
+    significand = bits_of(normal) & layout.fraction_mask
+    rest = function.variable(size)
+    with function.loop() as loop:
+        exponent = maximum((bits_of(rest.value) >> layout.fraction) - _step_bits(size), 1)
+        multiple = from_bits(significand | (exponent << layout.fraction))
+        far = (divisor > 0.0) & (multiple > divisor) & (rest.value >= multiple)
+        loop.leave(~far.any())
+        rest.set(far.select(_rest(rest.value, multiple), rest.value))
+    return rest.value

@@ -1,0 +1,151 @@
+"""Exact building blocks on float32 and float64 values, in forms that no target turns into a library call."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from taut.codegen.ir import F32, F64, I32, I64, Operand, Type, Value, integer, intrinsic, matched, maximum, minimum
+
+
+class Format(NamedTuple):
+    """The layout of a binary floating-point type."""
+
+    signed: Type  # the integer of the same width
+    fraction: int  # bits after the point
+    bias: int
+
+    @property
+    def shifter(self) -> float:
+        """Adding this rounds a number to an integer, which the sum's low bits then hold."""
+        return 1.5 * 2.0**self.fraction
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0 ** (1 - self.bias)
+
+    @property
+    def fraction_mask(self) -> int:
+        return (1 << self.fraction) - 1
+
+
+_FORMATS = {F32: Format(I32, 23, 127), F64: Format(I64, 52, 1023)}
+
+
+def format_of(x: Value) -> Format:
+    return _FORMATS[x.type]
+
+
+def bits_of(x: Value) -> Value:
+    return x.bitcast(format_of(x).signed)
+
+
+def unsigned(x: Value) -> Value:
+    return x.to(integer(x.type.bits, signed=False))
+
+
+def from_bits(bits: Value) -> Value:
+    return bits.bitcast(F32 if bits.type.bits == 32 else F64)
+
+
+def is_uniform(x: Value, beside: Value) -> bool:
+    """Whether `x` stays the same while `beside` varies, so that work on `x` alone leaves the loop."""
+    return x.lanes == 1 and (beside.lanes > 1 or x.depth < beside.depth)
+
+
+def fabs(x: Value) -> Value:
+    return intrinsic("fabs", x)
+
+
+def sqrt(x: Value) -> Value:
+    return intrinsic("sqrt", x)
+
+
+def copysign(magnitude: Operand, sign: Value) -> Value:
+    return intrinsic("copysign", magnitude, sign)
+
+
+def sign_bit(x: Value) -> Value:
+    return bits_of(x) & (1 << x.type.bits - 1)
+
+
+def flip_sign(x: Value, sign: Value) -> Value:
+    """`x`, negated where `sign`, an integer with no other bit set, has its top bit."""
+    return from_bits(bits_of(x) ^ sign)
+
+
+def clamp(x: Value, low: float, high: float) -> Value:
+    """A NaN passes through."""
+    return maximum(low, minimum(high, x))
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Value:
+    """`a * b + c`, rounded once where the target can."""
+    x, y, z = matched(a, b, c)
+    return intrinsic("fma", x, y, z) if x.function.target.has_fma else x * y + z
+
+
+def halves(x: Value) -> tuple[Value, Value]:
+    """The upper half of the significand, and the rest."""
+    high = from_bits(bits_of(x) & -(1 << format_of(x).fraction // 2 + 1))
+    return high, x - high
+
+
+def residual(a: Operand, b: Operand, c: Operand) -> Value:
+    """`c - a * b` where the two nearly cancel, as if the product were not rounded."""
+    x, y, z = matched(a, b, c)
+    if x.function.target.has_fma:
+        return fma(x, -y, z)
+    (x_high, x_low), (y_high, y_low) = halves(x), halves(y)
+    return z - x_high * y_high - x_high * y_low - x_low * y_high - x_low * y_low
+
+
+def power_of_two(exponent: Value) -> Value:
+    """Of an integer in the range of normal exponents, as the float of the same width."""
+    layout = _FORMATS[F32 if exponent.type.bits == 32 else F64]
+    return from_bits((exponent + layout.bias) << layout.fraction)
+
+
+def has_rounding(x: Value) -> bool:
+    target = x.function.target
+    return not target.is_x86 or "sse4.1" in target.features
+
+
+def rint(x: Value) -> Value:
+    if has_rounding(x):
+        return intrinsic("roundeven", x)
+    size, whole = fabs(x), 2.0 ** format_of(x).fraction
+    return copysign((size < whole).select(size + whole - whole, size), x)
+
+
+def floor(x: Value) -> Value:
+    if has_rounding(x):
+        return intrinsic("floor", x)
+    nearest = rint(x)
+    return nearest - (nearest > x).select(x.like(1.0), 0.0)
+
+
+def ceil(x: Value) -> Value:
+    return intrinsic("ceil", x) if has_rounding(x) else -floor(-x)
+
+
+def trunc(x: Value) -> Value:
+    return intrinsic("trunc", x) if has_rounding(x) else copysign(floor(fabs(x)), x)
+
+
+def ldexp(x: Value, exponent: Value) -> Value:
+    """`x * 2**exponent`, rounded once: only the last factor can leave a non-zero result subnormal."""
+    layout = format_of(x)
+    reach = layout.bias - 1
+    wide = exponent.to(I64) if x.type.bits > exponent.type.bits else exponent
+    total = clamp(wide, -3 * reach, 3 * reach).to(layout.signed)
+    last = clamp(total, -reach, reach)
+    first = (total - last) >> 1
+    return x * power_of_two(first) * power_of_two(total - last - first) * power_of_two(last)
+
+
+def mended(usual: Value, unusual: Value, general: Callable[[], Value]) -> Value:
+    """`usual`, or `general()` if any lane is `unusual`. The two must agree on the other lanes."""
+    function = usual.function
+    result = function.variable(usual)
+    with function.when(unusual.any(), rare=True):
+        result.set(general())
+    return result.value
