@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from taut.dtypes import Array
-from taut.graph import Node, reference
+from taut.graph import Node, topological
+from taut.graph.leaves import DATA
+from taut.runtime.runner import Runner
 
 
 class Program:
@@ -23,13 +25,12 @@ class Program:
         finite: bool = False,
     ) -> None:
         self.outputs, self.inputs, self.writes = outputs, inputs, writes
+        own = [n for n in topological([*outputs, *writes, *writes.values()]) if n.op is DATA and n not in inputs]
+        self.held = [node.attrs["array"] for node in own]
+        self.runner = Runner(outputs, [*inputs, *own], writes, finite)
 
     def __call__(self, *values: Any) -> list[Array]:
-        feeds = dict(zip(self.inputs, values, strict=True))
-        results = [value.copy("K") for value in reference.evaluate([*self.outputs, *self.writes.values()], feeds)]
-        for target, value in zip(self.writes, results[len(self.outputs) :], strict=True):
-            feeds[target][...] = value
-        return results[: len(self.outputs)]
+        return self.runner.run(*values, *self.held)
 
 
 def compute(

@@ -1,0 +1,77 @@
+"""A plan with its kernels compiled and its memory laid out, and the way to run one from Python."""
+
+import ctypes
+from array import array
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taut.dtypes import Array
+from taut.planner.plan import Buffer, Launch, Plan
+from taut.runtime.kernels import CompiledKernel, compile_kernels
+from taut.runtime.library import LibraryStep, Stopped
+from taut.runtime.scratch import pack_temporaries
+
+_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+
+
+class KernelStep(NamedTuple):
+    kernel: CompiledKernel
+    pointers: list[tuple[int, int]]  # a slot and an offset in bytes
+    words: "array[int]"
+    tiles: int
+    nanoseconds: float
+    interruptible: bool  # no input has been changed by the time that it ends
+
+
+class Executable:
+    """Each buffer has a slot, and the block of temporaries has the one after them."""
+
+    def __init__(self, plan: Plan, weak: Sequence[bool]) -> None:
+        """`weak` says which inputs stand for Python scalars."""
+        self.plan = plan
+        self.scratch_slot = len(plan.buffers)
+        offsets, self.scratch_bytes = pack_temporaries(plan)
+        kernels = iter(compile_kernels(step.kernel for step in plan.steps if isinstance(step, Launch)))
+        self.steps: list[KernelStep | LibraryStep] = []
+        wrote = False
+        for step in plan.steps:
+            if isinstance(step, Launch):
+                wrote = wrote or any(step.pointers[store.access.pointer][0] < len(weak) for store in step.kernel.stores)
+                pointers = [
+                    (self.scratch_slot, offsets[buffer] + offset) if buffer in offsets else (buffer, offset)
+                    for buffer, offset in step.pointers
+                ]
+                words = array("q", step.words)
+                self.steps.append(KernelStep(next(kernels), pointers, words, step.tiles, step.nanoseconds, not wrote))
+            else:
+                self.steps.append(LibraryStep(step, plan, weak, offsets, wrote))
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """The results, from aligned arrays with the plan's strides. It raises `Stopped` if a step fails."""
+        holders: list[Any] = [*inputs]
+        holders += [_allocate(buffer) for buffer in self.plan.buffers[len(inputs) :]]
+        holders.append(np.empty(self.scratch_bytes, np.uint8) if self.scratch_bytes else None)
+        addresses = [0 if holder is None else holder.ctypes.data for holder in holders]
+        for step in self.steps:
+            if isinstance(step, LibraryStep):
+                holders[step.result] = step(*[holders[slot] for slot in step.slots])
+                addresses[step.result] = holders[step.result].ctypes.data
+            elif status := _launch(step, array("Q", [addresses[slot] + offset for slot, offset in step.pointers])):
+                raise Stopped(status)
+        return [holders[slot] for slot in self.plan.results]
+
+
+def byte_strides(buffer: Buffer) -> tuple[int, ...]:
+    return tuple([stride * buffer.dtype.itemsize for stride in buffer.strides])
+
+
+def _allocate(buffer: Buffer) -> Array | None:
+    if buffer.role != "result":
+        return None
+    return np.ndarray(buffer.shape, buffer.dtype, strides=None if 0 in buffer.shape else byte_strides(buffer))
+
+
+def _launch(step: KernelStep, pointers: "array[int]") -> int:
+    return int(_KERNEL(step.kernel.address)(pointers.buffer_info()[0], step.words.buffer_info()[0], 0, step.tiles))

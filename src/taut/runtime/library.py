@@ -1,0 +1,116 @@
+"""The steps of a plan that NumPy, or an operation's own Python code, carries out."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from taut.dtypes import Array, DType
+from taut.errors import SchemaError
+from taut.graph import Node
+from taut.graph.elementwise import WATCH_FINITE
+from taut.graph.reference import evaluate_node
+from taut.graph.sizes import describe_shape
+from taut.planner.kernel import SAW_NON_FINITE
+from taut.planner.plan import Buffer, LibraryCall, Plan, View
+
+
+class Stopped(Exception):
+    """A plan gave up before it changed an input: with a kernel's status, or because a library call raised the cause."""
+
+    def __init__(self, status: int = 0) -> None:
+        self.status = status
+
+
+def evaluate_watching(node: Node, operands: Sequence[Any]) -> Any:
+    """A node's value through NumPy. It raises the alarm where a kernel would."""
+    value = evaluate_node(node, operands)
+    if node.op is WATCH_FINITE and not np.isfinite(value).all():
+        raise Stopped(SAW_NON_FINITE)
+    return value
+
+
+class LibraryStep:
+    """Called with the objects that hold the buffers `slots`, it returns the row-major array for the buffer `result`.
+
+    The block of temporaries has the slot after the plan's last buffer.
+    """
+
+    def __init__(
+        self, call: LibraryCall, plan: Plan, weak: Sequence[bool], offsets: Mapping[int, int], after_writes: bool
+    ) -> None:
+        views = [operand for operand in call.operands if isinstance(operand, View)]
+        self.slots = [len(plan.buffers) if view.buffer in offsets else view.buffer for view in views]
+        self.result = call.result
+        self._node, self._buffer, self._after_writes = call.node, plan.buffers[call.result], after_writes
+        self._readers = [
+            _reader(view, plan.buffers[view.buffer], offsets.get(view.buffer), any(weak[view.buffer :][:1]))
+            for view in views
+        ]
+        self._constants = [
+            (position, evaluate_node(operand, ()))
+            for position, operand in enumerate(call.operands)
+            if isinstance(operand, Node)
+        ]
+
+    def __call__(self, *holders: Any) -> Array:
+        operands = [read(holder) for read, holder in zip(self._readers, holders, strict=True)]
+        for position, value in self._constants:
+            operands.insert(position, value)
+        try:
+            return self._evaluate(operands)
+        except Exception as error:
+            if self._after_writes or isinstance(error, Stopped):
+                raise
+            raise Stopped from error
+
+    @np.errstate(all="ignore")
+    def _evaluate(self, operands: list[Any]) -> Array:
+        array = np.asarray(evaluate_watching(self._node, operands), self._buffer.dtype, order="C")
+        if array.shape != self._buffer.shape:
+            found = describe_shape(array.shape)
+            raise SchemaError(f"error in {self._node.op.name}: it gave the shape {found}, not {self._node.describe()}")
+        # What anyone else can reach may be an input, a temporary, or a table that the operation keeps.
+        unshared = object()
+        is_fresh = sys.getrefcount(array) == sys.getrefcount(unshared) and array.flags.owndata and array.flags.behaved
+        return array if is_fresh else array.copy()
+
+
+def _reader(view: View, buffer: Buffer, scratch_offset: int | None, weak: bool) -> Callable[[Any], Any]:
+    """A function from the object that holds `buffer` to the operand."""
+    if scratch_offset is None and (view.offset, view.shape, view.strides) == (0, buffer.shape, buffer.strides):
+        return _python_scalar if weak else np.asarray
+    if 0 in view.shape:
+        return lambda _: np.empty(view.shape, buffer.dtype)
+    size = buffer.dtype.itemsize
+    low, high = extent(buffer.shape, buffer.strides)
+    offset = (scratch_offset or 0) + (view.offset - low) * size
+    window = partial(_window, view.shape, buffer.dtype, offset, tuple(stride * size for stride in view.strides))
+    if buffer.role != "input":
+        return window
+    return lambda holder: window(_span(np.asarray(holder), high - low))
+
+
+def extent(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """From an array's first element, the offset of its lowest one and the offset just past its highest one."""
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    return sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0) + 1
+
+
+def _python_scalar(holder: Any) -> Any:
+    return np.asarray(holder).item()
+
+
+def _window(shape: tuple[int, ...], dtype: DType, offset: int, strides: tuple[int, ...], holder: Array) -> Array:
+    return np.ndarray(shape, dtype, holder.ravel("K"), offset, strides)
+
+
+def _span(array: Array, count: int) -> Array:
+    """All the memory from an array's lowest element to its highest."""
+    if array.flags.forc:
+        return array
+    ascending = array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]
+    return as_strided(ascending, (count,), (array.itemsize,))

@@ -1,0 +1,23 @@
+"""What the environment and NumPy's own state allow."""
+
+import os
+
+import numpy as np
+
+
+def is_disabled() -> bool:
+    """Whether TAUT_DISABLE asks for everything to run through NumPy."""
+    return os.environ.get("TAUT_DISABLE", "") not in ("", "0")
+
+
+def errors_are_quiet() -> bool:
+    """Whether `np.errstate` only warns or ignores, so that a kernel, which reports nothing, may stand in for NumPy."""
+    return {*np.geterr().values()} <= {"warn", "ignore"}
+
+
+def whole_number(variable: str, least: int) -> int | None:
+    """An environment variable's value, or None if it is not set."""
+    text = os.environ.get(variable, "").strip()
+    if text and not (text.isdecimal() and int(text) >= least):
+        raise ValueError(f"{variable} is {text!r}, but must be a whole number, {least} or more")
+    return int(text) if text else None
