@@ -3,6 +3,8 @@
 import importlib
 from types import ModuleType
 
+import numpy as np
+
 
 class TautError(Exception):
     """The base of every error that taut raises on purpose."""
@@ -22,7 +24,13 @@ class DTypeError(SchemaError, TypeError):
 
 
 class IndexingError(SchemaError, IndexError):
-    """An index or an axis is out of range."""
+    """An index is out of range, or is not an index."""
+
+
+class AxisError(IndexingError, np.exceptions.AxisError):
+    """An array has no such axis."""
+
+    __str__ = IndexingError.__str__
 
 
 class NonFiniteError(TautError, FloatingPointError, ValueError):

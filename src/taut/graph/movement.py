@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from taut.dtypes import DType
-from taut.errors import IndexingError, SchemaError
+from taut.errors import AxisError, IndexingError, SchemaError
 from taut.graph.elementwise import astype, result_dtype
 from taut.graph.leaves import Operand, as_node
 from taut.graph.node import Node, Operation
@@ -19,7 +19,7 @@ Key: TypeAlias = tuple[int | Slice | None, ...]  # an entry for every axis, and 
 def normalize_axis(operation: str, axis: Any, rank: int) -> int:
     position = operator.index(axis)
     if not -rank <= position < rank:
-        raise IndexingError(f"error in {operation}: axis {axis} is out of range for {rank} axes")
+        raise AxisError(f"error in {operation}: axis {axis} is out of range for {rank} axes")
     return position % rank
 
 

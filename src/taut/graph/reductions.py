@@ -10,7 +10,7 @@ from taut.dtypes import FLOAT32, FLOAT64, DType, as_dtype, fits_kernels, is_floa
 from taut.errors import DTypeError, SchemaError
 from taut.graph.elementwise import apply, astype
 from taut.graph.leaves import Operand, as_node, size_node
-from taut.graph.movement import normalize_axes, normalize_axis, reshape
+from taut.graph.movement import index, normalize_axes, normalize_axis, reshape
 from taut.graph.node import Node, Operation
 from taut.graph.sizes import Shape, volume
 
@@ -49,6 +49,11 @@ def _reduction(name: str, expand: Callable[..., Node] | None = None) -> Operatio
     return Operation(name, partial(_infer, name), reference, expand)
 
 
+def without_axes(x: Node, axes: tuple[int, ...]) -> Node:
+    """`x` without these axes of length 1."""
+    return index(x, tuple(0 if axis in axes else slice(None) for axis in range(x.ndim)))
+
+
 def _widened(x: Node, dtype: DType | None) -> Node:
     """The operand in the dtype that a mean is taken in."""
     if dtype is not None:
@@ -67,9 +72,10 @@ def _expand_mean(x: Node, axes: tuple[int, ...], keepdims: bool, dtype: DType | 
         return NotImplemented
     # Narrow integers have an exact integer sum, which is quicker than converting each of them.
     exact = dtype is None and not is_float(x.dtype) and x.dtype.itemsize <= 2
-    total = reduce("sum", x if exact else _widened(x, dtype), axes, keepdims)
+    total = reduce("sum", x if exact else _widened(x, dtype), axes, keepdims=True)
     count = size_node(volume(x.shape[axis] for axis in axes))
-    return astype(apply("divide", total, count), _result_dtype("mean", x, dtype))
+    mean = astype(apply("divide", total, count), _result_dtype("mean", x, dtype))
+    return mean if keepdims else without_axes(mean, axes)  # last, so that a mean and a variance share the rest
 
 
 def _expand_spread(
@@ -120,7 +126,7 @@ def reduce(name: str, x: Operand, axis: Any = None, keepdims: bool = False, dtyp
 
 
 def scan(name: str, x: Operand, axis: int | None = None, dtype: Any = None) -> Node:
-    """ "cumsum" or "cumprod", over the flattened values if no axis is given."""
+    """NumPy's cumsum or cumprod, over the flattened values if no axis is given."""
     node = as_node(x)
     if node.ndim != 1 and (axis is None or node.ndim == 0):
         node = reshape(node, -1)

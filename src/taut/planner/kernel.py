@@ -4,13 +4,22 @@ A launch supplies two arrays. `pointers` holds addresses. `words` holds 64-bit n
 those that `Kernel`'s methods name, then the strides and scalars to which terms refer.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from taut.dtypes import DType
 
 # What a kernel returns, or-ed together. Zero means that all is well.
 SAW_NON_FINITE = 1
 BROKE_REQUIREMENT = 2
+
+COMBINERS = {
+    "sum": "add",
+    "prod": "multiply",
+    "min": "minimum",
+    "max": "maximum",
+    "any": "logical_or",
+    "all": "logical_and",
+}
 
 
 class Step(NamedTuple):
@@ -41,13 +50,13 @@ class Term(NamedTuple):
     - "watch_finite": its argument. The kernel reports a NaN or an infinity.
     - "reduce": sum, prod, min, max, any or all, named by `detail`, over every inner axis. For argmin and argmax, the
       second argument where the first is extreme; the second increases as the loops advance.
-    - "scan": the running sum or prod, named by `detail`, along the one inner axis, in order.
+    - "scan": the running sum or prod, named by `detail`, along the inner axes, in order.
     """
 
     op: str
     dtype: DType
     args: tuple[int, ...] = ()
-    detail: Access | int | str | None = None
+    detail: Any = None
 
 
 class Store(NamedTuple):
@@ -78,13 +87,16 @@ class Kernel(NamedTuple):
         return self.outer + self.inner
 
     def tile_word(self, axis: int) -> int:
-        """A tile's length on one of the last two outer axes. The last tile on each also takes the remainder."""
-        return self.outer + self.inner + 1 + (self.outer - 1 - axis)
+        """A tile's length on one of the last two outer axes, and in the next word the number of tiles along it.
+
+        The last tile also takes the remainder. On the other outer axes a tile is one index.
+        """
+        return self.outer + self.inner + 2 + 2 * (self.outer - 1 - axis)
 
     @property
     def streaming_word(self) -> int:
         """Non-zero if results are so large that stores should bypass the cache."""
-        return self.outer + self.inner + 3
+        return self.outer + self.inner + 1
 
 
-NAMED_WORDS = 4  # after the lengths
+NAMED_WORDS = 6  # after the lengths

@@ -1,0 +1,144 @@
+"""The running state of each kind of reduction, in each lane, and how two states are merged."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from taut.codegen import operations
+from taut.codegen.conversions import register_type
+from taut.codegen.function import Function
+from taut.codegen.ir import Value, integer, matched, maximum, minimum
+from taut.dtypes import DType, is_float
+from taut.planner.kernel import COMBINERS
+
+State: TypeAlias = Sequence[Value]
+
+# A float sum adds this many values to each lane before it folds them into a total that carries its own error.
+SUM_RUN = 16
+
+
+class Accumulator:
+    """Sum, product, minimum or maximum of integers, any and all, and the product of floats."""
+
+    def __init__(self, function: Function, kind: str, dtypes: Sequence[DType], lanes: int) -> None:
+        self.kind = kind
+        self.dtypes = dtypes
+        self.lanes = lanes
+        self._function = function
+        self.neutral = function.constant(_neutral(kind, dtypes[0]), register_type(dtypes[0]), lanes)
+        self._variables = [function.variable(value) for value in self._initial()]
+
+    def _initial(self) -> State:
+        return [self.neutral]
+
+    @property
+    def state(self) -> State:
+        return [variable.value for variable in self._variables]
+
+    def _set(self, *state: Value) -> None:
+        for variable, value in zip(self._variables, state, strict=False):
+            variable.set(value)
+
+    @property
+    def minds_repeats(self) -> bool:
+        return self.kind in ("sum", "prod")
+
+    def add(self, *operands: Value) -> None:
+        self._set(*self.merge(self.state, operands))
+
+    def settled(self) -> State:
+        """The state in the form that `merge` and `result` take."""
+        return self.state
+
+    def merge(self, a: State, b: State) -> State:
+        return [operations.apply(COMBINERS[self.kind], [a[0], b[0]], [self.dtypes[0]] * 2, self.dtypes[0])]
+
+    def result(self, state: State) -> Value:
+        return state[0]
+
+    def total(self, exchanges: Sequence[Callable[[Value], tuple[Value, Value]]] = ()) -> Value:
+        """The result, after merging the two halves that each exchange makes of the state."""
+        state = self.settled()
+        for exchange in exchanges:
+            low, high = zip(*map(exchange, state), strict=True)
+            state = self.merge(low, high)
+        return self.result(state)
+
+
+class FloatSum(Accumulator):
+    def _initial(self) -> State:
+        return [self.neutral] * 3
+
+    def fold(self) -> None:
+        """Call after every SUM_RUN additions."""
+        run, total, error = self.state
+        new = total + run
+        taken = new - total
+        lost = (total - (new - taken)) + (run - taken)
+        self._set(self.neutral, new, error + lost.is_nan().select(0, lost))
+
+    def settled(self) -> State:
+        run, total, error = self.state
+        return [total + (error + run)]
+
+
+class FloatExtreme(Accumulator):
+    """NaNs are noted apart, which keeps the comparison to one instruction."""
+
+    def _initial(self) -> State:
+        return [self.neutral, self._function.constant(0, integer(self.neutral.type.bits), self.lanes)]
+
+    def add(self, *operands: Value) -> None:
+        best, nans = self.state
+        value = operands[0].splat(self.lanes)
+        pick = maximum if self.kind == "max" else minimum
+        self._set(pick(value, best), nans | value.is_nan().convert("sext", nans.type))
+
+    def merge(self, a: State, b: State) -> State:
+        return [(maximum if self.kind == "max" else minimum)(a[0], b[0]), a[1] | b[1]]
+
+    def result(self, state: State) -> Value:
+        best, nans = state
+        return nans.ne(0).select(float("nan"), best)
+
+
+class Position(Accumulator):
+    """argmin and argmax: the first NaN, or else the first extreme."""
+
+    def _initial(self) -> State:
+        # If nothing beats the neutral value then every value equals it, and the answer is position 0.
+        return [self.neutral, self._function.constant(0, register_type(self.dtypes[1]), self.lanes)]
+
+    def _beats(self, value: Value, best: Value) -> Value:
+        stays = value <= best if self.kind == "argmax" else value >= best
+        return ~(stays | best.is_nan()) if value.type.kind == "f" else ~stays
+
+    def add(self, *operands: Value) -> None:
+        best, found = self.state
+        value, position = operands[0].splat(self.lanes), operands[1].splat(self.lanes)
+        beats = self._beats(value, best)
+        self._set(beats.select(value, best), beats.select(position, found))
+
+    def merge(self, a: State, b: State) -> State:
+        second = self._beats(b[0], a[0]) | (~self._beats(a[0], b[0]) & (b[1] < a[1]))
+        return [second.select(*matched(y, x)) for x, y in zip(a, b, strict=True)]
+
+    def result(self, state: State) -> Value:
+        return state[1]
+
+
+def accumulator(function: Function, kind: str, dtypes: Sequence[DType], lanes: int) -> Accumulator:
+    """For a "reduce" term of this kind whose arguments have these dtypes."""
+    if kind.startswith("arg"):
+        return Position(function, kind, dtypes, lanes)
+    floating = {"sum": FloatSum, "min": FloatExtreme, "max": FloatExtreme} if is_float(dtypes[0]) else {}
+    return floating.get(kind, Accumulator)(function, kind, dtypes, lanes)
+
+
+def _neutral(kind: str, dtype: DType) -> float:
+    if not kind.endswith(("min", "max")):
+        return int(kind in ("prod", "all"))
+    if is_float(dtype):
+        return float("inf" if kind.endswith("min") else "-inf")
+    return int(np.iinfo(dtype).max if kind.endswith("min") else np.iinfo(dtype).min)

@@ -1,0 +1,183 @@
+"""The loops of a kernel: tiles, then the outer axes, then a pass over the inner axes for each stage.
+
+A loop's body is written once. Its last vector is moved back to end with the axis, so there is no scalar remainder to
+compile and no masked access; sums, and stores in place, leave out the lanes that this repeats.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from taut.codegen.accumulators import SUM_RUN, Accumulator, FloatSum
+from taut.codegen.conversions import memory_type, register_type
+from taut.codegen.cpu.memory import VectorWriter
+from taut.codegen.cpu.vectors import halves
+from taut.codegen.function import Module, Variable
+from taut.codegen.ir import BOOL, I32, I64, PTR, U8, U64, Value
+from taut.codegen.passes import Pass
+from taut.planner.kernel import Kernel, Store
+
+_KEPT_BYTES = 8
+
+
+def emit_kernel(module: Module, name: str, kernel: Kernel) -> None:
+    """Add `i32 name(ptr pointers, ptr words, i64 first_tile, i64 end_tile)`."""
+    _Loops(module.function(name, I32, [PTR, PTR, I64, I64]), kernel, _KEPT_BYTES).write()
+
+
+class _Loops(VectorWriter):
+    def write(self) -> None:
+        function, kernel = self.function, self.kernel
+        self._open = 0  # a bit for each axis whose index is known
+        self._rows = {term: self._row_buffer(term) for term in self.passes.kept}
+        self._compute_ready(self.passes.once_per_row(0))
+        with function.count(*function.parameters[2:], nonempty=True) as tile, ExitStack() as loops:
+            for axis, (start, stop) in enumerate(self._tile_bounds(tile)):
+                if stop is None:
+                    self._enter(axis, start)
+                else:
+                    loops.enter_context(self._loop(axis, start, stop, () if kernel.inner else kernel.stores))
+                self._compute_ready(self.passes.once_per_row(0))
+            for stage, current in enumerate(self.passes.passes, 1):
+                self._pass(current)
+                self.compute(self.passes.once_per_row(stage))
+            self.store(self.passes.row_stores)
+        if function.target.is_x86:
+            with function.when(self.word(kernel.streaming_word).ne(0), rare=True):
+                function.call("llvm.x86.sse.sfence", None)
+        function.give(self.status())
+
+    def _compute_ready(self, terms: Sequence[int]) -> None:
+        self.compute([t for t in terms if t not in self.values and not self.passes.masks[t] & ~self._open])
+
+    def _enter(self, axis: int, index: Value) -> None:
+        self.indices[axis] = index
+        self._open |= 1 << axis
+
+    def _tile_bounds(self, tile: Value) -> list[tuple[Value, Value | None]]:
+        """For each outer axis, a range, or a single index."""
+        bounds: list[tuple[Value, Value | None]] = []
+        for axis in reversed(range(self.kernel.outer)):
+            tiled = axis >= self.kernel.outer - 2
+            count = self.word(self.kernel.tile_word(axis) + 1 if tiled else axis)
+            rest = (tile.to(U64) / count.to(U64)).to(I64) if axis else tile
+            position, tile = tile - rest * count if axis else tile, rest
+            if tiled:
+                length = self.word(self.kernel.tile_word(axis))
+                start = position * length
+                bounds.append((start, (position + 1).eq(count).select(self.word(axis), start + length)))
+            else:
+                bounds.append((position, None))
+        return bounds[::-1]
+
+    @contextmanager
+    def _loop(self, axis: int, start: Value, stop: Value, stores: Sequence[Store]) -> Iterator[None]:
+        function, lanes = self.function, self.kernel.lanes
+        if axis != self.kernel.vector or lanes == 1:
+            with function.count(start, stop, nonempty=True) as index:
+                self._enter(axis, index)
+                yield
+        else:
+            last = stop - lanes
+            self.indices[axis] = start
+            current, following = function.variable(start), function.variable(start + self._first_step(stores))
+            repeated = function.variable(function.constant(0))
+            with function.loop() as loop:
+                index, upcoming, self.repeated = current.value, following.value, repeated.value
+                self._enter(axis, index)
+                yield
+                current.set(upcoming)
+                following.set(upcoming + lanes)
+                loop.repeat(upcoming <= last)
+                loop.leave(index >= last)
+                current.set(last)
+                repeated.set(upcoming - last)
+        self._open &= ~(1 << axis)
+
+    def _first_step(self, stores: Sequence[Store]) -> Value:
+        """A whole vector, or less if that aligns the stores so that they can bypass the cache."""
+        whole = self.function.constant(self.kernel.lanes)
+        for store in stores[:1]:
+            type = memory_type(self.kernel.terms[store.term].dtype)
+            if store.access.steps[self.kernel.vector].known == 1 and (alignment := self.streaming_alignment(type)):
+                mask = self.word(self.kernel.streaming_word).ne(0).select(whole.like(alignment - 1), 0)
+                return whole - ((self.address(store.access, type).to(I64) & mask) >> (type.bits // 8).bit_length() - 1)
+        return whole
+
+    def _inner_length(self, axis: int) -> Value:
+        kernel = self.kernel
+        if kernel.blocks is None or axis > kernel.outer:
+            return self.word(axis)
+        is_last = (self.indices[kernel.blocks] + 1).eq(self.word(kernel.blocks))
+        return is_last.select(self.word(kernel.last_block_word), self.word(axis))
+
+    def _pass(self, current: Pass) -> None:
+        function, kernel = self.function, self.kernel
+        accumulators = {term: self.start_reduction(term) for term in current.reductions}
+        self.start_scans(current.terms)
+        sums = [accumulator for accumulator in accumulators.values() if isinstance(accumulator, FloatSum)]
+        countdown = function.variable(function.constant(SUM_RUN)) if sums else None
+        computed = [term for term in current.terms if term not in current.recalled]
+        with ExitStack() as loops:
+            for axis in range(kernel.outer, kernel.outer + kernel.inner):
+                loops.enter_context(self._loop(axis, function.constant(0), self._inner_length(axis), current.stores))
+                for term in sorted(current.recalled):
+                    if axis + 1 == kernel.outer + kernel.inner:
+                        self._recall(term)
+                if axis + 1 == kernel.outer + kernel.inner or not current.recalled:
+                    self._compute_ready(computed)
+            for term in self._rows.keys() & computed:
+                value = self.values[term]
+                function.store(self._row_address(term), value.to(U8) if value.type == BOOL else value)
+            self._accumulate(accumulators)
+            if countdown is not None:
+                self._fold_now_and_then(sums, countdown)
+            self.store(current.stores)
+        for term in current.terms:
+            del self.values[term]
+        across_lanes = [halves] * (kernel.lanes.bit_length() - 1) if kernel.vector >= kernel.outer else []
+        self.values |= {term: accumulator.total(across_lanes) for term, accumulator in accumulators.items()}
+
+    def _accumulate(self, accumulators: dict[int, Accumulator]) -> None:
+        overlaps = self.kernel.vector >= self.kernel.outer and self.kernel.lanes > 1
+        careful = {term: a for term, a in accumulators.items() if a.minds_repeats and overlaps}
+        operands = {term: [self.values[arg] for arg in self.kernel.terms[term].args] for term in accumulators}
+        for term in accumulators.keys() - careful.keys():
+            accumulators[term].add(*operands[term])
+        if careful:
+            with self.function.choose(self.repeated.ne(0), rare=True) as choice:
+                for term, accumulator in careful.items():
+                    accumulator.add(self.is_fresh().select(operands[term][0], accumulator.neutral))
+                choice.otherwise()
+                for term, accumulator in careful.items():
+                    accumulator.add(*operands[term])
+
+    def _fold_now_and_then(self, sums: Sequence[FloatSum], countdown: Variable) -> None:
+        countdown.set(countdown.value - 1)
+        with self.function.when(countdown.value.eq(0), rare=True):
+            countdown.set(SUM_RUN)
+            for accumulator in sums:
+                accumulator.fold()
+
+    def _row_buffer(self, term: int) -> Value:
+        size = self.function.constant(max(8, register_type(self.kernel.terms[term].dtype).bits) // 8)
+        for axis in range(self.kernel.outer, self.kernel.outer + self.kernel.inner):
+            size *= self.word(axis)
+        return (
+            self.function.stack(size * self.kernel.lanes)
+            if self.kernel.vector < self.kernel.outer
+            else self.function.stack(size)
+        )
+
+    def _row_address(self, term: int) -> Value:
+        kernel, type = self.kernel, register_type(self.kernel.terms[term].dtype)
+        position = self.indices[kernel.outer]
+        for axis in range(kernel.outer + 1, kernel.outer + kernel.inner):
+            position = position * self.word(axis) + self.indices[axis]
+        return self._rows[term].offset(
+            position * kernel.lanes if kernel.vector < kernel.outer else position, U8 if type == BOOL else type
+        )
+
+    def _recall(self, term: int) -> None:
+        type = register_type(self.kernel.terms[term].dtype)
+        loaded = self.function.load(self._row_address(term), U8 if type == BOOL else type, self.lanes(term))
+        self.values[term] = loaded.ne(0) if type == BOOL else loaded

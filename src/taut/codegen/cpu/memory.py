@@ -1,0 +1,130 @@
+"""A kernel's loads and stores at the current indices of its loops."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from taut.codegen.conversions import memory_type, to_memory
+from taut.codegen.cpu import vectors
+from taut.codegen.function import Function
+from taut.codegen.ir import I32, I64, PTR, Type, Value
+from taut.codegen.terms import TermWriter
+from taut.planner.kernel import Access, Kernel, Step, Store
+
+CACHE_LINE = 64
+
+
+class VectorWriter(TermWriter):
+    def __init__(self, function: Function, kernel: Kernel, kept_bytes: int) -> None:
+        super().__init__(function, kernel, kept_bytes)
+        self._pointers, self._words = function.parameters[:2]
+        self.indices: dict[int, Value] = {}
+        # How many of the vector's first lanes the previous iteration has already done.
+        self.repeated = function.constant(0)
+        self._offsets: dict[int, set[int]] = defaultdict(set)
+        for term in kernel.terms:
+            if term.op == "load":
+                self._offsets[term.detail.pointer].add(term.detail.offset)
+        self._loaded: dict[tuple[int, str], dict[int, Value]] = {}
+
+    def word(self, position: int) -> Value:
+        return self.function.load(self._words.offset(position, I64), I64, fixed=True)
+
+    def step(self, step: Step) -> Value:
+        return self.function.constant(step.known) if step.word is None else self.word(step.word)  # type: ignore[arg-type]
+
+    def _distances(self, access: Access) -> list[Value]:
+        moving = [(axis, step) for axis, step in enumerate(access.steps) if step.known != 0]
+        return [
+            self.indices[axis] if step.known == 1 else self.indices[axis] * self.step(step) for axis, step in moving
+        ]
+
+    def address(self, access: Access, type: Type) -> Value:
+        """Of the first lane, without the access's offset."""
+        pointer = self.function.load(self._pointers.offset(access.pointer, I64), PTR, fixed=True)
+        for distance in self._distances(access):
+            pointer = pointer.offset(distance, type)
+        return pointer
+
+    def position(self, access: Access, type: Type) -> Value:
+        first = sum(self._distances(access), self.word(access.pointer)).to(type)
+        step = access.steps[self.kernel.vector]
+        if step.known == 0:
+            return first
+        return first + self.function.vector(range(self.kernel.lanes), type) * self.step(step).to(type)
+
+    def load(self, access: Access, type: Type, moved: Value | None) -> Value:
+        lanes, step = self.kernel.lanes, access.steps[self.kernel.vector]
+        start = self.address(access, type)
+        if moved is None and lanes > 1 and (step.known or 0) > 1:
+            key = access.pointer, start.text
+            if key not in self._loaded:
+                offsets = sorted(self._offsets[access.pointer])
+                self._loaded[key] = vectors.load_interleaved(start, type, lanes, step.known or 0, offsets)
+            return self._loaded[key][access.offset]
+        return self._load_from(start.offset(access.offset, type), type, step, moved)
+
+    def _load_from(self, start: Value, type: Type, step: Step, moved: Value | None = None) -> Value:
+        lanes = self.kernel.lanes
+        if moved is not None and moved.lanes == 1:
+            start, moved = start.offset(moved.to(I64), type), None
+        if moved is None and step.known in (0, 1):
+            return self.function.load(start, type, lanes if step.known else 1)
+        if moved is None and step.known == -1:
+            return vectors.reversed_lanes(self.function.load(start.offset(1 - lanes, type), type, lanes))
+        return vectors.load_lanes(vectors.lane_pointers(start, type, lanes, self.step(step), moved), type)
+
+    def is_fresh(self) -> Value:
+        return self.function.vector(range(self.kernel.lanes), I32) >= self.repeated.to(I32)
+
+    def store(self, stores: Sequence[Store]) -> None:
+        values = [self._stored_value(store) for store in stores]
+        by_pointer: dict[int, dict[int, Value]] = defaultdict(dict)
+        for store, value in zip(stores, values, strict=True):
+            by_pointer[store.access.pointer][store.access.offset] = value
+        for access in {store.access.pointer: store.access for store in stores}.values():
+            self._store_group(access, by_pointer[access.pointer])
+
+    def _stored_value(self, store: Store) -> Value:
+        dtype, step = self.kernel.terms[store.term].dtype, store.access.steps[self.kernel.vector]
+        value = to_memory(self.values[store.term], dtype).splat(1 if step.known == 0 else self.kernel.lanes)
+        if not self.kernel.in_place or value.lanes == 1:
+            return value
+        merged, type = self.function.variable(value), memory_type(dtype)
+        with self.function.when(self.repeated.ne(0), rare=True):
+            old = self._load_from(self.address(store.access, type).offset(store.access.offset, type), type, step)
+            merged.set(self.is_fresh().select(value, old))
+        return merged.value
+
+    def _store_group(self, access: Access, values: dict[int, Value]) -> None:
+        first, step = next(iter(values.values())), access.steps[self.kernel.vector]
+        type, lanes = first.type, first.lanes
+        start = self.address(access, type)
+        if lanes > 1 and step.known == len(values):
+            self._store_whole(start, first if len(values) == 1 else vectors.interleaved(values))
+        elif lanes > 1 and step.known == -1:
+            self.function.store(start.offset(1 - lanes, type), vectors.reversed_lanes(first))
+        else:
+            for offset, value in values.items():
+                for lane, pointer in enumerate(
+                    vectors.lane_pointers(start.offset(offset, type), type, lanes, self.step(step))
+                ):
+                    self.function.store(pointer, value.lane(lane))
+
+    def streaming_alignment(self, type: Type) -> int:
+        """In bytes, or 0 where stores of this type do not bypass the cache."""
+        alignment = min(CACHE_LINE, self.kernel.lanes * type.bits // 8)
+        return alignment if alignment >= 16 and self.function.target.is_x86 and not self.kernel.in_place else 0
+
+    def _store_whole(self, start: Value, value: Value) -> None:
+        if not (alignment := self.streaming_alignment(value.type)):
+            self.function.store(start, value)
+            return
+        never = self.word(self.kernel.streaming_word).eq(0).to(I64)
+        with self.function.choose(((start.to(I64) | never) & alignment - 1).ne(0)) as choice:
+            self.function.store(start, value)
+            choice.otherwise()
+            self.function.store(start, value, align=alignment, streaming=True)
+
+    def prefetch(self, pointer: Value) -> None:
+        read, to_second_level, data = (self.function.constant(number, I32) for number in (0, 2, 1))
+        self.function.call("llvm.prefetch.p0", None, pointer, read, to_second_level, data)

@@ -1,0 +1,99 @@
+"""Computes a kernel's terms. A subclass for each kind of processor supplies the loops and the access to memory."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from taut.codegen import operations
+from taut.codegen.accumulators import Accumulator, accumulator
+from taut.codegen.conversions import from_memory, memory_type, register_type
+from taut.codegen.function import Function, Variable
+from taut.codegen.ir import BOOL, I32, Type, Value, integer, intrinsic
+from taut.codegen.passes import Passes
+from taut.planner.kernel import BROKE_REQUIREMENT, COMBINERS, SAW_NON_FINITE, Access, Kernel, Term
+
+
+class TermWriter(ABC):
+    def __init__(self, function: Function, kernel: Kernel, kept_bytes: int) -> None:
+        self.function = function
+        self.kernel = kernel
+        self.passes = Passes(kernel, kept_bytes)
+        self.values: dict[int, Value] = {}
+        self._scans: dict[int, Variable] = {}
+        self._alarms: dict[tuple[Type, int], Variable] = {}
+        for position, term in enumerate(kernel.terms):
+            if term.op in ("watch_finite", "require") and (key := self._alarm_key(position)) not in self._alarms:
+                self._alarms[key] = function.variable(function.constant(0, *key))
+
+    @abstractmethod
+    def word(self, position: int) -> Value:
+        """One of the launch's words, as an int64."""
+
+    @abstractmethod
+    def load(self, access: Access, type: Type, moved: Value | None) -> Value:
+        """The current elements of an access, each `moved` elements further on."""
+
+    @abstractmethod
+    def position(self, access: Access, type: Type) -> Value: ...
+
+    def lanes(self, term: int) -> int:
+        return self.kernel.lanes if self.passes.masks[term] >> self.kernel.vector & 1 else 1
+
+    def compute(self, terms: Iterable[int]) -> None:
+        for position in terms:
+            self.values[position] = self._value(position, self.kernel.terms[position]).splat(self.lanes(position))
+
+    def _value(self, position: int, term: Term) -> Value:
+        args = [self.values[arg] for arg in term.args]
+        stored = memory_type(term.dtype)
+        match term.op:
+            case "scalar":
+                bits = self.word(term.detail).to(integer(stored.bits))
+                return from_memory(bits.bitcast(stored) if stored.kind == "f" else bits.to(stored), term.dtype)
+            case "load":
+                return from_memory(self.load(term.detail, stored, args[0] if args else None), term.dtype)
+            case "position":
+                return self.position(term.detail, stored)
+            case "watch_finite" | "require":
+                self._check(position, args[-1])
+                return args[0]
+            case "scan":
+                running = self._scans[position]
+                running.set(
+                    operations.apply(COMBINERS[term.detail], [running.value, args[0]], [term.dtype] * 2, term.dtype)
+                )
+                return running.value
+        return operations.apply(term.op, args, [self.kernel.terms[arg].dtype for arg in term.args], term.dtype)
+
+    def start_reduction(self, position: int) -> Accumulator:
+        term = self.kernel.terms[position]
+        lanes = self.kernel.lanes if self.kernel.vector >= self.kernel.outer else self.lanes(position)
+        return accumulator(self.function, term.detail, [self.kernel.terms[arg].dtype for arg in term.args], lanes)
+
+    def start_scans(self, terms: Iterable[int]) -> None:
+        for position in terms:
+            if (term := self.kernel.terms[position]).op == "scan":
+                # Adding -0.0 changes nothing, not even a zero's sign.
+                first = self.function.constant(-0.0 if term.detail == "sum" else 1, register_type(term.dtype))
+                self._scans[position] = self.function.variable(first.splat(self.lanes(position)))
+
+    def _alarm_key(self, position: int) -> tuple[Type, int]:
+        term = self.kernel.terms[position]
+        return (BOOL if term.op == "require" else register_type(term.dtype)), self.lanes(position)
+
+    def _check(self, position: int, value: Value) -> None:
+        alarm = self._alarms[self._alarm_key(position)]
+        if self.kernel.terms[position].op == "require":
+            alarm.set(alarm.value | ~value)
+        elif value.type.kind == "f":  # times zero, only a NaN or an infinity is not zero
+            fused = self.function.target.has_fma
+            alarm.set(intrinsic("fma", value, 0, alarm.value) if fused else alarm.value + value * 0)
+
+    def status(self) -> Value:
+        """What the kernel has to report so far."""
+        status = self.function.constant(0, I32)
+        for (type, _), alarm in self._alarms.items():
+            if type.kind == "f":
+                status |= alarm.value.is_nan().any().to(I32) * SAW_NON_FINITE
+            else:
+                status |= alarm.value.ne(0).any().to(I32) * BROKE_REQUIREMENT
+        return status

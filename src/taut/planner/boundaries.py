@@ -1,0 +1,188 @@
+"""Decides which nodes get a buffer. Every other node is computed inside the kernels that use it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from math import prod
+
+from taut.graph import Node
+from taut.graph.leaves import CONSTANT
+from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
+from taut.graph.walk import attribute_key
+from taut.planner.indices import key_ranges, squeezed, volume
+from taut.planner.layouts import Strides, innermost_axis, natural_strides
+from taut.planner.machine import Machine
+from taut.planner.nest import SHUFFLE_LIMIT
+from taut.planner.primitives import COSTS
+from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, KERNEL_SCANS, LEAVES, REQUIRE, library_reason
+
+# In the units of COSTS, for each element: about what it costs to store a value and load it again.
+_RECOMPUTE_LIMIT = 40
+# LLVM's time grows faster than a kernel's size, and lowering recurses once for each level.
+SIZE_LIMIT = 600
+_DEPTH_LIMIT = 80
+_CONTEXT_LIMIT = 32
+
+
+def reduced_length(node: Node) -> int:
+    return prod(node.args[0].dims[axis] for axis in node.attrs["axes"])
+
+
+class Boundaries:
+    """`stored` maps each node that its users load from memory to the reason why."""
+
+    def __init__(
+        self, order: Sequence[Node], roots: Sequence[Node], inputs: Mapping[Node, Strides], machine: Machine
+    ) -> None:
+        self.order = order
+        self.roots = set(roots)
+        self.strides = natural_strides(order, inputs)
+        self.stored: dict[Node, str] = dict.fromkeys(inputs, "it is an input")
+        self.library = {node: reason for node in order if (reason := library_reason(node))}
+        self.users: dict[Node, list[Node]] = defaultdict(list)
+        for node in order:
+            for arg in dict.fromkeys(node.args):
+                self.users[arg].append(node)
+        self.unrolled: set[Node] = set()  # reductions that are written out as binary operations
+        self.split: set[Node] = set()  # reductions that go through partial results
+        self.sizes: dict[Node, float] = {}
+        self._require_buffers(machine)
+        self._limit_recomputation()
+        if self._limit_sizes():
+            self._limit_recomputation()
+
+    def store(self, node: Node, reason: str) -> None:
+        if node.op is not CONSTANT:
+            self.stored.setdefault(node, reason)
+
+    def conclusion(self, node: Node) -> Node:
+        """The last of the nodes that only finish this one, as a division finishes a mean."""
+        while node not in self.roots and node not in self.stored and len(self.users[node]) == 1:
+            (user,) = self.users[node]
+            finishes = user.op.elementwise or user.op in (INDEX, LAY_OUT)
+            if not finishes or user in self.library or volume(user) != volume(node):
+                break
+            if not all(arg is node or (arg.op in LEAVES and not arg.shape) for arg in user.args):
+                break
+            node = user
+        return node
+
+    def _store_for_addressing(self, node: Node, reason: str) -> None:
+        """Make `node` a view of a buffer."""
+        views = []
+        while node.op in VIEWS and node not in self.stored:
+            views.append(node)
+            node = node.args[0]
+        shrinks = views and node not in self.stored and volume(views[0]) < volume(node)
+        if views and (shrinks or node.op is CONSTANT):
+            node, views = views[0], []
+        self.store(node, reason)
+
+    def _require_buffers(self, machine: Machine) -> None:
+        for node in self.order:
+            if node in self.library:
+                self.store(node, self.library[node])
+                for arg in node.args:
+                    self._store_for_addressing(arg, f"{node.op.name} needs it in memory")
+            elif node.op is GATHER:
+                self._store_for_addressing(node.args[0], "it is indexed by an array")
+            elif node.op in KERNEL_SCANS:
+                self.store(node, "it is a running total")
+            elif node.op in KERNEL_REDUCTIONS:
+                self._classify(node, machine)
+        for node in self.split:
+            self.store(self.conclusion(node), "its reduction must end before anything uses it")
+
+    def _classify(self, reduction: Node, machine: Machine) -> None:
+        (operand,), axes, length = reduction.args, reduction.attrs["axes"], reduced_length(reduction)
+        whole = len(axes) == operand.ndim
+        if length == 1 or (length <= SHUFFLE_LIMIT and not whole):
+            self.unrolled.add(reduction)
+            return
+        strides = self.strides[operand]
+        innermost = innermost_axis(operand.dims, strides, longer_than=4)
+        if machine.splits(length, None if whole else volume(reduction), innermost is None or innermost in axes):
+            self.split.add(reduction)
+
+    def _own_cost(self, node: Node) -> int:
+        return 0 if node.op in VIEWS or node.op in LEAVES or node.op is LAY_OUT else COSTS.get(node.op.name, 1)
+
+    def _limit_recomputation(self) -> None:
+        """Store what different kernels, or different indices in one kernel, would compute too often."""
+        costs: dict[Node, int] = {}
+        waits: dict[Node, int] = {}  # the split reductions that must end, one after another, before this can start
+        for node in self.order:
+            operands = [1 if arg in self.stored else costs[arg] for arg in node.args]
+            total = max(operands) if node.op is CONCATENATE else sum(operands)
+            if node.op in KERNEL_REDUCTIONS:
+                total *= reduced_length(node)
+            costs[node] = min(total + self._own_cost(node), 10 * _RECOMPUTE_LIMIT)
+            waits[node] = max((waits[arg] + (arg in self.split) for arg in node.args), default=0)
+
+        # A context is a kernel and a chain of views. Each maps to the share of the node's elements that it needs.
+        contexts: dict[Node, dict[Hashable, float]] = defaultdict(dict)
+        chains: dict[Hashable, int] = {}
+        wholly_computed: set[Node] = set()
+        for node in reversed(self.order):
+            needs = contexts.pop(node, {})
+            if node.op in LEAVES:
+                continue
+            if node in self.roots:
+                own = squeezed(node.dims)
+                if costs[node] > 1 and any(context != own for context in needs):
+                    self.store(node, "it is a result")
+                needs[own] = 1
+            repeats = sum(needs.values()) - 1
+            if node.op not in VIEWS and (repeats * costs[node] > _RECOMPUTE_LIMIT or len(needs) > _CONTEXT_LIMIT):
+                self.store(node, "it is costly and used in several places")
+            if node.op is REQUIRE and node not in wholly_computed:
+                self.store(node, "all of it must be checked")
+            if node in self.split:
+                needs = {(waits[node], node.args[0].shape, node.attrs["axes"]): 1}
+            elif node in self.stored:
+                needs = {node: 1}
+            whole = node in wholly_computed or node in self.stored or node in self.roots
+            for position, arg in enumerate(node.args):
+                share, step = self._share(node, position)
+                if whole and share >= 1:
+                    wholly_computed.add(arg)
+                if arg.op not in LEAVES and arg not in self.stored:
+                    known = contexts[arg]
+                    for context, needed in needs.items():
+                        chain = context if step is None else chains.setdefault((context, step), len(chains))
+                        known[chain] = max(known.get(chain, 0), needed * share)
+
+    def _share(self, node: Node, position: int) -> tuple[float, Hashable]:
+        """How much of an operand all of `node` needs, and how the index changes on the way, if it does."""
+        if node.op is UPDATE and position == 0 and node not in self.library:
+            return 1 - prod(map(len, key_ranges(node.attrs["key"], node.dims))) / volume(node), None
+        if node.op in (UPDATE, CONCATENATE):
+            return 1, (node, position)
+        if node.op in VIEWS and node.op is not BROADCAST and node not in self.library:
+            if node.op is INDEX and volume(node) == volume(node.args[0]) and node.args[0].op in KERNEL_REDUCTIONS:
+                return 1, None
+            return volume(node) / volume(node.args[0]), (node.op, attribute_key(node))
+        return 1, None
+
+    def _limit_sizes(self) -> bool:
+        """Cut kernels that would be too large. A node's size is divided among its users, to count it once."""
+        before = len(self.stored)
+        depths: Counter[Node] = Counter()
+        for node in self.order:
+            while True:
+                inline = [arg for arg in dict.fromkeys(node.args) if arg not in self.stored]
+                shares = [self.sizes[arg] / len(self.users[arg]) for arg in inline]
+                size = (
+                    max(shares, default=0)
+                    if node.op is CONCATENATE
+                    else sum(shares) + 4 * (len(node.args) - len(inline))
+                )
+                size *= reduced_length(node) if node in self.unrolled else 1
+                size += 100 if node.op is UPDATE else 30 if node.op in KERNEL_REDUCTIONS else self._own_cost(node)
+                depth = 1 + max((depths[arg] for arg in inline), default=0)
+                cuttable = [arg for arg in inline if arg.args]
+                if node in self.library or not cuttable or (size <= SIZE_LIMIT and depth <= _DEPTH_LIMIT):
+                    break
+                largest = max(cuttable, key=depths.__getitem__ if depth > _DEPTH_LIMIT else self.sizes.__getitem__)
+                self.store(largest, "the kernel would be too large")
+            self.sizes[node], depths[node] = size, depth
+        return len(self.stored) > before

@@ -1,0 +1,73 @@
+"""Puts a nest's loops in the order of its memory, merges those that are contiguous, and picks the one to vectorise."""
+
+from dataclasses import replace
+from math import prod
+
+from taut.planner.nest import SHUFFLE_LIMIT, Nest, term_cost
+
+_UNROLLED_WORK_LIMIT = 400
+
+
+def runs(nest: Nest) -> tuple[list[list[int]], list[list[int]]]:
+    """The outer axes and the inner ones, outermost first, in lists that can each be one loop."""
+    places = list(nest.places())
+    spread = [sum(abs(place.steps[axis]) for place, _ in nest.accesses) for axis in range(len(nest.lengths))]
+
+    def merged(axes: range, ordered: bool) -> list[list[int]]:
+        loops: list[list[int]] = []
+        for axis in axes if ordered else sorted(axes, key=lambda axis: -spread[axis]):
+            if loops and all(p.steps[loops[-1][-1]] == p.steps[axis] * nest.lengths[axis] for p in places):
+                loops[-1].append(axis)
+            else:
+                loops.append([axis])
+        return loops
+
+    return merged(range(nest.outer), False), merged(range(nest.outer, len(nest.lengths)), nest.is_ordered)
+
+
+def worth_unrolling(nest: Nest) -> list[int]:
+    """The axes of a tiny loop along which memory is contiguous: three channels, say. A longer one is vectorised."""
+    outer, inner = runs(nest)
+    # With no inner loop left, a reduction would have nothing to run over.
+    for loop in reversed(outer + (inner if len(inner) > 1 and not nest.is_ordered else [])):
+        length = prod(nest.lengths[axis] for axis in loop)
+        fills_vectors = length == SHUFFLE_LIMIT and all(abs(place.steps[loop[-1]]) <= 1 for place, _ in nest.accesses)
+        if length > SHUFFLE_LIMIT or fills_vectors or prod(nest.lengths) < 4 * length:
+            continue
+        work = sum(term_cost(term) for term, mask in zip(nest.terms, nest.masks, strict=True) if mask >> loop[-1] & 1)
+        if work * length <= _UNROLLED_WORK_LIMIT and any(abs(p.steps[loop[-1]]) == 1 for p, _ in nest.accesses):
+            return loop
+    return []
+
+
+def _vector_cost(nest: Nest, axis: int, length: int, work: int) -> float:
+    """For each element, if this axis is vectorised."""
+    moving = 0.0
+    for position, (place, _) in enumerate(nest.accesses):
+        step = place.steps[axis]
+        cost = 0 if step in (0, 1) else 1 if -1 <= step <= SHUFFLE_LIMIT else 12
+        moving += cost * (1.5 if position >= len(nest.accesses) - len(nest.stores) else 1)
+    return work * max(1, 8 / length) + moving + (120 if axis >= nest.outer else 40) / length
+
+
+def arrange(nest: Nest, across_outputs: bool = False) -> Nest:
+    """`across_outputs` keeps the vector axis among the outer ones."""
+    outer, inner = runs(nest)
+    scans = any(term.op == "scan" for term in nest.terms)
+    candidates = outer + ([] if across_outputs or scans else inner[-1:] if nest.is_ordered else inner)
+
+    def length(loop: list[int]) -> int:
+        return prod(nest.lengths[axis] for axis in loop)
+
+    work = sum(map(term_cost, nest.terms))
+    vector = min(reversed(candidates), key=lambda loop: _vector_cost(nest, loop[-1], length(loop), work), default=None)
+    if vector in inner:
+        inner.append(inner.pop(inner.index(vector)))
+    elif vector is not None:
+        strided = [place for place, _ in nest.accesses if abs(place.steps[vector[-1]]) > SHUFFLE_LIMIT]
+        # What is strided along the vector axis is read in tiles, with its own nearest axis as their other side.
+        outer.sort(key=lambda loop: (loop is vector, any(abs(place.steps[loop[-1]]) == 1 for place in strided)))
+    axes = ([loop[-1] for loop in outer] or [None]) + [loop[-1] for loop in inner]
+    lengths = (list(map(length, outer)) or [1]) + list(map(length, inner))
+    count = max(1, len(outer))
+    return replace(nest.with_axes(axes, lengths, count), vector=len(axes) - 1 if vector in inner else count - 1)

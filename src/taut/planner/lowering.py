@@ -1,0 +1,263 @@
+"""Turns nodes into the terms of one loop nest, by passing an index down from each result to the buffers."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate, product
+from math import prod
+from typing import Any, NoReturn
+
+import numpy as np
+
+from taut.dtypes import BOOL, INT32, INT64, DType, is_float
+from taut.graph import Node, Slice
+from taut.graph.leaves import CONSTANT, IOTA
+from taut.graph.movement import CONCATENATE, LAY_OUT, UPDATE, VIEWS
+from taut.planner.boundaries import Boundaries, reduced_length
+from taut.planner.indices import (
+    ZERO,
+    Affine,
+    Index,
+    NotAffine,
+    along,
+    broadcast_index,
+    combine,
+    dense_strides,
+    key_ranges,
+    operand_index,
+    squeezed,
+    unflatten,
+)
+from taut.planner.kernel import COMBINERS, Term
+from taut.planner.memory import Address, Memory
+from taut.planner.nest import Nest, Place
+from taut.planner.regions import Region
+from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, KERNEL_SCANS
+
+
+class Refine(Exception):
+    """Start again with another region."""
+
+    def __init__(self, region: Region) -> None:
+        self.region = region
+
+
+class Seams(Exception):
+    """`node` takes its values from different operands on the two sides of these positions on a loop axis."""
+
+    def __init__(self, node: Node, axis: int, positions: list[int]) -> None:
+        self.node = node
+        self.axis = axis
+        self.positions = positions
+
+
+class NeedsBuffer(Exception):
+    """`node` cannot be computed inside this nest."""
+
+    def __init__(self, node: Node, reason: str) -> None:
+        self.node = node
+        self.reason = reason
+
+
+class Lowering:
+    def __init__(self, boundaries: Boundaries, memory: Memory, region: Region) -> None:
+        self._boundaries = boundaries
+        self._memory = memory
+        self._region = region
+        self._axes = region.outer_loops + region.inner_loops
+        self._terms: dict[Term, int] = {}
+        self._values: dict[tuple[Node, Index], int] = {}
+        self._stores: list[tuple[int, Place]] = []
+        self._reducing = False
+        self.computed: set[Node] = set()
+
+    def store(self, node: Node, target: Address, *, compute: bool) -> None:
+        """Store the region of `node`. `compute` says to do so even though its users load it."""
+        for bare in self._region.copies(self._region.index):
+            given = iter(bare)
+            index = tuple([ZERO if length == 1 else next(given) for length in node.dims])
+            term = self._compute(node, index) if compute else self._value(node, index)
+            self._stores.append((term, self._place(target, index)))
+
+    def nest(self) -> Nest:
+        lengths = tuple([self._region.lengths[axis] for axis in self._axes])
+        return Nest(lengths, len(self._region.outer_loops), tuple(self._terms), tuple(self._stores))
+
+    def _term(self, op: str, dtype: DType, args: Sequence[int] = (), detail: Any = None) -> int:
+        return self._terms.setdefault(Term(op, dtype, tuple(args), detail), len(self._terms))
+
+    def _scalar(self, value: Any, dtype: DType, owner: object) -> int:
+        # Each use has its own word, so that scalars that happen to be equal do not change the kernel.
+        return self._term("scalar", dtype, (), (np.asarray(value).astype(dtype).tobytes(), owner))
+
+    def _place(self, address: Address, index: Index) -> Place:
+        position = combine(index, address.strides, address.offset)
+        scales = dict(position.scales)
+        return Place(address.buffer, position.constant, tuple([scales.get(axis, 0) for axis in self._axes]))
+
+    def _position(self, position: Affine, dtype: DType) -> int:
+        return self._term("position", dtype, (), self._place(Address(None, 0, (1,)), (position,)))
+
+    def _value(self, node: Node, index: Index) -> int:
+        term = self._values.get((node, index))
+        if term is None:
+            address = self._memory.find(node)
+            term = self._compute(node, index) if address is None else self._load(node.dtype, address, index)
+            self._values[node, index] = term
+        return term
+
+    def _load(self, dtype: DType, address: Address, index: Index, *moved: int) -> int:
+        return self._term("load", dtype, moved, self._place(address, index))
+
+    def _operand(self, user: Node, arg: Node, index: Index) -> int:
+        if arg.op is CONSTANT:
+            return self._scalar(arg.attrs["value"], arg.dtype, user)
+        return self._value(arg, index if arg.shape == user.shape else broadcast_index(index, arg.dims))
+
+    def _compute(self, node: Node, index: Index) -> int:
+        self.computed.add(node)
+        if node.op.elementwise:
+            return self._term(node.op.name, node.dtype, [self._operand(node, arg, index) for arg in node.args])
+        if node.op in VIEWS:
+            try:
+                inner = operand_index(node, index, self._region.lengths)
+            except NotAffine as failure:
+                self._not_affine(node, failure)
+            return self._value(node.args[0], inner)
+        if node.op is LAY_OUT:
+            return self._value(node.args[0], index)
+        if node.op is CONSTANT:
+            return self._scalar(node.attrs["value"], node.dtype, node)
+        if node.op is IOTA:
+            return self._position(index[0], INT64)
+        if node.op is CONCATENATE:
+            return self._concatenated(node, index)
+        if node.op is UPDATE:
+            return self._updated(node, index)
+        if node.op is GATHER:
+            return self._gathered(node, index)
+        if node.op in KERNEL_SCANS:
+            return self._scanned(node, index)
+        assert node.op in KERNEL_REDUCTIONS, node
+        return self._unrolled(node, index) if node in self._boundaries.unrolled else self._reduced(node, index)
+
+    def _not_affine(self, node: Node, failure: NotAffine) -> NoReturn:
+        if failure.axis is None or failure.axis in self._region.unrolled:
+            raise NeedsBuffer(node, "its elements are read in an order that needs divisions") from None
+        raise Refine(self._region.split(failure.axis, failure.factor)) from None
+
+    def _side(self, node: Node, position: Affine, seams: Sequence[int]) -> int:
+        """How many of the ascending seams are at or before `position`, which must be the same all over the region."""
+        least, greatest = position.bounds(self._region.lengths)
+        first, last = bisect_right(seams, least), bisect_right(seams, greatest)
+        if first == last:
+            return first
+        axis, scale = position.scales[0]
+        if len(position.scales) > 1:
+            raise NeedsBuffer(node, "its parts do not line up with the loops")
+        start = position.constant
+        crossings = {
+            -((start - seam) // scale) if scale > 0 else (start - seam) // -scale + 1 for seam in seams[first:last]
+        }
+        raise Seams(node, axis, sorted(crossings))
+
+    def _concatenated(self, node: Node, index: Index) -> int:
+        axis = node.attrs["axis"]
+        starts = list(accumulate((part.dims[axis] for part in node.args), initial=0))
+        which = self._side(node, index[axis], starts[1:])
+        return self._value(node.args[which], (*index[:axis], index[axis].shifted(-starts[which]), *index[axis + 1 :]))
+
+    def _updated(self, node: Node, index: Index) -> int:
+        (base, value), key = node.args, node.attrs["key"]
+        ranges = key_ranges(key, node.dims)
+        spans = [(min(r[0], r[-1]), max(r[0], r[-1]) + 1) for r in ranges]
+        reaches = [a.bounds(self._region.lengths) for a in index]
+        if any(high < start or low >= stop for (low, high), (start, stop) in zip(reaches, spans, strict=True)):
+            return self._value(base, index)
+        for a, span in zip(index, spans, strict=True):
+            self._side(node, a, span)
+        inside = iter(
+            [combine([a.shifted(-r[0])], [1 if r.step > 0 else -1]) for a, r in zip(index, ranges, strict=True)]
+        )
+        parts = [ZERO if entry is None else next(inside) for entry in key]
+        region = tuple(
+            [part for part, entry in zip(parts, key, strict=True) if entry is None or isinstance(entry, Slice)]
+        )
+        return self._value(value, broadcast_index(region, value.dims))
+
+    def _gathered(self, node: Node, index: Index) -> int:
+        source, *indices = node.args
+        address = self._memory.find(source)
+        if address is None:
+            raise NeedsBuffer(source, "it is indexed by an array")
+        chosen = len(index) - (source.ndim - len(indices))
+        reach = sum(abs(stride) * length for stride, length in zip(address.strides, source.dims, strict=True))
+        dtype = INT32 if reach < 2**31 and all(part.dtype == INT32 for part in indices) else INT64
+        moves = []
+        for axis, (part, stride) in enumerate(zip(indices, address.strides, strict=False)):
+            move = self._value(part, broadcast_index(index[:chosen], part.dims))
+            move = move if part.dtype == dtype else self._term("astype", dtype, [move])
+            moves.append(
+                move
+                if stride == 1
+                else self._term("multiply", dtype, [move, self._scalar(stride, dtype, (node, axis))])
+            )
+        moved = reduce(lambda a, b: self._term("add", dtype, [a, b]), moves)
+        return self._load(node.dtype, address, (ZERO,) * len(indices) + index[chosen:], moved)
+
+    def _scanned(self, node: Node, index: Index) -> int:
+        axes = {axis for axis, _ in index[node.attrs["axis"]].scales}
+        if axes and self._region.inner is None:
+            raise Refine(replace(self._region, inner=tuple(axis for axis in self._region.lengths if axis in axes)))
+        value = self._value(node.args[0], index)
+        return self._term("scan", node.dtype, [value], node.op.name.removeprefix("cum")) if axes else value
+
+    def _at(self, node: Node, index: Index, reduced: Sequence[Affine]) -> Index:
+        """The index into a reduction's operand."""
+        given = dict(zip(node.attrs["axes"], reduced, strict=True))
+        return tuple([given.get(axis, a) for axis, a in enumerate(index)])
+
+    def _fold(self, node: Node, values: list[int]) -> int:
+        return reduce(lambda a, b: self._term(COMBINERS[node.op.name], node.dtype, [a, b]), values)
+
+    def _unrolled(self, node: Node, index: Index) -> int:
+        (operand,), name = node.args, node.op.name
+        positions = product(*(map(Affine, range(operand.dims[axis])) for axis in node.attrs["axes"]))
+        values = [self._value(operand, self._at(node, index, position)) for position in positions]
+        if not name.startswith("arg"):
+            # NumPy's sum starts from 0.0, so it is never -0.0.
+            start = [self._scalar(0, node.dtype, None)] if name == "sum" and is_float(node.dtype) else []
+            return self._fold(node, start + values)
+        best, found = values[0], self._scalar(0, INT32, None)
+        for position, value in enumerate(values[1:], 1):
+            stays = self._term("less_equal" if name == "argmax" else "greater_equal", BOOL, [value, best])
+            if is_float(operand.dtype):
+                stays = self._term("logical_or", BOOL, [stays, self._term("isnan", BOOL, [best])])
+            found = self._term("where", INT32, [stays, found, self._scalar(position, INT32, None)])
+            best = self._term("where", operand.dtype, [stays, best, value]) if position + 1 < len(values) else best
+        return self._term("astype", INT64, [found])
+
+    def _reduced(self, node: Node, index: Index) -> int:
+        region, (operand,), name = self._region, node.args, node.op.name
+        shape = [operand.dims[axis] for axis in node.attrs["axes"]]
+        used = {axis for a in index for axis, _ in a.scales}
+        repeated = tuple(axis for axis in region.outer_loops if axis not in used)
+        if region.inner is None:
+            raise Refine(replace(region, inner=repeated) if repeated else region.with_new_inner(squeezed(shape)))
+        lengths = [region.lengths[axis] for axis in region.inner]
+        if repeated or self._reducing or used & set(region.inner) or prod(lengths) != reduced_length(node):
+            raise NeedsBuffer(node, "its reduction runs over other axes than the loops around it")
+        flat = combine([along(axis) for axis in region.inner], dense_strides(lengths))
+        try:
+            reduced = unflatten(flat, shape, region.lengths)
+        except NotAffine as failure:
+            self._not_affine(node, failure)
+        outside, self._reducing = self._reducing, node in self._boundaries.split
+        values = [self._value(operand, self._at(node, index, copy)) for copy in region.copies(reduced)]
+        self._reducing = outside
+        if not name.startswith("arg"):
+            return self._term("reduce", node.dtype, [self._fold(node, values)], name)
+        counter = INT32 if prod(lengths) < 2**31 and operand.dtype.itemsize < 8 else INT64
+        found = self._term("reduce", counter, [values[0], self._position(flat, counter)], name)
+        return found if counter == INT64 else self._term("astype", INT64, [found])

@@ -1,0 +1,44 @@
+"""Where the values of stored nodes, and of views of them, are."""
+
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from taut.graph import Node
+from taut.graph.movement import RESHAPE, VIEWS
+from taut.planner.boundaries import Boundaries
+from taut.planner.indices import dense_strides
+from taut.planner.layouts import Strides, memory_order, view_strides
+
+
+class Address(NamedTuple):
+    buffer: Hashable  # the stored node
+    offset: int
+    strides: Strides
+
+
+class Memory:
+    def __init__(self, boundaries: Boundaries, inputs: Mapping[Node, Strides]) -> None:
+        self._boundaries = boundaries
+        self._strides = dict(inputs)
+        self._views: dict[tuple[Node, Address], Address | None] = {}
+
+    def own(self, node: Node) -> Address:
+        """The buffer that holds `node` if it is stored."""
+        if node not in self._strides:
+            strides = self._boundaries.strides[node]
+            if node.op in VIEWS:
+                order = None if node.op is RESHAPE else memory_order(node.ndim, [(node.dims, strides)])
+                strides = dense_strides(node.dims, None if node in self._boundaries.library else order)
+            self._strides[node] = strides
+        return Address(node, 0, self._strides[node])
+
+    def find(self, node: Node) -> Address | None:
+        """None if the node has to be computed."""
+        if node in self._boundaries.stored:
+            return self.own(node)
+        if node.op not in VIEWS or (source := self.find(node.args[0])) is None:
+            return None
+        if (node, source) not in self._views:
+            viewed = view_strides(node, source.strides)
+            self._views[node, source] = viewed and Address(source.buffer, source.offset + viewed[0], viewed[1])
+        return self._views[node, source]

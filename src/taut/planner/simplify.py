@@ -1,0 +1,212 @@
+"""Brings a graph to the form that the planner works on.
+
+Composites are expanded, every conversion is a node, constants are folded, equal nodes are shared, reductions keep their
+axes and work in one dtype, and what NumPy would raise an error for becomes a requirement.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import BOOL, FLOAT32, INT32, INT64, DType, fits_kernels, is_float
+from taut.graph import Node, Operation, Slice
+from taut.graph.elementwise import CAST, COMPARISONS, WATCH_FINITE, WHERE
+from taut.graph.leaves import CONSTANT, DATA, INPUT, IOTA, WEAKEN
+from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, RESHAPE, TAKE, UPDATE, VIEWS
+from taut.graph.reductions import REDUCTIONS, SCANS, without_axes
+from taut.graph.reference import evaluate_node
+from taut.graph.walk import attribute_key
+from taut.planner.indices import key_ranges, squeezed
+from taut.planner.primitives import COSTS
+from taut.planner.rewrites import cheaper
+
+REQUIRE = Operation("require", lambda x, ok: (x.shape, x.dtype), lambda x, ok: x, elementwise=True)
+# A take whose indices are known to be in range.
+GATHER = Operation("gather", TAKE.infer, TAKE.reference)
+
+KERNEL_REDUCTIONS = frozenset(op for op in REDUCTIONS.values() if op.expand is None)
+KERNEL_SCANS = frozenset(SCANS.values())
+LEAVES = frozenset({INPUT, DATA, CONSTANT})
+_STRUCTURAL = VIEWS | KERNEL_REDUCTIONS | KERNEL_SCANS | {IOTA, LAY_OUT, CONCATENATE, UPDATE, GATHER, REQUIRE}
+
+
+def library_reason(node: Node) -> str | None:
+    """Why NumPy computes this node, if it does."""
+    if node.op in LEAVES:
+        return None
+    if not (node.op in _STRUCTURAL or (node.op.elementwise and node.op.name in COSTS)):
+        return f"{node.op.name} is a library call"
+    return _unsuitable(node)
+
+
+def is_library_call(node: Node) -> bool:
+    return library_reason(node) is not None
+
+
+def _unsuitable(node: Node) -> str | None:
+    for part in (node, *node.args):
+        if not fits_kernels(part.dtype):
+            return f"kernels do not compute on {part.dtype}"
+        if 0 in part.shape:
+            return "an array is empty"
+    if node.op is UPDATE and any(abs(r.step) > 1 and len(r) > 1 for r in key_ranges(node.attrs["key"], node.dims)):
+        return "an assignment skips elements"
+    return None
+
+
+def simplify(roots: Sequence[Node]) -> list[Node]:
+    shared: dict[Hashable, Node] = {}
+    finished: dict[Node, Node] = {}
+
+    def visit(node: Node, args: list[Node]) -> Node:
+        if node.op is INPUT or node.op is DATA:
+            return finished.setdefault(node, node)
+        if any(new is not old for new, old in zip(args, node.args, strict=True)):
+            node = Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin, node.weak)
+        key = node.op, node.args, attribute_key(node)
+        if key not in shared:
+            simpler = _rewrite(node)
+            if simpler is node:
+                shared[key] = finished[node] = node
+            else:
+                for part in graph.topological([simpler], finished):
+                    if part not in finished:
+                        part.origin = node.origin
+                shared[key] = graph.interpret([simpler], visit, finished)[0]
+        return shared[key]
+
+    with np.errstate(all="ignore"):
+        return graph.interpret(roots, visit)
+
+
+def _rewrite(node: Node) -> Node:
+    """One step towards the planner's form. `node` itself if it is in that form."""
+    if (expanded := graph.definition(node)) is not None:
+        return expanded
+    if node.op is WEAKEN:
+        return node.args[0]
+    if node.op.elementwise:
+        return _elementwise(node)
+    if node.op in VIEWS:
+        return _view(node)
+    if node.op is CONCATENATE and fits_kernels(node.dtype):
+        parts = [graph.astype(part, node.dtype) for part in node.args if 0 not in part.shape] or node.args
+        return (
+            parts[0]
+            if len(parts) == 1 and parts[0].dtype == node.dtype
+            else graph.rebuild(node, parts, _kept(node, parts))
+        )
+    if node.op is UPDATE and 0 not in node.shape and not all(key_ranges(node.attrs["key"], node.dims)):
+        return node.args[0]
+    if _unsuitable(node):
+        return node
+    if node.op in KERNEL_REDUCTIONS:
+        return _reduction(node)
+    if node.op in KERNEL_SCANS and node.args[0].dtype != node.dtype:
+        return node.op(graph.astype(node.args[0], node.dtype), axis=node.attrs["axis"], dtype=node.dtype)
+    if node.op is TAKE:
+        source, *indices = node.args
+        return GATHER(source, *map(_in_range, indices, source.dims))
+    return node
+
+
+def _kept(node: Node, parts: Sequence[Node]) -> Any:
+    return None if len(parts) == len(node.args) else node.attrs
+
+
+def _elementwise(node: Node) -> Node:
+    if node.op is CAST and node.args[0].dtype == node.dtype and node.args[0].op is not CONSTANT:
+        # Only a weak operand needs the node, and only a library call could tell.
+        return node if node.args[0].weak else node.args[0]
+    if all(arg.op is CONSTANT for arg in node.args) and node.op not in (WATCH_FINITE, REQUIRE):
+        if fits_kernels(node.dtype) and node.op.name in COSTS:
+            try:
+                return graph.constant(node.dtype.type(evaluate_node(node, [arg.attrs["value"] for arg in node.args])))
+            except (ValueError, OverflowError):
+                pass  # it is raised when the plan runs
+    dtypes = graph.operand_dtypes(node)
+    if node.op is CAST or not all(dtype.kind in "biufcV" for dtype in dtypes):
+        return node
+    if node.op.name in COMPARISONS and (settled := _out_of_range_comparison(node, dtypes)) is not None:
+        return settled
+    if node.op is WHERE and node.args[0].op is CONSTANT:
+        chosen = node.args[1 if node.args[0].attrs["value"] else 2]
+        return graph.broadcast_to(_converted(chosen, node.dtype), node.shape)
+    operands = [_converted(arg, dtype) for arg, dtype in zip(node.args, dtypes, strict=True)]
+    if any(new is not old for new, old in zip(operands, node.args, strict=True)):
+        return Node(node.op, tuple(operands), node.attrs, node.shape, node.dtype, node.origin)
+    if is_library_call(node):
+        return node
+    if node.op.name == "power" and node.dtype.kind == "i":
+        base, exponent = node.args
+        if exponent.op is not REQUIRE and not (exponent.op is CONSTANT and exponent.attrs["value"] >= 0):
+            return node.op(base, REQUIRE(exponent, graph.apply("greater_equal", exponent, 0)))
+    return cheaper(node)
+
+
+def _converted(x: Node, dtype: DType) -> Node:
+    if x.op is CONSTANT and (x.weak or x.dtype != dtype):
+        return graph.constant(np.asarray(x.attrs["value"]).astype(dtype)[()])
+    return graph.astype(x, dtype)
+
+
+def _out_of_range_comparison(node: Node, dtypes: tuple[DType, ...]) -> Node | None:
+    """NumPy compares an array with a Python integer that its dtype cannot hold."""
+    for position, (arg, dtype) in enumerate(zip(node.args, dtypes, strict=True)):
+        if not arg.weak or dtype.kind not in "iu":
+            continue
+        if arg.op is not CONSTANT:
+            return graph.rebuild(node, [graph.astype(a, INT64) if a is arg else a for a in node.args])
+        if not np.iinfo(dtype).min <= arg.attrs["value"] <= np.iinfo(dtype).max:
+            signs = [0, 0]
+            signs[position] = 1 if arg.attrs["value"] > 0 else -1
+            return graph.broadcast_to(evaluate_node(node, signs), node.shape)
+    return None
+
+
+def _view(node: Node) -> Node:
+    (source,) = node.args
+    if source.weak:
+        return graph.rebuild(node, [_converted(source, node.dtype)])
+    if node.op in (BROADCAST, RESHAPE) and source.shape == node.shape:
+        return source
+    if node.op is INDEX and all(entry == Slice() for entry in node.attrs["key"]):
+        return source
+    if node.op is RESHAPE and squeezed(source.dims) == squeezed(node.dims):
+        bare = without_axes(source, tuple(axis for axis, length in enumerate(source.shape) if length == 1))
+        return graph.index(bare, tuple(None if length == 1 else Slice() for length in node.shape))
+    return node
+
+
+def _reduction(node: Node) -> Node:
+    (operand,), name, axes = node.args, node.op.name, node.attrs["axes"]
+    working = operand.dtype
+    if name in ("sum", "prod", "any", "all"):
+        operand, working = graph.astype(operand, node.dtype), node.dtype
+    if working == BOOL and name in ("sum", "max", "prod", "min"):
+        name = "any" if name in ("sum", "max") else "all"
+    if is_float(working) and working.itemsize < 4:
+        working = FLOAT32
+    elif working == BOOL and name.startswith("arg"):
+        working = np.dtype(np.uint8)
+    options = {"dtype": working} if name in ("sum", "prod") else {}
+    attrs = {"axes": axes, "keepdims": True, **options}
+    if node.args[0].dtype == working and name == node.op.name and attrs == node.attrs:
+        return node
+    result = graph.astype(REDUCTIONS[name](graph.astype(operand, working), **attrs), node.dtype)
+    return result if node.attrs["keepdims"] else without_axes(result, axes)
+
+
+def _in_range(index: Node, length: int) -> Node:
+    """The index, counted from the start. One that is out of range breaks a requirement, and reads element 0."""
+    narrow = index.dtype.itemsize <= 4 and index.dtype != np.uint32 and length < 2**31
+    position = graph.astype(index, INT32 if narrow else INT64)
+    if index.op is IOTA and index.dims[0] <= length:
+        return position
+    if index.dtype.kind == "u" and np.iinfo(index.dtype).max < length:
+        return position
+    position = graph.where(graph.apply("less", position, 0), graph.apply("add", position, length), position)
+    inside = graph.apply("less", graph.bitcast(position, f"u{position.dtype.itemsize}"), length)
+    return REQUIRE(graph.where(inside, position, 0), inside)
