@@ -1,0 +1,248 @@
+"""What tensors and expressions have in common as operands: operators, methods and NumPy's protocols.
+
+Each is a definition from `taut.functions`, applied to nodes. A call that the graph cannot express runs in NumPy at once.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from taut import functions, graph
+from taut.dtypes import DType
+from taut.errors import DTypeError, ExpressionError
+from taut.graph import Node, Size
+from taut.tensors.storage import copied_array, is_mapped, shared_array
+
+if TYPE_CHECKING:
+    from taut.tensors.expr import Expr
+
+_SCALARS = (int, float, complex, np.generic, Size)
+_TEMPORARY_OPERANDS = (list, tuple, range, str, bytes)
+
+
+def to_node(operand: Any) -> Node:
+    """The node of any operand. Foreign arrays are copied, so that later writes to them change nothing."""
+    if isinstance(operand, Arithmetic):
+        return operand._operand()
+    if isinstance(operand, (Node, *_SCALARS)):
+        return graph.as_node(operand)
+    if isinstance(operand, (list, tuple)):
+        return functions.operands.operand(_lowered(operand))
+    return graph.data(_snapshot(operand))
+
+
+def _snapshot(operand: Any) -> Any:
+    if is_mapped(shared_array(operand, "an expression")):
+        problem = "a memory map would be copied whole: use taut.open to stream it, or taut.view to borrow it"
+        raise ExpressionError(f"error in an expression: {problem}")
+    array = copied_array(operand, None, "an expression")
+    if array.dtype.hasobject and not isinstance(operand, np.ndarray):
+        raise DTypeError(f"error in an expression: {type(operand).__name__} is not an array or a number")
+    array.setflags(write=False)
+    return array
+
+
+def _is_foreign_array(value: Any) -> bool:
+    exports = hasattr(value, "__array__") or hasattr(value, "__dlpack__") or isinstance(value, (memoryview, bytearray))
+    return (exports or hasattr(value, "typecode")) and not isinstance(value, (np.generic, type))
+
+
+def _mapped(convert: Callable[[Any], Any], value: Any) -> Any:
+    """`convert` on a value, or on the items of nested lists and tuples."""
+    if not isinstance(value, (list, tuple)):
+        return convert(value)
+    items = [_mapped(convert, item) for item in value]
+    return value._make(items) if hasattr(value, "_make") else type(value)(items)
+
+
+def _lower(value: Any) -> Any:
+    if isinstance(value, Arithmetic):
+        return value._operand()
+    return _snapshot(value) if _is_foreign_array(value) else value
+
+
+def _compute(value: Any) -> Any:
+    if isinstance(value, Arithmetic):
+        node = value._operand()
+        return np.asarray(value).item() if node.weak else np.asarray(value)
+    return value
+
+
+def _lift(value: Any) -> Any:
+    if type(value) is Node:
+        return Arithmetic._wrap(value)
+    return Arithmetic._wrap(graph.data(_snapshot(value))) if isinstance(value, (np.ndarray, np.generic)) else value
+
+
+_lowered = partial(_mapped, _lower)
+
+
+def call(definition: Callable[..., Any] | None, eager: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """A definition over nodes applied to any operands, or else NumPy's `eager` applied to their values."""
+    if options.get("out") is not None:
+        return _call_into(definition, eager, args, options)
+    if definition is not None:
+        try:
+            return _mapped(_lift, definition(*_lowered(args), **{k: _lowered(v) for k, v in options.items()}))
+        except functions.Unsupported:
+            pass
+    return _mapped(_lift, _call_eagerly(eager, args, options))
+
+
+def _call_eagerly(eager: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    return eager(*_mapped(_compute, args), **{name: _mapped(_compute, value) for name, value in options.items()})
+
+
+def _call_into(definition: Any, eager: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """`out=` writes to an array at once, and rebinds an expression."""
+    out = options["out"]
+    target = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    if not isinstance(target, Arithmetic):
+        return _call_eagerly(eager, args, options)
+    mask = options.pop("where", True) if isinstance(out, tuple) else True  # only a ufunc's `where` masks its output
+    result = to_node(call(definition, eager, *args, **(options | {"out": None})))
+    stored = functions.result_into("out", result, to_node(target), options.get("casting", "same_kind"))
+    target._rebind(stored if mask is True else graph.where(to_node(mask), stored, to_node(target)))
+    return target
+
+
+def _binary(stem: str, reflected: bool = False) -> Callable[[Arithmetic, Any], Expr]:
+    definition = functions.OPERATORS[stem]
+    eager = divmod if stem == "divmod" else getattr(operator, f"__{stem}__")
+
+    def method(self: Arithmetic, other: Any) -> Any:
+        if type(other) in (int, float) or isinstance(other, Arithmetic):
+            if stem != "divmod":
+                this, that = self._operand(), to_node(other)
+                return self._wrap(definition(that, this) if reflected else definition(this, that))
+        elif not (isinstance(other, _SCALARS + _TEMPORARY_OPERANDS) or _is_foreign_array(other)):
+            return NotImplemented
+        return call(definition, eager, *((other, self) if reflected else (self, other)))
+
+    return method
+
+
+def _unary(stem: str) -> Callable[[Arithmetic], Expr]:
+    definition = functions.OPERATORS[stem]
+    return lambda self: self._wrap(definition(self._operand()))
+
+
+def _method(name: str) -> Callable[..., Expr]:
+    def eager(array: Any, *args: Any, **options: Any) -> Any:
+        member = getattr(np.asarray(array), name)
+        return member(*args, **options) if callable(member) else member
+
+    def method(self: Arithmetic, /, *args: Any, **options: Any) -> Any:
+        return call(functions.METHODS.get(name), eager, self, *args, **options)
+
+    method.__name__, method.__doc__ = name, f"`numpy.ndarray.{name}`, as an expression."
+    return method
+
+
+class Arithmetic:
+    """The base of Tensor and Expr. Every operation on one gives an Expr."""
+
+    __slots__ = ("__weakref__",)
+    __array_priority__ = 100
+    _wrap: Callable[[Node], Expr]  # set where Expr is defined
+
+    def _operand(self) -> Node:
+        raise NotImplementedError
+
+    def _rebind(self, node: Node) -> None:
+        raise TypeError("a tensor's values never change: write to `taut.Expr(tensor)`, or to `into_values()`")
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> DType:
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Any:
+        return graph.sizes.volume(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape or not isinstance(self.shape[0], int):
+            raise TypeError(f"error in len: the shape {self.shape} has no first axis of known length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Expr]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool((self == value).any())
+
+    def __getitem__(self, key: Any) -> Expr:
+        result: Expr = call(functions.getitem, operator.getitem, self, key)
+        return result
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._rebind(to_node(call(functions.setitem, _with_item, self, key, value)))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method == "at" and isinstance(operands[0], Arithmetic):
+            # NumPy's `at` would write through the read-only flag.
+            return operands[0]._rebind(to_node(call(None, partial(_with_ufunc_at, ufunc), *operands)))
+        return call(partial(functions.call_ufunc, ufunc, method), getattr(ufunc, method), *operands, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        # The implementation does not dispatch again on operands inside containers that are not unpacked here.
+        eager = getattr(function, "_implementation", function)
+        return call(functions.FUNCTIONS.get(function), eager, *args, **options)
+
+    # fmt: off
+    __add__, __radd__ = _binary("add"), _binary("add", True)
+    __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
+    __mul__, __rmul__ = _binary("mul"), _binary("mul", True)
+    __truediv__, __rtruediv__ = _binary("truediv"), _binary("truediv", True)
+    __floordiv__, __rfloordiv__ = _binary("floordiv"), _binary("floordiv", True)
+    __mod__, __rmod__ = _binary("mod"), _binary("mod", True)
+    __divmod__, __rdivmod__ = _binary("divmod"), _binary("divmod", True)
+    __pow__, __rpow__ = _binary("pow"), _binary("pow", True)
+    __matmul__, __rmatmul__ = _binary("matmul"), _binary("matmul", True)
+    __lshift__, __rlshift__ = _binary("lshift"), _binary("lshift", True)
+    __rshift__, __rrshift__ = _binary("rshift"), _binary("rshift", True)
+    __and__, __rand__ = _binary("and"), _binary("and", True)
+    __or__, __ror__ = _binary("or"), _binary("or", True)
+    __xor__, __rxor__ = _binary("xor"), _binary("xor", True)
+    __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
+    __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
+    __neg__, __pos__, __abs__, __invert__ = _unary("neg"), _unary("pos"), _unary("abs"), _unary("invert")
+    __hash__ = None  # type: ignore[assignment]
+
+    all, any, argmax, argmin = _method("all"), _method("any"), _method("argmax"), _method("argmin")
+    max, min, sum, prod = _method("max"), _method("min"), _method("sum"), _method("prod")
+    mean, std, var = _method("mean"), _method("std"), _method("var")
+    cumsum, cumprod, clip, round = _method("cumsum"), _method("cumprod"), _method("clip"), _method("round")
+    astype, copy, conj, conjugate = _method("astype"), _method("copy"), _method("conj"), _method("conjugate")
+    reshape, ravel, flatten, squeeze = _method("reshape"), _method("ravel"), _method("flatten"), _method("squeeze")
+    transpose, swapaxes, diagonal = _method("transpose"), _method("swapaxes"), _method("diagonal")
+    take, repeat, dot, trace = _method("take"), _method("repeat"), _method("dot"), _method("trace")
+    argsort, nonzero, searchsorted = _method("argsort"), _method("nonzero"), _method("searchsorted")
+    T, mT = property(_method("T")), property(_method("mT"))
+    real, imag = property(_method("real")), property(_method("imag"))
+    # fmt: on
+
+
+def _with_item(array: Any, key: Any, value: Any) -> Any:
+    result = np.array(array)
+    result[key] = value
+    return result
+
+
+def _with_ufunc_at(ufunc: np.ufunc, array: Any, *operands: Any) -> Any:
+    result = np.array(array)
+    ufunc.at(result, *operands)
+    return result

@@ -1,0 +1,113 @@
+"""`taut.compile`: an expression as a function of its placeholders."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from taut.dtypes import Array
+from taut.errors import ExpressionError
+from taut.runtime.dispatcher import Dispatcher
+from taut.runtime.program import Program
+from taut.runtime.routes import Argument, Attribute, Guard, Held, Route, Source
+from taut.tensors.arithmetic import to_node
+from taut.tensors.evaluation import Survey
+from taut.tensors.expr import Expr
+from taut.tensors.owned import Tensor, adopt
+
+Compiled: TypeAlias = Dispatcher
+
+_OPERATION = "a compiled expression"
+_KEPT_PROGRAMS = 64
+
+
+class _Function:
+    """Answers the first call of each signature, and leaves a route by which the dispatcher answers the rest."""
+
+    def __init__(self, outputs: Any, inputs: Sequence[Expr] | None, finite: bool) -> None:
+        self.keys = list(outputs) if isinstance(outputs, Mapping) else None
+        self.single = not isinstance(outputs, (Mapping, list, tuple))
+        listed = [outputs] if self.single else outputs.values() if isinstance(outputs, Mapping) else outputs
+        self.survey = Survey([to_node(output) for output in listed])
+        self.order = self._positional_order(inputs)
+        self.finite = finite
+        self.programs: dict[Any, Program] = {}
+        # Rules on values must be checked at each call, which a route cannot do.
+        self.has_rules = any("schema" in node.attrs for nodes in self.survey.placeholders.values() for node in nodes)
+        self.dispatcher = Dispatcher(self.call)
+
+    def _positional_order(self, inputs: Sequence[Expr] | None) -> list[str]:
+        placeholders = self.survey.placeholders
+        if inputs is None:
+            return list(placeholders) if len(placeholders) == 1 else []
+        nodes = [to_node(each) for each in inputs]
+        if not all(Survey([node]).placeholders and not node.args for node in nodes):
+            raise ExpressionError("error in compile: each of `inputs` must be a placeholder")
+        for node in nodes:
+            placeholders.setdefault(node.attrs["name"], [node])
+        return [node.attrs["name"] for node in nodes]
+
+    def call(self, /, *positional: Any, **named: Any) -> Any:
+        if len(positional) > len(self.order):
+            problem = f"it takes {len(self.order)} values by position: name them, or pass `inputs=` to compile"
+            raise ExpressionError(f"error in {_OPERATION}: {problem}")
+        given = dict(zip(self.order, positional, strict=False)) | named
+        if len(given) < len(positional) + len(named):
+            raise ExpressionError(f"error in {_OPERATION}: a value was given both by position and by name")
+        if self.survey.source is not None:
+            return self._arranged(self.survey.evaluate(given, self.finite, _OPERATION))
+        self.survey.settle()
+        arguments = self.survey.arguments(given, _OPERATION)
+        values = arguments + self.survey.state()
+        program = self._program(arguments, values)
+        if not self.has_rules and all(type(value) in (np.ndarray, Tensor) for value in given.values()):
+            self.dispatcher.add(self._route(program, given, len(positional)))
+        return self._answer(program(*values))
+
+    def _program(self, arguments: list[Array], values: list[Array]) -> Program:
+        signature = tuple((value.shape, value.strides, value.dtype, value.flags.aligned) for value in values)
+        program = self.programs.get(signature)
+        if program is None or self.has_rules:
+            outputs, inputs = self.survey.bind(arguments, _OPERATION)
+        if program is None:
+            if len(self.programs) >= _KEPT_PROGRAMS:
+                self.programs.clear()
+            program = self.programs[signature] = Program(outputs, inputs, values, finite=self.finite)
+        return program
+
+    def _route(self, program: Program, given: dict[str, Any], positional: int) -> Route:
+        guards: list[Guard] = []
+        sources: dict[str, Source] = {}
+        for position, (name, value) in enumerate(given.items()):
+            argument = Argument(position)
+            sources[name] = Attribute(argument, "_array") if type(value) is Tensor else argument
+            if type(value) is Tensor:
+                guards += [Guard(argument, "type", Tensor), Guard(Attribute(argument, "_quantization"), "is", None)]
+        state = [Attribute(Held(node.attrs["variable"]), "array") for node in self.survey.variables]
+        inputs = (*(sources[name] for name in self.survey.placeholders), *state)
+        answer = _adopt_first if self.single and not self.survey.assignments else self._answer
+        return Route(positional, tuple(given)[positional:], tuple(guards), inputs, program, answer)
+
+    def _answer(self, results: Sequence[Array], *arguments: Any) -> Any:
+        return self._arranged(self.survey.finish(results))
+
+    def _arranged(self, tensors: list[Tensor]) -> Any:
+        if self.keys is not None:
+            return dict(zip(self.keys, tensors, strict=True))
+        return tensors[0] if self.single else tuple(tensors)
+
+
+def _adopt_first(results: Sequence[Array], *arguments: Any) -> Tensor:
+    return adopt(results[0])
+
+
+def compile(outputs: Any, inputs: Sequence[Expr] | None = None, *, finite: bool = False) -> Compiled:
+    """A function from the placeholders' values, which it checks, to tensors.
+
+    `outputs` is an expression, or a sequence or a mapping of them, and the function answers in the same form. It takes
+    values by name, and by position in the order of `inputs` or if there is only one. All of its reads see the variables
+    as they were before its assignments.
+    """
+    return _Function(outputs, inputs, finite).dispatcher

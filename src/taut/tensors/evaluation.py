@@ -1,0 +1,152 @@
+"""Turns an expression's graph into one that the runtime can run: arguments bound, and assignments made results."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import Array
+from taut.errors import DTypeError, ExpressionError
+from taut.graph import Node
+from taut.graph.leaves import DATA, INPUT
+from taut.runtime.program import compute
+from taut.schema import Schema
+from taut.tensors.owned import Tensor, adopt
+from taut.tensors.readable import Readable
+from taut.tensors.storage import copied_array, shared_array
+from taut.tensors.variables import ASSIGN, Variable
+
+
+class Source(Protocol):
+    """Values that are not in memory, such as a file's."""
+
+    def evaluate(self, roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool) -> list[Array]:
+        """What `runtime.program.compute` gives, for a graph in which every input is fed or is a source."""
+
+
+class Bound(NamedTuple):
+    """A graph in which every axis has its length."""
+
+    outputs: list[Node]  # the roots, and then the value of each assignment
+    inputs: list[Node]  # one for each placeholder's name, and then the variables
+
+
+class Survey:
+    """What some roots read and write."""
+
+    __slots__ = ("assignments", "borrows", "placeholders", "roots", "source", "variables")
+
+    def __init__(self, roots: Sequence[Node]) -> None:
+        self.roots = roots
+        self.placeholders: dict[str, list[Node]] = {}
+        self.variables: list[Node] = []
+        self.assignments: dict[Variable, Node] = {}
+        self.source: Source | None = None
+        self.borrows = False
+        for node in graph.topological(roots):
+            if node.op is DATA:
+                self.borrows = self.borrows or node.attrs.get("borrowed", False)
+            elif node.op is INPUT:
+                self._note_input(node)
+            elif node.op is ASSIGN:
+                self._note_assignment(node)
+
+    def _note_input(self, node: Node) -> None:
+        if "variable" in node.attrs:
+            self.variables.append(node)
+        elif "source" in node.attrs:
+            self.source = self.source or node.attrs["source"]
+        else:
+            self.placeholders.setdefault(node.attrs["name"], []).append(node)
+
+    def _note_assignment(self, node: Node) -> None:
+        target = node.args[0]
+        if self.assignments.setdefault(target.attrs["variable"], node) is not node:
+            raise ExpressionError(f"error in eval: {target.attrs['name']!r} is assigned twice in one evaluation")
+
+    @property
+    def in_memory(self) -> bool:
+        """Whether only tensors are read."""
+        return not (self.placeholders or self.variables or self.source)
+
+    def arguments(self, given: Mapping[str, Any], operation: str) -> list[Array]:
+        """An array for each placeholder's name."""
+        if given.keys() != self.placeholders.keys():
+            missing = [name for name in self.placeholders if name not in given]
+            unknown = [name for name in given if name not in self.placeholders]
+            problem = f"no value was given for {missing[0]!r}" if missing else f"no placeholder is named {unknown[0]!r}"
+            raise ExpressionError(f"error in {operation}: {problem}; it takes {list(self.placeholders) or 'no values'}")
+        return [_argument(given[name], nodes[0], operation) for name, nodes in self.placeholders.items()]
+
+    def bind(self, arguments: Sequence[Array], operation: str) -> Bound:
+        """Check the arguments against the placeholders, and give the named axes their lengths."""
+        lengths: dict[str, int] = {}
+        replacements: dict[Node, Node] = {}
+        inputs = []
+        for (name, nodes), array in zip(self.placeholders.items(), arguments, strict=True):
+            inputs.append(graph.input_node(name, array.shape, array.dtype))
+            for node in nodes:
+                schema = node.attrs.get("schema") or Schema(node.shape, node.dtype)
+                schema.check(array, f"{operation}, argument {name}", lengths)
+                replacements[node] = inputs[-1]
+        outputs = [*self.roots, *self.assignments.values()]
+        if replacements:
+            outputs = graph.substitute(outputs, replacements, lengths)
+        if self.assignments:
+            outputs = graph.interpret(outputs, _without_assignment)
+        return Bound(outputs, inputs + self.variables)
+
+    def state(self) -> list[Array]:
+        return [node.attrs["variable"].array for node in self.variables]
+
+    def finish(self, results: Sequence[Array]) -> list[Tensor]:
+        """Store the assigned values, and give the roots' tensors."""
+        count = len(self.roots)
+        if self.assignments:
+            for variable, array in zip(self.assignments, results[count:], strict=True):
+                array.setflags(write=False)
+                variable.array = array
+        return [adopt(array) for array in results[:count]]
+
+    def settle(self) -> None:
+        """Note that the assignments are being run. If that fails, the error is warning enough."""
+        for node in self.assignments.values():
+            node.attrs["pending"].settle()
+
+    def evaluate(self, given: Mapping[str, Any], finite: bool, operation: str = "eval") -> list[Tensor]:
+        self.settle()
+        arguments = self.arguments(given, operation)
+        outputs, inputs = self.bind(arguments, operation)
+        feeds = dict(zip(inputs, arguments + self.state(), strict=True))
+        if self.source is not None:
+            return self.finish(self.source.evaluate(outputs, feeds, finite))
+        return self.finish(compute(outputs, feeds, finite=finite))
+
+
+def _without_assignment(node: Node, args: list[Node]) -> Node:
+    return args[1] if node.op is ASSIGN else graph.rebuild(node, args)
+
+
+def _argument(value: Any, placeholder: Node, operation: str) -> Array:
+    """An array keeps its dtype, for the check. Python's numbers have none, so they take the placeholder's."""
+    if isinstance(value, Readable):
+        value._operand()  # refuses codes
+        return value._host()
+    if (shared := shared_array(value, operation)) is not None:
+        return shared
+    array = copied_array(value, None, operation)
+    if isinstance(value, np.generic) or array.dtype == placeholder.dtype:
+        return array
+    widens = array.dtype.kind in "biu" and placeholder.dtype.kind in "iu"
+    if array.size and not (widens or np.can_cast(array.dtype, placeholder.dtype, "same_kind")):
+        problem = f"expected {placeholder.describe()}, but got {Schema(array.shape, array.dtype)}"
+        raise DTypeError(f"error in {operation}, argument {placeholder.attrs['name']}: {problem}")
+    return copied_array(value, placeholder.dtype, operation)
+
+
+def evaluate(roots: Sequence[Node], values: Mapping[str, Any] = {}, finite: bool = False) -> list[Tensor]:
+    """Evaluate several nodes together, with the placeholders' values by name."""
+    return Survey(roots).evaluate(values, finite)

@@ -1,0 +1,233 @@
+"""Expr: a lazy expression, which is a thin wrapper of a graph node."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from taut import functions, graph
+from taut.dtypes import DType, as_dtype
+from taut.errors import ExpressionError, SchemaError
+from taut.graph import Node
+from taut.graph.leaves import INPUT
+from taut.schema import Schema
+from taut.tensors.arithmetic import Arithmetic, to_node
+from taut.tensors.evaluation import Survey
+from taut.tensors.op import Op
+from taut.tensors.owned import Tensor, show, tensor
+from taut.tensors.printing import formula
+from taut.tensors.readable import Readable
+from taut.tensors.variables import Variable, assignment
+
+if TYPE_CHECKING:
+    from taut.quantization import QuantizationParams
+
+
+def _in_place(stem: str) -> Callable[[Expr, Any], Expr]:
+    def method(self: Expr, other: Any) -> Any:
+        result = getattr(self, f"__{stem}__")(other)
+        if result is NotImplemented:
+            return result
+        node = functions.result_into(stem, result.node, self.node) if not self.node.weak else result.node
+        if self.node.op is INPUT:
+            return wrap(node)  # the object must go on naming its placeholder or variable
+        self._rebind(node)
+        return self
+
+    return method
+
+
+class Expr(Readable):
+    """A computation that runs, as fused kernels, when its values are needed."""
+
+    __slots__ = ("_value", "node")
+
+    node: Node
+    _value: Tensor | None  # kept once it is known, if it cannot change
+
+    def __init__(self, source: Any) -> None:
+        """Wrap a user's `Op`, a tensor, an array or a number."""
+        self.node = source._node() if isinstance(source, Op) else to_node(source)
+        self._value = None
+
+    def _operand(self) -> Node:
+        return self.node
+
+    def _rebind(self, node: Node) -> None:
+        if "variable" in self.node.attrs:
+            raise ExpressionError("error in assignment: a variable changes only through `assign`")
+        self.node, self._value = node, None
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """The lengths. A named axis gives a symbol, which other shapes and arithmetic accept."""
+        return self.node.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    @property
+    def key(self) -> Hashable:
+        """Identifies this expression in a dictionary. Copies share it, and expressions that only look alike do not."""
+        return self.node
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        """The operands, from left to right. An assignment's are its target and its value."""
+        return tuple(map(wrap, self.node.args))
+
+    def eval(self, values: Mapping[str, Any] | None = None, /, *, finite: bool = False, **named: Any) -> Tensor:
+        """Compute the values, given an array for each placeholder by name.
+
+        With `finite=True`, a NaN or an infinity that reaches the result raises NonFiniteError, which names its origin.
+        """
+        if self._value is not None and not (finite or values or named):
+            return self._value.as_view()
+        survey = Survey([self.node])
+        (result,) = survey.evaluate(named if values is None else {**values, **named}, finite)
+        if survey.in_memory and not survey.borrows:
+            self._value = result.as_view()
+        return result
+
+    def assign(self, value: Any) -> Expr:
+        """An expression that, when evaluated, stores `value` in this variable and gives it."""
+        if isinstance(value, (list, tuple)):
+            value = _literal(value, self.dtype)
+        return wrap(assignment(self.node, to_node(value)))
+
+    def assign_from(self, values: Iterable[Any]) -> Expr:
+        """`assign`, with as many items of an iterable as the variable has elements."""
+        needed = self.schema.volume
+        items = list(itertools.islice(values, needed))
+        if len(items) < needed:
+            raise SchemaError(f"error in assign_from: {self.schema} needs {needed} values, but there are {len(items)}")
+        return self.assign(_literal(items, self.dtype).reshape(self.shape))
+
+    def create_operation(self, graph: Any = None) -> Any:
+        """This expression's operation in a TensorFlow graph: `taut.export.tensorflow(self, graph)`."""
+        import importlib
+
+        return importlib.import_module("taut.export").tensorflow(self, graph=graph)
+
+    @property
+    def name(self) -> str | None:
+        """The name of a placeholder, a variable or a tensor."""
+        return None if self.node.args else self.node.attrs.get("name")
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """Empty: operations do not carry their operands' metadata."""
+        return {}
+
+    @property
+    def quantization(self) -> QuantizationParams | None:
+        return None
+
+    def with_metadata(self, key: str, value: Any) -> Tensor:
+        return self.eval().with_metadata(key, value)
+
+    def as_view(self) -> Tensor:
+        return self.eval()
+
+    def to_owned(self) -> Tensor:
+        return self.eval()
+
+    def validate(self) -> None:
+        """Evaluate with `finite=True`."""
+        self.eval(finite=True)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        other.node, other._value = self.node, self._value
+        return other
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self.__copy__()  # nodes never change
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not Survey([self.node]).in_memory:
+            raise TypeError("only an expression over tensors can be pickled, as its values; export any other")
+        return Expr, (self.eval(),)
+
+    def __str__(self) -> str:
+        return formula(self.node)
+
+    def __repr__(self) -> str:
+        heading = f"Expr({formula(self.node, limit=400)}: {self.schema}"
+        try:
+            return show(heading, self._host()) if Survey([self.node]).in_memory else f"{heading})"
+        except (ArithmeticError, IndexError, ValueError, MemoryError) as error:
+            return f"{heading}, which raises {type(error).__name__}: {error})"
+
+    # fmt: off
+    __iadd__, __isub__, __imul__ = _in_place("add"), _in_place("sub"), _in_place("mul")
+    __itruediv__, __ifloordiv__, __imod__ = _in_place("truediv"), _in_place("floordiv"), _in_place("mod")
+    __ipow__, __imatmul__ = _in_place("pow"), _in_place("matmul")
+    __ilshift__, __irshift__ = _in_place("lshift"), _in_place("rshift")
+    __iand__, __ior__, __ixor__ = _in_place("and"), _in_place("or"), _in_place("xor")
+    # fmt: on
+
+
+def wrap(node: Node) -> Expr:
+    expr = object.__new__(Expr)
+    expr.node = node
+    expr._value = None
+    return expr
+
+
+Arithmetic._wrap = staticmethod(wrap)
+
+
+def _literal(values: Any, dtype: DType) -> Tensor:
+    """Python's numbers in a variable's dtype. Floats stay floats for an integer variable, which then refuses them."""
+    guessed = tensor(values)
+    return guessed if guessed.dtype.kind in "fc" and dtype.kind in "biu" else tensor(values, dtype)
+
+
+def _checked_name(name: Any, operation: str) -> str:
+    if not isinstance(name, str) or not name:
+        raise ExpressionError(f"error in {operation}: the first argument is a name, not {name!r:.80}")
+    return name
+
+
+def placeholder(name: str, shape: Any, dtype: Any = None) -> Expr:
+    """An input that is given at each evaluation. `shape` may name its axes, or be a whole Schema.
+
+    The dtype is float32 unless it is given.
+    """
+    schema = shape if isinstance(shape, Schema) else Schema(shape, "float32" if dtype is None else dtype)
+    schema.validate("placeholder")
+    if dtype is not None and as_dtype(dtype, "placeholder") != schema.dtype:
+        raise SchemaError(f"error in placeholder: the dtype {dtype} contradicts the schema {schema}")
+    rules = {"schema": schema} if schema.finite or schema.bounds else {}
+    return wrap(graph.input_node(_checked_name(name, "placeholder"), schema.shape, schema.dtype, **rules))
+
+
+def variable(name: str, initial: Any, dtype: Any = None) -> Expr:
+    """A value that lasts between evaluations, and that `assign` changes. It starts as a copy of `initial`."""
+    start = tensor(initial, dtype)
+    start._operand()  # refuses codes
+    state = Variable(start._array)
+    return wrap(graph.input_node(_checked_name(name, "variable"), start.shape, start.dtype, variable=state))
+
+
+def constant(value: Any, dtype: Any = None) -> Expr:
+    """A copy of an array, or a number. Without a dtype, a Python number takes that of what it is combined with."""
+    if dtype is not None:
+        value = tensor(value, dtype)
+        value = value if value.ndim or value.dtype.kind in "OSTU" else value._host()[()]
+    return Expr(value.to_owned() if isinstance(value, Tensor) else value)
+
+
+def truncate_div(x: Any, y: Any) -> Expr:
+    """The quotient rounded towards zero, as in C and TensorFlow: -7 and 2 give -3."""
+    return wrap(functions.truncate_div(to_node(x), to_node(y)))
+
+
+def fmod(x: Any, y: Any) -> Expr:
+    """The remainder of `truncate_div`, which has the dividend's sign: -7 and 2 give -1."""
+    return wrap(graph.apply(np.fmod, to_node(x), to_node(y)))

@@ -1,0 +1,252 @@
+"""Tensor: values that are in memory, with a name, metadata and perhaps quantization."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from taut import functions, graph
+from taut.dtypes import Array, DType, as_dtype, is_integer
+from taut.errors import DTypeError
+from taut.graph import Node
+from taut.schema import Schema, require_finite
+from taut.tensors import metadata as json_metadata
+from taut.tensors.readable import Readable
+from taut.tensors.storage import copied_array, find_device, frozen, shared_array
+
+if TYPE_CHECKING:
+    from taut.quantization import QuantizationParams
+    from taut.tensors.expr import Expr
+
+_SHOWN_VALUES = 200  # a repr summarises a tensor that has more
+
+
+class Tensor(Readable):
+    """Values that never change, unless they are borrowed. Make one with `taut.tensor`, `taut.view` or `taut.of`."""
+
+    __slots__ = ("_array", "_leaf", "_lender", "_metadata", "_name", "_quantization")
+
+    _array: Array  # read-only
+    _leaf: Node | None  # made on first use
+    _lender: Array | None  # the borrowed memory, as writable as its owner's
+    _metadata: str
+    _name: str | None
+    _quantization: QuantizationParams | None
+
+    def __init__(
+        self,
+        data: Any,
+        dtype: Any = None,
+        name: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        finite: bool = False,
+        device: Any = "cpu",
+    ) -> None:
+        find_device(device, "tensor")
+        target = None if dtype is None else as_dtype(dtype, "tensor")
+        quantization = None
+        if isinstance(data, Readable):
+            source = data.eval()
+            name, metadata = name or source.name, source.metadata if metadata is None else metadata
+            if target is None or target == source.dtype:
+                quantization = source.quantization
+            else:
+                source._operand()  # refuses to cast codes
+            data = source._host()
+        if finite and target is not None and is_integer(target):
+            require_finite(np.asarray(data), "tensor")
+        array = copied_array(data, target, "tensor")
+        if finite:
+            require_finite(array, "tensor")
+        self._hold(array, name, json_metadata.encode(metadata, "tensor"), quantization)
+        self.schema.validate("tensor")
+
+    def _hold(self, array: Array, name: str | None, metadata: str, quantization: QuantizationParams | None) -> None:
+        array.setflags(False)
+        self._array = array
+        self._name = name
+        self._metadata = metadata
+        self._quantization = quantization
+        self._leaf = self._lender = None
+
+    def _sharing(self, kind: type[Any]) -> Any:
+        other = object.__new__(kind)
+        other._hold(self._array, self._name, self._metadata, self._quantization)
+        other._lender, other._leaf = self._lender, self._leaf
+        return other
+
+    def _operand(self) -> Node:
+        if self._quantization is not None:
+            problem = f"{self._name or 'the tensor'} is quantized: use .dequantize() for real values, or .raw for codes"
+            raise DTypeError(f"error in an expression: {problem}")
+        if self._leaf is None:
+            self._leaf = graph.data(self._array, name=self._name, borrowed=self._lender is not None)
+        return self._leaf
+
+    def eval(self) -> Tensor:
+        """The tensor itself, so that code can take either a tensor or an expression."""
+        return self
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._array.dtype if self._lender is None else as_dtype(self._array.dtype)
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    @property
+    def borrowed(self) -> bool:
+        """Whether the values are another object's, and so can change."""
+        return self._lender is not None
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """A copy of the JSON metadata, with sorted keys."""
+        return json_metadata.decode(self._metadata)
+
+    def set_metadata(self, key: str, value: Any) -> Self:
+        """Insert or replace one entry, in this tensor alone."""
+        self._metadata = json_metadata.encode({**self.metadata, key: value}, "set_metadata")
+        return self
+
+    def with_metadata(self, key: str, value: Any) -> Self:
+        """A tensor with the same values and one entry inserted or replaced."""
+        return self.__copy__().set_metadata(key, value)
+
+    @property
+    def quantization(self) -> QuantizationParams | None:
+        return self._quantization
+
+    @property
+    def raw(self) -> Tensor:
+        """The stored codes, without their quantization."""
+        codes: Tensor = self._sharing(Tensor)
+        codes._quantization = None
+        return codes
+
+    def dequantize(self) -> Expr:
+        """The real values that the codes stand for. A tensor that is not quantized stands for itself."""
+        if self._quantization is None:
+            return self._wrap(self._operand())
+        real: Expr = importlib.import_module("taut.quantization").dequantize(self.raw, self._quantization)
+        return real
+
+    def reshape(self, *shape: Any, order: str = "C") -> Self:  # type: ignore[override]
+        """A tensor that shares the values and copies the metadata. One length may be -1."""
+        dims = graph.reshape(graph.data(self._array), shape[0] if len(shape) == 1 else shape).shape
+        dims = Schema(dims, self.dtype).concrete_shape("reshape")
+        if getattr(self._quantization, "axis", None) is not None and dims != self.shape:
+            raise functions.Unsupported("error in reshape: per-channel quantization needs .dequantize() or .raw first")
+        other = self.__copy__()
+        other._array, other._leaf = frozen(self._array.reshape(dims, order=order)), None  # type: ignore[call-overload]
+        if self._lender is not None:
+            shared = np.may_share_memory(other._array, self._lender)
+            other._lender = self._lender.reshape(dims, order=order) if shared else None  # type: ignore[call-overload]
+        return other
+
+    def as_view(self) -> Tensor:
+        """A tensor that shares the values and copies the metadata."""
+        shared: Tensor = self._sharing(Tensor)
+        return shared
+
+    def to_owned(self) -> Self:
+        """A tensor whose values cannot change: a copy, if these are borrowed."""
+        other = self.__copy__()
+        if self._lender is not None:
+            other._hold(copied_array(self._array, None, "to_owned"), self._name, self._metadata, self._quantization)
+        return other
+
+    def validate(self) -> None:
+        """Raise unless the schema is valid and every value is finite."""
+        self.schema.validate("validate")
+        require_finite(self._host(), "validate")
+
+    def __copy__(self) -> Self:
+        other: Self = self._sharing(type(self))
+        return other
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (frozen(self._host()), self._name, self.metadata, self._quantization)
+
+    def __repr__(self) -> str:
+        notes = [f"{self._name}: {self.schema}" if self._name else str(self.schema)]
+        notes += ["borrowed"] if self.borrowed else []
+        notes += [] if self._quantization is None else [repr(self._quantization)]
+        notes += [] if self._metadata == json_metadata.EMPTY else [f"metadata={self._metadata:.200}"]
+        return show(f"{type(self).__name__}({', '.join(notes)}", self._host())
+
+    @classmethod
+    def _pydantic_field(cls, schema: Schema | None) -> Any:
+        from taut.tensors.fields import field  # which needs the pydantic extra
+
+        return field(cls, schema)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        return cls._pydantic_field(None)
+
+
+def show(heading: str, array: Array) -> str:
+    """The end of a repr: the values, beside the heading if they fit on one line."""
+    values = np.array2string(array, threshold=_SHOWN_VALUES, separator=", ")
+    return f"{heading},\n{values})" if "\n" in values else f"{heading}, {values})"
+
+
+def adopt(
+    array: Array,
+    name: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    quantization: QuantizationParams | None = None,
+) -> Tensor:
+    """A tensor that takes over a new array without a copy. Nothing else may write to the array's memory."""
+    owner = object.__new__(Tensor)
+    owner._hold(
+        array, name, json_metadata.encode(metadata, "tensor") if metadata else json_metadata.EMPTY, quantization
+    )
+    return owner
+
+
+def _restore(array: Array, *notes: Any) -> Tensor:
+    return adopt(array.copy(), *notes)  # pickle's out-of-band buffers stay the caller's
+
+
+def tensor(
+    data: Any,
+    dtype: Any = None,
+    name: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    finite: bool = False,
+    device: Any = "cpu",
+) -> Tensor:
+    """A tensor that owns a copy of `data`: numbers in nested lists, or an array of any library."""
+    return Tensor(data, dtype, name, metadata, finite, device)
+
+
+def view(
+    array: Any,
+    name: str | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    quantization: QuantizationParams | None = None,
+) -> Tensor:
+    """A tensor that borrows the memory of an array, a DLPack exporter or a buffer, and so sees writes to it."""
+    if isinstance(array, Readable):
+        source = array.eval()
+        notes = name or source.name, source.metadata if metadata is None else metadata
+        borrower = adopt(frozen(source._array), *notes, quantization or source.quantization)
+        borrower._lender = source._lender
+        return borrower
+    lender = shared_array(memoryview(array) if type(array) is bytes else array, "view")
+    if lender is None:
+        raise DTypeError(f"error in view: {type(array).__name__} has no memory to borrow; use taut.tensor to copy it")
+    borrower = adopt(lender.view(), name, metadata, quantization)
+    borrower._lender = lender.view()
+    borrower.schema.validate("view")
+    return borrower
