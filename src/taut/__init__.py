@@ -17,8 +17,8 @@ _MODULES = {
     "taut.formula": "evaluate",
     "taut.gradients": "grad",
     "taut.quantization": "QuantizationParams quantize dequantize",
-    "taut.formats": "load from_json read write aread awrite",
-    "taut.outofcore": "open save",
+    "taut.formats": "load save from_json read write aread awrite",
+    "taut.outofcore": "open",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 _PACKAGES = ("array_api", "export", "tflite")
