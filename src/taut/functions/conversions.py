@@ -2,13 +2,23 @@
 
 from typing import Any
 
+import numpy as np
+
 from taut import graph
-from taut.dtypes import as_dtype
+from taut.dtypes import DType, as_dtype
 from taut.functions.operands import Unsupported, check_cast, stored_as, tensor
 from taut.functions.views import atleast_1d, expand_dims
 from taut.graph import Node, Operand
 
 __all__ = ["array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype", "copy"]
+
+
+def dtype_named(spec: Any) -> DType:
+    """The dtype that `dtype=` asks for. Nodes are in native byte order, and their text has a known width."""
+    dtype = as_dtype(spec)
+    if not dtype.itemsize or dtype.subdtype or dtype != np.dtype(spec):
+        raise Unsupported(f"the graph has no dtype {spec}")
+    return dtype
 
 
 def in_order(x: Node, order: str | None) -> Node:
@@ -24,10 +34,7 @@ def in_order(x: Node, order: str | None) -> Node:
 def asarray(a: Operand, dtype: Any = None, order: str | None = None) -> Node:
     if dtype is None:
         return in_order(tensor(a), order)
-    target = as_dtype(dtype, "asarray")
-    if (target.kind in "OSUTV" and target.itemsize == 0) or not getattr(dtype, "isnative", True):
-        raise Unsupported(f"the graph has no dtype {dtype}")
-    return in_order(stored_as(a, target), order)
+    return in_order(stored_as(a, dtype_named(dtype)), order)
 
 
 asanyarray = asarray

@@ -1,6 +1,6 @@
 """How NumPy's functions read their arguments."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -114,3 +114,9 @@ def part(x: Node, axis: int, start: int | None, stop: int | None = None, step: i
 def spread(vector: Node, axis: int, rank: int) -> Node:
     """A vector that broadcasts along one axis of an array of this rank."""
     return graph.index(vector, (..., *(None,) * (rank - axis - 1))) if axis < rank - 1 else vector
+
+
+def keep_weak(function: Callable[..., Node], *operands: Node) -> Node:
+    """Arithmetic that NumPy's source leaves to Python: on Python scalars alone it gives a Python scalar."""
+    result = function(*operands)
+    return graph.weaken(result) if all(x.weak for x in operands) else result

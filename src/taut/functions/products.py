@@ -1,16 +1,22 @@
 """Products of vectors, matrices and tensors."""
 
+import operator
+from typing import Any
+
 import numpy as np
 
 from taut import graph
-from taut.dtypes import DType
+from taut.dtypes import BOOL, FLOAT32, DType, is_float
 from taut.errors import DTypeError, SchemaError
-from taut.functions.arithmetic import multiply
-from taut.functions.operands import tensor
+from taut.functions.arithmetic import multiply, subtract
+from taut.functions.operands import Unsupported, fixed, tensor
+from taut.functions.operations import library
+from taut.functions.views import atleast_1d, diagonal, expand_dims, moveaxis, ravel
 from taut.graph import Node, Operand, Operation, Shape
-from taut.graph.sizes import broadcast_shapes, may_equal
+from taut.graph.movement import normalize_axes
+from taut.graph.sizes import broadcast_shapes, may_equal, volume
 
-__all__ = ["matmul", "matvec", "vecdot", "vecmat"]
+__all__ = ["convolve", "correlate", "cross", "dot", "inner", "kron", "outer", "tensordot", "trace", "vdot"]
 
 
 def _infer_matmul(a: Node, b: Node) -> tuple[Shape, DType]:
@@ -36,8 +42,16 @@ def _conjugated(x: Node) -> Node:
 
 
 def vecdot(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Node:
-    terms = multiply(_conjugated(tensor(x1)), tensor(x2))
-    return graph.reduce("sum", terms, axis, dtype=terms.dtype)
+    a, b = tensor(x1), tensor(x2)
+    if not a.ndim or not b.ndim:
+        raise SchemaError(f"error in vecdot: {a.describe()} and {b.describe()} need an axis each")
+    a, b = moveaxis(a, axis, -1), moveaxis(b, axis, -1)
+    if not may_equal(a.shape[-1], b.shape[-1]):
+        raise SchemaError(f"error in vecdot: the vectors have lengths {a.shape[-1]} and {b.shape[-1]}")
+    dtype = graph.result_dtype(a, b, operation="vecdot")
+    wide = FLOAT32 if is_float(dtype) and dtype.itemsize < 4 else dtype
+    terms = multiply(_conjugated(graph.astype(a, wide)), graph.astype(b, wide))
+    return graph.reduce("any", terms, -1) if dtype == BOOL else graph.astype(graph.reduce("sum", terms, -1), dtype)
 
 
 def matvec(x1: Operand, x2: Operand, /) -> Node:
@@ -47,3 +61,76 @@ def matvec(x1: Operand, x2: Operand, /) -> Node:
 def vecmat(x1: Operand, x2: Operand, /) -> Node:
     row = graph.index(_conjugated(tensor(x1)), (..., None, slice(None)))
     return graph.index(matmul(row, x2), (..., 0, slice(None)))
+
+
+def tensordot(a: Operand, b: Operand, /, axes: Any = 2) -> Node:
+    x, y = tensor(a), tensor(b)
+    named = axes if isinstance(axes, (tuple, list)) else (range(-operator.index(axes), 0), range(axes))
+    left, right = (normalize_axes("tensordot", listed, z.ndim) for listed, z in zip(named, (x, y), strict=True))
+    summed = [x.shape[k] for k in left]
+    if len(left) != len(right) or not all(map(may_equal, summed, (y.shape[k] for k in right))):
+        raise SchemaError(f"error in tensordot: axes {left} of {x.describe()} do not match {right} of {y.describe()}")
+    x, y = moveaxis(x, left, range(-len(left), 0)), moveaxis(y, right, range(len(right)))
+    rows, columns = x.shape[: x.ndim - len(left)], y.shape[len(right) :]
+    matrices = graph.reshape(x, (volume(rows), volume(summed))), graph.reshape(y, (volume(summed), volume(columns)))
+    return graph.reshape(MATMUL(*matrices), rows + columns)
+
+
+def dot(a: Operand, b: Operand) -> Node:
+    x, y = tensor(a), tensor(b)
+    if not x.ndim or not y.ndim:
+        return multiply(x, y)
+    return MATMUL(x, y) if y.ndim <= 2 else tensordot(x, y, (-1, -2))
+
+
+def inner(a: Operand, b: Operand, /) -> Node:
+    y = tensor(b)
+    return dot(a, moveaxis(y, -1, -2) if y.ndim > 1 and tensor(a).ndim else y)
+
+
+def vdot(a: Operand, b: Operand, /) -> Node:
+    return MATMUL(_conjugated(ravel(a)), ravel(b))
+
+
+def outer(a: Operand, b: Operand) -> Node:
+    return multiply(expand_dims(ravel(a), 1), ravel(b))
+
+
+def kron(a: Operand, b: Operand) -> Node:
+    x, y = tensor(a), tensor(b)
+    rank = max(x.ndim, y.ndim)
+    x, y = (expand_dims(z, tuple(range(rank - z.ndim))) for z in (x, y))
+    blocks = multiply(graph.index(x, (slice(None), None) * rank), graph.index(y, (None, slice(None)) * rank))
+    return graph.reshape(blocks, map(operator.mul, x.shape, y.shape))
+
+
+def cross(a: Operand, b: Operand, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Node:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    x, y = moveaxis(a, axisa, -1), moveaxis(b, axisb, -1)
+    if x.shape[-1] != 3 or y.shape[-1] != 3:
+        raise Unsupported("cross is defined for vectors of length 3")
+    u, v = ([graph.index(z, (..., slice(k, k + 1))) for k in range(3)] for z in (x, y))
+    parts = [subtract(multiply(u[i], v[j]), multiply(u[j], v[i])) for i, j in ((1, 2), (2, 0), (0, 1))]
+    return moveaxis(graph.concatenate(parts, -1), -1, axisc)
+
+
+def trace(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Node:
+    return graph.reduce("sum", diagonal(a, offset, axis1, axis2), -1, dtype=dtype)
+
+
+def _overlap(a: Node, v: Node, mode: str) -> Shape:
+    if (a.ndim, v.ndim) != (1, 1) or 0 in (*a.shape, *v.shape) or mode not in ("full", "same", "valid"):
+        raise SchemaError(f"error in convolve: no {mode!r} overlap exists of {a.describe()} and {v.describe()}")
+    short, long = sorted(fixed(x.shape[0], "convolve") for x in (a, v))
+    return ({"full": long + short - 1, "same": long, "valid": long - short + 1}[mode],)
+
+
+CONVOLVE, CORRELATE = library(np.convolve, _overlap), library(np.correlate, _overlap)
+
+
+def convolve(a: Operand, v: Operand, mode: str = "full") -> Node:
+    return CONVOLVE(atleast_1d(a), atleast_1d(v), mode=mode)
+
+
+def correlate(a: Operand, v: Operand, mode: str = "valid") -> Node:
+    return CORRELATE(tensor(a), tensor(v), mode=mode)

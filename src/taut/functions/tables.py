@@ -8,7 +8,24 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from taut.errors import TautError
-from taut.functions import conversions, products, reductions, ufuncs, views
+from taut.functions import (
+    conversions,
+    creation,
+    differences,
+    einstein,
+    fourier,
+    gathers,
+    joins,
+    linalg,
+    pointwise,
+    products,
+    queries,
+    reductions,
+    sorting,
+    statistics,
+    ufuncs,
+    views,
+)
 from taut.functions.operands import Unsupported
 from taut.graph import Node, Operand
 
@@ -41,9 +58,13 @@ def _matched(namespace: ModuleType, *modules: ModuleType) -> dict[Any, Definitio
     return {getattr(namespace, name): _guarded(name, d) for name, d in pairs if hasattr(namespace, name)}
 
 
-FUNCTIONS: dict[Any, Definition] = _matched(np, conversions, products, reductions, views) | _matched(
-    np.lib.stride_tricks, views
-)
+FUNCTIONS: dict[Any, Definition] = {
+    **_matched(np, conversions, creation, differences, einstein, gathers, joins, pointwise, products, queries),
+    **_matched(np, reductions, sorting, statistics, views),
+    **_matched(np.lib.stride_tricks, views),
+    **_matched(np.linalg, linalg),
+    **_matched(np.fft, fourier),
+}
 
 # NumPy answers these with views of the first operand, or of each operand in turn. A reshape copies where it must.
 VIEWS = frozenset({*_matched(np, views), *_matched(np.lib.stride_tricks, views)})
@@ -59,7 +80,10 @@ def _transpose(x: Operand, *axes: Any) -> Node:
     return views.transpose(x, axes[0] if len(axes) == 1 and not hasattr(axes[0], "__index__") else axes or None)
 
 
-_SAME_AS_FUNCTION = "all any argmax argmin astype cumprod cumsum max mean min prod ravel squeeze std sum swapaxes var"
+_SAME_AS_FUNCTION = (
+    "all any argmax argmin argpartition argsort astype clip cumprod cumsum diagonal dot imag max mean min prod ravel "
+    "real repeat round searchsorted squeeze std sum swapaxes take trace var"
+)
 _OWN_METHODS: dict[str, Definition] = {
     "T": views.transpose,
     "mT": views.matrix_transpose,
@@ -71,7 +95,7 @@ _OWN_METHODS: dict[str, Definition] = {
 METHODS: dict[str, Definition] = {name: FUNCTIONS[getattr(np, name)] for name in _SAME_AS_FUNCTION.split()} | {
     name: _guarded(name, definition) for name, definition in _OWN_METHODS.items()
 }
-PROPERTIES = frozenset({"T", "mT"})
-VIEW_METHODS = frozenset({"T", "mT", "ravel", "reshape", "squeeze", "swapaxes", "transpose"})
+PROPERTIES = frozenset({"T", "mT", "real", "imag"})
+VIEW_METHODS = frozenset({"T", "mT", "diagonal", "ravel", "real", "reshape", "squeeze", "swapaxes", "transpose"})
 
 call_ufunc = _guarded("the ufunc", ufuncs.call_ufunc)

@@ -11,9 +11,33 @@ from taut.graph import Node, Operand, sizes
 from taut.graph.movement import as_shape, normalize_axes, normalize_axis
 
 __all__ = [
-    "array_split", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_to", "dsplit",
-    "expand_dims", "flip", "fliplr", "flipud", "hsplit", "matrix_transpose", "moveaxis", "ravel", "reshape",
-    "rollaxis", "rot90", "sliding_window_view", "split", "squeeze", "swapaxes", "transpose", "unstack", "vsplit",
+    "array_split",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "broadcast_arrays",
+    "broadcast_to",
+    "diagonal",
+    "dsplit",
+    "expand_dims",
+    "flip",
+    "fliplr",
+    "flipud",
+    "hsplit",
+    "matrix_transpose",
+    "moveaxis",
+    "ravel",
+    "real",
+    "reshape",
+    "rollaxis",
+    "rot90",
+    "sliding_window_view",
+    "split",
+    "squeeze",
+    "swapaxes",
+    "transpose",
+    "unstack",
+    "vsplit",
 ]  # fmt: skip
 
 
@@ -182,3 +206,18 @@ def hsplit(ary: Operand, indices_or_sections: Any) -> list[Node]:
 
 def dsplit(ary: Operand, indices_or_sections: Any) -> list[Node]:
     return split(_with_rank("dsplit", ary, 3), indices_or_sections, 2)
+
+
+def diagonal(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Node:
+    x, shift = moveaxis(_with_rank("diagonal", a, 2), (axis1, axis2), (-2, -1)), operator.index(offset)
+    rows, columns = (fixed(dim, "diagonal") for dim in x.shape[-2:])
+    length = max(0, min(rows + min(shift, 0), columns - max(shift, 0)))
+    start, flat = max(shift, -shift * columns), graph.reshape(x, (*x.shape[:-2], rows * columns))
+    return part(flat, flat.ndim - 1, start, start + length * (columns + 1), columns + 1)
+
+
+def real(val: Operand) -> Node:
+    x = tensor(val)
+    if x.dtype.kind == "c":
+        raise Unsupported("the parts of a complex array are views of it")
+    return x

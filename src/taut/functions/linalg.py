@@ -1,0 +1,187 @@
+"""`np.linalg`. Norms fuse, and the factorisations that have one result are library calls."""
+
+import math
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import FLOAT64, DType
+from taut.errors import SchemaError
+from taut.functions import products, views
+from taut.functions.arithmetic import absolute, sqrt, square
+from taut.functions.folds import fold, reduced_shape
+from taut.functions.operands import Unsupported, concrete, fixed, tensor
+from taut.functions.operations import expand_in_kernels, library, sampled_dtype
+from taut.functions.products import matmul, tensordot, vecdot
+from taut.graph import Node, Operand, Operation, Shape, apply, reduce
+from taut.graph.movement import normalize_axes
+from taut.graph.sizes import broadcast_shapes, may_equal
+
+__all__ = [
+    "cholesky", "cross", "det", "eigvalsh", "inv", "matmul", "matrix_norm", "matrix_power", "norm", "outer", "solve",
+    "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
+]  # fmt: skip
+
+
+class MatrixError(SchemaError, np.linalg.LinAlgError):
+    """An operand is not a matrix of the shape that a factorisation needs."""
+
+
+def _vector_norm(x: Node, axes: tuple[int, ...], keepdims: bool, ord: Any) -> Node:
+    total = partial(reduce, "sum", axis=axes, keepdims=keepdims)
+    if ord == 2:
+        return sqrt(total(square(x)))
+    if ord == math.inf:
+        return fold(np.maximum, absolute(x), axes, keepdims=keepdims, initial=0)
+    if ord == -math.inf:
+        return reduce("min", absolute(x), axes, keepdims)
+    if ord in (0, 1):
+        return total(absolute(x) if ord else graph.astype(apply("not_equal", x, 0), x.dtype))
+    return apply("power", total(apply("power", absolute(x), ord)), np.reciprocal(x.dtype.type(ord)))
+
+
+def _infer_norm(x: Node, axes: tuple[int, ...], keepdims: bool, ord: Any) -> tuple[Shape, DType]:
+    if ord == -math.inf and any(x.shape[k] == 0 for k in axes):
+        raise SchemaError(f"error in norm: {x.describe()} has no values along the reduced axes")
+    return reduced_shape(x.shape, axes, keepdims), sampled_dtype(np.linalg.norm, 1, x.dtype)
+
+
+def _reference_norm(x: Any, axes: tuple[int, ...], keepdims: bool, ord: Any) -> Any:
+    return np.linalg.vector_norm(x, axis=axes[0] if len(axes) == 1 else axes, keepdims=keepdims, ord=ord)
+
+
+NORM = Operation("norm", _infer_norm, _reference_norm, partial(expand_in_kernels, _vector_norm))
+
+
+def _inexact(x: Operand) -> Node:
+    node = tensor(x)
+    return node if node.dtype.kind in "fc" else graph.astype(node, FLOAT64)
+
+
+def vector_norm(x: Operand, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Node:
+    node, order = _inexact(x), 2 if ord is None else concrete(ord, "the order of a norm")
+    if isinstance(order, str):
+        raise SchemaError(f"error in norm: vectors have no norm of order {order!r}")
+    axes = tuple(sorted(normalize_axes("norm", axis, node.ndim)))
+    return NORM(node, axes=axes, keepdims=bool(keepdims), ord=float(order))
+
+
+def _matrix_norm(x: Node, ord: Any, rows: int, columns: int) -> Node:
+    if ord in (None, "fro", "f"):
+        return vector_norm(x, axis=(rows, columns))
+    if ord in (2, -2, "nuc"):
+        values, axis = svdvals(views.moveaxis(x, (rows, columns), (-2, -1))), -1
+    elif ord in (1, -1, math.inf, -math.inf):
+        summed, other = (rows, columns) if abs(ord) == 1 else (columns, rows)
+        values, axis = reduce("sum", absolute(x), summed), other - (other > summed)
+    else:
+        raise SchemaError(f"error in norm: matrices have no norm of order {ord!r}")
+    if ord == "nuc":
+        return reduce("sum", values, axis)
+    return fold(np.maximum, values, axis, initial=0) if ord > 0 else reduce("min", values, axis)
+
+
+def norm(x: Operand, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Node:
+    node, order, keep = _inexact(x), concrete(ord, "the order of a norm"), concrete(keepdims, "keepdims")
+    axes = normalize_axes("norm", axis, node.ndim)
+    if len(axes) == 1 or (axis is None and order is None):
+        return vector_norm(node, axis=axes, keepdims=keep, ord=order)
+    if len(axes) != 2:
+        raise SchemaError(f"error in norm: it takes one or two axes, not {len(axes)}")
+    result = _matrix_norm(node, order, *axes)
+    return views.expand_dims(result, axes) if keep else result
+
+
+def matrix_norm(x: Operand, /, *, keepdims: bool = False, ord: Any = "fro") -> Node:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+def _square(x: Node, **_: Any) -> Shape:
+    if x.ndim < 2 or not may_equal(*x.shape[-2:]):
+        raise MatrixError(f"error in linalg: {x.describe()} is not a square matrix, or a stack of them")
+    return x.shape
+
+
+def _per_matrix(x: Node) -> Shape:
+    return _square(x)[:-2]
+
+
+def _per_row(x: Node, **_: Any) -> Shape:
+    return _square(x)[:-1]
+
+
+def _per_singular_value(x: Node) -> Shape:
+    if x.ndim < 2:
+        raise MatrixError(f"error in svdvals: {x.describe()} is not a matrix, or a stack of them")
+    return *x.shape[:-2], min(fixed(dim, "svdvals") for dim in x.shape[-2:])
+
+
+def _solution(a: Node, b: Node) -> Shape:
+    batch, core = _square(a)[:-2], b.shape[-2:]
+    if not core or not may_equal(a.shape[-1], core[0]):
+        raise SchemaError(f"error in solve: {a.describe()} and {b.describe()} do not make a system")
+    return broadcast_shapes("solve", batch, b.shape[:-2]) + core
+
+
+def _infer_power(x: Node, n: int) -> tuple[Shape, DType]:
+    return _square(x), sampled_dtype(np.linalg.inv, 2, x.dtype) if n < 0 else x.dtype
+
+
+INV = library(np.linalg.inv, _square, rank=2)
+DET = library(np.linalg.det, _per_matrix, rank=2)
+SOLVE = library(np.linalg.solve, _solution, rank=2)
+CHOLESKY = library(np.linalg.cholesky, _square, rank=2)
+EIGVALSH = library(np.linalg.eigvalsh, _per_row, rank=2)
+SVDVALS = library(np.linalg.svdvals, _per_singular_value, rank=2)
+MATRIX_POWER = Operation("matrix_power", _infer_power, np.linalg.matrix_power)
+
+
+def inv(a: Operand) -> Node:
+    return INV(tensor(a))
+
+
+def det(a: Operand) -> Node:
+    return DET(tensor(a))
+
+
+def solve(a: Operand, b: Operand) -> Node:
+    return SOLVE(tensor(a), tensor(b))
+
+
+def cholesky(a: Operand, /, *, upper: bool = False) -> Node:
+    return CHOLESKY(tensor(a), upper=bool(concrete(upper, "upper")))
+
+
+def eigvalsh(a: Operand, UPLO: str = "L") -> Node:
+    return EIGVALSH(tensor(a), UPLO=UPLO)
+
+
+def svdvals(x: Operand, /) -> Node:
+    return SVDVALS(tensor(x))
+
+
+def matrix_power(a: Operand, n: int) -> Node:
+    if operator.index(n) == 1:
+        raise Unsupported("matrix_power with n=1 returns its operand")
+    return MATRIX_POWER(tensor(a), n=operator.index(n))
+
+
+def outer(x1: Operand, x2: Operand, /) -> Node:
+    a, b = tensor(x1), tensor(x2)
+    if (a.ndim, b.ndim) != (1, 1):
+        raise SchemaError(f"error in outer: {a.describe()} and {b.describe()} must be vectors")
+    return products.outer(a, b)
+
+
+def cross(x1: Operand, x2: Operand, /, *, axis: int = -1) -> Node:
+    a, b = tensor(x1), tensor(x2)
+    if a.shape[axis] != 3 or b.shape[axis] != 3:
+        raise SchemaError(f"error in cross: axis {axis} of {a.describe()} and {b.describe()} must have length 3")
+    return products.cross(a, b, axis=axis)
+
+
+def trace(x: Operand, /, *, offset: int = 0, dtype: Any = None) -> Node:
+    return products.trace(x, offset, -2, -1, dtype)

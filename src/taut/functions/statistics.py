@@ -1,0 +1,151 @@
+"""Reductions that skip NaN, and statistics made of several reductions."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import BOOL
+from taut.errors import DTypeError, SchemaError
+from taut.functions import reductions
+from taut.functions.arithmetic import divide, greater, isnan, multiply, sqrt, square, subtract
+from taut.functions.operands import Unsupported, concrete, tensor
+from taut.functions.operations import composite, same_schema
+from taut.graph import Node, Operand, Operation, apply, reduce
+from taut.graph.movement import normalize_axes
+
+__all__ = [
+    "average", "count_nonzero", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd", "nansum",
+    "nanvar", "ptp",
+]  # fmt: skip
+
+
+def _without_nan(a: Operand, value: float) -> Node:
+    x = tensor(a)
+    return graph.where(isnan(x), value, x) if x.dtype.kind in "fc" else x
+
+
+def nansum(a: Operand, axis: Any = None, dtype: Any = None, **options: Any) -> Node:
+    return reductions.sum(_without_nan(a, 0), axis, dtype, **options)
+
+
+def nanprod(a: Operand, axis: Any = None, dtype: Any = None, **options: Any) -> Node:
+    return reductions.prod(_without_nan(a, 1), axis, dtype, **options)
+
+
+def nancumsum(a: Operand, axis: int | None = None, dtype: Any = None) -> Node:
+    return reductions.cumsum(_without_nan(a, 0), axis, dtype)
+
+
+def nancumprod(a: Operand, axis: int | None = None, dtype: Any = None) -> Node:
+    return reductions.cumprod(_without_nan(a, 1), axis, dtype)
+
+
+def _count(x: Node, axes: tuple[int, ...], keepdims: bool) -> Node:
+    return reduce("sum", apply("equal", x, x), axes, keepdims)
+
+
+def _extreme(name: str, x: Node, axes: tuple[int, ...], keepdims: bool) -> Node:
+    extreme = reduce(name, _without_nan(x, math.inf if name == "min" else -math.inf), axes, keepdims)
+    return graph.where(reduce("all", isnan(x), axes, keepdims), math.nan, extreme)
+
+
+def _mean(x: Node, axes: tuple[int, ...], keepdims: bool) -> Node:
+    return graph.astype(divide(reduce("sum", _without_nan(x, 0), axes, keepdims), _count(x, axes, keepdims)), x.dtype)
+
+
+def _variance(x: Node, axes: tuple[int, ...], keepdims: bool, ddof: float) -> Node:
+    deviations = graph.where(isnan(x), 0, subtract(x, _mean(x, axes, keepdims=True)))
+    freedom = subtract(_count(x, axes, keepdims), ddof)
+    variance = graph.astype(divide(reduce("sum", square(deviations), axes, keepdims), freedom), x.dtype)
+    return graph.where(greater(freedom, 0), variance, math.nan)
+
+
+def _deviation(x: Node, **attrs: Any) -> Node:
+    return sqrt(_variance(x, **attrs))
+
+
+def over_axes(function: Callable[..., Any], *operands: Any, axes: tuple[int, ...], **options: Any) -> Any:
+    return function(*operands, axis=axes, **options)
+
+
+_SKIPPING_NAN = {
+    name: composite(f"nan{name}", definition, partial(over_axes, getattr(np, f"nan{name}")))
+    for name, definition in {
+        "min": partial(_extreme, "min"),
+        "max": partial(_extreme, "max"),
+        "mean": _mean,
+        "var": _variance,
+        "std": _deviation,
+    }.items()
+}
+
+
+def _skipping_nan(name: str, a: Operand, axis: Any, dtype: Any, keepdims: bool, **ddof: float) -> Node:
+    x = tensor(a)
+    if x.dtype.kind in "biu":
+        return reduce(name, x, axis, keepdims, dtype, **ddof)
+    if x.dtype.kind != "f" or (dtype is not None and dtype != x.dtype):
+        raise Unsupported(f"nan{name} is defined for real floats, in their own dtype")
+    axes = tuple(sorted(normalize_axes(f"nan{name}", axis, x.ndim)))
+    return _SKIPPING_NAN[name](x, axes=axes, keepdims=bool(keepdims), **ddof)
+
+
+def nanmin(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Node:
+    return _skipping_nan("min", a, axis, None, keepdims)
+
+
+def nanmax(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Node:
+    return _skipping_nan("max", a, axis, None, keepdims)
+
+
+def nanmean(a: Operand, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Node:
+    return _skipping_nan("mean", a, axis, dtype, keepdims)
+
+
+def nanvar(a: Operand, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
+    return _skipping_nan("var", a, axis, dtype, keepdims, ddof=concrete(ddof, "ddof"))
+
+
+def nanstd(a: Operand, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
+    return _skipping_nan("std", a, axis, dtype, keepdims, ddof=concrete(ddof, "ddof"))
+
+
+def ptp(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Node:
+    x = tensor(a)
+    return subtract(reduce("max", x, axis, keepdims), reduce("min", x, axis, keepdims))
+
+
+def count_nonzero(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Node:
+    return reduce("sum", graph.astype(tensor(a), BOOL), axis, keepdims)
+
+
+def _nonzero_total(total: Any) -> Any:
+    if np.any(total == 0):
+        raise ZeroDivisionError("error in average: the weights sum to zero")
+    return total
+
+
+TOTAL_WEIGHT = Operation("total_weight", same_schema, _nonzero_total)
+
+
+def average(a: Operand, axis: Any = None, weights: Operand = None, *, keepdims: bool = False) -> Node:
+    x = tensor(a)
+    if weights is None:
+        if any(x.shape[k] == 0 for k in range(x.ndim)):
+            raise Unsupported("the average of an empty array")
+        return reduce("mean", x, axis, keepdims)
+    w, axes = tensor(weights), normalize_axes("average", axis, x.ndim)
+    if w.shape != x.shape:
+        if axis is None:
+            raise DTypeError(f"error in average: weights of {w.describe()} for {x.describe()} need an axis")
+        if w.shape != tuple(x.shape[k] for k in axes):
+            raise SchemaError(f"error in average: weights of {w.describe()} do not fit axis {axis} of {x.describe()}")
+        ordered = graph.transpose(w, np.argsort(axes).tolist())
+        w = graph.index(ordered, tuple(slice(None) if k in axes else None for k in range(x.ndim)))
+    dtype = np.result_type(x.dtype, w.dtype, *(("f8",) if x.dtype.kind in "biu" else ()))
+    x, w = graph.astype(x, dtype), graph.astype(w, dtype)
+    return divide(reduce("sum", multiply(x, w), axes, keepdims), TOTAL_WEIGHT(reduce("sum", w, axes, keepdims)))
