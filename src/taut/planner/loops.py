@@ -67,7 +67,8 @@ def arrange(nest: Nest, across_outputs: bool = False) -> Nest:
         strided = [place for place, _ in nest.accesses if abs(place.steps[vector[-1]]) > SHUFFLE_LIMIT]
         # What is strided along the vector axis is read in tiles, with its own nearest axis as their other side.
         outer.sort(key=lambda loop: (loop is vector, any(abs(place.steps[loop[-1]]) == 1 for place in strided)))
-    axes = ([loop[-1] for loop in outer] or [None]) + [loop[-1] for loop in inner]
+    axes: list[int | None] = [] if outer else [None]
+    axes += [loop[-1] for loop in outer + inner]
     lengths = (list(map(length, outer)) or [1]) + list(map(length, inner))
     count = max(1, len(outer))
     return replace(nest.with_axes(axes, lengths, count), vector=len(axes) - 1 if vector in inner else count - 1)

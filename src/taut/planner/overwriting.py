@@ -47,6 +47,6 @@ def _overlap(*accesses: tuple[Nest, Place]) -> bool:
     strided = np.lib.stride_tricks.as_strided
     a, b = (strided(_ANCHOR, (2, *nest.lengths), (place.offset, *place.steps))[1, ...] for nest, place in accesses)
     try:
-        return bool(np.shares_memory(a, b, max_work=1000))  # type: ignore[call-arg, unused-ignore]
+        return bool(np.shares_memory(a, b, max_work=1000))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True

@@ -31,7 +31,7 @@ def make_plan(
     writes: Mapping[Node, Node],
     machine: Machine,
 ) -> Plan:
-    """`inputs` lists every input and data node, and `strides` gives theirs. `writes` maps inputs to their new values."""
+    """`inputs` are all the input and data nodes, with these `strides`. `writes` maps inputs to their new values."""
     given = dict(zip(inputs, map(tuple, strides), strict=True))
     simplified = simplify([*outputs, *writes.values()])
     results: dict[Node, None] = {}

@@ -44,7 +44,8 @@ class Region:
 
     def split(self, axis: int, factor: int) -> Region:
         """With `axis` as two nested loops."""
-        low, lengths = self.new_axis, {}
+        low = self.new_axis
+        lengths: dict[int, int] = {}
         for other, length in self.lengths.items():
             lengths |= {other: length // factor, low: factor} if other == axis else {other: length}
         index = replace_axes(self.index, {axis: Affine(0, ((axis, factor), (low, 1)))})

@@ -5,7 +5,7 @@ axes and work in one dtype, and what NumPy would raise an error for becomes a re
 """
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
 
@@ -92,12 +92,7 @@ def _rewrite(node: Node) -> Node:
     if node.op in VIEWS:
         return _view(node)
     if node.op is CONCATENATE and fits_kernels(node.dtype):
-        parts = [graph.astype(part, node.dtype) for part in node.args if 0 not in part.shape] or node.args
-        return (
-            parts[0]
-            if len(parts) == 1 and parts[0].dtype == node.dtype
-            else graph.rebuild(node, parts, _kept(node, parts))
-        )
+        return _concatenation(node)
     if node.op is UPDATE and 0 not in node.shape and not all(key_ranges(node.attrs["key"], node.dims)):
         return node.args[0]
     if _unsuitable(node):
@@ -112,20 +107,21 @@ def _rewrite(node: Node) -> Node:
     return node
 
 
-def _kept(node: Node, parts: Sequence[Node]) -> Any:
-    return None if len(parts) == len(node.args) else node.attrs
+def _concatenation(node: Node) -> Node:
+    parts = tuple(graph.astype(part, node.dtype) for part in node.args if 0 not in part.shape)
+    if len(parts) == 1:
+        return parts[0]
+    return CONCATENATE(*parts, **node.attrs) if parts and parts != node.args else node
 
 
 def _elementwise(node: Node) -> Node:
     if node.op is CAST and node.args[0].dtype == node.dtype and node.args[0].op is not CONSTANT:
         # Only a weak operand needs the node, and only a library call could tell.
         return node if node.args[0].weak else node.args[0]
-    if all(arg.op is CONSTANT for arg in node.args) and node.op not in (WATCH_FINITE, REQUIRE):
-        if fits_kernels(node.dtype) and node.op.name in COSTS:
-            try:
-                return graph.constant(node.dtype.type(evaluate_node(node, [arg.attrs["value"] for arg in node.args])))
-            except (ValueError, OverflowError):
-                pass  # it is raised when the plan runs
+    foldable = node.op.name in COSTS and node.op is not WATCH_FINITE and fits_kernels(node.dtype)
+    if foldable and all(arg.op is CONSTANT for arg in node.args):
+        with suppress(ValueError, OverflowError):  # it is raised when the plan runs
+            return graph.constant(node.dtype.type(evaluate_node(node, [arg.attrs["value"] for arg in node.args])))
     dtypes = graph.operand_dtypes(node)
     if node.op is CAST or not all(dtype.kind in "biufcV" for dtype in dtypes):
         return node
