@@ -2,19 +2,60 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
+from taut.runtime import warming
+from taut.runtime.matching import MISS, follow
+from taut.runtime.program import native_path
 from taut.runtime.routes import Route
+from taut.runtime.settings import errors_are_quiet
+
+if TYPE_CHECKING:
+    from taut.runtime.native.calls import Entry
+
+MAX_ROUTES = 512
 
 
 class Dispatcher(partial[Any]):
-    """Calls `fallback` with the same arguments when no route fits. It keeps a bounded number of routes.
+    """Calls `fallback` with the same arguments when no route fits. It tries the newest first, and drops the oldest.
 
-    No route is taken under an `np.errstate` other than warn or ignore.
+    No route is taken under an `np.errstate` other than warn or ignore. This is a `partial` because that type, alone
+    among those that can be subclassed, hands a call to another callable without running any Python.
     """
 
-    def __new__(cls, fallback: Callable[..., Any]) -> "Dispatcher":
-        return super().__new__(cls, fallback)
+    __slots__ = ("__entry", "__fallback", "__routes")
+    __entry: "Entry | None"
+    __fallback: Callable[..., Any]
+    __routes: tuple[Route, ...]  # until `__entry` has them
+
+    def __new__(cls, fallback: Callable[..., Any]) -> Self:
+        self = super().__new__(cls, fallback)
+        self.__entry, self.__fallback, self.__routes = None, fallback, ()
+        return self
 
     def add(self, route: Route) -> None:
         """Answer later calls through `route`."""
+        if self.__entry is not None:
+            self.__entry.add(route, MAX_ROUTES)
+            return
+        if not self.__routes:
+            self.__forward_to(self.__answer)
+        self.__routes = (route, *self.__routes[: MAX_ROUTES - 1])
+
+    def __forward_to(self, function: Callable[..., Any]) -> None:
+        partial.__setstate__(self, (function, (), None, vars(self)))  # type: ignore[attr-defined]
+
+    def __answer(self, /, *args: Any, **kwargs: Any) -> Any:
+        routes = self.__routes
+        lost = warming.PYTHON_CALL * len(routes) + (routes[0].program.result_cost if routes else 0)
+        if self.__entry is None and (path := native_path(lost)) is not None:
+            entry = path.entry(self.__fallback, routes, type(self))
+            if self.__entry is None:  # no other thread got there first
+                self.__entry, self.__routes = entry, ()
+                self.__forward_to(entry.call)
+        if self.__entry is not None:
+            return self.__entry.call(*args, **kwargs)
+        for route in routes if errors_are_quiet() else ():
+            if (answer := follow(route, args, kwargs)) is not MISS:
+                return answer
+        return self.__fallback(*args, **kwargs)

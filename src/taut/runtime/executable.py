@@ -9,20 +9,21 @@ import numpy as np
 
 from taut.dtypes import Array
 from taut.planner.plan import Buffer, Launch, Plan
+from taut.runtime import warming
 from taut.runtime.kernels import CompiledKernel, compile_kernels
 from taut.runtime.library import LibraryStep, Stopped
-from taut.runtime.scratch import pack_temporaries
+from taut.runtime.native import workers
+from taut.runtime.scratch import last_uses, pack_temporaries
 
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+_LAUNCHER = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class KernelStep(NamedTuple):
-    kernel: CompiledKernel
+    launch: workers.Launch
     pointers: list[tuple[int, int]]  # a slot and an offset in bytes
-    words: "array[int]"
-    tiles: int
     nanoseconds: float
-    interruptible: bool  # no input has been changed by the time that it ends
+    owners: tuple[CompiledKernel, "array[int]"]  # of the code and the words whose addresses `launch` has
 
 
 class Executable:
@@ -35,6 +36,11 @@ class Executable:
         offsets, self.scratch_bytes = pack_temporaries(plan)
         kernels = iter(compile_kernels(step.kernel for step in plan.steps if isinstance(step, Launch)))
         self.steps: list[KernelStep | LibraryStep] = []
+        # For each step, what library calls have returned that nothing needs afterwards.
+        self.expired: list[list[int]] = [[] for _ in plan.steps]
+        for buffer, position in last_uses(plan).items():
+            if plan.buffers[buffer].role == "returned" and buffer not in plan.results:
+                self.expired[position].append(buffer)
         wrote = False
         for step in plan.steps:
             if isinstance(step, Launch):
@@ -43,8 +49,12 @@ class Executable:
                     (self.scratch_slot, offsets[buffer] + offset) if buffer in offsets else (buffer, offset)
                     for buffer, offset in step.pointers
                 ]
-                words = array("q", step.words)
-                self.steps.append(KernelStep(next(kernels), pointers, words, step.tiles, step.nanoseconds, not wrote))
+                kernel, words = next(kernels), array("q", step.words)
+                # Ctrl-C waits for a launch that changes an input, so that it never leaves one half changed.
+                launch = workers.describe_launch(
+                    kernel.address, words.buffer_info()[0], step.tiles, step.nanoseconds, interruptible=not wrote
+                )
+                self.steps.append(KernelStep(launch, pointers, step.nanoseconds, (kernel, words)))
             else:
                 self.steps.append(LibraryStep(step, plan, weak, offsets, wrote))
 
@@ -54,12 +64,14 @@ class Executable:
         holders += [_allocate(buffer) for buffer in self.plan.buffers[len(inputs) :]]
         holders.append(np.empty(self.scratch_bytes, np.uint8) if self.scratch_bytes else None)
         addresses = [0 if holder is None else holder.ctypes.data for holder in holders]
-        for step in self.steps:
+        for step, expired in zip(self.steps, self.expired, strict=True):
             if isinstance(step, LibraryStep):
                 holders[step.result] = step(*[holders[slot] for slot in step.slots])
                 addresses[step.result] = holders[step.result].ctypes.data
             elif status := _launch(step, array("Q", [addresses[slot] + offset for slot, offset in step.pointers])):
                 raise Stopped(status)
+            for slot in expired:
+                holders[slot] = None
         return [holders[slot] for slot in self.plan.results]
 
 
@@ -74,4 +86,8 @@ def _allocate(buffer: Buffer) -> Array | None:
 
 
 def _launch(step: KernelStep, pointers: "array[int]") -> int:
-    return int(_KERNEL(step.kernel.address)(pointers.buffer_info()[0], step.words.buffer_info()[0], 0, step.tiles))
+    launch, addresses = step.launch, pointers.buffer_info()[0]
+    if launch.parties and (workers.is_loaded() or warming.workers.add(step.nanoseconds)):
+        record = array("q", launch)
+        return int(_LAUNCHER(workers.launcher())(record.buffer_info()[0], addresses))
+    return int(_KERNEL(launch.kernel)(addresses, launch.words, 0, launch.tiles))

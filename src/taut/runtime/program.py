@@ -1,19 +1,40 @@
 """Graphs made runnable."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+from taut.codegen.target import host
 from taut.dtypes import Array
+from taut.errors import NonFiniteError
 from taut.graph import Node, topological
 from taut.graph.leaves import DATA
+from taut.planner.plan import Launch, Plan
+from taut.runtime import warming
+from taut.runtime.contract import Contract
+from taut.runtime.kernels import module_of
 from taut.runtime.runner import Runner
+from taut.runtime.structures import ProgramCache
+
+if TYPE_CHECKING:
+    from taut.runtime.native.calls import CallPath
+
+
+def native_path(lost_nanoseconds: float) -> "CallPath | None":
+    """The generated call path, once calls through Python have lost enough time, and if this process can have it."""
+    if not warming.call_path.add(lost_nanoseconds):
+        return None
+    from taut.runtime.native.calls import load
+
+    return load()
 
 
 class Program:
     """Computes `outputs` from values with the types, dtypes, shapes and strides of `examples`, one for each input.
 
     `writes` maps an input to the value that its array holds afterwards. All reads see the values from before.
-    Results are new, writable arrays. `data` nodes feed themselves, unless they are listed as inputs.
+    Results are new, writable arrays. `data` nodes feed themselves, unless they are listed as inputs. Values with
+    other strides than the examples' give the same results, more slowly.
     """
 
     def __init__(
@@ -25,16 +46,51 @@ class Program:
         finite: bool = False,
     ) -> None:
         self.outputs, self.inputs, self.writes = outputs, inputs, writes
-        own = [n for n in topological([*outputs, *writes, *writes.values()]) if n.op is DATA and n not in inputs]
-        self.held = [node.attrs["array"] for node in own]
-        self.runner = Runner(outputs, [*inputs, *own], writes, finite)
+        listed = set(inputs)
+        nodes = topological([*outputs, *writes, *writes.values()], listed)
+        own = [node for node in nodes if node.op is DATA and node not in listed]
+        held = [node.attrs["array"] for node in own]
+        self.contract = Contract(Runner(outputs, [*inputs, *own], writes, finite), examples, held)
+        self.result_cost = warming.PER_RESULT_BYTE * sum(math.prod(x.dims) * x.dtype.itemsize for x in outputs)
+        self._native: Callable[..., list[Array]] | None = None
+        self._has_run = False
 
     def __call__(self, *values: Any) -> list[Array]:
-        return self.runner.run(*values, *self.held)
+        if self._native is None:
+            path = native_path(warming.PYTHON_CALL + self.result_cost) if self._has_run else None
+            if path is None:
+                self._has_run = self.contract.is_direct
+                return self.contract.run(*values)
+            self._native = path.caller(self.contract)
+        return self._native(*values)
+
+    @property
+    def plan(self) -> Plan | None:
+        """For values like the examples. None if NumPy evaluates the whole graph."""
+        runner = self.contract.runner
+        return runner.executable(self.contract.layout).plan if runner.compiles else None
+
+    def ir(self) -> str:
+        """LLVM's text for the plan's kernels, with a function for each launch."""
+        steps = self.plan.steps if self.plan else ()
+        kernels = [step.kernel for step in steps if isinstance(step, Launch)]
+        return str(module_of(kernels, host())) if kernels else ""
+
+
+_programs = ProgramCache(Program)
 
 
 def compute(
     outputs: Sequence[Node], feeds: Mapping[Node, Any] = {}, writes: Mapping[Node, Node] = {}, finite: bool = False
 ) -> list[Array]:
     """Run a graph once. A graph of the same structure, on the same shapes and strides, reuses its program."""
-    return Program(outputs, list(feeds), list(feeds.values()), writes, finite)(*feeds.values())
+    program, values = _programs.find(outputs, feeds, writes, finite)
+    try:
+        return program(*values)
+    except NonFiniteError as error:
+        shared = error
+    # That described the graph that the program was made from, whose names and source lines may be others.
+    from taut.runtime.finite import diagnose
+
+    diagnose([*outputs, *writes.values()], feeds)
+    raise shared

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import CellType
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
-from taut.runtime.program import Program
+if TYPE_CHECKING:
+    from taut.runtime.program import Program
 
 
 class Argument(NamedTuple):
@@ -44,16 +45,20 @@ class Guard(NamedTuple):
     - "equals": it has `expected`'s exact type and value, to the bit, and so have a tuple's items.
     - "type": its type is `expected`.
     - "length": it is a dict, a tuple or a list with `expected` items.
+    - "keys": it is a dict whose keys, in order, are the tuple `expected`.
     - "same": it is what the source `expected` gives.
     """
 
     source: Source
-    test: Literal["is", "equals", "type", "length", "same"]
+    test: Literal["is", "equals", "type", "length", "keys", "same"]
     expected: Any
 
 
 class Route(NamedTuple):
-    """Answers calls that have these arguments, pass the guards, and whose inputs are like the program's examples."""
+    """Answers calls that have these arguments, pass the guards, and whose inputs are like the program's examples.
+
+    It declines if a written input is read-only or overlaps another, or if an operation refuses the values.
+    """
 
     positional: int
     keywords: tuple[str, ...]

@@ -24,7 +24,7 @@ class Runner:
     ) -> None:
         self.inputs = list(inputs)
         self.written = [self.inputs.index(target) for target in writes]
-        self._outputs = len(outputs)
+        self.outputs = len(outputs)
         self._roots = [*outputs, *writes.values()]
         self._finite = finite
         self._watched = self._roots
@@ -53,8 +53,8 @@ class Runner:
         roots = self._watched if watched else self._roots
         if layout.twins:
             roots = substitute(roots, {self.inputs[twin]: self.inputs[target] for twin, target in layout.twins})
-        writes = {self.inputs[k]: root for k, root in zip(self.written, roots[self._outputs :], strict=True)}
-        plan = make_plan(roots[: self._outputs], self.inputs, layout.strides, writes, Cpu(host().vector_bytes))
+        writes = {self.inputs[k]: root for k, root in zip(self.written, roots[self.outputs :], strict=True)}
+        plan = make_plan(roots[: self.outputs], self.inputs, layout.strides, writes, Cpu(host().vector_bytes))
         return Executable(plan, [node.weak for node in self.inputs])
 
     def run(self, *values: Any) -> list[Array]:
@@ -109,9 +109,9 @@ class Runner:
         with np.errstate(all="ignore"):
             found = interpret(roots, evaluate_watching, self._feeds(values))
             results = [np.array(value, root.dtype) for root, value in zip(roots, found, strict=True)]
-        for k, value in zip(self.written, results[self._outputs :], strict=True):
+        for k, value in zip(self.written, results[self.outputs :], strict=True):
             values[k][...] = value
-        return results[: self._outputs]
+        return results[: self.outputs]
 
 
 ENGINE = bool(__import__("os").environ.get("TAUT_ENGINE"))

@@ -28,7 +28,7 @@ def stage(nodes: Sequence[Node], values: Sequence[Any], written: Sequence[int]) 
     crowded = []
     for target in written:
         near = [k for k, array in enumerate(arrays) if k != target and np.may_share_memory(array, arrays[target])]
-        same = [k for k in near if k not in written and _is_same(arrays[k], arrays[target])]
+        same = [k for k in near if k not in written and is_same(arrays[k], arrays[target])]
         if same != near or _may_overlap_itself(arrays[target]):
             crowded.append(target)
         else:
@@ -50,7 +50,7 @@ def _regular(node: Node, value: Any) -> Array:
     return array if whole and flags.aligned and array.dtype.isnative else array.astype(node.dtype)
 
 
-def _is_same(a: Array, b: Array) -> bool:
+def is_same(a: Array, b: Array) -> bool:
     return a is b or (a.ctypes.data, a.shape, a.strides, a.dtype) == (b.ctypes.data, b.shape, b.strides, b.dtype)
 
 

@@ -1,0 +1,75 @@
+"""What a program expects of its inputs, which is what its examples were like."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taut.dtypes import Array, DType
+from taut.graph import Node
+from taut.runtime.runner import Runner
+from taut.runtime.staging import is_same, stage
+
+
+class Signature(NamedTuple):
+    """All but the type are None for a Python scalar."""
+
+    type: type
+    dtype: Any
+    shape: Any
+    strides: Any
+
+
+def signature_of(value: Any) -> Signature:
+    return Signature(
+        type(value), getattr(value, "dtype", None), getattr(value, "shape", None), getattr(value, "strides", None)
+    )
+
+
+class Contract:
+    """`held` are the last inputs, which the graph feeds itself. The examples are not kept."""
+
+    def __init__(self, runner: Runner, examples: Sequence[Any], held: Sequence[Any]) -> None:
+        self.runner, self.held = runner, held
+        examples = [0 if type(value) is int else value for value in (*examples, *held)]  # some fit no buffer
+        self.signatures = [signature_of(value) for value in examples]
+        arrays, self.layout = stage(runner.inputs, examples, runner.written)
+        # Whether kernels can read such values where they lie.
+        self.is_direct = runner.compiles and all(map(_is_direct, runner.inputs, examples, arrays))
+
+    def run(self, *values: Any) -> list[Array]:
+        """Takes values of any layout."""
+        expected = len(self.signatures) - len(self.held)
+        if len(values) != expected:
+            raise TypeError(f"the program takes {expected} values, but was given {len(values)}")
+        return self.runner.run(*values, *self.held)
+
+    def attempt(self, *values: Any) -> list[Array] | None:
+        """Takes the held values too. None if they are unlike the examples, or if an operation refuses them."""
+        return self.runner.attempt(*values) if self._accepts(values) else None
+
+    def _accepts(self, values: Sequence[Any]) -> bool:
+        if list(map(signature_of, values)) != self.signatures:
+            return False
+        if any(type(value) is int and not -(2**63) <= value < 2**63 for value in values):
+            return False
+        return all(values[target].flags.writeable for target in self.runner.written) and all(
+            is_same(values[k], values[target]) if are_twins else not np.may_share_memory(values[k], values[target])
+            for k, target, are_twins in self.neighbours()
+        )
+
+    def neighbours(self) -> list[tuple[int, int, bool]]:
+        """Each array with each other that is written, and whether they must be the same array, or else apart."""
+        arrays = [k for k, signature in enumerate(self.signatures) if issubclass(signature.type, np.ndarray)]
+        pairs = product(arrays, self.runner.written)
+        return [(k, target, (k, target) in self.layout.twins) for k, target in pairs if k != target]
+
+
+def _is_direct(node: Node, value: Any, staged: Array) -> bool:
+    if type(value) is np.ndarray:
+        return value.dtype == node.dtype and value.strides == staged.strides
+    own: DType = np.asarray(value).dtype
+    return (type(value) in (bool, int, float, complex) or type(value) is own.type) and (
+        own == node.dtype and own.kind in "biufc" and own.itemsize <= 16
+    )

@@ -1,0 +1,219 @@
+"""The call path: one generated builtin that finds a call's route and follows it, without running any Python.
+
+Its `self` is a list whose one item is the current table of routes. A call holds on to the table that it started
+with, so routes can be added and dropped meanwhile.
+"""
+
+import ctypes
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taut.codegen.function import Function, Module
+from taut.codegen.ir import I32, I64, PTR, U64, Value
+from taut.codegen.machine_code import LLVM_LOCK
+from taut.codegen.target import host
+from taut.runtime.contract import Contract
+from taut.runtime.native import objects
+from taut.runtime.native.checks import emit_check
+from taut.runtime.native.memory import Allocator
+from taut.runtime.native.plans import emit_run_plan
+from taut.runtime.native.records import NULL, Address, Packer, Record, count_of, get, row
+from taut.runtime.native.routing import (
+    MISS,
+    WRONG_SHAPE,
+    PackedRoute,
+    RouteRecord,
+    emit_follow,
+    pack_program,
+    pack_route,
+)
+from taut.runtime.native.system import are_equal, c_int, call_c, compile_for_good, keep_for_good
+from taut.runtime.routes import Route
+from taut.runtime.settings import errors_are_quiet
+
+_MIXER = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio
+
+
+class _Table(NamedTuple):
+    routes: Address  # newest first
+    hints: Address  # null if there is only one
+    hint_mask: int
+    fallback: Address
+    heeds_errstate: int
+
+
+class _Listed(NamedTuple):
+    route: Address
+
+
+class _Hint(NamedTuple):
+    """Arguments whose shapes have this hash can skip the routes before `start`."""
+
+    hash: int
+    start: int
+
+
+def _table(routes: Sequence[PackedRoute], fallback: Callable[..., Any], heeds_errstate: bool) -> tuple[bytes, Any]:
+    packer, places = Packer(), 4 << len(routes).bit_length()
+    packer.hold(routes)
+    hints = packer.words(array("q", [0]) * (1 + places * len(_Hint._fields))) if len(routes) > 1 else NULL
+    listed = packer.table([_Listed(route.address) for route in routes])
+    return array("q", _Table(listed, hints, places - 1, packer.hold(fallback), heeds_errstate)).tobytes(), packer.kept
+
+
+class Entry:
+    """A dispatcher's routes, and the builtin `call` that follows them."""
+
+    def __init__(self, builtin: Callable[[Any], Any], fallback: Callable[..., Any], routes: Iterable[Route]) -> None:
+        self._fallback = fallback
+        self._routes = tuple(map(pack_route, routes))
+        self._state = [_table(self._routes, fallback, True)]
+        self.call: Callable[..., Any] = builtin(self._state)
+
+    def add(self, route: Route, limit: int) -> None:
+        self._routes = (pack_route(route), *self._routes[: limit - 1])
+        self._state[0] = _table(self._routes, self._fallback, True)
+
+
+class CallPath:
+    def __init__(self) -> None:
+        module = Module(host())
+        self.allocator = Allocator(module)
+        handler = objects.DataHandler()
+        emit_check(module)
+        emit_run_plan(module, keep_for_good(handler.capsule))
+        emit_follow(module)
+        _emit_search(module)
+        _emit_call(module)
+        addresses = compile_for_good(module)
+        handler.fill([addresses[name] for name in Allocator.HANDLER])
+        self.allocator.after_compiling(addresses)
+        self._builtin = objects.builtin_maker(addresses["call"])
+
+    def entry(self, fallback: Callable[..., Any], routes: Iterable[Route], owner: type) -> Entry:
+        """`owner` is the subclass of `partial` that will forward to it."""
+        objects.inherit_vectorcall(owner)
+        return Entry(self._builtin, fallback, routes)
+
+    def caller(self, contract: Contract) -> Callable[..., Any]:
+        """What `contract.run` does, quickly."""
+        call: Callable[..., Any] = self._builtin([_table([pack_program(contract)], contract.run, False)])
+        return call
+
+
+@cache
+def _compile() -> CallPath | None:
+    return CallPath() if objects.layouts_are_known() else None
+
+
+def load() -> CallPath | None:
+    """Compiled at first use. None where CPython or NumPy is laid out in a way that it does not know."""
+    if _compile.cache_info().currsize:
+        return _compile()
+    with LLVM_LOCK:
+        return _compile()
+
+
+def _emit_call(module: Module) -> None:
+    f = module.function("call", PTR, [PTR, PTR, I64, PTR])
+    state, arguments, positional, keywords = f.parameters
+    owner = call_c(f, "PyList_GetItem", PTR, state, 0)
+    call_c(f, "Py_IncRef", None, owner)
+    table = Record(_Table, call_c(f, "PyBytes_AsString", PTR, call_c(f, "PyTuple_GetItem", PTR, owner, 0)))
+    allowed, answer = f.variable(c_int(f, 1)), f.variable(f.constant(MISS, PTR))
+    with f.when(table.heeds_errstate.ne(0)):
+        allowed.set(_errors_are_quiet(f))
+    with f.when(allowed.value > 0):
+        answer.set(f.call("search", PTR, table.pointer, arguments, positional, keywords))
+    with f.when(answer.value.eq(MISS), rare=True):
+        answer.set(f.constant(NULL, PTR))
+        with f.when(allowed.value >= 0):
+            answer.set(call_c(f, "PyObject_Vectorcall", PTR, table.fallback, arguments, positional, keywords))
+    call_c(f, "Py_DecRef", None, owner)
+    f.give(answer.value)
+
+
+def _errors_are_quiet(f: Function) -> Value:
+    """1, 0, or -1 for an exception. Python is only asked about a state other than the last that it found quiet."""
+    variable, address = objects.error_state(), ctypes.c_void_p()
+    approved: list[object] = [None]  # which keeps its address from being used again
+
+    def approve() -> bool:
+        if quiet := errors_are_quiet():
+            state = variable.get()
+            address.value = None
+            approved[0], address.value = state, id(state)
+        return quiet
+
+    place, verdict = f.stack(8), f.variable(c_int(f, 1))
+    call_c(f, "PyContextVar_Get", I32, keep_for_good(variable), 0, place)
+    state = get(place, 0)
+    call_c(f, "Py_DecRef", None, state)
+    with f.when(state.ne(get(f.constant(ctypes.addressof(address), PTR), 0)), rare=True):
+        answer = call_c(f, "PyObject_CallNoArgs", PTR, keep_for_good(approve))
+        verdict.set(answer.eq(0).select(-1, answer.eq(id(True)).to(I32)))
+        call_c(f, "Py_DecRef", None, answer)
+    return verdict.value
+
+
+def _hash_shapes(f: Function, arguments: Value, count: Value) -> Value:
+    hashed = f.variable(count)
+
+    def mix(number: Value) -> None:
+        product = (hashed.value + number) * _MIXER
+        hashed.set(product ^ (product.to(U64) >> 32).to(I64))
+
+    with f.count(0, count) as position:
+        argument = get(arguments, position)
+        with f.when(objects.type_of(argument).eq(id(np.ndarray))):
+            rank = objects.array_int(argument, "rank").to(I64)
+            mix(position * 128 + rank + 1)
+            with f.count(0, rank) as axis:
+                mix(get(objects.array_fields(argument).shape, axis).to(I64))
+    return hashed.value
+
+
+def _emit_search(module: Module) -> None:
+    """The answer of the first route that gives one, or MISS, or null."""
+    f = module.function("search", PTR, [PTR, PTR, I64, PTR])
+    table, (arguments, positional, keywords) = Record(_Table, f.parameters[0]), f.parameters[1:]
+    count = f.variable(positional)
+    with f.when(keywords.ne(0)):
+        count.set(positional + call_c(f, "PyTuple_Size", I64, keywords))
+    position, hashed, place = f.variable(f.constant(0)), f.variable(f.constant(0)), f.variable(f.stack(16))
+    with f.when(table.hints.ne(0)):
+        hashed.set(_hash_shapes(f, arguments, count.value))
+        known = row(_Hint, table.hints, hashed.value & table.hint_mask)
+        position.set(known.hash.eq(hashed.value).select(known.start, 0))
+        place.set(known.pointer)
+    hint, total, hashed_shapes, start = (
+        Record(_Hint, place.value),
+        count.value,
+        hashed.value,
+        f.variable(position.value),
+    )
+    answer = f.variable(f.constant(MISS, PTR))
+    with f.loop() as search:
+        search.leave(position.value >= count_of(table.routes))
+        route = Record(RouteRecord, row(_Listed, table.routes, position.value).route)
+        found = f.variable(route.arguments.eq(total).select(f.constant(MISS, PTR), WRONG_SHAPE))
+        with f.when(route.arguments.eq(total) & route.positional.eq(positional)):
+            same = f.variable(c_int(f, 1))
+            with f.when(total > positional):
+                same.set(are_equal(keywords, route.keywords))
+            found.set((same.value < 0).select(NULL, found.value))
+            with f.when(same.value > 0):
+                found.set(f.call("follow", PTR, route.pointer, arguments))
+        skippable = found.value.eq(WRONG_SHAPE) & start.value.eq(position.value)
+        start.set(start.value + skippable.to(I64))
+        position.set(position.value + 1)
+        search.repeat(found.value.eq(MISS) | found.value.eq(WRONG_SHAPE))
+        answer.set(found.value)
+        search.leave()
+    hint.set("hash", hashed_shapes)
+    hint.set("start", start.value)
+    f.give(answer.value)

@@ -1,0 +1,91 @@
+"""Atomic operations, and calls to CPython and the C library, as generated code writes them."""
+
+import ctypes
+
+from taut.codegen.function import Function, Module
+from taut.codegen.ir import I32, I64, PTR, Operand, Type, Value
+from taut.codegen.machine_code import MachineCode
+
+_PY_EQ = 2
+
+
+def call_at(f: Function, address: int, result: Type | None, *args: Operand) -> Value:
+    """Plain numbers are passed as 64-bit words."""
+    return f.call(f.constant(address, PTR), result, *[f.constant(0).like(arg) for arg in args])
+
+
+def call_c(f: Function, name: str, result: Type | None, *args: Operand) -> Value:
+    """Call a function of CPython's or, on POSIX, any that the process has."""
+    return call_at(f, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0, result, *args)
+
+
+def c_int(f: Function, number: int) -> Value:
+    return f.constant(number, I32)
+
+
+def named(f: Function, function: str) -> Value:
+    """The address of another function in the module."""
+    return Value(f, f"@{function}", PTR)
+
+
+def are_equal(a: Value, b: Value) -> Value:
+    """Python's `==` on two objects: 1, 0, or -1 if it raises."""
+    return call_c(a.function, "PyObject_RichCompareBool", I32, a, b, c_int(a.function, _PY_EQ))
+
+
+def keep_for_good(value: object) -> int:
+    """The address of an object that now outlives even the interpreter's shutdown, as generated code does."""
+    ctypes.pythonapi["Py_IncRef"](ctypes.py_object(value))
+    return id(value)
+
+
+def compile_for_good(module: Module) -> dict[str, int]:
+    """The addresses of its functions, which are never freed."""
+    keep_for_good(code := MachineCode(module))
+    return code.addresses
+
+
+def read(pointer: Value) -> Value:
+    return pointer.function.effect(f"load atomic i64, {pointer} seq_cst, align 8", I64)
+
+
+def update(operation: str, pointer: Value, operand: Operand) -> Value:
+    """Apply "xchg", "add" or "or" to a word, and give what it held before."""
+    f = pointer.function
+    return f.effect(f"atomicrmw {operation} {pointer}, {f.constant(0).like(operand)} seq_cst", I64)
+
+
+def replace(pointer: Value, old: int, new: Operand) -> Value:
+    """Whether the word held `old`, and so now holds `new`."""
+    f = pointer.function
+    pair = f.effect(f"cmpxchg {pointer}, i64 {old}, {f.constant(0).like(new)} seq_cst seq_cst", I64)
+    return f.effect(f"extractvalue {{i64, i1}} {pair.text}, 0", I64).eq(old)
+
+
+def held_lock(f: Function) -> Value:
+    """A new lock that blocks whoever next acquires it."""
+    lock = call_c(f, "PyThread_allocate_lock", PTR)
+    call_c(f, "PyThread_acquire_lock", I32, lock, c_int(f, 1))
+    return lock
+
+
+def start_thread(f: Function, function: str, argument: Value) -> Value:
+    """Whether the system started a thread. It knows nothing of Python, and does not keep the process from ending."""
+    return call_c(f, "PyThread_start_new_thread", I32, named(f, function), argument).ne(-1)
+
+
+def now(f: Function) -> Value:
+    """Nanoseconds on a steady clock, without the GIL."""
+    if not hasattr(ctypes.pythonapi, "PyTime_MonotonicRaw"):  # before Python 3.13
+        return call_c(f, "_PyTime_GetMonotonicClock", I64)
+    answer = f.stack(8)
+    call_c(f, "PyTime_MonotonicRaw", I32, answer)
+    return f.load(answer, I64)
+
+
+def pause(f: Function) -> None:
+    """Tell the processor that this loop only waits."""
+    if f.target.is_x86:
+        f.call("llvm.x86.sse2.pause", None)
+    elif f.target.triple.startswith(("aarch64", "arm64")):
+        f.call("llvm.aarch64.hint", None, c_int(f, 1))

@@ -1,0 +1,23 @@
+"""Decides when a part of the runtime is worth compiling. A first call should not wait for what it hardly needs."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Debt:
+    """Nanoseconds that have been lost for want of something."""
+
+    limit: float
+    lost: float = 0
+
+    def add(self, nanoseconds: float) -> bool:
+        """Whether it is time to pay."""
+        self.lost += nanoseconds
+        return self.lost >= self.limit
+
+
+PYTHON_CALL = 25_000
+PER_RESULT_BYTE = 0.2  # in page faults
+
+workers = Debt(5_000_000)
+call_path = Debt(16 * PYTHON_CALL)
