@@ -1,29 +1,25 @@
-"""Finds NaNs and infinities, and explains where one began.
+"""Finds NaNs and infinities, and decides whether one matters.
 
-A kernel only notes that it saw one at a watched node. `diagnose` then runs the graph again in NumPy, and follows the
-bad value back through the operands that it came from.
+A kernel only notes that it saw one at a watched node. `diagnose` then runs the graph again in NumPy, works out which
+elements reach a result, and has `taut.runtime.blame` follow the first bad one back to where it began.
 """
 
-from __future__ import annotations
-
-import linecache
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from taut.dtypes import INT64, Array, DType, fits_kernels, is_float, is_integer
-from taut.errors import NonFiniteError
-from taut.graph import Location, Node, apply, data, definition, interpret, rebuild, reduce, reference, topological
-from taut.graph.elementwise import CAST, WATCH_FINITE, WHERE
-from taut.graph.leaves import CONSTANT, DATA, INPUT
-from taut.graph.movement import CONCATENATE, LAY_OUT, TAKE, UPDATE, VIEWS
+from taut.dtypes import Array, DType, fits_kernels, is_float, is_integer
+from taut.graph import Node, apply, data, definition, interpret, rebuild, reduce, topological
+from taut.graph.elementwise import CAST, WATCH_FINITE
+from taut.graph.reductions import REDUCTIONS
 
-Index: TypeAlias = tuple[int, ...]
+Index = tuple[int, ...]
 
-_GIVE_INDICES = ("argmax", "argmin", "argsort", "argpartition", "searchsorted", "digitize", "lexsort", "quantize")
-_MOVES = VIEWS | {LAY_OUT, CONCATENATE, UPDATE, TAKE}
 KERNEL_WORTHY = 1 << 18  # below this many values, NumPy has finished before a kernel is found
+
+_GIVE_INTEGERS = ("argmax", "argmin", "argsort", "argpartition", "searchsorted", "digitize", "quantize")
+_QUANTIZE_INPUT = "to_quantize"  # an identity that marks what `quantize` is about to clamp
 
 
 def can_be_non_finite(dtype: DType) -> bool:
@@ -53,8 +49,9 @@ def locate(mask: Array) -> tuple[Index, int]:
 
 def _hides_floats(node: Node) -> bool:
     """Whether this makes integers of floats, so that a NaN would leave no trace in its result."""
-    converts = node.op is CAST or node.op.name in _GIVE_INDICES
-    return converts and is_integer(node.dtype) and any(can_be_non_finite(arg.dtype) for arg in node.args)
+    converts = node.op is CAST or node.op.name in _GIVE_INTEGERS or "dtype" in node.attrs
+    integers = (converts and is_integer(node.dtype)) or node.op.name == _QUANTIZE_INPUT
+    return integers and any(can_be_non_finite(arg.dtype) for arg in node.args)
 
 
 def _watched(node: Node) -> Node:
@@ -68,20 +65,24 @@ def watch(roots: Sequence[Node]) -> list[Node]:
         if _hides_floats(node):
             return rebuild(node, [_watched(arg) for arg in args])
         node = rebuild(node, args)
-        expanded = definition(node)
-        if expanded is None or not any(map(_hides_inside, topological([expanded], args))):
+        expanded = None if node.op.name in REDUCTIONS else definition(node)
+        if expanded is None:
             return node
-        return interpret([expanded], visit, {arg: arg for arg in args})[0]
+        (watched,) = interpret([expanded], visit, {arg: arg for arg in args})
+        return node if watched is expanded else watched
 
     return [_watched(root) for root in interpret(roots, visit)]
 
 
-def _hides_inside(node: Node) -> bool:
-    return _hides_floats(node) or node.op.expand is not None
-
-
 def diagnose(roots: Sequence[Node], feeds: Mapping[Node, Any]) -> None:
-    """Raise NonFiniteError if a bad value reaches a root."""
-    for value in reference.evaluate(roots, feeds):
-        if not all_finite(value):
-            raise NonFiniteError("error in eval: a result is not finite", "eval", locate(non_finite(value))[0])
+    """Raise NonFiniteError for the first bad value that reaches a root. Return if every one of them is discarded."""
+    from taut.runtime.blame import Replay  # which only a failed check needs
+
+    watched = watch(roots)
+    with np.errstate(all="ignore"):
+        replay = Replay(watched, feeds)
+        suspects = [n for n in topological(watched) if n.op is WATCH_FINITE and non_finite(replay.values[n]).any()]
+        reaching = replay.reaching(set(suspects))
+        for node in suspects:
+            if node in reaching and (bad := non_finite(replay.values[node]) & reaching[node]).any():
+                raise replay.explain(node, *locate(bad))

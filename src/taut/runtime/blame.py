@@ -1,0 +1,214 @@
+"""Follows single elements through a graph: forwards to see whether they matter, and back to see where they began."""
+
+import linecache
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from taut.dtypes import Array
+from taut.errors import NonFiniteError
+from taut.graph import Location, Node, definition, reference, topological
+from taut.graph.elementwise import WHERE
+from taut.graph.leaves import CONSTANT, WEAKEN
+from taut.graph.movement import CONCATENATE, LAY_OUT, TAKE, UPDATE, VIEWS
+from taut.graph.reductions import REDUCTIONS, SCANS
+from taut.runtime.finite import Index, locate, non_finite
+
+# The part of an operand that one element of a result was computed from: an index, with slices for whole runs.
+Part: TypeAlias = tuple[Node, tuple[int | slice, ...]]
+
+_ALL = slice(None)
+
+
+def _moved_operands(node: Node) -> int:
+    """How many of the first operands this node only copies elements from. Any others are indices."""
+    if node.op in VIEWS or node.op in (LAY_OUT, TAKE, WEAKEN):
+        return 1
+    return len(node.args) if node.op in (CONCATENATE, UPDATE) else 2 if node.op.name == "scatter" else 0
+
+
+def _is_reduction(node: Node) -> bool:
+    return REDUCTIONS.get(node.op.name) is node.op
+
+
+def _broadcast_index(index: Index, shape: tuple[int, ...]) -> Index:
+    """The element of an operand that broadcasting reads at this index of the result."""
+    return tuple(0 if dim == 1 else at for at, dim in zip(index[len(index) - len(shape) :], shape, strict=True))
+
+
+def _unbroadcast(mask: Array, shape: tuple[int, ...]) -> Array:
+    mask = np.asarray(mask.any(axis=tuple(range(mask.ndim - len(shape)))))
+    return np.asarray(mask.any(axis=tuple(axis for axis, dim in enumerate(shape) if dim == 1), keepdims=True))
+
+
+class Replay:
+    """Every value of a graph, as NumPy computes it."""
+
+    def __init__(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> None:
+        self.roots = roots
+        self.values: dict[Node, Any] = dict(feeds)
+        self.order = self._evaluate(roots)
+
+    def _evaluate(self, roots: Sequence[Node]) -> list[Node]:
+        order = topological(roots, self.values)
+        for node in order:
+            if node not in self.values:
+                self.values[node] = reference.evaluate_node(node, [self.values[arg] for arg in node.args])
+        return order
+
+    def _array(self, node: Node) -> Array:
+        return np.asarray(self.values[node])
+
+    def _positions(self, node: Node) -> tuple[Array, list[range]]:
+        """For a node that moves elements: a number for the source of each, and the numbers of each operand."""
+        moved = node.args[: _moved_operands(node)]
+        spans: list[range] = []
+        for arg in moved:
+            start = spans[-1].stop if spans else 0
+            spans.append(range(start, start + self._array(arg).size))
+        numbered = [np.arange(span.start, span.stop).reshape(arg.dims) for arg, span in zip(moved, spans, strict=True)]
+        indices = [self.values[arg] for arg in node.args[len(moved) :]]
+        return np.asarray(reference.evaluate_node(node, numbered + indices)), spans
+
+    def reaching(self, wanted: set[Node]) -> dict[Node, Array]:
+        """For each wanted node, the elements on which a root depends. A `where` or an index discards the others."""
+        above = set(wanted)
+        for node in self.order:
+            if not above.isdisjoint(node.args):
+                above.add(node)
+        masks: dict[Node, Array] = {root: np.broadcast_to(True, root.dims) for root in self.roots}
+        for node in reversed(self.order):
+            if node in masks and not above.isdisjoint(node.args):
+                used = masks[node] if node in wanted else masks.pop(node)
+                for arg, mask in zip(node.args, self._used_by(node, used), strict=True):
+                    if arg in above:
+                        masks[arg] = np.asarray(masks[arg] | mask) if arg in masks else mask
+        return masks
+
+    def _used_by(self, node: Node, used: Array) -> Iterator[Array]:
+        """The elements of each operand that the used elements of a node were computed from."""
+        moved = _moved_operands(node)
+        if node.op is WHERE:
+            chosen = self._array(node.args[0]).astype(bool)
+            for arg, mask in zip(node.args, (used, used & chosen, used & ~chosen), strict=True):
+                yield _unbroadcast(np.asarray(mask), arg.dims)
+        elif node.op.elementwise:
+            yield from (_unbroadcast(used, arg.dims) for arg in node.args)
+        elif moved:
+            positions, spans = self._positions(node)
+            read = np.zeros(spans[-1].stop, bool)
+            read[positions[used]] = True
+            yield from (read[s.start : s.stop].reshape(arg.dims) for arg, s in zip(node.args, spans, strict=False))
+            for arg in node.args[moved:]:
+                picked = used.any(axis=tuple(range(node.ndim - node.args[0].ndim + len(node.args) - 1, node.ndim)))
+                gathers = node.op is TAKE
+                yield _unbroadcast(np.asarray(picked), arg.dims) if gathers else np.broadcast_to(used.any(), arg.dims)
+        elif _is_reduction(node):
+            kept = used if node.attrs["keepdims"] else np.expand_dims(used, node.attrs["axes"])
+            yield np.broadcast_to(kept, node.args[0].dims)
+        else:
+            yield from (np.broadcast_to(used.any(), arg.dims) for arg in node.args)
+
+    def _parts(self, node: Node, index: Index) -> list[Part]:
+        """What the element of a node at this index was computed from."""
+        if node.op.elementwise:
+            parts: list[Part] = [(arg, _broadcast_index(index, arg.dims)) for arg in node.args]
+            return [parts[1 if self._read(parts[0]) else 2]] if node.op is WHERE else parts
+        if _moved_operands(node):
+            positions, spans = self._positions(node)
+            position = int(positions[index])
+            arg, span = next(pair for pair in zip(node.args, spans, strict=False) if position in pair[1])
+            return [(arg, tuple(map(int, np.unravel_index(position - span.start, arg.dims))))]
+        if _is_reduction(node):
+            axes = node.attrs["axes"]
+            kept = iter(at for axis, at in enumerate(index) if not (node.attrs["keepdims"] and axis in axes))
+            return [(node.args[0], tuple(_ALL if axis in axes else next(kept) for axis in range(node.args[0].ndim)))]
+        if SCANS.get(node.op.name) is node.op:
+            along = node.attrs["axis"]
+            return [(node.args[0], (*index[:along], slice(index[along] + 1), *index[along + 1 :]))]
+        if node.op.name == "matmul":
+            return _product_parts(node, index)
+        return [(arg, self._guessed_part(node, arg, index)) for arg in node.args]
+
+    def _guessed_part(self, node: Node, arg: Node, index: Index) -> tuple[int | slice, ...]:
+        """Nothing is known of how a library call reads its operand, but most keep the places of its elements."""
+        in_place = arg.shape == node.shape and non_finite(self._read((arg, index)))
+        return index if in_place else (_ALL,) * arg.ndim
+
+    def _read(self, part: Part) -> Any:
+        return self._array(part[0])[part[1]]
+
+    def _culprit(self, parts: list[Part], value: Any) -> tuple[Node, Index] | None:
+        """The bad element among these parts that best explains a bad value: a NaN, an equal infinity, or any."""
+        for resembles in (lambda x: x != x, lambda x: x == value, lambda x: True):
+            for node, key in parts:
+                values = self._read((node, key))
+                if (bad := non_finite(values) & resembles(values)).any():  # type: ignore[no-untyped-call]
+                    found = iter(locate(bad)[0])
+                    return node, tuple(next(found) if isinstance(entry, slice) else entry for entry in key)
+        return None
+
+    def explain(self, node: Node, index: Index, count: int) -> NonFiniteError:
+        """The error for a watched node, of which `count` bad elements matter and the first is at `index`."""
+        effect = f"{count} of {self._array(node).size} values of {node.describe()}, the first at index {index}"
+        effect += " of the result" if node in self.roots else ", were about to become integers"
+        reader = composite = None  # the last operation passed, and the one whose definition is being followed
+        while node.args:
+            if not _is_reduction(node) and (expanded := definition(node)) is not None:
+                self._evaluate([expanded])
+                if non_finite(self._read((expanded, index))):
+                    composite, node = composite or node, expanded
+                    composite = None if composite is not None and node in composite.args else composite
+                    continue
+            culprit = self._culprit(self._parts(node, index), self._read((node, index)))
+            if culprit is None or (culprit[0].op is CONSTANT and node not in self.roots):
+                return self._blame_operation(node, index, composite, effect)
+            reader, (node, index) = node, culprit
+            composite = None if composite is not None and node in composite.args else composite
+        name = node.attrs.get("name")
+        source = f"the input {name!r}" if name else f"an input of {node.describe()}"
+        message = f"error in {name or 'input'}: {source} has {self._read((node, index))!s} at index {index}"
+        return _error(message, None if reader is None else reader.location, effect, name or "input", index)
+
+    def _blame_operation(self, node: Node, index: Index, composite: Node | None, effect: str) -> NonFiniteError:
+        parts = self._parts(node, index)
+        if node.op is WHERE:
+            parts = [(arg, _broadcast_index(index, arg.dims)) for arg in node.args]
+        operands = ", ".join(_describe(self._read(part)) for part in parts)
+        name = (composite or node).op.name
+        message = f"error in {name}: {node.op.name}({operands}) gave {self._read((node, index))!s} at index {index}"
+        return _error(message, node.location, effect, name, index)
+
+
+def _product_parts(node: Node, index: Index) -> list[Part]:
+    """A row of the left operand and a column of the right."""
+    left, right = node.args
+    batch = len(index) - (left.ndim > 1) - (right.ndim > 1)
+    row, column = index[batch : batch + (left.ndim > 1)], index[batch + (left.ndim > 1) :]
+    return [
+        (left, (*_broadcast_index(index[:batch], left.dims[:-2]), *row, _ALL)),
+        (right, (*_broadcast_index(index[:batch], right.dims[:-2]), _ALL, *column)),
+    ]
+
+
+def _describe(values: Any) -> str:
+    if np.ndim(values) == 0:
+        return str(values)
+    ordered = values.size and values.dtype.kind in "fiu"
+    return f"{values.size} values" + (f" from {values.min()!s} to {values.max()!s}" if ordered else "")
+
+
+def _source_lines(location: Location) -> Iterator[str]:
+    yield f"at {location}"
+    text = location.text or linecache.getline(location.file, location.line).strip()
+    if text:
+        yield f"  {text}"
+    if text and location.columns:
+        start, stop = location.columns
+        yield "  " + " " * start + "^" * max(1, stop - start)
+
+
+def _error(message: str, location: Location | None, effect: str, operation: str, index: Index) -> NonFiniteError:
+    lines = [message, *(_source_lines(location) if location else ()), f"not finite: {effect}"]
+    return NonFiniteError("\n  ".join(lines), operation, index)
