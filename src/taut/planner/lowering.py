@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate, product
-from math import prod
+from math import gcd, prod
 from typing import Any, NoReturn
 
 import numpy as np
@@ -177,14 +177,36 @@ class Lowering:
             return self._value(base, index)
         for a, span in zip(index, spans, strict=True):
             self._side(node, a, span)
-        inside = iter(
-            [combine([a.shifted(-r[0])], [1 if r.step > 0 else -1]) for a, r in zip(index, ranges, strict=True)]
-        )
+        counts = []
+        for a, r in zip(index, ranges, strict=True):
+            if (count := self._count_of_steps(node, a.shifted(-r[0]), r.step if len(r) > 1 else 1)) is None:
+                return self._value(base, index)
+            counts.append(count)
+        inside = iter(counts)
         parts = [ZERO if entry is None else next(inside) for entry in key]
         region = tuple(
             [part for part, entry in zip(parts, key, strict=True) if entry is None or isinstance(entry, Slice)]
         )
         return self._value(value, broadcast_index(region, value.dims))
+
+    def _count_of_steps(self, node: Node, distance: Affine, step: int) -> Affine | None:
+        """`distance / step`, or None if that is nowhere whole. The region is refined until it is one or the other."""
+        uneven = [(axis, scale) for axis, scale in distance.scales if scale % step]
+        if not uneven:
+            whole = Affine(distance.constant // step, tuple([(axis, scale // step) for axis, scale in distance.scales]))
+            return None if distance.constant % step else whole
+        if len(uneven) > 1:
+            raise NeedsBuffer(node, "its parts do not line up with the loops")
+        ((axis, scale),) = uneven
+        length, period = self._region.lengths[axis], abs(step) // gcd(step, scale)
+        if length >= 2 * period:
+            if length % period:
+                raise Seams(node, axis, [length - length % period])
+            raise Refine(self._region.split(axis, period))
+        hits = [position for position in range(length) if (distance.constant + scale * position) % step == 0]
+        if hits:
+            raise Seams(node, axis, sorted({*hits, *(hit + 1 for hit in hits)} - {0, length}))
+        return None
 
     def _gathered(self, node: Node, index: Index) -> int:
         source, *indices = node.args

@@ -20,6 +20,7 @@ from taut.planner.memory import Memory
 from taut.planner.nest import Nest, Place, Scratch
 from taut.planner.overwriting import is_copy, overwrite
 from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
+from taut.planner.seams import reduce_in_parts
 from taut.planner.simplify import LEAVES, simplify
 from taut.planner.splitting import split
 
@@ -33,7 +34,7 @@ def make_plan(
 ) -> Plan:
     """`inputs` are all the input and data nodes, with these `strides`. `writes` maps inputs to their new values."""
     given = dict(zip(inputs, map(tuple, strides), strict=True))
-    simplified = simplify([*outputs, *writes.values()])
+    simplified = reduce_in_parts(simplify([*outputs, *writes.values()]))
     results: dict[Node, None] = {}
     for node in simplified[: len(outputs)]:
         results[_copy(node, given.get(node)) if node in results or node.op in LEAVES else node] = None

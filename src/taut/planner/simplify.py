@@ -51,8 +51,6 @@ def _unsuitable(node: Node) -> str | None:
             return f"kernels do not compute on {part.dtype}"
         if 0 in part.shape:
             return "an array is empty"
-    if node.op is UPDATE and any(abs(r.step) > 1 and len(r) > 1 for r in key_ranges(node.attrs["key"], node.dims)):
-        return "an assignment skips elements"
     return None
 
 
