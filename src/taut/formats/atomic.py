@@ -1,0 +1,69 @@
+"""Files that are replaced whole or not at all."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO, TypeAlias
+
+Path: TypeAlias = str | os.PathLike[str]
+
+_WORTH_RESERVING = 1 << 18
+
+
+@contextmanager
+def replacing(path: Path, size: int = 0) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` if the block ends without an error, and is removed otherwise.
+
+    An existing file keeps its permissions, and a symbolic link keeps pointing at it. Give the final `size` if it is
+    known: a full disk is then found before any work, and the file system writes faster.
+    """
+    target = os.path.realpath(path) if os.path.islink(path) else os.fspath(path)
+    old = _existing(target)
+    if old is not None and not stat.S_ISREG(old.st_mode):
+        with open(target, "wb") as pipe:  # renaming would replace the pipe or the device itself
+            yield pipe
+        return
+    folder, name = os.path.split(target)
+    temporary = os.path.join(folder, f".{name[:50]}.{os.urandom(6).hex()}.partial")
+    try:
+        with open(temporary, "xb") as file:
+            if old is not None:
+                _inherit(file.fileno(), old)
+            if size >= _WORTH_RESERVING:
+                _reserve(file.fileno(), size)
+            yield file
+        os.replace(temporary, target)
+    except BaseException as error:
+        with suppress(OSError):
+            os.unlink(temporary)
+        if isinstance(error, OSError) and error.errno and error.filename in (temporary, None):
+            error.filename = os.fspath(path)
+        raise
+
+
+def _existing(path: str) -> os.stat_result | None:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return None
+    if not os.access(path, os.W_OK):  # a rename would pass over the file's write protection
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    return status
+
+
+def _inherit(descriptor: int, old: os.stat_result) -> None:
+    with suppress(PermissionError):  # only root may give a file away, and some file systems have no modes
+        os.fchown(descriptor, old.st_uid, old.st_gid)
+    with suppress(PermissionError):
+        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+
+
+def _reserve(descriptor: int, size: int) -> None:
+    try:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(descriptor, 0, size)
+    except OSError as error:
+        if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+            raise

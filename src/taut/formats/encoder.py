@@ -1,0 +1,38 @@
+"""One tensor's part of a text or a stream, made from values that come a chunk at a time."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from taut.dtypes import Array
+
+Piece: TypeAlias = bytes | memoryview
+
+
+@dataclass(slots=True)
+class Encoder:
+    """The output is `head`, then what `feed` gives for each chunk in turn, then `tail`."""
+
+    head: bytes
+    encode: Callable[[Array, int], Piece]  # takes flat values and the index of the first
+    tail: bytes
+    separator: bytes = b","
+    piece_values: int = 1 << 14
+    count: int = 0
+    _started: bool = False
+
+    def feed(self, values: Array) -> Iterator[Piece]:
+        # Slices of `flat` copy only themselves, where ravel would copy all of a strided array.
+        flat = values.reshape(-1) if values.flags.c_contiguous else values.flat
+        for start in range(0, values.size, self.piece_values):
+            if piece := self.encode(flat[start : start + self.piece_values], self.count + start):
+                if self._started and self.separator:
+                    yield self.separator
+                self._started = True
+                yield piece
+        self.count += values.size
+
+    def whole(self, values: Array) -> Iterator[Piece]:
+        yield self.head
+        yield from self.feed(values)
+        yield self.tail

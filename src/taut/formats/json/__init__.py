@@ -1,0 +1,1 @@
+"""JSON: exact numbers, the dialects, and decoding from a stream."""

@@ -1,0 +1,193 @@
+"""Whole JSON documents: telling the dialects apart, and those that hold several tensors or only a schema."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Literal, TypeAlias
+
+from taut.dtypes import Array
+from taut.errors import FormatError
+from taut.formats.encoder import Encoder, Piece
+from taut.formats.expectation import DEFAULT_MAX_BYTES, Expectation, Expected
+from taut.formats.json import oip, own, tinychain
+from taut.formats.json.numbers import part_dtype
+from taut.formats.json.text import Span, dump, member, parse, plain, show
+from taut.formats.json.values import Found, dense, read_array
+from taut.formats.records import Contents, Header, ValuesOf, declared_schema, located, split
+from taut.schema import Schema
+
+Dialect: TypeAlias = Literal["taut", "tinychain", "tinychain-sparse", "oip"]
+
+_ENCODERS: dict[str, Callable[[Header], Encoder]] = {
+    "taut": own.encoder,
+    "tinychain": tinychain.encoder,
+    "tinychain-sparse": partial(tinychain.encoder, sparse=True),
+    "oip": oip.encoder,
+}
+DIALECTS = tuple(_ENCODERS)
+
+
+def to_json(value: Any, dialect: Dialect = "taut") -> str:
+    """A tensor, an array, an expression, a mapping of them or a Schema as JSON that reads back exactly."""
+    with located("error in to_json"):
+        if isinstance(value, Schema):
+            return print_schema(value, dialect).decode()
+        contents, arrays = split(value)
+        return b"".join(print_document(contents, arrays.__getitem__, encoder_for(dialect), dialect)).decode()
+
+
+def from_json(text: str | bytes, *, schema: Expected = None, max_bytes: int | None = None) -> Any:
+    """The Tensor, the mapping of Tensors or the Schema in a JSON text of any dialect, or in plain nested lists.
+
+    What does not match `schema`, or would take more than `max_bytes` (1 GiB unless given), is refused.
+    """
+    expectation = Expectation("from_json", schema, max_bytes)
+    with located("error in from_json"):
+        data = text.encode(errors="surrogatepass") if isinstance(text, str) else bytes(memoryview(text))
+        return finish(read_document(parse(data), expectation), expectation)
+
+
+def to_oip(tensors: Any, role: Literal["inputs", "outputs"] = "inputs", **fields: Any) -> tuple[bytes, int]:
+    """An inference request's or response's body in the binary extension, and its Inference-Header-Content-Length.
+
+    `fields` are the message's other members, such as `id` or `model_name`.
+    """
+    with located("error in to_oip"):
+        contents, arrays = split(tensors)
+        data = {name: oip.binary_data(header, arrays[name]) for name, header in contents.headers.items()}
+        header = dump(fields | {role: [oip.describe(contents.headers[name], len(data[name])) for name in data]})
+        return b"".join([header, *data.values()]), len(header)
+
+
+def from_oip(
+    body: bytes, header_length: int | str | None = None, *, schema: Expected = None, max_bytes: int | None = None
+) -> Any:
+    """The tensors, by name, in an inference request or response whose JSON takes the first `header_length` bytes."""
+    expectation = Expectation("from_oip", schema, max_bytes)
+    with located("error in from_oip"):
+        length = str(len(body) if header_length is None else header_length).strip()
+        if not length.isdecimal() or len(length) > 20 or int(length) > len(body):
+            raise FormatError(f"the header's length is {header_length!r:.40}, but the body has {len(body)} bytes")
+        attachment = oip.Attachment(memoryview(body)[int(length) :])
+        return finish(read_document(parse(bytes(body[: int(length)])), expectation, attachment), expectation)
+
+
+def encoder_for(dialect: str) -> Callable[[Header], Encoder]:
+    if dialect not in _ENCODERS:
+        raise FormatError(f"the dialect {dialect!r} is not one of {', '.join(DIALECTS)}")
+    return _ENCODERS[dialect]
+
+
+def print_schema(schema: Schema, dialect: str) -> bytes:
+    encoder_for(dialect)
+    schema.validate("to_json")
+    if dialect == "taut":
+        return dump(schema.to_value())
+    return dump(oip.schema_value(schema) if dialect == "oip" else tinychain.schema_value(schema))
+
+
+def print_document(
+    contents: Contents, values_of: ValuesOf, encoder: Callable[[Header], Encoder], dialect: str
+) -> Iterator[Piece]:
+    """Several tensors are {"tensors":{name:tensor}}, or in the Open Inference Protocol a request's inputs."""
+    if contents.lone:
+        [(name, header)] = contents.headers.items()
+        yield from encoder(header).whole(values_of(name))
+        return
+    request = dialect == "oip"
+    encoders = {name: encoder(h if request else h._replace(name=None)) for name, h in contents.headers.items()}
+    yield b'{"inputs":[' if request else b'{"tensors":{'
+    for number, name in enumerate(encoders):
+        yield (b"," if number else b"") + (b"" if request else dump(name) + b":")
+        yield from encoders[name].whole(values_of(name))
+    metadata = b',"metadata":' + dump(contents.metadata) if contents.metadata else b""
+    yield b"]}" if request else b"}%b}" % metadata
+
+
+Decoded: TypeAlias = Schema | tuple[Contents, dict[str, Array]]
+
+
+def finish(decoded: Decoded, expectation: Expectation) -> Any:
+    return decoded if isinstance(decoded, Schema) else expectation.assemble(*decoded)
+
+
+def read_document(document: Any, expectation: Expectation, attachment: oip.Attachment | None = None) -> Decoded:
+    if _is_schema(document):
+        with located("the schema", declared=True):
+            schema = Schema.from_value(document)
+            schema.validate("from_json")
+        expectation.check_schema(schema)
+        return schema
+    attachment = attachment or oip.Attachment()
+    found = _find_several(document, expectation, attachment)
+    if found is None:
+        one = find_tensor(document, expectation, attachment)
+        contents = Contents.of_one(one.header)
+        found = dict.fromkeys(contents.headers, one)
+    else:
+        metadata = {} if document.get("metadata") is None else plain(member(document, "metadata", dict))
+        contents = Contents({name: one.header._replace(name=name) for name, one in found.items()}, False, metadata)
+    if attachment.left:
+        raise FormatError(f"{len(attachment.left)} bytes of binary data belong to no tensor")
+    expectation.check(contents, DEFAULT_MAX_BYTES)  # a short text can stand for a huge sparse tensor
+    if contents.lone:
+        return contents, {name: one.decode() for name, one in found.items()}
+    arrays = {}
+    for name, one in found.items():
+        with located("tensor", name):
+            arrays[name] = one.decode()
+    return contents, arrays
+
+
+def _is_schema(document: Any) -> bool:
+    return type(document) is list and list(map(type, document[:2])) in ([list, str], [list, dict])
+
+
+def _find_several(document: Any, expectation: Expectation, attachment: oip.Attachment) -> dict[str, Found] | None:
+    if type(document) is not dict or "shape" in document:
+        return None
+    if "tensors" in document:
+        members = list(member(document, "tensors", dict).items())
+    elif role := next((key for key in ("inputs", "outputs") if key in document), None):
+        members = [(_name_of(item, role), item) for item in member(document, role, list)]
+    else:
+        return None
+    found = {}
+    for name, item in members:
+        with located("tensor", name):
+            if name in found:
+                raise FormatError("it appears twice")
+            found[name] = find_tensor(item, expectation, attachment, name)
+    return found
+
+
+def _name_of(item: Any, role: str) -> str:
+    if type(item) is not dict or type(item.get("name")) is not str:
+        raise FormatError(f'each of the "{role}" must be an object with a "name"')
+    return str(item["name"])
+
+
+def find_tensor(document: Any, expectation: Expectation, attachment: oip.Attachment, name: str | None = None) -> Found:
+    if type(document) is not dict:
+        return _find_plain(document, expectation, name)
+    if "datatype" in document:
+        return oip.find(document, attachment)
+    if "shape" in document or "values" in document:
+        return own.find(document)
+    if tinychain.DENSE in document or tinychain.SPARSE in document:
+        return tinychain.find(document)
+    if "error" in document:
+        raise FormatError(f"the message holds an error and no tensor: {plain(document['error'])!r:.500}")
+    keys = ", ".join(map(show, list(document)[:5])) or "no keys"
+    raise FormatError(f'an object with {keys} is not a tensor, which has "shape" and "values" or is nested lists')
+
+
+def _find_plain(values: list[Any] | Span, expectation: Expectation, name: str | None) -> Found:
+    """Nested lists, in the expected dtype if there is one. Their shape is not known until they have been read."""
+    dtype = expectation.dtype(name)
+    if dtype is None or not dtype.itemsize:
+        array = read_array(values, None)
+    else:
+        array = read_array(values, part_dtype(dtype))
+        if dtype.kind == "c":
+            return dense(Header(declared_schema(array.shape[:-1], dtype)), values)
+    return Found(Header(declared_schema(array.shape, array.dtype)), lambda: array)

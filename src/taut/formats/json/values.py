@@ -1,0 +1,127 @@
+"""A document's list of values, flat or nested, as an array."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taut.dtypes import BOOL, FLOAT64, INT64, Array, DType
+from taut.errors import FormatError
+from taut.formats.json.numbers import PIECE_BYTES, ListReader, convert, is_spelling, parse_numbers, part_dtype
+from taut.formats.json.text import Span, show
+from taut.formats.records import TEXT, Header
+from taut.graph.sizes import describe_shape
+from taut.schema import MAX_RANK
+
+_ALL_BUT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_MAYBE_PAST_INT64 = b"0" * 19
+
+
+class Found(NamedTuple):
+    """A tensor in a document. Its header can be refused before `decode` reads any value."""
+
+    header: Header
+    decode: Callable[[], Array]
+
+
+def dense(header: Header, values: Any) -> Found:
+    """A tensor whose values are one flat list, or lists nested in its shape."""
+    return Found(header, lambda: _in_shape(header, values))
+
+
+def _in_shape(header: Header, values: Any) -> Array:
+    pair = (2,) if header.dtype.kind == "c" else ()
+    array = read_array(values, part_dtype(header.dtype))
+    needed = header.volume * (2 if pair else 1)
+    if array.size != needed:
+        raise wrong_count(header, array.size)
+    if array.ndim > 1 and array.size and array.shape not in (header.shape + pair, (header.volume, *pair)):
+        raise FormatError(f"the values are nested as {describe_shape(array.shape)}, but the tensor is {header.schema}")
+    return (array.reshape(-1).view(header.dtype) if pair else array).reshape(header.shape)
+
+
+def wrong_count(header: Header, count: int | str) -> FormatError:
+    pairs = " pairs of" if header.dtype.kind == "c" else ""
+    return FormatError(f"{header.schema} needs {header.volume}{pairs} values, but there are {count}")
+
+
+def read_array(values: Any, dtype: DType | None) -> Array:
+    """An array in the shape of the lists. Without a dtype, it is the one that NumPy would give them."""
+    if type(values) is Span:
+        array = _read_span(values, _span_dtype(values) if dtype is None else dtype)
+        if array is not None:
+            return array
+        values = values.parsed()
+    shape, items = _flatten(values)
+    return convert(items, _items_dtype(items) if dtype is None else dtype).reshape(shape)
+
+
+def _read_span(span: Span, dtype: DType | None) -> Array | None:
+    if dtype is None or dtype.kind in "OSTU":
+        return None
+    if not span.flat:
+        return _read_nested(span.text[span.start : span.stop], dtype)
+    reader, stop = ListReader(dtype, span.start + 1), span.stop - 1
+    if stop - span.start <= PIECE_BYTES:
+        return reader.feed(span.text[span.start + 1 : stop], last=True)
+    starts = range(span.start + 1, stop, PIECE_BYTES)
+    return np.concatenate(
+        [reader.feed(span.text[at : min(at + PIECE_BYTES, stop)], last=at == starts[-1]) for at in starts]
+    )
+
+
+def _read_nested(text: bytes, dtype: DType) -> Array | None:
+    """simdjson flattens ragged lists without a word, so the brackets and commas have to be those of a regular shape."""
+    punctuation = text.translate(None, _ALL_BUT_PUNCTUATION)
+    rank = len(punctuation[: MAX_RANK + 1]) - len(punctuation[: MAX_RANK + 1].lstrip(b"["))
+    if rank > MAX_RANK:
+        raise _too_many_axes()
+    shape: tuple[int, ...] = ()
+    regular = b""
+    for depth in range(1, rank + 1):
+        length = punctuation.find(b"]" * depth) + depth - (rank - depth)  # of the first list that is this deep
+        shape = (max(1, (length - 1) // (len(regular) + 1)), *shape)
+        regular = b"[%b%b]" % ((regular + b",") * (shape[0] - 1), regular)
+    values = parse_numbers(text, dtype) if regular == punctuation else None
+    return values.reshape(shape) if values is not None and values.size == np.prod(shape) else None
+
+
+def _flatten(values: Any) -> tuple[tuple[int, ...], list[Any]]:
+    shape: tuple[int, ...] = ()
+    level = [values]
+    while level and type(level[0]) is list:
+        if len(shape) == MAX_RANK:
+            raise _too_many_axes()
+        length = len(level[0])
+        for index, row in enumerate(level):
+            if type(row) is not list or len(row) != length:
+                at = "".join(f"[{coordinate}]" for coordinate in np.unravel_index(index, shape))
+                actual = f"has length {len(row)}" if type(row) is list else f"is {show(row)}"
+                raise FormatError(f"the lists are ragged: {at} {actual}, but the first has length {length}")
+        shape, level = (*shape, length), list(chain.from_iterable(level))
+    return shape, level
+
+
+def _too_many_axes() -> FormatError:
+    return FormatError(f"the lists are nested more than {MAX_RANK} deep")
+
+
+def _span_dtype(span: Span) -> DType | None:
+    """The dtype of a list that is plainly float64 or int64. Others are told from their parsed values."""
+    if span.has(b'"'):
+        return None
+    if span.has(b"."):
+        return FLOAT64
+    digits = span.text[span.start : span.stop].translate(_DIGITS_AS_ZEROS)
+    return None if any(mark in digits for mark in (b"e", b"E", b"N", b"I", _MAYBE_PAST_INT64)) else INT64
+
+
+def _items_dtype(items: list[Any]) -> DType:
+    kinds = set(map(type, items))
+    if kinds == {bool}:
+        return BOOL
+    if kinds == {int}:
+        return np.dtype(np.uint64) if min(items) >= 0 and 2**63 <= max(items) < 2**64 else INT64
+    return TEXT if kinds == {str} and not all(map(is_spelling, items)) else FLOAT64
