@@ -1,0 +1,58 @@
+"""The `taut` command. Each subcommand is a module of its own name, imported only when it is used."""
+
+import importlib
+from typing import Any
+
+import click
+
+from taut import __version__
+from taut.cli.console import printable
+from taut.errors import TautError
+
+_COMMANDS = {
+    "eval": "Compute a formula over tensors in files.",
+    "inspect": "List a file's tensors with their statistics.",
+    "diff": "Compare the tensors in two files.",
+    "convert": "Write a file's tensors in another format.",
+    "run": "Run a TFLite model on an input file.",
+}
+
+
+class _Failure(click.ClickException):
+    exit_code = 2  # 1 is for `taut diff`, to say that the files differ
+
+    def show(self, file: Any = None) -> None:
+        click.echo("\n".join(map(printable, f"taut: {self.message}".split("\n"))), err=True)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module = importlib.import_module(f"taut.cli.{cmd_name}")
+        return next(value for value in vars(module).values() if isinstance(value, click.Command))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the output goes to `head`
+        except (TautError, OverflowError) as error:
+            raise _Failure(str(error)) from error
+        except OSError as error:
+            raise _Failure(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from error
+        except MemoryError as error:
+            raise _Failure(f"out of memory: {error}") from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="taut")
+def main() -> None:
+    """Checked tensors, fused: formulas, statistics, comparisons and conversions on tensor and model files."""

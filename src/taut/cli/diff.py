@@ -1,0 +1,129 @@
+"""`taut diff`."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import click
+
+from taut.cli.comparison import Comparison, compare
+from taut.cli.console import print_json, print_table, printable, progress
+from taut.cli.inputs import Input, filter_option, json_option, max_bytes_option, raw_option
+from taut.cli.measuring import is_numeric
+from taut.graph.sizes import describe_shape
+
+_SAME, _CLOSE = "same", "close"
+_MEASURED = ("max_error", "cosine", "snr_db")
+
+
+class Limits(NamedTuple):
+    atol: float | None
+    rtol: float | None
+    min_cosine: float | None
+    min_snr: float | None
+
+    def verdict(self, found: Comparison) -> str:
+        if not found.largest:
+            return _SAME
+        # With a limit on the tensor as a whole, single values are judged only if a tolerance is given too.
+        judges_values = (self.atol, self.rtol) != (None, None) or (self.min_cosine, self.min_snr) == (None, None)
+        failures = {
+            "1 value differs" if found.beyond == 1 else f"{found.beyond} values differ": judges_values and found.beyond,
+            "low cosine": self.min_cosine is not None and not found.cosine >= self.min_cosine,
+            "low SNR": self.min_snr is not None and not found.snr >= self.min_snr,
+        }
+        return ", ".join(problem for problem, failed in failures.items() if failed) or _CLOSE
+
+
+def _finite(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter(f"{value} is not a finite number")
+    return value
+
+
+@click.command()
+@click.argument("reference")
+@click.argument("other")
+@click.option("--atol", type=click.FloatRange(0), callback=_finite, help="Allow |a - b| up to ATOL + RTOL * |a|.")
+@click.option("--rtol", type=click.FloatRange(0), callback=_finite, help="See --atol. Both are 0 unless given.")
+@click.option("--min-cosine", type=click.FloatRange(-1, 1), callback=_finite, help="The least cosine similarity.")
+@click.option("--min-snr", type=float, callback=_finite, metavar="DB", help="The least signal-to-noise ratio.")
+@click.option("--common", is_flag=True, help="Pass over tensors that only one of the files has.")
+@filter_option
+@raw_option
+@json_option
+@max_bytes_option
+def diff(
+    reference: str, other: str, common: bool, patterns: tuple[str, ...], raw: bool, as_json: bool,
+    max_bytes: int | None, **limits: float | None,
+) -> None:  # fmt: skip
+    """Compare the tensors of the same name in two files, each given as FILE or FILE:TENSOR.
+
+    The exit status is 0 if all are within the limits, 1 if any is not, and 2 after an error.
+    """
+    with (
+        Input("diff", reference, raw=raw, max_bytes=max_bytes) as a,
+        Input("diff", other, raw=raw, max_bytes=max_bytes) as b,
+    ):
+        pairs = _pairs(a, b, patterns, common)
+        with progress(
+            "diff", sum(a.header(name).volume for name, _ in pairs if name is not None), " values"
+        ) as advance:
+            rows = [_row(a, b, pair, Limits(**limits), advance) for pair in pairs]
+    failed = [row["name"] for row in rows if not row["ok"]]
+    if as_json:
+        print_json({"ok": not failed, "first_difference": next(iter(failed), None), "tensors": rows})
+    else:
+        _print_rows(rows, failed)
+    click.get_current_context().exit(1 if failed else 0)
+
+
+Pair = tuple[str | None, str | None]
+
+
+def _pairs(a: Input, b: Input, patterns: tuple[str, ...], common: bool) -> list[Pair]:
+    """Names in the reference's order. Two single tensors are compared whatever they are called."""
+    a.filter(patterns)
+    b.filter(patterns)
+    if len(a.names) == len(b.names) == 1 and (a.lone or b.lone):
+        return [(a.names[0], b.names[0])]
+    for picked, whole in ((a, b), (b, a)):
+        if picked.picked in whole.names:
+            whole.names = picked.names
+    in_a, in_b = set(a.names), set(b.names)
+    pairs = [
+        (name if name in in_a else None, name if name in in_b else None) for name in dict.fromkeys(a.names + b.names)
+    ]
+    pairs = [pair for pair in pairs if None not in pair] if common else pairs
+    a.require(pairs or not (patterns or common), f"it has no tensor to compare with one in {b.path}")
+    return pairs
+
+
+def _row(a: Input, b: Input, pair: Pair, limits: Limits, advance: Callable[[int], object]) -> dict[str, Any]:
+    first, second = pair
+    measured: tuple[float | None, ...] = (None, None, None)
+    if first is None or second is None:
+        name, result = first or second or "", f"only in {(b if first is None else a).path}"
+    else:
+        name, (x, y) = first, (a.header(first), b.header(second))
+        if x.shape != y.shape:
+            result = f"{describe_shape(x.shape)} against {describe_shape(y.shape)}"
+        elif is_numeric(x.dtype) != is_numeric(y.dtype):
+            result = f"{x.schema} against {y.schema}"
+        else:
+            found = compare(a.blocks(first, advance), b.blocks(second), limits.atol or 0, limits.rtol or 0)
+            result = limits.verdict(found)
+            measured = (found.largest, found.cosine, found.snr) if is_numeric(x.dtype) else measured
+    return {
+        "name": name,
+        **dict(zip(_MEASURED, measured, strict=True)),
+        "result": result,
+        "ok": result in (_SAME, _CLOSE),
+    }
+
+
+def _print_rows(rows: list[dict[str, Any]], failed: list[str]) -> None:
+    table = [[row[key] for key in ("name", *_MEASURED, "result")] for row in rows]
+    print_table(["name", "max error", "cosine", "SNR dB", "result"], table, {"name", "result"})
+    first = f"; the first is {printable(failed[0])}" if failed else ""
+    click.echo(f"{len(failed)} of {len(rows)} tensors differ{first}")

@@ -1,0 +1,82 @@
+"""A tensor's statistics, computed for each block in one fused pass and then merged."""
+
+import math
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taut import graph
+from taut.cli.measuring import computable, count, measure
+from taut.dtypes import FLOAT64, Array, is_float
+from taut.graph import Node, apply, astype, where
+
+
+class Statistics(NamedTuple):
+    """All but the counts of NaN and infinities are about the finite values alone."""
+
+    finite: int = 0
+    low: float = math.inf
+    high: float = -math.inf
+    mean: float = 0.0
+    squares: float = 0.0  # the sum of squared distances from the mean
+    nan: int = 0
+    inf: int = 0
+
+    def merge(self, other: "Statistics") -> "Statistics":
+        finite = self.finite + other.finite
+        share, gap = other.finite / (finite or 1), other.mean - self.mean
+        between = gap * self.finite * share * gap
+        return Statistics(
+            finite,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            self.mean + gap * share,
+            self.squares + other.squares + between,
+            self.nan + other.nan,
+            self.inf + other.inf,
+        )
+
+    def report(self) -> dict[str, Any]:
+        spread = math.sqrt(self.squares / (self.finite or 1))
+        moments = {"min": self.low, "max": self.high, "mean": self.mean, "std": spread}
+        return (moments if self.finite else dict.fromkeys(moments)) | {"nan": self.nan, "inf": self.inf}
+
+
+def real_values(block: Array) -> Array:
+    """The numbers that the statistics are about, which for complex values are their magnitudes."""
+    return computable(np.abs(block) if block.dtype.kind == "c" else block)
+
+
+def statistics_of(blocks: Iterable[Array]) -> Statistics:
+    return reduce(Statistics.merge, map(block_statistics, blocks), Statistics())
+
+
+def block_statistics(block: Array) -> Statistics:
+    """The statistics of a flat block of at least one value."""
+    values = real_values(block)
+    first = 0 if math.isfinite(values[0]) else int(np.isfinite(values).argmax())
+    pivot = np.array(values[first])
+    low, high, total, squares, *counts = measure(_measures, values, pivot)
+    finite, nan = counts or (len(values), 0)
+    if not finite:
+        return Statistics(nan=nan, inf=len(values) - nan)
+    shift = total / finite
+    squares = max(squares - total * shift, 0.0) if math.isfinite(squares) else math.inf
+    return Statistics(finite, low, high, float(pivot) + shift, squares, nan, len(values) - finite - nan)
+
+
+def _measures(x: Node, pivot: Node) -> list[Node]:
+    """Sums are of distances from `pivot`, one of the finite values, so that a large mean does not cancel the spread.
+
+    The pivot also stands in for what is not finite: it changes neither the extremes nor those sums.
+    """
+    counts = []
+    if is_float(x.dtype):
+        finite = apply("isfinite", x)
+        counts = [count(finite), count(apply("isnan", x))]
+        x = where(finite, x, pivot)
+    distance = apply("subtract", astype(x, FLOAT64), astype(pivot, FLOAT64))
+    sums = [graph.reduce("sum", distance), graph.reduce("sum", apply("square", distance))]
+    return [graph.reduce("min", x), graph.reduce("max", x), *sums, *counts]
