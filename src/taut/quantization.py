@@ -14,6 +14,8 @@ from taut.errors import DTypeError, SchemaError
 from taut.graph import Node, Shape, apply, astype
 from taut.graph.movement import normalize_axis
 from taut.graph.sizes import describe_shape, may_equal
+from taut.runtime.program import compute
+from taut.tensors import Expr, Tensor, adopt, to_node, wrap
 
 Ties: TypeAlias = Literal["even", "away"]
 
@@ -237,11 +239,8 @@ def quantize_node(x: Node, params: QuantizationParams, dtype: Any = None, ties: 
 
 
 def _applied(build: Callable[..., Node], x: Any, *settings: Any) -> Any:
-    from taut.runtime.program import compute
-    from taut.tensors import Expr, Tensor, to_node, wrap
-
     if isinstance(x, (Tensor, Expr)):
-        return wrap(build(to_node(getattr(x, "raw", x)), *settings))
+        return wrap(build(to_node(x), *settings))
     return compute([build(graph.data(np.asarray(x)), *settings)])[0]
 
 
@@ -250,10 +249,13 @@ def quantize(x: Any, params: QuantizationParams, dtype: Any = None, ties: Ties =
 
     The dtype is `dtype`, or else that of `params`, or else int8. Ties go to the even integer, or with `ties="away"`
     away from zero, as in TFLite's reference kernels. NaN gives the zero point.
+
+    An array gives an array and an Expr an Expr. A Tensor gives a Tensor that carries `params`.
     """
-    return _applied(quantize_node, x, params, dtype, ties)
+    codes = _applied(quantize_node, x, params, dtype, ties)
+    return adopt(np.asarray(codes), x.name, x.metadata, params) if isinstance(x, Tensor) else codes
 
 
 def dequantize(codes: Any, params: QuantizationParams) -> Any:
-    """The float32 values that integer codes stand for."""
-    return _applied(dequantize_node, codes, params)
+    """The float32 values that integer codes stand for: an array for an array, and otherwise an Expr."""
+    return _applied(dequantize_node, codes.raw if isinstance(codes, Tensor) else codes, params)

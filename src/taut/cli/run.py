@@ -1,0 +1,132 @@
+"""`taut run`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+import numpy as np
+
+from taut.cli.console import print_json, print_table, printable
+from taut.cli.inputs import Input, json_option, raw_option
+from taut.cli.measuring import is_numeric
+from taut.dtypes import FLOAT32, Array
+from taut.formats.files import saver_for
+from taut.formats.records import split
+from taut.graph.sizes import describe_shape
+from taut.tensors import adopt
+from taut.tflite import Interpreter, Model, ModelTensor, Signature, images
+from taut.tflite.inputs import input_quantization, real_range
+from taut.tflite.labels import parse_labels
+from taut.tflite.session import Kernels
+
+_MOST_SHOWN = 12
+_DEFAULT_PIXEL_RANGE = (0.0, 1.0)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("files", nargs=-1, metavar="[[INPUT=]FILE[:TENSOR]]...")
+@click.option("--top", type=click.IntRange(1), default=5, show_default=True, help="How many classes to list.")
+@click.option("--labels", metavar="FILE", help="Class names, one a line.  [default: those appended to the model]")
+@click.option("--dump", metavar="FILE", help="Save the inputs and every layer's output here, for `taut diff`.")
+@click.option("--signature", metavar="KEY", help="Call this signature, instead of the first subgraph.")
+@click.option("--kernels", type=click.Choice(get_args(Kernels)), default="default", help="LiteRT's kernels to use.")
+@click.option(
+    "--pixel-range", type=(float, float), metavar="BLACK WHITE",
+    help="The real values of pixels 0 and 255.  [default: a quantized input's whole range, else 0 1]",
+)  # fmt: skip
+@click.option("--signed-pixels", is_flag=True, help="An image's bytes are int8, as in TFLite Micro's samples.")
+@click.option("--check-range/--no-check-range", default=True, help="Refuse values that do not suit an input's range.")
+@raw_option
+@json_option
+def run(
+    model: str, files: tuple[str, ...], top: int, labels: str | None, dump: str | None, signature: str | None,
+    kernels: Kernels, pixel_range: tuple[float, float] | None, signed_pixels: bool, check_range: bool, raw: bool,
+    as_json: bool,
+) -> None:  # fmt: skip
+    """Run a TFLite MODEL on one image or tensor file for each of its inputs, and list the top classes.
+
+    \b
+        taut run model.tflite photo.jpg --dump layers.safetensors
+    """
+    save = None if dump is None else saver_for(dump, None, "run")
+    interpreter = Interpreter(model, kernels=kernels)
+    classes = interpreter.model.labels if labels is None else parse_labels(Path(labels).read_bytes())
+    ports = interpreter.ports(signature)
+    values = [
+        _load(path, interpreter.model, tensor, pixel_range, signed_pixels)
+        for tensor, path in _paths(interpreter, ports, files).items()
+    ]
+    results = interpreter.run(*values, signature=signature, raw=raw, intermediates=bool(save), check_range=check_range)
+    if save is not None:
+        layers = interpreter.activations(ports)
+        contents, arrays = split({
+            name: adopt(array, quantization=layers[name].quantization_params if raw else None)
+            for name, array in results.items()
+        })  # fmt: skip
+        save(contents, arrays.__getitem__)
+    _report({name: results[name] for name in ports.outputs if name in results}, classes, top, as_json)
+
+
+def _paths(interpreter: Interpreter, ports: Signature, files: tuple[str, ...]) -> dict[ModelTensor, str]:
+    """Each input's file, in the inputs' order."""
+    named = [file for file in files if "=" in file and not Path(file).exists()]
+    pairs = (file.split("=", 1) for file in named)
+    paths = interpreter.match(ports, [file for file in files if file not in named], dict(pairs))
+    return {tensor: paths[tensor] for tensor in ports.inputs.values()}
+
+
+def _load(path: str, model: Model, tensor: ModelTensor, pixel_range: tuple[float, float] | None, signed: bool) -> Array:
+    if Path(path).suffix.lower() in images.SUFFIXES:
+        pixels = images.read_pixels(path, tensor, signed)
+    else:
+        with Input("run", path, raw=False, max_bytes=None) as file:
+            file.require(len(file.names) == 1, f"pick one tensor, as {file.path}:TENSOR")
+            pixels = file.array(file.names[0])
+        if pixel_range is None:
+            return pixels
+        if pixels.dtype != np.uint8:
+            raise click.UsageError(f"--pixel-range is for images and uint8 tensors, but {path} holds {pixels.dtype}.")
+    params = input_quantization(model, tensor)
+    if pixel_range is None and params is None and tensor.tensor_type.is_integer:
+        return pixels
+    black, white = pixel_range or (_DEFAULT_PIXEL_RANGE if params is None else real_range(params))
+    if pixel_range is None:
+        click.echo(f"pixels 0 to 255 are taken as {black:.8g} to {white:.8g}; --pixel-range changes that", err=True)
+    return np.linspace(black, white, 256).astype(FLOAT32)[pixels]
+
+
+def _ranking(values: Array, classes: tuple[str, ...], top: int) -> list[dict[str, Any]] | None:
+    """The best classes, if this output is one list of scores."""
+    if not is_numeric(values.dtype) or values.dtype.kind in "bc" or values.size < 2 or values.size not in values.shape:
+        return None
+    scores = values.ravel()
+    best = np.argsort(-scores.astype(float), kind="stable")[:top].tolist()
+    named = len(classes) == len(scores)
+    return [{"class": n, "score": scores[n].item(), "label": classes[n] if named else None} for n in best]
+
+
+def _report(outputs: Mapping[str, Array], classes: tuple[str, ...], top: int, as_json: bool) -> None:
+    rankings = {name: _ranking(values, classes, top) for name, values in outputs.items()}
+    if classes and all(values.size != len(classes) for values in outputs.values()):
+        click.echo(f"no output has one value for each of the {len(classes)} labels, so they are not shown", err=True)
+    if as_json:
+        print_json({"outputs": [_described(name, values, rankings[name]) for name, values in outputs.items()]})
+        return
+    for name, values in outputs.items():
+        click.echo(f"{printable(name)}: {describe_shape(values.shape)} {values.dtype}")
+        if ranking := rankings[name]:
+            titles = [title for title, value in ranking[0].items() if value is not None]
+            print_table(titles, [[row[title] for title in titles] for row in ranking], {"label"})
+        else:
+            click.echo(np.array2string(values.ravel(), threshold=_MOST_SHOWN, max_line_width=120))
+
+
+def _described(name: str, values: Array, ranking: list[dict[str, Any]] | None) -> dict[str, Any]:
+    plain = values.tolist() if values.dtype.kind not in "cO" else np.vectorize(_text, [object])(values).tolist()
+    return {"name": name, "shape": values.shape, "dtype": str(values.dtype), "top": ranking, "values": plain}
+
+
+def _text(value: Any) -> str:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

@@ -1,0 +1,211 @@
+"""`taut.evaluate`. The first call of each kind is answered here, and leaves a route that answers the next natively."""
+
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import Array
+from taut.errors import DTypeError, ExpressionError
+from taut.formula import syntax
+from taut.formula.building import build
+from taut.formula.scalars import NUMBERS, Scalars, fits_input
+from taut.functions import result_into
+from taut.graph import Node
+from taut.graph.walk import exact
+from taut.runtime.dispatcher import Dispatcher
+from taut.runtime.program import Program
+from taut.runtime.routes import Argument, Attribute, Guard, Held, Route, Source
+from taut.runtime.settings import errors_are_quiet, is_disabled
+from taut.tensors import Expr, Tensor, adopt, to_node, wrap
+
+_KEPT_PROGRAMS = 256
+
+
+@dataclass
+class _Entry:
+    program: Program
+    pinned: Hashable  # the values of the pinned scalars at the last call
+
+
+_entries: dict[Hashable, _Entry] = {}
+
+
+def _is_setting(value: Any) -> bool:
+    """Whether this is a part of the formula rather than data: a flag, a name, a huge integer or some axes."""
+    if type(value) is tuple:
+        return len(value) <= 64 and all(type(item) is int for item in value)
+    return value is None or type(value) in (bool, int, str, bytes)
+
+
+def _as_array(name: str, value: Any) -> Array:
+    if isinstance(value, Tensor):
+        array: Array = to_node(value).attrs["array"]
+        return array
+    if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
+        problem = f"{name} is a {type(value).__name__}, whose meaning would be lost: pass np.asarray({name})"
+        raise DTypeError(f"error in evaluate: {problem}")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise DTypeError(f"error in evaluate: {name} is not an array: {error}") from error
+    if array.dtype.hasobject:
+        raise DTypeError(f"error in evaluate: {name} is not a number or an array of numbers: got {value!r:.80}")
+    return array
+
+
+class _Call:
+    """One call's operands as inputs of a graph, with what a route needs to find them in the next call."""
+
+    def __init__(self, text: str, keywords: Mapping[str, Any], operands: Mapping[str, Any]) -> None:
+        self.keywords = keywords
+        self.arguments = {name: Argument(position) for position, name in enumerate(keywords, 1)}
+        self.settings: dict[Source, Any] = {Argument(0): text}
+        self.guards: list[Guard] = []
+        self.sources: dict[Node, Source] = {}
+        self.arrays: dict[Node, Array] = {}
+        self.scalars = Scalars()
+        self.is_routable = errors_are_quiet()
+        self.gives_tensors = any(isinstance(value, Tensor) for value in operands.values())
+        self.operands = {name: self._operand(name, value) for name, value in operands.items()}
+        if "finite" in keywords:
+            self._setting("finite")
+
+    def _setting(self, name: str) -> Any:
+        self.settings[self.arguments[name]] = self.keywords[name]
+        return self.keywords[name]
+
+    def _operand(self, name: str, value: Any) -> Any:
+        source: Source = self.arguments[name]
+        if fits_input(value):
+            node = self.scalars.input(name, value)
+        elif _is_setting(value):
+            return self._setting(name)
+        else:
+            array = _as_array(name, value)
+            node = graph.input_node(name, array.shape, array.dtype)
+            self.arrays[node] = array
+            self.is_routable &= array is value or isinstance(value, Tensor)
+            if isinstance(value, Tensor):
+                self.guards += [
+                    Guard(source, "type", type(value)),
+                    Guard(Attribute(source, "_quantization"), "is", None),
+                ]
+                source = Attribute(source, "_array")
+        self.sources[node] = source
+        return node
+
+    def _target(self, out: Array) -> Node:
+        """The input that stands for `out`: the operand that is the same array, if there is one."""
+        overlapping = [node for node, array in self.arrays.items() if np.may_share_memory(array, out)]
+        if len(overlapping) == 1 and self.arrays[overlapping[0]] is out:
+            self.guards.append(Guard(self.arguments["out"], "same", self.sources[overlapping[0]]))
+            return overlapping[0]
+        self.is_routable &= not overlapping
+        target: Node = self._operand("out", out)
+        return target
+
+    def answer(self, formula: syntax.Formula, out: Array | None, finite: bool) -> Any:
+        result = build(formula, self.operands, self.scalars)
+        outputs, writes = list(result) if isinstance(result, tuple) else [result], {}
+        if out is not None:
+            target = self._target(out)
+            outputs, writes = [], {target: _stored(result, target)}
+        elif "out" in self.keywords:
+            self._setting("out")
+        feeds = self.arrays | self.scalars.values
+        pinned = {
+            self.sources[node]: feeds[node] for node in feeds if node in self.scalars.pinned & self.sources.keys()
+        }
+        key = self._key(feeds, writes)
+        entry = _entries.get(key) or _remember(key, Program(outputs, list(feeds), list(feeds.values()), writes, finite))
+        results = entry.program(*feeds.values())
+        scalars = frozenset(n for n, node in enumerate(outputs) if not (node.ndim or self.gives_tensors))
+        # A scalar that changes at every call would fill the dispatcher with routes that are never taken again.
+        was_pinned, entry.pinned = entry.pinned, exact(tuple(pinned.values()))
+        arrange = self._arrangement(isinstance(result, tuple), len(outputs), out is not None)
+        if self.is_routable and entry.program.contract.is_direct and was_pinned in (None, entry.pinned):
+            guards = [Guard(source, "equals", value) for source, value in (self.settings | pinned).items()]
+            inputs = tuple(self.sources.get(node) or Held(value) for node, value in feeds.items())
+            evaluate.add(
+                Route(1, tuple(self.keywords), (*guards, *self.guards), inputs, entry.program, arrange, scalars)
+            )
+        values = [value[()] if position in scalars else value for position, value in enumerate(results)]
+        if callable(arrange):
+            return arrange(values, None, *self.keywords.values())
+        return tuple(values) if isinstance(result, tuple) else values[0]
+
+    def _key(self, feeds: Mapping[Node, Any], writes: Mapping[Node, Node]) -> Hashable:
+        """Equal for calls that build the same graph on values of the same layout."""
+        layouts = [
+            (node.attrs["name"], type(value), node.shape, node in writes)
+            + ((value.dtype, value.strides, value.flags.aligned) if node in self.arrays else ())
+            for node, value in feeds.items()
+        ]
+        settings = exact((*self.settings.values(), *self.scalars.shaping))
+        return tuple(self.keywords), settings, is_disabled(), *layouts
+
+    def _arrangement(self, several: bool, count: int, writes: bool) -> int | tuple[int, ...] | Callable[..., Any]:
+        if writes:
+            position = self.arguments["out"].position
+            return lambda _, *arguments: arguments[position]
+        if self.gives_tensors:
+            return (
+                (lambda results, *_: tuple(map(adopt, results))) if several else lambda results, *_: adopt(results[0])
+            )
+        return tuple(range(count)) if several else 0
+
+
+def _remember(key: Hashable, program: Program) -> _Entry:
+    for oldest in list(_entries)[: 1 - _KEPT_PROGRAMS]:
+        _entries.pop(oldest, None)
+    return _entries.setdefault(key, _Entry(program, None))
+
+
+def _stored(result: Node | tuple[Node, ...], target: Node) -> Node:
+    if isinstance(result, tuple):
+        raise ExpressionError(f"error in evaluate: out= takes one result, but the formula has {len(result)}")
+    return result_into("evaluate, out=", result, target)
+
+
+def _lazily(formula: syntax.Formula, operands: Mapping[str, Any], out: Array | None, finite: bool) -> Any:
+    if out is not None or finite:
+        problem = "a formula on an Expr is lazy, so it takes no out= or finite=: use .eval(finite=True) on the result"
+        raise ExpressionError(f"error in evaluate: {problem}")
+    nodes = {
+        name: value if type(value) in NUMBERS or _is_setting(value) else to_node(value)
+        for name, value in operands.items()
+    }
+    result = build(formula, nodes, Scalars())
+    return tuple(map(wrap, result)) if isinstance(result, tuple) else wrap(result)
+
+
+def _first_call(*positional: Any, **keywords: Any) -> Any:
+    """The value of a formula, such as "d = x - mean(x, axis=0); d / std(x, axis=0)", computed as fused kernels.
+
+    Operands are given by keyword. Arrays give an array, Tensors a Tensor, and Exprs a lazy Expr. `out` is an array to
+    write the result to, and may be or overlap an operand. With `finite=True`, a NaN or an infinity in the result
+    raises NonFiniteError, which points at the operation that made it.
+    """
+    if len(positional) != 1:
+        raise ExpressionError('error in evaluate: it takes a formula, and operands by name: evaluate("x + 1", x=array)')
+    formula, out, finite = syntax.read(positional[0]), keywords.get("out"), bool(keywords.get("finite"))
+    if out is not None and not (isinstance(out, np.ndarray) and out.flags.writeable):
+        raise DTypeError(f"error in evaluate: out= must be a writable NumPy array, not {out!r:.80}")
+    given = {name: value for name, value in keywords.items() if name not in ("out", "finite")}
+    syntax.require_operands(formula, given)
+    operands = {name: given[name] for name in formula.names if name in given}
+    if any(isinstance(value, Expr) for value in operands.values()):
+        return _lazily(formula, operands, out, finite)
+    return _Call(positional[0], keywords, operands).answer(formula, out, finite)
+
+
+def _declared(text: str, /, *, out: Array | None = None, finite: bool = False, **operands: Any) -> Any:
+    """The signature that users see. A route needs the keywords in the call's own order."""
+
+
+evaluate = Dispatcher(_first_call)
+vars(evaluate).update(__name__="evaluate", __doc__=_first_call.__doc__, __signature__=inspect.signature(_declared))

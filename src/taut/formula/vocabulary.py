@@ -1,0 +1,82 @@
+"""The names and operators that a formula may use. The operations themselves are defined in `taut.functions`."""
+
+import ast
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.functions import FUNCTIONS, METHODS, PROPERTIES, call_ufunc, getitem
+from taut.functions.operands import tensor
+from taut.graph import Node, Operand
+from taut.graph.sizes import volume
+
+# Each is the stem of the operator's special method.
+OPERATOR_STEMS: dict[type[ast.AST], str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
+    ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and",
+    ast.BitOr: "or", ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Eq: "eq",
+    ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+}  # fmt: skip
+
+_DTYPE_NAMES = (
+    *("bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+)
+CONSTANTS: dict[str, Any] = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan, "newaxis": None} | {
+    name: name for name in _DTYPE_NAMES
+}
+MODULE_NAMES = ("np", "numpy")
+
+ATTRIBUTES: dict[str, Callable[[Node], Any]] = {name: METHODS[name] for name in PROPERTIES} | {
+    "shape": lambda x: x.shape,
+    "ndim": lambda x: x.ndim,
+    "size": lambda x: volume(x.shape),
+    "dtype": lambda x: x.dtype,
+}
+CALLABLE_METHODS = {name: method for name, method in METHODS.items() if name not in PROPERTIES}
+
+
+def _cast(dtype: str, x: Operand) -> Any:
+    return FUNCTIONS[np.astype](x, dtype)
+
+
+def _complex(real: Operand, imaginary: Operand) -> Node:
+    # `real + 1j * imaginary` would turn an infinite imaginary part into a NaN real one.
+    parts = FUNCTIONS[np.broadcast_arrays](_cast("float64", real), _cast("float64", imaginary))
+    return _JOIN_PARTS(*parts)
+
+
+def _joined(real: Any, imaginary: Any) -> Any:
+    return np.stack([real, imaginary], axis=-1).view(complex)[..., 0]
+
+
+_JOIN_PARTS = graph.Operation("complex", lambda real, _: (real.shape, np.dtype(complex)), _joined)
+_CONTAINS = graph.Operation(
+    "contains",
+    lambda text, part: (graph.sizes.broadcast_shapes("contains", text.shape, part.shape), np.dtype(bool)),
+    lambda text, part: np.strings.find(text, part) >= 0,
+)
+
+
+@cache
+def functions() -> dict[str, Callable[..., Any]]:
+    """NumPy's names, then casts, SciPy's error functions, and the two that only numexpr has."""
+    named: dict[str, Callable[..., Any]] = {}
+    for name, value in vars(np).items():
+        if isinstance(value, np.ufunc):
+            named[name] = partial(call_ufunc, value, "__call__")
+        elif callable(value) and value in FUNCTIONS:
+            named[name] = FUNCTIONS[value]
+    named |= {function.__name__: FUNCTIONS[function] for function in FUNCTIONS if function.__name__ not in named}
+    named |= {name: partial(_cast, name) for name in _DTYPE_NAMES}
+    named |= {name: partial(graph.apply, name) for name in ("erf", "erfc")}
+    return named | {"complex": _complex, "contains": lambda text, part: _CONTAINS(tensor(text), tensor(part))}
+
+
+def subscript(value: Any, key: Any) -> Any:
+    """A tuple is a shape, or the several results of one function."""
+    return value[key] if type(value) is tuple else getitem(value, key)

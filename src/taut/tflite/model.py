@@ -1,0 +1,214 @@
+"""A .tflite file: its subgraphs, tensors, signatures and labels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple, TypeAlias
+
+from taut.errors import FormatError
+from taut.tensors import Tensor
+from taut.tflite import fields
+from taut.tflite.buffers import Buffers
+from taut.tflite.flatbuffer import INT32, UINT8, UINT32, FlatBuffer, Table
+from taut.tflite.tensor import ModelTensor
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
+
+_IDENTIFIER = b"TFL3"
+_OMITTED = -1  # an operator's optional operand
+
+
+class Signature(NamedTuple):
+    """A named way to call a subgraph, with its own names for the inputs and outputs."""
+
+    subgraph: int
+    inputs: Mapping[str, ModelTensor]
+    outputs: Mapping[str, ModelTensor]
+
+
+class Operator(NamedTuple):
+    code: int  # the schema's BuiltinOperator
+    inputs: tuple[ModelTensor, ...]
+    outputs: tuple[ModelTensor, ...]
+
+
+class Subgraph:
+    def __init__(
+        self, table: Table, index: int, root: Table, buffers: Buffers, marks_ranks: Callable[[], bool]
+    ) -> None:
+        self._table = table
+        self._root = root
+        self.index = index
+        self.name = table.string(fields.Subgraph.NAME)
+        self.buffers = buffers
+        self.marks_ranks = marks_ranks
+
+    @cached_property
+    def tensors(self) -> tuple[ModelTensor, ...]:
+        tables = self._table.tables(fields.Subgraph.TENSORS, f"subgraph {self.index}, tensor")
+        return tuple(ModelTensor(table, self, index) for index, table in enumerate(tables))
+
+    @property
+    def inputs(self) -> tuple[ModelTensor, ...]:
+        return self._listed(self._table, fields.Subgraph.INPUTS)
+
+    @property
+    def outputs(self) -> tuple[ModelTensor, ...]:
+        return self._listed(self._table, fields.Subgraph.OUTPUTS)
+
+    @cached_property
+    def operators(self) -> tuple[Operator, ...]:
+        """In the order in which they run."""
+        codes = [
+            max(
+                code.scalar(fields.OperatorCode.OLD_BUILTIN_CODE, UINT8),
+                code.scalar(fields.OperatorCode.BUILTIN_CODE, INT32),
+            )
+            for code in self._root.tables(fields.Model.OPERATOR_CODES, "operator code")
+        ]
+        operators = []
+        for table in self._table.tables(fields.Subgraph.OPERATORS, f"subgraph {self.index}, operator"):
+            if (index := table.scalar(fields.Operator.CODE_INDEX, UINT32)) >= len(codes):
+                raise table.error(f"uses operator code {index}, but there are {len(codes)}")
+            inputs, outputs = self._listed(table, fields.Operator.INPUTS), self._listed(table, fields.Operator.OUTPUTS)
+            operators.append(Operator(codes[index], inputs, outputs))
+        return tuple(operators)
+
+    def tensor_at(self, referrer: Table, index: int) -> ModelTensor:
+        if not 0 <= index < len(self.tensors):
+            raise referrer.error(f"refers to tensor {index}, but subgraph {self.index} has {len(self.tensors)}")
+        return self.tensors[index]
+
+    def _listed(self, table: Table, field: int) -> tuple[ModelTensor, ...]:
+        return tuple(self.tensor_at(table, index) for index in table.integers(field) if index != _OMITTED)
+
+    def __repr__(self) -> str:
+        return f"<subgraph {self.index} {self.name!r}: {len(self.tensors)} tensors>"
+
+
+class Model:
+    """The bytes are read once, so later changes to the file do not show. Tensors are decoded when asked for."""
+
+    def __init__(self, source: ModelSource) -> None:
+        path = Path(source) if isinstance(source, (str, os.PathLike)) else None
+        self._file = _opened(source)
+        self._root = self._file.root("the model")
+        buffers = Buffers(self._root, path and path.absolute().parent.resolve())
+        tables = self._root.tables(fields.Model.SUBGRAPHS, "subgraph")
+        # Subgraphs that shared their lists of tensors could make a small file list billions.
+        if sum(table.extent(fields.Subgraph.TENSORS, 4)[1] for table in tables) > len(self.data) // 4:
+            raise self._root.error(f"lists more tensors than its {len(self.data)} bytes can hold")
+        self.subgraphs = tuple(
+            Subgraph(table, index, self._root, buffers, lambda: self._marks_ranks) for index, table in enumerate(tables)
+        )
+        self.description = self._root.string(fields.Model.DESCRIPTION)
+
+    @property
+    def data(self) -> bytes:
+        return self._file.data
+
+    @property
+    def source(self) -> str:
+        return self._file.source
+
+    @cached_property
+    def tensors(self) -> tuple[ModelTensor, ...]:
+        """Those of every subgraph, in file order."""
+        return tuple(tensor for subgraph in self.subgraphs for tensor in subgraph.tensors)
+
+    @property
+    def inputs(self) -> tuple[ModelTensor, ...]:
+        return self.subgraphs[0].inputs if self.subgraphs else ()
+
+    @property
+    def outputs(self) -> tuple[ModelTensor, ...]:
+        return self.subgraphs[0].outputs if self.subgraphs else ()
+
+    @cached_property
+    def _marks_ranks(self) -> bool:
+        return any(tensor.marks_rank for tensor in self.tensors)
+
+    @cached_property
+    def named(self) -> Mapping[str, ModelTensor]:
+        """Every tensor, under a unique name: its own, with `#subgraph:index` added if that is empty or taken."""
+        own = {tensor.name: tensor for tensor in reversed(self.tensors) if tensor.name}
+        named: dict[str, ModelTensor] = {}
+        for tensor in self.tensors:
+            name = tensor.name
+            while own.get(name, tensor) is not tensor or name in named or not name:
+                name += f"#{tensor.subgraph}:{tensor.index}"
+            named[name] = tensor
+        return MappingProxyType(named)
+
+    @cached_property
+    def signatures(self) -> Mapping[str, Signature]:
+        tables = self._root.tables(fields.Model.SIGNATURES, "signature")
+        return MappingProxyType({table.string(fields.Signature.KEY): self._signature(table) for table in tables})
+
+    def _signature(self, table: Table) -> Signature:
+        if (index := table.scalar(fields.Signature.SUBGRAPH, UINT32)) >= len(self.subgraphs):
+            raise table.error(f"calls subgraph {index}, but there are {len(self.subgraphs)}")
+
+        def ports(field: int) -> dict[str, ModelTensor]:
+            return {
+                entry.string(fields.TensorMap.NAME): self.subgraphs[index].tensor_at(
+                    table, entry.scalar(fields.TensorMap.INDEX, UINT32)
+                )
+                for entry in table.tables(field, f"{table.what}, entry")
+            }
+
+        return Signature(index, ports(fields.Signature.INPUTS), ports(fields.Signature.OUTPUTS))
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The class names in the archive appended to the model, if there is one."""
+        from taut.tflite.labels import appended_labels
+
+        return appended_labels(self._file)
+
+    @property
+    def has_separate_weights(self) -> bool:
+        return self._root.extent(fields.Model.EXTERNAL_BUFFERS, 4)[1] > 0
+
+    def to_tensors(self) -> dict[str, Tensor]:
+        """The tensors that have data of a known type, under their unique names, with their quantization."""
+        stored = {name: tensor for name, tensor in self.named.items() if tensor.has_data and tensor.dtype is not None}
+        return {name: tensor.to_tensor(name) for name, tensor in stored.items()}
+
+    def __getitem__(self, key: str | tuple[int, int]) -> ModelTensor:
+        """By name, or by `(subgraph, index)`. A repeated name gives its first tensor."""
+        if isinstance(key, tuple):
+            return self.subgraphs[key[0]].tensors[key[1]]
+        if key not in self.named:
+            raise KeyError(f"{self.source} has no tensor named {key!r}")
+        return self.named[key]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.named
+
+    def __iter__(self) -> Iterator[ModelTensor]:
+        return iter(self.tensors)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.source}: {len(self.tensors)} tensors in {len(self.subgraphs)} subgraphs>"
+
+
+def _opened(source: ModelSource) -> FlatBuffer:
+    if not isinstance(source, (str, os.PathLike)):
+        data = source if type(source) is bytes else bytes(memoryview(source))
+        _check_identifier(data, "TFLite model")
+        return FlatBuffer(data, "TFLite model")
+    with open(source, "rb") as file:
+        _check_identifier(file.peek(8), os.fspath(source))
+    return FlatBuffer(Path(source).read_bytes(), os.fspath(source))
+
+
+def _check_identifier(start: bytes, source: str) -> None:
+    if start[4:8] != _IDENTIFIER:
+        raise FormatError(
+            f"error in {source}: bytes 4 to 7 are {start[4:8]!r}, where a .tflite file has {_IDENTIFIER!r}"
+        )

@@ -1,0 +1,216 @@
+"""The read-only view of a tensor that files and running models share, and its form for files."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import FLOAT32, Array, DType, as_dtype, is_float, name_of
+from taut.errors import DTypeError, IndexingError, SchemaError
+from taut.quantization import QuantizationParams, dequantize_node
+from taut.tensors import Expr, Tensor, adopt, wrap
+from taut.tflite import elements, fields, scales, sparsity
+from taut.tflite.flatbuffer import UINT8, UINT32, Table
+from taut.tflite.tensor_type import TensorType
+
+if TYPE_CHECKING:
+    from taut.tflite.model import Subgraph
+
+MOST_AXES = 64
+_MOST_ELEMENTS = 2**58  # of 16 bytes each, with room to spare in a signed 64-bit size
+
+
+class TensorView(ABC):
+    """A tensor's name, type, shape, quantization and data. `(subgraph, index)` identifies it; names may repeat."""
+
+    name: str
+    tensor_type: TensorType
+    subgraph: int
+    index: int
+
+    @property
+    @abstractmethod
+    def _dims(self) -> tuple[int, ...] | None:
+        """None if the rank is unknown."""
+
+    @property
+    @abstractmethod
+    def has_data(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def quantization_params(self) -> QuantizationParams | None:
+        """None unless this is an integer tensor with scales."""
+
+    @abstractmethod
+    def _elements(self) -> Array:
+        """The flat, dense values of a tensor that has data."""
+
+    @property
+    def _has_opaque_codes(self) -> bool:
+        return False
+
+    @property
+    def dtype(self) -> DType | None:
+        return self.tensor_type.dtype
+
+    @property
+    def has_rank(self) -> bool:
+        return self._dims is not None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if (dims := self._dims) is None:
+            raise SchemaError(f"error in shape: the rank of tensor {self.name!r} is not set")
+        return dims
+
+    @property
+    def num_dims(self) -> int:
+        return len(self.shape)
+
+    def dim(self, index: int) -> int:
+        if not 0 <= index < self.num_dims:
+            raise IndexingError(f"error in dim: axis {index} is out of range for {self}")
+        return self.shape[index]
+
+    @property
+    def volume(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def byte_size(self) -> int:
+        """The bytes that the data takes as stored: packed, sparse or as strings. 0 where that is not yet known."""
+        return elements.stored_size(self.tensor_type, self.volume) if self.has_rank else 0
+
+    def as_slice(self, dtype: Any = None) -> Array:
+        """The flat, read-only values. A `dtype` is checked, not converted to; for strings it is `bytes`."""
+        if dtype is not None and (wanted := as_dtype(object if dtype is bytes else dtype, "as_slice")) != self.dtype:
+            raise DTypeError(f"error in as_slice: {self} does not hold {name_of(wanted)}", self.dtype, wanted)
+        if not self.has_data:
+            raise SchemaError(f"error in as_slice: {self} has no data")
+        values = self._elements()
+        values.flags.writeable = False
+        return values
+
+    def to_tensor(self, name: str | None = None) -> Tensor:
+        """The values in their shape, with the quantization, and with the tensor's name unless another is given."""
+        return adopt(self.as_slice().reshape(self.shape), name=name or self.name, quantization=self.quantization_params)
+
+    def dequantize(self) -> Expr:
+        """The real values, in the dense shape: float32 for integers, and a float tensor's own."""
+        if self._has_opaque_codes or self.dtype is None or self.dtype.hasobject:
+            what = "has a custom quantization" if self._has_opaque_codes else "does not hold numbers"
+            raise DTypeError(f"error in dequantize: {self} {what}")
+        node = graph.data(self.as_slice().reshape(self.shape), name=self.name)
+        if (params := self.quantization_params) is not None:
+            return wrap(dequantize_node(node, params))
+        return wrap(node if is_float(self.dtype) or self.dtype.kind == "c" else graph.astype(node, FLOAT32))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.as_slice().reshape(self.shape), dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {'x'.join(map(str, self._dims or ()))} {self.tensor_type}"
+
+
+class ModelTensor(TensorView):
+    """A tensor in a file. Its data is a view of the model's bytes, unless it is packed, sparse or strings."""
+
+    def __init__(self, table: Table, owner: Subgraph, index: int) -> None:
+        self._table = table
+        self._graph = owner
+        self.subgraph = owner.index
+        self.index = index
+        self.name = table.string(fields.Tensor.NAME)
+        self.tensor_type = TensorType.from_file(table.scalar(fields.Tensor.TYPE, UINT8))
+
+    @cached_property
+    def _stored_dims(self) -> tuple[int, ...]:
+        return self._read_dims(fields.Tensor.SHAPE)
+
+    def _read_dims(self, field: int) -> tuple[int, ...]:
+        dims = self._table.integers(field, MOST_AXES)
+        if min(dims, default=0) < -1 or abs(math.prod(filter(None, dims))) > _MOST_ELEMENTS:
+            raise self._table.error(f"has the impossible shape {dims}")
+        return dims
+
+    @cached_property
+    def _dims(self) -> tuple[int, ...] | None:
+        if dims := self._stored_dims:
+            return tuple(map(abs, dims))
+        # Old files never mark a rank as known, so in them an empty shape is a scalar's.
+        return () if self.marks_rank or self.has_data or not self._graph.marks_ranks() else None
+
+    @property
+    def marks_rank(self) -> bool:
+        return bool(self._table.scalar(fields.Tensor.HAS_RANK, UINT8))
+
+    @property
+    def shape_signature(self) -> tuple[int | None, ...]:
+        """The shape, with None for each axis whose length may change."""
+        dims = self._read_dims(fields.Tensor.SHAPE_SIGNATURE) or self._stored_dims
+        if len(dims) != self.num_dims:
+            raise self._table.error(f"has the shape {self.shape} but the signature {dims}")
+        return tuple(None if dim < 0 else dim for dim in dims)
+
+    @cached_property
+    def data(self) -> memoryview:
+        """The bytes as the file stores them."""
+        return self._graph.buffers.of(self._table)
+
+    @property
+    def has_data(self) -> bool:
+        return bool(self._table.scalar(fields.Tensor.EXTERNAL_BUFFER, UINT32) or self.data)
+
+    @property
+    def byte_size(self) -> int:
+        irregular = self.is_sparse or not self.tensor_type.bits
+        return len(self.data) if irregular and self.has_data else super().byte_size
+
+    @property
+    def is_sparse(self) -> bool:
+        return self._table.table(fields.Tensor.SPARSITY) is not None
+
+    @property
+    def is_variable(self) -> bool:
+        return bool(self._table.scalar(fields.Tensor.IS_VARIABLE, UINT8))
+
+    @cached_property
+    def quantization_params(self) -> QuantizationParams | None:
+        table = self._table.table(fields.Tensor.QUANTIZATION)
+        if table is None or self.dtype is None or not self.tensor_type.is_integer:
+            return None
+        return scales.read_params(table, self._dims or (), self.dtype, self._values_of)
+
+    def _values_of(self, index: int) -> Array:
+        other = self._graph.tensor_at(self._table, index)
+        if not other.has_data:
+            raise self._table.error(f"takes its scales or zero points from tensor {index}, which has no data")
+        return other.as_slice()
+
+    @property
+    def _has_opaque_codes(self) -> bool:
+        table = self._table.table(fields.Tensor.QUANTIZATION)
+        return table is not None and scales.is_custom(table)
+
+    def misplaced_axis_position(self) -> int | None:
+        """Where in the file this tensor has a quantized axis that it lacks, which LiteRT refuses."""
+        table = self._table.table(fields.Tensor.QUANTIZATION)
+        if table is None or not scales.has_misplaced_axis(table, self._stored_dims):
+            return None
+        return table.position_of(fields.Quantization.AXIS)
+
+    def _elements(self) -> Array:
+        layout = self._table.table(fields.Tensor.SPARSITY)
+        if layout is None:
+            return elements.decode(self._table, self.data, self.tensor_type, self.volume)
+        positions = sparsity.stored_positions(layout, self.shape, len(self.data))
+        stored = elements.decode(self._table, self.data, self.tensor_type, len(positions))
+        dense = np.zeros(self.volume, stored.dtype)
+        dense[positions] = stored
+        return dense
