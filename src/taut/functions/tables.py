@@ -88,6 +88,8 @@ _OWN_METHODS: dict[str, Definition] = {
     "T": views.transpose,
     "mT": views.matrix_transpose,
     "copy": lambda x, order="C": conversions.copy(x, order),
+    "conj": views.real,
+    "conjugate": views.real,
     "flatten": views.ravel,
     "reshape": _reshape,
     "transpose": _transpose,
@@ -96,6 +98,8 @@ METHODS: dict[str, Definition] = {name: FUNCTIONS[getattr(np, name)] for name in
     name: _guarded(name, definition) for name, definition in _OWN_METHODS.items()
 }
 PROPERTIES = frozenset({"T", "mT", "real", "imag"})
-VIEW_METHODS = frozenset({"T", "mT", "diagonal", "ravel", "real", "reshape", "squeeze", "swapaxes", "transpose"})
+VIEW_METHODS = frozenset(
+    {"T", "mT", "conj", "conjugate", "diagonal", "ravel", "real", "reshape", "squeeze", "swapaxes", "transpose"}
+)
 
 call_ufunc = _guarded("the ufunc", ufuncs.call_ufunc)

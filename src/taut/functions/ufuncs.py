@@ -29,7 +29,7 @@ def _modf(x: Node) -> tuple[Node, Node]:
     return apply("copysign", graph.where(apply("isinf", x), 0, subtract(x, whole)), x), whole
 
 
-def _expit(x: Node) -> Node:
+def expit(x: Node) -> Node:
     return divide(1, add(1, apply("exp", apply("negative", x))))
 
 
@@ -44,7 +44,7 @@ _COMPOSED: dict[np.ufunc, Callable[..., Any]] = {
 _SCIPY: dict[str, Callable[[Node], Node]] = {
     "erf": partial(apply, "erf"),
     "erfc": partial(apply, "erfc"),
-    "expit": _expit,
+    "expit": expit,
 }
 
 

@@ -219,5 +219,5 @@ def diagonal(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Nod
 def real(val: Operand) -> Node:
     x = tensor(val)
     if x.dtype.kind == "c":
-        raise Unsupported("the parts of a complex array are views of it")
+        raise Unsupported("the graph has no views into complex numbers")
     return x
