@@ -1,6 +1,7 @@
 """Exact building blocks on float32 and float64 values, in forms that no target turns into a library call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from taut.codegen.ir import F32, F64, I32, I64, Operand, Type, Value, integer, intrinsic, matched, maximum, minimum
@@ -28,6 +29,7 @@ class Format(NamedTuple):
 
 
 _FORMATS = {F32: Format(I32, 23, 127), F64: Format(I64, 52, 1023)}
+_LONGEST_CHAIN = 7
 
 
 def format_of(x: Value) -> Format:
@@ -98,6 +100,39 @@ def residual(a: Operand, b: Operand, c: Operand) -> Value:
     return z - x_high * y_high - x_high * y_low - x_low * y_high - x_low * y_low
 
 
+def product(a: Operand, b: Operand) -> tuple[Value, Value]:
+    """`a * b`, and what rounding took from it."""
+    x, y = matched(a, b)
+    return x * y, -residual(x, y, x * y)
+
+
+def always_fused(a: Value, b: Operand, c: Value) -> Value:
+    """`a * b + c` for a small c, without the product's rounding on any target."""
+    if a.function.target.has_fma:
+        return fma(a, b, c)
+    rough, lost = product(a, b)
+    return rough + (lost + c)
+
+
+def ordered_sum(larger: Operand, smaller: Operand) -> tuple[Value, Value]:
+    """The sum, and what rounding took from it."""
+    x, y = matched(larger, smaller)
+    return x + y, x - (x + y) + y
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Lowest term first. Long ones run as two chains, to halve the latency, until the terms that decide the error."""
+    terms = [x.like(coefficient) for coefficient in coefficients]
+    if len(terms) > _LONGEST_CHAIN:
+        even, odd = (_horner(x * x, terms[start::2]) for start in (2, 3))
+        terms[2:] = [fma(odd, x, even)]
+    return _horner(x, terms)
+
+
+def _horner(x: Value, terms: Sequence[Value]) -> Value:
+    return reduce(lambda total, term: fma(total, x, term), reversed(terms))
+
+
 def power_of_two(exponent: Value) -> Value:
     """Of an integer in the range of normal exponents, as the float of the same width."""
     layout = _FORMATS[F32 if exponent.type.bits == 32 else F64]
@@ -142,10 +177,15 @@ def ldexp(x: Value, exponent: Value) -> Value:
     return x * power_of_two(first) * power_of_two(total - last - first) * power_of_two(last)
 
 
-def mended(usual: Value, unusual: Value, general: Callable[[], Value]) -> Value:
+def all_mended(usual: Sequence[Value], unusual: Value, general: Callable[[], Sequence[Value]]) -> list[Value]:
     """`usual`, or `general()` if any lane is `unusual`. The two must agree on the other lanes."""
-    function = usual.function
-    result = function.variable(usual)
+    function = unusual.function
+    results = [function.variable(value) for value in usual]
     with function.when(unusual.any(), rare=True):
-        result.set(general())
-    return result.value
+        for result, value in zip(results, general(), strict=True):
+            result.set(value)
+    return [result.value for result in results]
+
+
+def mended(usual: Value, unusual: Value, general: Callable[[], Value]) -> Value:
+    return all_mended([usual], unusual, lambda: [general()])[0]

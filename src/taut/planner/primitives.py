@@ -13,7 +13,7 @@ COSTS: dict[str, int] = {
     **dict.fromkeys(("heaviside", "bitwise_count", "nextafter", "ldexp"), 8),
     **dict.fromkeys(("divide", "reciprocal", "sqrt"), 8),
     **dict.fromkeys(("floor_divide", "remainder", "fmod", "hypot"), 20),
-    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "tanh", "erf"), 25),
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "tanh", "erf", "cbrt"), 25),
     **dict.fromkeys(("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh"), 35),
-    **dict.fromkeys(("power", "arcsinh", "arccosh", "arctanh", "logaddexp"), 60),
+    **dict.fromkeys(("power", "float_power", "arcsinh", "arccosh", "arctanh", "logaddexp", "logaddexp2", "erfc"), 60),
 }
