@@ -1,0 +1,13 @@
+"""Runs unmodified NumPy functions as fused kernels.
+
+A copy of the function runs on proxies (`arrays`, `scalars`, `standins`) that wrap everything it can reach (`membrane`).
+Array operations become graph nodes (`deferring`), and what was read becomes guards (`recording`). A call that needed no
+array's value and had no effect is replayed from then on. Any other is split where it does (`memory`), and is run again
+at each call. `specializer` chooses between those and plain NumPy.
+"""
+
+from taut.tracing.explaining import explain
+from taut.tracing.fused import fuse
+from taut.tracing.symbolic import declared_schemas, trace
+
+__all__ = ["declared_schemas", "explain", "fuse", "trace"]

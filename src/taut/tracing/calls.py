@@ -1,0 +1,172 @@
+"""Calls that a traced body makes. Python code is followed, NumPy is deferred, and the rest is an effect."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import BuiltinFunctionType, FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from taut.runtime.routes import MISSING, Attribute, Held
+from taut.tracing import routines, scalars
+from taut.tracing.arrays import LazyArray
+from taut.tracing.bytecode import survey
+from taut.tracing.definition import Definition, definition_of
+from taut.tracing.membrane import is_bodys_code
+from taut.tracing.purity import is_pure, is_users
+from taut.tracing.scalars import LazyNumber
+from taut.tracing.standins import Standin, class_attribute, link_of, target_of
+from taut.tracing.structures import leaves, mapped
+
+if TYPE_CHECKING:
+    from taut.tracing.tracer import Tracer
+
+
+def call(tracer: Tracer, callee: Standin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    _, target, source = link_of(callee)
+    if not tracer.closed:
+        if (special := _SPECIAL.get(id(target))) and (result := special(tracer, *args, **kwargs)) is not MISSING:
+            return result
+        if routine := _routine(target):
+            return _call_routine(tracer, routine, args, kwargs)
+        if type(target) is FunctionType and _can_follow(tracer, target):
+            return follow(tracer, target, args, kwargs)
+        if (definition := definition_of(target)) and _can_inline(tracer, definition):
+            return _inline(tracer, definition, args, kwargs)
+        if type(target) is partial:
+            parts = [tracer.membrane.attribute(target, source, name) for name in ("func", "args", "keywords")]
+            return parts[0](*parts[1], *args, **{**parts[2], **kwargs})
+        if type(method := class_attribute(type(target), "__call__")) is FunctionType and _can_follow(tracer, method):
+            tracer.recording.guard(Attribute(Held(type(target)), "__call__"), "is", method)
+            return follow(tracer, method, (callee, *args), kwargs)
+    reason = f"it calls {getattr(target, '__qualname__', type(target).__name__)}"
+    if type(target) is FunctionType and is_users(target, tracer.package):
+        reason += f", which cannot be traced: {survey(target.__code__).obstacle}"
+    return tracer.outside(target, args, kwargs, reason)
+
+
+def _routine(target: Any) -> routines.Routine | None:
+    if type(target) is BuiltinFunctionType and isinstance(ufunc := target.__self__, np.ufunc):
+        return routines.of_ufunc(ufunc, target.__name__) if is_pure(ufunc) else None
+    return routines.of_function(target) if is_pure(target) else None
+
+
+def _call_routine(tracer: Tracer, routine: routines.Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    first = args[0] if len(args) == 1 and not kwargs else None
+    if type(first) is LazyNumber and routine.real in scalars.MATH:
+        return scalars.call_math(routine.real, first)
+    if routine.real is float and type(first) is LazyNumber:
+        return first * 1.0
+    if routine.real is float and type(first) is LazyArray and not first.shape and first.dtype.kind != "c":
+        return tracer.as_float(first)
+    if routine.define is not None and routine.is_elementwise and all(map(_is_scalar, args)) and not kwargs:
+        routine = routine._replace(define=None)  # plain scalars stay plain
+    if routine.define is None and all(map(_is_scalar, args)) and not kwargs:
+        return mapped(tracer.adopt, routine.real(*args))
+    return tracer.apply(routine, args, kwargs)
+
+
+def _is_scalar(value: Any) -> bool:
+    return type(value) in (int, float, bool, complex) or issubclass(type(value), np.number)
+
+
+def _can_follow(tracer: Tracer, function: FunctionType) -> bool:
+    is_body = function is tracer.engine.definition.function
+    return (is_body or is_users(function, tracer.package)) and survey(function.__code__).obstacle is None
+
+
+def follow(tracer: Tracer, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    found, was_careful = survey(function.__code__), tracer.careful
+    tracer.compares_identity |= found.compares_identity
+    if found.catches:
+        if tracer.memory.may_fail():
+            tracer.memory.flush(f"{function.__name__} has a `try` or a `with`, and an earlier step may fail")
+        tracer.careful = True
+    try:
+        return tracer.membrane.copy_of(function)(*args, **kwargs)
+    finally:
+        if not inspect.isgeneratorfunction(function):
+            tracer.careful = was_careful
+
+
+def _can_inline(tracer: Tracer, definition: Definition) -> bool:
+    """A fused function that checks values runs by itself, unless a graph is all that is wanted."""
+    checks_values = definition.finite or (definition.contract is not None and definition.contract.reads_values)
+    return not (checks_values and tracer.engine.runs)
+
+
+def _inline(tracer: Tracer, definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    function = tracer.membrane.enter_held(definition.function)
+    if definition.contract is None or not tracer.engine.runs:
+        return function(*args, **kwargs)
+    lengths = definition.check_arguments(*mapped(_described, (args, kwargs)))
+    result = function(*args, **kwargs)
+    definition.check_result(mapped(_described, result), lengths)
+    return result
+
+
+def _described(value: Any) -> Any:
+    return value if type(value) is LazyArray else _sample(value)
+
+
+def holds_code(value: Any) -> bool:
+    return any(type(leaf) not in (LazyArray, LazyNumber) and is_bodys_code(leaf) for leaf in leaves(value))
+
+
+def _sample(value: Any) -> Any:
+    """A real object of the type that a proxy stands for."""
+    if type(value) is LazyArray:
+        return value.dtype.type(0) if value.scalar else np.empty((0,) * value.ndim, value.dtype)
+    return value.kind() if type(value) is LazyNumber else target_of(value)
+
+
+def _isinstance(tracer: Tracer, value: Any, kinds: Any) -> bool:
+    return isinstance(_sample(value), mapped(target_of, kinds))
+
+
+def _hasattr(tracer: Tracer, value: Any, name: str) -> bool:
+    return hasattr(value if type(value) is Standin else _sample(value), name)
+
+
+def _type(tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
+    return tracer.membrane.enter_held(type(_sample(args[0]))) if len(args) == 1 else MISSING
+
+
+def _errstate(tracer: Tracer, **modes: Any) -> Any:
+    quiet = all(type(mode) is str and mode in ("ignore", "warn") for mode in modes.values())
+    return np.errstate(**modes) if quiet else MISSING
+
+
+def _on_samples(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function of its arguments' types and dtypes alone."""
+
+    def call(tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
+        if any(type(value) is Standin and not isinstance(target_of(value), type) for value in leaves(args)) or kwargs:
+            return MISSING
+        return function(*mapped(_sample, args))
+
+    return call
+
+
+def _copyto(tracer: Tracer, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> Any:
+    if type(dst) is not LazyArray or type(src) is not LazyArray or src.dtype != dst.dtype or src.ndim > dst.ndim:
+        return MISSING
+    tracer.apply(routines.COPY_TO, (src,), {"out": dst, "where": where})
+    return None
+
+
+_SPECIAL: dict[int, Callable[..., Any]] = {
+    id(isinstance): _isinstance,
+    id(hasattr): _hasattr,
+    id(type): _type,
+    id(callable): lambda tracer, value: callable(_sample(value)),
+    id(np.errstate): _errstate,
+    id(np.copyto): _copyto,
+    **{
+        id(function): _on_samples(function)
+        for function in (issubclass, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type, np.ndim)
+    },
+}

@@ -1,0 +1,117 @@
+"""Where a call's graphs go, and what is made of the lines that run outside them: strictness and finiteness."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from taut.dtypes import Array
+from taut.errors import DeviceError, NonFiniteError
+from taut.graph import Node
+from taut.planner.plan import LibraryCall
+from taut.runtime.finite import all_finite, locate, non_finite
+from taut.runtime.matching import follow
+from taut.runtime.program import Program, compute
+from taut.runtime.routes import Route
+from taut.tracing.definition import Definition
+from taut.tracing.recording import Note, StrictError, not_fused
+
+OWN_ERRORS = (DeviceError, NonFiniteError, StrictError)  # NumPy would not raise these
+
+
+def on_host(array: Any) -> Any:
+    """An array that is about to be given to NumPy."""
+    if not isinstance(array, (np.ndarray, np.generic)):
+        raise DeviceError("error in fuse: this step has to run in NumPy, but its operand is on a device")
+    return array
+
+
+def library_calls(program: Program) -> list[Note]:
+    steps = program.plan.steps if program.plan else ()
+    return [Note(f"{s.node.op.name} is a library call", s.node.location) for s in steps if isinstance(s, LibraryCall)]
+
+
+def check_finite(values: Iterable[Any], operation: str, place: object = None) -> None:
+    for value in values:
+        if isinstance(value, (np.ndarray, np.generic, float, complex)) and not all_finite(array := np.asarray(value)):
+            index, _ = locate(non_finite(array))
+            at = f" at {place}" if place else ""
+            raise NonFiniteError(f"error in {operation}{at}: it gave {array[index]} at index {index}", operation, index)
+
+
+class Engine:
+    """Runs the graphs of one call."""
+
+    runs = True
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.watches_numpy = definition.strict or definition.finite  # then nothing is left to NumPy for speed alone
+        self.may_abandon = not self.watches_numpy
+        self.keeps_backups = definition.finite
+        self._backups: dict[int, tuple[Array, Array]] = {}
+        self._suspect: NonFiniteError | None = None  # the first bad value so far, which a `where` may yet discard
+
+    def program(self, outputs: Sequence[Node], feeds: Mapping[Node, Any], writes: Mapping[Node, Node]) -> Program:
+        program = Program(outputs, list(feeds), list(feeds.values()), writes, self.definition.finite)
+        if self.definition.strict and (calls := library_calls(program)):
+            raise not_fused(self.definition.name, calls[0])
+        return program
+
+    def first_answer(self, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The answer to the call that a route was traced from, or MISS if an operation refuses its values."""
+        return follow(route, args, kwargs)
+
+    def compute(
+        self, outputs: list[Node], feeds: dict[Node, Any], writes: dict[Node, Node], reason: str, final: list[bool]
+    ) -> list[Array]:
+        """Part of a call that is split for this reason. `final` says which of the first outputs are its results."""
+        if self.definition.strict:
+            self.program(outputs, feeds, writes)
+        if not self.definition.finite:
+            return compute(outputs, feeds, writes)
+        try:
+            results = compute(outputs, feeds, writes, finite=True)
+        except NonFiniteError as error:
+            self._suspect = self._suspect or error
+            values = compute([*outputs, *writes.values()], feeds)
+            passing = [all_finite(value) for value in values]
+            settled = [ok for ok, is_result in zip(passing, final, strict=False) if is_result] + passing[len(outputs) :]
+            if all(passing) or not all(settled):  # if all pass, then the bad value became an integer
+                raise self._suspect from None
+            results = compute(outputs, feeds, writes)
+        return results
+
+    def protect(self, array: Any) -> None:
+        """One of the caller's arrays is about to be within reach of a write that no kernel checks."""
+        if self.keeps_backups and id(array) not in self._backups and array.flags.writeable:
+            self._backups[id(array)] = array, array.copy()
+
+    def restore(self) -> None:
+        for array, backup in reversed(self._backups.values()):
+            if array.tobytes() != backup.tobytes():
+                array[...] = backup
+
+    def leaving(self, reason: str) -> None:
+        """A line is about to run outside the graph."""
+        if self.definition.strict:
+            raise not_fused(self.definition.name, Note.here(reason))
+
+    def returned(self, name: str, values: Iterable[Any]) -> None:
+        """What a call outside the graph gave."""
+        if self._suspect is None:
+            try:
+                check_finite(values, name, Note.here("").location)
+            except NonFiniteError as error:
+                self._suspect = error
+
+    def finished(self, values: Iterable[Any]) -> None:
+        """Check the call's results, and what it has written outside kernels."""
+        changed = (array for array, backup in self._backups.values() if array.tobytes() != backup.tobytes())
+        try:
+            check_finite([*values, *changed], self.definition.name)
+        except NonFiniteError as error:
+            self.restore()
+            raise self._suspect or error from None

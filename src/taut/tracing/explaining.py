@@ -1,0 +1,120 @@
+"""`taut.explain`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from taut.dtypes import Array
+from taut.graph import Node
+from taut.runtime.program import Program
+from taut.runtime.routes import Attribute, Held, Route
+from taut.runtime.settings import errors_are_quiet, is_disabled
+from taut.tensors import Expr
+from taut.tracing.definition import Definition, definition_of
+from taut.tracing.engine import Engine
+from taut.tracing.explanation import Explanation, Step, steps_of
+from taut.tracing.recording import Note, Variability, name_of
+from taut.tracing.running import obstacle, run_traced
+from taut.tracing.specializer import signature
+from taut.tracing.structures import leaves
+
+
+class _Rehearsal(Engine):
+    """Notes each step. A replay is only planned. A body that needs its values is run, and its writes are undone."""
+
+    def __init__(self, definition: Definition, explanation: Explanation, arguments: list[Any]) -> None:
+        super().__init__(Definition(definition.function))
+        self.watches_numpy = definition.strict or definition.finite
+        self.may_abandon = not self.watches_numpy
+        self.keeps_backups = True
+        self._explanation = explanation
+        self._arrays = [value for value in arguments if isinstance(value, np.ndarray)]
+
+    def first_answer(self, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        _add(self._explanation, route.program)
+
+    def compute(
+        self, outputs: list[Node], feeds: dict[Node, Any], writes: dict[Node, Node], reason: str, final: list[bool]
+    ) -> list[Array]:
+        _add(self._explanation, self.program(outputs, feeds, writes), reason)
+        for target in writes:
+            self.protect(feeds[target])
+        return super().compute(outputs, feeds, writes, reason, final)
+
+    def leaving(self, reason: str) -> None:
+        for array in self._arrays:
+            self.protect(array)
+        self._explanation.steps.append(Step("python", (), (), reason, Note.here(reason).location))
+
+
+def _add(explanation: Explanation, program: Program, split: str | None = None) -> None:
+    explanation.programs.append(program)
+    for step in steps_of(program):
+        is_cut = split is not None and step.reason == "it is a result"
+        explanation.steps.append(step._replace(reason=f"the call is split where {split}") if is_cut else step)
+
+
+def explain(subject: Callable[..., Any] | str | Expr, /, *args: Any, ir: bool = False, **kwargs: Any) -> Explanation:
+    """How a function, a formula or an Expr would run on these arguments: its kernels, and what runs outside them.
+
+    The arrays are left as they are. A body that cannot be replayed is run once, with whatever other effects it has.
+    `ir=True` adds the kernels' LLVM text.
+    """
+    if isinstance(subject, (str, Expr)):
+        explanation = _of_graph(subject, *args, **kwargs)
+    elif isinstance(subject, MethodType):
+        explanation = _of_function(subject.__func__, (subject.__self__, *args), kwargs)
+    elif callable(subject):
+        explanation = _of_function(subject, args, kwargs)
+    else:
+        raise TypeError(f"error in explain: expected a function, a formula or an Expr, not {type(subject).__name__}")
+    explanation.shows_ir = ir
+    return explanation
+
+
+def _of_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Explanation:
+    definition = definition_of(function) or Definition(function)
+    explanation = Explanation(definition.name, "numpy")
+    definition.check_arguments(args, kwargs)
+    if reason := _reason_for_numpy(function, definition, args, kwargs):
+        explanation.why = reason
+        return explanation
+    engine = _Rehearsal(definition, explanation, list(leaves((args, kwargs))))
+    try:
+        outcome = run_traced(engine, Variability(), args, kwargs)
+    finally:
+        engine.restore()
+    explanation.why = outcome.note
+    if outcome.route is not None:
+        explanation.mode = "replay"
+        explanation.guards = _guarded_names(outcome.route, definition.argument_names(len(args), list(kwargs)))
+    elif not outcome.refused:
+        explanation.mode = "re-run"
+    return explanation
+
+
+def _reason_for_numpy(
+    function: Any, definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Note | None:
+    if is_disabled():
+        return Note("TAUT_DISABLE is set", None)
+    if not errors_are_quiet():
+        return Note("np.errstate asks for more than warnings", None)
+    if reason := obstacle(definition, (*args, *kwargs.values())):
+        return Note(reason, None)
+    case = function.specializer.cases.get(signature(args, kwargs)) if definition_of(function) else None
+    return None if case is None else case.plain
+
+
+def _guarded_names(route: Route, arguments: list[str]) -> list[str]:
+    sources = [*route.inputs, *(guard.source for guard in route.guards)]
+    shown = (s for s in sources if not (isinstance(s, Attribute) and s.name.startswith("_") and isinstance(s.owner, Held)))
+    return list(dict.fromkeys(name_of(source, arguments) for source in shown))
+
+
+def _of_graph(subject: str | Expr, /, *args: Any, **kwargs: Any) -> Explanation:
+    raise NotImplementedError

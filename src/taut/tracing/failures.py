@@ -1,0 +1,59 @@
+"""Operations that can fail on their data must fail even if their results are never used, as they would in NumPy."""
+
+from collections.abc import Container, Iterable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import INT64
+from taut.graph import Node
+from taut.graph.leaves import CONSTANT
+from taut.graph.movement import BROADCAST, CONCATENATE, LAY_OUT, RESHAPE, TAKE, TRANSPOSE
+from taut.graph.reductions import REDUCTIONS
+
+_CHECK_THEIR_DATA = frozenset(
+    {"take", "scatter", "digitize", "total_weight", "cholesky", "eigvalsh", "inv", "matrix_power", "solve", "svdvals"}
+)
+_READ_EVERY_ELEMENT = frozenset({BROADCAST, CONCATENATE, LAY_OUT, RESHAPE, TRANSPOSE, *REDUCTIONS.values()})
+
+
+def _may_fail(node: Node) -> bool:
+    if node.op.name == "power":
+        exponent = node.args[1]
+        return node.dtype.kind == "i" and not (exponent.op is CONSTANT and exponent.attrs["value"] >= 0)
+    return node.op.name in _CHECK_THEIR_DATA
+
+
+def fallible(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    return [node for node in graph.topological(roots, known) if node not in known and _may_fail(node)]
+
+
+def checks(history: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
+    """Further outputs that fail where an operation in `history` does, if computing `roots` would not show that."""
+    risks = fallible(history)
+    if not risks:
+        return []
+    whole = set(roots)  # the nodes of which every element is computed
+    for node in reversed(graph.topological(roots)):
+        if node in whole and 0 not in node.shape and (node.op.elementwise or node.op in _READ_EVERY_ELEMENT):
+            whole.update(node.args)
+        elif node in whole and node.op is TAKE and 0 not in node.shape:
+            whole.update(node.args[1:])
+    return [_check(node) for node in risks if node not in whole]
+
+
+def _check(node: Node) -> Node:
+    if node.op is not TAKE or 0 in node.shape:
+        return graph.reduce("any", node)
+    source, *indices = node.args
+    return requirement(
+        graph.reduce("all", graph.apply("logical_and", graph.apply("less", i, n), graph.apply("greater_equal", i, -n)))
+        for i, n in zip(indices, source.dims, strict=False)
+    )
+
+
+def requirement(conditions: Iterable[Node]) -> Node:
+    """A node that raises IndexError unless all of these rank-0 conditions hold."""
+    holds = reduce(lambda a, b: graph.apply("logical_and", a, b), conditions)
+    return graph.take(np.zeros(1, bool), graph.astype(graph.apply("logical_not", holds), INT64))

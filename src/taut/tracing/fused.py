@@ -1,0 +1,88 @@
+"""`taut.fuse`."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any, Self, TypeVar, overload
+
+from taut.runtime.dispatcher import Dispatcher
+from taut.tracing.definition import Definition, definition_of
+from taut.tracing.specializer import Specializer
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Fused(Dispatcher):
+    """A function that runs as fused kernels. The undecorated one is its `__wrapped__`."""
+
+    __slots__ = ("definition", "specializer")
+    is_fused = True
+    definition: Definition
+    specializer: Specializer
+
+    def __new__(cls, definition: Definition) -> Self:
+        specializer = Specializer(definition)
+        self = specializer.routes = super().__new__(cls, specializer)
+        self.definition, self.specializer = definition, specializer
+        self.__name__ = self.__qualname__ = definition.name
+        functools.update_wrapper(self, definition.function)
+        return self
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        binds = instance is not None and isinstance(self.definition.function, FunctionType)
+        return MethodType(self, instance) if binds else self
+
+    def __repr__(self) -> str:
+        return f"<fused function {self.__qualname__}>"
+
+    def __reduce__(self) -> Any:
+        module = sys.modules.get(self.__module__)
+        is_named = functools.reduce(
+            lambda owner, name: getattr(owner, name, None), self.__qualname__.split("."), module
+        )
+        if is_named is self and self.__module__ != "__main__":
+            return self.__qualname__
+        function = self._portable if is_named is self else self.definition.function
+        return _restore, (function, self.definition.finite, self.definition.strict)
+
+    @functools.cached_property
+    def _portable(self) -> Callable[..., Any]:
+        """A script's function, under a name that pickle can look up. Its own name now finds this object.
+
+        A name alone would not do for cloudpickle, whose other end does not have the script.
+        """
+        function = self.definition.function
+        if not isinstance(function, FunctionType):
+            return function
+        copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+        copy.__kwdefaults__, copy.__annotations__ = function.__kwdefaults__, function.__annotations__
+        copy.__qualname__ = f"{self.__qualname__}._portable"
+        return copy
+
+
+def _restore(function: Callable[..., Any], finite: bool, strict: bool) -> Fused:
+    return Fused(Definition(function, finite, strict))
+
+
+@overload
+def fuse(function: F, /, *, finite: bool = False, strict: bool = False) -> F: ...
+@overload
+def fuse(*, finite: bool = False, strict: bool = False) -> Callable[[F], F]: ...
+def fuse(function: Any = None, /, *, finite: bool = False, strict: bool = False) -> Any:
+    """Make a NumPy function run as fused kernels, with the same results, writes and exceptions.
+
+    With `finite=True`, a NaN or an infinity that reaches a result raises NonFiniteError, which names where it began.
+    With `strict=True`, a step that would run outside a kernel raises ExpressionError. `taut.explain` shows the plan.
+    """
+    if function is None:
+        return functools.partial(fuse, finite=finite, strict=strict)
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(fuse(function.__func__, finite=finite, strict=strict))
+    if not callable(function):
+        raise TypeError(f"error in fuse: expected a function, but got {type(function).__name__}")
+    if inner := definition_of(function):
+        function, finite, strict = inner.function, finite or inner.finite, strict or inner.strict
+    return Fused(Definition(function, finite, strict))

@@ -1,0 +1,190 @@
+"""The work that a call has put off, and the moment at which it is done."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakSet, ref
+
+import numpy as np
+
+from taut import graph
+from taut.graph import Node, reference
+from taut.graph.movement import UPDATE
+from taut.planner.layouts import Strides, memory_order
+from taut.runtime.routes import Source
+from taut.tracing import failures, layout
+from taut.tracing.engine import OWN_ERRORS, Engine, on_host
+from taut.tracing.recording import Recording
+from taut.tracing.storage import Storage, View, through
+
+
+class Memory:
+    """Every storage of one call. A flush computes all that are alive, so that nothing pending reads stale memory."""
+
+    def __init__(self, recording: Recording, engine: Engine) -> None:
+        self.recording = recording
+        self.engine = engine
+        self.log: list[tuple[Node, Storage | None]] = []  # each operation in order, with the storage it wrote to
+        self.written: dict[Storage, None] = {}  # shared storages whose arrays are out of date
+        self._private: list[ref[Storage]] = []
+        self._shared: WeakSet[Storage] = WeakSet()
+        self._strides: dict[Node, Strides] = {}
+
+    def defer(self, node: Node) -> Storage:
+        """A new array with this value."""
+        storage = Storage(node)
+        self._private.append(ref(storage))
+        self.log.append((node, None))
+        return storage
+
+    def admit(self, array: Any, source: Source | None) -> Storage:
+        """An array from outside, which is an input of the replay if it has a source."""
+        if any(_overlap(array, other.array) for other in self.written):
+            self.flush("it reads an array that overlaps one that it has written to")
+        is_input = source is not None and self.recording.replayable
+        storage = Storage(None, array, self.recording.input(source, array) if source and is_input else None)
+        storage.source, storage.writable = source, type(array) is np.ndarray and array.flags.writeable
+        self._share(storage)
+        return storage
+
+    def _share(self, storage: Storage) -> None:
+        storage.shared = True
+        self._shared.add(storage)
+
+    def expose(self, view: View, read_only: bool = False) -> Any:
+        """The real array or scalar of a view whose storage is up to date."""
+        storage = view.storage
+        real = through(on_host(storage.array), view.steps) if view.exposed is None else on_host(view.exposed)
+        if view.scalar or read_only:
+            return real[()] if view.scalar else real
+        if storage.source is not None:
+            self.engine.protect(storage.array)
+        if not storage.shared:
+            self._share(storage)
+        view.exposed = real
+        return real
+
+    def constant(self, view: View, fresh: bool = False) -> Any:
+        """The real value of a view, or None if it depends on one of the caller's arrays.
+
+        The call stays replayable, with guards on the scalars that this took. No node reads `fresh` memory yet.
+        """
+        storage = view.storage
+        if storage.shared or not self.recording.replayable or not self.recording.pin(storage.node):
+            return None
+        if fresh or storage.pending is not None:
+            storage.hold(np.array(reference.evaluate([self.laid_out(storage)], self.recording.feeds)[0]))
+        real = through(storage.array, view.steps)
+        return real[()] if view.scalar else real
+
+    def strides(self, view: View) -> Strides:
+        """What NumPy's strides would be. The storage is then bound to have them."""
+        storage = view.storage
+        if storage.strides is None:
+            if storage.array is not None:
+                storage.strides = layout.of_array(storage.array)
+            else:
+                whole = graph.lay_out(storage.node, self._order(storage.node))
+                storage.strides = layout.of_node(whole, [()])
+        strides = storage.strides
+        for step in view.steps:
+            strides = layout.of_node(step, [strides])
+        return strides
+
+    def _order(self, root: Node) -> list[int]:
+        known, feeds = self._strides, self.recording.feeds
+        for node in graph.topological([root], known) if root.ndim > 1 else ():
+            if node in feeds and node.shape:
+                known[node] = layout.of_array(feeds[node])
+            elif node not in known:
+                known[node] = layout.of_node(node, [known[arg] for arg in node.args])
+        return memory_order(root.ndim, [(root.dims, known[root])] if root.ndim > 1 else [])
+
+    def laid_out(self, storage: Storage) -> Node:
+        """A storage's value, in the order that its strides are bound to have."""
+        node = storage.node
+        if storage.strides is None or node.ndim < 2:
+            return node
+        return graph.lay_out(node, memory_order(node.ndim, [(node.dims, storage.strides)]))
+
+    def can_write(self, view: View) -> bool:
+        """Whether a write can be put off: NumPy would allow it, and no other storage would have to see it."""
+        storage = view.storage
+        if not view.writable:
+            return False
+        if not storage.shared or storage in self.written:
+            return True
+        array = storage.array
+        if layout.overlaps_itself(array.shape, layout.of_array(array)):
+            return False
+        return not any(other is not storage and _overlap(array, other.array) for other in self._shared)
+
+    def write(self, view: View, value: Node) -> None:
+        storage = view.storage
+        if storage.node.ndim > 1 and self.engine.runs:
+            self.strides(view)
+        if storage.shared:
+            self.written[storage] = None
+        elif storage.pending is None:
+            self._private.append(ref(storage))
+        storage.pending = view.base_after(value)
+        if storage.pending.op is not UPDATE:
+            storage.pending = self.laid_out(storage)
+        self.log.append((storage.pending, storage))
+
+    def writes(self) -> dict[Node, Node]:
+        return {storage.leaf: storage.node for storage in self.written}
+
+    def may_fail(self) -> bool:
+        return bool(failures.fallible(node for node, _ in self.log))
+
+    def checks(self, roots: list[Node]) -> list[Node]:
+        return failures.checks([node for node, _ in self.log], roots)
+
+    def flush(self, reason: str, final: Callable[[Storage], bool] = lambda storage: False) -> None:
+        """Complete every pending read, write and check. `final` picks out the call's results."""
+        self.recording.stop(reason)
+        if not self.log:
+            return
+        live = [s for weak in self._private if (s := weak()) is not None and s.pending is not None and not s.shared]
+        live = list(dict.fromkeys(live))
+        outputs, writes = [self.laid_out(storage) for storage in live], self.writes()
+        feeds = self.recording.feeds | {storage.leaf: storage.array for storage in self.written}
+        try:
+            checks = self.checks([*outputs, *writes.values()])
+            if outputs or writes or checks:
+                results = self.engine.compute([*outputs, *checks], feeds, writes, reason, [final(s) for s in live])
+                for storage, array in zip(live, results, strict=False):
+                    storage.hold(array)
+            for storage in self.written:
+                storage.pending = None
+        except OWN_ERRORS:
+            raise
+        except Exception:
+            self._fail_in_order(feeds)
+            raise
+        finally:
+            self.forget()
+
+    def _fail_in_order(self, feeds: dict[Node, Any]) -> None:
+        """Raise NumPy's own error, having stored the writes that came before it."""
+        values, stores = dict(feeds), {}
+        try:
+            for node, storage in self.log:
+                with np.errstate(all="ignore"):
+                    (values[node],) = graph.interpret([node], reference.evaluate_node, values)
+                if storage in self.written:
+                    stores[storage] = np.array(values[node])
+        except Exception as error:
+            for storage, value in stores.items():
+                self.engine.protect(storage.array)
+                storage.array[...] = value
+            raise error from None
+
+    def forget(self) -> None:
+        self.log, self.written, self._private, self._strides = [], {}, [], {}
+
+
+def _overlap(first: Any, second: Any) -> bool:
+    return type(first) is np.ndarray and type(second) is np.ndarray and np.may_share_memory(first, second)

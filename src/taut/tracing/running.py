@@ -1,0 +1,157 @@
+"""One call of a fused function's body: traced, or in plain NumPy."""
+
+from __future__ import annotations
+
+import inspect
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taut.runtime.matching import MISS
+from taut.runtime.routes import Argument, Held, Route
+from taut.tensors import Expr, Tensor, adopt, tensor
+from taut.tracing import failures
+from taut.tracing.answers import Answer
+from taut.tracing.arrays import LazyArray
+from taut.tracing.bytecode import survey
+from taut.tracing.definition import Definition
+from taut.tracing.engine import OWN_ERRORS, Engine, on_host
+from taut.tracing.membrane import is_traceable
+from taut.tracing.recording import Abandon, Note, Recording, Variability
+from taut.tracing.structures import leaves, mapped
+from taut.tracing.tracer import Tracer
+
+
+class Outcome(NamedTuple):
+    """Of a trace. With a route the call can be replayed, and with neither that nor `refusal` it has to be run again."""
+
+    result: Any = None
+    route: Route | None = None
+    note: Note | None = None  # why there is no route
+    refused: bool = False  # nothing has happened yet, and the call must run in plain NumPy
+    operations: int = 0
+    elements: int = 0
+
+
+def obstacle(definition: Definition, arguments: tuple[Any, ...]) -> str | None:
+    """Why a call cannot be traced at all, if that is plain before it starts."""
+    function = getattr(definition.function, "__func__", definition.function)
+    if isinstance(function, FunctionType):
+        if inspect.isgeneratorfunction(function):
+            return "it is a generator"
+        if found := survey(function.__code__).obstacle:
+            return found
+    for value in arguments:
+        if type(value) is np.ndarray and not is_traceable(value):
+            return f"an argument is unaligned or has the dtype {value.dtype.str}"
+        if type(value) is not np.ndarray and hasattr(type(value), "__array_ufunc__") and not isinstance(value, Tensor):
+            return f"an argument is a {type(value).__name__}, which gives operations its own meaning"
+        if isinstance(value, Tensor) and value.quantization is not None:
+            return "an argument is quantized"
+    return None
+
+
+def run_plain(engine: Engine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The undecorated function, on the arrays of any tensors."""
+    definition, given = engine.definition, list(leaves((args, kwargs)))
+    has_tensors = any(isinstance(value, Tensor) for value in given)
+    if has_tensors:
+        args, kwargs = mapped(_unwrapped, (args, kwargs))
+    for value in given if definition.finite else ():
+        if type(value) is np.ndarray:
+            engine.protect(value)
+    result = definition.function(*args, **kwargs)
+    if has_tensors or any(isinstance(value, Expr) for value in leaves(result)):
+        result = mapped(_wrapped, result)
+    if definition.finite:
+        engine.finished(mapped(_unwrapped, list(leaves(result))))
+    return result
+
+
+def _unwrapped(value: Any) -> Any:
+    return on_host(value._array) if isinstance(value, Tensor) and value.quantization is None else value
+
+
+def _wrapped(value: Any) -> Any:
+    if isinstance(value, Expr):
+        return value.eval()
+    return tensor(value) if type(value) is np.ndarray or isinstance(value, (np.number, np.bool_)) else value
+
+
+def run_traced(engine: Engine, variability: Variability, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
+    recording = Recording(variability, engine.definition.argument_names(len(args), list(kwargs)))
+    tracer = Tracer(recording, engine)
+    try:
+        returned = start(tracer, args, kwargs)
+        if tracer.compares_identity and recording.replayable:
+            _guard_identities(tracer)
+        if recording.abandoned:
+            raise Abandon
+        if recording.replayable:
+            return _replay(tracer, returned, args, kwargs)
+        return Outcome(_finish(tracer, returned), note=recording.stopped)
+    except Abandon:
+        return Outcome(note=recording.abandoned, refused=True)
+    except BaseException as error:
+        if recording.replayable and isinstance(error, Exception) and not isinstance(error, OWN_ERRORS):
+            return Outcome(note=Note(f"tracing raised {type(error).__name__}: {error}", None), refused=True)
+        if not recording.replayable:
+            tracer.memory.flush("it raises an exception")
+            tracer.membrane.leave(error)
+        raise
+    finally:
+        tracer.close()
+
+
+def start(tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    enter, function = tracer.membrane.enter, tracer.engine.definition.function
+    entered = [enter(value, Argument(position)) for position, value in enumerate((*args, *kwargs.values()))]
+    return enter(function, Held(function))(
+        *entered[: len(args)], **dict(zip(kwargs, entered[len(args) :], strict=True))
+    )
+
+
+def _guard_identities(tracer: Tracer) -> None:
+    """The body has an `is`, so a replay must not take one object for two."""
+    layouts = [(x.shape, x.strides, x.dtype) for x, _ in tracer.membrane.sourced if type(x) is np.ndarray]
+    if len(set(layouts)) < len(layouts):
+        tracer.recording.stop("it uses `is`, and two of its arrays could be the same one in a later call")
+    for value, source in tracer.membrane.sourced:
+        if type(value) not in (np.ndarray, list, dict) and not isinstance(value, Tensor):
+            tracer.recording.guard(source, "is", value)
+
+
+def _replay(tracer: Tracer, returned: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
+    recording, answer, writes = tracer.recording, Answer(tracer, returned), tracer.memory.writes()
+    outputs = [*answer.outputs, *tracer.memory.checks([*answer.outputs, *writes.values()])]
+    if recording.conditions:
+        outputs.append(failures.requirement(recording.conditions))
+    program = tracer.engine.program(outputs, recording.feeds, writes)
+    sources, guards = tuple(recording.sources.values()), tuple(recording.guards)
+    route = Route(len(args), tuple(kwargs), guards, sources, program, answer.shape, frozenset(answer.scalars))
+    if (result := tracer.engine.first_answer(route, args, kwargs)) is MISS:
+        recording.abandon("an operation refuses these values")
+    return Outcome(result, route, operations=tracer.operations, elements=tracer.elements)
+
+
+def _finish(tracer: Tracer, returned: Any) -> Any:
+    """The real result of a call that cannot be replayed."""
+    memory = tracer.memory
+
+    def own(value: Any) -> Any:
+        """A tensor needs memory to which nothing else refers."""
+        if type(value) is LazyArray and (value.steps or value.storage.shared):
+            return LazyArray(tracer, memory.defer(value.node))
+        return value
+
+    if tracer.membrane.saw_tensors:
+        returned = mapped(own, returned)
+    whole = {value.storage for value in leaves(returned) if type(value) is LazyArray and not value.steps}
+    memory.flush("the call returns", whole.__contains__)
+    if tracer.membrane.saw_tensors:
+        returned = mapped(lambda value: adopt(value.storage.array) if type(value) is LazyArray else value, returned)
+    result = tracer.membrane.leave(returned, {})
+    if tracer.engine.definition.finite:
+        tracer.engine.finished(x._array if isinstance(x, Tensor) else x for x in leaves(result))
+    return result
