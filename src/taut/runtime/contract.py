@@ -8,7 +8,7 @@ import numpy as np
 
 from taut.dtypes import Array, DType
 from taut.graph import Node
-from taut.runtime.runner import Runner
+from taut.runtime.runner import Runner, is_large_integer, without_large_integers
 from taut.runtime.staging import is_same, stage
 
 
@@ -32,7 +32,7 @@ class Contract:
 
     def __init__(self, runner: Runner, examples: Sequence[Any], held: Sequence[Any]) -> None:
         self.runner, self.held = runner, held
-        examples = [0 if type(value) is int else value for value in (*examples, *held)]  # some fit no buffer
+        examples = without_large_integers([*examples, *held])
         self.signatures = [signature_of(value) for value in examples]
         arrays, self.layout = stage(runner.inputs, examples, runner.written)
         # Whether kernels can read such values where they lie.
@@ -50,9 +50,7 @@ class Contract:
         return self.runner.attempt(*values) if self._accepts(values) else None
 
     def _accepts(self, values: Sequence[Any]) -> bool:
-        if list(map(signature_of, values)) != self.signatures:
-            return False
-        if any(type(value) is int and not -(2**63) <= value < 2**63 for value in values):
+        if list(map(signature_of, values)) != self.signatures or any(map(is_large_integer, values)):
             return False
         return all(values[target].flags.writeable for target in self.runner.written) and all(
             is_same(values[k], values[target]) if are_twins else not np.may_share_memory(values[k], values[target])

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from taut.codegen.cpu import emit_kernel
 from taut.codegen.function import Module
 from taut.codegen.machine_code import LLVM_LOCK, MachineCode
 from taut.codegen.target import Target, host
@@ -32,8 +33,6 @@ _cache: OrderedDict[tuple[Target, Kernel], CompiledKernel] = OrderedDict()
 
 def module_of(kernels: Iterable[Kernel], target: Target) -> Module:
     """A module with one function for each kernel, in order."""
-    from taut.codegen.cpu import emit_kernel
-
     module = Module(target)
     for position, kernel in enumerate(kernels):
         emit_kernel(module, f"kernel{position}", kernel)

@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from taut.codegen.target import host
 from taut.dtypes import Array
 from taut.graph import Node, interpret, substitute, topological
+from taut.graph.reference import evaluate_node
 from taut.planner.kernel import SAW_NON_FINITE
+from taut.planner.machine import Cpu
+from taut.planner.planning import make_plan
 from taut.runtime.executable import Executable
 from taut.runtime.library import Stopped, evaluate_watching
 from taut.runtime.settings import is_disabled
@@ -25,32 +29,26 @@ class Runner:
         self.inputs = list(inputs)
         self.written = [self.inputs.index(target) for target in writes]
         self.outputs = len(outputs)
-        self._roots = [*outputs, *writes.values()]
-        self._finite = finite
-        self._watched = self._roots
+        self._roots = self._watched = [*outputs, *writes.values()]
         if finite:
             from taut.runtime.finite import watch
 
             self._watched = watch(self._roots)
         # Objects are not bytes that a plan could move.
         plain = all(node.dtype.itemsize and not node.dtype.hasobject for node in topological([*inputs, *self._roots]))
-        self.compiles = plain and not is_disabled() and ENGINE
-        self._executables: dict[tuple[Layout, bool], Executable] = {}
+        self.compiles = plain and not is_disabled()
+        self._executables: dict[Layout, Executable] = {}
 
-    def executable(self, layout: Layout, watched: bool = True) -> Executable:
-        found = self._executables.get((layout, watched))
+    def executable(self, layout: Layout) -> Executable:
+        found = self._executables.get(layout)
         if found is None:
             if len(self._executables) >= _MAX_LAYOUTS:
                 self._executables.clear()
-            found = self._executables[layout, watched] = self._compile(layout, watched)
+            found = self._executables[layout] = self._compile(layout)
         return found
 
-    def _compile(self, layout: Layout, watched: bool) -> Executable:
-        from taut.codegen.target import host
-        from taut.planner.machine import Cpu
-        from taut.planner.planning import make_plan
-
-        roots = self._watched if watched else self._roots
+    def _compile(self, layout: Layout) -> Executable:
+        roots = self._watched
         if layout.twins:
             roots = substitute(roots, {self.inputs[twin]: self.inputs[target] for twin, target in layout.twins})
         writes = {self.inputs[k]: root for k, root in zip(self.written, roots[self.outputs :], strict=True)}
@@ -73,45 +71,54 @@ class Runner:
         """The results, or None if an operation refuses these values. Then no input has changed."""
         try:
             return self._run(values, self.compiles)
-        except (Stopped, OverflowError):
+        except Stopped:
             return None
 
     def _run(self, values: Sequence[Any], compiled: bool) -> list[Array]:
-        run = self._compiled if compiled else self._interpreted
         try:
-            return run(values, True)
+            return self._compiled(values) if compiled else self._interpreted(values, watching=True)
         except Stopped as stop:
-            if stop.status != SAW_NON_FINITE or not self._finite:
+            if stop.status != SAW_NON_FINITE:
                 raise
         from taut.runtime.finite import diagnose
 
         diagnose(self._roots, self._feeds(values))
-        return run(values, False)
+        # A false alarm. A kernel's sum may overflow where NumPy's just does not, so only NumPy's values are known good.
+        return self._interpreted(values, watching=False)
 
-    def _compiled(self, values: Sequence[Any], watched: bool) -> list[Array]:
+    def _compiled(self, values: Sequence[Any]) -> list[Array]:
         arrays, layout = stage(self.inputs, values, self.written)
-        results = self.executable(layout, watched).run(arrays)
+        results = self.executable(layout).run(arrays)
         for k in self.written:
             if not np.may_share_memory(arrays[k], values[k]):
                 values[k][...] = arrays[k]
         return results
 
     def _feeds(self, values: Sequence[Any]) -> dict[Node, Any]:
-        integers = [node.weak and type(value) is int for node, value in zip(self.inputs, values, strict=True)]
-        arrays, _ = stage(self.inputs, [0 if big else x for big, x in zip(integers, values, strict=True)], self.written)
+        arrays, _ = stage(self.inputs, without_large_integers(values), self.written)
         return {
-            node: value if big else array.item() if node.weak else array
-            for node, value, array, big in zip(self.inputs, values, arrays, integers, strict=True)
+            node: _as_fed(node, value, array) for node, value, array in zip(self.inputs, values, arrays, strict=True)
         }
 
-    def _interpreted(self, values: Sequence[Any], watched: bool) -> list[Array]:
-        roots = self._watched if watched else self._roots
+    def _interpreted(self, values: Sequence[Any], watching: bool) -> list[Array]:
+        roots, visit = (self._watched, evaluate_watching) if watching else (self._roots, evaluate_node)
         with np.errstate(all="ignore"):
-            found = interpret(roots, evaluate_watching, self._feeds(values))
+            found = interpret(roots, visit, self._feeds(values))
             results = [np.array(value, root.dtype) for root, value in zip(roots, found, strict=True)]
         for k, value in zip(self.written, results[self.outputs :], strict=True):
             values[k][...] = value
         return results[: self.outputs]
 
 
-ENGINE = bool(__import__("os").environ.get("TAUT_ENGINE"))
+def is_large_integer(value: Any) -> bool:
+    return type(value) is int and not -(2**63) <= value < 2**63
+
+
+def without_large_integers(values: Sequence[Any]) -> list[Any]:
+    return [0 if is_large_integer(value) else value for value in values]
+
+
+def _as_fed(node: Node, value: Any, array: Array) -> Any:
+    if is_large_integer(value):
+        return value if node.weak else np.asarray(value, node.dtype)
+    return array.item() if node.weak else array

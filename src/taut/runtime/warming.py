@@ -19,5 +19,5 @@ class Debt:
 PYTHON_CALL = 25_000
 PER_RESULT_BYTE = 0.2  # in page faults
 
-workers = Debt(5_000_000)
-call_path = Debt(16 * PYTHON_CALL)
+workers = Debt(2_000_000)
+call_path = Debt(200 * PYTHON_CALL)

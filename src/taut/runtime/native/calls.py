@@ -89,7 +89,7 @@ class CallPath:
         emit_follow(module)
         _emit_search(module)
         _emit_call(module)
-        addresses = compile_for_good(module)
+        addresses = compile_for_good(module, level=1)
         handler.fill([addresses[name] for name in Allocator.HANDLER])
         self.allocator.after_compiling(addresses)
         self._builtin = objects.builtin_maker(addresses["call"])

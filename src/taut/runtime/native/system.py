@@ -39,9 +39,9 @@ def keep_for_good(value: object) -> int:
     return id(value)
 
 
-def compile_for_good(module: Module) -> dict[str, int]:
+def compile_for_good(module: Module, level: int) -> dict[str, int]:
     """The addresses of its functions, which are never freed."""
-    keep_for_good(code := MachineCode(module))
+    keep_for_good(code := MachineCode(module, level=level))
     return code.addresses
 
 

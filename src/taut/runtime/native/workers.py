@@ -246,7 +246,8 @@ def _compile() -> int:
     keep_for_good((threads.COUNT, threads.ALONE))
     if hasattr(os, "register_at_fork"):  # a child has no workers, and starts its own
         os.register_at_fork(after_in_child=lambda: ctypes.memset(address, 0, _Shared.SIZE))
-    return compile_for_good(module)["launch"]
+    # Cache misses set the pace of this code, so it is not worth five times as long in LLVM.
+    return compile_for_good(module, level=0)["launch"]
 
 
 def launcher() -> int:
