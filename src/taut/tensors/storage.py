@@ -21,10 +21,10 @@ def find_device(device: Any, operation: str) -> str:
 
 
 def frozen(array: Array) -> Array:
-    """A read-only view."""
+    """A read-only view. It goes through a read-only buffer if it can, so that the flag cannot be set back."""
     view = array.view()
     view.setflags(write=False)
-    return view
+    return np.asarray(view.data).view(view.dtype) if array.base is not None and view.dtype.kind in "biufc" else view
 
 
 def is_mapped(array: Any) -> bool:

@@ -1,0 +1,5 @@
+"""`taut.of`: a tensor built in one line."""
+
+from taut.builder.steps import of
+
+__all__ = ["of"]
