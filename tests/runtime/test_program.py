@@ -259,7 +259,8 @@ def test_new_lengths_compile_nothing():
     doubler(x := np.ones(1000))(x)
     before = kernels.compiled.modules
     for length in range(1001, 1040):
-        assert (doubler(x := np.ones(length))(x)[0] == 2).all()
+        x = np.ones(length)
+        assert (doubler(x)(x)[0] == 2).all()
     assert kernels.compiled.modules == before
 
 

@@ -17,7 +17,7 @@ def follow(route: Route, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if not all(_passes(guard, arguments) for guard in route.guards):
         return MISS
     contract = route.program.contract
-    found = contract.attempt(*[_read(source, arguments) for source in route.inputs], *contract.held)
+    found = contract.attempt(*[read(source, arguments) for source in route.inputs], *contract.held)
     if found is None:
         return MISS
     results = [result[()] if k in route.scalars else result for k, result in enumerate(found)]
@@ -28,7 +28,7 @@ def follow(route: Route, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     return None if route.answer is None else results[route.answer]
 
 
-def _read(source: Source, arguments: Sequence[Any]) -> Any:
+def read(source: Source, arguments: Sequence[Any]) -> Any:
     if isinstance(source, Argument):
         return arguments[source.position]
     if isinstance(source, Held):
@@ -37,8 +37,8 @@ def _read(source: Source, arguments: Sequence[Any]) -> Any:
         if isinstance(source, Cell):
             return source.cell.cell_contents
         if not isinstance(source, Item):
-            return getattr(_read(source.owner, arguments), source.name)
-        container = _read(source.container, arguments)
+            return getattr(read(source.owner, arguments), source.name)
+        container = read(source.container, arguments)
         if isinstance(container, dict):
             return dict.get(container, source.key, MISSING)
         return container[source.key] if isinstance(container, (tuple, list)) else MISSING
@@ -47,9 +47,9 @@ def _read(source: Source, arguments: Sequence[Any]) -> Any:
 
 
 def _passes(guard: Guard, arguments: Sequence[Any]) -> bool:
-    value = _read(guard.source, arguments)
+    value = read(guard.source, arguments)
     if guard.test == "same":
-        return value is _read(guard.expected, arguments)
+        return value is read(guard.expected, arguments)
     return satisfies(guard.test, guard.expected, value)
 
 

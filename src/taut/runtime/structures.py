@@ -1,11 +1,10 @@
 """Finds the program for a graph that was built afresh, by the graph's structure.
 
-This runs at every evaluation of a lazy expression, so the key takes one walk and leaves the rest to a miss.
+This runs at every evaluation of a lazy expression, so a hit takes one walk and two look-ups.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,20 +19,13 @@ MAX_STRUCTURES = 256
 _MAX_VARIANTS = 8
 
 
-@dataclass
-class _Structure(Generic[P]):
+class _Structure(NamedTuple, Generic[P]):
     """The programs for graphs that differ only in their constants, which go by their positions."""
 
-    first: list[Hashable]
+    first: list[Hashable]  # the values in the first such graph
     liftable: list[int]
-    # Those that have varied are inputs. Its programs, by the other constants, are replaced together with this.
-    state: tuple[list[int], list[int], dict[Hashable, P]] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.lift(set())
-
-    def lift(self, lifted: set[int]) -> None:
-        self.state = sorted(lifted), [k for k in range(len(self.first)) if k not in lifted], {}
+    lifted: list[int]  # those that have varied since, and are now inputs
+    programs: dict[Hashable, P]  # by the values of the others
 
 
 class ProgramCache(Generic[P]):
@@ -48,30 +40,31 @@ class ProgramCache(Generic[P]):
     ) -> tuple[P, list[Any]]:
         """The program, and the values to call it with."""
         roots = [*outputs, *writes, *writes.values()] if writes else outputs
-        parts, inputs, values, constants = _describe(roots, feeds)
-        key = (len(writes), finite, is_disabled(), *parts)
-        structure = self._structures.pop(key, None) or self._new_structure(roots, feeds, constants)
-        self._structures[key] = structure  # now the newest
-        lifted, fixed, programs = structure.state
-        variant = tuple([exact(constants[k].attrs["value"]) for k in fixed])
-        if variant not in programs:
-            varied = {k for k in structure.liftable if exact(constants[k].attrs["value"]) != structure.first[k]}
-            if len(programs) >= _MAX_VARIANTS or not varied <= {*lifted}:
-                structure.lift({*lifted, *varied})
+        parts, inputs, values, constants, numbers = _describe(roots, feeds)
+        key = (len(outputs), len(writes), finite, is_disabled(), *parts)
+        structure = self._structures.get(key) or self._add(key, roots, feeds, constants, numbers)
+        for position in structure.lifted:
+            inputs.append(constants[position])
+            values.append(constants[position].attrs["value"])
+            numbers[position] = None
+        program = structure.programs.get(variant := tuple(numbers))
+        if program is None:
+            varied = [k for k in structure.liftable if numbers[k] != structure.first[k]]
+            if varied != structure.lifted or len(structure.programs) >= _MAX_VARIANTS:
+                self._structures[key] = structure._replace(lifted=varied, programs={})
                 return self.find(outputs, feeds, writes, finite)
-        for k in lifted:
-            inputs.append(constants[k])
-            values.append(constants[k].attrs["value"])
-        if variant not in programs:
-            programs[variant] = self._build(roots, len(outputs), inputs, values, finite)
-        return programs[variant], values
+            program = structure.programs[variant] = self._build(roots, len(outputs), inputs, values, finite)
+        return program, values
 
-    def _new_structure(self, roots: Sequence[Node], feeds: Mapping[Node, Any], constants: list[Node]) -> _Structure[P]:
+    def _add(
+        self, key: Hashable, roots: Sequence[Node], feeds: Mapping[Node, Any], constants: list[Node], numbers: list[Any]
+    ) -> _Structure[P]:
         for oldest in list(self._structures)[: 1 - MAX_STRUCTURES]:
             self._structures.pop(oldest, None)
         pinned = {arg for node in topological(roots, feeds) for arg in _needs_constant(node)}
         liftable = [k for k, node in enumerate(constants) if node not in pinned]
-        return _Structure([exact(node.attrs["value"]) for node in constants], liftable)
+        structure = self._structures[key] = _Structure(numbers.copy(), liftable, [], {})
+        return structure
 
     def _build(self, roots: Sequence[Node], outputs: int, leaves: list[Node], values: list[Any], finite: bool) -> P:
         plain = {
@@ -89,30 +82,36 @@ def _needs_constant(node: Node) -> Sequence[Node]:
     return node.args if not node.op.elementwise else node.args[1:] if node.op.name == "power" else ()
 
 
-def _describe(roots: Sequence[Node], feeds: Mapping[Node, Any]) -> tuple[list[Any], list[Node], list[Any], list[Node]]:
-    """The parts of the key; the leaves that are fed, and their values; and the constants."""
+def _describe(
+    roots: Sequence[Node], feeds: Mapping[Node, Any]
+) -> tuple[list[Any], list[Node], list[Any], list[Node], list[Any]]:
+    """The parts of the key; the leaves that are fed, and their values; the constants, and keys for theirs.
+
+    Nodes are numbered breadth first, which is quicker than putting them in order.
+    """
     parts: list[Any] = []
-    inputs, values, constants = [], [], []
+    inputs, values, constants, numbers = [], [], [], []
     positions: dict[Node, int] = {}
-    for node in topological(roots, feeds):
-        positions[node] = len(positions)
+    pending = [*roots]
+    for node in pending:
+        if node in positions:
+            parts.append(positions[node])
+            continue
+        positions[node] = len(parts)
         op = node.op
         if op is DATA or op is INPUT or node in feeds:
-            value = feeds[node] if node in feeds else op.reference(**node.attrs)
+            value = feeds[node] if node in feeds else node.attrs["array"] if op is DATA else op.reference(**node.attrs)
             inputs.append(node)
             values.append(value)
-            strides = value.strides if type(value) is np.ndarray else None
-            parts += (INPUT, type(value), node.dtype, node.shape, node.weak, strides)
+            kind = type(value)
+            parts += (INPUT, kind, node.dtype, node.shape, node.weak, value.strides if kind is np.ndarray else None)
         elif op is CONSTANT:
+            value = node.attrs["value"]
+            kind = type(value)
             constants.append(node)
-            parts += (op, type(node.attrs["value"]), node.dtype)
+            numbers.append(value if kind is int or (kind is float and value > 0) else exact(value))
+            parts += (op, kind, None if node.weak else node.dtype)
         else:
-            parts.append(op)
-            for arg in node.args:
-                parts.append(positions[arg])
-            if node.attrs:
-                parts.append(attribute_key(node))
-    parts.append(None)
-    for root in roots:
-        parts.append(positions[root])
-    return parts, inputs, values, constants
+            parts += (op, len(node.args), attribute_key(node) if node.attrs else None)
+            pending += node.args
+    return parts, inputs, values, constants, numbers
