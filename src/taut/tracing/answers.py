@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from taut.graph import Node
-from taut.runtime.matching import _read as read
+from taut.runtime.matching import read
 from taut.runtime.routes import Source
 from taut.tensors import adopt
 from taut.tracing.arrays import LazyArray
