@@ -1,0 +1,145 @@
+"""Rewrites a graph until a target has a kernel for every node, keeping taut's meaning.
+
+Each node is settled once and remembered, so the time is linear in the number of nodes.
+"""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+
+from taut.dtypes import Array, fits_kernels, name_of
+from taut.errors import ExpressionError
+from taut.export import portable, rules
+from taut.export.lengths import Lengths
+from taut.export.promotion import promoted, widened
+from taut.export.target import Target, value_operands
+from taut.graph import Node, astype, data, definition, interpret
+from taut.graph.elementwise import CAST, WHERE
+from taut.graph.leaves import CONSTANT, DATA, SIZE, WEAKEN
+from taut.graph.reference import evaluate_node
+from taut.graph.sizes import volume
+
+# A constant is computed ahead of time unless it would add more elements than this to the model.
+_FOLDING_ALLOWANCE = 1024
+
+
+class _NoKernelError(Exception):
+    """Says what a target lacks. The node that the user wrote is added further out."""
+
+
+def refusal(target: str, node: Node, reason: str) -> ExpressionError:
+    operands = " and ".join(x.describe() for x in node.args or [node])
+    place = f" at {node.location}" if node.location else ""
+    return ExpressionError(f"error in export: {target} cannot express {node.op.name} of {operands}{place}: {reason}")
+
+
+def lower(roots: Sequence[Node], leaves: Mapping[Node, Node], target: Target) -> list[Node]:
+    """The roots as a graph of `data`, the nodes that stand for `leaves`, and what the target runs or keeps."""
+    lowering = _Lowering(leaves, target)
+
+    def visit(node: Node, args: list[Node]) -> Node:
+        try:
+            return lowering.visit(node, args)
+        except _NoKernelError as error:
+            raise refusal(target.name, node, str(error)) from None
+
+    return interpret(roots, visit, leaves)
+
+
+class _Lowering:
+    def __init__(self, leaves: Mapping[Node, Node], target: Target) -> None:
+        self._target = target
+        self._lengths = Lengths(list(leaves.values()))
+        self._settled = {**leaves, **{leaf: leaf for leaf in leaves.values()}}
+        self._small_literals: dict[Hashable, Node] = {}
+
+    def visit(self, node: Node, args: list[Node]) -> Node:
+        if node not in self._settled:
+            lowered = self._settle(node, args)
+            self._settled[node] = self._settled[lowered] = lowered
+        return self._settled[node]
+
+    def _lower(self, node: Node) -> Node:
+        return interpret([node], self.visit, self._settled)[0]
+
+    def _settle(self, node: Node, args: list[Node]) -> Node:
+        if node.op is CONSTANT or node.op is DATA:
+            return self._literal(np.asarray(evaluate_node(node, ())))
+        if node.op is SIZE:
+            return self._lower(astype(self._lengths.of(node.attrs["size"]), node.dtype))
+        if node.op is WEAKEN:
+            return args[0]
+        settled = Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin)
+        if self._target.keeps(node):
+            return settled
+        if _is_foldable(settled):
+            return self._folded(node, args)
+        # Both of these depend on which operands are weak, which only the original node knows.
+        if (explicit := definition(node) or promoted(node)) is not None:
+            return self._lower(explicit)
+        if (shortcut := _shortcut(settled)) is not None:
+            return self._lower(shortcut)
+        if not self._target.runs(settled):
+            return self._lower(_rewritten(settled, self._target))
+        return settled if self._target.broadcasts(settled) else self._lower(_flattened(settled))
+
+    def _literal(self, array: Array) -> Node:
+        if array.size > _FOLDING_ALLOWANCE:
+            return data(array)
+        key = (array.dtype, array.shape, array.tobytes())
+        return self._small_literals.get(key) or self._small_literals.setdefault(key, data(array))
+
+    def _folded(self, node: Node, args: list[Node]) -> Node:
+        arrays = [x.attrs["array"] for x in args]
+        if node.op is not CAST:
+            arrays = [array.item() if x.weak else array for x, array in zip(node.args, arrays, strict=True)]
+        with np.errstate(all="ignore"):
+            return self._literal(np.asarray(evaluate_node(node, arrays), node.dtype))
+
+
+def _is_foldable(node: Node) -> bool:
+    if not all(x.op is DATA for x in node.args) or not all(isinstance(dim, int) for dim in node.shape):
+        return False
+    return math.prod(node.dims) - sum(math.prod(x.dims) for x in node.args) <= _FOLDING_ALLOWANCE
+
+
+def _is_all(x: Node, value: int) -> bool:
+    return x.op is DATA and bool((x.attrs["array"] == value).all())
+
+
+def _shortcut(node: Node) -> Node | None:
+    """What the node comes to where an operand settles it. Rules leave many such nodes when given a constant."""
+    if node.op is WHERE:
+        for truth, chosen in ((True, node.args[1]), (False, node.args[2])):
+            if _is_all(node.args[0], truth):
+                return portable.stretched(chosen, node.shape)
+    elif node.op.name == "bare_reshape" and node.args[0].op is node.op:
+        # LiteRT overwrites the middle of two reshapes in place, even if it has other readers.
+        return portable.reshaped(node.args[0].args[0], node.shape)
+    elif node.op.name == "multiply":
+        for factor, other in (node.args, reversed(node.args)):
+            if _is_all(factor, 1) and other.shape == node.shape:
+                return other
+    return None
+
+
+def _flattened(node: Node) -> Node:
+    """An elementwise node on operands of one axis and one length."""
+    flat = (volume(node.shape),)
+    args = tuple(portable.reshaped(portable.stretched(x, node.shape), flat) for x in node.args)
+    return portable.reshaped(Node(node.op, args, node.attrs, flat, node.dtype), node.shape)
+
+
+def _rewritten(node: Node, target: Target) -> Node:
+    for x in (*node.args, node):
+        if not fits_kernels(x.dtype):
+            raise _NoKernelError(f"{name_of(x.dtype)} is not exported")
+    # Every runtime is better at int64 than at uint64.
+    dtypes = {name_of(x.dtype) for x in value_operands(node)}
+    attempts = (widened, rules.rewrite) if dtypes == {"uint64"} else (rules.rewrite, widened)
+    if (replacement := attempts[0](node) or attempts[1](node)) is not None:
+        return replacement
+    if node.op.name in target.kernels and "float64" in dtypes:
+        raise _NoKernelError("it has no kernel for float64, so cast the operands to float32 first")
+    raise _NoKernelError(f"it has no kernel for {node.op.name.removeprefix('bare_')} on such operands")

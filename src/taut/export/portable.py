@@ -1,0 +1,106 @@
+"""The few operations that lowering adds to taut's own, because every runtime has something like them.
+
+A `bare_` operation is the runtime's own, whose corners (NaN, a zero divisor) the rules that use it must keep clear of.
+Shapes are operands, so that named axes stay dynamic.
+"""
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from taut.dtypes import INT32, INT64, Array, DType
+from taut.graph import Dim, Node, Operation, Shape, astype, concatenate, data, size_node
+from taut.graph.sizes import volume
+
+# The end of a slice that runs to the end of any axis. TFLite's indices have 32 bits.
+FAR = 2**31 - 1
+
+
+def _typed_by_maker(*_: Node, **__: Any) -> NoReturn:
+    raise TypeError("a portable operation is given its shape and dtype by `make`")
+
+
+def _truncate_divide(x: Array, y: Array) -> Any:
+    return (x - np.fmod(x, y)) // y
+
+
+def _slice(x: Array, starts: tuple[int, ...], stops: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+    return x[tuple(map(slice, starts, stops, steps))]
+
+
+def _scatter(indices: Array, values: Array, shape: Array) -> Array:
+    totals = np.zeros(shape, values.dtype)
+    np.add.at(totals, indices[:, 0], values)
+    return totals
+
+
+_ELEMENTWISE: dict[str, Any] = {
+    "bare_maximum": np.maximum,
+    "bare_minimum": np.minimum,
+    "bare_truncate_divide": _truncate_divide,
+    "bare_exp": np.exp,
+    "bare_log": np.log,
+    "bare_where": np.where,
+    "bare_remainder": np.remainder,
+    "bare_astype": lambda x, dtype: x.astype(dtype),
+}
+_OTHERS: dict[str, Any] = {
+    "bare_sum": lambda x, axes, keepdims: np.sum(x, axes, x.dtype, keepdims=keepdims),
+    "bare_prod": lambda x, axes, keepdims: np.prod(x, axes, x.dtype, keepdims=keepdims),
+    "bare_max": lambda x, axes, keepdims: np.max(x, axes, keepdims=keepdims),
+    "bare_min": lambda x, axes, keepdims: np.min(x, axes, keepdims=keepdims),
+    "bare_any": lambda x, axes, keepdims: np.any(x, axes, keepdims=keepdims),
+    "bare_argmax": np.argmax,
+    "bare_argmin": np.argmin,
+    "bare_cumsum": np.cumsum,
+    "bare_cumprod": np.cumprod,
+    "bare_matmul": np.matmul,
+    "bare_reshape": np.reshape,
+    "bare_broadcast": np.broadcast_to,
+    "bare_slice": _slice,
+    "bare_gather": np.take,
+    "bare_scatter": _scatter,
+    "bare_range": lambda length: np.arange(length, dtype=INT32),
+    "bare_shape": lambda x: np.array(x.shape, INT32),
+    "bare_descending": lambda x, length: np.argsort(-x, kind="stable").astype(INT32),
+}
+OPERATIONS = {
+    name: Operation(name, _typed_by_maker, reference, elementwise=name in _ELEMENTWISE)
+    for name, reference in (_ELEMENTWISE | _OTHERS).items()
+}
+
+
+def make(name: str, args: tuple[Node, ...], shape: Shape, dtype: DType, /, **attrs: Any) -> Node:
+    return Node(OPERATIONS[name], args, attrs, shape, dtype)
+
+
+def length_of(dim: Dim) -> Node:
+    """An axis's length as an int32 scalar."""
+    return astype(size_node(dim), INT32)
+
+
+def shape_vector(shape: Shape) -> Node:
+    if isinstance(volume(dim or 1 for dim in shape), int):
+        return data(np.array(shape, INT64).astype(INT32, casting="same_kind"))
+    return concatenate([reshaped(length_of(dim), (1,)) for dim in shape])
+
+
+def reshaped(x: Node, shape: Shape) -> Node:
+    return x if x.shape == shape else make("bare_reshape", (x, shape_vector(shape)), shape, x.dtype)
+
+
+def stretched(x: Node, shape: Shape) -> Node:
+    return x if x.shape == shape else make("bare_broadcast", (x, shape_vector(shape)), shape, x.dtype)
+
+
+def counted(length: Dim) -> Node:
+    """0, 1, ... length - 1 as int32."""
+    return make("bare_range", (length_of(length),), (length,), INT32)
+
+
+def gathered(x: Node, indices: Node, axis: int) -> Node:
+    """`np.take` with indices that are not negative. The runtime refuses one that is too large."""
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if indices.ndim != 1:
+        return reshaped(gathered(x, reshaped(indices, (volume(indices.shape),)), axis), shape)
+    return make("bare_gather", (x, indices), shape, x.dtype, axis=axis)

@@ -1,0 +1,73 @@
+"""Changes of dtype: NumPy's implicit ones made explicit, and exact detours around dtypes that a runtime lacks."""
+
+import numpy as np
+
+from taut.dtypes import BOOL, FLOAT32, INT32, INT64, DType, name_of
+from taut.export.target import HALVES, NARROW, value_operands, value_positions
+from taut.graph import Node, apply, astype, operand_dtypes
+from taut.graph.elementwise import CAST, COMPARISONS
+from taut.graph.leaves import CONSTANT
+from taut.graph.movement import CONCATENATE
+
+_ON_BOOLEANS = {
+    **dict.fromkeys(("add", "maximum", "fmax", "bitwise_or"), "logical_or"),
+    **dict.fromkeys(("multiply", "minimum", "fmin", "bitwise_and"), "logical_and"),
+    **dict.fromkeys(("bitwise_xor", "logical_xor"), "not_equal"),
+    "invert": "logical_not",
+}
+_WIDER = {
+    **dict.fromkeys(("bool", *NARROW), INT32),
+    **dict.fromkeys(("int32", "uint32"), INT64),
+    **dict.fromkeys(HALVES, FLOAT32),
+}
+# These give the same bits whether the top bit is a sign or not, so uint64 may pass through int64.
+_BLIND_TO_SIGN = frozenset(
+    {"add", "subtract", "multiply", "negative", "equal", "not_equal", "where", "transpose", "concatenate"}
+    | {f"bitwise_{name}" for name in ("and", "or", "xor")}
+    | {f"bare_{name}" for name in ("sum", "prod", "cumsum", "cumprod", "matmul")}
+    | {f"bare_{name}" for name in ("reshape", "broadcast", "slice", "gather", "scatter", "shape")}
+)
+_OWN_RESULT_DTYPE = COMPARISONS | {"isnan", "isinf", "isfinite", "signbit", "bitwise_count"}
+_OWN_RESULT_DTYPE |= {"bare_argmax", "bare_argmin", "bare_shape", "bare_descending"}
+
+
+def _fits(x: Node, dtype: DType) -> bool:
+    return x.op is CONSTANT and np.iinfo(dtype).min <= x.attrs["value"] <= np.iinfo(dtype).max
+
+
+def _computed_in(node: Node) -> tuple[DType, ...]:
+    if node.op is CONCATENATE:
+        return (node.dtype,) * len(node.args)
+    if node.op.name.startswith("logical_"):
+        return (BOOL,) * len(node.args)
+    dtypes = operand_dtypes(node)
+    compares_integers = node.op.name in COMPARISONS and dtypes[0].kind in "iu"
+    if compares_integers and any(x.weak and not _fits(x, dtypes[0]) for x in node.args):
+        # NumPy compares with a Python integer by value, even one that the other operand's dtype cannot hold.
+        return tuple(x.dtype if x.dtype == np.uint64 else INT64 for x in node.args)
+    return dtypes
+
+
+def promoted(node: Node) -> Node | None:
+    """The same node on operands that already have the dtypes it computes in, or None if its own do."""
+    if node.op is CAST or not (node.op.elementwise or node.op is CONCATENATE):
+        return None
+    args = tuple(astype(x, dtype) for x, dtype in zip(node.args, _computed_in(node), strict=True))
+    if args[0].dtype == BOOL and node.op.name in _ON_BOOLEANS:
+        return apply(_ON_BOOLEANS[node.op.name], *args)
+    return None if args == node.args else Node(node.op, args, node.attrs, node.shape, node.dtype)
+
+
+def widened(node: Node) -> Node | None:
+    """The same result, computed in a wider dtype. Integers wrap as they should when they are narrowed again."""
+    name, dtypes = node.op.name, {name_of(x.dtype) for x in value_operands(node)}
+    if len(dtypes) != 1 or name in ("astype", "bitcast", "bare_astype"):
+        return None
+    narrow = dtypes.pop()
+    wide = INT64 if narrow == "uint64" and name in _BLIND_TO_SIGN else _WIDER.get(narrow)
+    if wide is None:
+        return None
+    values = value_positions(node)
+    args = tuple(astype(x, wide) if position in values else x for position, x in enumerate(node.args))
+    result = Node(node.op, args, node.attrs, node.shape, node.dtype if name in _OWN_RESULT_DTYPE else wide)
+    return astype(result, node.dtype)

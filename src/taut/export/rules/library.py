@@ -1,0 +1,38 @@
+"""The library calls that runtimes also have: matrix products, scatters and sorts."""
+
+from taut.export import portable
+from taut.export.portable import reshaped, stretched
+from taut.export.rules.movement import flat_index, scattered
+from taut.export.rules.values import NodeRule
+from taut.graph import Node, apply, astype, index, reduce
+from taut.graph.sizes import broadcast_shapes, volume
+
+
+def _matmul(node: Node) -> Node:
+    a, b = (astype(x, node.dtype) for x in node.args)
+    a = reshaped(a, (1, *a.shape)) if a.ndim == 1 else a
+    b = reshaped(b, (*b.shape, 1)) if b.ndim == 1 else b
+    batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
+    if len(batch) > 3:  # more than TFLite takes
+        a, b = (reshaped(stretched(x, (*batch, *x.shape[-2:])), (volume(batch), *x.shape[-2:])) for x in (a, b))
+        batch = a.shape[:1]
+    return reshaped(portable.make("bare_matmul", (a, b), (*batch, a.shape[-2], b.shape[-1]), node.dtype), node.shape)
+
+
+def _matmul_by_summing(node: Node) -> Node | None:
+    if node.dtype.kind != "i":
+        return None
+    a, b = node.args
+    products = apply("multiply", index(a, (..., None)), index(b, (..., None, slice(None), slice(None))))
+    return reduce("sum", products, -2, dtype=node.dtype)
+
+
+def _scatter_add(node: Node) -> Node:
+    values, indices = node.args[0], node.args[1:]
+    positions, row = flat_index(node.shape, indices), node.shape[len(indices) :]
+    count = volume(positions.shape)
+    rows = reshaped(values, (count, *row))
+    return reshaped(scattered(reshaped(positions, (count,)), rows, volume(node.shape[: len(indices)])), node.shape)
+
+
+RULES: dict[str, NodeRule] = {"matmul": _matmul, "bare_matmul": _matmul_by_summing, "scatter_add": _scatter_add}

@@ -1,0 +1,136 @@
+"""Views, updates and gathers as slices, reshapes and gathers along one axis."""
+
+from taut.dtypes import INT32, INT64
+from taut.export import portable
+from taut.export.lengths import forwards
+from taut.export.portable import counted, gathered, length_of, reshaped, stretched
+from taut.export.rules.values import NodeRule
+from taut.graph import Dim, Node, Shape, Slice, apply, astype, concatenate, constant, where
+from taut.graph.movement import INDEX, TRANSPOSE
+from taut.graph.sizes import sliced_length, volume
+
+_WHOLE = Slice(0, portable.FAR, 1)
+_FEW_AXES = 5  # every runtime slices and broadcasts this many
+
+
+def _as_slice(entry: int | Slice) -> Slice:
+    return entry if isinstance(entry, Slice) else Slice(entry, entry + 1 or None)
+
+
+def _slices(node: Node) -> list[Slice]:
+    """One for each axis of the operand."""
+    return [_as_slice(entry) for entry in node.attrs["key"] if entry is not None]
+
+
+def _sliced_shape(node: Node) -> Shape:
+    entries = (entry for entry in node.attrs["key"] if entry is not None)
+    pairs = zip(node.args[0].shape, entries, strict=True)
+    return tuple(sliced_length(dim, entry) if isinstance(entry, Slice) else 1 for dim, entry in pairs)
+
+
+def _along(x: Node, axis: int, part: Slice) -> Node:
+    return INDEX(x, key=tuple(part if k == axis else Slice() for k in range(x.ndim)))
+
+
+def _index(node: Node) -> Node:
+    (x,), parts = node.args, _slices(node)
+    for axis, part in enumerate(parts):
+        if (part.step or 1) < 0:
+            last = length_of(x.shape[axis] - 1)
+            x = gathered(x, apply("subtract", last, counted(x.shape[axis])), axis)
+    forward = list(map(forwards, parts))
+    if any(part != _WHOLE for part in forward):
+        starts, stops, steps = zip(*forward, strict=True)
+        x = portable.make("bare_slice", (x,), _sliced_shape(node), x.dtype, starts=starts, stops=stops, steps=steps)
+    return reshaped(x, node.shape)
+
+
+def _slice_by_gathering(node: Node) -> Node | None:
+    """For more axes than a runtime's slice takes. Other failures are for want of the dtype."""
+    (x,) = node.args
+    if x.ndim <= _FEW_AXES:
+        return None
+    for axis, part in enumerate(map(Slice, *node.attrs.values())):
+        if part != _WHOLE:
+            x = gathered(x, _along(counted(x.shape[axis]), 0, part), axis)
+    return reshaped(x, node.shape)
+
+
+def _broadcast_by_gathering(node: Node) -> Node | None:
+    """For more axes than a runtime's broadcast takes."""
+    if node.ndim <= _FEW_AXES:
+        return None
+    x = reshaped(node.args[0], (1,) * (node.ndim - node.args[0].ndim) + node.args[0].shape)
+    for axis, length in enumerate(node.shape):
+        if x.shape[axis] != length:
+            x = gathered(x, apply("minimum", counted(length), length_of(x.shape[axis] - 1)), axis)
+    return x
+
+
+def scattered(indices: Node, values: Node, length: Dim) -> Node:
+    """Zeros with `length` rows, to which each row of `values` is added at its index."""
+    shape = (length, *values.shape[1:])
+    args = (reshaped(indices, (*indices.shape, 1)), values, portable.shape_vector(shape))
+    return portable.make("bare_scatter", args, shape, values.dtype)
+
+
+def _replace_along(x: Node, axis: int, part: Slice, new: Node) -> Node:
+    """`new` is appended, and the positions that it replaces are read from there."""
+    length, positions = x.shape[axis], counted(x.shape[axis])
+    replaced = _along(positions, 0, part)
+    appended = apply("add", counted(replaced.shape[0]), length_of(length))
+    sources = apply("add", positions, scattered(replaced, apply("subtract", appended, replaced), length))
+    return gathered(concatenate([x, new], axis), sources, axis)
+
+
+def _update(node: Node) -> Node:
+    x, value = node.args
+    new = reshaped(stretched(value, INDEX(x, key=node.attrs["key"]).shape), _sliced_shape(node))
+    layers = []
+    for axis, part in enumerate(_slices(node)):
+        if part != Slice():
+            layers.append((x, axis, part))
+            x = _along(x, axis, part)
+    for outer, axis, part in reversed(layers):
+        new = _replace_along(outer, axis, part, new)
+    return reshaped(new, node.shape)
+
+
+def _windows(node: Node) -> Node:
+    (x,), axis = node.args, node.attrs["axis"]
+    starts = reshaped(counted(node.shape[axis]), (node.shape[axis], 1))
+    picked = gathered(x, apply("add", starts, counted(node.attrs["length"])), axis)
+    order = (*range(axis + 1), *range(axis + 2, node.ndim), axis + 1)
+    return TRANSPOSE(picked, axes=order)
+
+
+def flat_index(shape: Shape, indices: tuple[Node, ...]) -> Node:
+    """Positions in the leading axes, taken as one. A bad index gives one past the end, which the runtime refuses."""
+    flat, valid = constant(INT32.type(0)), constant(True)
+    for dim, given in zip(shape, indices, strict=False):
+        length, position = length_of(dim), astype(given, INT32)
+        for inside in (apply("less", given, length), apply("greater_equal", given, apply("negative", length))):
+            valid = apply("logical_and", valid, inside)
+        position = where(apply("less", position, 0), apply("add", position, length), position)
+        flat = apply("add", apply("multiply", flat, length), position)
+    return where(valid, flat, length_of(volume(shape[: len(indices)])))
+
+
+def _take(node: Node) -> Node:
+    x, indices = node.args[0], node.args[1:]
+    rows = reshaped(x, (volume(x.shape[: len(indices)]), *x.shape[len(indices) :]))
+    return gathered(rows, flat_index(x.shape, indices), 0)
+
+
+RULES: dict[str, NodeRule] = {
+    "iota": lambda node: astype(counted(node.shape[0]), INT64),
+    "lay_out": lambda node: node.args[0],
+    "reshape": lambda node: reshaped(node.args[0], node.shape),
+    "broadcast_to": lambda node: stretched(node.args[0], node.shape),
+    "index": _index,
+    "bare_slice": _slice_by_gathering,
+    "bare_broadcast": _broadcast_by_gathering,
+    "update": _update,
+    "windows": _windows,
+    "take": _take,
+}

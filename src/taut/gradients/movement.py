@@ -1,0 +1,87 @@
+"""Gradients through views, joins, updates and gathers. Each is linear, so its rule is its transpose."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import TypeAlias
+
+import numpy as np
+
+from taut import graph
+from taut.functions.indexing import SCATTER, gather
+from taut.gradients.cotangent import Cotangent, stretched, unbroadcast
+from taut.gradients.scatter import scatter_add
+from taut.graph import Node, Shape, Slice, apply
+from taut.graph.movement import INDEX, UPDATE
+from taut.graph.sizes import volume
+
+# From the node, an operand's position and the gradient at the node's full shape, to the gradient of that operand.
+Transpose: TypeAlias = Callable[[Node, int, Node], Node]
+
+
+def zeros(shape: Shape, like: Node) -> Node:
+    return stretched(graph.constant(like.dtype.type(0)), shape)
+
+
+def _index(node: Node, position: int, g: Node) -> Node:
+    (x,), key = node.args, node.attrs["key"]
+    if all(entry is None or entry == Slice() for entry in key):
+        return graph.reshape(g, x.shape)
+    return UPDATE(zeros(x.shape, g), g, key=key)
+
+
+def _update(node: Node, position: int, g: Node) -> Node:
+    if position == 0:
+        return UPDATE(g, zeros((), g), key=node.attrs["key"])
+    written, value = INDEX(g, key=node.attrs["key"]), node.args[1]
+    return unbroadcast(Cotangent(written), written.shape, value).value
+
+
+def _concatenate(node: Node, position: int, g: Node) -> Node:
+    axis = node.attrs["axis"]
+    start, length = sum(x.shape[axis] for x in node.args[:position]), node.args[position].shape[axis]
+    if isinstance(start, int) and isinstance(length, int) and isinstance(g.shape[axis], int):
+        return graph.index(g, (*[Slice()] * axis, Slice(start, start + length)))
+    return gather(g, {axis: apply("add", graph.iota(length), graph.size_node(start))}, axis)
+
+
+def _windows(node: Node, position: int, g: Node) -> Node:
+    (x,), axis, length = node.args, node.attrs["axis"], node.attrs["length"]
+    shifted = (
+        graph.update(zeros(x.shape, g), (*[Slice()] * axis, Slice(k, k + 1 - length or None)), graph.index(g, (..., k)))
+        for k in range(length)
+    )
+    return reduce(partial(apply, "add"), shifted)
+
+
+def _positions(shape: Shape) -> Node:
+    return graph.reshape(graph.iota(volume(shape)), shape)
+
+
+def _scatter(node: Node, position: int, g: Node) -> Node:
+    """Scattering the values' own positions shows which of them each element ends up with."""
+    x, value, *indices = node.args
+    unwritten = graph.broadcast_to(np.int64(-1), x.shape)
+    sources = SCATTER(unwritten, _positions(value.shape), *indices, **node.attrs)
+    if position == 0:
+        return graph.where(apply("less", sources, 0), g, 0)
+    with_spare = scatter_add(g, (sources,), (volume(value.shape) + 1,))  # -1 lands in the spare last element
+    return graph.reshape(graph.take(with_spare, graph.iota(volume(value.shape))), value.shape)
+
+
+RULES: dict[str, Transpose] = {
+    "lay_out": lambda node, position, g: g,
+    "reshape": lambda node, position, g: graph.reshape(g, node.args[0].shape),
+    "transpose": lambda node, position, g: graph.transpose(g, np.argsort(node.attrs["axes"]).tolist()),
+    "index": _index,
+    "update": _update,
+    "concatenate": _concatenate,
+    "windows": _windows,
+    "take": lambda node, position, g: scatter_add(g, node.args[1:], node.args[0].shape),
+    "scatter_add": lambda node, position, g: graph.take(g, *node.args[1:]),
+    "scatter": _scatter,
+}
+
+
+def pull_back(node: Node, gradient: Cotangent, position: int) -> Cotangent:
+    rule = RULES[node.op.name]
+    return gradient.through(lambda g: rule(node, position, stretched(g, node.shape)))
