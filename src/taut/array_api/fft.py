@@ -41,9 +41,11 @@ def _along_several(original: Callable[..., Any]) -> TransformN:
     return transform
 
 
-fft, ifft, rfft, irfft = map(_along_one, (np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft))
-hfft, ihfft = map(_along_one, (np.fft.hfft, np.fft.ihfft))
-fftn, ifftn, rfftn, irfftn = map(_along_several, (np.fft.fftn, np.fft.ifftn, np.fft.rfftn, np.fft.irfftn))
+fft, ifft = _along_one(np.fft.fft), _along_one(np.fft.ifft)
+rfft, irfft = _along_one(np.fft.rfft), _along_one(np.fft.irfft)
+hfft, ihfft = _along_one(np.fft.hfft), _along_one(np.fft.ihfft)
+fftn, ifftn = _along_several(np.fft.fftn), _along_several(np.fft.ifftn)
+rfftn, irfftn = _along_several(np.fft.rfftn), _along_several(np.fft.irfftn)
 
 
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: Any = None, device: Any = None) -> Expr:

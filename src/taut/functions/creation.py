@@ -85,7 +85,7 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) ->
             counter = graph.astype(graph.iota(math.ceil(count)), target)
             scaled = counter if delta[0] == 1 else multiply(counter, delta[0])
             return scaled if head[0] == 0 and delta[0] > 0 else add(head[0], scaled)
-    return graph.data(np.arange(start, stop, step, dtype))
+    return graph.data(np.arange(start, stop, step, dtype=dtype))
 
 
 def linspace(start: Operand, stop: Operand, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Node:

@@ -8,6 +8,7 @@ from taut import graph
 from taut.dtypes import BOOL, INT64
 from taut.errors import IndexingError, SchemaError
 from taut.functions.operands import Unsupported, concrete, holds_node, operand, stored_as, tensor
+from taut.functions.operations import same_schema
 from taut.graph import Node, Operand, Operation, Shape, Slice
 from taut.graph.leaves import CONSTANT
 from taut.graph.sizes import broadcast_shapes, may_equal
@@ -65,7 +66,7 @@ def _spelled_out(x: Node, entries: list[Any]) -> list[Any]:
     if used > x.ndim or len(ellipses) > 1:
         raise IndexingError(f"error in index: too many indices were given for {x.describe()}")
     position = ellipses[0] if ellipses else len(entries)
-    spelled = [*entries[:position], *[_ALL] * (x.ndim - used), *entries[position + 1 :]]
+    spelled: list[Any] = [*entries[:position], *[_ALL] * (x.ndim - used), *entries[position + 1 :]]
     axis = 0
     for entry in spelled:
         if _is_mask(entry) and not all(map(may_equal, entry.shape, x.shape[axis:])):
@@ -125,7 +126,7 @@ def _scattered(x: Any, value: Any, *indices: Any, key: tuple[Any, ...]) -> Any:
     return result
 
 
-SCATTER = Operation("scatter", lambda x, *_, key: (x.shape, x.dtype), _scattered)
+SCATTER = Operation("scatter", same_schema, _scattered)
 
 
 def _fill_masked(x: Node, entries: list[Any], value: Node) -> Node:
@@ -152,7 +153,7 @@ def setitem(x: Operand, key: Any, value: Operand) -> Node:
     indices = [entry for entry in entries if not _is_basic(entry)]
     if not indices:
         if new.ndim and len(entries) == node.ndim and all(isinstance(e, (int, np.integer)) for e in entries):
-            raise SchemaError(f"error in assignment: one element cannot hold {new.describe()}")
+            raise Unsupported(f"one element is assigned {new.describe()}")
         return graph.update(node, tuple(entries), new)
     if len(indices) == 1 and _is_mask(indices[0]):
         if new.ndim == 0 or (len(entries) == 1 and new.ndim <= node.ndim - indices[0].ndim):

@@ -7,11 +7,12 @@ import numpy as np
 
 from taut import graph
 from taut.errors import SchemaError
+from taut.functions.arithmetic import add, maximum, minimum, subtract
 from taut.functions.conversions import dtype_named, in_order
 from taut.functions.indexing import gather
 from taut.functions.operands import Unsupported, arrays, check_cast, concrete, fixed, part, stored_as, tensor
 from taut.functions.views import atleast_1d, atleast_2d, atleast_3d, expand_dims, flip, ravel
-from taut.graph import Dim, Node, Operand
+from taut.graph import Dim, Node, Operand, Size
 from taut.graph.movement import as_shape, normalize_axis
 
 __all__ = [
@@ -102,6 +103,16 @@ def tile(A: Operand, reps: Any) -> Node:
     return in_order(graph.reshape(copies, map(operator.mul, counts, dims)), "C")
 
 
+def _periodic(length: Dim, count: Dim, before: int, mode: str) -> Node:
+    """`count` positions in an axis that repeats, or is mirrored, for ever. The first is `before` its start."""
+    steps, size = subtract(graph.iota(count), before), graph.size_node(length)
+    if mode == "wrap":
+        return graph.apply("remainder", steps, size)
+    mirror = graph.size_node(2 * length - (2 if mode == "reflect" else 1))
+    phase = graph.apply("remainder", steps, maximum(mirror, 1) if mode == "reflect" else add(mirror, 1))
+    return minimum(phase, subtract(mirror, phase))
+
+
 def roll(a: Operand, shift: Any, axis: Any = None) -> Node:
     x = tensor(a)
     if axis is None:
@@ -111,7 +122,9 @@ def roll(a: Operand, shift: Any, axis: Any = None) -> Node:
         raise SchemaError("error in roll: shift and axis must be scalars or flat sequences")
     for distance, named in pairs:
         k = normalize_axis("roll", named, x.ndim)
-        if cut := -operator.index(distance) % (fixed(x.shape[k], "roll") or 1):
+        if isinstance(length := x.shape[k], Size):
+            x = gather(x, {k: _periodic(length, length, operator.index(distance), "wrap")}, k)
+        elif cut := -operator.index(distance) % (length or 1):
             x = graph.concatenate([part(x, k, cut), part(x, k, None, cut)], k)
     return x
 
@@ -137,12 +150,12 @@ def _extended(x: Node, axis: int, widths: tuple[int, int], mode: str, values: An
     if mode == "constant":
         fills = (stored_as(value, x.dtype) for value in values)
         head, tail = (graph.broadcast_to(fill, _resized(x, axis, n)) for fill, n in zip(fills, widths, strict=True))
-    elif isinstance(length, int) and (length == 0 or (mode != "edge" and max(widths) >= length)):
-        return _picked(x, axis, np.pad(np.arange(length), widths, mode))  # type: ignore[call-overload]
-    else:
-        if mode != "edge":
-            fixed(length, "pad")
+    elif length == 0:
+        raise SchemaError(f"error in pad: mode {mode!r} cannot extend the empty axis {axis} of {x.describe()}")
+    elif mode == "edge" or (isinstance(length, int) and max(widths) < length):
         head, tail = _margins(x, axis, *widths, mode)
+    else:
+        return gather(x, {axis: _periodic(length, length + sum(widths), widths[0], mode)}, axis)
     return graph.concatenate([piece for piece in (head, x, tail) if piece.shape[axis] != 0], axis)
 
 

@@ -14,15 +14,15 @@ from taut.functions import products, views
 from taut.functions.arithmetic import absolute, sqrt, square
 from taut.functions.folds import fold, reduced_shape
 from taut.functions.operands import Unsupported, concrete, fixed, tensor
-from taut.functions.operations import expand_in_kernels, library, sampled_dtype
+from taut.functions.operations import expand_in_kernels, library, over_axes, sampled_dtype
 from taut.functions.products import matmul, tensordot, vecdot
 from taut.graph import Node, Operand, Operation, Shape, apply, reduce
 from taut.graph.movement import normalize_axes
 from taut.graph.sizes import broadcast_shapes, may_equal
 
 __all__ = [
-    "cholesky", "cross", "det", "eigvalsh", "inv", "matmul", "matrix_norm", "matrix_power", "norm", "outer", "solve",
-    "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
+    "cholesky", "cross", "det", "eigvalsh", "inv", "matmul", "matrix_norm", "matrix_power", "norm", "outer", "pinv",
+    "solve", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip
 
 
@@ -49,11 +49,9 @@ def _infer_norm(x: Node, axes: tuple[int, ...], keepdims: bool, ord: Any) -> tup
     return reduced_shape(x.shape, axes, keepdims), sampled_dtype(np.linalg.norm, 1, x.dtype)
 
 
-def _reference_norm(x: Any, axes: tuple[int, ...], keepdims: bool, ord: Any) -> Any:
-    return np.linalg.vector_norm(x, axis=axes[0] if len(axes) == 1 else axes, keepdims=keepdims, ord=ord)
-
-
-NORM = Operation("norm", _infer_norm, _reference_norm, partial(expand_in_kernels, _vector_norm))
+NORM = Operation(
+    "norm", _infer_norm, partial(over_axes, np.linalg.vector_norm), partial(expand_in_kernels, _vector_norm)
+)
 
 
 def _inexact(x: Operand) -> Node:
@@ -115,8 +113,12 @@ def _per_row(x: Node, **_: Any) -> Shape:
 
 def _per_singular_value(x: Node) -> Shape:
     if x.ndim < 2:
-        raise MatrixError(f"error in svdvals: {x.describe()} is not a matrix, or a stack of them")
+        raise MatrixError(f"error in linalg: {x.describe()} is not a matrix, or a stack of them")
     return *x.shape[:-2], min(fixed(dim, "svdvals") for dim in x.shape[-2:])
+
+
+def _transposed(x: Node) -> Shape:
+    return *_per_singular_value(x)[:-1], x.shape[-1], x.shape[-2]
 
 
 def _solution(a: Node, b: Node) -> Shape:
@@ -136,11 +138,18 @@ SOLVE = library(np.linalg.solve, _solution, rank=2)
 CHOLESKY = library(np.linalg.cholesky, _square, rank=2)
 EIGVALSH = library(np.linalg.eigvalsh, _per_row, rank=2)
 SVDVALS = library(np.linalg.svdvals, _per_singular_value, rank=2)
+PINV = library(np.linalg.pinv, _transposed, rank=2)
 MATRIX_POWER = Operation("matrix_power", _infer_power, np.linalg.matrix_power)
 
 
 def inv(a: Operand) -> Node:
     return INV(tensor(a))
+
+
+def pinv(a: Operand) -> Node:
+    if 0 in (x := tensor(a)).shape:
+        raise Unsupported("the pseudo-inverse of an empty matrix keeps its dtype")
+    return PINV(x)
 
 
 def det(a: Operand) -> Node:

@@ -70,8 +70,10 @@ def stored_as(value: Operand, dtype: DType) -> Node:
     """A value as an array of this dtype stores it. Unlike a cast, this refuses a Python number that does not fit."""
     if type(value) is Node and value.weak and value.op is CONSTANT:
         value = value.attrs["value"]
+    if isinstance(value, np.floating) and dtype.kind in "iu" and not np.isfinite(value):
+        raise Unsupported(f"{value} is stored as an integer")
     if not holds_node(value) and isinstance(value, (int, float, complex, str, list, tuple, range)):
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             array = np.array(value, dtype)
         return graph.data(array) if array.ndim or dtype.kind in "OSUT" else graph.constant(array[()])
     if isinstance(value, (list, tuple)):

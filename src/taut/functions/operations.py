@@ -51,3 +51,9 @@ def same_shape(x: Node, *_: Node, **__: Any) -> Shape:
 
 def same_schema(x: Node, *_: Node, **__: Any) -> tuple[Shape, DType]:
     return x.shape, x.dtype
+
+
+def over_axes(function: Callable[..., Any], x: Any, *rest: Any, axes: tuple[int, ...], **options: Any) -> Any:
+    """The reference of a reduction, whose node has `axes` where NumPy's function takes `axis`."""
+    axis = None if len(axes) == np.ndim(x) else axes[0] if len(axes) == 1 else axes
+    return function(x, *rest, axis=axis, **options)

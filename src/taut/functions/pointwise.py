@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.dtypes import BOOL, FLOAT64, DType, is_float
+from taut.dtypes import BOOL, FLOAT64, DType
 from taut.errors import DTypeError, SchemaError
 from taut.functions.arithmetic import absolute, add, divide, equal, isnan, maximum, minimum, multiply, subtract
 from taut.functions.creation import zeros_like
-from taut.functions.operands import Unsupported, arrays, concrete, keep_weak, operand, stored_as, tensor
+from taut.functions.operands import Unsupported, arrays, check_cast, concrete, keep_weak, operand, stored_as, tensor
 from taut.functions.operations import composite, library, same_shape
+from taut.functions.views import real
 from taut.graph import Node, Operand, apply
 from taut.graph.leaves import CONSTANT
 from taut.graph.sizes import may_equal
@@ -38,6 +39,7 @@ def select(condlist: Any, choicelist: Any, default: Operand = 0) -> Node:
     dtype = graph.result_dtype(*choices, operation="select")
     result = graph.astype(tensor(choices.pop()), dtype)
     for condition, choice in zip(reversed(conditions), reversed(choices), strict=True):
+        check_cast("select", choice.dtype, dtype, "same_kind")
         result = graph.where(condition, graph.astype(tensor(choice), dtype), result)
     return result
 
@@ -60,10 +62,13 @@ def _bound(value: Operand, dtype: DType, upper: bool) -> Node | None:
     return graph.weaken((minimum if upper else maximum)(bound, limit)) if abs(limit) < 2**62 else bound
 
 
-def clip(a: Operand, a_min: Operand = None, a_max: Operand = None, *, min: Operand = None, max: Operand = None) -> Node:
+def clip(a: Operand, a_min: Operand = ..., a_max: Operand = ..., *, min: Operand = None, max: Operand = None) -> Node:
+    if a_min is not ... or a_max is not ...:
+        if a_min is ... or a_max is ... or min is not None or max is not None:
+            raise Unsupported("clip takes both of a_min and a_max, or else min and max")
+        min, max = a_min, a_max
     x = tensor(a)
-    low = _bound(min if a_min is None else a_min, x.dtype, upper=False)
-    high = _bound(max if a_max is None else a_max, x.dtype, upper=True)
+    low, high = _bound(min, x.dtype, upper=False), _bound(max, x.dtype, upper=True)
     if low is None:
         return apply("positive", x) if high is None else minimum(x, high)
     return maximum(x, low) if high is None else CLIP(x, low, high)
@@ -198,10 +203,7 @@ def imaginary_part(x: Node) -> Node:
 
 
 def imag(val: Operand) -> Node:
-    x = tensor(val)
-    if not (is_float(x.dtype) or x.dtype.kind in "biu"):
-        raise Unsupported("the parts of a complex array are views of it")
-    return imaginary_part(x)
+    return zeros_like(real(val))
 
 
 def angle(z: Operand, deg: bool = False) -> Node:

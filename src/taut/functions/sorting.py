@@ -14,7 +14,7 @@ from taut.functions.arithmetic import add, isnan
 from taut.functions.folds import reduced_shape
 from taut.functions.joins import flat_or_along
 from taut.functions.operands import Unsupported, concrete, operand, spread, tensor
-from taut.functions.operations import library, same_schema, same_shape, sampled_dtype
+from taut.functions.operations import library, over_axes, same_schema, same_shape, sampled_dtype
 from taut.graph import Node, Operand, Operation, Shape, apply
 from taut.graph.movement import normalize_axes, normalize_axis
 
@@ -99,24 +99,25 @@ def _check_vectors(operation: str, *vectors: Node) -> None:
         raise SchemaError(f"error in {operation}: it needs rank 1, not {' and '.join(x.describe() for x in vectors)}")
 
 
-def _infer_search(a: Node, v: Node, side: str) -> tuple[Shape, DType]:
-    _check_vectors("searchsorted", a)
+def _infer_search(a: Node, v: Node, *sorter: Node, side: str) -> tuple[Shape, DType]:
+    _check_vectors("searchsorted", a, *sorter)
     if side not in ("left", "right"):
         raise SchemaError(f"error in searchsorted: side must be 'left' or 'right', not {side!r}")
     return v.shape, INT64
 
 
-SEARCHSORTED = Operation("searchsorted", _infer_search, np.searchsorted)
+def _search(a: Any, v: Any, sorter: Any = None, *, side: Any) -> Any:
+    return np.searchsorted(a, v, side, sorter)
+
+
+SEARCHSORTED = Operation("searchsorted", _infer_search, _search)
 DIGITIZE = Operation("digitize", _positions, np.digitize)
 INTERP = library(np.interp, same_shape)
 ISIN = library(np.isin, same_shape)
 
 
 def searchsorted(a: Operand, v: Operand, side: str = "left", sorter: Operand = None) -> Node:
-    x = tensor(a)
-    if sorter is not None:
-        raise Unsupported("searchsorted has no definition with a sorter")
-    return SEARCHSORTED(x, tensor(v), side=side)
+    return SEARCHSORTED(tensor(a), tensor(v), *(() if sorter is None else (tensor(sorter),)), side=side)
 
 
 def digitize(x: Operand, bins: Operand, right: bool = False) -> Node:
@@ -144,7 +145,7 @@ def _infer_statistic(
 
 def _statistic(function: Callable[..., Any]) -> Callable[..., Node]:
     name = function.__name__
-    operation = Operation(name, partial(_infer_statistic, function), partial(_over_axes_or_all, function))
+    operation = Operation(name, partial(_infer_statistic, function), partial(over_axes, function))
 
     def definition(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Node:
         x = tensor(a)
@@ -155,12 +156,8 @@ def _statistic(function: Callable[..., Any]) -> Callable[..., Node]:
     return definition
 
 
-def _over_axes_or_all(function: Callable[..., Any], x: Any, *rest: Any, axes: tuple[int, ...], **options: Any) -> Any:
-    axis = None if len(axes) == np.ndim(x) else axes[0] if len(axes) == 1 else axes
-    return function(x, *rest, axis=axis, **options)
-
-
-median, nanmedian, nanargmin, nanargmax = map(_statistic, (np.median, np.nanmedian, np.nanargmin, np.nanargmax))
+median, nanmedian = _statistic(np.median), _statistic(np.nanmedian)
+nanargmin, nanargmax = _statistic(np.nanargmin), _statistic(np.nanargmax)
 
 
 @cache
@@ -178,7 +175,7 @@ def _infer_quantile(
 
 def _quantile(function: Callable[..., Any]) -> Callable[..., Node]:
     name = function.__name__
-    operation = Operation(name, partial(_infer_quantile, function), partial(_over_axes_or_all, function))
+    operation = Operation(name, partial(_infer_quantile, function), partial(over_axes, function))
 
     def definition(a: Operand, q: Operand, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Node:
         x, levels = tensor(a), operand(q)

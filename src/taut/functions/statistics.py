@@ -8,18 +8,31 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.dtypes import BOOL
+from taut.dtypes import BOOL, FLOAT64, DType
 from taut.errors import DTypeError, SchemaError
 from taut.functions import reductions
 from taut.functions.arithmetic import divide, greater, isnan, multiply, sqrt, square, subtract
 from taut.functions.operands import Unsupported, concrete, tensor
-from taut.functions.operations import composite, same_schema
-from taut.graph import Node, Operand, Operation, apply, reduce
+from taut.functions.operations import composite, over_axes, same_schema
+from taut.graph import Node, Operand, Operation, Shape, apply, reduce
 from taut.graph.movement import normalize_axes
+from taut.graph.sizes import may_equal
 
 __all__ = [
-    "average", "count_nonzero", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd", "nansum",
-    "nanvar", "ptp",
+    "average",
+    "corrcoef",
+    "count_nonzero",
+    "cov",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
+    "ptp",
 ]  # fmt: skip
 
 
@@ -68,20 +81,14 @@ def _deviation(x: Node, **attrs: Any) -> Node:
     return sqrt(_variance(x, **attrs))
 
 
-def over_axes(function: Callable[..., Any], *operands: Any, axes: tuple[int, ...], **options: Any) -> Any:
-    return function(*operands, axis=axes, **options)
-
-
-_SKIPPING_NAN = {
-    name: composite(f"nan{name}", definition, partial(over_axes, getattr(np, f"nan{name}")))
-    for name, definition in {
-        "min": partial(_extreme, "min"),
-        "max": partial(_extreme, "max"),
-        "mean": _mean,
-        "var": _variance,
-        "std": _deviation,
-    }.items()
+_DEFINITIONS: dict[str, Callable[..., Node]] = {
+    "nanmin": partial(_extreme, "min"),
+    "nanmax": partial(_extreme, "max"),
+    "nanmean": _mean,
+    "nanvar": _variance,
+    "nanstd": _deviation,
 }
+_SKIPPING_NAN = {name: composite(name, d, partial(over_axes, getattr(np, name))) for name, d in _DEFINITIONS.items()}
 
 
 def _skipping_nan(name: str, a: Operand, axis: Any, dtype: Any, keepdims: bool, **ddof: float) -> Node:
@@ -91,7 +98,7 @@ def _skipping_nan(name: str, a: Operand, axis: Any, dtype: Any, keepdims: bool, 
     if x.dtype.kind != "f" or (dtype is not None and dtype != x.dtype):
         raise Unsupported(f"nan{name} is defined for real floats, in their own dtype")
     axes = tuple(sorted(normalize_axes(f"nan{name}", axis, x.ndim)))
-    return _SKIPPING_NAN[name](x, axes=axes, keepdims=bool(keepdims), **ddof)
+    return _SKIPPING_NAN[f"nan{name}"](x, axes=axes, keepdims=bool(keepdims), **ddof)
 
 
 def nanmin(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Node:
@@ -135,17 +142,38 @@ TOTAL_WEIGHT = Operation("total_weight", same_schema, _nonzero_total)
 def average(a: Operand, axis: Any = None, weights: Operand = None, *, keepdims: bool = False) -> Node:
     x = tensor(a)
     if weights is None:
-        if any(x.shape[k] == 0 for k in range(x.ndim)):
+        if 0 in x.shape:
             raise Unsupported("the average of an empty array")
         return reduce("mean", x, axis, keepdims)
     w, axes = tensor(weights), normalize_axes("average", axis, x.ndim)
     if w.shape != x.shape:
         if axis is None:
             raise DTypeError(f"error in average: weights of {w.describe()} for {x.describe()} need an axis")
-        if w.shape != tuple(x.shape[k] for k in axes):
+        if w.ndim != len(axes) or not all(map(may_equal, w.shape, (x.shape[k] for k in axes))):
             raise SchemaError(f"error in average: weights of {w.describe()} do not fit axis {axis} of {x.describe()}")
         ordered = graph.transpose(w, np.argsort(axes).tolist())
         w = graph.index(ordered, tuple(slice(None) if k in axes else None for k in range(x.ndim)))
     dtype = np.result_type(x.dtype, w.dtype, *(("f8",) if x.dtype.kind in "biu" else ()))
     x, w = graph.astype(x, dtype), graph.astype(w, dtype)
     return divide(reduce("sum", multiply(x, w), axes, keepdims), TOTAL_WEIGHT(reduce("sum", w, axes, keepdims)))
+
+
+def _infer_pairwise(x: Node, *others: Node, rowvar: bool, **_: Any) -> tuple[Shape, DType]:
+    if any(not 0 < z.ndim <= 2 or 0 in z.shape for z in (x, *others)):
+        raise Unsupported("a covariance is defined for vectors and matrices that have values")
+    # NumPy takes a second operand of one row for one variable, whatever `rowvar` says.
+    counts = [1 if z.ndim == 1 or (k and z.shape[0] == 1) else z.shape[not rowvar] for k, z in enumerate((x, *others))]
+    count = sum(counts)
+    return () if count == 1 else (count, count), np.result_type(FLOAT64, *(z.dtype for z in (x, *others)))
+
+
+COV, CORRCOEF = Operation("cov", _infer_pairwise, np.cov), Operation("corrcoef", _infer_pairwise, np.corrcoef)
+
+
+def cov(m: Operand, y: Operand = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Node:
+    rowvar, bias, ddof = concrete((rowvar, bias, ddof), "an option of cov")
+    return COV(*(tensor(z) for z in (m, y) if z is not None), rowvar=rowvar, bias=bias, ddof=ddof)
+
+
+def corrcoef(x: Operand, y: Operand = None, rowvar: bool = True) -> Node:
+    return CORRCOEF(*(tensor(z) for z in (x, y) if z is not None), rowvar=concrete(rowvar, "rowvar"))

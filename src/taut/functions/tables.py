@@ -81,13 +81,14 @@ def _transpose(x: Operand, *axes: Any) -> Node:
 
 
 _SAME_AS_FUNCTION = (
-    "all any argmax argmin argpartition argsort astype clip cumprod cumsum diagonal dot imag max mean min prod ravel "
+    "all any argmax argmin argpartition argsort astype cumprod cumsum diagonal dot imag max mean min prod ravel "
     "real repeat round searchsorted squeeze std sum swapaxes take trace var"
 )
 _OWN_METHODS: dict[str, Definition] = {
     "T": views.transpose,
     "mT": views.matrix_transpose,
     "copy": lambda x, order="C": conversions.copy(x, order),
+    "clip": lambda x, min=None, max=None: pointwise.clip(x, min, max),
     "conj": views.real,
     "conjugate": views.real,
     "flatten": views.ravel,
