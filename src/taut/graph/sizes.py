@@ -124,6 +124,8 @@ def sliced_length(whole: Dim, part: Slice) -> Dim:
     start, stop, step = part
     if start is None and stop is None and step in (None, 1, -1):
         return whole
+    if step in (None, 1) and (stop or 0) - (start or 0) == 1 and (stop is None or stop):
+        return 1  # so that x[:1] broadcasts; an empty axis is noticed when its length is given
     if step in (None, 1) and (start or 0) >= 0 and (stop is None or stop < 0):
         # x[1:] and x[:-1] must have the same length.
         dropped = (start or 0) - (stop or 0)

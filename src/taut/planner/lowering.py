@@ -12,7 +12,7 @@ import numpy as np
 
 from taut.dtypes import BOOL, INT32, INT64, DType, is_float
 from taut.graph import Node, Slice
-from taut.graph.leaves import CONSTANT, IOTA
+from taut.graph.leaves import CONSTANT, IOTA, WEAKEN
 from taut.graph.movement import CONCATENATE, LAY_OUT, UPDATE, VIEWS
 from taut.planner.boundaries import Boundaries, reduced_length
 from taut.planner.indices import (
@@ -125,7 +125,7 @@ class Lowering:
             except NotAffine as failure:
                 self._not_affine(node, failure)
             return self._value(node.args[0], inner)
-        if node.op is LAY_OUT:
+        if node.op in (LAY_OUT, WEAKEN):
             return self._value(node.args[0], index)
         if node.op is CONSTANT:
             return self._scalar(node.attrs["value"], node.dtype, node)

@@ -29,7 +29,7 @@ GATHER = Operation("gather", TAKE.infer, TAKE.reference)
 KERNEL_REDUCTIONS = frozenset(op for op in REDUCTIONS.values() if op.expand is None)
 KERNEL_SCANS = frozenset(SCANS.values())
 LEAVES = frozenset({INPUT, DATA, CONSTANT})
-_STRUCTURAL = VIEWS | KERNEL_REDUCTIONS | KERNEL_SCANS | {IOTA, LAY_OUT, CONCATENATE, UPDATE, GATHER, REQUIRE}
+_STRUCTURAL = VIEWS | KERNEL_REDUCTIONS | KERNEL_SCANS | {IOTA, WEAKEN, LAY_OUT, CONCATENATE, UPDATE, GATHER, REQUIRE}
 
 
 def library_reason(node: Node) -> str | None:
@@ -69,6 +69,7 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
             if simpler is node:
                 shared[key] = finished[node] = node
             else:
+                assert (simpler.shape, simpler.dtype) == (node.shape, node.dtype), f"{node} became {simpler}"
                 for part in graph.topological([simpler], finished):
                     if part not in finished:
                         part.origin = node.origin
@@ -83,8 +84,8 @@ def _rewrite(node: Node) -> Node:
     """One step towards the planner's form. `node` itself if it is in that form."""
     if (expanded := graph.definition(node)) is not None:
         return expanded
-    if node.op is WEAKEN:
-        return node.args[0]
+    if node.op is WEAKEN and node.args[0].op is CONSTANT:
+        return graph.constant(np.asarray(node.args[0].attrs["value"]).item())
     if node.op.elementwise:
         return _elementwise(node)
     if node.op in VIEWS:
@@ -113,9 +114,8 @@ def _concatenation(node: Node) -> Node:
 
 
 def _elementwise(node: Node) -> Node:
-    if node.op is CAST and node.args[0].dtype == node.dtype and node.args[0].op is not CONSTANT:
-        # Only a weak operand needs the node, and only a library call could tell.
-        return node if node.args[0].weak else node.args[0]
+    if node.op is CAST and node.args[0].dtype == node.dtype and not node.args[0].weak:
+        return node.args[0]
     foldable = node.op.name in COSTS and node.op is not WATCH_FINITE and fits_kernels(node.dtype)
     if foldable and all(arg.op is CONSTANT for arg in node.args):
         with suppress(ValueError, OverflowError):  # it is raised when the plan runs
@@ -143,7 +143,7 @@ def _elementwise(node: Node) -> Node:
 def _converted(x: Node, dtype: DType) -> Node:
     if x.op is CONSTANT and (x.weak or x.dtype != dtype):
         return graph.constant(np.asarray(x.attrs["value"]).astype(dtype)[()])
-    return graph.astype(x, dtype)
+    return graph.astype(x.args[0] if x.op is WEAKEN else x, dtype)
 
 
 def _out_of_range_comparison(node: Node, dtypes: tuple[DType, ...]) -> Node | None:
