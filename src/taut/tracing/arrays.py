@@ -71,7 +71,7 @@ class LazyArray(View):
         self.tracer.assign(self, key, value)
 
     def fill(self, value: Any) -> None:
-        if isinstance(value, (int, float, np.generic)) or getattr(value, "shape", None) == ():
+        if not self.scalar and (isinstance(value, (int, float, np.generic)) or getattr(value, "shape", None) == ()):
             self[...] = value
         else:
             _call_method(routines.of_attribute("fill"), self, value)

@@ -177,7 +177,8 @@ def _view(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[
         return array
 
     def known(value: Any) -> Any:
-        constant = tracer.memory.constant(value) if type(value) is LazyArray and not value.shape else None
+        is_setting = type(value) is LazyArray and not value.shape and value is not args[0]
+        constant = tracer.memory.constant(value) if is_setting else None
         return stub(value) if constant is None else constant
 
     return mapped(follow, _call(tracer, routine, known, args, kwargs))

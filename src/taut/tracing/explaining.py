@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from taut.dtypes import Array
+from taut.errors import ExpressionError
 from taut.graph import Node
 from taut.runtime.program import Program
 from taut.runtime.routes import Attribute, Held, Route
 from taut.runtime.settings import errors_are_quiet, is_disabled
-from taut.tensors import Expr
+from taut.tensors import Expr, Tensor, view
+from taut.tensors.evaluation import Survey
 from taut.tracing.definition import Definition, definition_of
 from taut.tracing.engine import Engine
 from taut.tracing.explanation import Explanation, Step, steps_of
@@ -65,7 +68,7 @@ def explain(subject: Callable[..., Any] | str | Expr, /, *args: Any, ir: bool = 
     `ir=True` adds the kernels' LLVM text.
     """
     if isinstance(subject, (str, Expr)):
-        explanation = _of_graph(subject, *args, **kwargs)
+        explanation = _of_graph(subject, dict(*args, **kwargs))
     elif isinstance(subject, MethodType):
         explanation = _of_function(subject.__func__, (subject.__self__, *args), kwargs)
     elif callable(subject):
@@ -112,9 +115,36 @@ def _reason_for_numpy(
 
 def _guarded_names(route: Route, arguments: list[str]) -> list[str]:
     sources = [*route.inputs, *(guard.source for guard in route.guards)]
-    shown = (s for s in sources if not (isinstance(s, Attribute) and s.name.startswith("_") and isinstance(s.owner, Held)))
+    shown = (
+        s for s in sources if not (isinstance(s, Attribute) and s.name.startswith("_") and isinstance(s.owner, Held))
+    )
     return list(dict.fromkeys(name_of(source, arguments) for source in shown))
 
 
-def _of_graph(subject: str | Expr, /, *args: Any, **kwargs: Any) -> Explanation:
-    raise NotImplementedError
+def _of_graph(subject: str | Expr, values: dict[str, Any]) -> Explanation:
+    if isinstance(subject, str):
+        evaluate = importlib.import_module("taut.formula").evaluate
+        lazy = {name: Expr(view(x)) if isinstance(x, np.ndarray) else x for name, x in values.items()}
+        lazy = {
+            name: Expr(x) if isinstance(x, Tensor) else x for name, x in lazy.items() if name not in ("out", "finite")
+        }
+        survey, values = Survey([Expr(result).node for result in leaves(evaluate(subject, **lazy))]), {}
+    else:
+        survey = Survey([subject.node])
+    explanation = Explanation(str(subject), "graph")
+    if survey.placeholders and not values:  # the plan depends only on shapes
+        values = {name: _example(name, nodes[0]) for name, nodes in survey.placeholders.items()}
+    if survey.source is not None:
+        raise ExpressionError("error in explain: an expression over a file is planned block by block as it is read")
+    arguments = survey.arguments(values, "explain")
+    outputs, inputs = survey.bind(arguments, "explain")
+    _add(explanation, Program(outputs, inputs, arguments + survey.state()))
+    return explanation
+
+
+def _example(name: str, placeholder: Node) -> Array:
+    if not all(type(length) is int for length in placeholder.shape):
+        raise ExpressionError(
+            f"error in explain: {name!r} has named axes, so give it a value: explain(e, {name}=array)"
+        )
+    return np.zeros(placeholder.dims, placeholder.dtype)

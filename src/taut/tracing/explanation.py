@@ -17,6 +17,7 @@ from taut.tracing.recording import Note
 _MODES = {
     "replay": "Replayed: later calls like this one check its guards and run the steps below, without the Python body.",
     "re-run": "Re-run: the Python body runs at each call, on lazy arrays, because",
+    "graph": "An expression, which runs as the steps below.",
     "numpy": "Plain NumPy, because",
 }
 _SHOWN_OPERATIONS = 12
@@ -74,7 +75,7 @@ class Explanation:
     """How one call runs. Print it, or read its parts."""
 
     name: str
-    mode: Literal["replay", "re-run", "numpy"]
+    mode: Literal["replay", "re-run", "numpy", "graph"]
     why: Note | None = None  # it is not replayed
     steps: list[Step] = field(default_factory=list)
     guards: list[str] = field(default_factory=list)

@@ -51,7 +51,7 @@ class Scope(dict[str, Any]):
     """The globals of a function's traced copy."""
 
     def __init__(self, membrane: Membrane, function: FunctionType) -> None:
-        super().__init__(__name__=function.__globals__.get("__name__"), __builtins__={"__import__": self._import})
+        super().__init__(__name__=function.__globals__.get("__name__", ""), __builtins__={"__import__": self._import})
         self.membrane = membrane
         self.spaces = function.__globals__, function.__builtins__
 

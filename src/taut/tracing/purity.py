@@ -3,12 +3,14 @@
 import builtins
 import math
 import operator
+import sys
 import sysconfig
 from types import BuiltinFunctionType, EllipsisType, FunctionType, NoneType, NotImplementedType, UnionType
 from typing import Any
 
 import numpy as np
 
+from taut.functions import FUNCTIONS
 from taut.graph import Size
 
 PLAIN_TYPES = frozenset(
@@ -26,6 +28,8 @@ def is_plain(value: Any) -> bool:
         return all(map(is_plain, value))
     if kind is slice:
         return is_plain((value.start, value.stop, value.step))
+    if (kind.__module__, kind.__name__) == ("taut.quantization", "QuantizationParams"):
+        return True
     return issubclass(kind, (np.generic, np.dtype)) and not issubclass(kind, np.void)
 
 
@@ -75,10 +79,12 @@ def is_pure(function: Any) -> bool:
         return False
     if getattr(math, function.__name__, None) is function or function is float:
         return True
+    if type(function) is FunctionType and function in FUNCTIONS:
+        return True
     module = getattr(function, "__module__", None)
     if module not in _NUMPY_MODULES or function.__name__ in _NUMPY_STATEFUL:
         return False
-    return getattr(__import__(module, fromlist=["*"]), function.__name__, None) is function
+    return getattr(sys.modules.get(module), function.__name__, None) is function
 
 
 def is_index_trick(value: Any) -> bool:

@@ -1,0 +1,54 @@
+"""Random programs do the same fused as undecorated. TAUT_PROGRAMS=first:last runs other seeds, for a long run."""
+
+import itertools
+import os
+import warnings
+
+import numpy as np
+import pytest
+from tracing.programs import Program, namespace
+
+import taut
+from taut.tracing import tracer
+
+SEEDS = range(*map(int, os.environ.get("TAUT_PROGRAMS", "0:120").split(":")))
+
+
+def observe(function, scope, arguments):
+    """All that a caller could see of one call."""
+    scope["log"].clear()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            result, error = function(*arguments), None
+    except Exception as raised:
+        result, error = (), type(raised)
+    values = [*(result if type(result) is tuple else [result]), *arguments[:2], scope["TABLE"], *scope["log"]]
+    return {
+        "error": error,
+        "calls": scope["calls"],
+        "types": [(type(value), value.dtype, value.shape) for value in values],
+        "values": [repr((value + 0).tolist()) for value in values],
+        "writable": [value.flags.writeable for value in values if value.size],
+        "aliases": [np.shares_memory(*pair) for pair in itertools.combinations(values, 2)],
+    }
+
+
+def compare(seed):
+    program = Program(seed)
+    plain, traced = namespace(), namespace()
+    exec(program.source, plain)
+    exec(program.source, traced)
+    fused = taut.fuse(traced["f"])
+    for variant in (0, 1, 2, 3, 0):
+        plain["G"] = traced["G"] = 1 + variant // 2
+        expected = observe(plain["f"], plain, program.arguments(variant))
+        assert observe(fused, traced, program.arguments(variant)) == expected, f"call {variant} of\n{program.source}"
+    reasons = [str(case.plain) for case in fused.specializer.cases.values()]
+    assert not any("tracing raised" in reason or "refuses" in reason for reason in reasons), (reasons, program.source)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_program_does_what_it_does_undecorated(seed, monkeypatch):
+    if seed % 4:  # otherwise a re-run leaves arrays this small to NumPy
+        monkeypatch.setattr(tracer, "SMALL", -1)
+    compare(seed)
