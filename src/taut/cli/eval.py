@@ -6,6 +6,7 @@ from typing import Any
 import click
 import numpy as np
 
+from taut import graph
 from taut.cli.console import printable
 from taut.cli.inputs import Input, max_bytes_option, raw_option
 from taut.cli.measuring import is_numeric
@@ -15,7 +16,8 @@ from taut.dtypes import Array
 from taut.formats.files import saver_for
 from taut.formats.records import split, split_one
 from taut.formats.source import blocks_of
-from taut.formula import evaluate
+from taut.formula import parse
+from taut.runtime.program import compute
 
 _MOST_PRINTED = 100
 
@@ -48,8 +50,8 @@ def evaluate_formula(
         taut eval "(x - mean(x, axis=0)) / std(x, axis=0)" x=in.npy -o out.npy
     """
     save = None if output is None else saver_for(output.lstrip(" "), None, "eval")
-    values = {name: _value(text, raw, max_bytes) for name, text in _named(bindings).items()}
-    result = np.asarray(evaluate(formula.strip(), finite=finite, **values))
+    values = {name: _value(name, text, raw, max_bytes) for name, text in _named(bindings).items()}
+    [result] = compute([parse(formula.strip(), values)], finite=finite)
     if save is None:
         _print_summary(result)
     else:
@@ -69,13 +71,13 @@ def _named(bindings: tuple[str, ...]) -> dict[str, str]:
     return named
 
 
-def _value(text: str, raw: bool, max_bytes: int | None) -> Any:
+def _value(name: str, text: str, raw: bool, max_bytes: int | None) -> Any:
     for number in (int, float, complex):
         with suppress(ValueError):
             return number(text)
     with Input("eval", text, raw=raw, max_bytes=max_bytes) as file:
         file.require(len(file.names) == 1, f"pick one tensor, as {file.path}:TENSOR")
-        return file.array(file.names[0])
+        return graph.data(file.array(file.names[0]), name=name)
 
 
 def _print_summary(result: Array) -> None:

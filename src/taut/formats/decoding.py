@@ -16,7 +16,7 @@ from taut.formats import safetensors
 from taut.formats.expectation import Expectation
 from taut.formats.json import documents, oip, own, tinychain
 from taut.formats.json.numbers import PIECE_BYTES, ListReader, part_dtype
-from taut.formats.json.text import VALUES_START, parse
+from taut.formats.json.text import VALUES_START, MalformedError, parse
 from taut.formats.json.values import wrong_count
 from taut.formats.records import Contents, Header
 from taut.formats.source import BLOCK_VALUES, blocks_of
@@ -108,8 +108,10 @@ def _json(text: bytearray, expectation: Expectation) -> Decoder[None]:
         pass
     if first is None or first[0] == b"[" or header.dtype.kind in "OSTU":
         return (yield from _whole(text, expectation))
-    tail = yield from _values(contents, bytes(text[len(head.text) :]), len(head.text))
-    yield (yield from _closing_contents(bytearray(head.text + tail), header, expectation))
+    tail = bytearray((yield from _values(contents, bytes(text[len(head.text) :]), len(head.text))))
+    while (yield from _more(tail, expectation)):
+        pass
+    yield _closing_contents(head.text, bytes(tail), header)
 
 
 def _find_head(text: bytearray, expectation: Expectation) -> Decoder[_Head | None]:
@@ -192,15 +194,11 @@ def _values(contents: Contents, piece: bytes, offset: int) -> Decoder[bytes]:
             raise FormatError(f"the stream ends after {done} of the {header.volume} values of {header.schema}")
 
 
-def _closing_contents(text: bytearray, header: Header, expectation: Expectation) -> Decoder[Contents]:
-    """Read what follows the values. `text` is the document so far, without them."""
-    while (yield from _more(text, expectation)):
-        pass
+def _closing_contents(head: bytes, tail: bytes, header: Header) -> Contents:
     try:
-        document = parse(bytes(text), cut=False)
-    except FormatError as error:
-        raise FormatError(f"after the values: {getattr(error, 'problem', error)}") from None
-    final = _Head(b"", document).header(expectation)
+        final = documents.header_around(head, tail)
+    except MalformedError as error:
+        raise FormatError(f"invalid JSON after the values: {error.problem}") from None
     if final.dtype != header.dtype:
         raise FormatError('in a stream, "dtype" must come before "values": taut.load and from_json take any order')
     return Contents.of_one(final)

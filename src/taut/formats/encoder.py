@@ -8,6 +8,8 @@ from taut.dtypes import Array
 
 Piece: TypeAlias = bytes | memoryview
 
+PIECE_VALUES = 1 << 13  # the text for this many stays in the cache
+
 
 @dataclass(slots=True)
 class Encoder:
@@ -17,7 +19,7 @@ class Encoder:
     encode: Callable[[Array, int], Piece]  # takes flat values and the index of the first
     tail: bytes
     separator: bytes = b","
-    piece_values: int = 1 << 14
+    piece_values: int = PIECE_VALUES
     count: int = 0
     _started: bool = False
 
@@ -31,6 +33,9 @@ class Encoder:
                 self._started = True
                 yield piece
         self.count += values.size
+
+    def at_once(self, values: Array) -> bytes:
+        return b"".join([self.head, self.encode(values.ravel(), 0), self.tail])
 
     def whole(self, values: Array) -> Iterator[Piece]:
         yield self.head

@@ -1,5 +1,6 @@
 """What a caller of a decoder expects: `schema=` and `max_bytes=`."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -74,7 +75,7 @@ class Expectation:
             tensors[name] = header.tensor(arrays[name])
             if contents.lone:
                 return tensors[name]
-        tensors.metadata = dict(contents.metadata)
+        tensors.metadata = copy.deepcopy(contents.metadata) if contents.metadata else {}
         return tensors
 
     def _label(self, contents: Contents, name: str) -> str:

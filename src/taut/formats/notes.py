@@ -14,19 +14,14 @@ from taut.schema import Schema
 MAX_NOTES = 100_000_000  # the limit that safetensors sets on its header
 
 
-def tensor_notes(header: Header) -> dict[str, Any]:
-    notes: dict[str, Any] = {}
+def stored_notes(header: Header) -> dict[str, Any]:
+    """The notes for a format that stores the values as `stored_dtype`."""
+    notes: dict[str, Any] = {} if stored_dtype(header.dtype) is header.dtype else {"packed": name_of(header.dtype)}
     if header.quantization is not None:
         notes["quantization"] = header.quantization.to_value()
     if header.metadata:
         notes["metadata"] = dict(header.metadata)
     return notes
-
-
-def stored_notes(header: Header) -> dict[str, Any]:
-    """The notes for a format that stores the values as `stored_dtype`."""
-    packed = {} if stored_dtype(header.dtype) is header.dtype else {"packed": name_of(header.dtype)}
-    return tensor_notes(header) | packed
 
 
 def annotated(schema: Schema, name: str | None, notes: Any, metadata: Mapping[str, Any] = {}) -> Header:

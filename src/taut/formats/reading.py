@@ -1,5 +1,6 @@
 """Reading tensors, whole or in chunks, from file objects and from plain and async iterators of bytes."""
 
+import copy
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -125,7 +126,7 @@ class _Opened:
     @property
     def headers(self) -> dict[str, Header]:
         """Each tensor's schema, name, metadata and quantization. In JSON, metadata arrives after the last chunk."""
-        return self._contents.headers
+        return copy.deepcopy(self._contents.headers)  # the decoders remember them
 
     @property
     def schema(self) -> Schema:

@@ -132,14 +132,17 @@ def _valid_schema(shape: tuple[int, ...], dtype: DType | str) -> Schema:
 
 def split_one(value: Any) -> tuple[Header, Array]:
     """The header and the values of a tensor, an expression or anything that `taut.tensor` takes. Nothing is copied."""
-    if not isinstance(value, Readable):
-        if (array := shared_array(value, "save")) is None:
-            return split_one(tensor(value))
-        array = array if array.dtype.isnative else array.astype(as_dtype(array.dtype))
-        return Header(_valid_schema(array.shape, array.dtype)), array
-    value = value.eval()
-    header, array = split_one(np.asarray(value))
-    return Header(header.schema, value.name, value.metadata, value.quantization), array
+    if isinstance(value, Readable):
+        value = value.eval()
+        array, notes = value._host(), (value.name, value.metadata, value.quantization)
+    elif (array := value if type(value) is np.ndarray else shared_array(value, "save")) is not None:
+        notes = None, {}, None
+    else:
+        # A model's tensor converts to an array as its bare codes.
+        return split_one(value.to_tensor() if hasattr(value, "quantization_params") else tensor(value))
+    if not array.dtype.isnative:
+        array = array.astype(as_dtype(array.dtype))
+    return Header(_valid_schema(array.shape, array.dtype), *notes), array
 
 
 def split(value: Any) -> tuple[Contents, dict[str, Array]]:

@@ -3,7 +3,7 @@
 Its own metadata is text under text keys, for the file as a whole. Whatever else taut keeps is JSON under one key there.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from taut.dtypes import DType, as_dtype, name_of
@@ -17,6 +17,7 @@ from taut.schema import Schema
 
 LENGTH_BYTES = 8
 
+_LONGEST_REMEMBERED = 4096
 _METADATA, _NOTES = "__metadata__", "__taut__"
 _DTYPE_NAMES = {
     "BOOL": "bool",
@@ -52,6 +53,15 @@ def read_layout(read: Read) -> Layout:
 def parse_header(text: bytes, length: int) -> Layout:
     if len(text) < length:
         raise FormatError(f"it is cut short: the header has {len(text)} of its {length} bytes")
+    return (_remembered_layout if length <= _LONGEST_REMEMBERED else _layout)(text)
+
+
+@lru_cache(64)  # the files of a data set mostly have one header, and parsing it takes longer than a small read
+def _remembered_layout(text: bytes) -> Layout:
+    return _layout(text)
+
+
+def _layout(text: bytes) -> Layout:
     with located("the header"):
         table = parse(text, cut=False)
         if type(table) is not dict:
@@ -70,9 +80,9 @@ def parse_header(text: bytes, length: int) -> Layout:
             raise FormatError(
                 f"tensor {name!r} starts at offset {ranges[name][0]}, but the bytes before it end at {end}"
             )
-        entries[name] = Entry(contents.headers[name], LENGTH_BYTES + length + end, schemas[name].dtype)
+        entries[name] = Entry(contents.headers[name], LENGTH_BYTES + len(text) + end, schemas[name].dtype)
         end = ranges[name][1]
-    return Layout(contents, entries, LENGTH_BYTES + length + end)
+    return Layout(contents, entries, LENGTH_BYTES + len(text) + end)
 
 
 def _read_description(description: Any) -> tuple[Schema, list[int]]:

@@ -1,18 +1,18 @@
 """Whole JSON documents: telling the dialects apart, and those that hold several tensors or only a schema."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache, partial
 from typing import Any, Literal, TypeAlias
 
 from taut.dtypes import Array
 from taut.errors import FormatError
-from taut.formats.encoder import Encoder, Piece
+from taut.formats.encoder import PIECE_VALUES, Encoder, Piece
 from taut.formats.expectation import DEFAULT_MAX_BYTES, Expectation, Expected
 from taut.formats.json import oip, own, tinychain
-from taut.formats.json.numbers import part_dtype
-from taut.formats.json.text import Span, dump, member, parse, plain, show
+from taut.formats.json.numbers import PIECE_BYTES, parse_numbers, part_dtype
+from taut.formats.json.text import VALUES_START, Span, dump, member, parse, parse_around, plain, show
 from taut.formats.json.values import Found, dense, read_array
-from taut.formats.records import Contents, Header, ValuesOf, declared_schema, located, split
+from taut.formats.records import Contents, Header, ValuesOf, declared_schema, located, split, split_one
 from taut.schema import Schema
 
 Dialect: TypeAlias = Literal["taut", "tinychain", "tinychain-sparse", "oip"]
@@ -24,6 +24,7 @@ _ENCODERS: dict[str, Callable[[Header], Encoder]] = {
     "oip": oip.encoder,
 }
 DIALECTS = tuple(_ENCODERS)
+_LONGEST_REMEMBERED = 1024
 
 
 def to_json(value: Any, dialect: Dialect = "taut") -> str:
@@ -31,8 +32,19 @@ def to_json(value: Any, dialect: Dialect = "taut") -> str:
     with located("error in to_json"):
         if isinstance(value, Schema):
             return print_schema(value, dialect).decode()
-        contents, arrays = split(value)
-        return b"".join(print_document(contents, arrays.__getitem__, encoder_for(dialect), dialect)).decode()
+        encoder = encoder_for(dialect)
+        if isinstance(value, Mapping):
+            contents, arrays = split(value)
+            pieces: Iterable[Piece] = print_document(contents, arrays.__getitem__, encoder, dialect)
+        else:
+            header, values = split_one(value)
+            if 0 < values.size <= PIECE_VALUES:
+                return encoder(header).at_once(values).decode()
+            pieces = encoder(header).whole(values)
+        text = ""
+        for piece in pieces:
+            text += str(piece, "utf-8")  # grows in place, where joining would hold the text twice
+        return text
 
 
 def from_json(text: str | bytes, *, schema: Expected = None, max_bytes: int | None = None) -> Any:
@@ -42,8 +54,14 @@ def from_json(text: str | bytes, *, schema: Expected = None, max_bytes: int | No
     """
     expectation = Expectation("from_json", schema, max_bytes)
     with located("error in from_json"):
-        data = text.encode(errors="surrogatepass") if isinstance(text, str) else bytes(memoryview(text))
-        return finish(read_document(parse(data), expectation), expectation)
+        data = (
+            text.encode(errors="surrogatepass")
+            if isinstance(text, str)
+            else text
+            if type(text) is bytes
+            else bytes(memoryview(text))
+        )
+        return finish(_read_familiar(data, expectation) or read_document(parse(data), expectation), expectation)
 
 
 def to_oip(tensors: Any, role: Literal["inputs", "outputs"] = "inputs", **fields: Any) -> tuple[bytes, int]:
@@ -136,6 +154,41 @@ def read_document(document: Any, expectation: Expectation, attachment: oip.Attac
         with located("tensor", name):
             arrays[name] = one.decode()
     return contents, arrays
+
+
+def _read_familiar(text: bytes, expectation: Expectation) -> Decoded | None:
+    """The quick way for one tensor's flat numbers: a service's messages differ in them, and seldom in the rest."""
+    if not (found := VALUES_START.search(text, 0, _LONGEST_REMEMBERED)):
+        return None
+    opening = found.end()
+    closing = text.find(b"]", opening)
+    if closing < 0 or len(text) - closing > _LONGEST_REMEMBERED or closing - opening > PIECE_BYTES:
+        return None
+    if text.find(b"[", opening, closing) >= 0 or not (contents := _remembered(text[:opening], text[closing:])):
+        return None
+    [(name, header)] = contents.headers.items()
+    expectation.check(contents, DEFAULT_MAX_BYTES)
+    values = parse_numbers(text[opening - 1 : closing + 1], header.dtype)
+    return None if values is None or len(values) != header.volume else (contents, {name: values.reshape(header.shape)})
+
+
+@lru_cache(256)
+def _remembered(head: bytes, tail: bytes) -> Contents | None:
+    try:
+        return Contents.of_one(header_around(head, tail))
+    except FormatError:
+        return None
+
+
+def header_around(head: bytes, tail: bytes) -> Header:
+    """The header of the lone tensor whose values lie between `head` and `tail`."""
+    document, hole = parse_around(head, tail)
+    expectation, attachment = Expectation("from_json", None, None), oip.Attachment()
+    if type(document) is dict and _find_several(document, expectation, attachment) is None:
+        found = find_tensor(document, expectation, attachment)
+        if found.listed is hole:
+            return found.header
+    raise FormatError("the keys of two dialects are mixed")
 
 
 def _is_schema(document: Any) -> bool:

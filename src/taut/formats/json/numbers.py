@@ -6,6 +6,7 @@ also finds what to blame in a message.
 
 import math
 import re
+import threading
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -23,6 +24,10 @@ SPELLINGS = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 PIECE_BYTES = 1 << 17  # text and the parser's tables for this much stay in the cache
 
 _UINT64: DType = np.dtype(np.uint64)
+_PRINTED_AS_THEY_ARE = frozenset(map(np.dtype, "?bBhHiIqQfd"))
+_BUFFER_TYPES = {"f": "d", "i": "i", "u": "u"}
+_PLAIN_FLOAT32 = 1e-25, 1e38  # magnitudes between these need no care when they are narrowed
+_EXPONENT, _NULL, _MINUS = b"en-"  # searching for one byte is quickest when it is given as an integer
 _LONGEST_VALUE = 1 << 20
 _EXACT_IN_FLOAT64 = 2**53
 _INTEGER_MINUS_ZERO = re.compile(rb"-(?<![eE]-)0(?![.\deE])")
@@ -45,15 +50,15 @@ def print_values(values: Array, _start: int = 0) -> memoryview:
 
 def print_list(values: Array) -> bytes:
     """A flat, contiguous array as a JSON list. A complex value is its two parts, one after the other."""
-    if values.dtype.kind in "OSTU":
-        return dump(_texts(values))
-    if values.dtype.kind == "c":
+    if values.dtype not in _PRINTED_AS_THEY_ARE:
+        if values.dtype.kind in "OSTU":
+            return dump(_texts(values))
         values = values.view(part_dtype(values.dtype))
-    values = values.astype(_printed_dtype(values.dtype), copy=False)
+        values = values.astype(_printed_dtype(values.dtype), copy=False)
     text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
-    if b"e" in text and values.dtype == FLOAT32 and (np.abs(values) == _ITS_FLOAT32).any():
+    if _EXPONENT in text and values.dtype == FLOAT32 and np.count_nonzero(np.abs(values) == _ITS_FLOAT32):
         text = text.replace(_SHORT_DIGITS, _SAFE_DIGITS)
-    if b"n" not in text:
+    if _NULL not in text:
         return text
     special = values[~np.isfinite(values)].tolist()
     spelled = (b'"NaN"' if value != value else b'"Infinity"' if value > 0 else b'"-Infinity"' for value in special)
@@ -62,7 +67,7 @@ def print_list(values: Array) -> bytes:
 
 @cache
 def _printed_dtype(dtype: DType) -> DType:
-    if dtype.kind in "biu" or dtype == FLOAT64:
+    if dtype == FLOAT64:
         return dtype
     if is_integer(dtype):
         return INT64
@@ -111,28 +116,45 @@ class ListReader:
             raise FormatError(f"invalid JSON at byte {self._offset + error.offset - 1}: {error.problem}") from None
 
 
+class _Parsers(threading.local):
+    """A parser keeps its tables for the next text, so there is one for each thread and only for short texts."""
+
+    def __init__(self) -> None:
+        self.kept = simdjson.Parser()
+
+
+_parsers = _Parsers()
+
+
 def parse_numbers(text: bytes, dtype: DType, first: int = 0) -> Array | None:
     """All numbers in a list, flattened, or None if it holds anything that simdjson does not read as `dtype`."""
     if (wide := _wide_dtype(dtype)) is None:
         return None
+    parser = _parsers.kept if len(text) <= 2 * PIECE_BYTES else simdjson.Parser()
     try:
-        buffer = simdjson.Parser().parse(text).as_buffer(of_type={"f": "d", "i": "i", "u": "u"}[wide.kind])
+        values = np.frombuffer(parser.parse(text).as_buffer(of_type=_BUFFER_TYPES[wide.kind]), wide)
     except (ValueError, TypeError, RuntimeError):
         return None
-    values = np.frombuffer(buffer, wide)
-    if wide == FLOAT64 and not values.all() and _may_have_minus_zero(text):
-        # simdjson reads -0 as the integer 0.
-        mended, count = _INTEGER_MINUS_ZERO.subn(b"-0.0", text)
+    if wide is not FLOAT64 or not len(values):
+        return _narrowed(values, dtype, first)
+    magnitudes = np.abs(values)
+    least, greatest = magnitudes[magnitudes.argmin()], magnitudes[magnitudes.argmax()]  # quicker than min and max
+    if least == 0 and _may_have_minus_zero(text):
+        mended, count = _INTEGER_MINUS_ZERO.subn(b"-0.0", text)  # which simdjson reads as the integer 0
         if count:
             return parse_numbers(mended, dtype, first)
+    if dtype == FLOAT32 and greatest < _PLAIN_FLOAT32[1]:
+        tiny = least < _PLAIN_FLOAT32[0] and np.count_nonzero(magnitudes < _PLAIN_FLOAT32[0])
+        if not tiny or tiny == np.count_nonzero(magnitudes == 0):
+            return values.astype(FLOAT32)
     return _narrowed(values, dtype, first)
 
 
 def _may_have_minus_zero(text: bytes) -> bool:
-    if b"-" not in text:
+    if _MINUS not in text:
         return False
     codes = np.frombuffer(text, np.uint8)
-    return bool(((codes[:-2] == ord("-")) & (codes[1:-1] == ord("0")) & (codes[2:] != ord("."))).any())
+    return bool(np.count_nonzero((codes[:-2] == ord("-")) & (codes[1:-1] == ord("0")) & (codes[2:] != ord("."))))
 
 
 @cache
@@ -146,10 +168,12 @@ def _narrowed(values: Array, dtype: DType, first: int) -> Array:
     """Finite float64 or 64-bit integers as `dtype`, which must hold them."""
     if values.dtype == dtype:
         return values
-    with np.errstate(all="ignore"):
-        narrow = values.astype(dtype)
-    fits = np.isfinite(narrow) if values.dtype == FLOAT64 else narrow == values
-    if not fits.all():
+    if values.dtype == FLOAT64:
+        with np.errstate(all="ignore"):
+            fits = np.isfinite(narrow := values.astype(dtype))
+    else:
+        fits = (narrow := values.astype(dtype)) == values
+    if np.count_nonzero(fits) < len(fits):
         index = int(fits.argmin())
         raise _misfit(first + index, values[index].item(), dtype)
     if dtype == FLOAT32 and (doubtful := np.abs(values) == _NEAR_MIDPOINT).any():

@@ -1,6 +1,6 @@
 """taut's own JSON: {"shape":{"dims":[...]},"values":[...],"metadata":{...}}, with a "dtype" unless it is float32."""
 
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from taut.dtypes import FLOAT32, DType
@@ -8,27 +8,26 @@ from taut.formats.encoder import Encoder
 from taut.formats.json.numbers import print_values
 from taut.formats.json.text import Span, dump, member
 from taut.formats.json.values import Found, dense
-from taut.formats.notes import annotated, tensor_notes
+from taut.formats.notes import annotated
 from taut.formats.records import Header, declared_schema
 from taut.schema import Schema
 
 
 def encoder(header: Header, *, state_dtype: bool = False) -> Encoder:
     """All that is needed to understand the values comes before them."""
-    fields: dict[str, Any] = {"shape": {"dims": header.shape}}
-    if state_dtype or header.dtype != FLOAT32:
-        fields["dtype"] = _dtype_name(header.dtype)
+    head = _start(header.shape, header.dtype, state_dtype)
     if header.name is not None:
-        fields["name"] = header.name
-    fields |= tensor_notes(header)
-    metadata = fields.pop("metadata", None)
-    tail = b'],"metadata":%b}' % dump(metadata) if metadata else b"]}"
-    return Encoder(b'%b,"values":[' % dump(fields)[:-1], print_values, tail)
+        head += b',"name":' + dump(header.name)
+    if header.quantization is not None:
+        head += b',"quantization":' + dump(header.quantization.to_value())
+    tail = b'],"metadata":%b}' % dump(dict(header.metadata)) if header.metadata else b"]}"
+    return Encoder(head + b',"values":[', print_values, tail)
 
 
-@cache
-def _dtype_name(dtype: DType) -> Any:
-    return Schema((), dtype).to_value()[1]
+@lru_cache(256)
+def _start(shape: tuple[int, ...], dtype: DType, state_dtype: bool) -> bytes:
+    stated = {"dtype": Schema((), dtype).to_value()[1]} if state_dtype or dtype != FLOAT32 else {}
+    return dump({"shape": {"dims": shape}, **stated})[:-1]
 
 
 def find(document: dict[str, Any], default: DType = FLOAT32) -> Found:

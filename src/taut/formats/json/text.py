@@ -41,8 +41,19 @@ class Span(NamedTuple):
 
 def parse(text: bytes, *, cut: bool = True) -> Any:
     """The document's value. Unless `cut` is false, long lists of a tensor's values are Spans."""
-    start = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
+    start = _after_mark(text)
     return _decode(text, start, len(text), list(_spans(text, start)) if cut else ())
+
+
+def parse_around(head: bytes, tail: bytes) -> tuple[Any, Span]:
+    """A document whose list between `head` and `tail`, which have its brackets, is left out; and that list's Span."""
+    text = head + tail
+    hole = Span(text, len(head) - 1, len(head) + 1, True)
+    return _decode(text, _after_mark(text), len(text), [hole]), hole
+
+
+def _after_mark(text: bytes) -> int:
+    return len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -114,8 +125,8 @@ def _nested_span(text: bytes, opening: int) -> Span | None:
     for mark in (b'"', b"{", b"}"):
         found = text.find(mark, opening, stop)
         stop = stop if found < 0 else found
-    stop = text.rfind(b"]", opening, stop) + 1
-    balanced = stop and text.count(b"[", opening, stop) == text.count(b"]", opening, stop)
+    is_last, stop = stop == len(text), text.rfind(b"]", opening, stop) + 1
+    balanced = is_last or (stop and text.count(b"[", opening, stop) == text.count(b"]", opening, stop))
     return Span(text, opening, stop, False) if balanced else None
 
 

@@ -39,7 +39,7 @@ def encoder(header: Header, *, sparse: bool = False) -> Encoder:
 
 def _print_dense(values: Array, _start: int = 0) -> Piece:
     text = print_values(values)
-    return _TWO_NUMBERS.sub(rb"[\g<0>]", text) if values.dtype.kind == "c" else text
+    return _TWO_NUMBERS.sub(rb"[\g<0>]", bytes(text)) if values.dtype.kind == "c" else text
 
 
 def _print_sparse(shape: tuple[int, ...], values: Array, start: int) -> bytes:

@@ -24,11 +24,12 @@ class Found(NamedTuple):
 
     header: Header
     decode: Callable[[], Array]
+    listed: Any = None  # a dense tensor's list
 
 
 def dense(header: Header, values: Any) -> Found:
     """A tensor whose values are one flat list, or lists nested in its shape."""
-    return Found(header, lambda: _in_shape(header, values))
+    return Found(header, lambda: _in_shape(header, values), values)
 
 
 def _in_shape(header: Header, values: Any) -> Array:
@@ -63,9 +64,9 @@ def _read_span(span: Span, dtype: DType | None) -> Array | None:
         return None
     if not span.flat:
         return _read_nested(span.text[span.start : span.stop], dtype)
+    if span.stop - span.start <= PIECE_BYTES:
+        return parse_numbers(span.text[span.start : span.stop], dtype)
     reader, stop = ListReader(dtype, span.start + 1), span.stop - 1
-    if stop - span.start <= PIECE_BYTES:
-        return reader.feed(span.text[span.start + 1 : stop], last=True)
     starts = range(span.start + 1, stop, PIECE_BYTES)
     return np.concatenate(
         [reader.feed(span.text[at : min(at + PIECE_BYTES, stop)], last=at == starts[-1]) for at in starts]

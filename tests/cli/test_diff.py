@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from formats.samples import quantized
+
+import taut
+from taut.formats.source import BLOCK_VALUES
+
+
+def test_the_measures_across_blocks_formats_and_memory_orders(command):
+    rng = np.random.default_rng(0)
+    a = rng.standard_normal((3, BLOCK_VALUES // 2 + 1), np.float32)
+    b = (a + 0.01 * rng.standard_normal(a.shape)).astype(np.float16)
+    np.save("a.npy", np.asfortranarray(a))
+    taut.save("b.safetensors", {"w": b})
+    [row] = command.json("diff", "a.npy", "b.safetensors", status=1)["tensors"]
+    a, b = a.astype(float).ravel(), b.astype(float).ravel()
+    cosine, snr = a @ b / np.sqrt((a @ a) * (b @ b)), 10 * np.log10(a @ a / ((a - b) @ (a - b)))
+    assert (row["max_error"], row["cosine"], row["snr_db"]) == pytest.approx((abs(a - b).max(), cosine, snr), 1e-10)
+    assert row["result"] == f"{(a != b).sum()} values differ"
+
+
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [
+        ([], 1),
+        (["--atol", 1], 0),
+        (["--atol", 0.9], 1),
+        (["--rtol", 0.011], 0),
+        (["--rtol", 0.009], 1),
+        (["--min-snr", 40], 0),
+        (["--min-snr", 41], 1),
+        (["--min-cosine", 0.999], 0),
+        (["--min-cosine", 1], 1),
+        (["--min-snr", 40, "--atol", 0.5], 1),
+        (["--atol", "nan"], 2),
+    ],
+)
+def test_limits_set_the_exit_status(command, options, status):
+    np.save("a.npy", [100.0, 1.0])
+    np.save("b.npy", [101.0, 1.0])
+    command("diff", "a.npy", "b.npy", *options, status=status)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "same"),
+    [
+        ([np.nan, np.inf, 0.0], [np.nan, np.inf, -0.0], True),
+        ([np.nan, 1], [0.0, 1], False),
+        ([np.inf, 1], [-np.inf, 1], False),
+        ([2**62], [2**62 + 1], False),
+        (np.uint64([2**64 - 1]), [-1], False),
+        (np.uint8([0]), np.uint8([255]), False),
+        ([1, 0], [True, False], True),
+        ([1j], [-1j], False),
+        (["a", "b"], ["a", "b"], True),
+        (["a"], ["b"], False),
+        (["1"], [1], False),
+        ([[1, 2]], [1, 2], False),
+        (np.zeros(0), np.zeros(0), True),
+    ],
+)
+def test_special_values(command, a, b, same):
+    np.save("a.npy", a)
+    np.save("b.npy", b)
+    assert command.json("diff", "a.npy", "b.npy", status=0 if same else 1)["ok"] is same
+
+
+def test_a_new_nan_fails_every_limit(command):
+    np.save("a.npy", [1.0, 2.0])
+    np.save("b.npy", [1.0, np.nan])
+    for options in (["--atol", 1e300], ["--min-snr", -100], ["--min-cosine", -1]):
+        command("diff", "a.npy", "b.npy", *options, status=1)
+
+
+def test_quantized_tensors_are_dequantized_first(command):
+    taut.save("q.safetensors", quantized())
+    taut.save("real.npy", quantized().dequantize())
+    command("diff", "real.npy", "q.safetensors")
+    command("diff", "real.npy", "q.safetensors", "--raw", status=1)
+
+
+def test_the_first_difference_follows_the_references_order(command):
+    taut.save("a.safetensors", {"z": np.int8([1]), "m": np.float32([1]), "a": [1.0], "extra": [1]})
+    taut.save("b.safetensors", {"a": [2.0], "m": [2.0], "z": [1.0]})
+    output = command("diff", "a.safetensors", "b.safetensors", status=1).stdout
+    assert "only in a.safetensors" in output and output.endswith("3 of 4 tensors differ; the first is m\n")
+    command("diff", "a.safetensors", "b.safetensors", "--atol", 1, status=1)
+    command("diff", "a.safetensors", "b.safetensors", "--atol", 1, "--common")
+    command("diff", "a.safetensors:z", "b.safetensors")
+    command("diff", "a.safetensors:extra", "b.safetensors:z")
+    assert "no tensor to compare" in command.error("diff", "a.safetensors", "b.safetensors", "-f", "nothing")
