@@ -143,6 +143,36 @@ def test_sources_are_read_at_each_call():
     assert not any(map(hits, (from_cell, from_item, from_module)))
 
 
+def test_a_guard_on_a_name_follows_it_wherever_the_dict_puts_it():
+    names = dict.fromkeys(map(str, range(20)), X)
+    del names["3"]
+    function = dispatching(doubling(guards=(Guard(Item(Held(names), "12"), "is", X),)))
+    assert hits(function, X)
+    names["12"] = None
+    assert not hits(function, X)
+    del names["12"]  # its neighbour has the expected value
+    assert not hits(function, X)
+    names.clear()
+    assert not hits(function, X)
+    names["".join("12")] = X
+    assert hits(function, X)
+
+
+def test_guards_on_a_functions_code_and_cells():
+    def function():
+        pass
+
+    cell, code = types.CellType(X), function.__code__
+    guards = Guard(Attribute(Held(function), "__code__"), "is", code), Guard(Cell(cell), "is", X)
+    guarded = dispatching(doubling(guards=guards))
+    assert hits(guarded, X)
+    function.__code__ = fall_back.__code__
+    assert not hits(guarded, X)
+    function.__code__ = code
+    del cell.cell_contents
+    assert not hits(guarded, X)
+
+
 def test_what_cannot_be_read_is_missing():
     defaults = defaultdict(int)
     sources = [

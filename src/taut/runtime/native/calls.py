@@ -18,7 +18,7 @@ from taut.codegen.machine_code import LLVM_LOCK
 from taut.codegen.target import host
 from taut.runtime.contract import Contract
 from taut.runtime.native import objects
-from taut.runtime.native.checks import emit_check
+from taut.runtime.native.checking import emit_check
 from taut.runtime.native.memory import Allocator
 from taut.runtime.native.plans import emit_run_plan
 from taut.runtime.native.records import NULL, Address, Packer, Record, count_of, get, row

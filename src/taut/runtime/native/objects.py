@@ -6,6 +6,7 @@ import os
 import sys
 from contextvars import ContextVar
 from functools import cache, partial
+from types import CellType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +14,10 @@ import numpy as np
 from taut.codegen.function import Function
 from taut.codegen.ir import I32, PTR, Operand, Value
 from taut.runtime.native.records import WORD, Address, Record, immortal
-from taut.runtime.native.system import c_int, call_at, call_c
+from taut.runtime.native.system import c_int, call_at, call_c, python_function
 
 OWNS_DATA, ALIGNED, WRITEABLE = 0x4, 0x100, 0x400
+CELL_CONTENTS, FUNCTION_CODE = 2 * WORD, 6 * WORD
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _VECTORCALL_OFFSET, _TYPE_FLAGS, _HAS_VECTORCALL = 7 * WORD, 21 * WORD, 1 << 11
 _NUMPY_ABI = 0x02000000
@@ -79,10 +81,6 @@ def adopt(data: Value, size: Value, dtype: Value, rank: Value, shape: Value, str
     return array
 
 
-def _python(name: str, result: Any, *parameters: Any) -> Any:
-    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
-
-
 def _word(address: int) -> ctypes.c_int64:
     return ctypes.c_int64.from_address(address)
 
@@ -92,7 +90,7 @@ def _core() -> Any:
 
 
 def _numpy_api(name: str) -> int:
-    table = _python("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    table = python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
         _core()._ARRAY_API, None
     )
     return _word(table + WORD * _NUMPY_SLOTS[name]).value
@@ -115,7 +113,7 @@ class DataHandler:
 
     def __init__(self) -> None:
         self._address = _permanent(b"taut".ljust(127, b"\0") + b"\1" + bytes(5 * WORD))
-        new_capsule = _python("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
+        new_capsule = python_function("PyCapsule_New", ctypes.py_object, *[ctypes.c_void_p] * 3)
         self.capsule = new_capsule(self._address, _permanent(b"mem_handler"), None)
 
     def fill(self, functions: list[int]) -> None:
@@ -125,7 +123,7 @@ class DataHandler:
 def builtin_maker(function: int) -> Any:
     """Makes builtins that pass a given first argument, and their own by vectorcall's convention, to `function`."""
     definition = _permanent(np.array([_permanent(b"call"), function, _FASTCALL_WITH_KEYWORDS, 0], np.uint64).tobytes())
-    return partial(_python("PyCFunction_New", ctypes.py_object, ctypes.c_void_p, ctypes.py_object), definition)
+    return partial(python_function("PyCFunction_New", ctypes.py_object, ctypes.c_void_p, ctypes.py_object), definition)
 
 
 def inherit_vectorcall(subclass: type) -> None:
@@ -157,11 +155,14 @@ def _objects_agree() -> bool:
         pass
 
     scalars = (1.5, np.float64(1.5), np.int64(-7))
+    cell = CellType(scalars)
     offsets = {_word(id(kind) + _VECTORCALL_OFFSET).value for kind in (partial, Subclass)}
     return (
         all(_fields(_Object, x)[1:] == (id(type(x)), np.array(x).view(np.int64)) for x in scalars)
         and _word(id(Subclass) + _TYPE_FLAGS).value == Subclass.__flags__
         and len(offsets) == 1
+        and _word(id(cell) + CELL_CONTENTS).value == id(scalars)
+        and _word(id(type_of) + FUNCTION_CODE).value == id(type_of.__code__)
     )
 
 

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, NewType
 
 from taut.codegen.ir import I64, PTR, Operand, Value
+from taut.runtime.native.system import python_function
 
 WORD = 8
 Address = NewType("Address", int)
@@ -76,5 +77,5 @@ def put(words: Value, position: Operand, value: Operand) -> None:
 
 def immortal(size: int) -> Address:
     """Zeroed memory that starts a cache line and is never freed: workers and arrays can outlive the interpreter."""
-    allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
-    return Address(allocate(("PyMem_RawCalloc", ctypes.pythonapi))(size + 63, 1) + 63 & -64)
+    allocate = python_function("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+    return Address(allocate(size + 63, 1) + 63 & -64)

@@ -1,12 +1,18 @@
 """Atomic operations, and calls to CPython and the C library, as generated code writes them."""
 
 import ctypes
+from typing import Any
 
 from taut.codegen.function import Function, Module
 from taut.codegen.ir import I32, I64, PTR, Operand, Type, Value
 from taut.codegen.machine_code import MachineCode
 
 _PY_EQ = 2
+
+
+def python_function(name: str, result: Any, *parameters: Any) -> Any:
+    """One of CPython's functions for Python to call. Its types are its own, not shared with other users of ctypes."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
 def call_at(f: Function, address: int, result: Type | None, *args: Operand) -> Value:
@@ -35,7 +41,7 @@ def are_equal(a: Value, b: Value) -> Value:
 
 def keep_for_good(value: object) -> int:
     """The address of an object that now outlives even the interpreter's shutdown, as generated code does."""
-    ctypes.pythonapi["Py_IncRef"](ctypes.py_object(value))
+    python_function("Py_IncRef", None, ctypes.py_object)(value)
     return id(value)
 
 
