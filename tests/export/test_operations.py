@@ -104,7 +104,9 @@ def test_every_operation(target, dtype):
         if is_float(x.dtype) or not is_float(node.dtype) or name == "divide":  # the others are a cast and a float case
             cases[name] = node
     if is_float(x.dtype) and dtype != "bfloat16":
-        cases["ldexp"] = graph.apply("ldexp", x, graph.astype(graph.where(graph.apply("less", graph.apply("absolute", y), 100), y, 0), "int32"))
+        cases["ldexp"] = graph.apply(
+            "ldexp", x, graph.astype(graph.where(graph.apply("less", graph.apply("absolute", y), 100), y, 0), "int32")
+        )
     if dtype in INTEGERS:  # the reciprocal of 0 is a cast of infinity
         cases["reciprocal"] = graph.apply("reciprocal", graph.where(graph.apply("equal", x, 0), 1, x))
     check(target, cases, feeds)
@@ -121,7 +123,9 @@ def test_every_cast(target):
             wide = values.astype(float)
             values = values[(abs(wide) < 2**31) & ((wide > -1) | (result not in ("uint32", "uint64")))]
         feeds[f"x_{name}"] = values
-        cases[name] = graph.elementwise.CAST(taut.placeholder(f"x_{name}", (name,), source).node, dtype=as_dtype(result))
+        cases[name] = graph.elementwise.CAST(
+            taut.placeholder(f"x_{name}", (name,), source).node, dtype=as_dtype(result)
+        )
     check(target, cases, feeds)
 
 

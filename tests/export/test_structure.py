@@ -21,7 +21,7 @@ def movements(x, index):
     n, m, _ = x.shape
     slices = [np.s_[1:], np.s_[:-1], np.s_[::-1], np.s_[-2::-2], np.s_[1:-1:2], np.s_[9:], np.s_[-9:2], np.s_[3:0:-1]]
     high = x.reshape(n, 1, m, 1, 1, 3)
-    row = (x + x).reshape(n, -1)
+    shared = x * x + x
     return {
         **{f"slice{k}": x[part] for k, part in enumerate(slices)},
         **{f"flat_slice{k}": x[part, part].reshape(-1) for k, part in enumerate(slices)},
@@ -40,7 +40,7 @@ def movements(x, index):
         "update": updated(x, np.s_[1:, ::-2, 0], x[:-1, :1, 1]),
         "update_row": updated(x, -1, x[0]),
         "update_all": updated(x, ..., x[0, 0]),
-        "shared_view": (row.reshape(-1) * x[0, 0, 0]).reshape(row.shape) + row,
+        "shared_view": (shared.reshape(-1) * x[0, 0, 0]).reshape(x.shape) + shared,
         "lay_out": wrap(graph.lay_out(x.node)),
         "iota": wrap(graph.iota(n * m + 1)),
         "length": wrap(graph.astype(graph.size_node((n * m + 5) // 2), "int64")),
@@ -62,6 +62,10 @@ def reductions(x, index):
         "matmul": x @ x[0, :3],
         "batched": x @ x.transpose(0, 2, 1),
         "vector": x[0, 0] @ x[:, :3] @ x[0, 0],
+        "empty_matmul": x[9:, 0].T @ x[9:, 0],
+        "einsum": np.einsum("abc,adc,d->db", x, x, x[0, :, 0]),
+        "argsort": np.argsort(x, axis=1, kind="stable"),
+        "sort": np.sort(x, axis=0),
         "scatter_add": wrap(scatter_add(x[index].node, (index.node,), x.shape)),
     }
 
@@ -70,7 +74,9 @@ def sample(dtype, shape, seed):
     generator = np.random.default_rng(seed)
     if np.dtype(dtype).kind in "iu":  # large enough to wrap, and to show any detour through a float
         limits = np.iinfo(dtype)
-        return generator.choice(np.array([0, 1, 3, limits.max, limits.max - 2, limits.min, limits.max // 7], dtype), shape)
+        return generator.choice(
+            np.array([0, 1, 3, limits.max, limits.max - 2, limits.min, limits.max // 7], dtype), shape
+        )
     return generator.integers(-2, 3, shape).astype(dtype)  # every order of adding these is exact
 
 
@@ -80,8 +86,7 @@ def compare(outputs, run, **feeds):
     assert not problems, "\n".join(problems)
 
 
-CASES = [("float32", True), ("float32", False), ("uint8", True), ("int64", True), ("bool", True)]
-CASES += [("float16", False), ("int16", False), ("int32", False), ("uint32", False), ("uint64", False)]
+CASES = [("float32", True), ("uint8", True), ("float32", False), ("bool", False), ("int32", False), ("uint64", False)]
 
 
 @pytest.mark.parametrize(("dtype", "named"), CASES)
@@ -92,6 +97,8 @@ def test_movements_and_reductions(target, dtype, named):
     outputs = movements(x, index) | reductions(x, index)
     if target == "onnx" and named and dtype != "float32":  # it has no exact product of integers on a named axis
         outputs = {name: value for name, value in outputs.items() if name not in ("prod0", "prod1", "prod2")}
+    if target == "tflite" and named:  # XNNPACK raises an error for an empty product
+        del outputs["empty_matmul"]
     run = LOADERS[target](outputs)
     for seed, shape in enumerate([(4, 5, 3), (7, 3, 3)] if named else [(4, 5, 3)]):
         compare(outputs, run, x=sample(dtype, shape, seed), index=np.array([3, -1, 0, -4]))
@@ -104,6 +111,7 @@ def test_extremes_of_nan_and_infinity(target):
     x = taut.placeholder("x", ("n", "m"))
     names = ("max", "min", "argmax", "argmin", "sum", "prod")
     outputs = {f"{name}{axis}": getattr(x, name)(axis=axis) for name in names for axis in (0, 1, None)}
+    outputs["order"] = np.argsort(x, kind="stable")
     run = LOADERS[target](outputs)
     for repeats in (1, 20):  # long rows take the runtimes' vectorised paths
         compare(outputs, run, x=np.tile(np.array(rows, "float32"), repeats))

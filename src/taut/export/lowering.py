@@ -8,17 +8,20 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
-from taut.dtypes import Array, fits_kernels, name_of
+from taut.dtypes import Array, name_of
 from taut.errors import ExpressionError
 from taut.export import portable, rules
 from taut.export.lengths import Lengths
 from taut.export.promotion import promoted, widened
 from taut.export.target import Target, value_operands
-from taut.graph import Node, astype, data, definition, interpret
+from taut.gradients.definitions import definition
+from taut.graph import Node, astype, data, interpret, topological
 from taut.graph.elementwise import CAST, WHERE
 from taut.graph.leaves import CONSTANT, DATA, SIZE, WEAKEN
 from taut.graph.reference import evaluate_node
 from taut.graph.sizes import volume
+from taut.graph.walk import attribute_key
+from taut.tensors import UserOperation
 
 # A constant is computed ahead of time unless it would add more elements than this to the model.
 _FOLDING_ALLOWANCE = 1024
@@ -44,7 +47,11 @@ def lower(roots: Sequence[Node], leaves: Mapping[Node, Node], target: Target) ->
         except _NoKernelError as error:
             raise refusal(target.name, node, str(error)) from None
 
-    return interpret(roots, visit, leaves)
+    lowered = interpret(roots, visit, leaves)
+    for node in topological([*leaves.values(), *lowered]):  # inputs and constants, which no kernel has vouched for
+        if name_of(node.dtype) not in target.dtypes:
+            raise refusal(target.name, node, f"{name_of(node.dtype)} is not exported")
+    return lowered
 
 
 class _Lowering:
@@ -52,7 +59,7 @@ class _Lowering:
         self._target = target
         self._lengths = Lengths(list(leaves.values()))
         self._settled = {**leaves, **{leaf: leaf for leaf in leaves.values()}}
-        self._small_literals: dict[Hashable, Node] = {}
+        self._distinct: dict[Hashable, Node] = {}  # rules ask for the same lengths, casts and constants many times
 
     def visit(self, node: Node, args: list[Node]) -> Node:
         if node not in self._settled:
@@ -80,15 +87,19 @@ class _Lowering:
             return self._lower(explicit)
         if (shortcut := _shortcut(settled)) is not None:
             return self._lower(shortcut)
+        if isinstance(node.op, UserOperation):  # whatever its name, it is not one of the operations below
+            raise _NoKernelError("give the Op a `define` method or, for TensorFlow, a `create_operation` method")
         if not self._target.runs(settled):
             return self._lower(_rewritten(settled, self._target))
-        return settled if self._target.broadcasts(settled) else self._lower(_flattened(settled))
+        if not self._target.broadcasts(settled):
+            return self._lower(_flattened(settled))
+        return self._distinct.setdefault((node.op, settled.args, attribute_key(node), node.shape), settled)
 
     def _literal(self, array: Array) -> Node:
         if array.size > _FOLDING_ALLOWANCE:
             return data(array)
         key = (array.dtype, array.shape, array.tobytes())
-        return self._small_literals.get(key) or self._small_literals.setdefault(key, data(array))
+        return self._distinct.setdefault(key, data(array))
 
     def _folded(self, node: Node, args: list[Node]) -> Node:
         arrays = [x.attrs["array"] for x in args]
@@ -110,12 +121,13 @@ def _is_all(x: Node, value: int) -> bool:
 
 def _shortcut(node: Node) -> Node | None:
     """What the node comes to where an operand settles it. Rules leave many such nodes when given a constant."""
+    if 0 in node.shape and all(isinstance(dim, int) for dim in node.shape):
+        return data(np.empty(node.dims, node.dtype))
     if node.op is WHERE:
         for truth, chosen in ((True, node.args[1]), (False, node.args[2])):
             if _is_all(node.args[0], truth):
                 return portable.stretched(chosen, node.shape)
     elif node.op.name == "bare_reshape" and node.args[0].op is node.op:
-        # LiteRT overwrites the middle of two reshapes in place, even if it has other readers.
         return portable.reshaped(node.args[0].args[0], node.shape)
     elif node.op.name == "multiply":
         for factor, other in (node.args, reversed(node.args)):
@@ -132,9 +144,8 @@ def _flattened(node: Node) -> Node:
 
 
 def _rewritten(node: Node, target: Target) -> Node:
-    for x in (*node.args, node):
-        if not fits_kernels(x.dtype):
-            raise _NoKernelError(f"{name_of(x.dtype)} is not exported")
+    for dtype in {name_of(x.dtype) for x in (node, *node.args)} - target.dtypes:
+        raise _NoKernelError(f"{dtype} is not exported")
     # Every runtime is better at int64 than at uint64.
     dtypes = {name_of(x.dtype) for x in value_operands(node)}
     attempts = (widened, rules.rewrite) if dtypes == {"uint64"} else (rules.rewrite, widened)

@@ -28,6 +28,10 @@ def _slice(x: Array, starts: tuple[int, ...], stops: tuple[int, ...], steps: tup
     return x[tuple(map(slice, starts, stops, steps))]
 
 
+def _descending(x: Array, length: int) -> Array:
+    return (length - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]).astype(INT32)
+
+
 def _scatter(indices: Array, values: Array, shape: Array) -> Array:
     totals = np.zeros(shape, values.dtype)
     np.add.at(totals, indices[:, 0], values)
@@ -38,6 +42,7 @@ _ELEMENTWISE: dict[str, Any] = {
     "bare_maximum": np.maximum,
     "bare_minimum": np.minimum,
     "bare_truncate_divide": _truncate_divide,
+    "bare_sqrt": np.sqrt,
     "bare_exp": np.exp,
     "bare_log": np.log,
     "bare_where": np.where,
@@ -62,7 +67,7 @@ _OTHERS: dict[str, Any] = {
     "bare_scatter": _scatter,
     "bare_range": lambda length: np.arange(length, dtype=INT32),
     "bare_shape": lambda x: np.array(x.shape, INT32),
-    "bare_descending": lambda x, length: np.argsort(-x, kind="stable").astype(INT32),
+    "bare_descending": _descending,
 }
 OPERATIONS = {
     name: Operation(name, _typed_by_maker, reference, elementwise=name in _ELEMENTWISE)

@@ -31,6 +31,7 @@ class Kernel(NamedTuple):
 class Target:
     name: str
     kernels: Mapping[str, Kernel]
+    dtypes: frozenset[str]  # that its tensors can have
     broadcast_rank: int = 64  # the most axes over which its elementwise kernels broadcast
     keeps: Callable[[Node], bool] = lambda node: False  # nodes that it writes itself, whatever they are
 

@@ -6,6 +6,7 @@ from typing import Any
 from taut import graph
 from taut.dtypes import is_float
 from taut.errors import DTypeError, ExpressionError
+from taut.gradients.axes import with_lengths
 from taut.gradients.backward import backward
 from taut.gradients.cotangent import Cotangent, stretched
 from taut.gradients.simplify import simplify
@@ -31,7 +32,8 @@ def grad(expr: Any, wrt: Any) -> Any:
     groups = _aliases(wrt, forward)
     found = backward(root, Cotangent(graph.constant(root.dtype.type(1))), {x for group in groups for x in group})
     gradients = simplify([_gathered(group, found) for group in groups], forward)
-    return tuple(wrap(stretched(gradient, group[0].shape)) for gradient, group in zip(gradients, groups, strict=True))
+    whole = [stretched(gradient, group[0].shape) for gradient, group in zip(gradients, groups, strict=True)]
+    return tuple(map(wrap, with_lengths(whole, [*forward, *(group[0] for group in groups)])))
 
 
 def _real(node: Node, role: str) -> Node:

@@ -9,11 +9,14 @@ from taut.dtypes import is_float
 from taut.errors import ExpressionError
 from taut.gradients import elementwise, movement, reductions
 from taut.gradients.cotangent import Cotangent, stretched, total, unbroadcast
+from taut.gradients.definitions import definition
 from taut.graph import Node
 from taut.tensors import UserOperation, to_node, wrap
 
 
-def backward(root: Node, seed: Cotangent, wanted: Collection[Node], stop: Collection[Node] = ()) -> dict[Node, Cotangent]:
+def backward(
+    root: Node, seed: Cotangent, wanted: Collection[Node], stop: Collection[Node] = ()
+) -> dict[Node, Cotangent]:
     """The gradients of those of the wanted nodes that reach `root`."""
     order = graph.topological([root], stop)
     active = set(wanted)
@@ -53,7 +56,7 @@ def _pull_back(node: Node, gradient: Cotangent, positions: list[int]) -> Sequenc
     if isinstance(node.op, UserOperation) and hasattr(node.op.instance, "gradient"):
         every = _users_own(node, node.op.instance, gradient)
         parts = [every[k] for k in positions]
-    elif (defined := graph.definition(node)) is not None:
+    elif (defined := definition(node)) is not None:
         return list(backward(defined, gradient, set(operands), stop=set(node.args)).items())
     elif isinstance(node.op, UserOperation):
         raise _refusal(node, "has no derivative: give the Op a `define` or a `gradient` method")

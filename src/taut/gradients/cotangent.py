@@ -12,7 +12,7 @@ from taut.graph.sizes import volume
 class Cotangent(NamedTuple):
     """`value` and `mask` broadcast to the node's shape. They are not stretched to it until they have to be.
 
-    Where `mask` is false, a `where` or the like has discarded the node, and the gradient is zero whatever `value` holds.
+    Where `mask` is false, a `where` or the like discarded the node, and the gradient is zero whatever `value` holds.
     Multiplying by a zero instead would let a NaN through from the discarded side, so the mask travels along.
     """
 

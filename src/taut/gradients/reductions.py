@@ -58,7 +58,11 @@ def _cumprod(node: Node, gradient: Cotangent, position: int) -> Cotangent:
     first_zero = is_zero & (zeros_so_far == 1)
 
     def later_total(products: Node) -> Node:
-        return Cotangent(apply("multiply", gradient.value, products), gradient.mask).through(partial(_sum_from_end, node)).value
+        return (
+            Cotangent(apply("multiply", gradient.value, products), gradient.mask)
+            .through(partial(_sum_from_end, node))
+            .value
+        )
 
     before = wrap(later_total(node)) / np.where(is_zero, 1, x)
     at_first_zero = wrap(later_total(to_node(np.where(first_zero, 1, x).cumprod(axis))))

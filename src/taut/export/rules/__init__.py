@@ -1,4 +1,4 @@
-"""Operations in terms of simpler ones, for a target that has no kernel with taut's meaning. Every target shares them."""
+"""Operations in terms of simpler ones, for any target that has no kernel with taut's meaning."""
 
 from taut.dtypes import name_of
 from taut.export.rules import arithmetic, casts, elementary, integers, library, movement, reductions

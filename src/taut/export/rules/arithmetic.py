@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from taut.export import portable
 from taut.export.rules.values import Rule, Value, bare, cast
 from taut.graph import Node
 from taut.graph.leaves import DATA
-from taut.graph.sizes import broadcast_shapes
-from taut.tensors import to_node, wrap
+from taut.tensors import to_node
 
 
 def _extreme(name: str, x: Value, y: Value) -> Value:

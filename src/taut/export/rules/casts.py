@@ -29,7 +29,7 @@ def _cast(node: Node) -> Node:
         return x.args[0]
     if dtype == BOOL:
         return apply("not_equal", x, 0)
-    if name_of(x.dtype) in HALVES and dtype != FLOAT32 or name_of(dtype) in HALVES and not is_float(x.dtype):
+    if (name_of(x.dtype) in HALVES and dtype != FLOAT32) or (name_of(dtype) in HALVES and not is_float(x.dtype)):
         return astype(astype(x, FLOAT32), dtype)
     if is_float(x.dtype) and name_of(dtype) in {*NARROW, "uint32"}:
         return astype(astype(x, INT64 if dtype == np.uint32 else INT32), dtype)  # which wraps
@@ -58,7 +58,7 @@ def _cast_without_uint64(node: Node) -> Node | None:
 
 def _bitcast(node: Node) -> Node | None:
     (x,) = node.args
-    return astype(x, node.dtype) if x.dtype == node.dtype or is_integer(x.dtype) and is_integer(node.dtype) else None
+    return astype(x, node.dtype) if x.dtype == node.dtype or (is_integer(x.dtype) and is_integer(node.dtype)) else None
 
 
 RULES: dict[str, NodeRule] = {"astype": _cast, "bare_astype": _cast_without_uint64, "bitcast": _bitcast}

@@ -22,6 +22,13 @@ def _logarithm(base: int, x: Value) -> Value:
     return np.where(np.power(base, np.rint(estimate)) == x, np.rint(estimate), estimate)
 
 
+def _sqrt(x: Value) -> Value:
+    # LiteRT's default kernel misses a fifth of the whole roots. One step of Newton's method finds them.
+    root = bare("sqrt", x)
+    refined = root + (x / root - root) * 0.5
+    return np.where(np.isnan(refined), root, refined)
+
+
 def _log1p(x: Value) -> Value:
     # Near zero it is twice the series of arctanh(x / (2 + x)).
     ratio, terms = x / (2 + x), 16 if x.dtype == np.float64 else 7
@@ -118,6 +125,7 @@ RULES: dict[str, Rule] = {
     # LiteRT's default kernels give finite numbers for exp(nan) and log(inf).
     "exp": lambda x: np.where(np.isnan(x), x, bare("exp", x)),
     "log": lambda x: np.where(x < np.inf, bare("log", x), x),
+    "sqrt": _sqrt,
     "float_power": np.power,
     "exp2": lambda x: np.power(2, x),
     "expm1": _expm1,

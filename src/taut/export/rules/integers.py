@@ -12,7 +12,7 @@ from taut.tensors import to_node, wrap
 
 
 def _filled(like: Value, value: object) -> Value:
-    return np.broadcast_to(wrap(constant(value)), like.shape)  # type: ignore[call-overload]
+    return np.broadcast_to(wrap(constant(value)), like.shape)
 
 
 def _safe_divisor(y: Value) -> Value:

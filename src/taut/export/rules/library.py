@@ -1,10 +1,16 @@
 """The library calls that runtimes also have: matrix products, scatters and sorts."""
 
+import numpy as np
+
+from taut.dtypes import INT32, is_float
 from taut.export import portable
 from taut.export.portable import reshaped, stretched
 from taut.export.rules.movement import flat_index, scattered
+from taut.export.rules.reductions import ordered_as_signed
 from taut.export.rules.values import NodeRule
-from taut.graph import Node, apply, astype, index, reduce
+from taut.functions.gathers import take_along_axis
+from taut.functions.views import moveaxis
+from taut.graph import Node, apply, astype, index, reduce, where
 from taut.graph.sizes import broadcast_shapes, volume
 
 
@@ -35,4 +41,26 @@ def _scatter_add(node: Node) -> Node:
     return reshaped(scattered(reshaped(positions, (count,)), rows, volume(node.shape[: len(indices)])), node.shape)
 
 
-RULES: dict[str, NodeRule] = {"matmul": _matmul, "bare_matmul": _matmul_by_summing, "scatter_add": _scatter_add}
+def _descending(x: Node) -> Node:
+    """The order of the last axis, in which equal values keep their places."""
+    return portable.make("bare_descending", (x, portable.length_of(x.shape[-1])), x.shape, INT32)
+
+
+def _argsort(node: Node) -> Node:
+    x = moveaxis(ordered_as_signed(node.args[0]), node.attrs["axis"], -1)
+    if is_float(x.dtype):
+        missing = apply("isnan", x)
+        order = _descending(where(missing, -np.inf, apply("negative", x)))
+        # A second pass puts NaN after infinity.
+        order = take_along_axis(order, _descending(take_along_axis(apply("logical_not", missing), order, -1)), -1)
+    else:
+        order = _descending(apply("invert", x))
+    return astype(moveaxis(order, -1, node.attrs["axis"]), node.dtype)
+
+
+RULES: dict[str, NodeRule] = {
+    "matmul": _matmul,
+    "bare_matmul": _matmul_by_summing,
+    "scatter_add": _scatter_add,
+    "argsort": _argsort,
+}

@@ -29,13 +29,13 @@ def _any_by_counting(node: Node) -> Node:
     return apply("greater", _bare("sum", astype(node.args[0], FLOAT32), node), 0)
 
 
-def _ordered_as_signed(x: Node) -> Node:
+def ordered_as_signed(x: Node) -> Node:
     return apply("add", astype(x, INT64), -(2**63)) if x.dtype == np.uint64 else x
 
 
 def _extreme(node: Node) -> Node:
     (x,), name = node.args, node.op.name
-    found = _bare(name, _ordered_as_signed(x), node)
+    found = _bare(name, ordered_as_signed(x), node)
     if x.dtype == np.uint64:
         return astype(apply("add", found, -(2**63)), x.dtype)
     if not is_float(x.dtype):
@@ -53,7 +53,7 @@ def _first(name: str, x: Node, axis: int) -> Node:
 
 def _position_of_extreme(node: Node) -> Node:
     (x,), (axis,) = node.args, node.attrs["axes"]
-    found = _first(node.op.name, _ordered_as_signed(x), axis)
+    found = _first(node.op.name, ordered_as_signed(x), axis)
     if is_float(x.dtype):
         missing = apply("isnan", x)
         found = where(reduce("any", missing, axis), _first("argmax", missing, axis), found)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from taut.dtypes import INT64, name_of
-from taut.errors import ExpressionError, import_extra
+from taut.errors import import_extra
 from taut.export.lowering import lower
 from taut.export.model import Model
 from taut.export.target import BOOLEAN, EVERY, FLOATS, INTEGERS, NUMBERS, SINGLE, Kernel, Target
@@ -17,7 +17,7 @@ ndx = import_extra("ndonnx", "onnx")
 onnx = import_extra("onnx", "onnx")
 opset = import_extra("spox.opset.ai.onnx.v21", "onnx")  # ndonnx's own, for operators that the Array API lacks
 
-_HELD = EVERY - {"bfloat16"}
+_HELD = EVERY - {"bfloat16"}  # which ndonnx lacks
 
 
 def _direct(build: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,6 +44,10 @@ def _slice(x: Any, starts: tuple[int, ...], stops: tuple[int, ...], steps: tuple
 def _scatter(indices: Any, values: Any, shape: Any) -> Any:
     zeros = opset.constant_of_shape(_long(shape), value=np.zeros(1, values.unwrap_tensor().dtype))
     return opset.scatter_nd(zeros, _long(indices), values, reduction="add")
+
+
+def _descending(x: Any, length: Any) -> Any:
+    return opset.cast(opset.top_k(x, opset.reshape(_long(length), _integers([1])))[1], to=np.int32)
 
 
 def _dtype(dtype: Any) -> Any:
@@ -84,7 +88,7 @@ TARGET = Target(
         "bare_argmax": Kernel(ndx.argmax, NUMBERS),
         "bare_argmin": Kernel(ndx.argmin, NUMBERS),
         "bare_cumsum": Kernel(_direct(lambda x, axis: opset.cumsum(x, _integers(axis))), NUMBERS),
-        "bare_matmul": Kernel(ndx.matmul, NUMBERS),
+        "bare_matmul": Kernel(_direct(opset.matmul), NUMBERS),
         "bare_shape": Kernel(lambda x: x.dynamic_shape.astype(ndx.int32), _HELD),
         "bare_range": Kernel(lambda length: ndx.arange(length, dtype=ndx.int32), frozenset({"int32"})),
         "bare_reshape": Kernel(_direct(lambda x, shape: opset.reshape(x, _long(shape), allowzero=1)), _HELD),
@@ -92,9 +96,11 @@ TARGET = Target(
         "bare_slice": Kernel(_direct(_slice), _HELD),
         "bare_gather": Kernel(_direct(opset.gather), _HELD),
         "bare_scatter": Kernel(_direct(_scatter), NUMBERS),
+        "bare_descending": Kernel(_direct(_descending), NUMBERS),
         "transpose": Kernel(ndx.permute_dims, _HELD),
         "concatenate": Kernel(_direct(lambda *parts, axis: opset.concat(parts, axis=axis)), _HELD),
     },
+    dtypes=_HELD,
 )
 
 

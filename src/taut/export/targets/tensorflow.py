@@ -49,10 +49,15 @@ TARGET = Target(
         **{name: Kernel(getattr(tf, name), NUMBERS) for name in _ON_NUMBERS},
         **{name: Kernel(getattr(tf, name), NUMBERS | BOOLEAN) for name in ("equal", "not_equal")},
         **{name: Kernel(getattr(tf, name), BOOLEAN) for name in ("logical_and", "logical_or", "logical_not")},
-        **{f"bitwise_{name}": Kernel(getattr(tf.bitwise, f"bitwise_{name}"), INTEGERS) for name in ("and", "or", "xor")},
+        **{
+            f"bitwise_{name}": Kernel(getattr(tf.bitwise, f"bitwise_{name}"), INTEGERS) for name in ("and", "or", "xor")
+        },
         **{f"bare_{name}": Kernel(_reduction(getattr(tf, f"reduce_{name}")), NUMBERS) for name in ("sum", "prod")},
         **{f"bare_{name}": Kernel(_reduction(getattr(tf, f"reduce_{name}")), NUMBERS) for name in ("max", "min")},
-        **{f"bare_{name}": Kernel(getattr(tf.math, name), NUMBERS) for name in ("argmax", "argmin", "cumsum", "cumprod")},
+        **{
+            f"bare_{name}": Kernel(getattr(tf.math, name), NUMBERS)
+            for name in ("argmax", "argmin", "cumsum", "cumprod")
+        },
         "absolute": Kernel(tf.abs, NUMBERS),
         "divide": Kernel(tf.realdiv, FLOATS),
         "erf": Kernel(tf.math.erf, SINGLE),  # in float64 it gives NaN for infinity
@@ -70,9 +75,11 @@ TARGET = Target(
         "bare_slice": Kernel(_slice, EVERY, 8),
         "bare_gather": Kernel(tf.gather, EVERY),
         "bare_scatter": Kernel(tf.scatter_nd, NUMBERS),
+        "bare_descending": Kernel(lambda x, length, name: tf.math.top_k(x, length, name=name).indices, NUMBERS),
         "transpose": Kernel(lambda x, axes, name: tf.transpose(x, axes, name=name), EVERY),
         "concatenate": Kernel(lambda *parts, axis, name: tf.concat(parts, axis, name), EVERY),
     },
+    dtypes=EVERY,
     broadcast_rank=5,
     keeps=lambda node: node.op is ASSIGN or _has_own_operation(node),
 )
@@ -120,7 +127,9 @@ class _Writer:
             self.variables[name] = operation.outputs[0]
         else:
             self.variables[name] = tf.Variable(node.attrs["variable"].array, name=f"{name}/").handle
-        self.reads.append(tf.raw_ops.ReadVariableOp(resource=self.variables[name], dtype=node.dtype, name=self.id_gen()))
+        self.reads.append(
+            tf.raw_ops.ReadVariableOp(resource=self.variables[name], dtype=node.dtype, name=self.id_gen())
+        )
         return self.reads[-1]
 
     def _assign(self, node: Node, value: Any) -> Any:
@@ -151,7 +160,9 @@ class _Writer:
             tensor = self._users_own(node, node.op.instance, children)
         else:
             if node.op.name in _REARRANGED and node.dtype.kind == "f":
-                children = [self._hidden(child) if x.op is DATA else child for x, child in zip(node.args, children, strict=True)]
+                children = [
+                    self._hidden(child) if x.op is DATA else child for x, child in zip(node.args, children, strict=True)
+                ]
             tensor = TARGET.kernels[node.op.name].form(*children, **node.attrs, name=self.id_gen())
         tensor.set_shape(_dims(node))
         return tensor

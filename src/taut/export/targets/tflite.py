@@ -1,5 +1,6 @@
 """TFLite flatbuffers of built-in operators, written with LiteRT's schema classes. TensorFlow is not needed."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,10 +8,11 @@ import numpy as np
 
 from taut.dtypes import INT32, Array, name_of
 from taut.errors import ExpressionError, import_extra
+from taut.export import portable
 from taut.export.lowering import lower
 from taut.export.model import Model
 from taut.export.target import BOOLEAN, EVERY, INTEGERS, SINGLE, Kernel, Target
-from taut.graph import Node, data, interpret
+from taut.graph import Node, data, interpret, topological
 from taut.graph.leaves import DATA
 
 schema = import_extra("ai_edge_litert.schema_py_generated", "tflite")
@@ -42,9 +44,9 @@ def _position(code: str, options: str) -> Builtin:
 _NUMBERS = SINGLE | INTEGERS
 _MOVED = _NUMBERS | BOOLEAN | {"int8", "uint8", "int16"}
 _ON_SINGLES = {
-    **{name: name.upper() for name in ("floor", "ceil", "sqrt", "sin", "cos", "tanh")},
+    **{name: name.upper() for name in ("floor", "ceil", "sin", "cos", "tanh")},
     **{"rint": "ROUND", "absolute": "ABS", "bare_remainder": "FLOOR_MOD"},
-    **{"bare_maximum": "MAXIMUM", "bare_minimum": "MINIMUM", "bare_exp": "EXP", "bare_log": "LOG"},
+    **{"bare_maximum": "MAXIMUM", "bare_minimum": "MINIMUM", "bare_exp": "EXP", "bare_log": "LOG", "bare_sqrt": "SQRT"},
 }
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
 
@@ -83,9 +85,11 @@ TARGET = Target(
         "bare_slice": Kernel(Builtin("STRIDED_SLICE", "StridedSlice", {}, ("starts", "stops", "steps")), _MOVED, 5),
         "bare_gather": Kernel(Builtin("GATHER", "Gather", {"axis": "axis"}), _MOVED),
         "bare_scatter": Kernel(Builtin("SCATTER_ND"), _NUMBERS),
+        "bare_descending": Kernel(Builtin("TOPK_V2"), _NUMBERS),
         "transpose": Kernel(Builtin("TRANSPOSE", operands=("axes",)), _MOVED, 6),
         "concatenate": Kernel(Builtin("CONCATENATION", "Concatenation", {"axis": "axis"}), _MOVED),
     },
+    dtypes=EVERY,
     broadcast_rank=4,
 )
 
@@ -96,20 +100,35 @@ class _AlignedBuffer(schema.BufferT):  # type: ignore[misc, name-defined]
         return super().Pack(builder)
 
 
+def _shared_views(roots: list[Node]) -> set[Node]:
+    """Reshapes and bitcasts of a value that something else reads too.
+
+    LiteRT lets the only reader of a view overwrite it, and so can corrupt that value. Each of these views is therefore
+    given a second reader, which takes its shape and costs nothing.
+    """
+    order = topological(roots)
+    readers = Counter([*roots, *(x for node in order for x in node.args)])
+    views: set[Node] = set()
+    for node in order:
+        if node.op.name in ("bare_reshape", "bitcast"):
+            x = node.args[0]
+            if x.args and (readers[x] > 1 or x in views):
+                views.add(node)
+    return views
+
+
 class _Writer:
-    def __init__(self) -> None:
+    def __init__(self, roots: list[Node]) -> None:
+        self.shared_views = _shared_views(roots)
         self.tensors: list[Any] = []
         self.operators: list[Any] = []
         self.buffers: list[Any] = [schema.BufferT()]  # the first stands for no data
         self.codes: dict[tuple[str, int], int] = {}
 
     def tensor(self, node: Node, name: str | None = None) -> int:
-        dtype = name_of(node.dtype)
-        if dtype not in EVERY:
-            raise ExpressionError(f"error in export: TFLite cannot hold {node.describe()}")
         tensor = schema.TensorT(
             name=name or f"{node.op.name.removeprefix('bare_')}_{len(self.tensors)}",
-            type=getattr(schema.TensorType, dtype.upper()),
+            type=getattr(schema.TensorType, name_of(node.dtype).upper()),
             shape=[dim if isinstance(dim, int) else 1 for dim in node.shape],
             hasRank=True,
         )
@@ -134,14 +153,22 @@ class _Writer:
         inputs += [self._integers(node.attrs[name]) for name in builtin.operands]
         if builtin.code == "RANGE":
             inputs = [self._integers(0), *inputs, self._integers(1)]
+        outputs = [self.tensor(node.args[0])] if builtin.code == "TOPK_V2" else []
+        outputs.append(self.tensor(node))
+        self._operator(builtin, inputs, outputs, node.attrs)
+        if node in self.shared_views:
+            shape = self.tensor(portable.make("bare_shape", (node,), (node.ndim,), INT32))
+            self._operator(TARGET.kernels["bare_shape"].form, outputs, [shape], {})
+        return outputs[-1]
+
+    def _operator(self, builtin: Builtin, inputs: list[int], outputs: list[int], attrs: Mapping[str, Any]) -> None:
         code = self.codes.setdefault((builtin.code, builtin.version), len(self.codes))
-        operator = schema.OperatorT(code, inputs, [self.tensor(node)])
+        operator = schema.OperatorT(code, inputs, outputs)
         if builtin.options is not None:
-            fields = {field: node.attrs[name] for field, name in builtin.fields.items()}
+            fields = {field: attrs[name] for field, name in builtin.fields.items()}
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{builtin.options}Options")
             operator.builtinOptions = getattr(schema, f"{builtin.options}OptionsT")(**fields, **builtin.fixed)
         self.operators.append(operator)
-        return len(self.tensors) - 1
 
     def finish(self, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> bytes:
         if sum(buffer.data.size for buffer in self.buffers[1:]) > _LARGEST_FILE:
@@ -169,7 +196,7 @@ def _operator_code(name: str, version: int) -> Any:
 
 def write(model: Model) -> bytes:
     roots = lower(list(model.outputs.values()), model.frozen_leaves(TARGET.name), TARGET)
-    writer = _Writer()
+    writer = _Writer(roots)
     inputs = {name: writer.tensor(x, name) for name, x in model.inputs.items()}
     indices = interpret(roots, writer.visit, {x: inputs[name] for name, x in model.inputs.items()})
     outputs = dict(zip(model.outputs, indices, strict=True))
