@@ -49,7 +49,8 @@ def test_the_layouts():
 def test_a_sparse_tensor_longer_than_one_piece():
     array = np.zeros((300, 200), np.float32)
     array[0, 1], array[299, 5] = -0.0, 3
-    assert strict(text := to_json(array, "tinychain-sparse"))[SPARSE][1] == [[[0, 1], 0], [[299, 5], 3]]
+    text = to_json(array, "tinychain-sparse")
+    assert strict(text)[SPARSE][1] == [[[0, 1], 0], [[299, 5], 3]]
     assert_same(taut.from_json(text), array)
 
 
@@ -57,7 +58,8 @@ def test_schemas():
     schema = taut.Schema(("n", 3), "float32", finite=True)
     assert taut.from_json(to_json(schema)) == schema
     assert strict(to_json(schema, "oip")) == {"shape": [-1, 3], "datatype": "FP32"}
-    assert strict(text := to_json(taut.Schema((2, 3), "float32"), "tinychain")) == [[2, 3], f"{NUMBER}/float/32"]
+    text = to_json(taut.Schema((2, 3), "float32"), "tinychain")
+    assert strict(text) == [[2, 3], f"{NUMBER}/float/32"]
     assert taut.from_json(text) == taut.Schema((2, 3), "float32")
 
 
@@ -85,7 +87,7 @@ def test_numbers_as_other_writers_spell_them(padding):
 @pytest.mark.parametrize("size", [2, 60])
 def test_json_as_people_save_it(size):
     array = np.arange(size * 3, dtype=np.int16).reshape(size, 3)
-    metadata = {"values": list(range(100)), "note": '"data":[1,2] ]', "nested": {"data": [[1.5] * 50]}}
+    metadata = {"values": list(range(100)), "note": '"data":[1,2] ]', "\\ud800": "😀", "nested": {"data": [[1.5] * 50]}}
     original = taut.tensor(array, name="é", metadata=metadata)
     clean = strict(original.to_json())
     for document in (
@@ -176,6 +178,7 @@ BAD_TEXTS = [
     (own("[1,2]")[:-1] + ',"metadata":' + '{"a":' * 200 + "1" + "}" * 201, "nested more than 128"),
     (own("[1,2]")[:-1] + ',"values":[3,4]}', '"values" appears twice'),
     (own("[1,2]", dtype="int8")[:-1] + ',"quantization":{"scale":[1,2,3],"axis":0}}', "do not fit shape 2"),
+    ('["\\ud83d\\ude00", "\\ud800"]', "half of a surrogate pair"),
     ('{"values":[1]}', '"shape" is missing'),
     ('{"a":[1]}', 'an object with "a" is not a tensor'),
     ('{"error":"no such model"}', "no such model"),

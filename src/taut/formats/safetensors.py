@@ -106,7 +106,7 @@ def _dtype(code: str) -> DType:
 
 def _contents(schemas: dict[str, Schema], metadata: dict[str, str]) -> Contents:
     with located("taut's metadata"):
-        notes = parse(metadata.pop(_NOTES).encode(errors="surrogatepass"), cut=False) if _NOTES in metadata else None
+        notes = parse(metadata.pop(_NOTES).encode(), cut=False) if _NOTES in metadata else None
     contents = annotate(schemas, notes, lone=type(notes) is dict and notes.get("lone") is True)
     return contents._replace(metadata={**metadata, **contents.metadata})
 

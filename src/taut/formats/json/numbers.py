@@ -9,6 +9,7 @@ import re
 import threading
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from taut.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, is_float, is_inte
 from taut.errors import FormatError
 from taut.formats.json.text import MalformedError, dump, parse, show
 from taut.quantization import code_range
+from taut.schema import MAX_RANK
 
 SPELLINGS = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 PIECE_BYTES = 1 << 17  # text and the parser's tables for this much stay in the cache
@@ -28,6 +30,7 @@ _PRINTED_AS_THEY_ARE = frozenset(map(np.dtype, "?bBhHiIqQfd"))
 _BUFFER_TYPES = {"f": "d", "i": "i", "u": "u"}
 _PLAIN_FLOAT32 = 1e-25, 1e38  # magnitudes between these need no care when they are narrowed
 _EXPONENT, _NULL, _MINUS = b"en-"  # searching for one byte is quickest when it is given as an integer
+_UNREADABLE = ValueError, TypeError, RuntimeError
 _LONGEST_VALUE = 1 << 20
 _EXACT_IN_FLOAT64 = 2**53
 _INTEGER_MINUS_ZERO = re.compile(rb"-(?<![eE]-)0(?![.\deE])")
@@ -127,16 +130,46 @@ _parsers = _Parsers()
 
 
 def parse_numbers(text: bytes, dtype: DType, first: int = 0) -> Array | None:
-    """All numbers in a list, flattened, or None if it holds anything that simdjson does not read as `dtype`."""
-    if (wide := _wide_dtype(dtype)) is None:
-        return None
-    parser = _parsers.kept if len(text) <= 2 * PIECE_BYTES else simdjson.Parser()
+    """The numbers in a flat list, or None if it holds anything that simdjson does not read as `dtype`."""
     try:
-        values = np.frombuffer(parser.parse(text).as_buffer(of_type=_BUFFER_TYPES[wide.kind]), wide)
-    except (ValueError, TypeError, RuntimeError):
+        values = _buffer(_parsers.kept if len(text) <= 2 * PIECE_BYTES else simdjson.Parser(), text, dtype)[1]
+    except _UNREADABLE:
         return None
-    if wide is not FLOAT64 or not len(values):
+    return _checked(values, text, dtype, first)
+
+
+def parse_nested(text: bytes, dtype: DType) -> Array | None:
+    """`parse_numbers` for lists of lists, in their shape. It is None for ragged ones, which simdjson would flatten."""
+    try:
+        outer, values = _buffer(simdjson.Parser(), text, dtype)
+    except _UNREADABLE:
+        return None
+    shape, level, lists = [len(outer)], [outer], 1
+    while len(shape) < MAX_RANK and shape[-1] and type(level[0][0]) is simdjson.Array:
+        level = list(chain.from_iterable(level))
+        if set(map(type, level)) != {simdjson.Array} or len(set(map(len, level))) > 1:
+            return None
+        shape.append(len(level[0]))
+        lists += len(level)
+    if lists != np.count_nonzero(np.frombuffer(text, np.uint8) == ord("[")) or len(values) != math.prod(shape):
+        return None
+    checked = _checked(values, text, dtype, 0)
+    return None if checked is None else checked.reshape(shape)
+
+
+def _buffer(parser: Any, text: bytes, dtype: DType) -> tuple[Any, Array]:
+    if (wide := _wide_dtype(dtype)) is None:
+        raise TypeError("simdjson has buffers only of numbers")
+    parsed = parser.parse(text)
+    return parsed, np.frombuffer(parsed.as_buffer(of_type=_BUFFER_TYPES[wide.kind]), wide)
+
+
+def _checked(values: Array, text: bytes, dtype: DType, first: int) -> Array | None:
+    """What simdjson read from `text`, as `dtype`."""
+    if values.dtype != FLOAT64 or not len(values):
         return _narrowed(values, dtype, first)
+    if dtype == FLOAT64 and not (_MINUS in text and np.count_nonzero(values == 0)):
+        return values
     magnitudes = np.abs(values)
     least, greatest = magnitudes[magnitudes.argmin()], magnitudes[magnitudes.argmax()]  # quicker than min and max
     if least == 0 and _may_have_minus_zero(text):
@@ -188,10 +221,7 @@ def convert(items: list[Any], dtype: DType, first: int = 0) -> Array:
         index = next(index for index, item in enumerate(items) if not accepts(item))
         raise _misfit(first + index, items[index], dtype)
     if not is_float(dtype):
-        try:
-            return np.array(items, _wide_dtype(dtype) or dtype).astype(dtype, copy=False)
-        except UnicodeEncodeError as error:
-            raise FormatError(f"the string {show(error.object)} is not valid Unicode") from None
+        return np.array(items, _wide_dtype(dtype) or dtype).astype(dtype, copy=False)
     wide = np.array([SPELLINGS[item] if type(item) is str else item for item in items], FLOAT64)
     special = ~np.isfinite(wide)
     values = _narrowed(np.where(special, 1.0, wide), dtype, first)

@@ -119,7 +119,7 @@ def _header(stored: Schema, name: str | None, parameters: dict[str, Any]) -> Hea
     notes: Any = {}
     if _NOTES in parameters:
         with located(f'the parameter "{_NOTES}"'):
-            notes = parse(member(parameters, _NOTES, str).encode(errors="surrogatepass"), cut=False)
+            notes = parse(member(parameters, _NOTES, str).encode(), cut=False)
     metadata = {key: value for key, value in parameters.items() if key not in (_SIZE, _NOTES)}
     return annotated(stored, name, notes, metadata)
 

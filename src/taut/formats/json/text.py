@@ -7,6 +7,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ MAX_DEPTH = 128
 # quote before it follows a letter or a digit, and so closes one.
 VALUES_START = re.compile(rb'(?:"values"\s*:|"data"\s*:|/number/[\w/]{1,16}"\s*\]\s*,)\s*\[')
 _PLAIN_LIST = re.compile(rb"\s*\[")
+_SURROGATES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]|(\\ud[89a-f])", re.IGNORECASE)  # the group is an unpaired one
 _WORTH_CUTTING = 96
 _MARK = os.urandom(8).hex()  # a key that no document has
 
@@ -70,10 +72,12 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def dump(value: Any) -> bytes:
-    try:
+    with suppress(TypeError):  # orjson takes no integer past 64 bits
         return orjson.dumps(value)
-    except TypeError:  # an integer past 64 bits, or half of a surrogate pair
-        return json.dumps(value, separators=(",", ":")).encode()
+    try:
+        return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+    except (TypeError, ValueError) as error:
+        raise FormatError(f"{value!r:.80} cannot be written as JSON: {error}") from None
 
 
 def show(value: Any) -> str:
@@ -156,6 +160,8 @@ def _decode(text: bytes, start: int, stop: int, spans: Sequence[Span]) -> Any:
         pieces += text[done : span.start], f'{{"{_MARK}":{number}}}'.encode()
         done = span.stop
     outline = b"".join([*pieces, text[done:stop]])
+    if b"\\u" in outline and any(_SURROGATES.findall(outline)):
+        raise FormatError("a string has half of a surrogate pair, which is not Unicode")
     try:
         return (_decoder(spans) if spans else _PLAIN_DECODER).decode(outline.decode())
     except json.JSONDecodeError as error:

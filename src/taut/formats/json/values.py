@@ -8,13 +8,20 @@ import numpy as np
 
 from taut.dtypes import BOOL, FLOAT64, INT64, Array, DType
 from taut.errors import FormatError
-from taut.formats.json.numbers import PIECE_BYTES, ListReader, convert, is_spelling, parse_numbers, part_dtype
+from taut.formats.json.numbers import (
+    PIECE_BYTES,
+    ListReader,
+    convert,
+    is_spelling,
+    parse_nested,
+    parse_numbers,
+    part_dtype,
+)
 from taut.formats.json.text import Span, show
 from taut.formats.records import TEXT, Header
 from taut.graph.sizes import describe_shape
 from taut.schema import MAX_RANK
 
-_ALL_BUT_PUNCTUATION = bytes(set(range(256)) - set(b"[],"))
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _MAYBE_PAST_INT64 = b"0" * 19
 
@@ -63,7 +70,7 @@ def _read_span(span: Span, dtype: DType | None) -> Array | None:
     if dtype is None or dtype.kind in "OSTU":
         return None
     if not span.flat:
-        return _read_nested(span.text[span.start : span.stop], dtype)
+        return parse_nested(span.text[span.start : span.stop], dtype)
     if span.stop - span.start <= PIECE_BYTES:
         return parse_numbers(span.text[span.start : span.stop], dtype)
     reader, stop = ListReader(dtype, span.start + 1), span.stop - 1
@@ -73,28 +80,12 @@ def _read_span(span: Span, dtype: DType | None) -> Array | None:
     )
 
 
-def _read_nested(text: bytes, dtype: DType) -> Array | None:
-    """simdjson flattens ragged lists without a word, so the brackets and commas have to be those of a regular shape."""
-    punctuation = text.translate(None, _ALL_BUT_PUNCTUATION)
-    rank = len(punctuation[: MAX_RANK + 1]) - len(punctuation[: MAX_RANK + 1].lstrip(b"["))
-    if rank > MAX_RANK:
-        raise _too_many_axes()
-    shape: tuple[int, ...] = ()
-    regular = b""
-    for depth in range(1, rank + 1):
-        length = punctuation.find(b"]" * depth) + depth - (rank - depth)  # of the first list that is this deep
-        shape = (max(1, (length - 1) // (len(regular) + 1)), *shape)
-        regular = b"[%b%b]" % ((regular + b",") * (shape[0] - 1), regular)
-    values = parse_numbers(text, dtype) if regular == punctuation else None
-    return values.reshape(shape) if values is not None and values.size == np.prod(shape) else None
-
-
 def _flatten(values: Any) -> tuple[tuple[int, ...], list[Any]]:
     shape: tuple[int, ...] = ()
     level = [values]
     while level and type(level[0]) is list:
         if len(shape) == MAX_RANK:
-            raise _too_many_axes()
+            raise FormatError(f"the lists are nested more than {MAX_RANK} deep")
         length = len(level[0])
         for index, row in enumerate(level):
             if type(row) is not list or len(row) != length:
@@ -105,10 +96,6 @@ def _flatten(values: Any) -> tuple[tuple[int, ...], list[Any]]:
     return shape, level
 
 
-def _too_many_axes() -> FormatError:
-    return FormatError(f"the lists are nested more than {MAX_RANK} deep")
-
-
 def _span_dtype(span: Span) -> DType | None:
     """The dtype of a list that is plainly float64 or int64. Others are told from their parsed values."""
     if span.has(b'"'):
@@ -116,7 +103,8 @@ def _span_dtype(span: Span) -> DType | None:
     if span.has(b"."):
         return FLOAT64
     digits = span.text[span.start : span.stop].translate(_DIGITS_AS_ZEROS)
-    return None if any(mark in digits for mark in (b"e", b"E", b"N", b"I", _MAYBE_PAST_INT64)) else INT64
+    is_other = any(mark in digits for mark in (b"e", b"E", b"N", b"I", _MAYBE_PAST_INT64))
+    return INT64 if b"0" in digits and not is_other else None
 
 
 def _items_dtype(items: list[Any]) -> DType:
