@@ -210,7 +210,7 @@ def table(name, comment, rows):
 
 def sections():
     yield '"""Written by scripts/fit_coefficients.py. Do not edit."""'
-    yield "# fmt: off\nTable = dict[int, tuple[float, ...]]  # by the float's width; a polynomial's lowest term is first"
+    yield "# fmt: off\nTable = dict[int, tuple[float, ...]]  # by the float's width, with the lowest term first"
     for name, fit in fits(64).items():
         found = {bits: shortest(fits(bits)[name], precision) for bits, precision in PRECISIONS.items()}
         print(name, *(f"float{bits}: {len(terms)} terms, error {error:.2f};" for bits, (terms, error) in found.items()))

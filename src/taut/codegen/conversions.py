@@ -70,14 +70,14 @@ def cast(value: Value, source: DType, target: DType) -> Value:
     if type.kind != "f":
         return _to_integer(value, type) if value.type.kind == "f" else value.to(type)
     if value.type.kind != "f":
-        return rounded(_to_float(value, type), target)
-    if value.type == F64 and name_of(target) == "float16":
-        value = from_bits(_sticky(bits_of(value), 29))
+        value = _to_float(value, target)
+    if target.itemsize == 2 and value.type == F64:
+        value = from_bits(_sticky(bits_of(value), 39))  # which float32 holds even at bfloat16's smallest numbers
     return rounded(value.to(type), target)
 
 
 def _sticky(bits: Value, dropped: int) -> Value:
-    """Round to odd, after which rounding to a much shorter type gives what rounding the original would."""
+    """Round to odd, after which rounding to a shorter type gives what rounding the original would."""
     low = (1 << dropped) - 1
     return (bits | ((bits & low) + low)) & ~low
 
@@ -113,21 +113,23 @@ def _lacks_wide_conversions(x: Value) -> bool:
     return x.lanes > 1 and target.is_x86 and "avx512dq" not in target.features
 
 
-def _to_float(x: Value, type: Type) -> Value:
+def _to_float(x: Value, target: DType) -> Value:
+    """As a float32 or float64 that rounds to the target as the integer itself would."""
+    type = F64 if name_of(target) == "bfloat16" and x.type.bits > 16 else register_type(target)
     if x.type.kind == "b":
         return x.select(x.function.constant(1.0, type), 0.0)
-    if x.type.bits < 32:
-        return x.to(I32).to(type)
-    if x.type.bits == 32 or not _lacks_wide_conversions(x):
+    if x.type.bits < 64:
+        return (x.to(I32) if x.type.bits < 32 else x).to(type)
+    if not _lacks_wide_conversions(x) and type == register_type(target):
         return x.to(type)
     offset = 2**63 if x.type.kind == "i" else 0
-    if type == F32:
+    if target.itemsize < 8:
         exact = (unsigned(x + (offset >> 11)) >> 53).eq(0)
         x = exact.select(x, _sticky(x, 11))
     # Each half becomes the low bits of a float64, and only their sum is rounded.
     high = from_bits((x.to(U64) >> 32) ^ (0x453 << 52 | offset >> 32))
     low = from_bits((x & 0xFFFFFFFF) | 0x433 << 52)
-    return (high - float(2**84 + 2**52 + offset) + low).to(type)
+    return high - float(2**84 + 2**52 + offset) + low
 
 
 def _to_integer(x: Value, type: Type) -> Value:

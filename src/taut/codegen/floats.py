@@ -74,11 +74,6 @@ def flip_sign(x: Value, sign: Value) -> Value:
     return from_bits(bits_of(x) ^ sign)
 
 
-def clamp(x: Value, low: float, high: float) -> Value:
-    """A NaN passes through."""
-    return maximum(low, minimum(high, x))
-
-
 def fma(a: Operand, b: Operand, c: Operand) -> Value:
     """`a * b + c`, rounded once where the target can."""
     x, y, z = matched(a, b, c)
@@ -133,12 +128,6 @@ def _horner(x: Value, terms: Sequence[Value]) -> Value:
     return reduce(lambda total, term: fma(total, x, term), reversed(terms))
 
 
-def power_of_two(exponent: Value) -> Value:
-    """Of an integer in the range of normal exponents, as the float of the same width."""
-    layout = _FORMATS[F32 if exponent.type.bits == 32 else F64]
-    return from_bits((exponent + layout.bias) << layout.fraction)
-
-
 def has_rounding(x: Value) -> bool:
     target = x.function.target
     return not target.is_x86 or "sse4.1" in target.features
@@ -171,10 +160,12 @@ def ldexp(x: Value, exponent: Value) -> Value:
     layout = format_of(x)
     reach = layout.bias - 1
     wide = exponent.to(I64) if x.type.bits > exponent.type.bits else exponent
-    total = clamp(wide, -3 * reach, 3 * reach).to(layout.signed)
-    last = clamp(total, -reach, reach)
+    total = maximum(minimum(wide, 3 * reach), -3 * reach).to(layout.signed)
+    last = maximum(minimum(total, reach), -reach)
     first = (total - last) >> 1
-    return x * power_of_two(first) * power_of_two(total - last - first) * power_of_two(last)
+    for part in (first, total - last - first, last):
+        x *= from_bits((part + layout.bias) << layout.fraction)
+    return x
 
 
 def all_mended(usual: Sequence[Value], unusual: Value, general: Callable[[], Sequence[Value]]) -> list[Value]:

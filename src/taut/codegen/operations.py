@@ -12,7 +12,7 @@ from taut.codegen import division, elementary, floats
 from taut.codegen.conversions import cast, from_memory, memory_type, rounded, to_memory
 from taut.codegen.floats import bits_of, fabs, from_bits, is_uniform, unsigned
 from taut.codegen.ir import BOOL, U8, Value, integer, intrinsic, matched, maximum, minimum
-from taut.dtypes import DType
+from taut.dtypes import DType, name_of
 
 Row: TypeAlias = Callable[..., Value]
 
@@ -27,8 +27,8 @@ def apply(name: str, operands: Sequence[Value], dtypes: Sequence[DType], result:
         value = cast(first, dtypes[0], result)
     elif name == "bitcast":
         value = from_memory(to_memory(first, dtypes[0]).bitcast(memory_type(result)), result)
-    elif name == "nextafter":
-        value = _next_after(first, operands[1], result)
+    elif name in _BY_DTYPE and first.type.kind == "f":
+        value = _BY_DTYPE[name](*operands, result)
     elif name in _ANY_KIND:
         value = _ANY_KIND[name](*operands)
     elif first.type.kind != "f":
@@ -70,8 +70,8 @@ def _integer_sign(x: Value) -> Value:
 
 
 def _integer_reciprocal(x: Value) -> Value:
-    """NumPy casts `1.0 / x`, so 0 gives what a cast makes of infinity."""
-    infinity = 1 << x.type.bits - 1 if x.type.bits >= 32 else 0
+    """NumPy casts `1.0 / x`, so 0 gives what it makes of infinity on x86."""
+    infinity = 1 << x.type.bits - 1 if x.type.kind == "i" and x.type.bits >= 32 else 0
     return x.eq(0).select(infinity, division.magnitude(x).eq(1).select(x, 0))
 
 
@@ -116,8 +116,9 @@ def _extreme_number(pick: Row, a: Value, b: Value) -> Value:
     return b.is_nan().select(a, pick(a, b))
 
 
-def _float_sign(x: Value) -> Value:
-    return x.is_nan().select(x, x.eq(0.0).select(0.0, floats.copysign(1.0, x)))
+def _float_sign(x: Value, dtype: DType) -> Value:
+    zero = x if name_of(dtype) == "bfloat16" else x + 0.0  # ml_dtypes keeps the sign of a zero, and NumPy does not
+    return (fabs(x) > 0.0).select(floats.copysign(1.0, x), zero)
 
 
 def _heaviside(x: Value, at_zero: Value) -> Value:
@@ -130,7 +131,8 @@ def _next_after(x: Value, towards: Value, dtype: DType) -> Value:
     bits = stored.bitcast(integer(stored.type.bits))
     outwards = x.eq(0.0) | ((x < towards) ^ (x < 0.0))
     moved = from_memory((bits + outwards.select(bits.like(1), -1)).bitcast(stored.type), dtype)
-    return (x.is_nan() | towards.is_nan()).select(math.nan, x.eq(towards).select(towards, moved))
+    arrived = x if name_of(dtype) == "float16" else towards  # they differ only as zeros
+    return (x.is_nan() | towards.is_nan()).select(math.nan, x.eq(towards).select(arrived, moved))
 
 
 def _times_ratio(numerator: float, denominator: float, x: Value) -> Value:
@@ -200,7 +202,6 @@ _EXACT: dict[str, Row] = {
     **dict.fromkeys(("absolute", "fabs"), fabs),
     "copysign": floats.copysign,
     "signbit": lambda x: bits_of(x) < 0,
-    "sign": _float_sign,
     "heaviside": _heaviside,
     "floor": floats.floor,
     "ceil": floats.ceil,
@@ -215,6 +216,7 @@ _EXACT: dict[str, Row] = {
     "fmax": partial(_extreme_number, maximum),
     "fmod": division.float_fmod,
 }
+_BY_DTYPE: dict[str, Row] = {"sign": _float_sign, "nextafter": _next_after}
 _ROUNDING: dict[str, Row] = {
     **_ARITHMETIC,
     **elementary.FUNCTIONS,

@@ -1,7 +1,7 @@
 """Written by scripts/fit_coefficients.py. Do not edit."""
 
 # fmt: off
-Table = dict[int, tuple[float, ...]]  # by the float's width; a polynomial's lowest term is first
+Table = dict[int, tuple[float, ...]]  # by the float's width, with the lowest term first
 
 # exp(x) = 1 + x P(x)
 EXP: Table = {

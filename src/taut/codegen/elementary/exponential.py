@@ -9,9 +9,9 @@ from typing import NamedTuple
 from taut.codegen.elementary.coefficients import EXP, EXP2, EXPM1, LN2, X_COTH
 from taut.codegen.floats import (
     bits_of,
-    clamp,
     copysign,
     fabs,
+    flip_sign,
     fma,
     format_of,
     from_bits,
@@ -19,9 +19,9 @@ from taut.codegen.floats import (
     mended,
     ordered_sum,
     polynomial,
-    power_of_two,
+    sign_bit,
 )
-from taut.codegen.ir import Value, maximum
+from taut.codegen.ir import Value, intrinsic, maximum, minimum
 
 LOG_2 = math.log(2)
 
@@ -44,9 +44,9 @@ class Reduced(NamedTuple):
         return head, lost + self.tail()
 
 
-def _nearest(x: Value, factor: float) -> tuple[Value, Value]:
-    """The integer nearest `x * factor`: in low bits, and as a float."""
-    shifter = format_of(x).shifter
+def _nearest(x: Value, factor: float, bias: int = 0) -> tuple[Value, Value]:
+    """The integer nearest `x * factor`: in low bits with the bias added, and as a float."""
+    shifter = format_of(x).shifter + bias
     shifted = fma(x, factor, shifter)
     return shifted, shifted - shifter
 
@@ -66,10 +66,10 @@ def times_power(value: Value, shifted: Value) -> Value:
 def times_any_power(value: Value, shifted: Value, x: Value, unit: float = LOG_2) -> Value:
     """`value * 2**n`, which may overflow or underflow. `x / unit` is near n, and tells when n itself is garbage."""
     layout = format_of(value)
-    n = bits_of(shifted) - bits_of(shifted.like(layout.shifter))
-    reach = 1.5 * layout.bias * unit
-    scaled = value * power_of_two(n >> 1) * power_of_two(n - (n >> 1))
-    return (fabs(x) > reach).select((x > 0.0).select(x.like(math.inf), 0.0), scaled)
+    step = layout.bias * 3 // 4
+    detour = (x > 0.0).select(bits_of(x).like(step << layout.fraction), -step << layout.fraction)
+    inside = from_bits(bits_of(times_power(value, shifted)) - detour) * from_bits(bits_of(x.like(1.0)) + detour)
+    return (fabs(x) < 2 * step * unit).select(inside, maximum(0.0, x) * 2.0**layout.bias)
 
 
 def leaves_normal_range(x: Value, unit: float = LOG_2) -> Value:
@@ -145,16 +145,18 @@ def tanh(x: Value) -> Value:
 
     Only its distance from x, or from 1, is computed, which makes the roundings of that quotient small.
     """
-    bounded = clamp(x, -_saturation(x) / 2, _saturation(x) / 2)
-    shifted, n = _nearest(bounded, 2 / LOG_2)
+    size, base = fabs(x), minimum(1.0, fabs(x))
+    limit = x.like(_saturation(x) / 2)
+    # An integer minimum leaves the multipliers free. It drops a NaN, which reaches the result through `base`.
+    bounded = from_bits(intrinsic("smin", bits_of(size), bits_of(limit))) if x.type.bits == 32 else minimum(size, limit)
+    shifted, n = _nearest(bounded, 2 / LOG_2, format_of(x).bias)
     high, low = LN2[x.type.bits]
     r = fma(n, -LOG_2 / 2, bounded) if x.type.bits == 32 else fma(n, -low / 2, fma(n, -high / 2, bounded))
-    scale = times_power(x.like(1.0), shifted)
+    scale = from_bits(bits_of(shifted) << format_of(x).fraction)
     below, above = scale - 1.0, scale + 1.0
     excess = r * r * polynomial(r * r, X_COTH[x.type.bits])  # q - 1
-    base = clamp(x, -1.0, 1.0)
     if not x.function.target.has_fma:
         base = halves(base)[0]  # short enough for exact products
     with_q, with_r = fma(base, above, -below), fma(base, below, -above)
     distance = fma(with_q, excess, fma(with_r, r, with_q))
-    return base - distance / fma(above, excess, fma(below, r, above))
+    return flip_sign(base - distance / fma(above, excess, fma(below, r, above)), sign_bit(x))

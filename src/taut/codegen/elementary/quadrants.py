@@ -1,13 +1,10 @@
 """Writes an angle as a whole number of quarter turns and a rest of at most an eighth of a turn."""
 
-from collections.abc import Sequence
-
 from taut.codegen.elementary.coefficients import HALF_PI, HALF_PI_UNFUSED, TWO_OVER_PI
 from taut.codegen.floats import all_mended, bits_of, copysign, fabs, fma, format_of, ordered_sum, product
 from taut.codegen.function import Function
-from taut.codegen.ir import F64, I64, U64, Type, Value, from_lanes, integer, intrinsic
+from taut.codegen.ir import F64, I64, U64, Type, Value, integer, intrinsic
 
-_FAR_NAME = "taut_far_quadrant"
 _I128, _U128 = integer(128), integer(128, signed=False)
 
 
@@ -28,37 +25,43 @@ def quadrant(x: Value, *, with_lost: bool = False) -> list[Value]:
         near = [shifted, *ordered_sum(rest, -fma(turns, last, step_lost - lost))]
     else:
         near = [shifted, fma(turns, -last, fma(turns, -middle, rest))]
-    reach = 2.0 ** (17 if x.type.bits == 32 else 39 if fused else 20)
-    return all_mended(near, fabs(x) > reach, lambda: _with_far_lanes(near, x, reach))
+    return all_mended(near, _is_far(x), lambda: _with_far_lanes(x, near))
 
 
-def _with_far_lanes(near: Sequence[Value], x: Value, reach: float) -> list[Value]:
-    function = x.function
-    results = [function.variable(value) for value in near]
-    with function.count(0, x.lanes, nonempty=True) as lane:
-        angle = x if x.lanes == 1 else function.pure(f"extractelement {x}, {lane}", x.type, 1, x, lane)
-        with function.when(fabs(angle) > reach):
-            for result, value in zip(results, _far_quadrant(angle), strict=False):
-                if x.lanes > 1:
-                    value = function.effect(f"insertelement {result.value}, {value}, {lane}", x.type, x.lanes)
-                result.set(value)
-    return [result.value for result in results]
+def _is_far(x: Value) -> Value:
+    return fabs(x) > 2.0 ** (17 if x.type.bits == 32 else 39 if x.function.target.has_fma else 20)
 
 
-def _far_quadrant(x: Value) -> list[Value]:
-    module = x.function.module
-    if _FAR_NAME not in module.functions:
-        _write_payne_hanek(module.function(_FAR_NAME, Type(F64.spelled(4), "f", 256), [F64], "internal"))
-    found = x.function.call(_FAR_NAME, F64, x.to(F64), lanes=4)
-    turns, rest, lost = (found.lane(position) for position in range(3))
-    short = rest.to(x.type)
-    return [turns.to(x.type) + format_of(x).shifter, short, (rest - short.to(F64) + lost).to(x.type)]
+def _with_far_lanes(x: Value, near: list[Value]) -> list[Value]:
+    """The module holds this code once. It is given `near` too, lest the usual path spill that to survive a call."""
+    module, lanes, length = x.function.module, x.lanes, len(near) * x.lanes
+    name = f"taut_far_quadrants_{len(near)}_{x.type.suffix(lanes)}"
+    if name not in module.functions:
+        result, vector = (x.type._replace(text=x.type.spelled(count)) for count in (length, lanes))
+        _write_far_lanes(module.function(name, result, [vector] * (1 + len(near)), "internal"), x.type, lanes)
+    joined = x.function.call(name, x.type, x, *near, lanes=length)
+    return [joined.shuffle(range(start, start + lanes)) for start in range(0, length, lanes)]
 
 
-def _write_payne_hanek(function: Function) -> None:
+def _write_far_lanes(function: Function, type: Type, lanes: int) -> None:
+    results = len(function.parameters) - 1
+    scratch = function.stack((1 + results) * lanes * type.bits // 8)
+    for k, vector in enumerate(function.parameters):
+        function.store(scratch.offset(k * lanes, type), vector)
+    with function.count(0, lanes, nonempty=True) as lane:
+        place = scratch.offset(lane, type)
+        x = function.load(place, type)
+        with function.when(_is_far(x)):
+            turns, rest, lost = _payne_hanek(x.to(F64))
+            parts = [turns + format_of(x).shifter, rest, rest - rest.to(type).to(F64) + lost]
+            for k, part in enumerate(parts[:results], 1):
+                function.store(place.offset(k * lanes, type), part.to(type))
+    function.give(function.load(scratch.offset(lanes, type), type, results * lanes))
+
+
+def _payne_hanek(x: Value) -> list[Value]:
     """Multiplies by just those 192 bits of 2 / pi that decide the product modulo 4."""
-    (x,) = function.parameters
-    layout, bits = format_of(x), bits_of(fabs(x)).to(U64)
+    function, layout, bits = x.function, format_of(x), bits_of(fabs(x)).to(U64)
     significand = ((bits & layout.fraction_mask) | 1 << layout.fraction).to(_U128)
     first_bit = (bits >> layout.fraction) - (layout.bias + layout.fraction + 2 - 64)
     table = function.table("taut_two_over_pi", TWO_OVER_PI, U64).offset(first_bit >> 6, U64)
@@ -75,4 +78,4 @@ def _write_payne_hanek(function: Function) -> None:
     rest, lost = product(head, half_pi)
     rest, lost = ordered_sum(rest, fma(tail, half_pi, fma(head, half_pi_low, lost)))
     sign = copysign(1.0, x) + (x - x)  # NaN for an infinity
-    function.give(from_lanes([turns, rest, lost, lost]) * sign)
+    return [turns * sign, rest * sign, lost * sign]
