@@ -93,7 +93,7 @@ def test_json_as_people_save_it(size):
     for document in (
         clean,
         dict(reversed(clean.items())),
-        clean | {"values": array.tolist(), "shape": [size, 3], "x": 1},
+        clean | {"values": array.tolist(), "shape": [size, 3.0], "x": 1},
     ):
         for text in (json.dumps(document), json.dumps(document, indent=2, ensure_ascii=False).replace("\n", "\r\n")):
             for saved in (text, f"\ufeff{text}\n", text.encode("utf-8-sig"), bytearray(text.encode())):
@@ -111,6 +111,7 @@ def test_plain_lists_are_what_numpy_makes_of_them(row, repeats):
 
 def test_plain_lists_take_the_expected_dtype():
     assert_same(taut.from_json("[[1, 2]]", schema=taut.Schema(("n", 2), "float32")), np.float32([[1, 2]]))
+    assert taut.from_json('["1", "b"]', schema=taut.Schema((2,), str)).tolist() == ["1", "b"]
 
 
 def test_strings():
@@ -158,7 +159,7 @@ def test_a_value_that_does_not_fit_is_named(word, dtype, message, before):
 BAD_TEXTS = [
     ("", "ends too early"),
     (own("[1]"), "2 float32 needs 2 values, but there are 1"),
-    (own("[1,2]", "[2.0]"), "axis 0 of the shape is 2.0"),
+    (own("[1,2]", "[2.7]"), "axis 0 of the shape is 2.7"),
     (own("[1]", "[true]"), "axis 0 of the shape is True"),
     (own("[1,2]", "[-2]"), "negative length"),
     (own("[1]", [1] * 65), "64 axes"),
@@ -179,6 +180,7 @@ BAD_TEXTS = [
     (own("[1,2]")[:-1] + ',"values":[3,4]}', '"values" appears twice'),
     (own("[1,2]", dtype="int8")[:-1] + ',"quantization":{"scale":[1,2,3],"axis":0}}', "do not fit shape 2"),
     ('["\\ud83d\\ude00", "\\ud800"]', "half of a surrogate pair"),
+    ('["1.5"]', '"1.5", which float64'),
     ('{"values":[1]}', '"shape" is missing'),
     ('{"a":[1]}', 'an object with "a" is not a tensor'),
     ('{"error":"no such model"}', "no such model"),

@@ -1,6 +1,8 @@
 """The `taut` command. Each subcommand is a module of its own name, imported only when it is used."""
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
@@ -56,3 +58,5 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="taut")
 def main() -> None:
     """Checked tensors, fused: formulas, statistics, comparisons and conversions on tensor and model files."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be outside the terminal's encoding

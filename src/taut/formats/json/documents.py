@@ -237,10 +237,7 @@ def find_tensor(document: Any, expectation: Expectation, attachment: oip.Attachm
 def _find_plain(values: list[Any] | Span, expectation: Expectation, name: str | None) -> Found:
     """Nested lists, in the expected dtype if there is one. Their shape is not known until they have been read."""
     dtype = expectation.dtype(name)
-    if dtype is None or not dtype.itemsize:
-        array = read_array(values, None)
-    else:
-        array = read_array(values, part_dtype(dtype))
-        if dtype.kind == "c":
-            return dense(Header(declared_schema(array.shape[:-1], dtype)), values)
+    array = read_array(values, None if dtype is None else part_dtype(declared_schema((), dtype).dtype))
+    if dtype is not None and dtype.kind == "c":
+        return dense(Header(declared_schema(array.shape[:-1], dtype)), values)
     return Found(Header(declared_schema(array.shape, array.dtype)), lambda: array)

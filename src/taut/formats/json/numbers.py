@@ -236,10 +236,10 @@ def convert(items: list[Any], dtype: DType, first: int = 0) -> Array:
 def _acceptor(dtype: DType) -> Callable[[Any], bool]:
     if is_float(dtype):
         largest = float(np.finfo(FLOAT64).max)
-        return lambda item: abs(item) <= largest if type(item) in (float, int) else is_spelling(item)
+        return lambda item: abs(item) <= largest if type(item) in (float, int) else _is_spelling(item)
     if is_integer(dtype):
         low, high = code_range(dtype)
-        return lambda item: (type(item) is int or _is_exact_integer(item)) and low <= item <= high
+        return lambda item: (type(item) is int or is_exact_integer(item)) and low <= item <= high
     if dtype.kind == "b":
         return lambda item: type(item) in (bool, int) and item in (0, 1)
     if dtype.kind == "U":
@@ -249,11 +249,11 @@ def _acceptor(dtype: DType) -> Callable[[Any], bool]:
     raise FormatError(f"JSON cannot hold {name_of(dtype)} values")
 
 
-def is_spelling(item: Any) -> bool:
+def _is_spelling(item: Any) -> bool:
     return type(item) is str and item in SPELLINGS
 
 
-def _is_exact_integer(item: Any) -> bool:
+def is_exact_integer(item: Any) -> bool:
     return type(item) is float and item.is_integer() and abs(item) < _EXACT_IN_FLOAT64
 
 

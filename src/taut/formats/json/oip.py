@@ -15,10 +15,10 @@ from taut.errors import FormatError
 from taut.formats.encoder import Encoder, Piece
 from taut.formats.json.numbers import print_values
 from taut.formats.json.text import Span, dump, member, parse, show
-from taut.formats.json.values import Found, dense
+from taut.formats.json.values import Found, dense, listed_schema
 from taut.formats.layout import Entry, stored_dtype
 from taut.formats.notes import annotated, stored_notes
-from taut.formats.records import UNNAMED, Header, declared_schema, located
+from taut.formats.records import UNNAMED, Header, located
 from taut.schema import Schema
 
 _SIZE, _NOTES = "binary_data_size", "__taut__"
@@ -101,7 +101,7 @@ class Attachment:
 def find(document: dict[str, Any], attachment: Attachment) -> Found:
     if (code := member(document, "datatype", str)) not in _DTYPE_NAMES:
         raise FormatError(f"the datatype {show(code)} is not one of {', '.join(_DTYPE_NAMES)}")
-    stored = declared_schema(member(document, "shape", list), _DTYPE_NAMES[code])
+    stored = listed_schema(member(document, "shape", list), _DTYPE_NAMES[code])
     parameters = {} if document.get("parameters") is None else dict(member(document, "parameters", dict))
     header = _header(stored, member(document, "name", str) if "name" in document else None, parameters)
     if _SIZE not in parameters:

@@ -7,9 +7,9 @@ from taut.dtypes import FLOAT32, DType
 from taut.formats.encoder import Encoder
 from taut.formats.json.numbers import print_values
 from taut.formats.json.text import Span, dump, member
-from taut.formats.json.values import Found, dense
+from taut.formats.json.values import Found, dense, listed_schema
 from taut.formats.notes import annotated
-from taut.formats.records import Header, declared_schema
+from taut.formats.records import Header
 from taut.schema import Schema
 
 
@@ -33,7 +33,7 @@ def _start(shape: tuple[int, ...], dtype: DType, state_dtype: bool) -> bytes:
 def find(document: dict[str, Any], default: DType = FLOAT32) -> Found:
     shape = member(document, "shape", dict, list)
     dims = member(shape, "dims", list) if type(shape) is dict else shape
-    schema = declared_schema(dims, member(document, "dtype", str) if "dtype" in document else default)
+    schema = listed_schema(dims, member(document, "dtype", str) if "dtype" in document else default)
     name = None if document.get("name") is None else member(document, "name", str)
     values = document["values"] if not dims and "values" in document else member(document, "values", list, Span)
     return dense(annotated(schema, name, document), values)

@@ -12,15 +12,15 @@ from taut.formats.json.numbers import (
     PIECE_BYTES,
     ListReader,
     convert,
-    is_spelling,
+    is_exact_integer,
     parse_nested,
     parse_numbers,
     part_dtype,
 )
 from taut.formats.json.text import Span, show
-from taut.formats.records import TEXT, Header
+from taut.formats.records import Header, declared_schema
 from taut.graph.sizes import describe_shape
-from taut.schema import MAX_RANK
+from taut.schema import MAX_RANK, Schema
 
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _MAYBE_PAST_INT64 = b"0" * 19
@@ -32,6 +32,11 @@ class Found(NamedTuple):
     header: Header
     decode: Callable[[], Array]
     listed: Any = None  # a dense tensor's list
+
+
+def listed_schema(dims: list[Any], dtype: DType | str) -> Schema:
+    """Writers with one type for all numbers spell a length of 2 as 2.0."""
+    return declared_schema([int(dim) if is_exact_integer(dim) else dim for dim in dims], dtype)
 
 
 def dense(header: Header, values: Any) -> Found:
@@ -56,7 +61,7 @@ def wrong_count(header: Header, count: int | str) -> FormatError:
 
 
 def read_array(values: Any, dtype: DType | None) -> Array:
-    """An array in the shape of the lists. Without a dtype, it is the one that NumPy would give them."""
+    """An array in the shape of the lists. Without a dtype, it is bool, int64, uint64 or float64, as in NumPy."""
     if type(values) is Span:
         array = _read_span(values, _span_dtype(values) if dtype is None else dtype)
         if array is not None:
@@ -113,4 +118,4 @@ def _items_dtype(items: list[Any]) -> DType:
         return BOOL
     if kinds == {int}:
         return np.dtype(np.uint64) if min(items) >= 0 and 2**63 <= max(items) < 2**64 else INT64
-    return TEXT if kinds == {str} and not all(map(is_spelling, items)) else FLOAT64
+    return FLOAT64
