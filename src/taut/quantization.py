@@ -1,7 +1,7 @@
 """Affine quantization, real = scale * (code - zero_point), as ordinary expressions that never wrap."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, TypeAlias
@@ -11,15 +11,19 @@ import numpy as np
 from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, as_dtype, is_float, is_integer, name_of
 from taut.errors import DTypeError, SchemaError
-from taut.graph import Node, Shape, apply, astype
+from taut.functions import FUNCTIONS, getitem
+from taut.functions.operands import tensor
+from taut.graph import Node, Shape, apply, astype, reference
 from taut.graph.movement import normalize_axis
 from taut.graph.sizes import describe_shape, may_equal
 from taut.runtime.program import compute
 from taut.tensors import Expr, Tensor, adopt, to_node, wrap
 
 Ties: TypeAlias = Literal["even", "away"]
+Blocks: TypeAlias = tuple[int, int] | None  # the axis and the size
 
-_EXACT_IN_FLOAT32 = 2**23  # two integers below this have a difference that float32 holds exactly
+# An identity at which `finite=True` looks for the NaNs and infinities that clamping would hide.
+_TO_QUANTIZE = graph.Operation("to_quantize", lambda x: (x.shape, x.dtype), lambda x: x, lambda x: x, elementwise=True)
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -64,6 +68,13 @@ class QuantizationParams:
             dtype=None if dtype is None else _code_dtype("QuantizationParams", dtype),
         )
 
+    @classmethod
+    def unchecked(cls, scale: Any, zero_point: Any, axis: int | None, dtype: DType) -> "QuantizationParams":
+        """For readers of files, whose values are already checked, immutable and of the attributes' own types."""
+        params = object.__new__(cls)
+        params.__dict__.update(scale=scale, zero_point=zero_point, axis=axis, block_size=None, dtype=dtype)
+        return params
+
     def to_value(self) -> dict[str, Any]:
         """JSON values that `from_value` turns back into these parameters, exactly."""
         zeros = np.asarray(self.zero_point)
@@ -80,13 +91,15 @@ class QuantizationParams:
 
     def grid_shape(self, shape: Shape, operation: str = "quantization") -> tuple[int, ...]:
         """The shape in which the scales lie over a tensor of `shape`, or a SchemaError if they do not fit it."""
-        grid: tuple[int, ...] = np.shape(self.scale)
-        if not grid:
-            return grid
+        if isinstance(self.scale, float):
+            return ()
+        grid: tuple[int, ...] = self.scale.shape
         needed = list(shape)
         axis = None if self.axis is None else normalize_axis(operation, self.axis, len(shape))
         if axis is not None and self.block_size is None:
-            grid = tuple(grid[0] if position == axis else 1 for position in range(len(shape)))
+            grid = (1,) * axis + grid + (1,) * (len(shape) - axis - 1)
+            if grid[axis] == shape[axis]:
+                return grid
         elif axis is not None and self.block_size is not None:
             needed[axis] = (shape[axis] + self.block_size - 1) // self.block_size
         if len(grid) != len(shape) or not all(
@@ -161,44 +174,61 @@ def code_range(dtype: DType) -> tuple[int, int]:
     return (0, 2 ** int(bits) - 1) if unsigned else (-(2 ** (int(bits) - 1)), 2 ** (int(bits) - 1) - 1)
 
 
-def _aligned(operation: str, x: Node, params: QuantizationParams, dtype: DType) -> tuple[Node, Node, Node]:
-    """`x`, the scales and the zero points, in shapes that broadcast together.
-
-    They are data and not constants, so that tensors with different scales share one plan.
-    """
+def _leaves(operation: str, x: Node, params: QuantizationParams, dtype: DType) -> list[Node]:
+    """The scales and the zero points. They are data and not constants, so that different scales share one plan."""
     grid = params.grid_shape(x.shape, operation)
-    scale, zero = (graph.data(np.asarray(part, dtype).reshape(grid)) for part in (params.scale, params.zero_point))
-    if params.block_size is None or params.axis is None:
-        return x, scale, zero
-    axis = params.axis % x.ndim
-    length, count, size = x.shape[axis], grid[axis], params.block_size
-    before = (slice(None),) * axis
+    return [graph.data(np.asarray(part, dtype).reshape(grid)) for part in (params.scale, params.zero_point)]
+
+
+def _in_blocks(compute: Callable[..., Node], x: Node, grids: Sequence[Node], blocks: Blocks) -> Node:
+    """`compute(x, *grids)`, with each entry of a grid meeting its own block of `x`."""
+    if blocks is None:
+        return compute(x, *grids)
+    axis, size = blocks[0] % x.ndim, blocks[1]
+    length, before = x.shape[axis], (slice(None),) * axis
     if isinstance(length, int) and length % size:
-        blocks = graph.data(np.arange(length) // size)
-        order = (axis, *range(axis), *range(axis + 1, x.ndim))
-        scale, zero = (
-            graph.transpose(graph.take(graph.transpose(part, order), blocks), np.argsort(order).tolist())
-            for part in (scale, zero)
-        )
-        return x, scale, zero
-    split = graph.reshape(x, (*x.shape[:axis], count, size, *x.shape[axis + 1 :]))
-    return split, graph.index(scale, (*before, slice(None), None)), graph.index(zero, (*before, slice(None), None))
+        block_of = apply("floor_divide", graph.iota(length), size)
+        return compute(x, *(getitem(grid, (*before, block_of)) for grid in grids))
+    split = graph.reshape(x, (*x.shape[:axis], grids[0].shape[axis], size, *x.shape[axis + 1 :]))
+    return graph.reshape(compute(split, *(getitem(grid, (*before, slice(None), None)) for grid in grids)), x.shape)
 
 
-def _in_shape(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else graph.reshape(x, shape)
+def _blocks(params: QuantizationParams) -> Blocks:
+    return None if params.block_size is None or params.axis is None else (params.axis, params.block_size)
+
+
+def _widened(codes: Node) -> Node:
+    """Kernels have no packed types, but each such code is the lowest bits of its own byte."""
+    if codes.dtype.kind in "iu":
+        return codes
+    low, high = code_range(codes.dtype)
+    bits = apply("bitwise_and", graph.bitcast(codes, np.int8), high - low)
+    return apply("add", apply("bitwise_xor", bits, -low), low)
+
+
+def _define_dequantize(codes: Node, scale: Node, zero: Node, blocks: Blocks) -> Node:
+    def real(codes: Node, scale: Node, zero: Node) -> Node:
+        return astype(apply("multiply", apply("subtract", astype(codes, zero.dtype), zero), scale), FLOAT32)
+
+    return _in_blocks(real, _widened(codes), (scale, zero), blocks)
+
+
+def _dequantize_in_numpy(*arrays: Any, blocks: Blocks) -> Array:
+    codes, scale, zero = (graph.data(np.asarray(array)) for array in arrays)
+    return reference.evaluate([_define_dequantize(codes, scale, zero, blocks)])[0]
+
+
+_DEQUANTIZE = graph.Operation(
+    "dequantize", lambda codes, *_, blocks: (codes.shape, FLOAT32), _dequantize_in_numpy, _define_dequantize
+)
 
 
 def dequantize_node(codes: Node, params: QuantizationParams) -> Node:
     """`dequantize` on a graph node."""
     _code_dtype("dequantize", codes.dtype)
-    zeros = np.asarray(params.zero_point)
-    shifted = zeros.any()
-    narrow = codes.dtype.itemsize <= 2 and not (shifted and np.abs(zeros).max() >= _EXACT_IN_FLOAT32)
-    dtype = FLOAT32 if narrow else FLOAT64
-    x, scale, zero = _aligned("dequantize", codes, params, dtype)
-    steps = apply("subtract", astype(x, dtype), zero) if shifted else astype(x, dtype)
-    return _in_shape(astype(apply("multiply", steps, scale), FLOAT32), codes.shape)
+    # float32 holds every difference of two 16-bit integers, so only the product is rounded.
+    dtype = FLOAT32 if codes.dtype.itemsize <= 2 else FLOAT64
+    return _DEQUANTIZE(codes, *_leaves("dequantize", codes, params, dtype), blocks=_blocks(params))
 
 
 def _rounded(x: Node, ties: Ties) -> Node:
@@ -232,10 +262,12 @@ def quantize_node(x: Node, params: QuantizationParams, dtype: Any = None, ties: 
         raise SchemaError("error in quantize: a scale is zero")
     narrow = target.itemsize <= 2 and x.dtype.itemsize <= (4 if is_float(x.dtype) else 2)
     work = FLOAT32 if narrow else FLOAT64
-    real, scale, zero = _aligned("quantize", x, params, work)
-    steps = _rounded(apply("divide", astype(real, work), scale), ties)
-    codes = apply("add", graph.where(apply("isnan", steps), 0, steps), zero)
-    return _in_shape(_saturated(codes, target), x.shape)
+
+    def codes(real: Node, scale: Node, zero: Node) -> Node:
+        steps = _rounded(apply("divide", astype(real, work), scale), ties)
+        return _saturated(apply("add", graph.where(apply("isnan", steps), 0, steps), zero), target)
+
+    return _in_blocks(codes, _TO_QUANTIZE(x), _leaves("quantize", x, params, work), _blocks(params))
 
 
 def _applied(build: Callable[..., Node], x: Any, *settings: Any) -> Any:
@@ -259,3 +291,8 @@ def quantize(x: Any, params: QuantizationParams, dtype: Any = None, ties: Ties =
 def dequantize(codes: Any, params: QuantizationParams) -> Any:
     """The float32 values that integer codes stand for: an array for an array, and otherwise an Expr."""
     return _applied(dequantize_node, codes.raw if isinstance(codes, Tensor) else codes, params)
+
+
+# With these, `fuse` puts both into the graph of the function that calls them.
+FUNCTIONS[quantize] = lambda x, *args, **options: quantize_node(tensor(x), *args, **options)
+FUNCTIONS[dequantize] = lambda codes, params: dequantize_node(tensor(codes), params)

@@ -1,5 +1,6 @@
 """`taut run`."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
@@ -14,7 +15,7 @@ from taut.dtypes import FLOAT32, Array
 from taut.formats.files import saver_for
 from taut.formats.records import split
 from taut.graph.sizes import describe_shape
-from taut.tensors import adopt
+from taut.tensors import Tensor, adopt
 from taut.tflite import Interpreter, Model, ModelTensor, Signature, images
 from taut.tflite.inputs import input_quantization, real_range
 from taut.tflite.labels import parse_labels
@@ -60,11 +61,7 @@ def run(
     ]
     results = interpreter.run(*values, signature=signature, raw=raw, intermediates=bool(save), check_range=check_range)
     if save is not None:
-        layers = interpreter.activations(ports)
-        contents, arrays = split({
-            name: adopt(array, quantization=layers[name].quantization_params if raw else None)
-            for name, array in results.items()
-        })  # fmt: skip
+        contents, arrays = split(_layers(interpreter, ports, results, raw))
         save(contents, arrays.__getitem__)
     _report({name: results[name] for name in ports.outputs if name in results}, classes, top, as_json)
 
@@ -93,8 +90,31 @@ def _load(path: str, model: Model, tensor: ModelTensor, pixel_range: tuple[float
         return pixels
     black, white = pixel_range or (_DEFAULT_PIXEL_RANGE if params is None else real_range(params))
     if pixel_range is None:
-        click.echo(f"pixels 0 to 255 are taken as {black:.8g} to {white:.8g}; --pixel-range changes that", err=True)
+        click.echo(f"pixels 0 to 255 are taken as {black:.6g} to {white:.6g}; --pixel-range changes that", err=True)
     return np.linspace(black, white, 256).astype(FLOAT32)[pixels]
+
+
+def _layers(interpreter: Interpreter, ports: Signature, results: Mapping[str, Array], raw: bool) -> dict[str, Tensor]:
+    """The activations, under names that a float model and its quantized twin share."""
+    tensors = interpreter.activations(ports)
+    short = {name: _layer_name(name, interpreter.model) for name in results}
+    uses = Counter(short.values())
+    layers = {}
+    for name, array in results.items():
+        is_free = uses[short[name]] == 1 and short[name] not in results
+        params = tensors[name].quantization_params if raw else None
+        layers[short[name] if is_free else name] = adopt(array, quantization=params)
+    return layers
+
+
+def _layer_name(name: str, model: Model) -> str:
+    """The converter joins the names of all that it folds into a layer, and adds a digit if a weight has that name.
+
+    What it folds depends on the quantization, but the first name does not.
+    """
+    first = name.partition(";")[0]
+    stem = first.rstrip("0123456789")
+    return stem if first == name and stem in model and model[stem].has_data else first
 
 
 def _ranking(values: Array, classes: tuple[str, ...], top: int) -> list[dict[str, Any]] | None:

@@ -1,6 +1,7 @@
 """From a formula's steps to a graph."""
 
 import ast
+import re
 from collections.abc import Callable, Mapping
 from functools import reduce
 from itertools import pairwise
@@ -37,16 +38,20 @@ def build(formula: Formula, operands: Mapping[str, Any], scalars: Scalars) -> No
         try:
             stack[start:] = [builder.run(step, stack[start:])]
         except _MISUSE as error:
-            cause = error if isinstance(error, TautError) else ExpressionError(str(error) or type(error).__name__)
-            if not str(cause).startswith("error in "):
-                cause.args = (f"error in formula: {cause}",)
-            raise syntax.pointed(cause, step.location) from None
+            raise syntax.pointed(_as_taut_error(error), step.location) from None
     results = stack[-1] if isinstance(stack[-1], tuple) else (stack[-1],)
     try:
         nodes = tuple(map(_result, results))
     except _MISUSE:
         raise syntax.refusal("the result is not an array or a number", formula.steps[-1].location) from None
     return nodes if isinstance(stack[-1], tuple) else nodes[0]
+
+
+def _as_taut_error(error: Exception) -> TautError:
+    if isinstance(error, TautError) and str(error).startswith("error in "):
+        return error
+    # Python's own complaint about arguments names the definition, which is not what the formula called.
+    return ExpressionError("error in formula: " + re.sub(r"[\w.<>]+\(\) ", "", str(error)))
 
 
 def _result(value: Any) -> Node:

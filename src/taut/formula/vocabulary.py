@@ -71,7 +71,7 @@ def functions() -> dict[str, Callable[..., Any]]:
             named[name] = partial(call_ufunc, value, "__call__")
         elif callable(value) and value in FUNCTIONS:
             named[name] = FUNCTIONS[value]
-    named |= {function.__name__: FUNCTIONS[function] for function in FUNCTIONS if function.__name__ not in named}
+    named["sliding_window_view"] = FUNCTIONS[np.lib.stride_tricks.sliding_window_view]
     named |= {name: partial(_cast, name) for name in _DTYPE_NAMES}
     named |= {name: partial(graph.apply, name) for name in ("erf", "erfc")}
     return named | {"complex": _complex, "contains": lambda text, part: _CONTAINS(tensor(text), tensor(part))}

@@ -6,14 +6,13 @@ from taut.errors import FormatError
 from taut.tflite import fields
 from taut.tflite.flatbuffer import UINT32, UINT64, Table
 
-_NOTHING = memoryview(b"")
-
 
 class Buffers:
     """Everything is read now, so that a later change to a file cannot show."""
 
     def __init__(self, model: Table, folder: Path | None) -> None:
-        self._embedded = [_embedded(buffer) for buffer in model.tables(fields.Model.BUFFERS, "buffer")]
+        self._data = memoryview(model.file.data)
+        self._extents = [_extent(buffer) for buffer in model.tables(fields.Model.BUFFERS, "buffer")]
         self._external = {
             entry.scalar(fields.ExternalBuffer.ID, UINT32): entry
             for entry in model.tables(fields.Model.EXTERNAL_BUFFERS, "external buffer")
@@ -27,9 +26,10 @@ class Buffers:
         if identifier := tensor.scalar(fields.Tensor.EXTERNAL_BUFFER, UINT32):
             return self._separate(tensor, identifier)
         index = tensor.scalar(fields.Tensor.BUFFER, UINT32)
-        if index and index >= len(self._embedded):
-            raise tensor.error(f"uses buffer {index}, but there are {len(self._embedded)}")
-        return self._embedded[index] if index else _NOTHING
+        if index and index >= len(self._extents):
+            raise tensor.error(f"uses buffer {index}, but there are {len(self._extents)}")
+        start, size = self._extents[index] if index else (0, 0)
+        return self._data[start : start + size]
 
     def _separate(self, tensor: Table, identifier: int) -> memoryview:
         entry = self._external.get(identifier)
@@ -62,9 +62,11 @@ class Buffers:
         return self._contents[path]
 
 
-def _embedded(buffer: Table) -> memoryview:
+def _extent(buffer: Table) -> tuple[int, int]:
+    """Where in the file a buffer's bytes start, and how many there are."""
     start, size = buffer.extent(fields.Buffer.DATA, 1)
     if not size and (start := buffer.scalar(fields.Buffer.OFFSET, UINT64)) > 1:
         size = buffer.scalar(fields.Buffer.SIZE, UINT64)
-        buffer.file.require(buffer.what, start, size)
-    return memoryview(buffer.file.data)[start : start + size] if size else _NOTHING
+        if start + size > len(buffer.file.data):
+            raise buffer.outside(start, size)
+    return start, size

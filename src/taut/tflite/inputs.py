@@ -8,11 +8,9 @@ from taut.dtypes import Array, is_float, is_integer, name_of
 from taut.errors import DTypeError, NonFiniteError, SchemaError
 from taut.quantization import QuantizationParams, Ties, code_range, quantize
 from taut.tensors import Tensor
-from taut.tflite.model import Model
+from taut.tflite.model import QUANTIZE, Model
 from taut.tflite.tensor import ModelTensor
 from taut.tflite.tensor_type import TensorType
-
-_QUANTIZE = 114  # the schema's BuiltinOperator
 
 
 def input_quantization(model: Model, tensor: ModelTensor) -> QuantizationParams | None:
@@ -20,7 +18,7 @@ def input_quantization(model: Model, tensor: ModelTensor) -> QuantizationParams 
     if tensor.quantization_params is not None:
         return tensor.quantization_params
     readers = [operator for operator in model.subgraphs[tensor.subgraph].operators if tensor in operator.inputs]
-    if len(readers) == 1 and readers[0].code == _QUANTIZE and readers[0].outputs:
+    if len(readers) == 1 and readers[0].code == QUANTIZE and readers[0].outputs:
         return readers[0].outputs[0].quantization_params
     return None
 

@@ -113,12 +113,12 @@ class Interpreter:
             self._feed(feeds, check_range)
             self._session.invoke(ports.subgraph)
             wanted = self.activations(ports) if intermediates else ports.outputs
-            stored = {name: self._session.read(tensor) for name, tensor in wanted.items() if tensor.dtype is not None}
-        if raw:
-            return stored
-        params = {name: wanted[name].quantization_params for name in stored}
+            stored = {name: self._session.kept(tensor) for name, tensor in wanted.items() if name not in ports.outputs}
+            stored |= {name: self._session.read(t) for name, t in ports.outputs.items() if t.dtype is not None}
         return {
-            name: values if (q := params[name]) is None else dequantize(values, q) for name, values in stored.items()
+            name: array if raw or tensor.quantization_params is None else dequantize(array, tensor.quantization_params)
+            for name, tensor in wanted.items()
+            if (array := stored.get(name)) is not None
         }
 
     def invoke(self) -> None:
@@ -154,7 +154,7 @@ class Interpreter:
     def activations(self, ports: Signature) -> dict[str, ModelTensor]:
         """What `intermediates=True` returns: the tensors by name, in the order in which they get their values."""
         aliases = {tensor: name for side in (ports.inputs, ports.outputs) for name, tensor in side.items()}
-        made = [tensor for step in self.model.subgraphs[ports.subgraph].operators for tensor in step.outputs]
+        made = self.model.subgraphs[ports.subgraph].activations
         inner = {self._names[tensor]: tensor for tensor in made if tensor not in aliases}
         inputs = {self._names[t] if name in ports.outputs else name: t for name, t in ports.inputs.items()}
         position = {tensor: order for order, tensor in enumerate(made)}
@@ -179,8 +179,6 @@ class Interpreter:
 
     def _select(self, kernels: Kernels, keep_intermediates: bool) -> None:
         """LiteRT fixes both choices when it loads a model, so each pair has its own interpreter."""
-        if keep_intermediates and kernels == "default":
-            kernels = "builtin"  # XNNPACK keeps the values inside its parts of the graph to itself
         if (key := (kernels, keep_intermediates)) not in self._sessions:
             self._sessions[key] = Session(self.model, *key, self._threads)
         self._session = self._sessions[key]

@@ -18,6 +18,8 @@ from taut.tflite.tensor import ModelTensor
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
+DEQUANTIZE, QUANTIZE, DENSIFY = 6, 114, 124  # of the schema's BuiltinOperator
+
 _IDENTIFIER = b"TFL3"
 _OMITTED = -1  # an operator's optional operand
 
@@ -77,6 +79,15 @@ class Subgraph:
             inputs, outputs = self._listed(table, fields.Operator.INPUTS), self._listed(table, fields.Operator.OUTPUTS)
             operators.append(Operator(codes[index], inputs, outputs))
         return tuple(operators)
+
+    @cached_property
+    def activations(self) -> tuple[ModelTensor, ...]:
+        """What the operators compute, in order, but for weights that are only unpacked from the file's."""
+        unpacked: set[ModelTensor] = set()
+        for code, inputs, outputs in self.operators:
+            if code in (DEQUANTIZE, DENSIFY) and all(tensor.has_data or tensor in unpacked for tensor in inputs):
+                unpacked.update(outputs)
+        return tuple(tensor for step in self.operators for tensor in step.outputs if tensor not in unpacked)
 
     def tensor_at(self, referrer: Table, index: int) -> ModelTensor:
         if not 0 <= index < len(self.tensors):

@@ -1,8 +1,9 @@
 """One LiteRT interpreter. Data only ever crosses as copies: its views crash on strings, overrun packed and sparse
 tensors, and dangle after a resize."""
 
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -52,7 +53,10 @@ class Session:
             raise SchemaError(f"error in run: kernels is one of {', '.join(map(repr, _RESOLVERS))}, not {kernels!r}")
         litert = import_extra("ai_edge_litert.interpreter", "tflite")
         content = _loadable(model)
-        with _reported(FormatError, f"{model.source}: LiteRT cannot load it"):
+        with _reported(FormatError, f"{model.source}: LiteRT cannot load it"), warnings.catch_warnings():
+            warnings.filterwarnings(
+                "ignore", ".*experimental_preserve_all_tensors"
+            )  # it only says that this takes memory
             self._owner = litert.Interpreter(
                 model_content=content,
                 num_threads=threads,
@@ -101,6 +105,12 @@ class Session:
         with _reported(ExpressionError, f"{self._model.source}: LiteRT failed to run it"):
             self._native.Invoke(subgraph)
         self._filled.update(tensor for tensor in outputs if tensor.dtype is not None)
+
+    def kept(self, tensor: ModelTensor) -> Array | None:
+        """An intermediate's values, unless it is opaque or LiteRT gave it no memory, as for a loop's unused result."""
+        with suppress(ExpressionError):
+            return None if tensor.dtype is None else self.read(tensor)
+        return None
 
     def read(self, tensor: ModelTensor) -> Array:
         """A copy of the tensor's values."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +22,23 @@ if TYPE_CHECKING:
 
 MOST_AXES = 64
 _MOST_ELEMENTS = 2**58  # of 16 bytes each, with room to spare in a signed 64-bit size
+
+
+if TYPE_CHECKING:
+    from functools import cached_property as _once
+else:
+
+    class _once:
+        """`cached_property` without the lock that it takes in Python 3.11, which costs more than most fields here."""
+
+        def __init__(self, method):
+            self.method, self.__doc__ = method, method.__doc__
+
+        def __get__(self, instance, owner=None):
+            if instance is None:
+                return self
+            value = instance.__dict__[self.method.__name__] = self.method(instance)
+            return value
 
 
 class TensorView(ABC):
@@ -129,20 +145,16 @@ class ModelTensor(TensorView):
         self.name = table.string(fields.Tensor.NAME)
         self.tensor_type = TensorType.from_file(table.scalar(fields.Tensor.TYPE, UINT8))
 
-    @cached_property
-    def _stored_dims(self) -> tuple[int, ...]:
-        return self._read_dims(fields.Tensor.SHAPE)
-
     def _read_dims(self, field: int) -> tuple[int, ...]:
-        dims = self._table.integers(field, MOST_AXES)
-        if min(dims, default=0) < -1 or abs(math.prod(filter(None, dims))) > _MOST_ELEMENTS:
+        dims = self._table.dims(field, MOST_AXES)
+        if dims and (min(dims) < -1 or abs(math.prod(filter(None, dims))) > _MOST_ELEMENTS):
             raise self._table.error(f"has the impossible shape {dims}")
         return dims
 
-    @cached_property
+    @_once
     def _dims(self) -> tuple[int, ...] | None:
-        if dims := self._stored_dims:
-            return tuple(map(abs, dims))
+        if dims := self._read_dims(fields.Tensor.SHAPE):
+            return tuple(map(abs, dims)) if -1 in dims else dims
         # Old files never mark a rank as known, so in them an empty shape is a scalar's.
         return () if self.marks_rank or self.has_data or not self._graph.marks_ranks() else None
 
@@ -153,12 +165,12 @@ class ModelTensor(TensorView):
     @property
     def shape_signature(self) -> tuple[int | None, ...]:
         """The shape, with None for each axis whose length may change."""
-        dims = self._read_dims(fields.Tensor.SHAPE_SIGNATURE) or self._stored_dims
+        dims = self._read_dims(fields.Tensor.SHAPE_SIGNATURE) or self._read_dims(fields.Tensor.SHAPE)
         if len(dims) != self.num_dims:
             raise self._table.error(f"has the shape {self.shape} but the signature {dims}")
         return tuple(None if dim < 0 else dim for dim in dims)
 
-    @cached_property
+    @_once
     def data(self) -> memoryview:
         """The bytes as the file stores them."""
         return self._graph.buffers.of(self._table)
@@ -174,18 +186,18 @@ class ModelTensor(TensorView):
 
     @property
     def is_sparse(self) -> bool:
-        return self._table.table(fields.Tensor.SPARSITY) is not None
+        return self._table.has(fields.Tensor.SPARSITY)
 
     @property
     def is_variable(self) -> bool:
         return bool(self._table.scalar(fields.Tensor.IS_VARIABLE, UINT8))
 
-    @cached_property
+    @_once
     def quantization_params(self) -> QuantizationParams | None:
         table = self._table.table(fields.Tensor.QUANTIZATION)
-        if table is None or self.dtype is None or not self.tensor_type.is_integer:
+        if table is None or not self.tensor_type.is_integer or (dtype := self.dtype) is None:
             return None
-        return scales.read_params(table, self._dims or (), self.dtype, self._values_of)
+        return scales.read_params(table, self._dims or (), dtype, self._values_of)
 
     def _values_of(self, index: int) -> Array:
         other = self._graph.tensor_at(self._table, index)
@@ -201,7 +213,7 @@ class ModelTensor(TensorView):
     def misplaced_axis_position(self) -> int | None:
         """Where in the file this tensor has a quantized axis that it lacks, which LiteRT refuses."""
         table = self._table.table(fields.Tensor.QUANTIZATION)
-        if table is None or not scales.has_misplaced_axis(table, self._stored_dims):
+        if table is None or not scales.has_misplaced_axis(table, self._dims or ()):
             return None
         return table.position_of(fields.Quantization.AXIS)
 
