@@ -7,7 +7,8 @@ import numpy as np
 from taut.array_api._adapt import ArrayLike, lazy, results_of
 from taut.dtypes import as_dtype
 from taut.errors import SchemaError
-from taut.tensors import Arithmetic, Expr, tensor, view
+from taut.tensors import Arithmetic, Expr, tensor, to_node, view
+from taut.tensors.evaluation import Survey
 from taut.tensors.storage import shared_array
 
 __all__ = [
@@ -36,7 +37,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     source = _borrowed(obj, dtype) if copy is False else obj
     if not _holds_expression(source):
         return placed(Expr(tensor(source, dtype)), device)
-    if copy and isinstance(source, Arithmetic) and getattr(source, "borrowed", False):
+    if copy and isinstance(source, Arithmetic) and (read := Survey([to_node(source)])).borrows and read.in_memory:
         source = tensor(source)
     result = lazy(np.asarray, source, dtype)
     return placed(obj if isinstance(obj, Expr) and result.node is obj.node and not copy else result, device)

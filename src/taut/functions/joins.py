@@ -69,8 +69,8 @@ def flat_or_along(operation: str, a: Operand, axis: int | None) -> tuple[Node, i
     return x, normalize_axis(operation, 0 if axis is None else axis, x.ndim)
 
 
-def _picked(x: Node, axis: int, positions: Any) -> Node:
-    return in_order(gather(x, {axis: graph.data(positions)}, axis), "C")
+def _picked(x: Node, axis: int, positions: Operand) -> Node:
+    return in_order(gather(x, {axis: tensor(positions)}, axis), "C")
 
 
 def delete(arr: Operand, obj: Any, axis: int | None = None) -> Node:
@@ -123,7 +123,7 @@ def roll(a: Operand, shift: Any, axis: Any = None) -> Node:
     for distance, named in pairs:
         k = normalize_axis("roll", named, x.ndim)
         if isinstance(length := x.shape[k], Size):
-            x = gather(x, {k: _periodic(length, length, operator.index(distance), "wrap")}, k)
+            x = _picked(x, k, _periodic(length, length, operator.index(distance), "wrap"))
         elif cut := -operator.index(distance) % (length or 1):
             x = graph.concatenate([part(x, k, cut), part(x, k, None, cut)], k)
     return x
@@ -155,7 +155,7 @@ def _extended(x: Node, axis: int, widths: tuple[int, int], mode: str, values: An
     elif mode == "edge" or (isinstance(length, int) and max(widths) < length):
         head, tail = _margins(x, axis, *widths, mode)
     else:
-        return gather(x, {axis: _periodic(length, length + sum(widths), widths[0], mode)}, axis)
+        return _picked(x, axis, _periodic(length, length + sum(widths), widths[0], mode))
     return graph.concatenate([piece for piece in (head, x, tail) if piece.shape[axis] != 0], axis)
 
 

@@ -9,7 +9,7 @@ from taut import graph
 from taut.dtypes import DType, name_of
 from taut.errors import DTypeError, ExpressionError
 from taut.graph import Dim, Node, Operand, Size
-from taut.graph.leaves import CONSTANT
+from taut.graph.leaves import CONSTANT, SIZE
 
 _PLAIN = (np.ndarray, np.memmap)
 
@@ -81,10 +81,8 @@ def stored_as(value: Operand, dtype: DType) -> Node:
     node = operand(value)
     if node.dtype.kind == "c" and dtype.kind not in "cb":
         raise Unsupported("a cast discards imaginary parts")
-    if node.weak and dtype.kind in "iu" and node.dtype != dtype:
-        if node.dtype.kind != "i":
-            raise Unsupported("a Python float is stored as an integer")
-        return graph.apply("add", dtype.type(0), node)  # a ufunc checks that a weak integer fits
+    if node.weak and node.op is not SIZE and dtype.kind in "iu" and node.dtype != dtype:
+        raise Unsupported(f"whether a Python number fits {name_of(dtype)} depends on its value")
     return graph.astype(node, dtype)
 
 

@@ -9,14 +9,13 @@ from taut import graph
 from taut.dtypes import BOOL, FLOAT32, DType, is_float
 from taut.errors import DTypeError, SchemaError
 from taut.functions.arithmetic import multiply, subtract
-from taut.functions.operands import Unsupported, fixed, tensor
-from taut.functions.operations import library
-from taut.functions.views import atleast_1d, diagonal, expand_dims, moveaxis, ravel
+from taut.functions.operands import Unsupported, tensor
+from taut.functions.views import diagonal, expand_dims, moveaxis, ravel
 from taut.graph import Node, Operand, Operation, Shape
 from taut.graph.movement import normalize_axes
 from taut.graph.sizes import broadcast_shapes, may_equal, volume
 
-__all__ = ["convolve", "correlate", "cross", "dot", "inner", "kron", "outer", "tensordot", "trace", "vdot"]
+__all__ = ["cross", "dot", "inner", "kron", "outer", "tensordot", "trace", "vdot"]
 
 
 def _infer_matmul(a: Node, b: Node) -> tuple[Shape, DType]:
@@ -116,21 +115,3 @@ def cross(a: Operand, b: Operand, axisa: int = -1, axisb: int = -1, axisc: int =
 
 def trace(a: Operand, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Node:
     return graph.reduce("sum", diagonal(a, offset, axis1, axis2), -1, dtype=dtype)
-
-
-def _overlap(a: Node, v: Node, mode: str) -> Shape:
-    if (a.ndim, v.ndim) != (1, 1) or 0 in (*a.shape, *v.shape) or mode not in ("full", "same", "valid"):
-        raise SchemaError(f"error in convolve: no {mode!r} overlap exists of {a.describe()} and {v.describe()}")
-    short, long = sorted(fixed(x.shape[0], "convolve") for x in (a, v))
-    return ({"full": long + short - 1, "same": long, "valid": long - short + 1}[mode],)
-
-
-CONVOLVE, CORRELATE = library(np.convolve, _overlap), library(np.correlate, _overlap)
-
-
-def convolve(a: Operand, v: Operand, mode: str = "full") -> Node:
-    return CONVOLVE(atleast_1d(a), atleast_1d(v), mode=mode)
-
-
-def correlate(a: Operand, v: Operand, mode: str = "valid") -> Node:
-    return CORRELATE(tensor(a), tensor(v), mode=mode)

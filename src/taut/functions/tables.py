@@ -13,6 +13,7 @@ from taut.functions import (
     creation,
     differences,
     einstein,
+    filters,
     fourier,
     gathers,
     joins,
@@ -60,7 +61,7 @@ def _matched(namespace: ModuleType, *modules: ModuleType) -> dict[Any, Definitio
 
 FUNCTIONS: dict[Any, Definition] = {
     **_matched(np, conversions, creation, differences, einstein, gathers, joins, pointwise, products, queries),
-    **_matched(np, reductions, sorting, statistics, views),
+    **_matched(np, filters, reductions, sorting, statistics, views),
     **_matched(np.lib.stride_tricks, views),
     **_matched(np.linalg, linalg),
     **_matched(np.fft, fourier),
