@@ -12,6 +12,7 @@ import numpy as np
 
 from taut.dtypes import Array, DType, as_dtype, is_float, is_integer, name_of
 from taut.errors import DTypeError, FormatError, NonFiniteError, SchemaError
+from taut.foreign import shared_array
 from taut.graph.sizes import Size, describe_shape
 from taut.runtime.finite import all_finite, locate, non_finite
 
@@ -20,6 +21,7 @@ Axis: TypeAlias = int | str
 MAX_RANK = 64
 MAX_BYTES = 2**63
 
+_USER_DEFINED = 2  # `dtype.isbuiltin` of the narrow dtypes
 _ABSTRACT = ("number", "integer", "signedinteger", "unsignedinteger", "inexact", "floating", "complexfloating")
 _TINYCHAIN_ROOT = "/state/scalar/value/number"
 # TinyChain counts a complex number's bits per part.
@@ -157,7 +159,7 @@ class Schema:
         if self.bounds is None or array.size == 0:
             return
         low, high = (_comparable(bound, array.dtype) for bound in _closed(self.bounds))
-        if array.dtype.kind == "V":
+        if array.dtype.isbuiltin == _USER_DEFINED:
             array = array.astype(np.float32)  # which holds every value of the narrow dtypes
         if not (low <= array.min() and array.max() <= high):
             index, count = locate(~((array >= low) & (array <= high)))
@@ -274,7 +276,10 @@ def _comparable(bound: float, dtype: DType) -> Any:
 
 def _described(value: Any) -> Any:
     """Something with a shape and a NumPy dtype, without evaluating or moving what already has them."""
-    return value if isinstance(getattr(value, "dtype", None), np.dtype) else np.asarray(value)
+    if isinstance(getattr(value, "dtype", None), np.dtype):
+        return value
+    shared = shared_array(value, "check")
+    return np.asarray(value) if shared is None else shared
 
 
 def _read_dtype(name: Any) -> Any:

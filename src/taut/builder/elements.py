@@ -53,7 +53,11 @@ def _plain_number(value: Any) -> Any:
 def _exact_array(values: list[Any] | Array) -> Array:
     """The values without any rounding: as objects, where they are of mixed types."""
     if isinstance(values, np.ndarray) and holds_numbers(values.dtype):
-        return values.astype(float) if values.dtype.kind == "V" or values.dtype == np.float16 else values
+        return (
+            values.astype(float)
+            if values.dtype.kind == "V" or (is_float(values.dtype) and values.dtype.itemsize < 8)
+            else values
+        )
     kinds = set(map(type, values))
     if kinds == {float} or (kinds == {int} and -(2**63) <= min(values) <= max(values) < 2**63):
         return np.array(values)

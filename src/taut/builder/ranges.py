@@ -19,6 +19,7 @@ from taut.schema import dtype_label
 _ROW_BYTES = 16384  # a repeated row is long enough for whole vectors, and short enough to stay in the L1 cache
 _FEWEST_ROWS = 16  # the last row may be mostly unused
 _EXACT_INTEGERS = 2**53
+_ROUNDING = 4 * Fraction(sys.float_info.epsilon)
 
 
 def repeated(pattern: Array, count: int) -> Array:
@@ -86,29 +87,21 @@ def _integers(first: int, stride: int, count: int) -> Node:
 
 
 def _floats(first: Fraction, last: Fraction, stride: Fraction, most: int) -> Node:
-    steps = (last - first) // stride
+    nearest = round((last - first) / stride)
+    miss = abs(first + nearest * stride - last)
+    # Rounding may have moved the end this far, as in 0 to 1 by the float that is nearest to 1/11.
+    lands = nearest > 0 and miss <= min(max(abs(first), abs(last)) * _ROUNDING, abs(stride) / 4)
+    count = min((nearest if lands else (last - first) // stride) + 1, most)
     unit = math.lcm(first.denominator, stride.denominator)
-    if max(abs(first) + abs(last), abs(stride), 1) * unit <= _EXACT_INTEGERS and not _nearly_lands(first, last, stride):
+    if max(abs(first) + abs(last), abs(stride), 1) * unit <= _EXACT_INTEGERS:
         # Whole numbers of one decimal unit are exact, so one division rounds each value correctly.
-        return apply("divide", _line(first * unit, stride * unit, min(steps + 1, most)), _scalar(unit, FLOAT64))
-    steps += _nearly_lands(first, last, stride)
-    count = min(steps + 1, most)
-    # Halves keep the distance from -1e308 to 1e308 finite.
-    scale = 2 if abs(last - first) > sys.float_info.max else 1
-    values = apply("multiply", _line(first / scale, stride / scale, count), scale)
-    if abs(first + steps * stride - last) > _slack(first, last, stride):
+        values = apply("divide", _line(first * unit, stride * unit, count), _scalar(unit, FLOAT64))
+    else:
+        scale = 2 if abs(last - first) > sys.float_info.max else 1  # halves keep -1e308 to 1e308 finite
+        values = apply("multiply", _line(first / scale, stride / scale, count), scale)
+    if not lands or nearest >= count:
         return values
-    return graph.where(apply("equal", graph.iota(count), min(steps, most)), _scalar(float(last), FLOAT64), values)
-
-
-def _slack(first: Fraction, last: Fraction, stride: Fraction) -> Fraction:
-    """How far rounding may have moved the end, as in 0 to 1 by the float nearest to 1/11."""
-    return min(max(abs(first), abs(last)) * 4 * Fraction(sys.float_info.epsilon), abs(stride) / 4)
-
-
-def _nearly_lands(first: Fraction, last: Fraction, stride: Fraction) -> bool:
-    """Whether a step goes past the end by no more than rounding explains."""
-    return abs(stride - (last - first) % stride) <= _slack(first, last, stride)
+    return graph.where(apply("equal", graph.iota(count), nearest), _scalar(float(last), FLOAT64), values)
 
 
 def _line(first: Fraction, stride: Fraction, count: int) -> Node:

@@ -117,7 +117,7 @@ def of(dtype: Any) -> Typed:
 
 
 def _listed(values: tuple[Any, ...], dtype: DType) -> list[Any] | Array:
-    """One argument that is a sequence stands for its items, except among objects, where only a list or an array does."""
+    """A lone sequence stands for its items. Among objects, only a list or an array does."""
     if len(values) == 1:
         (only,) = values
         if hasattr(only, "__array__") and not isinstance(only, np.generic):

@@ -1,6 +1,6 @@
 """What tensors and expressions have in common as operands: operators, methods and NumPy's protocols.
 
-Each is a definition from `taut.functions`, applied to nodes. A call that the graph cannot express runs in NumPy at once.
+Each is a definition from `taut.functions`, applied to nodes. What the graph cannot express runs in NumPy at once.
 """
 
 from __future__ import annotations
@@ -15,8 +15,9 @@ import numpy as np
 from taut import functions, graph
 from taut.dtypes import DType
 from taut.errors import DTypeError, ExpressionError
+from taut.foreign import shared_array
 from taut.graph import Node, Size
-from taut.tensors.storage import copied_array, is_mapped, shared_array
+from taut.tensors.storage import copied_array, is_mapped
 
 if TYPE_CHECKING:
     from taut.tensors.expr import Expr

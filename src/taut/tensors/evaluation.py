@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from taut import graph
-from taut.dtypes import Array
+from taut.dtypes import Array, DType, is_float, is_integer
 from taut.errors import DTypeError, ExpressionError
+from taut.foreign import shared_array
 from taut.graph import Node
 from taut.graph.leaves import DATA, INPUT
 from taut.runtime.program import compute
 from taut.schema import Schema
 from taut.tensors.owned import Tensor, adopt
 from taut.tensors.readable import Readable
-from taut.tensors.storage import copied_array, shared_array
+from taut.tensors.storage import copied_array
 from taut.tensors.variables import ASSIGN, Variable
 
 
@@ -37,16 +38,17 @@ class Bound(NamedTuple):
 class Survey:
     """What some roots read and write."""
 
-    __slots__ = ("assignments", "borrows", "placeholders", "roots", "source", "variables")
+    __slots__ = ("assignments", "borrows", "order", "placeholders", "roots", "source", "variables")
 
-    def __init__(self, roots: Sequence[Node]) -> None:
+    def __init__(self, roots: Sequence[Node], stop: Container[Node] = ()) -> None:
         self.roots = roots
+        self.order = graph.topological(roots, stop)
         self.placeholders: dict[str, list[Node]] = {}
         self.variables: list[Node] = []
         self.assignments: dict[Variable, Node] = {}
         self.source: Source | None = None
         self.borrows = False
-        for node in graph.topological(roots):
+        for node in self.order:
             if node.op is DATA:
                 self.borrows = self.borrows or node.attrs.get("borrowed", False)
             elif node.op is INPUT:
@@ -79,7 +81,10 @@ class Survey:
             unknown = [name for name in given if name not in self.placeholders]
             problem = f"no value was given for {missing[0]!r}" if missing else f"no placeholder is named {unknown[0]!r}"
             raise ExpressionError(f"error in {operation}: {problem}; it takes {list(self.placeholders) or 'no values'}")
-        return [_argument(given[name], nodes[0], operation) for name, nodes in self.placeholders.items()]
+        return [
+            typed_array(given[name], nodes[0], f"{operation}, argument {name}")
+            for name, nodes in self.placeholders.items()
+        ]
 
     def bind(self, arguments: Sequence[Array], operation: str) -> Bound:
         """Check the arguments against the placeholders, and give the named axes their lengths."""
@@ -117,6 +122,8 @@ class Survey:
             node.attrs["pending"].settle()
 
     def evaluate(self, given: Mapping[str, Any], finite: bool, operation: str = "eval") -> list[Tensor]:
+        if self.in_memory and not given:
+            return [adopt(array) for array in compute(self.roots, finite=finite)]
         self.settle()
         arguments = self.arguments(given, operation)
         outputs, inputs = self.bind(arguments, operation)
@@ -130,21 +137,33 @@ def _without_assignment(node: Node, args: list[Node]) -> Node:
     return args[1] if node.op is ASSIGN else graph.rebuild(node, args)
 
 
-def _argument(value: Any, placeholder: Node, operation: str) -> Array:
-    """An array keeps its dtype, for the check. Python's numbers have none, so they take the placeholder's."""
+def typed_array(value: Any, expected: Node | Schema, operation: str) -> Array:
+    """An array keeps its dtype, for a check to come. Python's numbers have none, so they take the expected one."""
     if isinstance(value, Readable):
         value._operand()  # refuses codes
         return value._host()
     if (shared := shared_array(value, operation)) is not None:
         return shared
     array = copied_array(value, None, operation)
-    if isinstance(value, np.generic) or array.dtype == placeholder.dtype:
+    if isinstance(value, np.generic) or array.dtype == expected.dtype:
         return array
-    widens = array.dtype.kind in "biu" and placeholder.dtype.kind in "iu"
-    if array.size and not (widens or np.can_cast(array.dtype, placeholder.dtype, "same_kind")):
-        problem = f"expected {placeholder.describe()}, but got {Schema(array.shape, array.dtype)}"
-        raise DTypeError(f"error in {operation}, argument {placeholder.attrs['name']}: {problem}")
-    return copied_array(value, placeholder.dtype, operation)
+    if array.size and not _reads_as(array.dtype, expected.dtype):
+        wanted, actual = Schema(expected.shape, expected.dtype), Schema(array.shape, array.dtype)
+        raise DTypeError(f"error in {operation}: expected {wanted}, but got {actual}", wanted, actual)
+    return copied_array(value, expected.dtype, operation)
+
+
+def _reads_as(found: DType, wanted: DType) -> bool:
+    if wanted.kind in "UST":
+        return found.kind == wanted.kind.replace("T", "U") and np.can_cast(found, wanted)
+    kinds = (
+        "biuf"
+        if is_float(wanted)
+        else "biu"
+        if is_integer(wanted)
+        else {"c": "biufc", "O": found.kind}.get(wanted.kind, "")
+    )
+    return found.kind in kinds
 
 
 def evaluate(roots: Sequence[Node], values: Mapping[str, Any] = {}, finite: bool = False) -> list[Tensor]:

@@ -11,13 +11,14 @@ import numpy as np
 from taut import functions, graph
 from taut.dtypes import DType, as_dtype
 from taut.errors import ExpressionError, SchemaError
-from taut.graph import Node
+from taut.graph import Node, Operation, Shape, reference
 from taut.graph.leaves import INPUT
 from taut.schema import Schema
+from taut.tensors import recall
 from taut.tensors.arithmetic import Arithmetic, to_node
-from taut.tensors.evaluation import Survey
+from taut.tensors.evaluation import Survey, typed_array
 from taut.tensors.op import Op
-from taut.tensors.owned import Tensor, show, tensor
+from taut.tensors.owned import Tensor, adopt, show, tensor
 from taut.tensors.printing import formula
 from taut.tensors.readable import Readable
 from taut.tensors.variables import Variable, assignment
@@ -46,7 +47,7 @@ class Expr(Readable):
     __slots__ = ("_value", "node")
 
     node: Node
-    _value: Tensor | None  # kept once it is known, if it cannot change
+    _value: recall.Result | None  # kept once it is known, if it cannot change
 
     def __init__(self, source: Any) -> None:
         """Wrap a user's `Op`, a tensor, an array or a number."""
@@ -54,6 +55,8 @@ class Expr(Readable):
         self._value = None
 
     def _operand(self) -> Node:
+        if self._value is not None:
+            recall.keep([(self.node, self._value.array)], self._value.sources)
         return self.node
 
     def _rebind(self, node: Node) -> None:
@@ -86,17 +89,14 @@ class Expr(Readable):
         With `finite=True`, a NaN or an infinity that reaches the result raises NonFiniteError, which names its origin.
         """
         if self._value is not None and not (finite or values or named):
-            return self._value.as_view()
-        survey = Survey([self.node])
-        (result,) = survey.evaluate(named if values is None else {**values, **named}, finite)
-        if survey.in_memory and not survey.borrows:
-            self._value = result.as_view()
+            return adopt(self._value.array)
+        result, self._value = recall.evaluate(self.node, named if values is None else {**values, **named}, finite)
         return result
 
     def assign(self, value: Any) -> Expr:
         """An expression that, when evaluated, stores `value` in this variable and gives it."""
         if isinstance(value, (list, tuple)):
-            value = _literal(value, self.dtype)
+            value = typed_array(value, self.node, "assign")
         return wrap(assignment(self.node, to_node(value)))
 
     def assign_from(self, values: Iterable[Any]) -> Expr:
@@ -105,13 +105,7 @@ class Expr(Readable):
         items = list(itertools.islice(values, needed))
         if len(items) < needed:
             raise SchemaError(f"error in assign_from: {self.schema} needs {needed} values, but there are {len(items)}")
-        return self.assign(_literal(items, self.dtype).reshape(self.shape))
-
-    def create_operation(self, graph: Any = None) -> Any:
-        """This expression's operation in a TensorFlow graph: `taut.export.tensorflow(self, graph)`."""
-        import importlib
-
-        return importlib.import_module("taut.export").tensorflow(self, graph=graph)
+        return self.assign(typed_array(items, self.node, "assign_from").reshape(self.shape))
 
     @property
     def name(self) -> str | None:
@@ -182,12 +176,6 @@ def wrap(node: Node) -> Expr:
 Arithmetic._wrap = staticmethod(wrap)
 
 
-def _literal(values: Any, dtype: DType) -> Tensor:
-    """Python's numbers in a variable's dtype. Floats stay floats for an integer variable, which then refuses them."""
-    guessed = tensor(values)
-    return guessed if guessed.dtype.kind in "fc" and dtype.kind in "biu" else tensor(values, dtype)
-
-
 def _checked_name(name: Any, operation: str) -> str:
     if not isinstance(name, str) or not name:
         raise ExpressionError(f"error in {operation}: the first argument is a name, not {name!r:.80}")
@@ -223,9 +211,22 @@ def constant(value: Any, dtype: Any = None) -> Expr:
     return Expr(value.to_owned() if isinstance(value, Tensor) else value)
 
 
+def _truncated(x: Any, y: Any) -> Any:
+    return reference.evaluate([functions.truncate_div(x, y)])[0]
+
+
+def _infer_truncated(x: Node, y: Node) -> tuple[Shape, DType]:
+    quotient = functions.truncate_div(x, y)
+    return quotient.shape, quotient.dtype
+
+
+# One node, so that it prints as it was written.
+_TRUNCATE_DIV = Operation("truncate_div", _infer_truncated, _truncated, functions.truncate_div, elementwise=True)
+
+
 def truncate_div(x: Any, y: Any) -> Expr:
     """The quotient rounded towards zero, as in C and TensorFlow: -7 and 2 give -3."""
-    return wrap(functions.truncate_div(to_node(x), to_node(y)))
+    return wrap(_TRUNCATE_DIV(to_node(x), to_node(y)))
 
 
 def fmod(x: Any, y: Any) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import numbers
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ import numpy as np
 from taut import graph
 from taut.dtypes import FLOAT32, Array, fits_kernels, is_float, is_integer
 from taut.errors import DTypeError, NonFiniteError, SchemaError
+from taut.foreign import shared_array
 from taut.graph.sizes import describe_shape
 from taut.runtime.finite import KERNEL_WORTHY
 from taut.runtime.program import compute
@@ -19,7 +21,7 @@ from taut.schema import Schema, require_finite
 from taut.tensors import metadata as json_metadata
 from taut.tensors.owned import Tensor
 from taut.tensors.readable import Readable
-from taut.tensors.storage import copied_array, frozen, shared_array
+from taut.tensors.storage import copied_array, frozen
 
 _NAME = "F32Tensor"
 
@@ -61,7 +63,7 @@ def _real_array(values: Any) -> Array:
         values = values._host()
     array = shared_array(values, _NAME)
     array = copied_array(values, None, _NAME) if array is None else array
-    if array.dtype.hasobject and not any(isinstance(item, (str, bytes)) for item in array.flat):
+    if array.dtype.hasobject and all(isinstance(item, numbers.Number) for item in array.flat):
         return copied_array(array, np.dtype(float), _NAME)  # integers past 64 bits, fractions and decimals
     if not (is_float(array.dtype) or is_integer(array.dtype) or array.dtype == bool):
         raise DTypeError(f"error in {_NAME}: the values must be real numbers, not {Schema(array.shape, array.dtype)}")

@@ -45,4 +45,4 @@ def encode(metadata: Mapping[str, Any] | None, operation: str) -> str:
 
 
 def decode(text: str) -> Metadata:
-    return Metadata(json.loads(text))
+    return Metadata() if text == EMPTY else Metadata(json.loads(text))

@@ -27,6 +27,9 @@ class Op:
     Give it either `define(self, *operands)`, in terms of other operations on expressions, or `compute(self, *arrays)`,
     a NumPy function. A definition is fused, differentiated and exported like any other expression. Override `schema`
     if the result is not like the first operand. Parameters are attributes that your `__init__` sets.
+
+    Two more methods are optional: `gradient(self, upstream, result, *operands)` gives an expression for each operand,
+    and `create_operation(self, graph, children, id_gen)` adds the operation to a TensorFlow graph.
     """
 
     operands: tuple[Any, ...] = ()

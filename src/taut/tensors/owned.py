@@ -11,11 +11,12 @@ import numpy as np
 from taut import functions, graph
 from taut.dtypes import Array, DType, as_dtype, is_integer
 from taut.errors import DTypeError
+from taut.foreign import shared_array
 from taut.graph import Node
 from taut.schema import Schema, require_finite
 from taut.tensors import metadata as json_metadata
 from taut.tensors.readable import Readable
-from taut.tensors.storage import copied_array, find_device, frozen, shared_array
+from taut.tensors.storage import copied_array, find_device, frozen
 
 if TYPE_CHECKING:
     from taut.quantization import QuantizationParams
@@ -86,8 +87,10 @@ class Tensor(Readable):
             self._leaf = graph.data(self._array, name=self._name, borrowed=self._lender is not None)
         return self._leaf
 
-    def eval(self) -> Tensor:
+    def eval(self, *, finite: bool = False) -> Tensor:
         """The tensor itself, so that code can take either a tensor or an expression."""
+        if finite:
+            require_finite(self._array, "eval")
         return self
 
     @property

@@ -11,8 +11,9 @@ import numpy as np
 
 from taut.dtypes import Array, DType
 from taut.schema import Schema
+from taut.tensors import dlpack
 from taut.tensors.arithmetic import Arithmetic
-from taut.tensors.storage import CPU, DLPACK_CPU, export_dlpack, find_device, frozen
+from taut.tensors.storage import CPU, find_device, frozen
 
 if TYPE_CHECKING:
     from typing import Self
@@ -108,13 +109,16 @@ class Readable(Arithmetic):
     def __buffer__(self, flags: int) -> memoryview:
         return self.data
 
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
         """Shares a view's writable memory. Other values are copied, unless `copy=False` promises not to write."""
         value = self.eval()
-        return export_dlpack(value._host(), value._lender, copy, **options)
+        options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
+        return dlpack.export(value._host(), value._lender, copy, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return DLPACK_CPU
+        return dlpack.CPU_DEVICE
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         namespace = importlib.import_module("taut.array_api")

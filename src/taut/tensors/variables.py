@@ -36,6 +36,9 @@ class Pending:
 
 
 def _infer_assignment(target: Node, value: Node, pending: Pending | None = None) -> tuple[Shape, DType]:
+    if value.ndim != target.ndim or not all(map(may_equal, value.shape, target.shape)):
+        problem = f"{target.attrs['name']} is {target.describe()}, but the value is {value.describe()}"
+        raise SchemaError(f"error in assign: {problem}", target.shape, value.shape)
     return target.shape, target.dtype
 
 
@@ -46,12 +49,9 @@ def assignment(target: Node, value: Node) -> Node:
     """The node that stores `value` in a variable when it is evaluated. Only a rank-0 value is broadcast."""
     if "variable" not in target.attrs:
         raise ExpressionError(f"error in assign: only a variable can be assigned to, not {target!r}")
-    name = target.attrs["name"]
-    if value.ndim and (value.ndim != target.ndim or not all(map(may_equal, value.shape, target.shape))):
-        problem = f"{name} is {target.describe()}, but the value is {value.describe()}"
-        raise SchemaError(f"error in assign: {problem}", target.shape, value.shape)
     if not value.weak or graph.result_dtype(target, value, operation="assign") != target.dtype:
         functions.operands.check_cast("assign", value.dtype, target.dtype, "same_kind")
     stored = functions.operands.stored_as(value, target.dtype)
-    stored = stored if stored.shape == target.shape else graph.broadcast_to(stored, target.shape)
-    return ASSIGN(target, stored, pending=Pending(name, ASSIGN(target, stored).location))
+    stored = graph.broadcast_to(stored, target.shape) if target.ndim and not stored.ndim else stored
+    location = ASSIGN(target, stored).location  # a value that does not fit raises here, and so does not warn too
+    return ASSIGN(target, stored, pending=Pending(target.attrs["name"], location))

@@ -1,0 +1,94 @@
+import ast
+import random
+import re
+
+import numpy as np
+import pytest
+
+import taut
+
+NAMES = {name: taut.placeholder(name, (3,), "int64") for name in "xyz"}
+
+
+def built(text):
+    """The expression with exactly the text's structure, its numbers made constants."""
+    return eval(re.sub(r"\b\d+\b", r"c(\g<0>)", text), {"c": taut.constant, **NAMES})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 - (2 + 3)", "(1 + 2) * 3", "1 * (2 + 3)", "(1 + 2) / 3", "1 / (2 + 3)", "1 / (2 * 3)", "(1 + 2) % 3",
+        "1 % (2 + 3)", "1 % (2 * 3)", "-1", "-(-1)", "-(1 + 2)", "2 * (5 % 3)", "2 * (5 / 3)", "x * (y % z * x)",
+        "(x + y) // z", "x ** y ** z", "(x ** y) ** z", "-x ** 3", "(-x) ** 2", "x ** -y", "(x < y) == (y < z)",
+        "x & y | z", "(x | y) & ~z", "x << y + 1", "x * -y", "x @ y", "x * 2 + 1",
+    ],
+)  # fmt: skip
+def test_needed_brackets_stay(text):
+    assert str(built(text)) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(1 + 2) + 3",
+        "1 + (2 + 3)",
+        "(1 * 2) * 3",
+        "1 * (2 * 3)",
+        "(1 + 2) - 3",
+        "(1 * 2) / 3",
+        "(1 * 2) % 3",
+        "1 + (2 * 3)",
+    ],
+)
+def test_needless_brackets_go(text):
+    assert str(built(text)) == text.replace("(", "").replace(")", "")
+
+
+def test_leaves_and_calls():
+    x, w = NAMES["x"], taut.variable("w", [0.0, 0.0])
+    assignment = w.assign(taut.constant(1.0) + 2.0)
+    assert (str(assignment), assignment.tolist()) == ("w = 1 + 2", [3, 3])
+    assert str(-taut.constant(-1)) == "-(-1)" and str(taut.constant(-2) ** x) == "(-2) ** x"
+    assert str(taut.constant([[1, 2], [3, 4]])) == "[[1, 2], [3, 4]]" and str(taut.constant([1.0])) == "[1.0]"
+    assert str(x * -0.0 + np.float32(0.1)) == "x * -0.0 + 0.1"
+    assert str(taut.tensor(np.zeros((9, 9))) + taut.tensor(1, name="b")) == "<9x9 float64> + b"
+    assert (
+        str(np.exp((x + 1)[None, 1:]).sum(axis=1, keepdims=True))
+        == "sum(exp((x + 1)[None, 1:]), axis=1, keepdims=True)"
+    )
+    assert str(taut.truncate_div(x + 1, x) - taut.fmod(x, 2)) == "truncate_div(x + 1, x) - fmod(x, 2)"
+    assert repr(x + 1) == "Expr(x + 1: 3 int64)"
+    assert repr(taut.tensor([1, 2], name="t") * 2) == "Expr(t * 2: 2 int64, [2, 4])"
+
+
+def run(text, values):
+    *statements, last = ast.parse(text).body
+    scope = dict(values)
+    exec(compile(ast.Module(statements, []), "formula", "exec"), scope)
+    return eval(compile(ast.Expression(last.value), "formula", "eval"), scope)
+
+
+def test_the_text_of_a_random_graph_means_the_same():
+    chance = random.Random(0)
+    values = {"x": np.array([3, -8, 11]), "y": np.array([5, 7, -2]), "z": np.array([-4, 9, 13])}
+    for _ in range(100):
+        parts = [(NAMES[name], values[name]) for name in values]
+        with np.errstate(all="ignore"):
+            for _ in range(12):
+                symbol = chance.choice(["+", "-", "*", "//", "%", "&", "|", "^", "* -", "+ ~"])
+                parts.append(
+                    tuple(
+                        eval(f"a {symbol} b", {"a": a, "b": b})
+                        for a, b in zip(*chance.choices(parts[-5:], k=2), strict=True)
+                    )
+                )
+            assert run(str(parts[-1][0]), values).tolist() == parts[-1][1].tolist()
+
+
+def test_a_heavily_shared_graph_stays_short():
+    e = taut.placeholder("t1", (), "int64")
+    for _ in range(200):
+        e = e + e
+    assert len(str(e)) < 6000
+    assert run(str(e), {"t1": 1}) == 2**200
