@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from random_graphs import check, seeds
 from running import doubler, node_for, program_for
 
+from taut.dtypes import as_dtype
 from taut.errors import ExpressionError, NonFiniteError, SchemaError
 from taut.graph import Operation, apply, data, index, input_node, reduce, take, transpose
 from taut.planner.plan import Launch
@@ -170,6 +171,27 @@ def test_finite_raises_alike_on_every_path(dtype, disabled, monkeypatch):
         with pytest.raises(NonFiniteError) as caught:
             program(bad)
         assert (caught.value.operation, caught.value.index) == ("divide", (7,))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_nothing_is_written_if_a_library_call_fails(order):
+    def build(x, z):
+        return [], dict([(x, apply("add", x, 1)), (z, apply("divide", 1, z))][::order])
+
+    x, z = np.ones(50, np.float32), np.zeros(50, np.complex64)
+    program = program_for(build, x, z, finite=True)
+    for _ in CALLS:
+        with pytest.raises(NonFiniteError):
+            program(x, z)
+    assert (x == 1).all() and not z.any()
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "M8[s]", "complex64", "S3"])
+def test_a_library_call_can_read_a_view_of_any_dtype(dtype):
+    x = np.arange(40).astype(as_dtype(dtype))[::-2]
+    program = program_for(lambda x: [library(np.copy)(index(x, (slice(3, None, 2),)))], x)
+    for _ in CALLS:
+        assert_array_equal(program(x)[0], x[3::2], strict=True)
 
 
 def test_a_shared_program_blames_the_graph_at_hand():

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taut.dtypes import Array, DType
-from taut.graph import Node
-from taut.runtime.runner import Runner, is_large_integer, without_large_integers
-from taut.runtime.staging import is_same, stage
+from taut.dtypes import Array
+from taut.runtime.runner import Runner, is_large_integer
+from taut.runtime.staging import is_same
 
 
 class Signature(NamedTuple):
@@ -32,11 +31,8 @@ class Contract:
 
     def __init__(self, runner: Runner, examples: Sequence[Any], held: Sequence[Any]) -> None:
         self.runner, self.held = runner, held
-        examples = without_large_integers([*examples, *held])
-        self.signatures = [signature_of(value) for value in examples]
-        arrays, self.layout = stage(runner.inputs, examples, runner.written)
-        # Whether kernels can read such values where they lie.
-        self.is_direct = runner.compiles and all(map(_is_direct, runner.inputs, examples, arrays))
+        self.signatures = [signature_of(value) for value in (*examples, *held)]
+        self.layout, self.is_direct = runner.examine([*examples, *held])
 
     def run(self, *values: Any) -> list[Array]:
         """Takes values of any layout."""
@@ -62,12 +58,3 @@ class Contract:
         arrays = [k for k, signature in enumerate(self.signatures) if issubclass(signature.type, np.ndarray)]
         pairs = product(arrays, self.runner.written)
         return [(k, target, (k, target) in self.layout.twins) for k, target in pairs if k != target]
-
-
-def _is_direct(node: Node, value: Any, staged: Array) -> bool:
-    if type(value) is np.ndarray:
-        return value.dtype == node.dtype and value.strides == staged.strides
-    own: DType = np.asarray(value).dtype
-    return (type(value) in (bool, int, float, complex) or type(value) is own.type) and (
-        own == node.dtype and own.kind in "biufc" and own.itemsize <= 16
-    )

@@ -2,7 +2,7 @@
 
 import ctypes
 from array import array
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,34 +29,41 @@ class KernelStep(NamedTuple):
 class Executable:
     """Each buffer has a slot, and the block of temporaries has the one after them."""
 
-    def __init__(self, plan: Plan, weak: Sequence[bool]) -> None:
-        """`weak` says which inputs stand for Python scalars."""
+    def __init__(self, plan: Plan, weak: Container[int]) -> None:
+        """`weak` are the inputs that stand for Python scalars."""
         self.plan = plan
         self.scratch_slot = len(plan.buffers)
         offsets, self.scratch_bytes = pack_temporaries(plan)
-        kernels = iter(compile_kernels(step.kernel for step in plan.steps if isinstance(step, Launch)))
-        self.steps: list[KernelStep | LibraryStep] = []
         # For each step, what library calls have returned that nothing needs afterwards.
         self.expired: list[list[int]] = [[] for _ in plan.steps]
         for buffer, position in last_uses(plan).items():
             if plan.buffers[buffer].role == "returned" and buffer not in plan.results:
                 self.expired[position].append(buffer)
-        wrote = False
+        kernels = iter(compile_kernels(step.kernel for step in plan.steps if isinstance(step, Launch)))
+        self.steps: list[KernelStep | LibraryStep] = []
+        writing = False  # from then on Ctrl-C waits, so that it never leaves the inputs half changed
         for step in plan.steps:
             if isinstance(step, Launch):
-                wrote = wrote or any(step.pointers[store.access.pointer][0] < len(weak) for store in step.kernel.stores)
-                pointers = [
-                    (self.scratch_slot, offsets[buffer] + offset) if buffer in offsets else (buffer, offset)
-                    for buffer, offset in step.pointers
-                ]
-                kernel, words = next(kernels), array("q", step.words)
-                # Ctrl-C waits for a launch that changes an input, so that it never leaves one half changed.
-                launch = workers.describe_launch(
-                    kernel.address, words.buffer_info()[0], step.tiles, step.nanoseconds, interruptible=not wrote
-                )
-                self.steps.append(KernelStep(launch, pointers, step.nanoseconds, (kernel, words)))
+                writing = writing or self._changes_an_input(step)
+                self.steps.append(self._kernel_step(step, next(kernels), offsets, interruptible=not writing))
             else:
-                self.steps.append(LibraryStep(step, plan, weak, offsets, wrote))
+                self.steps.append(LibraryStep(step, plan, weak, offsets))
+
+    def _changes_an_input(self, step: Launch) -> bool:
+        stored = [step.pointers[store.access.pointer][0] for store in step.kernel.stores]
+        return any(self.plan.buffers[buffer].role == "input" for buffer in stored)
+
+    def _kernel_step(
+        self, step: Launch, kernel: CompiledKernel, offsets: Mapping[int, int], interruptible: bool
+    ) -> KernelStep:
+        pointers = [
+            (self.scratch_slot, offsets[buffer] + offset) if buffer in offsets else (buffer, offset)
+            for buffer, offset in step.pointers
+        ]
+        words = array("q", step.words)
+        address = words.buffer_info()[0]
+        launch = workers.describe_launch(kernel.address, address, step.tiles, step.nanoseconds, interruptible)
+        return KernelStep(launch, pointers, step.nanoseconds, (kernel, words))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The results, from aligned arrays with the plan's strides. It raises `Stopped` if a step fails."""

@@ -1,7 +1,9 @@
 """The steps of a plan that NumPy, or an operation's own Python code, carries out."""
 
+import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -17,6 +19,9 @@ from taut.graph.sizes import describe_shape
 from taut.planner.kernel import SAW_NON_FINITE
 from taut.planner.plan import Buffer, LibraryCall, Plan, View
 
+_QUIET = Context()  # running in a copy of this takes a tenth of the time that `np.errstate` does
+_QUIET.run(np.seterr, all="ignore")
+
 
 class Stopped(Exception):
     """A plan gave up before it changed an input: with a kernel's status, or because a library call raised the cause."""
@@ -27,10 +32,13 @@ class Stopped(Exception):
 
 def evaluate_watching(node: Node, operands: Sequence[Any]) -> Any:
     """A node's value through NumPy. It raises the alarm where a kernel would."""
-    value = evaluate_node(node, operands)
+    _watch(node, value := evaluate_node(node, operands))
+    return value
+
+
+def _watch(node: Node, value: Any) -> None:
     if node.op is WATCH_FINITE and not np.isfinite(value).all():
         raise Stopped(SAW_NON_FINITE)
-    return value
 
 
 class LibraryStep:
@@ -39,16 +47,13 @@ class LibraryStep:
     The block of temporaries has the slot after the plan's last buffer.
     """
 
-    def __init__(
-        self, call: LibraryCall, plan: Plan, weak: Sequence[bool], offsets: Mapping[int, int], after_writes: bool
-    ) -> None:
+    def __init__(self, call: LibraryCall, plan: Plan, weak: Container[int], offsets: Mapping[int, int]) -> None:
         views = [operand for operand in call.operands if isinstance(operand, View)]
         self.slots = [len(plan.buffers) if view.buffer in offsets else view.buffer for view in views]
         self.result = call.result
-        self._node, self._buffer, self._after_writes = call.node, plan.buffers[call.result], after_writes
+        self._node, self._evaluate = call.node, partial(call.node.op.reference, **call.node.attrs)
         self._readers = [
-            _reader(view, plan.buffers[view.buffer], offsets.get(view.buffer), any(weak[view.buffer :][:1]))
-            for view in views
+            _reader(view, plan.buffers[view.buffer], offsets.get(view.buffer), view.buffer in weak) for view in views
         ]
         self._constants = [
             (position, evaluate_node(operand, ()))
@@ -57,25 +62,21 @@ class LibraryStep:
         ]
 
     def __call__(self, *holders: Any) -> Array:
-        operands = [read(holder) for read, holder in zip(self._readers, holders, strict=True)]
+        operands = list(map(operator.call, self._readers, holders))
         for position, value in self._constants:
             operands.insert(position, value)
+        node = self._node
         try:
-            return self._evaluate(operands)
+            array = np.asarray(_QUIET.copy().run(self._evaluate, *operands), node.dtype, order="C")
         except Exception as error:
-            if self._after_writes or isinstance(error, Stopped):
-                raise
             raise Stopped from error
-
-    @np.errstate(all="ignore")
-    def _evaluate(self, operands: list[Any]) -> Array:
-        array = np.asarray(evaluate_watching(self._node, operands), self._buffer.dtype, order="C")
-        if array.shape != self._buffer.shape:
+        if array.shape != node.shape:
             found = describe_shape(array.shape)
-            raise SchemaError(f"error in {self._node.op.name}: it gave the shape {found}, not {self._node.describe()}")
+            raise SchemaError(f"error in {node.op.name}: it gave the shape {found}, not {node.describe()}")
+        _watch(node, array)
         # What anyone else can reach may be an input, a temporary, or a table that the operation keeps.
         unshared = object()
-        is_fresh = sys.getrefcount(array) == sys.getrefcount(unshared) and array.flags.owndata and array.flags.behaved
+        is_fresh = sys.getrefcount(array) == sys.getrefcount(unshared) and array.base is None and array.flags.behaved
         return array if is_fresh else array.copy()
 
 

@@ -4,15 +4,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from taut.codegen.target import host
 from taut.dtypes import Array
 from taut.errors import NonFiniteError
 from taut.graph import Node, topological
 from taut.graph.leaves import DATA
-from taut.planner.plan import Launch, Plan
+from taut.planner.plan import Plan
 from taut.runtime import warming
 from taut.runtime.contract import Contract
-from taut.runtime.kernels import module_of
 from taut.runtime.runner import Runner
 from taut.runtime.structures import ProgramCache
 
@@ -50,7 +48,8 @@ class Program:
         nodes = topological([*outputs, *writes, *writes.values()], listed)
         own = [node for node in nodes if node.op is DATA and node not in listed]
         held = [node.attrs["array"] for node in own]
-        self.contract = Contract(Runner(outputs, [*inputs, *own], writes, finite), examples, held)
+        runner = Runner(outputs, [*inputs, *own], writes, finite)  # all that knows where the arrays live
+        self.contract = Contract(runner, examples, held)
         self.result_cost = warming.PER_RESULT_BYTE * sum(math.prod(x.dims) * x.dtype.itemsize for x in outputs)
         self._native: Callable[..., list[Array]] | None = None
         self._has_run = False
@@ -72,9 +71,8 @@ class Program:
 
     def ir(self) -> str:
         """LLVM's text for the plan's kernels, with a function for each launch."""
-        steps = self.plan.steps if self.plan else ()
-        kernels = [step.kernel for step in steps if isinstance(step, Launch)]
-        return str(module_of(kernels, host())) if kernels else ""
+        runner = self.contract.runner
+        return runner.ir(self.contract.layout) if runner.compiles else ""
 
 
 _programs = ProgramCache(Program)

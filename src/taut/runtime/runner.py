@@ -11,8 +11,10 @@ from taut.graph import Node, interpret, substitute, topological
 from taut.graph.reference import evaluate_node
 from taut.planner.kernel import SAW_NON_FINITE
 from taut.planner.machine import Cpu
+from taut.planner.plan import Launch
 from taut.planner.planning import make_plan
 from taut.runtime.executable import Executable
+from taut.runtime.kernels import module_of
 from taut.runtime.library import Stopped, evaluate_watching
 from taut.runtime.settings import is_disabled
 from taut.runtime.staging import Layout, stage
@@ -39,6 +41,16 @@ class Runner:
         self.compiles = plain and not is_disabled()
         self._executables: dict[Layout, Executable] = {}
 
+    def examine(self, examples: Sequence[Any]) -> tuple[Layout, bool]:
+        """The layout to plan for, and whether the native call path can hand such values straight to kernels."""
+        examples = _without_large_integers(examples)
+        arrays, layout = stage(self.inputs, examples, self.written)
+        return layout, self.compiles and all(map(_is_direct, self.inputs, examples, arrays))
+
+    def ir(self, layout: Layout) -> str:
+        kernels = [step.kernel for step in self.executable(layout).plan.steps if isinstance(step, Launch)]
+        return str(module_of(kernels, host())) if kernels else ""
+
     def executable(self, layout: Layout) -> Executable:
         found = self._executables.get(layout)
         if found is None:
@@ -53,16 +65,14 @@ class Runner:
             roots = substitute(roots, {self.inputs[twin]: self.inputs[target] for twin, target in layout.twins})
         writes = {self.inputs[k]: root for k, root in zip(self.written, roots[self.outputs :], strict=True)}
         plan = make_plan(roots[: self.outputs], self.inputs, layout.strides, writes, Cpu(host().vector_bytes))
-        return Executable(plan, [node.weak for node in self.inputs])
+        return Executable(plan, {k for k, node in enumerate(self.inputs) if node.weak})
 
     def run(self, *values: Any) -> list[Array]:
         """The results. Where the plan stops, NumPy gives the answer or raises its own error."""
         try:
-            return self._run(values, self.compiles)
+            return self._run(values, self.compiles and not any(map(is_large_integer, values)))
         except Stopped as stop:
             cause = stop.__cause__
-        except OverflowError:  # a Python integer that no buffer holds
-            cause = None
         if cause is not None:
             raise cause
         return self._run(values, compiled=False)
@@ -95,7 +105,7 @@ class Runner:
         return results
 
     def _feeds(self, values: Sequence[Any]) -> dict[Node, Any]:
-        arrays, _ = stage(self.inputs, without_large_integers(values), self.written)
+        arrays, _ = stage(self.inputs, _without_large_integers(values), self.written)
         return {
             node: _as_fed(node, value, array) for node, value, array in zip(self.inputs, values, arrays, strict=True)
         }
@@ -110,11 +120,20 @@ class Runner:
         return results[: self.outputs]
 
 
+def _is_direct(node: Node, value: Any, staged: Array) -> bool:
+    if type(value) is np.ndarray:
+        return value.dtype == node.dtype and value.strides == staged.strides
+    own = np.asarray(value).dtype
+    is_scalar = type(value) in (bool, int, float, complex) or type(value) is own.type
+    return is_scalar and own == node.dtype and own.kind in "biufc"
+
+
 def is_large_integer(value: Any) -> bool:
+    """Whether this is a Python integer that no buffer holds."""
     return type(value) is int and not -(2**63) <= value < 2**63
 
 
-def without_large_integers(values: Sequence[Any]) -> list[Any]:
+def _without_large_integers(values: Sequence[Any]) -> list[Any]:
     return [0 if is_large_integer(value) else value for value in values]
 
 

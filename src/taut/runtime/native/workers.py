@@ -35,6 +35,7 @@ LONG = 6_000  # from here on, a launch lets go of the GIL and takes helpers
 _SHARE = LONG // 2  # the least work for which a spinning worker is invited
 _WAKING_SHARE = 30_000  # and for which a sleeping one is woken, which costs the caller a system call
 _SPIN = 250_000
+_SELFISH_SPIN = 5_000
 _CHUNK = 200_000  # the most that a party claims at once, and so about the longest that the others wait at the end
 _ROUND = 100_000_000  # between checks for Ctrl-C
 
@@ -51,6 +52,7 @@ class Launch(NamedTuple):
     sleepers: int  # how many of them are worth waking
     chunk: int  # in tiles, like the next
     round: int
+    interruptible: int
 
 
 def describe_launch(kernel: int, words: int, tiles: int, nanoseconds: float, interruptible: bool) -> Launch:
@@ -59,8 +61,8 @@ def describe_launch(kernel: int, words: int, tiles: int, nanoseconds: float, int
 
     parties = min(tiles, int(nanoseconds // _SHARE)) if nanoseconds >= LONG else 0
     sleepers = min(parties, int(nanoseconds // _WAKING_SHARE))
-    round = max(tiles_in(_ROUND), 2 * threads.shared_count()) if interruptible else max(tiles, 1)
-    return Launch(Address(kernel), Address(words), tiles, parties, sleepers, tiles_in(_CHUNK), round)
+    round = max(tiles_in(_ROUND), 2 * threads.shared_count())
+    return Launch(Address(kernel), Address(words), tiles, parties, sleepers, tiles_in(_CHUNK), round, interruptible)
 
 
 class _Crew(NamedTuple):
@@ -110,15 +112,18 @@ def _emit_await(module: Module) -> None:
     f = module.function("await", None, [PTR, I64, PTR])
     word, wanted, party = f.parameters[0], f.parameters[1], Record(_Party, f.parameters[2])
     with f.loop():
-        deadline = f.variable(f.constant(0))
+        began = f.variable(f.constant(0))
         with f.loop() as spin:
             with f.count(0, 64):
                 with f.when(read(word).eq(wanted)):
                     f.give()
                 pause(f)
             time = now(f)
-            deadline.set(deadline.value.eq(0).select(time + _SPIN, deadline.value))
-            spin.leave(time > deadline.value)
+            began.set(began.value.eq(0).select(time, began.value))
+            spin.leave(time - began.value > _SPIN)
+            if os.name == "posix":  # on a crowded machine, whoever it waits for may need this very core
+                with f.when(time - began.value > _SELFISH_SPIN):
+                    call_c(f, "sched_yield", I32)
         update("xchg", party.at("asleep"), 1)
         with f.when(read(word).eq(wanted)), f.when(replace(party.at("asleep"), 1, 0)):
             f.give()
@@ -172,6 +177,8 @@ def _emit_enlist(module: Module, address: int) -> None:
     call_c(f, "Py_DecRef", None, alone)
     with f.when(alone.eq(id(True)) | (wanted < 2)):
         f.give(f.constant(1))
+    with f.when(~replace(shared.crew.at("busy"), 0, 1)):
+        f.give(f.constant(1))
     with f.loop() as hiring:
         number = shared.crew.ready
         hiring.leave(number >= wanted)
@@ -182,9 +189,9 @@ def _emit_enlist(module: Module, address: int) -> None:
             hiring.leave(~start_thread(f, "worker", number))
         shared.crew.set("ready", number + 1)
     parties = minimum(wanted, shared.crew.ready)
-    with f.when(parties > 1), f.when(replace(shared.crew.at("busy"), 0, 1)):
-        f.give(parties)
-    f.give(f.constant(1))
+    with f.when(parties < 2):  # the system gave no thread
+        update("xchg", shared.crew.at("busy"), 0)
+    f.give(parties)
 
 
 def _emit_share(module: Module, address: int) -> None:
@@ -217,13 +224,13 @@ def _emit_share(module: Module, address: int) -> None:
 
 
 def _emit_launch(module: Module) -> None:
-    """With the GIL: runs a long launch in rounds, between which signal handlers run."""
+    """With the GIL: runs a long launch in rounds, before each of which signal handlers may run."""
     f = module.function("launch", I32, [PTR, PTR])
     launch, pointers = Record(Launch, f.parameters[0]), f.parameters[1]
     tiles, round = launch.tiles, launch.round
     status = f.variable(c_int(f, 0))
     with f.count(0, tiles, round) as first:
-        with f.when(first > 0), f.when(call_c(f, "PyErr_CheckSignals", I32).ne(0)):
+        with f.when(launch.interruptible.ne(0)), f.when(call_c(f, "PyErr_CheckSignals", I32).ne(0)):
             f.give(c_int(f, INTERRUPTED))
         end = minimum(first + round, tiles)
         parties = f.call("enlist", I64, minimum(launch.parties, end - first))
