@@ -31,7 +31,8 @@ def computable(block: Array) -> Array:
 
 
 def count(condition: Node) -> Node:
-    return graph.reduce("sum", condition)
+    """A block is short enough for int32, which takes half the registers."""
+    return graph.reduce("sum", condition, dtype=np.int32)
 
 
 def measure(measures: Measures, *operands: Array) -> list[Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from taut import graph
 from taut.cli.measuring import computable, count, measure
-from taut.dtypes import FLOAT64, Array, is_float
+from taut.dtypes import FLOAT64, Array
 from taut.graph import Node, apply, astype, where
 
 
@@ -56,10 +56,11 @@ def statistics_of(blocks: Iterable[Array]) -> Statistics:
 def block_statistics(block: Array) -> Statistics:
     """The statistics of a flat block of at least one value."""
     values = real_values(block)
-    first = 0 if math.isfinite(values[0]) else int(np.isfinite(values).argmax())
-    pivot = np.array(values[first])
-    low, high, total, squares, *counts = measure(_measures, values, pivot)
-    finite, nan = counts or (len(values), 0)
+    pivot, finite, nan = np.array(values[0]), len(values), 0
+    low, high, total, squares = measure(_moments, values, pivot)
+    if not (math.isfinite(low) and math.isfinite(high)):  # only then is the costlier kernel needed
+        pivot = np.array(values[np.isfinite(values).argmax()])
+        low, high, total, squares, finite, nan = measure(_moments_and_counts, values, pivot)
     if not finite:
         return Statistics(nan=nan, inf=len(values) - nan)
     shift = total / finite
@@ -67,16 +68,14 @@ def block_statistics(block: Array) -> Statistics:
     return Statistics(finite, low, high, float(pivot) + shift, squares, nan, len(values) - finite - nan)
 
 
-def _measures(x: Node, pivot: Node) -> list[Node]:
-    """Sums are of distances from `pivot`, one of the finite values, so that a large mean does not cancel the spread.
-
-    The pivot also stands in for what is not finite: it changes neither the extremes nor those sums.
-    """
-    counts = []
-    if is_float(x.dtype):
-        finite = apply("isfinite", x)
-        counts = [count(finite), count(apply("isnan", x))]
-        x = where(finite, x, pivot)
+def _moments(x: Node, pivot: Node) -> list[Node]:
+    """Sums are of distances from `pivot`, one of the values, so that a large mean does not cancel the spread."""
     distance = apply("subtract", astype(x, FLOAT64), astype(pivot, FLOAT64))
     sums = [graph.reduce("sum", distance), graph.reduce("sum", apply("square", distance))]
-    return [graph.reduce("min", x), graph.reduce("max", x), *sums, *counts]
+    return [graph.reduce("min", x), graph.reduce("max", x), *sums]
+
+
+def _moments_and_counts(x: Node, pivot: Node) -> list[Node]:
+    """A finite pivot stands in for what is not finite: it changes neither the extremes nor the sums."""
+    finite = apply("isfinite", x)
+    return [*_moments(where(finite, x, pivot), pivot), count(finite), count(apply("isnan", x))]
