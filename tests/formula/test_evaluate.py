@@ -62,6 +62,9 @@ def test_scalars_do_not_widen_or_wrap():
         equal(evaluate("x * (n * n)", x=np.ones(1), n=n), [float(n * n)])
     for n in (2, -2, 70):
         equal(evaluate("x * 2**n", x=np.ones(1), n=n), [2.0**n])
+
+
+def test_an_integer_operand_that_does_not_fit_is_refused():
     with pytest.raises(OverflowError):
         evaluate("x + n", x=np.uint8([200]), n=300)
 

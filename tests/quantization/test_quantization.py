@@ -116,6 +116,7 @@ def test_tensors_carry_their_params_and_expressions_stay_lazy():
 def test_inside_a_fused_function():
     params = QuantizationParams(0.5, -128)
     double = taut.fuse(lambda q: quantize(dequantize(q, params) * 2, params))
+    assert "1 kernel" in str(taut.explain(double, np.zeros(100_000, np.int8)))
     for code, doubled in ((-100, -72), (100, 127)):
         equal(double(np.full(100_000, code, np.int8)), np.full(100_000, doubled, np.int8), strict=True)
 

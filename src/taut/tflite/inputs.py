@@ -30,22 +30,28 @@ def real_range(params: QuantizationParams) -> tuple[float, float]:
     return float(np.min(ends)), float(np.max(ends))
 
 
-def prepare(value: Any, tensor: ModelTensor, expected: QuantizationParams | None, ties: Ties) -> Array:
-    """`value` in the tensor's dtype and rank. Real values are checked against the range of `expected`."""
+def as_array(value: Any, tensor: ModelTensor) -> Array:
+    """Codes that come with other scales than the input's are taken by their real values."""
     if isinstance(value, Tensor) and value.quantization not in (None, tensor.quantization_params):
         value = value.dequantize()
+    return _strings(value, tensor) if tensor.tensor_type is TensorType.String else np.asarray(value)
+
+
+def prepare(value: Any, tensor: ModelTensor, expected: QuantizationParams | None, ties: Ties) -> Array:
+    """`value` in the tensor's dtype and rank. Real values are checked against the range of `expected`."""
+    array = as_array(value, tensor)
+    array = array.reshape(fitted_shape(array.shape, tensor))
     if tensor.tensor_type is TensorType.String:
-        return _shaped(_strings(value, tensor), tensor)
+        return array
     if tensor.dtype is None or tensor.tensor_type.bits < 8:
         raise DTypeError(f"error in run: LiteRT cannot be given a value for {tensor}")
-    array = _shaped(np.asarray(value), tensor)
     params = tensor.quantization_params
     if is_float(array.dtype) and (params is not None or not tensor.tensor_type.is_integer):
         _check_real(array, tensor, expected)
         array = array.astype(tensor.dtype, copy=False) if params is None else quantize(array, params, ties=ties)
     elif array.dtype != tensor.dtype:
         array = _converted(array, tensor)
-    return np.require(array, requirements="CA")
+    return np.require(array, requirements=["C", "A"])
 
 
 def _strings(value: Any, tensor: ModelTensor) -> Array:
@@ -66,10 +72,6 @@ def fitted_shape(given: tuple[int, ...], tensor: ModelTensor) -> tuple[int, ...]
             return shape
     problem = f"input {tensor.name!r} needs the shape {signature}, but was given {given}"
     raise SchemaError(f"error in run: {problem}", signature, given)
-
-
-def _shaped(array: Array, tensor: ModelTensor) -> Array:
-    return array.reshape(fitted_shape(array.shape, tensor))
 
 
 def _span(array: Array) -> str:

@@ -7,12 +7,10 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from taut.dtypes import Array
 from taut.errors import DTypeError, SchemaError
 from taut.quantization import QuantizationParams, Ties, dequantize
-from taut.tflite.inputs import fitted_shape, input_quantization, prepare
+from taut.tflite.inputs import as_array, fitted_shape, input_quantization, prepare
 from taut.tflite.model import Model, ModelSource, Signature
 from taut.tflite.session import Kernels, Session
 from taut.tflite.tensor import ModelTensor, TensorView
@@ -65,7 +63,7 @@ class LiveTensor(TensorView):
         if self._stored not in interpreter.model.inputs:
             raise DTypeError(f"error in copy_from_slice: {self} is not an input")
         with interpreter._lock:
-            array = np.asarray(values, object if self.tensor_type is TensorType.String else None)
+            array = as_array(values, self._stored)
             if array.size != self.volume:
                 problem = f"{self} has {self.volume} elements, but {array.size} were given"
                 raise SchemaError(f"error in copy_from_slice: {problem}", self.volume, array.size)
@@ -105,9 +103,8 @@ class Interpreter:
         `raw`. With `intermediates`, the result has the inputs and then every operator's outputs, in running order.
         """
         ports = self.ports(signature)
-        if len(values) == 1 and isinstance(values[0], Mapping):
-            values, named = (), {**values[0], **named}
-        feeds = self.match(ports, values, named)
+        is_mapping = len(values) == 1 and isinstance(values[0], Mapping)
+        feeds = self.match(ports, (), {**values[0], **named}) if is_mapping else self.match(ports, values, named)
         with self._lock:
             self._select(kernels or self._kernels, intermediates)
             self._feed(feeds, check_range)
