@@ -30,7 +30,8 @@ class Answer:
         self._positions: dict[Storage, int] = {}
         values = {id(value): value for value in leaves(returned)}
         self._viewers = Counter(value.storage for value in values.values() if type(value) is LazyArray)
-        _require_plain_keys(tracer, returned)
+        if not has_plain_keys(returned):
+            tracer.recording.abandon("it returns a dict whose keys are objects")
         makers = {identity: self._maker(value) for identity, value in values.items()}
         self.shape = _for_route(mapped(lambda value: makers[id(value)], returned), returned is None)
 
@@ -79,12 +80,10 @@ def _giving(value: Any) -> Maker:
     return lambda results, arguments: value
 
 
-def _require_plain_keys(tracer: Tracer, value: Any) -> None:
-    if type(value) is dict and not is_plain(tuple(value)):
-        tracer.recording.abandon("it returns a dict whose keys are objects")
-    if type(value) in (tuple, list, dict):
-        for item in value.values() if type(value) is dict else value:
-            _require_plain_keys(tracer, item)
+def has_plain_keys(value: Any) -> bool:
+    if type(value) is dict:
+        return is_plain(tuple(value)) and all(map(has_plain_keys, value.values()))
+    return not isinstance(value, (tuple, list)) or all(map(has_plain_keys, value))
 
 
 def _for_route(makers: Any, nothing: bool) -> int | tuple[int, ...] | Callable[..., Any] | None:

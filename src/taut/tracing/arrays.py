@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from taut.graph import Node
+from taut.dtypes import DType
+from taut.graph import Node, Shape
 from taut.graph.sizes import volume
 from taut.tracing import routines
 from taut.tracing.storage import Storage, View
@@ -26,6 +27,21 @@ class LazyArray(View):
     def __init__(self, tracer: Tracer, storage: Storage, steps: tuple[Node, ...] = (), scalar: bool = False) -> None:
         View.__init__(self, storage, steps, scalar)
         self.tracer = tracer
+
+    def _looked_at(self) -> Any:
+        if self.storage.slot is not None:  # what the body does next may depend on the data
+            self.tracer.recording.guarding = False
+        return self.described
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = self._looked_at().shape
+        return shape
+
+    @property
+    def dtype(self) -> DType:
+        dtype: DType = self._looked_at().dtype
+        return dtype
 
     @property
     def ndim(self) -> int:
@@ -48,9 +64,11 @@ class LazyArray(View):
         return "cpu"
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__array_") or not hasattr(self.dtype.type if self.scalar else np.ndarray, name):
-            kind = self.dtype.type if self.scalar else np.ndarray
+        kind = self.described.dtype.type if self.scalar else np.ndarray
+        if name.startswith("__array_") or not hasattr(kind, name):
             raise AttributeError(f"'numpy.{kind.__name__}' object has no attribute {name!r}")
+        if name == "resize" and self.tracer.recording.replayable:
+            self.tracer.recording.abandon("it resizes an array in place")
         routine = routines.of_attribute(name)
         if isinstance(routine.real, operator.attrgetter):
             return self.tracer.apply(routine, (self,), {})
@@ -91,7 +109,7 @@ class LazyArray(View):
         return self.tracer.apply(routines.of_ufunc(ufunc, method), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.tracer.call_library(function, args, kwargs)
+        return self.tracer.membrane.enter_held(function)(*args, **kwargs)
 
 
 def _call_method(routine: routines.Routine, array: LazyArray, /, *args: Any, **kwargs: Any) -> Any:

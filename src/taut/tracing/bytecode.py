@@ -35,17 +35,17 @@ def survey(code: CodeType) -> Survey:
     obstacle = "it is asynchronous" if code.co_flags & _ASYNCHRONOUS else None
     catches = compares_identity = names_type = False
     for part in _with_nested(code):
-        names_type |= "type" in part.co_names
         previous = ""
         for instruction in dis.get_instructions(part):
             if obstacle is None and (problem := _problem(instruction, code)):
                 line = instruction.positions.lineno if instruction.positions else None
                 obstacle = f"it {problem} at {part.co_filename}:{line or part.co_firstlineno}"
+            names_type |= instruction.opname == "LOAD_ATTR" and instruction.argval == "type"
             catches |= instruction.opname == "PUSH_EXC_INFO"
             compares_identity |= instruction.opname == "IS_OP" and previous != "LOAD_CONST"
             previous = instruction.opname
     if compares_identity and names_type:
-        obstacle = obstacle or "it may compare types with `is`"
+        obstacle = obstacle or "it may compare a dtype's `.type` with `is`"
     return Survey(obstacle, catches, compares_identity)
 
 

@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from taut.runtime.routes import MISSING, Attribute, Held
-from taut.tracing import routines, scalars
+from taut.tracing import failures, outside, routines, scalars
 from taut.tracing.arrays import LazyArray
 from taut.tracing.bytecode import survey
 from taut.tracing.definition import Definition, definition_of
-from taut.tracing.membrane import is_bodys_code
 from taut.tracing.purity import is_pure, is_users
 from taut.tracing.scalars import LazyNumber
 from taut.tracing.standins import Standin, class_attribute, link_of, target_of
@@ -45,7 +44,7 @@ def call(tracer: Tracer, callee: Standin, args: tuple[Any, ...], kwargs: dict[st
     reason = f"it calls {getattr(target, '__qualname__', type(target).__name__)}"
     if type(target) is FunctionType and is_users(target, tracer.package):
         reason += f", which cannot be traced: {survey(target.__code__).obstacle}"
-    return tracer.outside(target, args, kwargs, reason)
+    return outside.call_any(tracer, target, args, kwargs, reason)
 
 
 def _routine(target: Any) -> routines.Routine | None:
@@ -65,7 +64,7 @@ def _call_routine(tracer: Tracer, routine: routines.Routine, args: tuple[Any, ..
     if routine.define is not None and routine.is_elementwise and all(map(_is_scalar, args)) and not kwargs:
         routine = routine._replace(define=None)  # plain scalars stay plain
     if routine.define is None and all(map(_is_scalar, args)) and not kwargs:
-        return mapped(tracer.adopt, routine.real(*args))
+        return outside.adopt(tracer, routine.real(*args))
     return tracer.apply(routine, args, kwargs)
 
 
@@ -82,7 +81,7 @@ def follow(tracer: Tracer, function: FunctionType, args: tuple[Any, ...], kwargs
     found, was_careful = survey(function.__code__), tracer.careful
     tracer.compares_identity |= found.compares_identity
     if found.catches:
-        if tracer.memory.may_fail():
+        if failures.fallible(tracer.memory.history()):
             tracer.memory.flush(f"{function.__name__} has a `try` or a `with`, and an earlier step may fail")
         tracer.careful = True
     try:
@@ -110,10 +109,6 @@ def _inline(tracer: Tracer, definition: Definition, args: tuple[Any, ...], kwarg
 
 def _described(value: Any) -> Any:
     return value if type(value) is LazyArray else _sample(value)
-
-
-def holds_code(value: Any) -> bool:
-    return any(type(leaf) not in (LazyArray, LazyNumber) and is_bodys_code(leaf) for leaf in leaves(value))
 
 
 def _sample(value: Any) -> Any:

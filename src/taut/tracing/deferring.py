@@ -45,10 +45,10 @@ def defer(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[
     result = _define(tracer, routine, args, kwargs)
     if routine.name in routines.SOMETIMES_VIEW and _may_be_view(routine.name, args, result):
         raise Unsupported("it may give a view")
-    was_scalar = (
-        routine.name in ("astype", "copy") and routine.real is not np.copy and getattr(args[0], "scalar", False)
-    )
-    scalar = was_scalar or not routine.keeps_arrays
+    if routine.name in ("allclose", "array_equal") and type(result) is Node:
+        return bool(_new(tracer, result, scalar=True))
+    keeps_scalars = routine.name in ("astype", "copy") and routine.real is not np.copy
+    scalar = not routine.keeps_arrays or (keeps_scalars and getattr(args[0], "scalar", False))
     if type(result) is Node:
         return _new(tracer, result, scalar)
     return mapped(lambda part: _new(tracer, part, scalar) if type(part) is Node else part, result)
@@ -99,7 +99,7 @@ def _define(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dic
 
 
 def _symbolic_numbers(routine: Routine, args: tuple[Any, ...]) -> set[int]:
-    """The ids of the Python numbers among the arguments whose values cannot affect a dtype, an error or the operation chosen."""
+    """The ids of the Python numbers whose values cannot affect a dtype, an error or the choice of operation."""
     numbers = [value for value in args if type(value) is LazyNumber] if routine.takes_numbers else []
     if not numbers:
         return set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from taut.runtime.matching import follow
 from taut.runtime.program import Program, compute
 from taut.runtime.routes import Route
 from taut.tracing.definition import Definition
-from taut.tracing.recording import Note, StrictError, not_fused
+from taut.tracing.recording import Note, Recording, StrictError, not_fused
 
 OWN_ERRORS = (DeviceError, NonFiniteError, StrictError)  # NumPy would not raise these
 
@@ -49,10 +50,10 @@ class Engine:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
         self.watches_numpy = definition.strict or definition.finite  # then nothing is left to NumPy for speed alone
-        self.may_abandon = not self.watches_numpy
+        self.is_optional = not self.watches_numpy  # plain NumPy may take over the call, or the end of it
         self.keeps_backups = definition.finite
         self._backups: dict[int, tuple[Array, Array]] = {}
-        self._suspect: NonFiniteError | None = None  # the first bad value so far, which a `where` may yet discard
+        self._suspect: NonFiniteError | None = None  # of a bad value that a `where` may yet discard
 
     def program(self, outputs: Sequence[Node], feeds: Mapping[Node, Any], writes: Mapping[Node, Node]) -> Program:
         program = Program(outputs, list(feeds), list(feeds.values()), writes, self.definition.finite)
@@ -64,6 +65,9 @@ class Engine:
         """The answer to the call that a route was traced from, or MISS if an operation refuses its values."""
         return follow(route, args, kwargs)
 
+    def traced(self, recording: Recording) -> None:
+        """The call can be replayed, on what this recording holds."""
+
     def compute(
         self, outputs: list[Node], feeds: dict[Node, Any], writes: dict[Node, Node], reason: str, final: list[bool]
     ) -> list[Array]:
@@ -73,16 +77,23 @@ class Engine:
         if not self.definition.finite:
             return compute(outputs, feeds, writes)
         try:
-            results = compute(outputs, feeds, writes, finite=True)
+            return compute(outputs, feeds, writes, finite=True)
         except NonFiniteError as error:
-            self._suspect = self._suspect or error
-            values = compute([*outputs, *writes.values()], feeds)
-            passing = [all_finite(value) for value in values]
-            settled = [ok for ok, is_result in zip(passing, final, strict=False) if is_result] + passing[len(outputs) :]
-            if all(passing) or not all(settled):  # if all pass, then the bad value became an integer
-                raise self._suspect from None
-            results = compute(outputs, feeds, writes)
-        return results
+            found = self._traced_back(error)
+        # A value that is not yet a result may be bad. One that is finite must not have been made from a bad one's index.
+        values = compute(outputs, feeds)
+        binding = [x for x, value, last in zip_longest(outputs, values, final) if last or all_finite(value)]
+        try:
+            if binding or writes:
+                compute(binding, feeds, writes, finite=True)
+        except NonFiniteError as error:
+            raise self._traced_back(error) from None
+        self._suspect = found
+        return values
+
+    def _traced_back(self, error: NonFiniteError) -> NonFiniteError:
+        """An input without a name is what an earlier part of the call computed."""
+        return self._suspect if self._suspect is not None and error.operation == "input" else error
 
     def protect(self, array: Any) -> None:
         """One of the caller's arrays is about to be within reach of a write that no kernel checks."""

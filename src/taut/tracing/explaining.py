@@ -13,16 +13,16 @@ from taut.dtypes import Array
 from taut.errors import ExpressionError
 from taut.graph import Node
 from taut.runtime.program import Program
-from taut.runtime.routes import Attribute, Held, Route
+from taut.runtime.routes import Route
 from taut.runtime.settings import errors_are_quiet, is_disabled
 from taut.tensors import Expr, Tensor, view
 from taut.tensors.evaluation import Survey
+from taut.tracing.cases import signature
 from taut.tracing.definition import Definition, definition_of
 from taut.tracing.engine import Engine
 from taut.tracing.explanation import Explanation, Step, steps_of
-from taut.tracing.recording import Note, Variability, name_of
+from taut.tracing.recording import Note, Recording, Variability
 from taut.tracing.running import obstacle, run_traced
-from taut.tracing.specializer import signature
 from taut.tracing.structures import leaves
 
 
@@ -32,13 +32,18 @@ class _Rehearsal(Engine):
     def __init__(self, definition: Definition, explanation: Explanation, arguments: list[Any]) -> None:
         super().__init__(Definition(definition.function))
         self.watches_numpy = definition.strict or definition.finite
-        self.may_abandon = not self.watches_numpy
+        self.is_optional = not self.watches_numpy
         self.keeps_backups = True
         self._explanation = explanation
+        self.guarded: list[str] = []
         self._arrays = [value for value in arguments if isinstance(value, np.ndarray)]
 
     def first_answer(self, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        _add(self._explanation, route.program)
+        return None
+
+    def traced(self, recording: Recording) -> None:
+        sources = [*recording.sources.values(), *(guard.source for guard in recording.guards)]
+        self.guarded = list(dict.fromkeys(name for name in map(recording.name_of, sources) if ".__" not in name))
 
     def compute(
         self, outputs: list[Node], feeds: dict[Node, Any], writes: dict[Node, Node], reason: str, final: list[bool]
@@ -58,7 +63,7 @@ def _add(explanation: Explanation, program: Program, split: str | None = None) -
     explanation.programs.append(program)
     for step in steps_of(program):
         is_cut = split is not None and step.reason == "it is a result"
-        explanation.steps.append(step._replace(reason=f"the call is split where {split}") if is_cut else step)
+        explanation.steps.append(step._replace(reason=f"the call is split here: {split}") if is_cut else step)
 
 
 def explain(subject: Callable[..., Any] | str | Expr, /, *args: Any, ir: bool = False, **kwargs: Any) -> Explanation:
@@ -94,7 +99,11 @@ def _of_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     explanation.why = outcome.note
     if outcome.route is not None:
         explanation.mode = "replay"
-        explanation.guards = _guarded_names(outcome.route, definition.argument_names(len(args), list(kwargs)))
+        explanation.guards = engine.guarded
+        calls = [step for step in explanation.steps if step.kind == "python"]
+        explanation.steps, explanation.programs = [], []
+        _add(explanation, outcome.route.program, outcome.note and outcome.note.reason)
+        explanation.steps += calls
     elif not outcome.refused:
         explanation.mode = "re-run"
     return explanation
@@ -111,14 +120,6 @@ def _reason_for_numpy(
         return Note(reason, None)
     case = function.specializer.cases.get(signature(args, kwargs)) if definition_of(function) else None
     return None if case is None else case.plain
-
-
-def _guarded_names(route: Route, arguments: list[str]) -> list[str]:
-    sources = [*route.inputs, *(guard.source for guard in route.guards)]
-    shown = (
-        s for s in sources if not (isinstance(s, Attribute) and s.name.startswith("_") and isinstance(s.owner, Held))
-    )
-    return list(dict.fromkeys(name_of(source, arguments) for source in shown))
 
 
 def _of_graph(subject: str | Expr, values: dict[str, Any]) -> Explanation:

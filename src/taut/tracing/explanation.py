@@ -16,9 +16,9 @@ from taut.tracing.recording import Note
 
 _MODES = {
     "replay": "Replayed: later calls like this one check its guards and run the steps below, without the Python body.",
-    "re-run": "Re-run: the Python body runs at each call, on lazy arrays, because",
+    "re-run": "Re-run: the Python body runs at each call, on lazy arrays, because {why}.",
     "graph": "An expression, which runs as the steps below.",
-    "numpy": "Plain NumPy, because",
+    "numpy": "Plain NumPy, because {why}.",
 }
 _SHOWN_OPERATIONS = 12
 
@@ -99,7 +99,7 @@ class Explanation:
     def __str__(self) -> str:
         kernels = f"{len(self.kernels)} kernel{'s' * (len(self.kernels) != 1)}"
         counts = f"{kernels}, {len(self.outside)} outside" if self.outside else kernels
-        lines = [f"{self.name}: {counts}", _MODES[self.mode] + (f" {self.why}." if self.why else "")]
+        lines = [f"{self.name}: {counts}", _MODES[self.mode].format(why=self.why)]
         repeats = Counter(self.steps)  # a loop makes the same steps many times
         for number, (step, count) in enumerate(repeats.items(), 1):
             lines.append(f"{number:>3}. {f'({count} times) ' if count > 1 else ''}{step}")

@@ -35,6 +35,11 @@ class Fused(Dispatcher):
         binds = instance is not None and isinstance(self.definition.function, FunctionType)
         return MethodType(self, instance) if binds else self
 
+    @property
+    def func(self) -> Callable[..., Any]:
+        """Libraries such as Dask look inside a `partial` for its name."""
+        return self.definition.function
+
     def __repr__(self) -> str:
         return f"<fused function {self.__qualname__}>"
 

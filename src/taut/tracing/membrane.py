@@ -70,7 +70,7 @@ class Membrane:
         self.tracer = tracer
         self.recording = tracer.recording
         self.saw_tensors = False
-        self.sourced: list[tuple[Any, Source]] = []  # the objects that have entered while the call was replayable
+        self.sourced: list[tuple[Any, Source]] = []  # the objects that have entered with guards
         self._proxies: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._first_sources: dict[int, tuple[Any, Source]] = {}
         self._reads: dict[Hashable, Any] = {}
@@ -80,13 +80,13 @@ class Membrane:
 
     def item(self, container: Any, source: Source | None, key: Any, default: Any = None) -> Any:
         value = container.get(key, default) if isinstance(container, dict) else container[key]
-        if not self.recording.replayable or source is None:
+        if not self.recording.guarding or source is None:
             return value if value is MISSING else self.enter(value)
         return self._read((id(container), key), value, Item(source, key))
 
     def attribute(self, owner: Any, source: Source | None, name: str) -> Any:
         value = getattr(owner, name, MISSING)
-        if self.recording.replayable and source is not None:
+        if self.recording.guarding and source is not None:
             value = self._read((id(owner), name, Attribute), value, Attribute(source, name))
         elif value is not MISSING:
             value = self.enter(value)
@@ -107,7 +107,7 @@ class Membrane:
         kind = type(value)
         if kind in PROXIES or self.tracer.closed:
             return value
-        if not self.recording.replayable:
+        if not self.recording.guarding:
             source = None
         if kind is np.ndarray and is_traceable(value):
             return self._enter_object(value, source, self._array)
@@ -132,7 +132,8 @@ class Membrane:
         if source is None:
             return rebuilt(value, map(self.enter, value))
         if type(value) is not tuple:
-            return rebuilt(value, [self.attribute(value, source, name) for name in value._fields])  # type: ignore[attr-defined]
+            fields = zip(value, value._fields, strict=True)  # type: ignore[attr-defined]
+            return rebuilt(value, [self.enter(item, Attribute(source, name)) for item, name in fields])
         self.recording.guard(source, "length", len(value))
         return tuple([self.enter(item, Item(source, position)) for position, item in enumerate(value)])
 
@@ -140,7 +141,9 @@ class Membrane:
         """A float argument is an input from the start. Any other scalar becomes one once it has been seen to change."""
         is_float_argument = isinstance(source, Argument) and isinstance(value, (float, np.floating))
         varies = is_float_argument or self.recording.variability.has_changed(source, value)
-        if not varies or not self.tracer.engine.runs or (type(value) is int and abs(value) >= EXACT):
+        if not (varies and self.recording.replayable and self.tracer.engine.runs) or (
+            type(value) is int and abs(value) >= EXACT
+        ):
             self.recording.guard(source, "equals", value)
             return value
         node = self.recording.input(source, value)
@@ -191,14 +194,15 @@ class Membrane:
 
     def copy_of(self, function: FunctionType) -> FunctionType:
         """The function, with every name that it reads from outside passing through this membrane."""
-        if (copy := self._copies.get(function)) is not None and self.recording.replayable:
+        if (copy := self._copies.get(function)) is not None and self.recording.guarding:
             return copy
         held = Held(function)
         self.recording.guard(Attribute(held, "__code__"), "is", function.__code__)
         if copy is None:
             cells = tuple(CellType() for _ in function.__closure__ or ())
             copy = self._copies[function] = FunctionType(function.__code__, Scope(self, function), None, None, cells)
-            for real, cell in zip(function.__closure__ or (), cells, strict=True):
+            for name, real, cell in zip(function.__code__.co_freevars, function.__closure__ or (), cells, strict=True):
+                self.recording.cell_names[id(real)] = name
                 self._cells.append((real, cell))
                 self._fill(real, cell)
         if function.__defaults__:
@@ -305,7 +309,9 @@ _DICT_VIEWS = type({}.values()), type({}.items())
 
 def is_bodys_code(value: Any) -> bool:
     """Whether a value that the body holds can run some of the body's code or reach its proxies."""
-    return isinstance(value, Iterator) or (callable(value) and type(value) is not Standin and not is_transparent(value))
+    if type(value) in PROXIES or isinstance(value, type) or is_transparent(value):
+        return False
+    return isinstance(value, Iterator) or callable(value)
 
 
 def cell_value(cell: CellType) -> Any:

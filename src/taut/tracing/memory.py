@@ -42,8 +42,8 @@ class Memory:
         """An array from outside, which is an input of the replay if it has a source."""
         if any(_overlap(array, other.array) for other in self.written):
             self.flush("it reads an array that overlaps one that it has written to")
-        is_input = source is not None and self.recording.replayable
-        storage = Storage(None, array, self.recording.input(source, array) if source and is_input else None)
+        source = source if self.recording.guarding else None
+        storage = Storage(None, array, None if source is None else self.recording.input(source, array))
         storage.source, storage.writable = source, type(array) is np.ndarray and array.flags.writeable
         self._share(storage)
         return storage
@@ -136,23 +136,24 @@ class Memory:
     def writes(self) -> dict[Node, Node]:
         return {storage.leaf: storage.node for storage in self.written}
 
-    def may_fail(self) -> bool:
-        return bool(failures.fallible(node for node, _ in self.log))
+    def history(self) -> list[Node]:
+        return [node for node, _ in self.log]
 
-    def checks(self, roots: list[Node]) -> list[Node]:
-        return failures.checks([node for node, _ in self.log], roots)
+    def pending(self) -> list[Storage]:
+        """The private storages that are alive and not yet computed."""
+        alive = dict.fromkeys(weak() for weak in self._private)
+        return [storage for storage in alive if storage and storage.pending is not None and not storage.shared]
 
     def flush(self, reason: str, final: Callable[[Storage], bool] = lambda storage: False) -> None:
         """Complete every pending read, write and check. `final` picks out the call's results."""
         self.recording.stop(reason)
         if not self.log:
             return
-        live = [s for weak in self._private if (s := weak()) is not None and s.pending is not None and not s.shared]
-        live = list(dict.fromkeys(live))
+        live = self.pending()
         outputs, writes = [self.laid_out(storage) for storage in live], self.writes()
         feeds = self.recording.feeds | {storage.leaf: storage.array for storage in self.written}
         try:
-            checks = self.checks([*outputs, *writes.values()])
+            checks = failures.checks(self.history(), [*outputs, *writes.values()])
             if outputs or writes or checks:
                 results = self.engine.compute([*outputs, *checks], feeds, writes, reason, [final(s) for s in live])
                 for storage, array in zip(live, results, strict=False):

@@ -64,10 +64,10 @@ def is_record_type(kind: type) -> bool:
 
 
 _NUMPY_MODULES = ("numpy", "numpy.fft", "numpy.lib.stride_tricks", "numpy.linalg", "numpy.polynomial.polynomial")
-_STATEFUL = """array2string array_repr array_str busday_count busday_offset datetime64 errstate format_float_positional
-format_float_scientific from_dlpack frombuffer fromfile fromregex genfromtxt get_printoptions getbufsize geterr geterrcall
-info is_busday load loadtxt may_share_memory memmap ndarray nditer nested_iters printoptions save savetxt savez
-savez_compressed set_printoptions setbufsize seterr seterrcall shares_memory show_config show_runtime"""
+_STATEFUL = """array2string array_repr array_str busday_count busday_offset datetime64 errstate from_dlpack frombuffer
+fromfile fromregex genfromtxt get_printoptions getbufsize geterr geterrcall info is_busday load loadtxt may_share_memory
+memmap ndarray nditer nested_iters printoptions save savetxt savez savez_compressed set_printoptions setbufsize seterr
+seterrcall shares_memory show_config show_runtime"""
 _NUMPY_STATEFUL = frozenset(_STATEFUL.split())
 
 

@@ -1,42 +1,80 @@
-"""Chooses between a fused and a plain run by timing calls that are made anyway. No body is run twice for one call."""
+"""When tracing and fused runs are worth their time, judged from calls that are made anyway. No body runs twice."""
 
 from dataclasses import dataclass, field
+from time import perf_counter
 
-_WARM_CALLS, _WARM_SECONDS = 24, 0.02  # the runtime compiles its call path and its workers on the way
-_SAMPLES = 3
-_CLEAR_LEAD = 2.0
+# The runtime compiles its call path and its workers during the first calls.
+_WARM_CALLS, _WARM_LONG_CALLS, _WARM_SECONDS = 24, 5, 0.02
+_CLEAR_LEAD = 1.5
+_ROUNDS, _ROUND_SECONDS = 12, 0.2  # of a close race
 _PATIENCE = 30  # plain calls' worth of time that a chosen fused run may lose before it is dropped
+_FREE_TRACES, _FREE_TRACES_A_SECOND = 16, 2
 
 
 @dataclass
 class Race:
-    """Fused calls go first. They win outright by beating `floor`, a time that NumPy could not beat."""
+    """Fused calls go first, and win outright by beating `floor`, a time that NumPy could not. Then the two take turns."""
 
     floor: float = 0.0
-    fused: list[float] = field(default_factory=list)
-    plain: list[float] = field(default_factory=list)
     fused_wins: bool | None = None
+    _warming: list[float] = field(default_factory=list)
+    _fused: list[float] = field(default_factory=list)
+    _plain: list[float] = field(default_factory=list)
     _lost: float = 0.0
 
     @property
     def wants_fused(self) -> bool:
-        if self.fused_wins is not None:
-            return self.fused_wins
-        return len(self.fused) < 2 or (len(self.fused) < _WARM_CALLS and sum(self.fused[1:]) < _WARM_SECONDS)
+        return len(self._fused) <= len(self._plain) if self.fused_wins is None else self.fused_wins
 
     def ran_fused(self, seconds: float) -> None:
-        if self.fused_wins is None:
-            self.fused.append(seconds)
-            self.fused_wins = True if seconds < self.floor else None
-        elif self.plain:  # its time can depend on the data; one pause of the process must not count for much
-            self._lost = max(0.0, self._lost + min(seconds / min(self.plain) - 1, 2))
-            self.fused_wins = self._lost < _PATIENCE
+        if self.fused_wins is not None:
+            if self._plain:  # its time can depend on the data, but one pause of the process must not count for much
+                self._lost = max(0.0, self._lost + min(seconds / min(self._plain) - 1, 2))
+                self.fused_wins = self._lost < _PATIENCE
+        elif seconds < self.floor:
+            self.fused_wins = True
+        elif len(self._warming) < (_WARM_CALLS if sum(self._warming[1:]) < _WARM_SECONDS else _WARM_LONG_CALLS):
+            self._warming.append(seconds)
+        else:
+            self._fused.append(seconds)
 
     def ran_plain(self, seconds: float) -> None:
-        self.plain.append(seconds)
-        fused, plain = min(self.fused[-_SAMPLES:]), min(self.plain)
-        if len(self.plain) >= _SAMPLES or (len(self.plain) > 1 and plain > _CLEAR_LEAD * fused):
+        self._plain.append(seconds)
+        fused, plain, rounds = min(self._fused), min(self._plain), len(self._plain)
+        is_clear = rounds >= 3 or (rounds == 2 and plain > fused)
+        is_long = rounds >= _ROUNDS or (rounds >= 3 and sum(self._plain) > _ROUND_SECONDS)
+        if is_long or (is_clear and max(fused, plain) > _CLEAR_LEAD * min(fused, plain)):
             self.fused_wins = fused < plain
 
     def __str__(self) -> str:
-        return f"NumPy took {min(self.plain) * 1e6:.1f} us and the fused run {min(self.fused[-_SAMPLES:]) * 1e6:.1f} us"
+        return f"NumPy took {min(self._plain) * 1e6:.1f} us and the fused run {min(self._fused) * 1e6:.1f} us"
+
+
+class Allowance:
+    """A few traces are free. After those, each has to be earned by as much time spent in NumPy for want of it."""
+
+    def __init__(self) -> None:
+        self._free, self._refilled = float(_FREE_TRACES), perf_counter()
+        self._trace_seconds = float("inf")
+        self._seconds_per_element = 0.0
+
+    def grants(self, elements: int, waited: float, earlier_traces: int) -> bool:
+        """The price doubles with each earlier trace of the same shapes, whose guards must have missed since."""
+        if waited >= self._trace_seconds * 2 ** min(earlier_traces, 16):
+            return True
+        if elements * self._seconds_per_element > 2 * self._trace_seconds:
+            return True
+        now = perf_counter()
+        self._free = min(_FREE_TRACES, self._free + (now - self._refilled) * _FREE_TRACES_A_SECOND)
+        self._refilled = now
+        if self._free < 1:
+            return False
+        self._free -= 1
+        return True
+
+    def traced(self, seconds: float) -> None:
+        self._trace_seconds = min(self._trace_seconds, seconds)
+
+    def ran_plain(self, elements: int, seconds: float) -> None:
+        if elements > 1000:
+            self._seconds_per_element = seconds / elements

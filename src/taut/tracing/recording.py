@@ -66,28 +66,17 @@ def _place(source: Source) -> Hashable:
     return source if isinstance(source, Argument) else (_place(source[0]), source[1])
 
 
-def name_of(source: Source, arguments: list[str]) -> str:
-    """What messages call the value from a source."""
-    if isinstance(source, Argument):
-        return arguments[source.position]
-    if isinstance(source, Attribute):
-        owner = name_of(source.owner, arguments)
-        return owner if source.name == "_array" else f"{owner}.{source.name}"
-    if isinstance(source, Item):
-        held = isinstance(source.container, Held)
-        return str(source.key) if held else f"{name_of(source.container, arguments)}[{source.key!r}]"
-    return "a captured value" if isinstance(source, Cell) else getattr(source.value, "__name__", "a captured value")
-
-
 class Recording:
     """Guards and inputs. They describe the call completely for as long as it is `replayable`."""
 
     def __init__(self, variability: Variability, argument_names: list[str]) -> None:
         self.variability = variability
         self.argument_names = argument_names
+        self.cell_names: dict[int, str] = {}
         self.stopped: Note | None = None
         self.abandoned: Note | None = None
         self.replayable = True
+        self.guarding = True  # this outlasts `replayable` while the call has a tail
         self.guards: list[Guard] = []
         self.sources: dict[Node, Source] = {}
         self.feeds: dict[Node, Any] = {}
@@ -98,6 +87,7 @@ class Recording:
         """Give up replaying this call. From here on it may have effects, so it can never be started again."""
         if self.abandoned:  # the body has caught the exception
             raise Abandon
+        self.guarding = False
         if self.replayable:
             self.replayable, self.stopped = False, Note.here(reason)
 
@@ -108,20 +98,32 @@ class Recording:
     def guard(
         self, source: Source | None, test: Literal["is", "equals", "type", "length", "keys", "same"], expected: Any
     ) -> None:
-        if self.replayable and source is not None and not isinstance(source, Held):
+        if self.guarding and source is not None and not isinstance(source, Held):
             self.guards.append(Guard(source, test, expected))
             if len(self.guards) > MAX_GUARDS:
                 self.stop(f"it reads over {MAX_GUARDS} Python values")
 
     def input(self, source: Source, value: Any) -> Node:
         """A node that takes its value from this source at each call."""
-        name = name_of(source, self.argument_names)
+        name = self.name_of(source)
         if type(value) in (int, float):
             node = graph.input_node(name, (), type(value), weak=True)
         else:
             node = graph.input_node(name, value.shape, value.dtype)
         self.sources[node], self.feeds[node] = source, value
         return node
+
+    def name_of(self, source: Source) -> str:
+        """What messages call the value from a source."""
+        if isinstance(source, Argument):
+            return self.argument_names[source.position]
+        if isinstance(source, Attribute):
+            owner = self.name_of(source.owner)
+            return owner if source.name == "_array" else f"{owner}.{source.name}"
+        if isinstance(source, Item):
+            is_global = isinstance(source.container, Held)
+            return str(source.key) if is_global else f"{self.name_of(source.container)}[{source.key!r}]"
+        return self.cell_names[id(source.cell)] if isinstance(source, Cell) else getattr(source.value, "__name__", "")
 
     def pin(self, node: Node) -> bool:
         """Guard the scalar inputs on which a node depends. False, with nothing done, if it depends on an array."""

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from taut.graph import Node
 from taut.runtime.matching import MISS
 from taut.runtime.routes import Argument, Held, Route
 from taut.tensors import Expr, Tensor, adopt, tensor
 from taut.tracing import failures
-from taut.tracing.answers import Answer
+from taut.tracing.answers import Answer, has_plain_keys
 from taut.tracing.arrays import LazyArray
 from taut.tracing.bytecode import survey
 from taut.tracing.definition import Definition
@@ -24,12 +25,13 @@ from taut.tracing.tracer import Tracer
 
 
 class Outcome(NamedTuple):
-    """Of a trace. With a route the call can be replayed, and with neither that nor `refusal` it has to be run again."""
+    """Of a trace. With a route the call can be replayed. With no route and no refusal, each call has to be traced."""
 
     result: Any = None
     route: Route | None = None
-    note: Note | None = None  # why there is no route
+    note: Note | None = None  # why it is not one program
     refused: bool = False  # nothing has happened yet, and the call must run in plain NumPy
+    saw_tensors: bool = False
     operations: int = 0
     elements: int = 0
 
@@ -83,33 +85,58 @@ def run_traced(engine: Engine, variability: Variability, args: tuple[Any, ...], 
     recording = Recording(variability, engine.definition.argument_names(len(args), list(kwargs)))
     tracer = Tracer(recording, engine)
     try:
-        returned = start(tracer, args, kwargs)
-        if tracer.compares_identity and recording.replayable:
-            _guard_identities(tracer)
-        if recording.abandoned:
-            raise Abandon
-        if recording.replayable:
-            return _replay(tracer, returned, args, kwargs)
-        return Outcome(_finish(tracer, returned), note=recording.stopped)
+        result, route = _conclude(tracer, start(tracer, args, kwargs), args, kwargs)
     except Abandon:
-        return Outcome(note=recording.abandoned, refused=True)
+        return Outcome(note=recording.abandoned, refused=True, saw_tensors=tracer.membrane.saw_tensors)
     except BaseException as error:
         if recording.replayable and isinstance(error, Exception) and not isinstance(error, OWN_ERRORS):
-            return Outcome(note=Note(f"tracing raised {type(error).__name__}: {error}", None), refused=True)
+            note = Note(f"tracing raised {type(error).__name__}: {error}", None)
+            return Outcome(note=note, refused=True, saw_tensors=tracer.membrane.saw_tensors)
         if not recording.replayable:
             tracer.memory.flush("it raises an exception")
             tracer.membrane.leave(error)
         raise
     finally:
         tracer.close()
+    return Outcome(
+        result, route, recording.stopped, False, tracer.membrane.saw_tensors, tracer.operations, tracer.elements
+    )
+
+
+def _conclude(tracer: Tracer, returned: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Route | None]:
+    recording, memory, tail = tracer.recording, tracer.memory, tracer.tail
+    if tracer.compares_identity and recording.guarding:
+        _guard_identities(tracer)
+    if recording.abandoned:
+        raise Abandon
+
+    def routed(outputs: list[Node], writes: dict[Node, Node], history: list[Node], *answer: Any) -> Route:
+        outputs = [*outputs, *failures.checks(history, [*outputs, *writes.values()])]
+        outputs += [failures.requirement(recording.conditions)] if recording.conditions else []
+        program = tracer.engine.program(outputs, recording.feeds, writes)
+        tracer.engine.traced(recording)
+        sources = tuple(recording.sources.values())
+        return Route(len(args), tuple(kwargs), tuple(recording.guards), sources, program, *answer)
+
+    if recording.replayable:
+        answer = Answer(tracer, returned)
+        route = routed(answer.outputs, memory.writes(), memory.history(), answer.shape, frozenset(answer.scalars))
+        if (result := tracer.engine.first_answer(route, args, kwargs)) is MISS:
+            recording.abandon("an operation refuses these values")
+        return result, route
+    if tail is not None and recording.guarding and not (memory.log or tracer.membrane.saw_tensors):
+        outputs, finish = tail.answer(returned)
+        if recording.guarding and has_plain_keys(returned):
+            route = routed(outputs, tail.writes, tail.history, finish)
+            return _finish(tracer, returned), route
+    return _finish(tracer, returned), None
 
 
 def start(tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     enter, function = tracer.membrane.enter, tracer.engine.definition.function
     entered = [enter(value, Argument(position)) for position, value in enumerate((*args, *kwargs.values()))]
-    return enter(function, Held(function))(
-        *entered[: len(args)], **dict(zip(kwargs, entered[len(args) :], strict=True))
-    )
+    keywords = dict(zip(kwargs, entered[len(args) :], strict=True))
+    return enter(function, Held(function))(*entered[: len(args)], **keywords)
 
 
 def _guard_identities(tracer: Tracer) -> None:
@@ -120,19 +147,6 @@ def _guard_identities(tracer: Tracer) -> None:
     for value, source in tracer.membrane.sourced:
         if type(value) not in (np.ndarray, list, dict) and not isinstance(value, Tensor):
             tracer.recording.guard(source, "is", value)
-
-
-def _replay(tracer: Tracer, returned: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
-    recording, answer, writes = tracer.recording, Answer(tracer, returned), tracer.memory.writes()
-    outputs = [*answer.outputs, *tracer.memory.checks([*answer.outputs, *writes.values()])]
-    if recording.conditions:
-        outputs.append(failures.requirement(recording.conditions))
-    program = tracer.engine.program(outputs, recording.feeds, writes)
-    sources, guards = tuple(recording.sources.values()), tuple(recording.guards)
-    route = Route(len(args), tuple(kwargs), guards, sources, program, answer.shape, frozenset(answer.scalars))
-    if (result := tracer.engine.first_answer(route, args, kwargs)) is MISS:
-        recording.abandon("an operation refuses these values")
-    return Outcome(result, route, operations=tracer.operations, elements=tracer.elements)
 
 
 def _finish(tracer: Tracer, returned: Any) -> Any:

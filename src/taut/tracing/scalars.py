@@ -55,7 +55,7 @@ class LazyNumber:
         """The value, on which a replay then depends."""
         if isinstance(self._origin, View):
             self.value = self.tracer.inspect(float, self._origin, (), "it needs an array's value in Python")
-        elif self.tracer.recording.replayable:
+        elif self.tracer.recording.guarding:
             self.tracer.recording.pin(self._origin)
         self._origin = graph.constant(self.value)
         return self.value

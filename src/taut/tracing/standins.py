@@ -88,7 +88,7 @@ def _attribute(self: Standin, name: str) -> Any:
         tracer.recording.guard(Attribute(Held(kind), name), "is", found)
         return membrane.enter_held(found.fget)(self)
     if _runs_code(target, name, found):
-        return tracer.outside(getattr, (self, name), {}, f"it reads {kind.__name__}.{name}, which runs code")
+        return tracer.call_any(getattr, (self, name), f"it reads {kind.__name__}.{name}, which runs code")
     return membrane.attribute(target, source, name)
 
 
@@ -161,18 +161,18 @@ def _is_known_by_identity(kind: type, stem: str) -> bool:
 
 def _special(stem: str, function: Callable[..., Any], *operands: Any, position: int = 0) -> Any:
     self = operands[position]
-    tracer, target, source = link_of(self)
+    tracer, target, _ = link_of(self)
     kind = type(target)
     if kind in (list, dict) and (value := _read_container(self, stem, function, operands)) is not MISSING:
         return value
-    if _is_known_by_identity(kind, stem) and all(type(x) is Standin or is_plain(x) for x in operands):
+    if _is_known_by_identity(kind, stem) and all(type(x) in (Standin, type) or is_plain(x) for x in operands):
         for operand in operands if stem != "bool" else ():
             if type(operand) is Standin:
                 tracer.recording.guard(link_of(operand).source, "is", target_of(operand))
         return function(*map(target_of, operands))
     if stem == "getitem" and is_index_trick(target):
-        return tracer.outside(partial(function, target), operands[1:], {}, f"{kind.__name__} ran in NumPy", pure=True)
-    return tracer.outside(function, operands, {}, f"it calls {kind.__name__}.__{stem}__")
+        return tracer.apply(routines.Routine(kind.__name__, partial(function, target)), operands[1:], {})
+    return tracer.call_any(function, operands, f"it calls {kind.__name__}.__{stem}__")
 
 
 def _method(stem: str, function: Callable[..., Any]) -> Callable[..., Any]:

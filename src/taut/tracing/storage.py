@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from taut import graph
-from taut.dtypes import DType
-from taut.graph import Node, Shape
+from taut.graph import Node
 from taut.graph.movement import INDEX, RESHAPE, TRANSPOSE, UPDATE
 from taut.planner.layouts import Strides
 from taut.runtime.routes import Source
@@ -17,7 +16,7 @@ _INVERTIBLE = (INDEX, RESHAPE, TRANSPOSE)
 class Storage:
     """The base of some views: a graph value, with memory behind it once that is computed or if it came from outside."""
 
-    __slots__ = ("__weakref__", "_leaf", "array", "pending", "shared", "source", "strides", "writable")
+    __slots__ = ("__weakref__", "_leaf", "array", "pending", "shared", "slot", "source", "strides", "writable")
 
     def __init__(self, pending: Node | None, array: Any = None, leaf: Node | None = None) -> None:
         self.pending = pending  # its value, if `array` does not hold that
@@ -27,6 +26,7 @@ class Storage:
         self.writable = True
         self.strides: Strides | None = None  # fixed when something first depends on them
         self.source: Source | None = None
+        self.slot: int | None = None  # its place in a tail, if a call there made it
 
     @property
     def leaf(self) -> Node:
@@ -58,12 +58,8 @@ class View:
 
     def _chain(self) -> list[Node]:
         """The storage's current node, and the result of each step on it."""
-        node = self.storage.node
-        if not self._built or self._built[0] is not node:
-            self._built = [node]
-            for step in self.steps:
-                node = Node(step.op, (node,), step.attrs, step.shape, step.dtype, step.origin)
-                self._built.append(node)
+        if not self._built or self._built[0] is not self.storage.node:
+            self._built = replayed(self.storage.node, self.steps)
         return self._built
 
     @property
@@ -71,18 +67,9 @@ class View:
         return self._chain()[-1] if self.steps else self.storage.node
 
     @property
-    def _described(self) -> Any:
+    def described(self) -> Any:
+        """A node or an array with this view's shape and dtype."""
         return self.steps[-1] if self.steps else self.storage.pending or self.storage.array
-
-    @property
-    def shape(self) -> Shape:
-        shape: Shape = self._described.shape
-        return shape
-
-    @property
-    def dtype(self) -> DType:
-        dtype: DType = self._described.dtype
-        return dtype
 
     @property
     def writable(self) -> bool:
@@ -99,6 +86,14 @@ class View:
             else:
                 value = graph.reshape(value, parent.shape)
         return value
+
+
+def replayed(node: Node, steps: tuple[Node, ...]) -> list[Node]:
+    """A node, and the result of each step from it."""
+    chain = [node]
+    for step in steps:
+        chain.append(Node(step.op, (chain[-1],), step.attrs, step.shape, step.dtype, step.origin))
+    return chain
 
 
 def through(array: Any, steps: tuple[Node, ...]) -> Any:

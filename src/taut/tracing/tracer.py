@@ -9,26 +9,27 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.dtypes import FLOAT64
+from taut.dtypes import BOOL, FLOAT64
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.node import Origin, caller
-from taut.runtime.settings import errors_are_quiet
-from taut.tracing import calls, deferring, routines
+from taut.tracing import calls, deferring, outside, routines
 from taut.tracing.arrays import LazyArray
 from taut.tracing.engine import Engine
-from taut.tracing.membrane import Membrane, is_traceable
+from taut.tracing.membrane import Membrane
 from taut.tracing.memory import Memory
 from taut.tracing.purity import is_plain
 from taut.tracing.recording import Recording
 from taut.tracing.routines import Routine
-from taut.tracing.scalars import LazyNumber
-from taut.tracing.standins import Standin, as_constant, snapshot, target_of
-from taut.tracing.storage import Storage, View
-from taut.tracing.structures import leaves, mapped
+from taut.tracing.scalars import LazyNumber, concrete
+from taut.tracing.standins import Standin
+from taut.tracing.storage import View
+from taut.tracing.structures import leaves
+from taut.tracing.tail import Tail
 
 MAX_OPERATIONS = 600  # in one graph, which bounds the time to plan and compile a long loop
 SMALL = 20_000  # elements: NumPy finishes an operation on fewer before a graph is built and its program found
+_ALL = slice(None)
 
 
 class Tracer:
@@ -37,6 +38,7 @@ class Tracer:
         self.engine = engine
         self.memory = Memory(recording, engine)
         self.membrane = Membrane(self)
+        self.tail: Tail | None = None
         self.package = str(getattr(engine.definition.function, "__module__", None)).partition(".")[0]
         self.eager = False  # nothing may be put off any more
         self.careful = False  # the body could catch an error, so nothing that may fail is put off
@@ -48,50 +50,33 @@ class Tracer:
     def call(self, callee: Standin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return calls.call(self, callee, args, kwargs)
 
-    def call_library(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self.membrane.enter_held(function)(*args, **kwargs)
+    def call_any(self, function: Callable[..., Any], args: tuple[Any, ...], reason: str) -> Any:
+        return outside.call_any(self, function, args, {}, reason)
 
     def apply(self, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if routine.define is None:
-            return self.outside(routine.real, args, kwargs, f"{routine.name} has no kernel", pure=True)
-        return self._attempt(routine.name, routine.real, args, kwargs, deferring.defer, (routine, args, kwargs))
+            return outside.call_pure(self, routine.real, args, kwargs, routine.name, "has no kernel")
+        return self._attempt(routine, args, kwargs, deferring.defer, (routine, args, kwargs))
 
     def apply_in_place(self, stem: str, target: LazyArray, other: Any) -> Any:
         if target.scalar:
             return self.apply(routines.of_operator(stem), (target, other), {})
-        real = routines.python_operator(f"i{stem}")
-        return self._attempt(stem, real, (target, other), {}, deferring.in_place, (stem, target, other))
+        return self._attempt(routines.in_place(stem), (target, other), {}, deferring.in_place, (stem, target, other))
 
     def read(self, array: LazyArray, key: Any) -> Any:
-        operands = array, self._key(array, key)
-        return self._attempt("indexing", routines.GETITEM.real, operands, {}, deferring.read, operands)
+        if type(key) is tuple and array.storage.slot is None and (axis := _masked_axis(key)) is not None:
+            # Slicing first lets a kernel compute only the part from which rows are selected.
+            array, key = self.read(array, (*key[:axis], _ALL, *key[axis + 1 :])), (*[_ALL] * axis, key[axis])
+        operands = array, _known_key(array, key)
+        return self._attempt(routines.GETITEM, operands, {}, deferring.read, operands)
 
     def assign(self, array: LazyArray, key: Any, value: Any) -> None:
-        operands = array, self._key(array, key), value
-        self._attempt("assignment", routines.SETITEM.real, operands, {}, deferring.assign, operands)
-
-    def _key(self, array: LazyArray, key: Any) -> Any:
-        """The key with values in place of its lazy integers, wherever those decide a shape or make a view."""
-        entries = key if type(key) is tuple else (key,)
-        if all(map(is_plain, entries)):
-            return key
-        integers = sum(type(entry) is not slice and getattr(entry, "ndim", 0) == 0 for entry in entries)
-        gathers = integers == len(entries) == array.ndim or any(type(e) is LazyArray and e.ndim for e in entries)
-
-        def known(entry: Any, needed: bool = True) -> Any:
-            if type(entry) is slice:
-                return slice(known(entry.start), known(entry.stop), known(entry.step))
-            if type(entry) is LazyArray and not (needed and entry.ndim == 0 and entry.dtype.kind in "iu"):
-                return entry
-            return entry.__index__() if type(entry) is LazyArray else deferring.concrete(entry)
-
-        entries = tuple(known(entry, not gathers and getattr(entry, "scalar", False)) for entry in entries)
-        return entries if type(key) is tuple else entries[0]
+        operands = array, _known_key(array, key), value
+        self._attempt(routines.SETITEM, operands, {}, deferring.assign, operands)
 
     def _attempt(
         self,
-        name: str,
-        real: Callable[..., Any],
+        routine: Routine,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         defer: Callable[..., Any],
@@ -100,25 +85,30 @@ class Tracer:
         if len(self.memory.log) >= MAX_OPERATIONS:
             self._cut_long_graph()
         if self.eager:
-            why = "other code can reach its arrays, or np.errstate asks for errors"
-        elif not (self.recording.replayable or self.memory.log) and self._is_small(name, args):
-            why = "its operands are small and already computed"
+            why = "ran in NumPy: other code can reach its arrays, or np.errstate asks for errors"
+        elif not (self.recording.replayable or self.memory.log) and self._is_small(routine, args):
+            why = "ran in NumPy: its operands are small and already computed"
         else:
+            if self.tail and any(type(x) is LazyArray and x.storage.slot is not None for x in leaves((args, kwargs))):
+                self.recording.guarding = False  # a definition reads shapes
             try:
                 return defer(self, *parts)
             except Unsupported as refusal:
-                why = refusal.reason
-        return self.outside(real, args, kwargs, f"{name} ran in NumPy: {why}", pure=True)
+                why = f"ran in NumPy: {refusal.reason}"
+        return outside.call_pure(self, routine.real, args, kwargs, routine.name, why)
 
-    def _is_small(self, name: str, args: tuple[Any, ...]) -> bool:
+    def _is_small(self, routine: Routine, args: tuple[Any, ...]) -> bool:
         arrays = [value for value in leaves(args) if type(value) is LazyArray]
         if self.engine.watches_numpy or not arrays or type(arrays[0].storage.array) is not np.ndarray:
             return False
-        if name in ("indexing", "assignment"):
+        if routine is routines.GETITEM or routine is routines.SETITEM:
             key = args[1] if type(args[1]) is tuple else (args[1],)
-            if len(key) == args[0].ndim and all(type(entry) is int for entry in key):
+            if len(key) == _rank(args[0]) and all(type(entry) is int for entry in key):
                 return True
-        return all(math.prod(array.shape) <= SMALL for array in arrays)  # type: ignore[arg-type]
+            if routine is routines.GETITEM and len(arrays) > 1:  # a gather costs as much as it selects
+                whole = math.prod(arrays[0].described.shape[len(key) :])
+                return all(math.prod(index.described.shape) * whole <= SMALL for index in arrays[1:])
+        return all(math.prod(array.described.shape) <= SMALL for array in arrays)
 
     def count(self, node: Node) -> None:
         self.operations += 1
@@ -130,7 +120,7 @@ class Tracer:
         if not self.engine.runs:
             return
         reason = f"it makes over {MAX_OPERATIONS} array operations"
-        if self.recording.replayable and self.engine.may_abandon and self.elements < SMALL * self.operations:
+        if self.recording.replayable and self.engine.is_optional and self.elements < SMALL * self.operations:
             self.recording.abandon(f"{reason}, on small arrays")
         self._cut = self._cut or caller()
         if self._cut == caller() or len(self.memory.log) >= 2 * MAX_OPERATIONS:
@@ -158,87 +148,44 @@ class Tracer:
         self.eager = True
         return self.membrane.leave(array)
 
-    def outside(
-        self,
-        function: Callable[..., Any],
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        reason: str,
-        pure: bool = False,
-    ) -> Any:
-        """Call a real function on real values. A `pure` one reads and changes nothing but the arrays that it is given."""
-        pure = pure and all(map(_is_inert, leaves((args, kwargs))))
-        if pure and self.recording.replayable and (folded := self._fold(function, args, kwargs, reason)):
-            return folded[0]
-        if self.recording.replayable and self.engine.may_abandon and calls.holds_code((args, kwargs)):
-            self.recording.abandon(f"{reason}, and hands it a function or an iterator")
-        self.memory.flush(reason)
-        self.engine.leaving(reason)
-        if pure:
-            result = function(*self.membrane.leave(args), **self.membrane.leave(kwargs))
-            if self.engine.definition.finite:
-                self.engine.returned(reason.partition(" ")[0], leaves(result))
-            return mapped(self.membrane.enter, result)
-        try:
-            result = self.membrane.lend(function, args, kwargs)
-        finally:
-            self.eager = self.eager or not errors_are_quiet()
-        if self.engine.definition.finite:
-            made = [value.exposed for value in leaves(result) if type(value) is LazyArray]
-            self.engine.returned(getattr(function, "__name__", "a call"), made)
-        return result
-
-    def _fold(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], reason: str
-    ) -> tuple[Any] | None:
-        """The result of a pure call on constants, which is a constant too. None if an operand is not one."""
-        given: list[LazyArray] = []
-
-        def constant(value: Any) -> Any:
-            if type(value) is LazyArray:
-                real = self.memory.constant(value, fresh=all(other.storage is not value.storage for other in given))
-                if real is None:
-                    raise Unsupported(reason)
-                given.append(value)
-                return real
-            if type(value) is Standin:
-                is_container = type(target_of(value)) in (list, dict)
-                return mapped(constant, snapshot(value)) if is_container else as_constant(value)
-            if type(value) is slice:
-                return slice(*mapped(constant, (value.start, value.stop, value.step)))
-            return deferring.concrete(value)
-
-        try:
-            args, kwargs = mapped(constant, (args, kwargs))
-        except Unsupported:
-            return None
-        result = function(*args, **kwargs)
-        arrays = [value for value in leaves(result) if isinstance(value, np.ndarray)]
-        if any(np.may_share_memory(array, operand.storage.array) for array in arrays for operand in given):
-            self.memory.flush(reason)
-            self.membrane.leave(given)
-            return (mapped(self.membrane.enter, result),)
-        return (mapped(self.adopt, result),)
-
-    def adopt(self, value: Any) -> Any:
-        """A new value that a pure call has made from constants."""
-        if type(value) is not np.ndarray or not is_traceable(value) or not value.flags.writeable:
-            return self.membrane.enter(value)
-        return LazyArray(self, Storage(None, value))
-
     def close(self) -> None:
         self.membrane.close()
         self.memory.forget()
-        self.recording.replayable = False
+        self.recording.feeds.clear()
+        self.recording.replayable = self.recording.guarding = False
         self.closed = self.eager = True
+        self.tail = None
 
 
-def _is_inert(value: Any) -> bool:
-    """Whether NumPy can use this operand without running any other code."""
-    kind = type(value)
-    if kind is LazyArray or kind is LazyNumber or kind is np.ndarray or kind is type or kind is slice:
-        return True
-    if kind is Standin:
-        target = target_of(value)
-        return isinstance(target, type) or all(type(x) is np.ndarray or is_plain(x) for x in leaves(target))
-    return is_plain(value)
+def _rank(value: Any) -> int:
+    """Of an index or an array. Unlike `ndim`, this does not count as the body's looking at a shape."""
+    if type(value) is LazyArray:
+        return len(value.described.shape)
+    return 0 if type(value) in (int, LazyNumber) or isinstance(value, np.integer) else 1
+
+
+def _masked_axis(key: tuple[Any, ...]) -> int | None:
+    """Where the mask is, in a key that has one mask of rank 1 among slices."""
+    others = [axis for axis, entry in enumerate(key) if type(entry) is not slice]
+    if len(others) != 1 or len(key) == 1 or type(mask := key[others[0]]) is not LazyArray:
+        return None
+    return others[0] if mask.described.dtype == BOOL and _rank(mask) == 1 else None
+
+
+def _known_key(array: LazyArray, key: Any) -> Any:
+    """The key with values in place of its lazy integers, wherever those decide a shape or make a view."""
+    entries = key if type(key) is tuple else (key,)
+    if all(map(is_plain, entries)):
+        return key
+    is_element = len(entries) == _rank(array) and not any(map(_rank, entries))
+    gathers = is_element or any(type(entry) is LazyArray and _rank(entry) for entry in entries)
+
+    def known(entry: Any, needed: bool = True) -> Any:
+        if type(entry) is slice:
+            return slice(known(entry.start), known(entry.stop), known(entry.step))
+        if type(entry) is not LazyArray:
+            return concrete(entry)
+        return entry.__index__() if needed and not _rank(entry) and entry.dtype.kind in "iu" else entry
+
+    entries = tuple(known(entry, not gathers and type(entry) is LazyArray and entry.scalar) for entry in entries)
+    return entries if type(key) is tuple else entries[0]
