@@ -38,7 +38,7 @@ def test_tensorflow_twice_into_one_graph(tf):
     graph, w = tf.Graph(), taut.variable("w", np.float32(10))
     names = (f"mine_{k}" for k in itertools.count())
     first = taut.export.tensorflow(x * 2 + w, graph)
-    second = (x * 2 + w).create_operation(graph)
+    second = taut.export.tensorflow(x * 2 + w, graph)
     third = taut.export.tensorflow(-x, graph, id_gen=names.__next__)
     assert [name for name, kind in operations(graph) if kind in ("Placeholder", "VarHandleOp")] == ["x", "w"]
     assert third.op.name == "mine_0"

@@ -32,8 +32,8 @@ def is_refused(target, node):
         return True
     dtypes = {dtype.name for dtype in (node.dtype, node.args[0].dtype, *graph.operand_dtypes(node))}
     if target == "tflite":
-        if "float64" in dtypes:  # LiteRT computes nothing in float64
-            return True
+        if "float64" in dtypes:  # LiteRT computes nothing in float64, which casts to bool and uint64 would need
+            return node.op.name != "astype" or not dtypes.isdisjoint({"bool", "uint64"})
         divides = node.op.name in ("floor_divide", "remainder", "fmod", "right_shift")
         return divides and "uint64" in dtypes  # nor does it divide uint64
     return target == "onnx" and "bfloat16" in dtypes  # ndonnx has no bfloat16
@@ -79,8 +79,7 @@ def check(target, cases, feeds):
         if tolerance:  # the runtimes flush subnormal results, some of them a little early
             got = np.where((abs(expected) < 1e-30) & (abs(got) < 1e-30), expected, got)
         if problem := difference(got, expected, tolerance, node.op.name not in EITHER_ZERO and not tolerance):
-            where = np.array(problem.split("[")[1].split("]")[0].split(), int) if problem.startswith("at") else []
-            problems.append(f"{name} {problem} for {[leaves[x][where] for x in node.args if x in leaves]}")
+            problems.append(f"{name} {problem}")
     assert not problems, "\n".join(problems)
 
 

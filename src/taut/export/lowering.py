@@ -85,10 +85,10 @@ class _Lowering:
         # Both of these depend on which operands are weak, which only the original node knows.
         if (explicit := definition(node) or promoted(node)) is not None:
             return self._lower(explicit)
-        if (shortcut := _shortcut(settled)) is not None:
-            return self._lower(shortcut)
         if isinstance(node.op, UserOperation):  # whatever its name, it is not one of the operations below
             raise _NoKernelError("give the Op a `define` method or, for TensorFlow, a `create_operation` method")
+        if (shortcut := _shortcut(settled)) is not None:
+            return self._lower(shortcut)
         if not self._target.runs(settled):
             return self._lower(_rewritten(settled, self._target))
         if not self._target.broadcasts(settled):
@@ -121,8 +121,6 @@ def _is_all(x: Node, value: int) -> bool:
 
 def _shortcut(node: Node) -> Node | None:
     """What the node comes to where an operand settles it. Rules leave many such nodes when given a constant."""
-    if 0 in node.shape and all(isinstance(dim, int) for dim in node.shape):
-        return data(np.empty(node.dims, node.dtype))
     if node.op is WHERE:
         for truth, chosen in ((True, node.args[1]), (False, node.args[2])):
             if _is_all(node.args[0], truth):

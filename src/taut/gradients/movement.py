@@ -11,7 +11,7 @@ from taut.functions.indexing import SCATTER, gather
 from taut.gradients.cotangent import Cotangent, stretched, unbroadcast
 from taut.gradients.scatter import scatter_add
 from taut.graph import Node, Shape, Slice, apply
-from taut.graph.movement import INDEX, UPDATE
+from taut.graph.movement import INDEX, RESHAPE, TRANSPOSE, UPDATE
 from taut.graph.sizes import volume
 
 # From the node, an operand's position and the gradient at the node's full shape, to the gradient of that operand.
@@ -22,11 +22,17 @@ def zeros(shape: Shape, like: Node) -> Node:
     return stretched(graph.constant(like.dtype.type(0)), shape)
 
 
+def _only_reshapes(node: Node) -> bool:
+    if node.op is not INDEX:
+        return node.op is RESHAPE
+    entries = (entry for entry in node.attrs["key"] if entry is not None)
+    pairs = zip(entries, node.args[0].shape, strict=True)
+    return all(entry == Slice() or (isinstance(entry, int) and length == 1) for entry, length in pairs)
+
+
 def _index(node: Node, position: int, g: Node) -> Node:
-    (x,), key = node.args, node.attrs["key"]
-    if all(entry is None or entry == Slice() for entry in key):
-        return graph.reshape(g, x.shape)
-    return UPDATE(zeros(x.shape, g), g, key=key)
+    shape = node.args[0].shape
+    return graph.reshape(g, shape) if _only_reshapes(node) else UPDATE(zeros(shape, g), g, key=node.attrs["key"])
 
 
 def _update(node: Node, position: int, g: Node) -> Node:
@@ -83,5 +89,7 @@ RULES: dict[str, Transpose] = {
 
 
 def pull_back(node: Node, gradient: Cotangent, position: int) -> Cotangent:
+    if gradient.mask is None and not gradient.value.ndim and (node.op is TRANSPOSE or _only_reshapes(node)):
+        return gradient  # the same for every element, however they are arranged
     rule = RULES[node.op.name]
     return gradient.through(lambda g: rule(node, position, stretched(g, node.shape)))

@@ -1,6 +1,6 @@
 """Takes out what the chain rule leaves behind: `* 1`, `+ 0`, double negations and arithmetic on constants."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,21 @@ from taut import graph
 from taut.graph import Node, apply
 from taut.graph.leaves import CONSTANT
 from taut.graph.reference import evaluate
+from taut.graph.walk import attribute_key
 
 
 def simplify(roots: Sequence[Node], untouched: Iterable[Node]) -> list[Node]:
     """The user's own nodes are left as they are, so that the gradient shares them with the loss."""
-    return graph.interpret(roots, lambda node, args: _simplest(graph.rebuild(node, args)), {x: x for x in untouched})
+    known = {x: x for x in untouched}
+    distinct: dict[Hashable, Node] = {}
+
+    def visit(node: Node, args: list[Node]) -> Node:
+        node = _simplest(graph.rebuild(node, args))
+        if node in known or not (node.args or node.op is CONSTANT):
+            return node
+        return distinct.setdefault((node.op, node.args, attribute_key(node)), node)
+
+    return graph.interpret(roots, visit, known)
 
 
 def _simplest(node: Node) -> Node:
@@ -61,7 +71,7 @@ def _multiply(a: Node, b: Node) -> Node | None:
     if _value(a) in (1, -1):
         return b if _value(a) == 1 else _make("negative", b)
     if _value(a) is not None and _is(b, "multiply") and _value(b.args[0]) is not None:
-        return _make("multiply", _make("multiply", graph.astype(a, b.dtype), b.args[0]), b.args[1])
+        return _make("multiply", _make("multiply", b.dtype.type(_value(a)), b.args[0]), b.args[1])
     return apply("multiply", a, b)
 
 

@@ -10,12 +10,14 @@ from taut.export.rules.reductions import ordered_as_signed
 from taut.export.rules.values import NodeRule
 from taut.functions.gathers import take_along_axis
 from taut.functions.views import moveaxis
-from taut.graph import Node, apply, astype, index, reduce, where
+from taut.graph import Node, apply, astype, constant, index, reduce, where
 from taut.graph.sizes import broadcast_shapes, volume
 
 
 def _matmul(node: Node) -> Node:
     a, b = (astype(x, node.dtype) for x in node.args)
+    if 0 in (*a.shape, *b.shape):  # which LiteRT refuses
+        return stretched(constant(node.dtype.type(0)), node.shape)
     a = reshaped(a, (1, *a.shape)) if a.ndim == 1 else a
     b = reshaped(b, (*b.shape, 1)) if b.ndim == 1 else b
     batch = broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
