@@ -20,7 +20,19 @@ from taut.builder.random import threefry
 from taut.builder.seeds import seed_key
 
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
-NUMBERS = [*INTEGERS, *["bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128", "int4", "uint2", "float8_e4m3fn"]]
+NUMBERS = [
+    *INTEGERS,
+    "bool",
+    "float16",
+    "bfloat16",
+    "f4",
+    "f8",
+    "c8",
+    "c16",
+    "int4",
+    "uint2",
+    "float8_e4m3fn",
+]
 
 
 def six(dtype):
@@ -57,8 +69,12 @@ def test_each_step_is_immutable_and_offers_only_the_next():
     shaped = typed.with_shape(2)
     steps = [typed, typed.on("cpu"), shaped, shaped.and_fill_from(0), shaped.and_fill_from(0).to(1)]
     assert [" ".join(name for name in dir(step) if name[0] != "_") for step in steps] == [
-        "on scalar vector with_shape", "scalar vector with_shape", "all and_fill and_fill_from and_seed and_where", "to", "step",
-    ]  # fmt: skip
+        "on scalar vector with_shape",
+        "scalar vector with_shape",
+        "all and_fill and_fill_from and_seed and_where",
+        "to",
+        "step",
+    ]
     assert (typed.with_shape(3).all(0).shape, shaped.all(0).shape) == ((3,), (2,))
     with pytest.raises(AttributeError):
         shaped._device = "other"
@@ -144,8 +160,9 @@ def test_bad_steps(build, cause):
 @pytest.mark.parametrize(
     ("dtype", "value"),
     [
-        ("int32", 2.7), ("int32", np.nan), ("uint8", -1), ("uint64", np.int64(-1)), ("int64", 2.0**63), ("int64", 2**63),
-        ("int4", 8), ("bool", 2), ("float32", 1e39), ("float64", 10**400), ("float16", 70000), ("float8_e4m3fn", 1000),
+        ("int32", 2.7), ("int32", np.nan), ("uint8", -1), ("uint64", np.int64(-1)), ("int64", 2.0**63),
+        ("int64", 2**63), ("int4", 8), ("bool", 2),
+        ("float32", 1e39), ("float64", 10**400), ("float16", 70000), ("float8_e4m3fn", 1000),
         ("float8_e4m3fn", np.inf), ("float32", 1j), ("complex64", 1e39j), ("float32", "1"), ("str", 1), ("U2", "abc"),
         ("bytes", "a"), ("bytes", b"a\0"),
     ],

@@ -13,7 +13,26 @@ import taut
 from taut import Expr, Schema
 
 A = np.array([[-7, 7, 3], [1, -2, 5]], "int32")
-BINARY = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and_", "or_", "xor", "lt", "le", "gt", "ge", "eq", "ne"]
+BINARY = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "lshift",
+    "rshift",
+    "and_",
+    "or_",
+    "xor",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "eq",
+    "ne",
+]
 
 
 def same(result, expected):
@@ -64,6 +83,34 @@ def test_writes_rebind_one_expression():
     array = np.zeros((2, 3))
     array += before
     assert type(array) is np.ndarray and array.tolist() == A.tolist()
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda x: x[0], lambda x: x.T[::-1][1:], lambda x: x.reshape(-1)[::2], lambda x: np.expand_dims(x, 0),
+        lambda x: x.T.reshape(-1), lambda x: x[[0]], lambda x: x.flatten(), lambda x: x[0, 1], lambda x: x[0, 1, ...],
+    ],
+)  # fmt: skip
+def test_writes_pass_through_views_as_in_numpy(part):
+    outcomes = []
+    for whole in (A.copy(), Expr(A)):
+        viewed = part(whole)
+        viewed += 10
+        earlier = viewed * 1
+        whole[0][1] = 100
+        outcomes.append([each.tolist() for each in (whole, viewed, earlier)])
+    assert outcomes[0] == outcomes[1]
+
+
+def test_a_write_that_could_reach_nothing_is_refused():
+    with pytest.raises(TypeError, match="never change"):
+        taut.tensor(A)[0][1] = 5
+    with pytest.raises(taut.ExpressionError, match="read-only"):
+        np.broadcast_to(Expr(A), (2, 2, 3))[0] = 5
+    x = taut.placeholder("x", ("n",), "float32")
+    with pytest.raises(taut.ExpressionError, match="depends on the data"):
+        x[x > 0]
 
 
 def test_foreign_operands_are_copied_at_once(tmp_path):

@@ -10,7 +10,11 @@ import taut
 from taut import Schema
 
 NUMBER = "/state/scalar/value/number"
-DTYPES = ["bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128", "str", "bytes", "U3", "S2", "T", "object", "int4", "uint4", "int2", "float8_e4m3fn", "float8_e5m2", "datetime64[s]"]
+DTYPES = [
+    "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32",
+    "float64", "complex64", "complex128", "str", "bytes", "U3", "S2", "T", "object", "int4", "uint4", "int2",
+    "float8_e4m3fn", "float8_e5m2", "datetime64[s]",
+]  # fmt: skip
 
 
 def test_a_schema_is_an_immutable_hashable_record():
@@ -83,7 +87,8 @@ def test_abstract_paths_cast_but_do_not_validate(path):
     [
         None, "ab", [[2]], [2, "float32"], ["ab", "float32"], [[2.7], "float32"], [["3"], "float32"], [[True], "int8"],
         [[[2]], "int8"], [[2], "/state/scalar/value/string"], [[2], 4], [[2], None], [[2], "i4,f4"], [[2], "(2,)f4"],
-        [[2], "int8", {"finite": 1}], [[2], "int8", {"bounds": [0]}], [[2], "int8", {"other": 1}], [[2], "int8", {}, {}],
+        [[2], "int8", {"finite": 1}], [[2], "int8", {"bounds": [0]}], [[2], "int8", {"other": 1}],
+        [[2], "int8", {}, {}],
     ],
 )  # fmt: skip
 def test_the_three_casts_agree_on_what_is_not_a_schema(value):

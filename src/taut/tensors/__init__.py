@@ -12,7 +12,7 @@ An Expr wraps one graph node, `Expr.node`. Code that reads such graphs finds the
   has `define`, and always has `reference`.
 """
 
-from taut.tensors.arithmetic import Arithmetic, call, to_node
+from taut.tensors.arithmetic import Arithmetic, call, is_placeholder, to_node
 from taut.tensors.compiled import Compiled, compile
 from taut.tensors.evaluation import Source, evaluate
 from taut.tensors.expr import Expr, constant, fmod, placeholder, truncate_div, variable, wrap
@@ -23,6 +23,6 @@ from taut.tensors.variables import ASSIGN, Variable
 
 __all__ = [
     "ASSIGN", "Arithmetic", "Compiled", "Expr", "F32Tensor", "Op", "Source", "Tensor", "UserOperation", "Variable",
-    "adopt", "call", "compile", "constant", "evaluate", "fmod", "placeholder", "tensor", "to_node", "truncate_div",
-    "variable", "view", "wrap",
+    "adopt", "call", "compile", "constant", "evaluate", "fmod", "is_placeholder", "placeholder", "tensor", "to_node",
+    "truncate_div", "variable", "view", "wrap",
 ]  # fmt: skip

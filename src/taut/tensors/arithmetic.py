@@ -17,13 +17,20 @@ from taut.dtypes import DType
 from taut.errors import DTypeError, ExpressionError
 from taut.foreign import shared_array
 from taut.graph import Node, Size
+from taut.graph.leaves import INPUT
+from taut.tensors.aliases import Alias, alias_of
 from taut.tensors.storage import copied_array, is_mapped
 
 if TYPE_CHECKING:
     from taut.tensors.expr import Expr
 
 _SCALARS = (int, float, complex, np.generic, Size)
-_TEMPORARY_OPERANDS = (list, tuple, range, str, bytes)
+_LITERALS = (list, tuple, range, str, bytes)
+_GIVE_VIEWS = {
+    functions.getitem,
+    *(functions.FUNCTIONS[function] for function in functions.VIEWS),
+    *(functions.METHODS[name] for name in functions.VIEW_METHODS),
+}
 
 
 def to_node(operand: Any) -> Node:
@@ -87,12 +94,34 @@ def call(definition: Callable[..., Any] | None, eager: Callable[..., Any], /, *a
     """A definition over nodes applied to any operands, or else NumPy's `eager` applied to their values."""
     if options.get("out") is not None:
         return _call_into(definition, eager, args, options)
-    if definition is not None:
-        try:
-            return _mapped(_lift, definition(*_lowered(args), **{k: _lowered(v) for k, v in options.items()}))
-        except functions.Unsupported:
-            pass
-    return _mapped(_lift, _call_eagerly(eager, args, options))
+    if definition is None:
+        return _mapped(_lift, _call_eagerly(eager, args, options))
+    operands = _lowered(args)
+    try:
+        nodes = definition(*operands, **{name: _lowered(value) for name, value in options.items()})
+    except functions.Unsupported:
+        if any(map(is_placeholder, graph.topological(_nodes_in(operands)))):
+            raise  # there are no values yet for NumPy to run on
+        return call(None, eager, *args, **options)
+    if definition in _GIVE_VIEWS and args and isinstance(args[0], Arithmetic):
+        return _mapped(partial(_lift_view, args[0]), nodes)
+    return _mapped(_lift, nodes)
+
+
+def _nodes_in(value: Any) -> list[Node]:
+    if isinstance(value, (list, tuple)):
+        return [node for item in value for node in _nodes_in(item)]
+    return [value] if type(value) is Node else []
+
+
+def is_placeholder(node: Node) -> bool:
+    return node.op is INPUT and "variable" not in node.attrs and "source" not in node.attrs
+
+
+def _lift_view(parent: Arithmetic, node: Node) -> Expr:
+    result = Arithmetic._wrap(node)
+    result._alias = alias_of(parent, node)
+    return result
 
 
 def _call_eagerly(eager: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -121,7 +150,7 @@ def _binary(stem: str, reflected: bool = False) -> Callable[[Arithmetic, Any], E
             if stem != "divmod":
                 this, that = self._operand(), to_node(other)
                 return self._wrap(definition(that, this) if reflected else definition(this, that))
-        elif not (isinstance(other, _SCALARS + _TEMPORARY_OPERANDS) or _is_foreign_array(other)):
+        elif not (isinstance(other, _SCALARS + _LITERALS) or _is_foreign_array(other)):
             return NotImplemented
         return call(definition, eager, *((other, self) if reflected else (self, other)))
 
@@ -150,6 +179,7 @@ class Arithmetic:
 
     __slots__ = ("__weakref__",)
     __array_priority__ = 100
+    _alias: Alias | None = None
     _wrap: Callable[[Node], Expr]  # set where Expr is defined
 
     def _operand(self) -> Node:
@@ -187,6 +217,8 @@ class Arithmetic:
 
     def __getitem__(self, key: Any) -> Expr:
         result: Expr = call(functions.getitem, operator.getitem, self, key)
+        if not result.shape and key is not ... and not (type(key) is tuple and any(entry is ... for entry in key)):
+            result._alias = None  # NumPy gives one element as a copy
         return result
 
     def __setitem__(self, key: Any, value: Any) -> None:

@@ -12,7 +12,7 @@ from taut.errors import ExpressionError
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.program import Program
 from taut.runtime.routes import Argument, Attribute, Guard, Held, Route, Source
-from taut.tensors.arithmetic import to_node
+from taut.tensors.arithmetic import is_placeholder, to_node
 from taut.tensors.evaluation import Survey
 from taut.tensors.expr import Expr
 from taut.tensors.owned import Tensor, adopt
@@ -43,7 +43,7 @@ class _Function:
         if inputs is None:
             return list(placeholders) if len(placeholders) == 1 else []
         nodes = [to_node(each) for each in inputs]
-        if not all(Survey([node]).placeholders and not node.args for node in nodes):
+        if not all(map(is_placeholder, nodes)):
             raise ExpressionError("error in compile: each of `inputs` must be a placeholder")
         for node in nodes:
             placeholders.setdefault(node.attrs["name"], [node])

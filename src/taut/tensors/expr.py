@@ -15,6 +15,7 @@ from taut.graph import Node, Operation, Shape, reference
 from taut.graph.leaves import INPUT
 from taut.schema import Schema
 from taut.tensors import recall
+from taut.tensors.aliases import written_back
 from taut.tensors.arithmetic import Arithmetic, to_node
 from taut.tensors.evaluation import Survey, typed_array
 from taut.tensors.op import Op
@@ -33,8 +34,9 @@ def _in_place(stem: str) -> Callable[[Expr, Any], Expr]:
         if result is NotImplemented:
             return result
         node = functions.result_into(stem, result.node, self.node) if not self.node.weak else result.node
-        if self.node.op is INPUT:
-            return wrap(node)  # the object must go on naming its placeholder or variable
+        base = self._alias.base if self._alias else self
+        if isinstance(base, Tensor) or base._operand().op is INPUT:
+            return wrap(node)  # a tensor never changes, and a placeholder or a variable must keep its name
         self._rebind(node)
         return self
 
@@ -44,34 +46,46 @@ def _in_place(stem: str) -> Callable[[Expr, Any], Expr]:
 class Expr(Readable):
     """A computation that runs, as fused kernels, when its values are needed."""
 
-    __slots__ = ("_value", "node")
+    __slots__ = ("_alias", "_node", "_value")
 
-    node: Node
+    _node: Node
     _value: recall.Result | None  # kept once it is known, if it cannot change
 
     def __init__(self, source: Any) -> None:
         """Wrap a user's `Op`, a tensor, an array or a number."""
-        self.node = source._node() if isinstance(source, Op) else to_node(source)
-        self._value = None
+        self._node = source._node() if isinstance(source, Op) else to_node(source)
+        self._value = self._alias = None
+
+    @property
+    def node(self) -> Node:
+        if (alias := self._alias) is not None and (current := alias.base._operand()) is not alias.seen:
+            (self._node,) = graph.substitute([self._node], {alias.seen: current})
+            self._alias, self._value = alias._replace(seen=current), None
+        return self._node
 
     def _operand(self) -> Node:
+        node = self._node if self._alias is None else self.node
         if self._value is not None:
-            recall.keep([(self.node, self._value.array)], self._value.sources)
-        return self.node
+            recall.keep([(node, self._value.array)], self._value.sources)
+        return node
 
     def _rebind(self, node: Node) -> None:
-        if "variable" in self.node.attrs:
+        current = self.node
+        if self._alias is not None:
+            self._alias.base._rebind(written_back(self._alias, current, node))
+        elif "variable" in current.attrs:
             raise ExpressionError("error in assignment: a variable changes only through `assign`")
-        self.node, self._value = node, None
+        else:
+            self._node, self._value = node, None
 
     @property
     def shape(self) -> tuple[Any, ...]:
         """The lengths. A named axis gives a symbol, which other shapes and arithmetic accept."""
-        return self.node.shape
+        return self._node.shape
 
     @property
     def dtype(self) -> DType:
-        return self.node.dtype
+        return self._node.dtype
 
     @property
     def key(self) -> Hashable:
@@ -88,9 +102,10 @@ class Expr(Readable):
 
         With `finite=True`, a NaN or an infinity that reaches the result raises NonFiniteError, which names its origin.
         """
+        node = self.node
         if self._value is not None and not (finite or values or named):
             return adopt(self._value.array)
-        result, self._value = recall.evaluate(self.node, named if values is None else {**values, **named}, finite)
+        result, self._value = recall.evaluate(node, named if values is None else {**values, **named}, finite)
         return result
 
     def assign(self, value: Any) -> Expr:
@@ -136,7 +151,7 @@ class Expr(Readable):
 
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
-        other.node, other._value = self.node, self._value
+        other._node, other._value, other._alias = self.node, self._value, None
         return other
 
     def __deepcopy__(self, memo: Any) -> Self:
@@ -168,8 +183,8 @@ class Expr(Readable):
 
 def wrap(node: Node) -> Expr:
     expr = object.__new__(Expr)
-    expr.node = node
-    expr._value = None
+    expr._node = node
+    expr._value = expr._alias = None
     return expr
 
 
