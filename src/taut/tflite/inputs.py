@@ -51,7 +51,8 @@ def prepare(value: Any, tensor: ModelTensor, expected: QuantizationParams | None
         array = array.astype(tensor.dtype, copy=False) if params is None else quantize(array, params, ties=ties)
     elif array.dtype != tensor.dtype:
         array = _converted(array, tensor)
-    return np.require(array, requirements=["C", "A"])
+    contiguous: Array = np.require(array, requirements=["C", "A"])
+    return contiguous
 
 
 def _strings(value: Any, tensor: ModelTensor) -> Array:
