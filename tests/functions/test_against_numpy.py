@@ -26,3 +26,8 @@ def test_every_function_is_called_in_the_list():
     plain_values = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
     unset_values = {np.empty, np.empty_like}
     assert sorted(function.__name__ for function in FUNCTIONS.keys() - called - plain_values - unset_values) == []
+
+
+def test_every_function_is_in_the_manual():
+    manual = (Path(__file__).parents[2] / "docs" / "numpy-functions.md").read_text()
+    assert [function.__name__ for function in FUNCTIONS if f"`{function.__name__}`" not in manual] == []

@@ -7,9 +7,9 @@ import numpy as np
 from taut.array_api._adapt import ArrayLike, lazy, results_of
 from taut.dtypes import as_dtype
 from taut.errors import SchemaError
+from taut.foreign import shared_array
 from taut.tensors import Arithmetic, Expr, tensor, to_node, view
 from taut.tensors.evaluation import Survey
-from taut.tensors.storage import shared_array
 
 __all__ = [
     "arange", "asarray", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace", "meshgrid",
@@ -17,7 +17,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def placed(x: Expr, device: Any) -> Expr:
+def _placed(x: Expr, device: Any) -> Expr:
     return x if device is None else x.to(device)
 
 
@@ -36,11 +36,11 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     """Another library's array is copied, unless `copy=False` asks to borrow it as `taut.view` does."""
     source = _borrowed(obj, dtype) if copy is False else obj
     if not _holds_expression(source):
-        return placed(Expr(tensor(source, dtype)), device)
+        return _placed(Expr(tensor(source, dtype)), device)
     if copy and isinstance(source, Arithmetic) and (read := Survey([to_node(source)])).borrows and read.in_memory:
         source = tensor(source)
     result = lazy(np.asarray, source, dtype)
-    return placed(obj if isinstance(obj, Expr) and result.node is obj.node and not copy else result, device)
+    return _placed(obj if isinstance(obj, Expr) and result.node is obj.node and not copy else result, device)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Expr:
@@ -50,41 +50,41 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> E
 
 
 def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None) -> Expr:
-    return placed(lazy(np.arange, start, stop, step, dtype=dtype), device)
+    return _placed(lazy(np.arange, start, stop, step, dtype=dtype), device)
 
 
 def linspace(
     start: Any, stop: Any, /, num: int, *, dtype: Any = None, device: Any = None, endpoint: bool = True
 ) -> Expr:
-    return placed(lazy(np.linspace, start, stop, num, endpoint, dtype=dtype), device)
+    return _placed(lazy(np.linspace, start, stop, num, endpoint, dtype=dtype), device)
 
 
 def eye(n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None) -> Expr:
-    return placed(lazy(np.eye, n_rows, n_cols, k, dtype), device)
+    return _placed(lazy(np.eye, n_rows, n_cols, k, dtype), device)
 
 
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Expr:
-    return placed(lazy(np.full, shape, fill_value, dtype), device)
+    return _placed(lazy(np.full, shape, fill_value, dtype), device)
 
 
 def zeros(shape: Any, *, dtype: Any = None, device: Any = None) -> Expr:
-    return placed(lazy(np.zeros, shape, dtype), device)
+    return _placed(lazy(np.zeros, shape, dtype), device)
 
 
 def ones(shape: Any, *, dtype: Any = None, device: Any = None) -> Expr:
-    return placed(lazy(np.ones, shape, dtype), device)
+    return _placed(lazy(np.ones, shape, dtype), device)
 
 
 def full_like(x: ArrayLike, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Expr:
-    return placed(lazy(np.full_like, x, fill_value, dtype), device)
+    return _placed(lazy(np.full_like, x, fill_value, dtype), device)
 
 
 def zeros_like(x: ArrayLike, /, *, dtype: Any = None, device: Any = None) -> Expr:
-    return placed(lazy(np.zeros_like, x, dtype), device)
+    return _placed(lazy(np.zeros_like, x, dtype), device)
 
 
 def ones_like(x: ArrayLike, /, *, dtype: Any = None, device: Any = None) -> Expr:
-    return placed(lazy(np.ones_like, x, dtype), device)
+    return _placed(lazy(np.ones_like, x, dtype), device)
 
 
 empty, empty_like = zeros, zeros_like

@@ -1,6 +1,7 @@
-"""Dtypes, and what can be asked about them. They are NumPy's."""
+"""The standard's constants, its dtypes, which are NumPy's, and what can be asked about those."""
 
 import builtins
+from math import e, inf, nan, pi
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +11,12 @@ from taut.dtypes import DType, as_dtype, is_float
 from taut.tensors import Arithmetic, Expr
 
 __all__ = [
-    "astype", "bool", "can_cast", "complex64", "complex128", "finfo", "float16", "float32", "float64", "iinfo", "int8",
-    "int16", "int32", "int64", "isdtype", "result_type", "uint8", "uint16", "uint32", "uint64",
+    "astype", "bool", "can_cast", "complex64", "complex128", "e", "finfo", "float16", "float32", "float64", "iinfo",
+    "inf", "int8", "int16", "int32", "int64", "isdtype", "nan", "newaxis", "pi", "result_type", "uint8", "uint16",
+    "uint32", "uint64",
 ]  # fmt: skip
+
+newaxis = None
 
 bool = as_dtype("bool")
 int8, int16, int32, int64 = map(as_dtype, ("int8", "int16", "int32", "int64"))

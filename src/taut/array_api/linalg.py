@@ -6,6 +6,7 @@ import numpy as np
 
 from taut.array_api._adapt import ArrayLike, Axes, lazy, results_of
 from taut.array_api._manipulation import matrix_transpose
+from taut.array_api._products import matmul, tensordot, vecdot
 from taut.tensors import Expr
 
 __all__ = [
@@ -34,23 +35,6 @@ class SVD(NamedTuple):
     U: Expr
     S: Expr
     Vh: Expr
-
-
-def matmul(x1: ArrayLike, x2: ArrayLike, /) -> Expr:
-    return lazy(np.matmul, x1, x2)
-
-
-def tensordot(x1: ArrayLike, x2: ArrayLike, /, *, axes: Any = 2) -> Expr:
-    return lazy(np.tensordot, x1, x2, axes)
-
-
-def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Expr:
-    return lazy(np.vecdot, x1, x2, axis=axis)
-
-
-def einsum(subscripts: str, /, *operands: ArrayLike, optimize: bool | str = False) -> Expr:
-    """As `numpy.einsum`."""
-    return lazy(np.einsum, subscripts, *operands, optimize=optimize)
 
 
 def cross(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Expr:

@@ -13,7 +13,7 @@ from taut.functions.arithmetic import add, divide, equal, multiply, subtract
 from taut.functions.conversions import dtype_named, in_order
 from taut.functions.operands import Unsupported, concrete, holds_node, operand, spread, stored_as, tensor
 from taut.functions.views import ravel
-from taut.graph import Dim, Node, Operand, Size, reference
+from taut.graph import Dim, Node, Operand, Size
 from taut.graph.movement import as_shape
 
 __all__ = [
@@ -88,6 +88,11 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) ->
     return graph.data(np.arange(start, stop, step, dtype=dtype))
 
 
+def _may_vanish(start: Any, stop: Any, intervals: int, dtype: DType) -> bool:
+    """Whether the step of a linspace may underflow to zero, which NumPy avoids by dividing last."""
+    return bool(abs(complex(stop) - complex(start)) / intervals < np.finfo(dtype).smallest_normal)
+
+
 def linspace(start: Operand, stop: Operand, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Node:
     first, last, count = operand(start), operand(stop), operator.index(num)
     if count < 0:
@@ -100,8 +105,8 @@ def linspace(start: Operand, stop: Operand, num: int = 50, endpoint: bool = True
     counter = graph.astype(graph.iota(count), working)
     step = divide(span, intervals) if intervals > 0 else span
     offsets = multiply(counter, step)
-    if intervals > 0 and (holds_node((start, stop)) or not reference.evaluate([step])[0]):
-        offsets = graph.where(equal(step, 0), multiply(divide(counter, intervals), span), offsets)  # a step underflows
+    if intervals > 0 and (holds_node((start, stop)) or _may_vanish(start, stop, intervals, working)):
+        offsets = graph.where(equal(step, 0), multiply(divide(counter, intervals), span), offsets)
     values = add(offsets, first)
     if endpoint and count > 1:
         values = graph.where(equal(graph.iota(count), count - 1), last, values)

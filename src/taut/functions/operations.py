@@ -20,12 +20,10 @@ def expand_in_kernels(definition: Callable[..., Node], *operands: Node, **attrs:
     return definition(*operands, **attrs) if all(fits_kernels(x.dtype) for x in operands) else NotImplemented
 
 
-def composite(
-    name: str, definition: Callable[..., Node], reference: Callable[..., Any], elementwise: bool = False
-) -> Operation:
-    """An operation that keeps its name in formulas and messages, and fuses as its definition."""
+def composite(name: str, definition: Callable[..., Node], reference: Callable[..., Any]) -> Operation:
+    """An elementwise operation that keeps its name in formulas and messages, and fuses as its definition."""
     infer, expand = partial(_infer_by, definition), partial(expand_in_kernels, definition)
-    return Operation(name, infer, reference, expand, elementwise)
+    return Operation(name, infer, reference, expand, elementwise=True)
 
 
 @cache

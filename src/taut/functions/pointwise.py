@@ -48,7 +48,7 @@ def _clipped(x: Node, low: Node, high: Node) -> Node:
     return minimum(maximum(graph.astype(x, graph.result_dtype(x, low, high, operation="clip")), low), high)
 
 
-CLIP = composite("clip", _clipped, np.clip, elementwise=True)
+CLIP = composite("clip", _clipped, np.clip)
 
 
 def _bound(value: Operand, dtype: DType, upper: bool) -> Node | None:
@@ -82,7 +82,7 @@ def _rounded(x: Node, decimals: int = 0) -> Node:
     return graph.astype(back(apply("rint", there(x, scale)), scale), x.dtype)
 
 
-ROUND = composite("round", _rounded, np.round, elementwise=True)
+ROUND = composite("round", _rounded, np.round)
 
 
 def round(a: Operand, decimals: int = 0) -> Node:
@@ -152,7 +152,7 @@ def _nan_to_num(x: Any, nan: Any, posinf: Any, neginf: Any) -> Any:
     return np.nan_to_num(x, nan=nan, posinf=posinf, neginf=neginf)
 
 
-NAN_TO_NUM = composite("nan_to_num", _replaced, _nan_to_num, elementwise=True)
+NAN_TO_NUM = composite("nan_to_num", _replaced, _nan_to_num)
 
 
 def nan_to_num(
@@ -174,7 +174,7 @@ def _sinc(x: Node) -> Node:
     return divide(apply("sin", safe), safe)
 
 
-SINC = composite("sinc", _sinc, np.sinc, elementwise=True)
+SINC = composite("sinc", _sinc, np.sinc)
 
 
 def sinc(x: Operand) -> Node:

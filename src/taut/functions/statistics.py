@@ -12,8 +12,9 @@ from taut.dtypes import BOOL, FLOAT64, DType
 from taut.errors import DTypeError, SchemaError
 from taut.functions import reductions
 from taut.functions.arithmetic import divide, greater, isnan, multiply, sqrt, square, subtract
+from taut.functions.folds import reduced_shape
 from taut.functions.operands import Unsupported, concrete, tensor
-from taut.functions.operations import composite, over_axes, same_schema
+from taut.functions.operations import over_axes, same_schema
 from taut.graph import Node, Operand, Operation, Shape, apply, reduce
 from taut.graph.movement import normalize_axes
 from taut.graph.sizes import may_equal
@@ -88,7 +89,18 @@ _DEFINITIONS: dict[str, Callable[..., Node]] = {
     "nanvar": _variance,
     "nanstd": _deviation,
 }
-_SKIPPING_NAN = {name: composite(name, d, partial(over_axes, getattr(np, name))) for name, d in _DEFINITIONS.items()}
+
+
+def _infer_skipping(name: str, x: Node, axes: tuple[int, ...], keepdims: bool, ddof: float = 0) -> tuple[Shape, DType]:
+    if name in ("nanmin", "nanmax") and any(x.shape[k] == 0 for k in axes):
+        raise SchemaError(f"error in {name}: {x.describe()} has no values along the reduced axes")
+    return reduced_shape(x.shape, axes, keepdims), x.dtype
+
+
+_SKIPPING_NAN = {
+    name: Operation(name, partial(_infer_skipping, name), partial(over_axes, getattr(np, name)), definition)
+    for name, definition in _DEFINITIONS.items()
+}
 
 
 def _skipping_nan(name: str, a: Operand, axis: Any, dtype: Any, keepdims: bool, **ddof: float) -> Node:
