@@ -2,6 +2,7 @@ import io
 import json
 import os
 import pickle
+import resource
 import stat
 import threading
 import zipfile
@@ -82,6 +83,13 @@ def test_any_memory_layout_is_saved_in_order(tmp_path, extension):
         assert taut.load(path).tolist() == array.tolist()
     taut.save(path, taut.tensor(base) * 2)
     assert_same(taut.load(path), base * 2)
+
+
+def test_strings_and_times_in_numpys_formats(tmp_path):
+    arrays = {"text": np.array(["é", "ab"]), "days": np.array(["2020-02-29", "NaT"], "M8[D]")}
+    taut.save(tmp_path / "a.npz", arrays)
+    for loaded in (taut.load(tmp_path / "a.npz"), dict(np.load(tmp_path / "a.npz"))):
+        assert [loaded[name].tolist() for name in arrays] == [array.tolist() for array in arrays.values()]
 
 
 def test_npy_as_others_write_it(tmp_path):
@@ -200,7 +208,7 @@ BAD_FILES = [
     ("npy", npy_bytes(npy_header((-1,))), "negative length"),
     ("npy", npy_bytes(npy_header((0, 2**61))), "too large"),
     ("npy", npy_bytes("(" * 5000), "header is corrupt"),
-    ("npy", npy_bytes(npy_header((1,), [("a", "<f4")]), bytes(4)), "neither numbers nor strings"),
+    ("npy", npy_bytes(npy_header((1,), [("a", "<f4")]), bytes(4)), "not numbers, strings or times"),
     ("npy", PICKLED, "never unpickles"),
     ("npz", zipped({"x.npy": PICKLED}), "'x.npy'.*never unpickles"),
     ("npz", zipped({"x.npy": npy_bytes(npy_header((2**40,)))}, 2**42), "stored cannot hold"),
@@ -259,6 +267,19 @@ def test_an_interrupted_save_loses_nothing(tmp_path):
         file.write(b"new")
         raise KeyboardInterrupt
     assert path.read_bytes() == b"old" and os.listdir(tmp_path) == ["a.npy"]
+
+
+@pytest.mark.parametrize("extension", WRITABLE)
+def test_a_full_disk_loses_nothing(tmp_path, extension):
+    (path := tmp_path / f"a.{extension}").write_bytes(b"old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, limits[1]))
+    try:
+        with pytest.raises(OSError, match=f"File too large: '{path}'"):
+            taut.save(path, np.ones(100_000))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == b"old" and os.listdir(tmp_path) == [path.name]
 
 
 def test_a_save_keeps_permissions_and_links(tmp_path):

@@ -113,5 +113,6 @@ def load(path: Path, *, schema: Expected = None, max_bytes: int | None = None) -
 def save(path: Path, value: Any, *, dialect: documents.Dialect | None = None) -> None:
     """Write a tensor, an array, an expression or a mapping of them. The file is replaced whole or not at all."""
     write = saver_for(path, dialect, "save")
-    contents, arrays = split(value)
+    with located("error in save"):
+        contents, arrays = split(value)
     write(contents, arrays.__getitem__)

@@ -5,7 +5,6 @@ import tokenize
 import warnings
 from functools import lru_cache
 
-import numpy as np
 from numpy.lib import format as numpy_format
 
 from taut.dtypes import DType, as_dtype, name_of
@@ -15,7 +14,8 @@ from taut.formats.positioned import Read
 from taut.formats.records import UNNAMED, Contents, Header, declared_schema
 
 _MAX_HEADER = 10_000  # NumPy's own limit, which protects `ast`
-_KINDS = "biufcSU"
+_KINDS = "biufcSUmM"
+_USER_DEFINED = 2  # as the dtypes of ml_dtypes are, though one has the kind of a float
 _LENGTH_BYTES = {b"\x01\x00": 2, b"\x02\x00": 4, b"\x03\x00": 4}
 
 
@@ -44,7 +44,7 @@ def _parse_header(text: bytes) -> Entry:
     if stored.hasobject:
         raise FormatError("it holds pickled Python objects, and taut never unpickles")
     if stored.kind not in _KINDS or not stored.itemsize:
-        raise FormatError(f"it holds {stored!s:.120} values, which are neither numbers nor strings")
+        raise FormatError(f"it holds {stored!s:.120} values, which are not numbers, strings or times")
     return Entry(Header(declared_schema(shape, as_dtype(stored))), 0, stored, fortran and len(shape) > 1)
 
 
@@ -64,7 +64,7 @@ def plan(contents: Contents) -> tuple[bytes, Layout]:
 
 @lru_cache(64)
 def array_prefix(shape: tuple[int, ...], dtype: DType) -> bytes:
-    if dtype.kind not in _KINDS or not issubclass(dtype.type, (np.number, np.bool_, np.character)):
+    if dtype.kind not in _KINDS or dtype.isbuiltin == _USER_DEFINED:
         other = ".json" if dtype.kind in "OT" else ".safetensors"
         raise FormatError(f"NumPy's formats have no name for {name_of(dtype)}: use {other}")
     buffer = io.BytesIO()

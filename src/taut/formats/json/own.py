@@ -26,7 +26,8 @@ def encoder(header: Header, *, state_dtype: bool = False) -> Encoder:
 
 @lru_cache(256)
 def _start(shape: tuple[int, ...], dtype: DType, state_dtype: bool) -> bytes:
-    stated = {"dtype": Schema((), dtype).to_value()[1]} if state_dtype or dtype != FLOAT32 else {}
+    name = "str" if dtype.kind == "T" else Schema((), dtype).to_value()[1]
+    stated = {"dtype": name} if state_dtype or dtype != FLOAT32 else {}
     return dump({"shape": {"dims": shape}, **stated})[:-1]
 
 

@@ -1,0 +1,51 @@
+"""The commands on a .tflite file."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from tflite_models import ModelBuilder
+
+import taut
+
+CODES = np.int8([[100, -100], [2, 4]])
+REAL = [[114, 14], [0.5, 1]]
+
+
+@pytest.fixture(autouse=True)
+def model(command):
+    builder = ModelBuilder()
+    x = builder.input("x", (1, 2), "int8", scale=0.125, zero_point=3, shapeSignature=[-1, 2])
+    w = builder.tensor("w", CODES, scale=[0.5, 0.25], zero_point=[-128, 0])
+    builder.operator("ADD", [x, w], "y", (2, 2), "int8", output=True, scale=1.0)
+    Path("m.tflite").write_bytes(builder.build())
+
+
+def test_inspect_lists_tensors_with_and_without_values(command):
+    x, w, y = command.json("inspect", "m.tflite")["tensors"]
+    assert [row["role"] for row in (x, w, y)] == ["input", "constant", "output"]
+    assert (x["shape"], x["quantization"]["zero_point"], x["mean"]) == ([None, 2], 3, None)
+    assert (w["min"], w["max"], w["bytes"]) == (0.5, 114, 4)
+    assert "?x2" in command("inspect", "m.tflite", "-f", "x").stdout
+
+
+def test_convert_diff_and_eval(command):
+    command("convert", "m.tflite", "codes.safetensors")
+    command("convert", "m.tflite", "real.safetensors", "--dequantize")
+    assert np.array_equal(safetensors.numpy.load_file("codes.safetensors")["w"], CODES)
+    assert safetensors.numpy.load_file("real.safetensors")["w"].tolist() == REAL
+    command("diff", "codes.safetensors", "real.safetensors")
+    command("diff", "m.tflite", "real.safetensors")
+    assert command("eval", "max(w)", "w=m.tflite:w").stdout == "114.0\n"
+    assert "must end in" in command.error("convert", "real.safetensors", "m.tflite")
+
+
+def test_a_models_own_tensor_is_saved_with_its_quantization():
+    taut.save("w.npz", taut.tflite.Model("m.tflite")["w"])
+    assert taut.load("w.npz").dequantize().tolist() == REAL
+
+
+def test_a_truncated_model(command):
+    Path("m.tflite").write_bytes(Path("m.tflite").read_bytes()[:60])
+    assert command.error("inspect", "m.tflite").startswith("taut: error in inspect: m.tflite: ")
