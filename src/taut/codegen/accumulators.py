@@ -8,7 +8,7 @@ import numpy as np
 from taut.codegen import operations
 from taut.codegen.conversions import register_type
 from taut.codegen.function import Function
-from taut.codegen.ir import Value, integer, matched, maximum, minimum
+from taut.codegen.ir import Value, halves, integer, maximum, minimum
 from taut.dtypes import DType, is_float
 from taut.planner.kernel import COMBINERS
 
@@ -104,28 +104,43 @@ class FloatExtreme(Accumulator):
 
 
 class Position(Accumulator):
-    """argmin and argmax: the first NaN, or else the first extreme."""
+    """argmin and argmax: the first NaN, or else the first extreme. A lane that has seen a NaN says so in `nan_at`."""
 
     def _initial(self) -> State:
         # If nothing beats the neutral value then every value equals it, and the answer is position 0.
-        return [self.neutral, self._function.constant(0, register_type(self.dtypes[1]), self.lanes)]
+        counter = register_type(self.dtypes[1])
+        self._nowhere = self._function.constant(np.iinfo(self.dtypes[1]).max, counter, self.lanes)
+        start = [self.neutral, self._function.constant(0, counter, self.lanes)]
+        return [*start, self._nowhere] if is_float(self.dtypes[0]) else start
 
     def _beats(self, value: Value, best: Value) -> Value:
-        stays = value <= best if self.kind == "argmax" else value >= best
-        return ~(stays | best.is_nan()) if value.type.kind == "f" else ~stays
+        return value > best if self.kind == "argmax" else value < best
 
     def add(self, *operands: Value) -> None:
-        best, found = self.state
+        best, found, *nan_at = self.state
         value, position = operands[0].splat(self.lanes), operands[1].splat(self.lanes)
-        beats = self._beats(value, best)
-        self._set(beats.select(value, best), beats.select(position, found))
+        if nan_at:
+            with self._function.when(_has_nan(value), rare=True):
+                self._variables[2].set(minimum(nan_at[0], value.is_nan().select(position, self._nowhere)))
+        # Positions only increase, so a maximum does the work of a blend, and lets the comparison's mask be used as it is.
+        marked = self._beats(value, best).convert("sext", found.type) & position
+        self._set((maximum if self.kind == "argmax" else minimum)(value, best), maximum(marked, found))
 
     def merge(self, a: State, b: State) -> State:
-        second = self._beats(b[0], a[0]) | (~self._beats(a[0], b[0]) & (b[1] < a[1]))
-        return [second.select(*matched(y, x)) for x, y in zip(a, b, strict=True)]
+        second = self._beats(b[0], a[0]) | (b[0].eq(a[0]) & (b[1] < a[1]))
+        best = (maximum if self.kind == "argmax" else minimum)(b[0], a[0])
+        return [best, second.select(b[1], a[1]), *map(minimum, a[2:], b[2:])]
 
     def result(self, state: State) -> Value:
-        return state[1]
+        _, found, *nan_at = state
+        return nan_at[0].eq(self._nowhere.known or 0).select(found, nan_at[0]) if nan_at else found
+
+
+def _has_nan(value: Value) -> Value:
+    if value.lanes == 1:
+        return value.is_nan()
+    low, high = halves(value)
+    return (low.is_nan() | high.is_nan()).any()
 
 
 def accumulator(function: Function, kind: str, dtypes: Sequence[DType], lanes: int) -> Accumulator:

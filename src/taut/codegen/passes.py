@@ -1,7 +1,7 @@
 """When each of a kernel's terms can be computed, whatever the processor.
 
-A kernel passes over its inner axes once for each level of reductions that depend on one another, and once more if it
-stores anything along them.
+A kernel passes over its inner axes once for each level of reductions that depend on one another. The last pass makes the
+stores along those axes.
 """
 
 from collections.abc import Collection, Iterable
@@ -43,11 +43,11 @@ class Passes:
         self.kept: list[int] = []
         self.passes: list[Pass] = []
         self._room = kept_bytes if kernel.keeps_rows else 0
-        for stage in range(1, max(self.stages) + 1):
+        inner_stores = tuple(store for store in kernel.stores if store not in self.row_stores)
+        count = max([*self.stages, *(self.stages[store.term] + 1 for store in inner_stores)])
+        for stage in range(1, count + 1):
             reductions = [t for t, term in enumerate(kernel.terms) if term.op == "reduce" and self.stages[t] == stage]
-            self._add(tuple(reductions), ())
-        if inner_stores := tuple(store for store in kernel.stores if store not in self.row_stores):
-            self._add((), inner_stores)
+            self._add(tuple(reductions), inner_stores if stage == count else ())
 
     def once_per_row(self, stage: int) -> list[int]:
         """The terms, reductions aside, that can be computed between passes once this many have ended."""

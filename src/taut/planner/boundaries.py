@@ -136,7 +136,9 @@ class Boundaries:
                 self.store(node, "it is costly and used in several places")
             if node.op is REQUIRE and node not in wholly_computed:
                 self.store(node, "all of it must be checked")
-            if node in self.split:
+            if node in self.split and not self.users[self.conclusion(node)]:
+                needs = {squeezed(node.args[0].dims): 1}  # it shares the pass that stores results of this shape
+            elif node in self.split:
                 needs = {(waits[node], node.args[0].shape, node.attrs["axes"]): 1}
             elif node in self.stored:
                 needs = {node: 1}

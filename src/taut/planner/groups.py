@@ -1,19 +1,22 @@
 """Gathers the nodes that can be stored by one pass, and lowers each group to loop nests."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from taut.graph import Node
 from taut.graph.movement import LAY_OUT, RESHAPE
-from taut.planner.boundaries import SIZE_LIMIT, Boundaries, reduced_length
+from taut.planner.boundaries import SIZE_LIMIT, Boundaries
 from taut.planner.indices import dense_strides, squeezed
-from taut.planner.layouts import innermost_axis, memory_order
+from taut.planner.layouts import Strides, innermost_axis, memory_order
 from taut.planner.loops import worth_unrolling
 from taut.planner.lowering import Lowering, NeedsBuffer, Refine, Seams
 from taut.planner.memory import Address, Memory
 from taut.planner.nest import SHUFFLE_LIMIT, Nest
 from taut.planner.regions import Region
 from taut.planner.simplify import KERNEL_REDUCTIONS, KERNEL_SCANS, LEAVES
+from taut.planner.widening import short_rows
 
 _MEMBER_LIMIT = 12
 _PIECE_LIMIT = 12  # each piece may be a kernel to compile
@@ -27,11 +30,22 @@ class Group:
     is_library_call: bool = False
 
 
+class _Kind(NamedTuple):
+    """Nodes of one kind can share a pass."""
+
+    level: int
+    alone: Node | None
+    layout: Hashable  # of the elements that the pass visits
+    row: Hashable = None  # what its reductions keep
+    split: bool = False
+
+
 class Grouper:
     def __init__(self, boundaries: Boundaries, memory: Memory) -> None:
         self._boundaries = boundaries
         self._memory = memory
         self._apart: set[Node] = set()
+        self._reductions: dict[Node, Node | None] = {}  # one that each node computes in its own kernel
         self._lowered: dict[tuple[Node, ...], Group] = {}
 
     def groups(self) -> list[Group]:
@@ -51,35 +65,45 @@ class Grouper:
 
     def _gather(self) -> list[tuple[Node, ...]]:
         boundaries, stored = self._boundaries, self._boundaries.stored
-        levels: dict[Node, int] = {}
-        rows: dict[Node, Hashable] = {}  # what a node's own reductions run over
-        gathered: dict[Hashable, list[list[Node]]] = {}
-        ranks: dict[Hashable, int] = {}
+        levels: dict[Node, int] = {}  # the stored nodes that must be ready, one after another, before this one
+        gathered: dict[_Kind, list[Node]] = defaultdict(list)
         for node in boundaries.order:
             levels[node] = max((levels[arg] + (arg in stored) for arg in node.args), default=0)
-            if node.op in KERNEL_REDUCTIONS and node not in boundaries.unrolled:
-                rows[node] = reduced_length(node), node in boundaries.split, squeezed(node.args[0].dims)
-            else:
-                rows[node] = next((rows[arg] for arg in node.args if arg not in stored and rows[arg]), None)
-            if node.op in LEAVES or not (node in stored or node in boundaries.roots):
-                continue
-            level = levels[node] if node in stored else len(boundaries.order)
-            alone = node in boundaries.library or node in self._apart or node.op in KERNEL_SCANS or node.op is RESHAPE
-            key = node if alone else (level, rows[node], self._layout(node))
-            ranks[key] = level
-            batches = gathered.setdefault(key, [[]])
-            size = sum(boundaries.sizes[member] for member in (node, *batches[-1]))
-            if batches[-1] and (len(batches[-1]) >= _MEMBER_LIMIT or size > 1.5 * SIZE_LIMIT):
-                batches.append([])
-            batches[-1].append(node)
-        return [tuple(batch) for key in sorted(gathered, key=ranks.__getitem__) for batch in gathered[key]]
+            own = node.op in KERNEL_REDUCTIONS and node not in boundaries.unrolled
+            inherited = (self._reductions[arg] for arg in node.args if arg not in stored and self._reductions[arg])
+            self._reductions[node] = node if own else next(inherited, None)
+            if node.op not in LEAVES and (node in stored or node in boundaries.roots):
+                level = levels[node] if node in stored and boundaries.users[node] else len(boundaries.order)
+                gathered[self._kind(node, level)].append(node)
+        for kind, nodes in list(gathered.items()):
+            if kind.level == len(boundaries.order) and not kind.row and not kind.alone:
+                # Results can be stored by a pass that reduces the same elements, if their operands are ready by then.
+                ready = max(levels[node] for node in nodes)
+                passes = (other for other in gathered if other.split and other.level >= ready and not other.alone)
+                if host := next((other for other in passes if other.layout == kind.layout), None):
+                    gathered[host] += gathered.pop(kind)
+        ordered = sorted(gathered, key=lambda kind: kind.level)
+        return [batch for kind in ordered for batch in self._batches(gathered[kind])]
 
-    def _layout(self, node: Node) -> Hashable:
-        strides = [
-            stride for stride, length in zip(self._memory.own(node).strides, node.dims, strict=True) if length != 1
-        ]
-        shape = squeezed(node.dims)
-        return shape, tuple(memory_order(len(shape), [(shape, tuple(strides))]))
+    def _kind(self, node: Node, level: int) -> _Kind:
+        boundaries, reduction = self._boundaries, self._reductions[node]
+        alone = node in boundaries.library or node in self._apart or node.op in KERNEL_SCANS or node.op is RESHAPE
+        if reduction is None:
+            return _Kind(level, node if alone else None, _layout(node, self._memory.own(node).strides))
+        (operand,), split = reduction.args, reduction in boundaries.split
+        layout = _layout(operand, boundaries.strides[operand])
+        row = _kept_positions(reduction), squeezed(node.dims)
+        return _Kind(level, node if alone else None, layout, row, split)
+
+    def _batches(self, nodes: Sequence[Node]) -> Iterator[tuple[Node, ...]]:
+        batch: list[Node] = []
+        for node in nodes:
+            size = sum(self._boundaries.sizes[member] for member in (node, *batch))
+            if batch and (len(batch) >= _MEMBER_LIMIT or size > 1.5 * SIZE_LIMIT):
+                yield tuple(batch)
+                batch = []
+            batch.append(node)
+        yield tuple(batch)
 
     def _lower_once(self, members: tuple[Node, ...]) -> Group:
         group = self._lowered.get(members)
@@ -119,25 +143,29 @@ class Grouper:
             (operand,) = members[0].args
             jobs = [(operand, jobs[0][1]._replace(strides=dense_strides(operand.dims)), False)]
         group, pieces = Group(members), 1
-        pending = [Region.covering(squeezed(jobs[0][0].dims))]
+        shape = max((squeezed(node.dims) for node, _, _ in jobs), key=len)
+        reduction = self._reductions.get(members[0])
+        kept = _kept_positions(reduction) if reduction else ()
+        pending = [Region.covering(shape)]
         while pending:
             region = pending.pop()
             lowering = Lowering(self._boundaries, self._memory, region)
             try:
                 for node, target, compute in jobs:
-                    lowering.store(node, target, compute=compute)
+                    index = region.index if squeezed(node.dims) == shape else tuple(region.index[k] for k in kept)
+                    lowering.store(node, index, target, compute=compute)
             except Refine as refinement:
                 pending.append(refinement.region)
                 continue
             except Seams as seams:
-                parts = self._divide(region, seams, *jobs[0][:2])
+                parts = self._divide(region, seams, *jobs[-1][:2])
                 pieces += 0 if len(members) == 1 and _is_copy_of(members[0], seams.node) else len(parts) - 1
                 if pieces > _PIECE_LIMIT:
                     raise NeedsBuffer(seams.node, "its parts would make too many kernels") from None
                 pending += reversed(parts)
                 continue
             nest = lowering.nest()
-            if len(region.unrolled) < 2 and (tiny := worth_unrolling(nest)):
+            if len(region.unrolled) < 2 and (tiny := worth_unrolling(nest)) and not short_rows(nest):
                 axes = region.outer_loops + region.inner_loops
                 pending.append(region.unroll([axes[position] for position in tiny]))
                 continue
@@ -155,6 +183,18 @@ class Grouper:
         if interleaves and region.lengths[seams.axis] <= SHUFFLE_LIMIT and len(region.outer_loops) > 1:
             return [region.unroll([seams.axis])]
         return region.cut(seams.axis, seams.positions)
+
+
+def _layout(node: Node, strides: Strides) -> Hashable:
+    shape = squeezed(node.dims)
+    moving = tuple(stride for stride, length in zip(strides, node.dims, strict=True) if length != 1)
+    return shape, tuple(memory_order(len(shape), [(shape, moving)]))
+
+
+def _kept_positions(reduction: Node) -> tuple[int, ...]:
+    """Among its operand's axes that are longer than 1."""
+    axes = [axis for axis, length in enumerate(reduction.args[0].dims) if length != 1]
+    return tuple(position for position, axis in enumerate(axes) if axis not in reduction.attrs["axes"])
 
 
 def _is_copy_of(node: Node, other: Node) -> bool:

@@ -40,14 +40,18 @@ def worth_unrolling(nest: Nest) -> list[int]:
     return []
 
 
-def _vector_cost(nest: Nest, axis: int, length: int, work: int) -> float:
-    """For each element, if this axis is vectorised."""
+def _vector_cost(nest: Nest, loop: list[int], loops: list[list[int]], work: int, row_work: int) -> float:
+    """Roughly the instructions for eight elements, if this loop is vectorised."""
+    axis, length = loop[-1], prod(nest.lengths[axis] for axis in loop)
+    turned = {place for other in loops if other is not loop for place in nest.transposable(axis, other[-1])}
     moving = 0.0
     for position, (place, _) in enumerate(nest.accesses):
-        step = place.steps[axis]
-        cost = 0 if step in (0, 1) else 1 if -1 <= step <= SHUFFLE_LIMIT else 12
-        moving += cost * (1.5 if position >= len(nest.accesses) - len(nest.stores) else 1)
-    return work * max(1, 8 / length) + moving + (120 if axis >= nest.outer else 40) / length
+        step, stores = place.steps[axis], position >= len(nest.accesses) - len(nest.stores)
+        cost = 0 if step in (0, 1) else 3 if -1 <= step <= SHUFFLE_LIMIT else 7 if place in turned else 20
+        moving += cost * (1.5 if stores else 1)
+    lanes = min(8, 1 << length.bit_length() - 1)
+    finishing = row_work / prod(nest.lengths[nest.outer :]) if axis >= nest.outer else 0
+    return (work + moving) * -(-length // lanes) * 8 / length + 8 * (finishing + 10 / length)
 
 
 def arrange(nest: Nest, across_outputs: bool = False) -> Nest:
@@ -59,8 +63,17 @@ def arrange(nest: Nest, across_outputs: bool = False) -> Nest:
     def length(loop: list[int]) -> int:
         return prod(nest.lengths[axis] for axis in loop)
 
-    work = sum(map(term_cost, nest.terms))
-    vector = min(reversed(candidates), key=lambda loop: _vector_cost(nest, loop[-1], length(loop), work), default=None)
+    along_rows = [mask >> nest.outer or not nest.inner for mask in nest.masks]
+    work = sum(term_cost(term) for term, along in zip(nest.terms, along_rows, strict=True) if along)
+    # Reducing across lanes, and computing with the result, is done one row at a time.
+    row_work = sum(
+        (40 * len(term.args) - 22 if term.op == "reduce" else 2 * term_cost(term))
+        for term, along, mask in zip(nest.terms, along_rows, nest.masks, strict=True)
+        if mask and not along
+    )
+    vector = min(
+        reversed(candidates), key=lambda loop: _vector_cost(nest, loop, outer + inner, work, row_work), default=None
+    )
     if vector in inner:
         inner.append(inner.pop(inner.index(vector)))
     elif vector is not None:

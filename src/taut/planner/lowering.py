@@ -72,9 +72,9 @@ class Lowering:
         self._reducing = False
         self.computed: set[Node] = set()
 
-    def store(self, node: Node, target: Address, *, compute: bool) -> None:
-        """Store the region of `node`. `compute` says to do so even though its users load it."""
-        for bare in self._region.copies(self._region.index):
+    def store(self, node: Node, where: Index, target: Address, *, compute: bool) -> None:
+        """`where` leaves out axes of length 1. `compute` says to compute the node even though its users load it."""
+        for bare in self._region.copies(where):
             given = iter(bare)
             index = tuple([ZERO if length == 1 else next(given) for length in node.dims])
             term = self._compute(node, index) if compute else self._value(node, index)

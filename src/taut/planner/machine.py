@@ -1,10 +1,11 @@
 """The choices in a plan that depend on the processor."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple, Protocol
 
-from taut.planner.nest import Nest
+from taut.planner.nest import TRANSPOSE_BLOCK, Nest, Place
 
 
 class Schedule(NamedTuple):
@@ -13,6 +14,7 @@ class Schedule(NamedTuple):
     nanoseconds: float
     streaming: bool = False
     keeps_rows: bool = False
+    transposed: Sequence[Place] = ()
 
 
 class Machine(Protocol):
@@ -25,9 +27,21 @@ class Machine(Protocol):
     def schedule(self, nest: Nest) -> Schedule: ...
 
 
-_TILE_NANOSECONDS = 2000
+_TILE_NANOSECONDS = 700
 _KEPT_ROW_ELEMENTS = 32768
 _STREAMING_BYTES = 24 << 20
+_LONG_ROW_BYTES = 8192
+
+
+def _fills_cache_lines(nest: Nest) -> bool:
+    """A line that gets both ordinary stores and ones that bypass the cache is very slow, and a row's ends are such."""
+    for term, place in nest.stores:
+        size = nest.terms[term].dtype.itemsize
+        row = nest.lengths[nest.vector] * place.steps[nest.vector] * size
+        starts = [step * size for axis, step in enumerate(place.steps) if axis != nest.vector]
+        if 0 < row < _LONG_ROW_BYTES and any(distance % 128 for distance in (row, *starts)):
+            return False
+    return True
 
 
 @dataclass(frozen=True)
@@ -56,21 +70,23 @@ class Cpu:
         nanoseconds = max(computing, traffic / 50)
         per_tile = max(1, int(_TILE_NANOSECONDS * elements / nanoseconds) // row)
         last = nest.lengths[nest.outer - 1]
-        if nest.transposes():
-            tile = max(lanes, 64), 64
+        transposed = nest.transposed if lanes >= TRANSPOSE_BLOCK else []
+        if transposed and not nest.inner:
+            tile = 64, 128 // nest.widest()
         else:
-            width = per_tile if nest.vector >= nest.outer else max(256, per_tile // 256 * 256)
+            width = per_tile if nest.vector >= nest.outer else max(128, per_tile // 128 * 128)
             tile = width, max(1, per_tile // last)
         keeps_rows = row * (lanes if nest.vector < nest.outer else 1) <= _KEPT_ROW_ELEMENTS
-        streaming = traffic > _STREAMING_BYTES and not nest.transposes()
-        return Schedule(lanes, tile, nanoseconds, streaming, keeps_rows and nest.inner > 0)
+        streaming = traffic > _STREAMING_BYTES and not transposed and _fills_cache_lines(nest)
+        return Schedule(lanes, tile, nanoseconds, streaming, keeps_rows and nest.inner > 0, transposed)
 
     def _lanes(self, nest: Nest) -> int:
         """Several of the processor's vectors at once where the body is short, to hide latency and the loop's cost."""
-        length, work = nest.lengths[nest.vector], nest.work()
+        length, work = nest.typical_length or nest.lengths[nest.vector], nest.work()
         native = self.vector_bytes // nest.widest()
         lanes = min(64, native * (1 if work > 200 or nest.scatters() else 2 if work > 24 else 4))
-        if sum(other > 1 for other in nest.lengths) <= 1 and nest.outer + nest.inner - (nest.blocks is not None) == 1:
+        lanes = max(lanes, TRANSPOSE_BLOCK) if nest.transposed else lanes
+        if len(nest.lengths) - (nest.blocks is not None) == 1:
             return lanes if length >= lanes else 1
         # The last vector overlaps the one before, so a wide one wastes work on a short row.
         while lanes > length or (lanes > native and -length % lanes > max(length // 8, -length % native)):

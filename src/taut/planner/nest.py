@@ -14,6 +14,9 @@ from taut.planner.primitives import COSTS
 
 # Up to this stride, vectors are loaded whole and shuffled. Axes up to this length can be unrolled.
 SHUFFLE_LIMIT = 8
+TRANSPOSE_BLOCK = 8
+_TRANSPOSED_ROW_LIMIT = 64
+_TRANSPOSED_LIMIT = 4
 
 
 class Place(NamedTuple):
@@ -49,6 +52,7 @@ class Nest:
     vector: int = -1  # until the loops are arranged
     blocks: int | None = None
     last_block: int = 0
+    typical_length: int = 0  # of the vector axis in the nests that should share this one's kernel
 
     @property
     def inner(self) -> int:
@@ -111,17 +115,26 @@ class Nest:
 
     def scatters(self) -> bool:
         """Whether it moves some vector one lane at a time."""
-        gathers = any(
-            term.op == "load" and term.args and self.masks[term.args[0]] >> self.vector & 1 for term in self.terms
-        )
-        return gathers or any(not -1 <= place.steps[self.vector] <= SHUFFLE_LIMIT for place, _ in self.accesses)
+        moved = [term.args[0] for term in self.terms if term.op == "load" and term.args]
+        strided = {place for place, _ in self.accesses if not -1 <= place.steps[self.vector] <= SHUFFLE_LIMIT}
+        return any(self.masks[term] >> self.vector & 1 for term in moved) or strided > set(self.transposed)
 
-    def transposes(self) -> bool:
-        """Whether something that is strided along the vector axis is contiguous along the axis before it."""
-        return 0 < self.vector < self.outer and any(
-            abs(place.steps[self.vector]) > SHUFFLE_LIMIT >= abs(place.steps[self.vector - 1]) > 0
-            for place, _ in self.accesses
-        )
+    def transposable(self, vector: int, across: int) -> list[Place]:
+        """The places that are strided along one axis and contiguous along the other, if a small copy can turn them."""
+        if min(self.lengths[vector], self.lengths[across]) < TRANSPOSE_BLOCK or vector >= self.outer:
+            return []
+        places = [term.detail for term in self.terms if term.op == "load" and not term.args]
+        if self.inner:
+            if self.inner > 1 or across < self.outer or self.lengths[across] > _TRANSPOSED_ROW_LIMIT:
+                return []
+            places += [place for _, place in self.stores]
+        turned = [place for place in places if abs(place.steps[vector]) > SHUFFLE_LIMIT and place.steps[across] == 1]
+        return list(dict.fromkeys(turned))[:_TRANSPOSED_LIMIT]
+
+    @cached_property
+    def transposed(self) -> list[Place]:
+        across = self.outer if self.inner else self.vector - 1
+        return self.transposable(self.vector, across) if across >= 0 and self.blocks is None else []
 
     def with_places(self, change: Callable[[Place], Place]) -> Nest:
         terms = [

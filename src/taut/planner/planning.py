@@ -23,6 +23,7 @@ from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
 from taut.planner.seams import reduce_in_parts
 from taut.planner.simplify import LEAVES, simplify
 from taut.planner.splitting import split
+from taut.planner.widening import short_rows, widen
 
 
 def make_plan(
@@ -129,6 +130,17 @@ def _copied_buffers(group: Group) -> list[Hashable]:
     return list(dict.fromkeys(term.detail.buffer for term in copies))
 
 
+def _prepare(nest: Nest, reason: str, splits: bool, machine: Machine) -> list[tuple[Nest, str]]:
+    """The arranged nests that do the work of a lowered one, each with the reason for what it stores."""
+    repeated = "every row would compute it again"
+    if (rows := short_rows(nest)) is not None:
+        return [(part, reason if part.typical_length else repeated) for part in widen(rows)]
+    *ahead, main = hoist(arrange(nest))
+    *blocks, last = split(main, machine) if splits else [main]
+    partial = [(part, "it is a block's share of a long reduction") for part in blocks]
+    return [*((part, repeated) for part in ahead), *partial, (last, reason)]
+
+
 def _assemble(
     groups: Sequence[Group],
     results: Sequence[Node],
@@ -167,10 +179,7 @@ def _assemble(
         if group.is_library_call:
             steps.append(LibraryCall(first, tuple(map(operand, first.args)), number(first), reason))
         for nest in group.nests:
-            *ahead, main = hoist(arrange(nest))
-            *blocks, last = split(main, machine) if group.computed & boundaries.split else [main]
-            parts = [(part, "every row would compute it again") for part in ahead]
-            parts += [(part, "it is a block's share of a long reduction") for part in blocks] + [(last, reason)]
+            parts = _prepare(nest, reason, bool(group.computed & boundaries.split), machine)
             steps += [encode(part, machine, number)._replace(roots=group.members, reason=why) for part, why in parts]
     numbered = tuple(map(number, results))
     return Plan(tuple(buffers), tuple(steps), numbered)

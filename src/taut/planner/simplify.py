@@ -143,6 +143,11 @@ def _elementwise(node: Node) -> Node:
 def _converted(x: Node, dtype: DType) -> Node:
     if x.op is CONSTANT and (x.weak or x.dtype != dtype):
         return graph.constant(np.asarray(x.attrs["value"]).astype(dtype)[()])
+    if x.weak and x.dtype.kind == "i" and dtype.kind in "iu" and dtype != x.dtype:
+        # NumPy refuses a Python integer that the other operand's dtype cannot hold.
+        wide, narrow = graph.astype(x, INT64), graph.astype(x, dtype)
+        fits = graph.apply("equal", narrow, wide)
+        return REQUIRE(narrow, fits)
     return graph.astype(x.args[0] if x.op is WEAKEN else x, dtype)
 
 

@@ -32,7 +32,9 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
     steps = tuple(strides.get(axis, 0) for axis in range(rank + 1))
     size = prod(lengths[axis] for axis in outer)
 
-    first, stores = list(counted.terms), []
+    first = list(counted.terms)
+    stores = [(term, place) for term, place in counted.stores if any(place.steps[nest.outer :])]
+    finishing = [store for store in counted.stores if store not in stores]
     second: list[Term] = []
     renamed: dict[int, int] = {}
     for position, term in enumerate(counted.terms):
@@ -54,6 +56,6 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
     last_block = nest.lengths[blocked] - (count - 1) * block
     blocks = replace(blocks, vector=axes.index(nest.vector), blocks=outer.index(rank), last_block=last_block)
     axes = [*range(blocked), rank]
-    combining = counted.storing([(renamed[term], place) for term, place in counted.stores], second)
+    combining = counted.storing([(renamed[term], place) for term, place in finishing], second)
     combining = combining.with_axes(axes, [lengths[axis] for axis in axes], nest.outer)
     return [blocks, arrange(combining, across_outputs=True)]

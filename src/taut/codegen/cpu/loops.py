@@ -9,14 +9,16 @@ from contextlib import ExitStack, contextmanager
 
 from taut.codegen.accumulators import SUM_RUN, Accumulator, FloatSum
 from taut.codegen.conversions import memory_type, register_type
-from taut.codegen.cpu.memory import VectorWriter
-from taut.codegen.cpu.vectors import halves
+from taut.codegen.cpu.transposing import TransposingWriter
 from taut.codegen.function import Module, Variable
-from taut.codegen.ir import BOOL, I32, I64, PTR, U8, U64, Value
+from taut.codegen.ir import BOOL, I32, I64, PTR, U8, U64, Value, halves
 from taut.codegen.passes import Pass
 from taut.planner.kernel import Kernel, Store
 
 _KEPT_BYTES = 8
+import os
+
+AHEAD = int(os.environ.get("AH", 64))
 
 
 def emit_kernel(module: Module, name: str, kernel: Kernel) -> None:
@@ -24,22 +26,30 @@ def emit_kernel(module: Module, name: str, kernel: Kernel) -> None:
     _Loops(module.function(name, I32, [PTR, PTR, I64, I64]), kernel, _KEPT_BYTES).write()
 
 
-class _Loops(VectorWriter):
+class _Loops(TransposingWriter):
     def write(self) -> None:
         function, kernel = self.function, self.kernel
         self._open = 0  # a bit for each axis whose index is known
         self._rows = {term: self._row_buffer(term) for term in self.passes.kept}
         self._compute_ready(self.passes.once_per_row(0))
         with function.count(*function.parameters[2:], nonempty=True) as tile, ExitStack() as loops:
-            for axis, (start, stop) in enumerate(self._tile_bounds(tile)):
+            bounds = self._tile_bounds(tile)
+            for axis, (start, stop) in enumerate(bounds):
+                if kernel.transposed and not kernel.inner and axis == kernel.vector - 1:
+                    along, across = ((first, end - first) for first, end in bounds[::-1][:2] if end is not None)
+                    self.copy_in(along, across)
                 if stop is None:
                     self._enter(axis, start)
                 else:
                     loops.enter_context(self._loop(axis, start, stop, () if kernel.inner else kernel.stores))
                 self._compute_ready(self.passes.once_per_row(0))
+            if kernel.transposed and kernel.inner:
+                along = self.indices[kernel.vector], function.constant(kernel.lanes)
+                self.copy_in(along, (function.constant(0), self.word(kernel.outer)))
             for stage, current in enumerate(self.passes.passes, 1):
                 self._pass(current)
                 self.compute(self.passes.once_per_row(stage))
+            self.copy_out()
             self.store(self.passes.row_stores)
         if function.target.is_x86:
             with function.when(self.word(kernel.streaming_word).ne(0), rare=True):
@@ -117,9 +127,10 @@ class _Loops(VectorWriter):
         sums = [accumulator for accumulator in accumulators.values() if isinstance(accumulator, FloatSum)]
         countdown = function.variable(function.constant(SUM_RUN)) if sums else None
         computed = [term for term in current.terms if term not in current.recalled]
+        aligned = () if accumulators else current.stores  # aligning repeats lanes, and nothing marks those
         with ExitStack() as loops:
             for axis in range(kernel.outer, kernel.outer + kernel.inner):
-                loops.enter_context(self._loop(axis, function.constant(0), self._inner_length(axis), current.stores))
+                loops.enter_context(self._loop(axis, function.constant(0), self._inner_length(axis), aligned))
                 for term in sorted(current.recalled):
                     if axis + 1 == kernel.outer + kernel.inner:
                         self._recall(term)
@@ -128,6 +139,7 @@ class _Loops(VectorWriter):
             for term in self._rows.keys() & computed:
                 value = self.values[term]
                 function.store(self._row_address(term), value.to(U8) if value.type == BOOL else value)
+            self._look_ahead(current)
             self._accumulate(accumulators)
             if countdown is not None:
                 self._fold_now_and_then(sums, countdown)
@@ -137,16 +149,27 @@ class _Loops(VectorWriter):
         across_lanes = [halves] * (kernel.lanes.bit_length() - 1) if kernel.vector >= kernel.outer else []
         self.values |= {term: accumulator.total(across_lanes) for term, accumulator in accumulators.items()}
 
+    def _look_ahead(self, current: Pass) -> None:
+        """Prefetch where the processor would not."""
+        kernel, passes = self.kernel, self.passes.passes
+        if kernel.vector < kernel.outer:
+            if current is passes[0]:  # it reads from more rows at once than the processor follows
+                self.prefetch(current.terms, kernel.vector, max(kernel.lanes, AHEAD))
+        elif len(passes) > 1 and current is passes[1]:  # the passes after the first would leave memory idle
+            self.prefetch(passes[0].terms, kernel.outer - 1, 1)
+
     def _accumulate(self, accumulators: dict[int, Accumulator]) -> None:
         overlaps = self.kernel.vector >= self.kernel.outer and self.kernel.lanes > 1
-        careful = {term: a for term, a in accumulators.items() if a.minds_repeats and overlaps}
+        careful = {
+            term: a for term, a in accumulators.items() if overlaps and (a.minds_repeats or self.kernel.in_place)
+        }
         operands = {term: [self.values[arg] for arg in self.kernel.terms[term].args] for term in accumulators}
         for term in accumulators.keys() - careful.keys():
             accumulators[term].add(*operands[term])
         if careful:
             with self.function.choose(self.repeated.ne(0), rare=True) as choice:
                 for term, accumulator in careful.items():
-                    accumulator.add(self.is_fresh().select(operands[term][0], accumulator.neutral))
+                    accumulator.add(self.is_fresh().select(operands[term][0], accumulator.neutral), *operands[term][1:])
                 choice.otherwise()
                 for term, accumulator in careful.items():
                     accumulator.add(*operands[term])

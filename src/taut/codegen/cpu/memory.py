@@ -1,7 +1,7 @@
 """A kernel's loads and stores at the current indices of its loops."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from taut.codegen.conversions import memory_type, to_memory
 from taut.codegen.cpu import vectors
@@ -24,7 +24,7 @@ class VectorWriter(TermWriter):
         for term in kernel.terms:
             if term.op == "load":
                 self._offsets[term.detail.pointer].add(term.detail.offset)
-        self._loaded: dict[tuple[int, str], dict[int, Value]] = {}
+        self._loaded: dict[tuple[int, str], list[Value]] = {}
 
     def word(self, position: int) -> Value:
         return self.function.load(self._words.offset(position, I64), I64, fixed=True)
@@ -32,21 +32,19 @@ class VectorWriter(TermWriter):
     def step(self, step: Step) -> Value:
         return self.function.constant(step.known) if step.word is None else self.word(step.word)  # type: ignore[arg-type]
 
-    def _distances(self, access: Access) -> list[Value]:
+    def _distances(self, access: Access, indices: Mapping[int, Value]) -> list[Value]:
         moving = [(axis, step) for axis, step in enumerate(access.steps) if step.known != 0]
-        return [
-            self.indices[axis] if step.known == 1 else self.indices[axis] * self.step(step) for axis, step in moving
-        ]
+        return [indices[axis] if step.known == 1 else indices[axis] * self.step(step) for axis, step in moving]
 
-    def address(self, access: Access, type: Type) -> Value:
-        """Of the first lane, without the access's offset."""
+    def address(self, access: Access, type: Type, instead: Mapping[int, Value] = {}) -> Value:
+        """Of the first lane, without the access's offset. `instead` replaces some of the current indices."""
         pointer = self.function.load(self._pointers.offset(access.pointer, I64), PTR, fixed=True)
-        for distance in self._distances(access):
+        for distance in self._distances(access, {**self.indices, **instead}):
             pointer = pointer.offset(distance, type)
         return pointer
 
     def position(self, access: Access, type: Type) -> Value:
-        first = sum(self._distances(access), self.word(access.pointer)).to(type)
+        first = sum(self._distances(access, self.indices), self.word(access.pointer)).to(type)
         step = access.steps[self.kernel.vector]
         if step.known == 0:
             return first
@@ -58,8 +56,8 @@ class VectorWriter(TermWriter):
         if moved is None and lanes > 1 and (step.known or 0) > 1:
             key = access.pointer, start.text
             if key not in self._loaded:
-                offsets = sorted(self._offsets[access.pointer])
-                self._loaded[key] = vectors.load_interleaved(start, type, lanes, step.known or 0, offsets)
+                last = max(self._offsets[access.pointer])
+                self._loaded[key] = vectors.load_interleaved(start, type, lanes, step.known or 0, last)
             return self._loaded[key][access.offset]
         return self._load_from(start.offset(access.offset, type), type, step, moved)
 
@@ -82,7 +80,7 @@ class VectorWriter(TermWriter):
         for store, value in zip(stores, values, strict=True):
             by_pointer[store.access.pointer][store.access.offset] = value
         for access in {store.access.pointer: store.access for store in stores}.values():
-            self._store_group(access, by_pointer[access.pointer])
+            self.store_group(access, by_pointer[access.pointer])
 
     def _stored_value(self, store: Store) -> Value:
         dtype, step = self.kernel.terms[store.term].dtype, store.access.steps[self.kernel.vector]
@@ -95,12 +93,12 @@ class VectorWriter(TermWriter):
             merged.set(self.is_fresh().select(value, old))
         return merged.value
 
-    def _store_group(self, access: Access, values: dict[int, Value]) -> None:
+    def store_group(self, access: Access, values: dict[int, Value]) -> None:
         first, step = next(iter(values.values())), access.steps[self.kernel.vector]
         type, lanes = first.type, first.lanes
         start = self.address(access, type)
         if lanes > 1 and step.known == len(values):
-            self._store_whole(start, first if len(values) == 1 else vectors.interleaved(values))
+            self._store_whole(start, vectors.interleaved([values[offset] for offset in range(len(values))]))
         elif lanes > 1 and step.known == -1:
             self.function.store(start.offset(1 - lanes, type), vectors.reversed_lanes(first))
         else:
@@ -115,16 +113,33 @@ class VectorWriter(TermWriter):
         alignment = min(CACHE_LINE, self.kernel.lanes * type.bits // 8)
         return alignment if alignment >= 16 and self.function.target.is_x86 and not self.kernel.in_place else 0
 
-    def _store_whole(self, start: Value, value: Value) -> None:
-        if not (alignment := self.streaming_alignment(value.type)):
-            self.function.store(start, value)
+    def _store_whole(self, start: Value, parts: Sequence[Value]) -> None:
+        type, lanes = parts[0].type, parts[0].lanes
+
+        def store_all(alignment: int = 0) -> None:
+            for position, part in enumerate(parts):
+                self.function.store(
+                    start.offset(position * lanes, type), part, align=alignment, streaming=alignment > 0
+                )
+
+        if not (alignment := self.streaming_alignment(type)):
+            store_all()
             return
         never = self.word(self.kernel.streaming_word).eq(0).to(I64)
         with self.function.choose(((start.to(I64) | never) & alignment - 1).ne(0)) as choice:
-            self.function.store(start, value)
+            store_all()
             choice.otherwise()
-            self.function.store(start, value, align=alignment, streaming=True)
+            store_all(alignment)
 
-    def prefetch(self, pointer: Value) -> None:
-        read, to_second_level, data = (self.function.constant(number, I32) for number in (0, 2, 1))
-        self.function.call("llvm.prefetch.p0", None, pointer, read, to_second_level, data)
+    def prefetch(self, terms: Iterable[int], axis: int, steps: int) -> None:
+        """Fetch what the contiguous loads among `terms` will read this many steps further along an axis."""
+        loads = [self.kernel.terms[term] for term in terms if self.kernel.terms[term].op == "load"]
+        for access, dtype in {
+            term.detail.pointer: (term.detail, term.dtype) for term in loads if not term.args
+        }.values():
+            stride, type = access.steps[self.kernel.vector].known or 0, memory_type(dtype)
+            if stride > 0 and access.steps[axis].known != 0:
+                ahead = self.address(access, type).offset(self.step(access.steps[axis]) * steps, type)
+                read, to_every_level, data = (self.function.constant(number, I32) for number in (0, 3, 1))
+                for line in range(0, stride * self.kernel.lanes * dtype.itemsize, CACHE_LINE):
+                    self.function.call("llvm.prefetch.p0", None, ahead + line, read, to_every_level, data)
