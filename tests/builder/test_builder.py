@@ -243,8 +243,13 @@ def test_a_filler_fails_alike_at_every_size(count):
 def test_the_bits_are_threefrys():
     reference = pytest.importorskip("jax.extend.random").threefry_2x32
     key, counters = np.uint32([0x13198A2E, 0x03707344]), np.uint32([[0x243F6A88, 0, 7], [0x85A308D3, 0, 2**32 - 1]])
-    ours = threefry([taut.Expr(word) for word in key], *taut.tensor(counters))
+    ours = threefry([taut.Expr(word) for word in key], *taut.tensor(counters), rounds=20)
     assert [word.tolist() for word in ours] == reference(key, counters).tolist()
+    zero = taut.Expr(np.uint32(0))
+    assert [word.item() for word in threefry([zero, zero], zero, zero)] == [
+        0x9D1C5EC6,
+        0x8BD50731,
+    ]  # Random123's vector
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])

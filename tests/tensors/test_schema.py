@@ -129,7 +129,7 @@ def test_check_takes_tensors_lists_text_and_swapped_bytes():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "complex64", "float8_e5m2"])
-@pytest.mark.parametrize("columns", [5, 150_001])
+@pytest.mark.parametrize("columns", [5, 530_001])
 def test_finite_gives_the_first_index_and_the_count(dtype, columns):
     schema = Schema((2, columns), dtype, finite=True)
     array = np.zeros((columns, 2), schema.dtype).T

@@ -146,7 +146,7 @@ def test_arithmetic_on_codes_is_refused():
     assert (np.asarray(q).tolist(), (q.raw + 1).tolist(), q.dequantize().tolist()) == ([100], [101], [114])
 
 
-@pytest.mark.parametrize("size", [2, 300_001])
+@pytest.mark.parametrize("size", [2, 1_100_001])
 @pytest.mark.parametrize(
     ("dtype", "bad"), [("f4", np.nan), ("f4", -np.inf), ("f8", 1e39), ("f2", np.inf), (">f8", 1e39)]
 )

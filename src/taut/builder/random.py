@@ -22,7 +22,7 @@ from taut.runtime.program import compute
 from taut.schema import dtype_label
 from taut.tensors import Expr, wrap
 
-ROUNDS = 20
+ROUNDS = 13  # the fewest with which its authors found it to pass BigCrush
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = 0x1BD11BDA
 _SERIES_TERMS = {FLOAT32: 6, FLOAT64: 11}  # enough for the dtype's precision, for both series

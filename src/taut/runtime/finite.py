@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from taut.dtypes import Array, DType, fits_kernels, is_float, is_integer
-from taut.graph import Node, apply, data, definition, interpret, rebuild, reduce, topological
+from taut.graph import Node, apply, bitcast, data, definition, interpret, rebuild, reduce, topological
 from taut.graph.elementwise import CAST, WATCH_FINITE
 from taut.graph.reductions import REDUCTIONS
 
 Index = tuple[int, ...]
 
-KERNEL_WORTHY = 1 << 18  # below this many values, NumPy has finished before a kernel is found
+KERNEL_WORTHY = 1 << 20  # for fewer values, a check in NumPy is too quick to repay compiling one
 
 _GIVE_INTEGERS = ("argmax", "argmin", "argsort", "argpartition", "searchsorted", "digitize", "quantize")
 _QUANTIZE_INPUT = "to_quantize"  # an identity that marks what `quantize` is about to clamp
@@ -39,7 +39,12 @@ def all_finite(array: Array) -> bool:
         return bool(np.isfinite(array).all())
     from taut.runtime.program import compute  # which imports this module
 
-    return bool(compute([reduce("all", apply("isfinite", data(array)))])[0])
+    # Without their signs, NaNs and infinities are the greatest bit patterns, and integers are quick to compare.
+    values = data(array)
+    integer = np.dtype(f"i{array.itemsize}")
+    magnitudes = apply("bitwise_and", bitcast(values, integer), int(np.iinfo(integer).max))
+    (greatest,) = compute([reduce("max", magnitudes)])
+    return bool(np.isfinite(greatest.view(values.dtype)))
 
 
 def locate(mask: Array) -> tuple[Index, int]:

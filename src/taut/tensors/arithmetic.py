@@ -16,8 +16,9 @@ from taut import functions, graph
 from taut.dtypes import DType
 from taut.errors import DTypeError, ExpressionError
 from taut.foreign import shared_array
-from taut.graph import Node, Size
-from taut.graph.leaves import INPUT
+from taut.graph import Node, Operation, Shape, Size
+from taut.graph.leaves import INPUT, constant
+from taut.graph.node import caller
 from taut.tensors.aliases import Alias, alias_of
 from taut.tensors.storage import copied_array, is_mapped
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from taut.tensors.expr import Expr
 
 _SCALARS = (int, float, complex, np.generic, Size)
+_REMEMBERED = 256
 _LITERALS = (list, tuple, range, str, bytes)
 _GIVE_VIEWS = {
     functions.getitem,
@@ -146,15 +148,36 @@ def _binary(stem: str, reflected: bool = False) -> Callable[[Arithmetic, Any], E
     eager = divmod if stem == "divmod" else getattr(operator, f"__{stem}__")
 
     def method(self: Arithmetic, other: Any) -> Any:
-        if type(other) in (int, float) or isinstance(other, Arithmetic):
-            if stem != "divmod":
-                this, that = self._operand(), to_node(other)
-                return self._wrap(definition(that, this) if reflected else definition(this, that))
-        elif not (isinstance(other, _SCALARS + _LITERALS) or _is_foreign_array(other)):
+        if not isinstance(other, (Arithmetic, *_SCALARS, *_LITERALS)) and not _is_foreign_array(other):
             return NotImplemented
         return call(definition, eager, *((other, self) if reflected else (self, other)))
 
-    return method
+    # Inference takes most of the time of a small expression, and depends only on the operands' schemas. The
+    # exceptions are an exponent, and a Python integer, which an integer dtype may not hold.
+    inferred: dict[tuple[Any, ...], tuple[Operation, Shape, DType]] = {}
+
+    def remembering(self: Arithmetic, other: Any) -> Any:
+        this, kind = self._operand(), type(other)
+        if kind is float or (kind is int and this.dtype.kind == "f"):
+            that = constant(other)
+        elif isinstance(other, Arithmetic):
+            that = other._operand()
+        else:
+            return method(self, other)
+        if this.weak or (that.weak and kind is not float and kind is not int):
+            return method(self, other)
+        operands = (that, this) if reflected else (this, that)
+        key = (this.dtype, this.shape, that.dtype, that.shape, that.weak)
+        if (known := inferred.get(key)) is not None:
+            return self._wrap(Node(known[0], operands, {}, known[1], known[2], caller()))
+        node = definition(*operands)
+        if node.args == operands and not node.attrs:
+            if len(inferred) >= _REMEMBERED:
+                inferred.clear()
+            inferred[key] = node.op, node.shape, node.dtype
+        return self._wrap(node)
+
+    return method if stem in ("pow", "divmod") else remembering
 
 
 def _unary(stem: str) -> Callable[[Arithmetic], Expr]:

@@ -122,8 +122,6 @@ class Survey:
             node.attrs["pending"].settle()
 
     def evaluate(self, given: Mapping[str, Any], finite: bool, operation: str = "eval") -> list[Tensor]:
-        if self.in_memory and not given:
-            return [adopt(array) for array in compute(self.roots, finite=finite)]
         self.settle()
         arguments = self.arguments(given, operation)
         outputs, inputs = self.bind(arguments, operation)

@@ -102,7 +102,7 @@ class Expr(Readable):
 
         With `finite=True`, a NaN or an infinity that reaches the result raises NonFiniteError, which names its origin.
         """
-        node = self.node
+        node = self._node if self._alias is None else self.node
         if self._value is not None and not (finite or values or named):
             return adopt(self._value.array)
         result, self._value = recall.evaluate(node, named if values is None else {**values, **named}, finite)

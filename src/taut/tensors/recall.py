@@ -7,13 +7,15 @@ value is dropped once one that was computed from it is kept, so a loop holds a b
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, getweakrefcount
 
 from taut import graph
 from taut.dtypes import Array
 from taut.graph import Node
+from taut.graph.leaves import INPUT
+from taut.runtime.program import compute
 from taut.tensors.evaluation import Survey
-from taut.tensors.owned import Tensor
+from taut.tensors.owned import Tensor, adopt
 
 _LONG = 64  # nodes that may run again before a checkpoint is worth its memory
 
@@ -45,7 +47,10 @@ def keep(values: Iterable[tuple[Node, Array]], sources: Iterable[Node]) -> None:
 
 def evaluate(root: Node, given: Mapping[str, Any], finite: bool) -> tuple[Tensor, Result | None]:
     """The root's tensor, and its result if that can never change. A checked evaluation recalls nothing."""
-    found = _Found() if _kept.data and not finite else {}  # type: ignore[attr-defined]
+    if not given and _is_short_and_new(root):
+        (array,) = compute([root], finite=finite)
+        return adopt(array), Result(array, ())
+    found = {} if finite else _Found()
     survey = Survey([root], found)
     constant = survey.in_memory and not survey.borrows
     checkpoints = _checkpoints(survey.order, dict(found)) if constant and len(survey.order) > _LONG else []
@@ -55,6 +60,19 @@ def evaluate(root: Node, given: Mapping[str, Any], finite: bool) -> tuple[Tensor
     if checkpoints:
         keep(zip(checkpoints, (tensor._array for tensor in saved), strict=True), found)
     return value, Result(value._array, (*found, *checkpoints)) if constant else None
+
+
+def _is_short_and_new(root: Node) -> bool:
+    """Whether a few operations read only owned tensors. This common case is told apart without a survey."""
+    pending = [root]
+    for node in pending:
+        if node.args:
+            pending += node.args
+            if len(pending) > _LONG or getweakrefcount(node):  # every kept node has a weak reference
+                return False
+        elif node.op is INPUT or node.attrs.get("borrowed"):
+            return False
+    return True
 
 
 def _checkpoints(order: list[Node], found: Mapping[Node, Node]) -> list[Node]:
