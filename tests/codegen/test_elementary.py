@@ -88,6 +88,13 @@ def test_a_lane_does_not_depend_on_its_neighbours(name, dtype):
     assert_same(together, alone, name, operands)
 
 
+@pytest.mark.parametrize("lanes", [2, 3, 64])
+def test_huge_angles_reach_their_own_lanes(lanes):
+    dtype, host = np.dtype("f4"), TARGETS["host"]
+    angles = np.random.default_rng(3).permutation(edge_values(dtype))
+    assert_same(compiled("tan", dtype, host, lanes)(angles), compiled("tan", dtype, host)(angles), lanes, [angles])
+
+
 @every_float
 @pytest.mark.parametrize("name", ["power", "arctan2", "hypot", "logaddexp"])
 @pytest.mark.parametrize("side", [0, 1])

@@ -48,3 +48,10 @@ def test_a_library_call_would_be_noticed(target):
     function = module.function("f", F64, [F64])
     function.give(intrinsic("exp", *function.parameters))
     assert external_symbols(module) == {"exp"}
+
+
+def test_gpu_arithmetic_is_rounded_as_numpys_is():
+    """Without `.rn`, the driver's assembler may fuse a product with a sum, or approximate."""
+    cases = [case for name in ("add", "multiply", "divide", "sqrt") for case in cases_of(name, 1)]
+    found = re.findall(r"\b(?:add|mul|div|sqrt)(\S*)\.f(?:32|64)\b", assembly(write_module(cases, nvptx(90))))
+    assert set(found) == {".rn"}

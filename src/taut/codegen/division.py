@@ -110,7 +110,9 @@ def _high_product(a: Value, b: Value) -> Value:
     width = a.type.bits
     if width < 64 or a.lanes == 1:
         wide = integer(2 * width, signed=False)
-        return (a.to(wide) * b.to(wide) >> width).to(a.type)
+        # LLVM finds the instruction for this only if the widening stays in the loop.
+        factor = a.function.effect(f"zext {b} to {wide.spelled(b.lanes)}", wide, b.lanes)
+        return (a.to(wide) * factor >> width).to(a.type)
     a_low, a_high, b_low, b_high = a & _LOW_HALF, a >> 32, b & _LOW_HALF, b >> 32
     middle = a_high * b_low + (a_low * b_low >> 32)
     return a_high * b_high + (middle >> 32) + ((a_low * b_high + (middle & _LOW_HALF)) >> 32)

@@ -177,8 +177,8 @@ _ARITHMETIC: dict[str, Row] = {
 }
 _BOOL: dict[str, Row] = {
     **_WHOLE,
-    **dict.fromkeys(("add", "maximum", "fmax"), operator.or_),
-    **dict.fromkeys(("multiply", "minimum", "fmin"), operator.and_),
+    **dict.fromkeys(("add", "maximum", "fmax"), _ANY_KIND["bitwise_or"]),
+    **dict.fromkeys(("multiply", "minimum", "fmin"), _ANY_KIND["bitwise_and"]),
     "absolute": _same,
 }
 _INTEGER: dict[str, Row] = {

@@ -1,7 +1,7 @@
 """erf and erfc."""
 
 from taut.codegen.elementary.coefficients import ERF_FAR, ERF_NEAR, ERFC
-from taut.codegen.elementary.exponential import reduced, scaled
+from taut.codegen.elementary.exponential import reduced, times_far_power
 from taut.codegen.floats import fabs, flip_sign, fma, ordered_sum, polynomial, product, residual, sign_bit
 from taut.codegen.ir import Value, minimum
 
@@ -29,5 +29,5 @@ def erfc(x: Value) -> Value:
     inverse = 1.0 / divisor
     rough = (head + tail) * inverse
     quotient = fma(fma(rough, -divisor_lost, residual(rough, divisor, head) + tail), inverse, rough)
-    value = scaled(quotient, parts.shifted, exponent - 5.0)  # the divisor lowers it by less than e**5
+    value = times_far_power(quotient, parts.shifted, exponent)
     return (x < 0.0).select(2.0 - value, value)

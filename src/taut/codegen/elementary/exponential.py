@@ -20,6 +20,7 @@ from taut.codegen.floats import (
     ordered_sum,
     polynomial,
     sign_bit,
+    unsigned,
 )
 from taut.codegen.ir import Value, intrinsic, maximum, minimum
 
@@ -63,13 +64,21 @@ def times_power(value: Value, shifted: Value) -> Value:
     return from_bits(bits_of(value) + (bits_of(shifted) << format_of(value).fraction))
 
 
-def times_any_power(value: Value, shifted: Value, x: Value, unit: float = LOG_2) -> Value:
-    """`value * 2**n`, which may overflow or underflow. `x / unit` is near n, and tells when n itself is garbage."""
+def times_far_power(value: Value, shifted: Value, x: Value, unit: float = LOG_2) -> Value:
+    """`value * 2**n`, which may overflow or underflow. n is near `x / unit`, and at most twice the exponent's bias."""
     layout = format_of(value)
-    step = layout.bias * 3 // 4
-    detour = (x > 0.0).select(bits_of(x).like(step << layout.fraction), -step << layout.fraction)
-    inside = from_bits(bits_of(times_power(value, shifted)) - detour) * from_bits(bits_of(x.like(1.0)) + detour)
-    return (fabs(x) < 2 * step * unit).select(inside, maximum(0.0, x) * 2.0**layout.bias)
+    exponent = unsigned(bits_of(shifted)) + 2 * layout.bias
+    half = exponent >> 1
+    # Processors are slow at products that underflow, but not at those with zero.
+    value = (x < -(layout.bias + layout.fraction + 1) * unit).select(0.0, value)
+    return value * from_bits(half << layout.fraction) * from_bits((exponent - half) << layout.fraction)
+
+
+def times_any_power(value: Value, shifted: Value, x: Value, unit: float = LOG_2) -> Value:
+    """The same for any x, even where it has made garbage of `value` and n."""
+    bias = format_of(x).bias
+    saturated = maximum(0.0, x) * 2.0**bias
+    return (fabs(x) < 1.5 * bias * unit).select(times_far_power(value, shifted, x, unit), saturated)
 
 
 def leaves_normal_range(x: Value, unit: float = LOG_2) -> Value:
@@ -77,7 +86,7 @@ def leaves_normal_range(x: Value, unit: float = LOG_2) -> Value:
     return ~(fabs(x) < (format_of(x).bias - 2) * unit)
 
 
-def scaled(value: Value, shifted: Value, x: Value, unit: float = LOG_2) -> Value:
+def _scaled(value: Value, shifted: Value, x: Value, unit: float) -> Value:
     unusual = leaves_normal_range(x, unit)
     return mended(times_power(value, shifted), unusual, lambda: times_any_power(value, shifted, x, unit))
 
@@ -86,13 +95,12 @@ def exp(x: Value) -> Value:
     shifted, n = _nearest(x, 1 / LOG_2)
     high, low = LN2[x.type.bits]
     r = fma(n, -low, fma(n, -high, x))
-    return scaled(polynomial(r, (1.0, *EXP[x.type.bits])), shifted, x)
+    return _scaled(polynomial(r, (1.0, *EXP[x.type.bits])), shifted, x, LOG_2)
 
 
 def exp2(x: Value) -> Value:
-    shifter = format_of(x).shifter
-    shifted = x + shifter
-    return scaled(polynomial(x - (shifted - shifter), (1.0, *EXP2[x.type.bits])), shifted, x, 1.0)
+    shifted, n = _nearest(x, 1.0)
+    return _scaled(polynomial(x - n, (1.0, *EXP2[x.type.bits])), shifted, x, 1.0)
 
 
 def _saturation(x: Value) -> float:
@@ -148,10 +156,10 @@ def tanh(x: Value) -> Value:
     size, base = fabs(x), minimum(1.0, fabs(x))
     limit = x.like(_saturation(x) / 2)
     # An integer minimum leaves the multipliers free. It drops a NaN, which reaches the result through `base`.
-    bounded = from_bits(intrinsic("smin", bits_of(size), bits_of(limit))) if x.type.bits == 32 else minimum(size, limit)
-    shifted, n = _nearest(bounded, 2 / LOG_2, format_of(x).bias)
+    size = from_bits(intrinsic("smin", bits_of(size), bits_of(limit))) if x.type.bits == 32 else minimum(size, limit)
+    shifted, n = _nearest(size, 2 / LOG_2, format_of(x).bias)
     high, low = LN2[x.type.bits]
-    r = fma(n, -LOG_2 / 2, bounded) if x.type.bits == 32 else fma(n, -low / 2, fma(n, -high / 2, bounded))
+    r = fma(n, -LOG_2 / 2, size) if x.type.bits == 32 else fma(n, -low / 2, fma(n, -high / 2, size))
     scale = from_bits(bits_of(shifted) << format_of(x).fraction)
     below, above = scale - 1.0, scale + 1.0
     excess = r * r * polynomial(r * r, X_COTH[x.type.bits])  # q - 1

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from taut.codegen.elementary.coefficients import LN2, LOG, LOG2_E, LOG10_2, LOG10_E, Table
-from taut.codegen.elementary.exponential import LOG_2, reduced, scaled
+from taut.codegen.elementary.exponential import LOG_2, reduced, times_far_power
 from taut.codegen.floats import (
     all_mended,
     always_fused,
@@ -164,8 +164,7 @@ def _log_of_sum(a: Value, b: Value, base: Base) -> Value:
     """`larger + log1p(base**(smaller - larger))`."""
     first = a > b
     larger, smaller = first.select(a, b), first.select(b, a)
-    reach = 2.0 * format_of(a).bias
-    gap = smaller - larger
+    gap, reach = smaller - larger, format_of(a).bias * 1.25
     moved = gap - smaller
     gap_lost = (fabs(gap) < reach).select((smaller - (gap - moved)) - (larger + moved), 0.0)
     gap = a.eq(b).select(0.0, maximum(-reach, gap))
@@ -175,7 +174,7 @@ def _log_of_sum(a: Value, b: Value, base: Base) -> Value:
         gap_lost = lost + rest
     parts = reduced(gap, gap_lost)
     significand, lost = ordered_sum(*parts.significand())
-    power = scaled(significand, parts.shifted, gap)
+    power = times_far_power(significand, parts.shifted, gap)
     return larger + _log1p_plus(power, lost * power / fma(significand, power, significand), base)
 
 

@@ -55,7 +55,8 @@ def float_power(x: Value, y: Value) -> Value:
         value = (whole & rint(0.5 * y).ne(0.5 * y)).select(copysign(value, x), value)
         return ((x < 0.0) & (x > -math.inf) & ~whole).select(math.nan, value)
 
-    return mended(times_power(head + tail, parts.shifted), leaves_normal_range(exponent) | (bits_of(x) < 0), general)
+    unusual = leaves_normal_range(exponent) | (bits_of(x) < 0)
+    return mended(times_power(head + tail, parts.shifted), unusual, general)
 
 
 def _long_log(significand: Value, k: Value) -> tuple[Value, Value]:
