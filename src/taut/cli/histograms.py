@@ -70,3 +70,4 @@ def _draw(axes: Any, histogram: Histogram) -> None:
     axes.set_yscale("symlog")  # so that one outlier shows beside a million ordinary values
     axes.tick_params(labelsize=7)
     axes.minorticks_off()
+    axes.locator_params(axis="x", nbins=4)

@@ -10,11 +10,11 @@ import numpy as np
 
 from taut.dtypes import Array, DType, as_dtype
 from taut.errors import FormatError, SchemaError
+from taut.foreign import shared_array
 from taut.quantization import QuantizationParams
 from taut.schema import MAX_BYTES, MAX_RANK, Schema
 from taut.tensors import Tensor, adopt, tensor
 from taut.tensors.readable import Readable
-from taut.tensors.storage import shared_array
 
 ValuesOf: TypeAlias = Callable[[str], Array]  # a writer asks for each tensor's values when it reaches them
 
