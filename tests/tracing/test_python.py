@@ -88,6 +88,14 @@ def test_this_is_run_again_on_other_data(function):
     assert_same(fused(X * 1.5), function(X * 1.5))
 
 
+def test_functions_of_installed_libraries_can_be_fused():
+    from scipy.special import logsumexp, softmax
+    from scipy.stats import zscore
+
+    for function in (logsumexp, softmax, zscore):
+        assert_same(taut.fuse(function)(X), function(X))
+
+
 def test_keywords_and_containers_as_arguments():
     def f(arrays, options, *rest, pair, scale=1.0, **more):
         total = np.concatenate(arrays) * options["gain"] + sum(rest) + pair.high
@@ -105,6 +113,19 @@ def test_arguments_and_their_views_come_back_as_such():
         assert given is options
         view[...] = 0
         assert not x[1:].any()
+
+
+@pytest.mark.parametrize("make", [np.zeros_like, np.negative, lambda x: np.partition(x, 1), lambda x: x[[0, 1]]])
+@pytest.mark.parametrize("order", "CF")
+def test_a_reshape_is_a_view_exactly_where_numpys_is(make, order):
+    def f(x):
+        y = make(x)
+        y.reshape(-1)[0] = 7
+        y.T.ravel()[1] = 8
+        return y
+
+    x = np.array(np.arange(24.0).reshape(2, 3, 4), order=order)
+    assert_same(taut.fuse(f)(x), f(x))
 
 
 def test_each_result_is_new():

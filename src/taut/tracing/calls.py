@@ -58,7 +58,7 @@ def _call_routine(tracer: Tracer, routine: routines.Routine, args: tuple[Any, ..
     if type(first) is LazyNumber and routine.real in scalars.MATH:
         return scalars.call_math(routine.real, first)
     if routine.real is float and type(first) is LazyNumber:
-        return first * 1.0
+        return args[0] * 1.0
     if routine.real is float and type(first) is LazyArray and not first.shape and first.dtype.kind != "c":
         return tracer.as_float(first)
     if routine.define is not None and routine.is_elementwise and all(map(_is_scalar, args)) and not kwargs:

@@ -36,8 +36,8 @@ def signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:
     return (*map(_describe, args), *kwargs, *map(_describe, kwargs.values())) if kwargs else (*map(_describe, args),)
 
 
-def _describe(value: Any) -> Hashable:
-    kind = type(value)
+def _describe(value: Any) -> Any:
+    kind: Any = type(value)
     if kind is np.ndarray:
         return value.shape, value.strides, value.dtype
     if kind is bool or kind is str:

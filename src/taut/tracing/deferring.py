@@ -47,6 +47,8 @@ def defer(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[
         raise Unsupported("it may give a view")
     if routine.name in ("allclose", "array_equal") and type(result) is Node:
         return bool(_new(tracer, result, scalar=True))
+    if routine.name.endswith("_like") and len(args) < 3 + (routine.name == "full_like") and "order" not in kwargs:
+        result = _in_order_of(tracer, args[0], result)
     keeps_scalars = routine.name in ("astype", "copy") and routine.real is not np.copy
     scalar = not routine.keeps_arrays or (keeps_scalars and getattr(args[0], "scalar", False))
     if type(result) is Node:
@@ -62,6 +64,11 @@ def _may_be_view(name: str, args: tuple[Any, ...], result: Node) -> bool:
         inputs, arrow, output = str(args[0]).partition("->")
         return set(inputs) <= set(output) if arrow else len(set(inputs) - {"."}) == len(inputs.replace(".", ""))
     return arrays[0].ndim == 2 if name == "diag" else result is arrays[0]
+
+
+def _in_order_of(tracer: Tracer, model: Any, result: Node) -> Node:
+    known = tracer.engine.runs and type(model) is LazyArray and model.ndim == result.ndim > 1
+    return graph.lay_out(result, tracer.memory.order(model)) if known else result
 
 
 def _new(tracer: Tracer, node: Node, scalar: bool) -> LazyArray:
@@ -91,6 +98,9 @@ def _define(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dic
         if not tracer.recording.replayable:
             raise
         result = _call(tracer, routine, plainly, args, kwargs)
+    if tracer.recording.replayable and tracer.engine.runs and not routine.has_known_layout:
+        orders = (tracer.memory.order(x) for x in leaves(args) if type(x) is LazyArray and x.ndim > 1)
+        tracer.guesses_layout = tracer.guesses_layout or any(order != sorted(order) for order in orders)
     if tracer.careful:
         operands = {value.node for value in leaves((args, kwargs)) if type(value) is LazyArray}
         if failures.fallible([part for part in leaves(result) if type(part) is Node], operands):
@@ -110,7 +120,7 @@ def _symbolic_numbers(routine: Routine, args: tuple[Any, ...]) -> set[int]:
         simple = (
             exponent.value is None or exponent.kind is int or (abs(exponent.value) <= 8 and exponent.value % 0.5 == 0)
         )
-        if simple or exponent == 0.5:  # NumPy takes a square root then, so a replay has to know that it is not
+        if simple or args[-1] == 0.5:  # NumPy takes a square root then, so a replay has to know that it is not
             numbers = [number for number in numbers if number is not exponent]
     return set(map(id, numbers))
 
@@ -132,15 +142,17 @@ def _call(
 
 
 def _operand(convert: Callable[[Any], Any], value: Any) -> Any:
-    kind = type(value)
+    kind: type = type(value)
     if kind is LazyArray or kind is LazyNumber:
         return convert(value)
     if kind in PLAIN_TYPES or kind is type:
         return value
     if kind is Standin and type(target_of(value)) is list:
         value, kind = snapshot(value), list
-    if kind is list or issubclass(kind, tuple):
-        return (list if kind is list else tuple)([_operand(convert, item) for item in value])
+    if kind is list:
+        return [_operand(convert, item) for item in value]
+    if issubclass(kind, tuple):
+        return tuple([_operand(convert, item) for item in value])
     if kind is Standin:
         return as_constant(value)
     if kind is np.ndarray:
@@ -186,8 +198,12 @@ def _view(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[
 
 def _step(tracer: Tracer, array: LazyArray, step: Node, must_be_dense: bool = False) -> LazyArray:
     if step.op is RESHAPE and 0 not in step.shape and not _reshapes_in_place(tracer, array, step, must_be_dense):
-        return _new(tracer, graph.lay_out(graph.reshape(array.node, step.shape)), scalar=False)
-    return LazyArray(tracer, array.storage, (*array.steps, step))
+        result = _new(tracer, graph.lay_out(graph.reshape(array.node, step.shape)), scalar=False)
+    else:
+        result = LazyArray(tracer, array.storage, (*array.steps, step))
+    if step.op is RESHAPE and tracer.guesses_layout and not array.storage.shared:
+        array.storage.guessed = result.storage.guessed = True
+    return result
 
 
 def _reshapes_in_place(tracer: Tracer, array: LazyArray, step: Node, must_be_dense: bool) -> bool:
@@ -199,7 +215,8 @@ def _reshapes_in_place(tracer: Tracer, array: LazyArray, step: Node, must_be_den
 
 def _alias(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LazyArray:
     copy = kwargs.get("copy")
-    if routine.name not in routines.MAY_ALIAS or (copy is False and routine.name != "astype"):
+    is_plain_choice = copy is None or copy is True or (copy is False and routine.name == "astype")
+    if routine.name not in routines.MAY_ALIAS or not is_plain_choice:
         raise Unsupported(f"{routine.name} was asked not to copy")
     result = _define(tracer, routine, args, {name: value for name, value in kwargs.items() if name != "copy"})
     array = args[0] if args else None
@@ -221,6 +238,8 @@ def _alias(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict
 def _writable(tracer: Tracer, target: Any) -> LazyArray:
     if type(target) is not LazyArray or not tracer.memory.can_write(target):
         raise Unsupported("it writes to an array that is read-only, overlaps another or is not an ndarray")
+    if target.storage.guessed and tracer.recording.replayable and tracer.engine.is_optional:
+        tracer.recording.abandon("it writes through a reshape that may be a view or a copy")
     return target
 
 

@@ -80,7 +80,7 @@ class Engine:
             return compute(outputs, feeds, writes, finite=True)
         except NonFiniteError as error:
             found = self._traced_back(error)
-        # A value that is not yet a result may be bad. One that is finite must not have been made from a bad one's index.
+        # A value that is not yet a result may be bad, but a finite one must not hide a NaN that became an integer.
         values = compute(outputs, feeds)
         binding = [x for x, value, last in zip_longest(outputs, values, final) if last or all_finite(value)]
         try:

@@ -20,6 +20,8 @@ class Fused(Dispatcher):
 
     __slots__ = ("definition", "specializer")
     is_fused = True
+    __name__: str
+    __qualname__: str
     definition: Definition
     specializer: Specializer
 
@@ -44,13 +46,12 @@ class Fused(Dispatcher):
         return f"<fused function {self.__qualname__}>"
 
     def __reduce__(self) -> Any:
-        module = sys.modules.get(self.__module__)
-        is_named = functools.reduce(
-            lambda owner, name: getattr(owner, name, None), self.__qualname__.split("."), module
-        )
-        if is_named is self and self.__module__ != "__main__":
+        found: Any = sys.modules.get(self.__module__)
+        for name in self.__qualname__.split("."):
+            found = getattr(found, name, None)
+        if found is self and self.__module__ != "__main__":
             return self.__qualname__
-        function = self._portable if is_named is self else self.definition.function
+        function = self._portable if found is self else self.definition.function
         return _restore, (function, self.definition.finite, self.definition.strict)
 
     @functools.cached_property

@@ -53,7 +53,7 @@ class Scope(dict[str, Any]):
     def __init__(self, membrane: Membrane, function: FunctionType) -> None:
         super().__init__(__name__=function.__globals__.get("__name__", ""), __builtins__={"__import__": self._import})
         self.membrane = membrane
-        self.spaces = function.__globals__, function.__builtins__
+        self.spaces = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
 
     def __missing__(self, name: str) -> Any:
         for space in self.spaces:
@@ -304,7 +304,7 @@ class Membrane:
             self._cells.clear()
 
 
-_DICT_VIEWS = type({}.values()), type({}.items())
+_DICT_VIEWS: tuple[type[Any], ...] = type({}.values()), type({}.items())
 
 
 def is_bodys_code(value: Any) -> bool:

@@ -92,6 +92,11 @@ class Memory:
             strides = layout.of_node(step, [strides])
         return strides
 
+    def order(self, view: View) -> list[int]:
+        """Its axes from the outermost in memory."""
+        shape = view.described.shape
+        return memory_order(len(shape), [(shape, self.strides(view))])
+
     def _order(self, root: Node) -> list[int]:
         known, feeds = self._strides, self.recording.feeds
         for node in graph.topological([root], known) if root.ndim > 1 else ():

@@ -13,7 +13,7 @@ _FREE_TRACES, _FREE_TRACES_A_SECOND = 16, 2
 
 @dataclass
 class Race:
-    """Fused calls go first, and win outright by beating `floor`, a time that NumPy could not. Then the two take turns."""
+    """Fused calls go first, and win at once by beating `floor`, which NumPy cannot. Then the two take turns."""
 
     floor: float = 0.0
     fused_wins: bool | None = None

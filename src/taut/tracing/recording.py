@@ -53,7 +53,7 @@ class Variability:
     def has_changed(self, source: Source, value: Any) -> bool:
         if len(self._seen) > _MAX_WATCHED:
             self._seen.clear()
-        place = _place(source), type(value)
+        place: Any = _place(source), type(value)
         if self._seen.setdefault(place, exact(value)) == exact(value):
             return False
         self._seen[place] = None

@@ -10,13 +10,20 @@ import numpy as np
 from taut import functions
 
 # These give an array of rank 0 where others give a scalar.
-_KEEP_ARRAYS = """array asanyarray asarray astype copy empty empty_like full full_like ones ones_like pad select
+_KEEP_ARRAYS = """array asanyarray asarray astype copy cov empty empty_like full full_like ones ones_like pad select
 tensordot tile where zeros zeros_like"""
 MAY_ALIAS = ("array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype")
 # These give a view for some arguments only.
 SOMETIMES_VIEW = ("diag", "diff", "einsum")
-_KEEPING = frozenset(_KEEP_ARRAYS.split())
+# For these, and for ufuncs, the graph lays a result out as NumPy does whatever the order of the operands.
+_KNOWN_LAYOUT = """all any array asanyarray asarray ascontiguousarray asfortranarray astype clip copy empty_like flatten
+full_like max mean min ones_like prod round std sum var where zeros_like"""
 _TAKE_NUMBERS = ("array", "asarray", "clip", "full", "full_like", "where")
+
+
+@cache
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
 
 
 class Routine(NamedTuple):
@@ -29,7 +36,11 @@ class Routine(NamedTuple):
 
     @property
     def keeps_arrays(self) -> bool:
-        return self.name in _KEEPING
+        return self.name in _names(_KEEP_ARRAYS)
+
+    @property
+    def has_known_layout(self) -> bool:
+        return self.is_ufunc or self.name in _names(_KNOWN_LAYOUT)
 
     @property
     def is_elementwise(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from taut.dtypes import is_float
 from taut.planner.plan import LibraryCall
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS
@@ -24,7 +25,7 @@ from taut.tracing.running import Outcome, obstacle, run_plain, run_traced
 from taut.tracing.structures import leaves
 
 _MAX_CASES = 1024
-_TRUSTED_LAUNCHES = 3  # a plan with no more, and nothing outside them, is not timed against NumPy
+_TRUSTED_LAUNCHES = 3
 # NumPy spends at least this long on an operation, and on each element of its result.
 _OPERATION_SECONDS, _ELEMENT_SECONDS = 3e-7, 5e-11
 
@@ -115,7 +116,7 @@ class Specializer:
                 case.race = case.race or Race()
                 return
         case.race = case.trial = None
-        if not case.optional or (outcome.note is None and _is_trusted(route)):
+        if not case.optional or _is_trusted(outcome, route):
             self.routes.add(route)
             return
         case.race = Race(outcome.operations * _OPERATION_SECONDS + outcome.elements * _ELEMENT_SECONDS)
@@ -144,6 +145,14 @@ class Specializer:
             self.routes.add(route)
 
 
-def _is_trusted(route: Route) -> bool:
+def _is_trusted(outcome: Outcome, route: Route) -> bool:
+    """Whether a replay is taken without being timed against NumPy.
+
+    One or two operations gain little from fusion. With float results they are trusted all the same, so that every call
+    rounds alike.
+    """
+    is_exact = not any(is_float(node.dtype) for node in (*route.program.outputs, *route.program.writes))
+    if outcome.note is not None or (is_exact and outcome.operations <= 2):
+        return False
     steps = route.program.plan.steps if route.program.plan else ()
     return len(steps) <= _TRUSTED_LAUNCHES and not any(isinstance(step, LibraryCall) for step in steps)

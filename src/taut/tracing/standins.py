@@ -117,7 +117,8 @@ def snapshot(self: Standin) -> Any:
 
 
 def _get(self: Standin, key: Any, default: Any = None) -> Any:
-    return _special("getitem", operator.getitem, self, key) if key in self else default  # type: ignore[operator]
+    found = _special("contains", operator.contains, self, key)
+    return _special("getitem", operator.getitem, self, key) if found else default
 
 
 def _items(self: Standin) -> Iterator[Any]:
