@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import pathlib
+import pickle
 import subprocess
 import sys
 import uuid
@@ -83,7 +84,7 @@ def test_each_step_is_immutable_and_offers_only_the_next():
 def test_all_stores_one_element():
     huge = taut.of("float64").with_shape(10**6, 10**6).all(1.5)
     assert np.asarray(huge).strides == (0, 0) and huge.reshape(-1).item(-1) == 1.5
-    assert (huge[:2, -1] * 2).tolist() == [3, 3]
+    assert (pickle.loads(pickle.dumps(huge))[:2, -1] * 2).tolist() == [3, 3]
 
 
 @pytest.mark.parametrize(("count", "length"), [(6, 4), (2, 4), (1_000_003, 3), (300_000, 7001), (100_000, 60_000)])
@@ -249,7 +250,7 @@ def test_the_bits_are_threefrys():
     assert [word.item() for word in threefry([zero, zero], zero, zero)] == [
         0x9D1C5EC6,
         0x8BD50731,
-    ]  # Random123's vector
+    ]  # from Random123
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])

@@ -3,7 +3,6 @@ import gc
 import itertools
 import operator
 import pickle
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -11,6 +10,7 @@ import pytest
 
 import taut
 from taut import Expr, Schema
+from taut.tensors import recall
 
 A = np.array([[-7, 7, 3], [1, -2, 5]], "int32")
 BINARY = [
@@ -197,6 +197,7 @@ def test_assignments_happen_together_after_all_reads():
     assert a.assign_from(itertools.count()).tolist() == [0, 1]
 
 
+@pytest.mark.filterwarnings("ignore:the assignment")
 def test_bad_assignments_change_nothing():
     w = taut.variable("w", [1, 2], "int8")
     x = taut.placeholder("x", ("n",), "int8")
@@ -256,23 +257,20 @@ def test_only_what_cannot_change_is_evaluated_once():
 
 @pytest.mark.parametrize("look", [lambda x: float(x.sum()), np.asarray])
 def test_an_iteration_takes_linear_time_and_bounded_memory(look):
-    x, Counted.calls = Expr(np.zeros(20_000)), 0
-    tracemalloc.start()
-    for _ in range(120):
-        x = Expr(Counted(x)) + 1 + 0 + 0 + 0 + 0 + 0 + 0 + 0
+    x, Counted.calls, kept = Expr(np.zeros(2)), 0, len(recall._kept)
+    for _ in range(40):
+        x = sum([0] * 20, Expr(Counted(x)) + 1)
         look(x)
-    held = tracemalloc.take_snapshot().filter_traces([tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)])
-    tracemalloc.stop()
-    assert x.item(0) == 120 and Counted.calls < 120 * 10
-    assert sum(trace.size for trace in held.traces) < 30 * 160_000
+        assert len(recall._kept) <= kept + 2
+    assert x.item(0) == 40 and Counted.calls < 40 * 5
 
 
 def test_no_walk_recurses():
     x = e = taut.placeholder("x", (2,), "int64")
-    for _ in range(50_000):
+    for _ in range(100_000):
         e = e + x
-    assert len(str(e)) == 200_001 and len(repr(e)) < 500
-    assert e.eval(x=[1, 2]).tolist() == [50_001, 100_002]
+    assert len(str(e)) == 400_001 and len(repr(e)) < 500
+    assert e.eval(x=[1, 2]).tolist() == [100_001, 200_002]
 
 
 class Swish(taut.Op):

@@ -193,7 +193,7 @@ class Number:
     __or__ = __ror__ = _method(_bitwise("bitwise_or"))
     __xor__ = __rxor__ = _method(_bitwise("bitwise_xor"))
     __lt__, __le__, __gt__, __ge__ = map(_comparison, ("less", "less_equal", "greater", "greater_equal"))
-    __eq__, __ne__ = _comparison("equal"), _comparison("not_equal")  # type: ignore[assignment]
+    __eq__, __ne__ = _comparison("equal"), _comparison("not_equal")
     # fmt: on
 
 

@@ -83,7 +83,8 @@ def _signed_fraction(words: Sequence[Expr], dtype: DType) -> Expr:
     """Uniform in [-1, 1], and never zero."""
     whole = _bits_as(words[0], np.int32).astype(dtype)
     below: Any = 0.5 if dtype == FLOAT32 else _bits_as(words[1] >> 1, np.int32).astype(dtype) * 2.0**-31 + 2.0**-32
-    return (whole + below) * 2.0**-31
+    fraction: Expr = (whole + below) * 2.0**-31
+    return fraction
 
 
 def _normal(count: int, dtype: DType) -> Expr:
@@ -99,7 +100,8 @@ def _normal(count: int, dtype: DType) -> Expr:
 @lru_cache(maxsize=32)
 def _generator(count: int, dtype: DType) -> Node:
     if dtype.kind == "c":
-        return (_normal(2 * count, np.finfo(dtype).dtype) * math.sqrt(0.5)).node  # the parts, interleaved
+        parts = _generator(2 * count, np.finfo(dtype).dtype)  # interleaved
+        return graph.apply("multiply", parts, math.sqrt(0.5))
     if is_float(dtype):
         return graph.astype(_normal(count, FLOAT64 if dtype.itemsize > 4 else FLOAT32).node, dtype)
     words = _words(count, 0)

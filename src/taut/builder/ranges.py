@@ -93,7 +93,7 @@ def _floats(first: Fraction, last: Fraction, stride: Fraction, most: int) -> Nod
     lands = nearest > 0 and miss <= min(max(abs(first), abs(last)) * _ROUNDING, abs(stride) / 4)
     count = min((nearest if lands else (last - first) // stride) + 1, most)
     unit = math.lcm(first.denominator, stride.denominator)
-    if max(abs(first) + abs(last), abs(stride), 1) * unit <= _EXACT_INTEGERS:
+    if max(abs(first) + abs(last), abs(stride), Fraction(1)) * unit <= _EXACT_INTEGERS:
         # Whole numbers of one decimal unit are exact, so one division rounds each value correctly.
         values = apply("divide", _line(first * unit, stride * unit, count), _scalar(unit, FLOAT64))
     else:

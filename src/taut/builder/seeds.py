@@ -65,7 +65,7 @@ def _array(array: np.ndarray[Any, Any]) -> bytes:
 
 def _instance(value: Any) -> bytes:
     """By the state that pickle would save, or else by a repr that shows no address."""
-    kind = type(value)
+    kind: Any = type(value)
     try:
         recipe = value.__reduce_ex__(4)
     except TypeError:
@@ -74,7 +74,7 @@ def _instance(value: Any) -> bytes:
         return _hashed("name", map(_digest, (recipe, None)))
     if recipe is not None:
         _, arguments, state, items, pairs = (*recipe, None, None, None)[:5]
-        contents = [x for x in arguments if x is not kind], state, list(items or ()), list(pairs or ())
+        contents = [x for x in arguments or () if x is not kind], state, list(items or ()), list(pairs or ())
         if contents[0] or state is not None or contents[2] or contents[3] or kind.__eq__ is not object.__eq__:
             return _hashed("object", map(_digest, (kind, *contents)))
     if f"{id(value):x}" in (text := repr(value)).lower() or str(id(value)) in text:

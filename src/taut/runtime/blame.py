@@ -144,7 +144,7 @@ class Replay:
         for resembles in (lambda x: x != x, lambda x: x == value, lambda x: True):
             for node, key in parts:
                 values = self._read((node, key))
-                if (bad := non_finite(values) & resembles(values)).any():  # type: ignore[no-untyped-call]
+                if (bad := non_finite(values) & resembles(values)).any():
                     found = iter(locate(bad)[0])
                     return node, tuple(next(found) if isinstance(entry, slice) else entry for entry in key)
         return None

@@ -206,7 +206,7 @@ def placeholder(name: str, shape: Any, dtype: Any = None) -> Expr:
     schema.validate("placeholder")
     if dtype is not None and as_dtype(dtype, "placeholder") != schema.dtype:
         raise SchemaError(f"error in placeholder: the dtype {dtype} contradicts the schema {schema}")
-    rules = {"schema": schema} if schema.finite or schema.bounds else {}
+    rules: dict[str, Any] = {"schema": schema} if schema.finite or schema.bounds else {}
     return wrap(graph.input_node(_checked_name(name, "placeholder"), schema.shape, schema.dtype, **rules))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import FLOAT32, Array, fits_kernels, is_float, is_integer
-from taut.errors import DTypeError, NonFiniteError, SchemaError
+from taut.errors import DTypeError, FormatError, NonFiniteError, SchemaError
 from taut.foreign import shared_array
 from taut.graph.sizes import describe_shape
 from taut.runtime.finite import KERNEL_WORTHY
@@ -45,6 +45,8 @@ class F32Tensor(Tensor):
     def from_json(cls, text: str | bytes, schema: Schema | None = None, **limits: Any) -> Self:
         """Read what `to_json` writes, with every check of the constructor. Takes `max_bytes=` too."""
         decoded = importlib.import_module("taut.formats").from_json(text, schema=schema, **limits)
+        if not isinstance(decoded, Tensor):
+            raise FormatError(f"error in from_json: the text holds a {type(decoded).__name__}, not one tensor")
         return cls(decoded.shape, decoded, decoded.metadata)
 
     def __eq__(self, other: object) -> bool:  # type: ignore[override]

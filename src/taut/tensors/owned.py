@@ -66,7 +66,7 @@ class Tensor(Readable):
         self.schema.validate("tensor")
 
     def _hold(self, array: Array, name: str | None, metadata: str, quantization: QuantizationParams | None) -> None:
-        array.setflags(False)
+        array.setflags(False)  # type: ignore[call-arg]  # by position, which takes half the time
         self._array = array
         self._name = name
         self._metadata = metadata
@@ -95,7 +95,7 @@ class Tensor(Readable):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._array.shape
+        return tuple(self._array.shape)
 
     @property
     def dtype(self) -> DType:
@@ -177,7 +177,9 @@ class Tensor(Readable):
         return other
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (frozen(self._host()), self._name, self.metadata, self._quantization)
+        array = self._host()
+        stored = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]  # without repeats
+        return _restore, (frozen(stored), self.shape, self._name, self.metadata, self._quantization)
 
     def __repr__(self) -> str:
         notes = [f"{self._name}: {self.schema}" if self._name else str(self.schema)]
@@ -217,8 +219,9 @@ def adopt(
     return owner
 
 
-def _restore(array: Array, *notes: Any) -> Tensor:
-    return adopt(array.copy(), *notes)  # pickle's out-of-band buffers stay the caller's
+def _restore(stored: Array, shape: tuple[int, ...], *notes: Any) -> Tensor:
+    array = copied_array(stored, None, "unpickling")  # pickle's out-of-band buffers stay the caller's
+    return adopt(array if array.shape == shape else np.broadcast_to(array, shape), *notes)
 
 
 def tensor(
