@@ -1,10 +1,84 @@
-import pytest
-from random_graphs import check, seeds
+import ctypes
+import mmap
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
 
+import numpy as np
+import pytest
+from random_graphs import RandomGraph, check, seeds
+
+from taut.codegen.cpu import emit_kernel
+from taut.codegen.function import Module
+from taut.codegen.machine_code import assembly
+from taut.codegen.target import AARCH64, Target
+from taut.planner import boundaries, machine
+from taut.planner.plan import Launch
+from taut.planner.planning import make_plan
 from taut.runtime.program import compute
 
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+AVX512 = Target("x86_64-unknown-linux-gnu", "x86-64-v4", frozenset({"avx2", "fma", "sse4.1", "f16c", "avx512bw"}))
+
+
 @pytest.mark.parametrize("seed", seeds(400))
 def test_kernels_match_numpy_to_the_bit(seed):
     check(seed, compute)
+
+
+@pytest.mark.parametrize("seed", seeds(100))
+def test_plans_for_large_work_match_too(seed, monkeypatch):
+    monkeypatch.setattr(boundaries, "SIZE_LIMIT", 40)
+    monkeypatch.setattr(boundaries, "_DEPTH_LIMIT", 10)
+    monkeypatch.setattr(machine, "_STREAMING_BYTES", 0)
+    monkeypatch.setattr(machine, "_TILE_NANOSECONDS", 20)
+    check(100_000 + seed, compute)
+
+
+def beside_unreadable_page(array, at_end):
+    """The same strides and values, touching a page that cannot be read or written."""
+    low, high = np.lib.array_utils.byte_bounds(array)
+    size = (high - low) // mmap.PAGESIZE * mmap.PAGESIZE + 3 * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size), np.uint8)
+    for page in (0, size - mmap.PAGESIZE):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), mmap.PAGESIZE, 0) == 0
+    start = size - mmap.PAGESIZE - (high - low) if at_end else mmap.PAGESIZE
+    moved = np.ndarray(array.shape, array.dtype, memory, start + array.ctypes.data - low, array.strides)
+    moved[...] = array
+    return moved
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("seed", seeds(200))
+def test_kernels_touch_no_byte_outside_their_arrays(seed):
+    def guarded(outputs, feeds, writes):
+        feeds |= {node: beside_unreadable_page(array, seed % 4 > 0) for node, array in feeds.items() if array.size}
+        return compute(outputs, feeds, writes)
+
+    check(seed, guarded)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86-64 code")
+@pytest.mark.parametrize("level", ["x86-64", "x86-64-v3"])
+def test_older_processors_give_the_same_bits(level):
+    script = (
+        "import random_graphs as r, taut.runtime.program as p; [r.check(500_000 + s, p.compute) for s in r.seeds(80)]"
+    )
+    environment = os.environ | {"TAUT_CPU": level, "PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run([sys.executable, "-W", "ignore", "-c", script], env=environment, check=True)
+
+
+@pytest.mark.parametrize(("target", "vector_register"), [(AARCH64, ".4s"), (AVX512, "%zmm")])
+def test_kernels_compile_for_other_processors(target, vector_register):
+    module, kernels = Module(target), set()
+    for seed in seeds(50):
+        case = RandomGraph(seed)
+        strides = [tuple(stride // array.itemsize for stride in array.strides) for array in case.feeds.values()]
+        plan = make_plan(case.outputs, list(case.feeds), strides, case.writes, machine.Cpu(target.vector_bytes))
+        kernels |= {step.kernel for step in plan.steps if isinstance(step, Launch)}
+    for number, kernel in enumerate(kernels):
+        emit_kernel(module, f"kernel{number}", kernel)
+    assert vector_register in assembly(module)

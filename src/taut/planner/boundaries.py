@@ -1,7 +1,7 @@
 """Decides which nodes get a buffer. Every other node is computed inside the kernels that use it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from math import prod
 
 from taut.graph import Node
@@ -45,14 +45,23 @@ class Boundaries:
         self.unrolled: set[Node] = set()  # reductions that are written out as binary operations
         self.split: set[Node] = set()  # reductions that go through partial results
         self.sizes: dict[Node, float] = {}
+        # A long computation is cut into sections. What crosses from one to the next is loaded only by later ones.
+        self.sections: dict[Node, int] = {}
+        self.crossing: set[Node] = set()
         self._require_buffers(machine)
         self._limit_recomputation()
-        if self._limit_sizes():
+        self._limit_sizes()
+        if self.crossing:
             self._limit_recomputation()
 
     def store(self, node: Node, reason: str) -> None:
         if node.op is not CONSTANT:
             self.stored.setdefault(node, reason)
+            self.crossing.discard(node)
+
+    def is_loaded(self, node: Node, section: int | None) -> bool:
+        """Whether kernels of this section read the node from memory."""
+        return node in self.stored and not (node in self.crossing and self.sections[node] == section)
 
     def conclusion(self, node: Node) -> Node:
         """The last of the nodes that only finish this one, as a division finishes a mean."""
@@ -85,6 +94,9 @@ class Boundaries:
                     self._store_for_addressing(arg, f"{node.op.name} needs it in memory")
             elif node.op is GATHER:
                 self._store_for_addressing(node.args[0], "it is indexed by an array")
+            elif node.op is UPDATE and node.args[0].op is UPDATE and len(self.users[node.args[0]]) > 1:
+                if self._share(node, 0)[0] > 0.75:  # one at a time, small writes can each be made in place
+                    self.store(node.args[0], "it is read between two assignments")
             elif node.op in KERNEL_SCANS:
                 self.store(node, "it is a running total")
             elif node.op in KERNEL_REDUCTIONS:
@@ -126,13 +138,17 @@ class Boundaries:
             needs = contexts.pop(node, {})
             if node.op in LEAVES:
                 continue
-            if node in self.roots:
+            if node in self.roots and node not in self.crossing:
                 own = squeezed(node.dims)
                 if costs[node] > 1 and any(context != own for context in needs):
                     self.store(node, "it is a result")
                 needs[own] = 1
             repeats = sum(needs.values()) - 1
-            if node.op not in VIEWS and (repeats * costs[node] > _RECOMPUTE_LIMIT or len(needs) > _CONTEXT_LIMIT):
+            if (
+                node not in self.crossing
+                and node.op not in VIEWS
+                and (repeats * costs[node] > _RECOMPUTE_LIMIT or len(needs) > _CONTEXT_LIMIT)
+            ):
                 self.store(node, "it is costly and used in several places")
             if node.op is REQUIRE and node not in wholly_computed:
                 self.store(node, "all of it must be checked")
@@ -140,6 +156,8 @@ class Boundaries:
                 needs = {squeezed(node.args[0].dims): 1}  # it shares the pass that stores results of this shape
             elif node in self.split:
                 needs = {(waits[node], node.args[0].shape, node.attrs["axes"]): 1}
+            elif node in self.crossing:
+                needs[self.sections[node], node.shape] = 1
             elif node in self.stored:
                 needs = {node: 1}
             whole = node in wholly_computed or node in self.stored or node in self.roots
@@ -147,7 +165,7 @@ class Boundaries:
                 share, step = self._share(node, position)
                 if whole and share >= 1:
                     wholly_computed.add(arg)
-                if arg.op not in LEAVES and arg not in self.stored:
+                if arg.op not in LEAVES and not self.is_loaded(arg, self.sections.get(node)):
                     known = contexts[arg]
                     for context, needed in needs.items():
                         chain = context if step is None else chains.setdefault((context, step), len(chains))
@@ -165,26 +183,37 @@ class Boundaries:
             return volume(node) / volume(node.args[0]), (node.op, attribute_key(node))
         return 1, None
 
-    def _limit_sizes(self) -> bool:
-        """Cut kernels that would be too large. A node's size is divided among its users, to count it once."""
-        before = len(self.stored)
-        depths: Counter[Node] = Counter()
+    def _limit_sizes(self) -> None:
+        """Start a new section wherever a kernel would be too large, and store all that crosses into it."""
+        depths: dict[Node, int] = {}
+        uses_left = {node: len(users) for node, users in self.users.items()}
+        live: dict[Node, None] = {}
+        section = 0
         for node in self.order:
-            while True:
-                inline = [arg for arg in dict.fromkeys(node.args) if arg not in self.stored]
-                shares = [self.sizes[arg] / len(self.users[arg]) for arg in inline]
-                size = (
-                    max(shares, default=0)
-                    if node.op is CONCATENATE
-                    else sum(shares) + 4 * (len(node.args) - len(inline))
-                )
-                size *= reduced_length(node) if node in self.unrolled else 1
-                size += 100 if node.op is UPDATE else 30 if node.op in KERNEL_REDUCTIONS else self._own_cost(node)
-                depth = 1 + max((depths[arg] for arg in inline), default=0)
-                cuttable = [arg for arg in inline if arg.args]
-                if node in self.library or not cuttable or (size <= SIZE_LIMIT and depth <= _DEPTH_LIMIT):
-                    break
-                largest = max(cuttable, key=depths.__getitem__ if depth > _DEPTH_LIMIT else self.sizes.__getitem__)
-                self.store(largest, "the kernel would be too large")
-            self.sizes[node], depths[node] = size, depth
-        return len(self.stored) > before
+            operands = dict.fromkeys(node.args)
+            size, depth = self._measure(node, operands, depths)
+            if live and node not in self.library and (size > SIZE_LIMIT or depth > _DEPTH_LIMIT):
+                for crossing in [other for other in live if other not in self.stored]:
+                    self.store(crossing, "the kernel would be too large")
+                    self.crossing.add(crossing)
+                live.clear()
+                section += 1
+                size, depth = self._measure(node, operands, depths)
+            self.sizes[node], depths[node], self.sections[node] = size, depth, section
+            for arg in operands:
+                uses_left[arg] -= 1
+                if not uses_left[arg]:
+                    live.pop(arg, None)
+            if node in uses_left and (depth > 8 or (size > 16 and node.op not in VIEWS)):
+                live[node] = None
+            elif node.op in VIEWS and self.sizes[node.args[0]] > 16:
+                live[node.args[0]] = None
+
+    def _measure(self, node: Node, operands: Collection[Node], depths: Mapping[Node, int]) -> tuple[float, int]:
+        """The size and the depth of what a kernel computes for `node`. Users share a size, so that it counts once."""
+        inline = [arg for arg in operands if arg not in self.stored]
+        shares = [self.sizes[arg] / len(self.users[arg]) for arg in inline]
+        size = max(shares, default=0) if node.op is CONCATENATE else sum(shares) + 4 * (len(operands) - len(inline))
+        size *= reduced_length(node) if node in self.unrolled else 1
+        size += 100 if node.op is UPDATE else 30 if node.op in KERNEL_REDUCTIONS else self._own_cost(node)
+        return size, 1 + max([depths[arg] for arg in inline], default=0)

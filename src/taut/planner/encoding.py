@@ -63,7 +63,7 @@ def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int
         count = max(1, nest.lengths[axis] // length)
         words[kernel.tile_word(axis) : kernel.tile_word(axis) + 2] = length, count
         tiles *= count
-    return Launch(kernel, tuple(pointers), tuple(words), tiles, schedule.nanoseconds, (), "")
+    return machine.adapt(Launch(kernel, tuple(pointers), tuple(words), tiles, schedule.nanoseconds, (), ""), nest)
 
 
 def _interleaved_starts(nest: Nest) -> dict[tuple[Place, bool], int]:

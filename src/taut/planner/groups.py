@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from taut.graph import Node
 from taut.graph.movement import LAY_OUT, RESHAPE
@@ -22,6 +22,9 @@ _MEMBER_LIMIT = 12
 _PIECE_LIMIT = 12  # each piece may be a kernel to compile
 
 
+_Level: TypeAlias = tuple[int, int]
+
+
 @dataclass
 class Group:
     members: tuple[Node, ...]
@@ -33,7 +36,7 @@ class Group:
 class _Kind(NamedTuple):
     """Nodes of one kind can share a pass."""
 
-    level: int
+    level: _Level
     alone: Node | None
     layout: Hashable  # of the elements that the pass visits
     row: Hashable = None  # what its reductions keep
@@ -52,7 +55,7 @@ class Grouper:
         """Every stored node and every root, in groups, each after those that it reads."""
         stored = self._boundaries.stored
         while True:
-            known = len(stored), len(self._apart)
+            known = self._progress()
             groups = [self._lower_once(members) for members in self._gather()]
             # Lowering finds more nodes that need buffers. Lowering those at once finds the rest in the same round.
             done = known[0]
@@ -60,23 +63,33 @@ class Grouper:
                 found, done = list(stored)[done:], len(stored)
                 for node in found:
                     self._lower_once((node,))
-            if known == (len(stored), len(self._apart)):
+            if known == self._progress():
                 return groups
+
+    def _progress(self) -> tuple[int, ...]:
+        return len(self._boundaries.stored), len(self._boundaries.crossing), len(self._apart)
 
     def _gather(self) -> list[tuple[Node, ...]]:
         boundaries, stored = self._boundaries, self._boundaries.stored
-        levels: dict[Node, int] = {}  # the stored nodes that must be ready, one after another, before this one
+        # A level is a section, and how many of its stored nodes must be ready, one after another, before this one.
+        levels: dict[Node, _Level] = {}
+        last = len(boundaries.order), 0
         gathered: dict[_Kind, list[Node]] = defaultdict(list)
         for node in boundaries.order:
-            levels[node] = max((levels[arg] + (arg in stored) for arg in node.args), default=0)
-            own = node.op in KERNEL_REDUCTIONS and node not in boundaries.unrolled
-            inherited = (self._reductions[arg] for arg in node.args if arg not in stored and self._reductions[arg])
-            self._reductions[node] = node if own else next(inherited, None)
+            section, depth, reduction = boundaries.sections[node], 0, None
+            for arg in node.args:
+                loaded = boundaries.is_loaded(arg, section)
+                depth = max(depth, levels[arg][1] + loaded) if levels[arg][0] == section else depth
+                reduction = reduction or (None if loaded else self._reductions[arg])
+            levels[node] = section, depth
+            self._reductions[node] = (
+                node if node.op in KERNEL_REDUCTIONS and node not in boundaries.unrolled else reduction
+            )
             if node.op not in LEAVES and (node in stored or node in boundaries.roots):
-                level = levels[node] if node in stored and boundaries.users[node] else len(boundaries.order)
-                gathered[self._kind(node, level)].append(node)
+                needed = node in stored and boundaries.users[node]
+                gathered[self._kind(node, levels[node] if needed else last)].append(node)
         for kind, nodes in list(gathered.items()):
-            if kind.level == len(boundaries.order) and not kind.row and not kind.alone:
+            if kind.level == last and not kind.row and not kind.alone:
                 # Results can be stored by a pass that reduces the same elements, if their operands are ready by then.
                 ready = max(levels[node] for node in nodes)
                 passes = (other for other in gathered if other.split and other.level >= ready and not other.alone)
@@ -85,7 +98,7 @@ class Grouper:
         ordered = sorted(gathered, key=lambda kind: kind.level)
         return [batch for kind in ordered for batch in self._batches(gathered[kind])]
 
-    def _kind(self, node: Node, level: int) -> _Kind:
+    def _kind(self, node: Node, level: _Level) -> _Kind:
         boundaries, reduction = self._boundaries, self._reductions[node]
         alone = node in boundaries.library or node in self._apart or node.op in KERNEL_SCANS or node.op is RESHAPE
         if reduction is None:
@@ -105,9 +118,15 @@ class Grouper:
             batch.append(node)
         yield tuple(batch)
 
+    def _section(self, members: tuple[Node, ...]) -> int:
+        return max(self._boundaries.sections[node] for node in members)
+
     def _lower_once(self, members: tuple[Node, ...]) -> Group:
         group = self._lowered.get(members)
-        if group is None or any(node in self._boundaries.stored and node not in members for node in group.computed):
+        section = self._section(members)
+        if group is None or any(
+            self._boundaries.is_loaded(node, section) for node in group.computed.difference(members)
+        ):
             group = self._lowered[members] = self._lower(members)
         return group
 
@@ -128,7 +147,11 @@ class Grouper:
                     boundaries.conclusion(need.node) if need.node.op in KERNEL_REDUCTIONS else need.node,
                     need.node,
                 )
-                fresh = [node for node in choices if node not in members and node not in boundaries.stored]
+                fresh = [
+                    node
+                    for node in choices
+                    if node not in members and not boundaries.is_loaded(node, self._section(members))
+                ]
                 if fresh:
                     boundaries.store(fresh[0], need.reason)
                     continue
@@ -149,7 +172,7 @@ class Grouper:
         pending = [Region.covering(shape)]
         while pending:
             region = pending.pop()
-            lowering = Lowering(self._boundaries, self._memory, region)
+            lowering = Lowering(self._boundaries, self._memory, region, self._section(members))
             try:
                 for node, target, compute in jobs:
                     index = region.index if squeezed(node.dims) == shape else tuple(region.index[k] for k in kept)

@@ -82,6 +82,7 @@ class Kernel(NamedTuple):
     in_place: bool = False  # it loads an element that it stores, so that no store may be repeated
     keeps_rows: bool = False  # a row is short enough that costly terms can be kept between passes over it
     transposed: frozenset[int] = frozenset()  # pointers that are used through a transposed copy
+    grid: Any = None  # on a GPU, a `planner.gpu.Grid`
 
     @property
     def last_block_word(self) -> int:

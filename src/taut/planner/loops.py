@@ -1,5 +1,6 @@
 """Puts a nest's loops in the order of its memory, merges those that are contiguous, and picks the one to vectorise."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
@@ -54,8 +55,8 @@ def _vector_cost(nest: Nest, loop: list[int], loops: list[list[int]], work: int,
     return (work + moving) * -(-length // lanes) * 8 / length + 8 * (finishing + 10 / length)
 
 
-def arrange(nest: Nest, across_outputs: bool = False) -> Nest:
-    """`across_outputs` keeps the vector axis among the outer ones."""
+def arrange(nest: Nest, across_outputs: bool = False, cost: Callable[[list[int]], float] | None = None) -> Nest:
+    """`across_outputs` keeps the vector axis among the outer ones. `cost` rates a loop for it, in place of a CPU."""
     outer, inner = runs(nest)
     scans = any(term.op == "scan" for term in nest.terms)
     candidates = outer + ([] if across_outputs or scans else inner[-1:] if nest.is_ordered else inner)
@@ -71,9 +72,8 @@ def arrange(nest: Nest, across_outputs: bool = False) -> Nest:
         for term, along, mask in zip(nest.terms, along_rows, nest.masks, strict=True)
         if mask and not along
     )
-    vector = min(
-        reversed(candidates), key=lambda loop: _vector_cost(nest, loop, outer + inner, work, row_work), default=None
-    )
+    cost = cost or (lambda loop: _vector_cost(nest, loop, outer + inner, work, row_work))
+    vector = min(reversed(candidates), key=cost, default=None)
     if vector in inner:
         inner.append(inner.pop(inner.index(vector)))
     elif vector is not None:

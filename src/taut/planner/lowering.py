@@ -61,7 +61,8 @@ class NeedsBuffer(Exception):
 
 
 class Lowering:
-    def __init__(self, boundaries: Boundaries, memory: Memory, region: Region) -> None:
+    def __init__(self, boundaries: Boundaries, memory: Memory, region: Region, section: int | None) -> None:
+        self._section = section
         self._boundaries = boundaries
         self._memory = memory
         self._region = region
@@ -102,7 +103,7 @@ class Lowering:
     def _value(self, node: Node, index: Index) -> int:
         term = self._values.get((node, index))
         if term is None:
-            address = self._memory.find(node)
+            address = self._memory.find(node, self._section)
             term = self._compute(node, index) if address is None else self._load(node.dtype, address, index)
             self._values[node, index] = term
         return term
@@ -210,7 +211,7 @@ class Lowering:
 
     def _gathered(self, node: Node, index: Index) -> int:
         source, *indices = node.args
-        address = self._memory.find(source)
+        address = self._memory.find(source, self._section)
         if address is None:
             raise NeedsBuffer(source, "it is indexed by an array")
         chosen = len(index) - (source.ndim - len(indices))

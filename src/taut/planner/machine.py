@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple, Protocol
 
+from taut.planner.loops import arrange
 from taut.planner.nest import TRANSPOSE_BLOCK, Nest, Place
+from taut.planner.plan import Launch
 
 
 class Schedule(NamedTuple):
@@ -24,7 +26,16 @@ class Machine(Protocol):
     def block(self, nest: Nest) -> int:
         """How many elements of a split reduction make one partial result."""
 
+    def prepares(self, nest: Nest) -> bool:
+        """Whether a nest is large enough to repay launches that only save it work."""
+
+    def arrange(self, nest: Nest, across_outputs: bool = False) -> Nest:
+        """With its loops in order, and a vector axis."""
+
     def schedule(self, nest: Nest) -> Schedule: ...
+
+    def adapt(self, launch: Launch, nest: Nest) -> Launch:
+        """The launch that was encoded from this nest, with whatever else the processor needs."""
 
 
 _TILE_NANOSECONDS = 700
@@ -47,6 +58,15 @@ def _fills_cache_lines(nest: Nest) -> bool:
 @dataclass(frozen=True)
 class Cpu:
     vector_bytes: int
+
+    def prepares(self, nest: Nest) -> bool:
+        return True
+
+    def arrange(self, nest: Nest, across_outputs: bool = False) -> Nest:
+        return arrange(nest, across_outputs)
+
+    def adapt(self, launch: Launch, nest: Nest) -> Launch:
+        return launch
 
     def splits(self, length: int, outputs: int | None, along_memory: bool) -> bool:
         if outputs is None:
@@ -84,7 +104,10 @@ class Cpu:
         """Several of the processor's vectors at once where the body is short, to hide latency and the loop's cost."""
         length, work = nest.typical_length or nest.lengths[nest.vector], nest.work()
         native = self.vector_bytes // nest.widest()
-        lanes = min(64, native * (1 if work > 200 or nest.scatters() else 2 if work > 24 else 4))
+        # Each reduction keeps its state in registers, of which there are only sixteen.
+        state = sum(2 * len(term.args) - 1 for term in nest.terms if term.op == "reduce")
+        vectors = 1 if work > 400 or state > 5 or nest.scatters() else 2 if work > 24 or state > 2 else 4
+        lanes = min(64, native * vectors)
         lanes = max(lanes, TRANSPOSE_BLOCK) if nest.transposed else lanes
         if len(nest.lengths) - (nest.blocks is not None) == 1:
             return lanes if length >= lanes else 1

@@ -32,11 +32,11 @@ class Memory:
             self._strides[node] = strides
         return Address(node, 0, self._strides[node])
 
-    def find(self, node: Node) -> Address | None:
-        """None if the node has to be computed."""
-        if node in self._boundaries.stored:
+    def find(self, node: Node, section: int | None = None) -> Address | None:
+        """None if a kernel of this section has to compute the node."""
+        if self._boundaries.is_loaded(node, section):
             return self.own(node)
-        if node.op not in VIEWS or (source := self.find(node.args[0])) is None:
+        if node.op not in VIEWS or (source := self.find(node.args[0], section)) is None:
             return None
         if (node, source) not in self._views:
             viewed = view_strides(node, source.strides)

@@ -14,7 +14,6 @@ from taut.planner.hoisting import hoist
 from taut.planner.indices import squeezed
 from taut.planner.kernel import Term
 from taut.planner.layouts import Strides, memory_order
-from taut.planner.loops import arrange
 from taut.planner.machine import Machine
 from taut.planner.memory import Memory
 from taut.planner.nest import Nest, Place, Scratch
@@ -133,9 +132,9 @@ def _copied_buffers(group: Group) -> list[Hashable]:
 def _prepare(nest: Nest, reason: str, splits: bool, machine: Machine) -> list[tuple[Nest, str]]:
     """The arranged nests that do the work of a lowered one, each with the reason for what it stores."""
     repeated = "every row would compute it again"
-    if (rows := short_rows(nest)) is not None:
+    if machine.prepares(nest) and (rows := short_rows(nest)) is not None:
         return [(part, reason if part.typical_length else repeated) for part in widen(rows)]
-    *ahead, main = hoist(arrange(nest))
+    *ahead, main = hoist(machine.arrange(nest)) if machine.prepares(nest) else [machine.arrange(nest)]
     *blocks, last = split(main, machine) if splits else [main]
     partial = [(part, "it is a block's share of a long reduction") for part in blocks]
     return [*((part, repeated) for part in ahead), *partial, (last, reason)]

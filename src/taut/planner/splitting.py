@@ -8,7 +8,6 @@ from math import prod
 
 from taut.planner.indices import dense_strides
 from taut.planner.kernel import Term
-from taut.planner.loops import arrange
 from taut.planner.machine import Machine
 from taut.planner.nest import Nest, Place, Scratch
 
@@ -58,4 +57,4 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
     axes = [*range(blocked), rank]
     combining = counted.storing([(renamed[term], place) for term, place in finishing], second)
     combining = combining.with_axes(axes, [lengths[axis] for axis in axes], nest.outer)
-    return [blocks, arrange(combining, across_outputs=True)]
+    return [blocks, machine.arrange(combining, across_outputs=True)]
