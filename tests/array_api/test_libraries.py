@@ -16,6 +16,7 @@ CALLS = [
     "preprocessing.StandardScaler().fit_transform(x)",
     "decomposition.PCA(2, svd_solver='full').fit_transform(x)",
     "linear_model.Ridge(solver='svd').fit(x, y).predict(x)",
+    "mixture.GaussianMixture(2, reg_covar=0.5, max_iter=1, init_params='random', random_state=0).fit(x).covariances_",
 ]
 
 
@@ -28,10 +29,10 @@ def test_scipy_and_scikit_learn_compute_on_expressions():
 def main():
     import sklearn
     from scipy import signal, special, stats
-    from sklearn import decomposition, linear_model, preprocessing
+    from sklearn import decomposition, linear_model, mixture, preprocessing
 
     sklearn.set_config(array_api_dispatch=True)
-    modules = (signal, special, stats, decomposition, linear_model, preprocessing)
+    modules = (signal, special, stats, decomposition, linear_model, mixture, preprocessing)
     names = {module.__name__.partition(".")[2]: module for module in modules}
     x = np.random.default_rng(0).normal(size=(60, 5))
     y = x @ np.arange(5.0)

@@ -57,6 +57,7 @@ def test_bfloat16_is_a_real_floating_dtype():
 def test_shapes_that_depend_on_data():
     x = xp.asarray([3, 0, 3, 1])
     assert x[x > 0].tolist() == [3, 3, 1]
+    assert x[xp.zeros(0, dtype=xp.bool)].shape == (0,)
     assert xp.nonzero(x)[0].tolist() == [0, 2, 3]
     counted = xp.unique_counts(x)
     assert dict(zip(counted.values.tolist(), counted.counts.tolist(), strict=True)) == {0: 1, 1: 1, 3: 2}
@@ -79,3 +80,12 @@ def test_extras():
 def test_an_unknown_device_is_refused():
     with pytest.raises(taut.DeviceError, match="abacus"):
         xp.zeros(2, device="abacus")
+
+
+def test_reshape_shares_writes_unless_it_copies():
+    x = xp.zeros((2, 3))
+    xp.reshape(x, (6,), copy=True)[0] = 1
+    xp.reshape(x, (6,), copy=False)[1] = 2
+    assert x.tolist() == [[0, 2, 0], [0, 0, 0]]
+    with pytest.raises(ValueError, match="copy=False"):
+        xp.reshape(x.T, (6,), copy=False)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from taut.array_api._adapt import ArrayLike, Axes, lazy, results_of
+from taut.errors import SchemaError
 from taut.graph import sizes
 from taut.tensors import Expr
 
@@ -71,8 +72,11 @@ def matrix_transpose(x: ArrayLike, /) -> Expr:
 
 
 def reshape(x: ArrayLike, /, shape: Any, *, copy: bool | None = None) -> Expr:
-    """`copy` changes nothing: a write to one expression never shows in another."""
-    return lazy(np.reshape, x, shape)
+    """`copy` says whether writes to the result and to `x` stay apart. No values are copied either way."""
+    result = lazy(np.reshape, x, shape)
+    if copy is False and isinstance(x, Expr) and result._alias is None:
+        raise SchemaError(f"error in reshape: copy=False, but no view of this {x.schema} has the shape {shape}")
+    return result.copy() if copy else result
 
 
 def repeat(x: ArrayLike, repeats: ArrayLike, /, *, axis: int | None = None) -> Expr:

@@ -18,11 +18,11 @@ __all__ = [
 
 newaxis = None
 
-bool = as_dtype("bool")
-int8, int16, int32, int64 = map(as_dtype, ("int8", "int16", "int32", "int64"))
-uint8, uint16, uint32, uint64 = map(as_dtype, ("uint8", "uint16", "uint32", "uint64"))
-float16, float32, float64 = map(as_dtype, ("float16", "float32", "float64"))
-complex64, complex128 = map(as_dtype, ("complex64", "complex128"))
+bool = np.bool
+int8, int16, int32, int64 = np.int8, np.int16, np.int32, np.int64
+uint8, uint16, uint32, uint64 = np.uint8, np.uint16, np.uint32, np.uint64
+float16, float32, float64 = np.float16, np.float32, np.float64
+complex64, complex128 = np.complex64, np.complex128
 
 
 class FloatInfo(NamedTuple):

@@ -128,7 +128,8 @@ def _against_diagonal(comparison: str, rows: Dim, columns: Dim | None, k: int) -
     height, width = as_shape((rows, rows if columns is None else columns))
     if any(isinstance(dim, int) and dim < 0 for dim in (height, width)):
         raise Unsupported("a length is negative")
-    return graph.apply(comparison, graph.iota(width), add(spread(graph.iota(height), 0, 2), operator.index(k)))
+    offset = max(-(2**62), min(operator.index(k), 2**62))  # any further diagonal is as far outside
+    return graph.apply(comparison, graph.iota(width), add(spread(graph.iota(height), 0, 2), offset))
 
 
 def eye(N: Dim, M: Dim | None = None, k: int = 0, dtype: Any = float, order: str = "C") -> Node:

@@ -70,6 +70,8 @@ def _spelled_out(x: Node, entries: list[Any]) -> list[Any]:
     axis = 0
     for entry in spelled:
         if _is_mask(entry) and not all(map(may_equal, entry.shape, x.shape[axis:])):
+            if 0 in entry.shape:
+                raise Unsupported("an empty mask has another shape than its axes")  # which NumPy may allow
             raise IndexingError(f"error in index: a mask of shape {entry.shape} does not match {x.describe()}")
         axis += _axes_used(entry)
     return spelled
