@@ -67,6 +67,7 @@ def test_an_error_is_caught_where_it_happens():
         (lambda x: x.sum(axis=3), np.exceptions.AxisError),
         (lambda x: x.astype(int) ** (x.astype(int) - 1), ValueError),
         (lambda x: (np.linalg.inv(np.outer(x, x)), x)[1], np.linalg.LinAlgError),
+        (lambda x: np.zeros(2, "i1").fill(x.sum() * 100), OverflowError),
         (lambda x: x.nothing, AttributeError),
         (lambda x: np.broadcast_to(x, (2, 3)).fill(0), ValueError),
     ],
@@ -225,3 +226,4 @@ def test_rules_on_values_and_selected_shapes_are_checked_at_every_call():
         function(np.ones(2))
         with pytest.raises(taut.SchemaError):
             function(np.array([1.0, -1]))
+    assert scale(taut.placeholder("x", ("rows",), "float64")).schema == Schema(("rows",), "float64")

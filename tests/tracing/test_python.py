@@ -62,6 +62,7 @@ REPLAYED = [
     lambda x: x[x > 1].mean(),
     lambda x: np.unique(x.round(), return_counts=True),
     lambda x: np.linalg.inv(x @ x.T + np.eye(3)) + np.fft.rfft(x).sum(),
+    lambda x: np.allclose(x, X),
     np.tanh,
 ]
 
@@ -74,18 +75,34 @@ def test_this_is_replayed(function):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: x * 2 if x.sum() > 0 else -x,
+        lambda x: [k for k in range(9) if x.sum() > 3 * k],
         lambda x: x[x > 1].sum() / len(x[x > 1]),
         lambda x: x[: int(x[0, -1] * 2)] + 1,
         lambda x: f"{x.sum():.2f} {x.shape}",
         lambda x: (x * 2).tolist(),
-        lambda x: np.allclose(x, X),
         lambda x: np.random.default_rng(0).random(4, dtype=x.dtype.type) + x,
     ],
 )
 def test_this_is_run_again_on_other_data(function):
     fused = agrees(function, X, mode="re-run")
     assert_same(fused(X * 1.5), function(X * 1.5))
+
+
+def test_a_replay_bets_on_a_branch_and_writes_nothing_if_it_loses():
+    def f(x):
+        x += 1
+        if (x < 0).any():
+            raise ValueError("negative")
+        return np.sqrt(x) if x.sum() > 20 else x * 2 if x.max() > 1 else -x
+
+    fused = agrees(f, X)
+    assert not runs_body(fused, X.copy())
+    for x in (X / 9, X, X - 1.5, X * 0, X / 9, X, X * 0):
+        ours, theirs = x.copy(), x.copy()
+        assert_same((fused(ours), ours), (f(theirs), theirs))
+    with pytest.raises(ValueError, match="negative"):
+        fused(ours := X - 5)
+    assert_same(ours, X - 4)
 
 
 def test_functions_of_installed_libraries_can_be_fused():

@@ -23,8 +23,8 @@ Maker: TypeAlias = int | Callable[[Sequence[Any], Sequence[Any]], Any]
 
 
 class Answer:
-    def __init__(self, tracer: Tracer, returned: Any) -> None:
-        self.outputs: list[Node] = []
+    def __init__(self, tracer: Tracer, returned: Any, first_outputs: list[Node]) -> None:
+        self.outputs = list(first_outputs)
         self.scalars: set[int] = set()
         self._tracer = tracer
         self._positions: dict[Storage, int] = {}

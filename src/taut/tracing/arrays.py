@@ -82,6 +82,9 @@ class LazyArray(View):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
+    def __bool__(self) -> bool:
+        return self.tracer.decide(self)
+
     def __getitem__(self, key: Any) -> Any:
         return self.tracer.read(self, key)
 
@@ -130,8 +133,8 @@ def _in_place(stem: str) -> Callable[..., Any]:
     return lambda self, other: self.tracer.apply_in_place(stem, self, other)
 
 
-def _concretely(function: Callable[..., Any], reason: str) -> Callable[..., Any]:
-    return lambda self, *args: self.tracer.inspect(function, self, args, reason)
+def _concretely(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args: self.tracer.inspect(function, self, args)
 
 
 _NEED_VALUES: dict[str, Callable[..., Any]] = {
@@ -142,8 +145,7 @@ _SPECIAL = {
     **{stem: _forward(stem) for stem in (*routines.ARITHMETIC, *routines.COMPARISONS, *routines.UNARY, "divmod")},
     **{f"r{stem}": _reflected(stem) for stem in (*routines.ARITHMETIC, "divmod")},
     **{f"i{stem}": _in_place(stem) for stem in routines.ARITHMETIC},
-    **{name: _concretely(function, "it needs an array's value in Python") for name, function in _NEED_VALUES.items()},
-    "bool": _concretely(bool, "it branches on an array's value"),
+    **{name: _concretely(function) for name, function in _NEED_VALUES.items()},
 }
 for _name, _method in _SPECIAL.items():
     setattr(LazyArray, f"__{_name}__", _method)

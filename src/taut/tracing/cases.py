@@ -30,6 +30,7 @@ class Case:
     trial: tuple[Route, Dispatcher] | None = None  # a replay that has yet to win its race
     traces: int = 0
     waited: float = 0.0  # seconds spent in NumPy since the last trace, for want of a route
+    bets_left: int = 2  # routes that bet on branches, each of which wastes time on the calls where it loses
 
 
 def signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable:

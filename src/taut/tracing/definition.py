@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 
 from taut.errors import SchemaError
 from taut.schema import Schema
+from taut.tensors import Expr
 
 
 class Contract(NamedTuple):
@@ -86,20 +87,25 @@ class Definition:
                     kind = self.signature.parameters[name].kind
                     packed = kind is inspect.Parameter.VAR_POSITIONAL, kind is inspect.Parameter.VAR_KEYWORD
                     for item in value if packed[0] else value.values() if packed[1] else (value,):
-                        schema.check(item, f"{self.name} (argument {name})", lengths)
+                        _check(schema, item, f"{self.name} (argument {name})", lengths)
         return lengths
 
     def check_result(self, result: Any, lengths: dict[str, int]) -> None:
         declared = self.contract.result if self.contract else None
         if isinstance(declared, Schema):
             if result is not None:
-                declared.check(result, f"{self.name} (result)", lengths)
+                _check(declared, result, f"{self.name} (result)", lengths)
         elif declared is not None and any(declared):
             if not isinstance(result, tuple) or len(result) != len(declared):
                 raise SchemaError(f"error in {self.name} (result): expected a tuple of {len(declared)} values")
             for position, (schema, value) in enumerate(zip(declared, result, strict=True)):
                 if schema is not None:
-                    schema.check(value, f"{self.name} (result {position})", lengths)
+                    _check(schema, value, f"{self.name} (result {position})", lengths)
+
+
+def _check(schema: Schema, value: Any, operation: str, lengths: dict[str, int]) -> None:
+    """An expression has no values yet, so only its shape and dtype are checked."""
+    (Schema(schema.shape, schema.dtype) if isinstance(value, Expr) else schema).check(value, operation, lengths)
 
 
 def definition_of(function: Any) -> Definition | None:

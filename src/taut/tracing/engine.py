@@ -51,6 +51,7 @@ class Engine:
         self.definition = definition
         self.watches_numpy = definition.strict or definition.finite  # then nothing is left to NumPy for speed alone
         self.is_optional = not self.watches_numpy  # plain NumPy may take over the call, or the end of it
+        self.may_bet = False  # on the way that a branch on data goes
         self.keeps_backups = definition.finite
         self._backups: dict[int, tuple[Array, Array]] = {}
         self._suspect: NonFiniteError | None = None  # of a bad value that a `where` may yet discard

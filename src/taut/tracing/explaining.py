@@ -17,7 +17,7 @@ from taut.runtime.routes import Route
 from taut.runtime.settings import errors_are_quiet, is_disabled
 from taut.tensors import Expr, Tensor, view
 from taut.tensors.evaluation import Survey
-from taut.tracing.cases import signature
+from taut.tracing.cases import Case, signature
 from taut.tracing.definition import Definition, definition_of
 from taut.tracing.engine import Engine
 from taut.tracing.explanation import Explanation, Step, steps_of
@@ -44,6 +44,7 @@ class _Rehearsal(Engine):
     def traced(self, recording: Recording) -> None:
         sources = [*recording.sources.values(), *(guard.source for guard in recording.guards)]
         self.guarded = list(dict.fromkeys(name for name in map(recording.name_of, sources) if ".__" not in name))
+        self.guarded += [f"the branch at {bet.location}" for bet in recording.bets]
 
     def compute(
         self, outputs: list[Node], feeds: dict[Node, Any], writes: dict[Node, Node], reason: str, final: list[bool]
@@ -88,10 +89,12 @@ def _of_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     definition = definition_of(function) or Definition(function)
     explanation = Explanation(definition.name, "numpy")
     definition.check_arguments(args, kwargs)
-    if reason := _reason_for_numpy(function, definition, args, kwargs):
+    case = function.specializer.cases.get(signature(args, kwargs)) if definition_of(function) else None
+    if reason := _reason_for_numpy(definition, case, (*args, *kwargs.values())):
         explanation.why = reason
         return explanation
     engine = _Rehearsal(definition, explanation, list(leaves((args, kwargs))))
+    engine.may_bet = engine.is_optional and (case is None or case.bets_left > 0 or case.race is None)
     try:
         outcome = run_traced(engine, Variability(), args, kwargs)
     finally:
@@ -109,16 +112,13 @@ def _of_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return explanation
 
 
-def _reason_for_numpy(
-    function: Any, definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Note | None:
+def _reason_for_numpy(definition: Definition, case: Case | None, arguments: tuple[Any, ...]) -> Note | None:
     if is_disabled():
         return Note("TAUT_DISABLE is set", None)
     if not errors_are_quiet():
         return Note("np.errstate asks for more than warnings", None)
-    if reason := obstacle(definition, (*args, *kwargs.values())):
+    if reason := obstacle(definition, arguments):
         return Note(reason, None)
-    case = function.specializer.cases.get(signature(args, kwargs)) if definition_of(function) else None
     return None if case is None else case.plain
 
 

@@ -12,6 +12,7 @@ from taut import graph
 from taut.graph import Location, Node
 from taut.planner.plan import Launch, LibraryCall
 from taut.runtime.program import Program
+from taut.tracing.failures import is_requirement
 from taut.tracing.recording import Note
 
 _MODES = {
@@ -56,7 +57,9 @@ def steps_of(program: Program) -> Iterator[Step]:
             yield Step("library", (step.node.op.name,), (step.node.describe(),), step.reason, step.node.location)
         else:
             results = tuple(root.describe() for root in step.roots)
-            yield Step("kernel", _operations(step), results, step.reason, _location(step.roots))
+            is_check = all(map(is_requirement, step.roots))
+            reason = "it tests what the plan assumes of scalars, branches or indices" if is_check else step.reason
+            yield Step("kernel", _operations(step), results, reason, _location(step.roots))
 
 
 def _operations(launch: Launch) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from taut.graph.leaves import CONSTANT
 from taut.graph.movement import BROADCAST, CONCATENATE, LAY_OUT, RESHAPE, TAKE, TRANSPOSE
 from taut.graph.reductions import REDUCTIONS
 
+_ONE_ELEMENT = np.zeros(1, bool)
 _CHECK_THEIR_DATA = frozenset(
     {"take", "scatter", "digitize", "total_weight", "cholesky", "eigvalsh", "inv", "matrix_power", "solve", "svdvals"}
 )
@@ -56,4 +57,8 @@ def _check(node: Node) -> Node:
 def requirement(conditions: Iterable[Node]) -> Node:
     """A node that raises IndexError unless all of these rank-0 conditions hold."""
     holds = reduce(lambda a, b: graph.apply("logical_and", a, b), conditions)
-    return graph.take(np.zeros(1, bool), graph.astype(graph.apply("logical_not", holds), INT64))
+    return graph.take(_ONE_ELEMENT, graph.astype(graph.apply("logical_not", holds), INT64))
+
+
+def is_requirement(node: Node) -> bool:
+    return not node.shape and any(leaf.attrs.get("array") is _ONE_ELEMENT for leaf in graph.topological([node]))

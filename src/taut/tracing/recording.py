@@ -80,7 +80,8 @@ class Recording:
         self.guards: list[Guard] = []
         self.sources: dict[Node, Source] = {}
         self.feeds: dict[Node, Any] = {}
-        self.conditions: list[Node] = []  # on scalar inputs: each was true, and must be on a replay
+        self.conditions: list[Node] = []  # each was true, and must be on a replay
+        self.bets: list[Note] = []  # the branches on data among those
         self._pinned: set[Node] = set()
 
     def stop(self, reason: str) -> None:

@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     note: Note | None = None  # why it is not one program
     refused: bool = False  # nothing has happened yet, and the call must run in plain NumPy
     saw_tensors: bool = False
+    has_bets: bool = False
     operations: int = 0
     elements: int = 0
 
@@ -98,9 +99,8 @@ def run_traced(engine: Engine, variability: Variability, args: tuple[Any, ...], 
         raise
     finally:
         tracer.close()
-    return Outcome(
-        result, route, recording.stopped, False, tracer.membrane.saw_tensors, tracer.operations, tracer.elements
-    )
+    found = tracer.membrane.saw_tensors, bool(recording.bets), tracer.operations, tracer.elements
+    return Outcome(result, route, recording.stopped, False, *found)
 
 
 def _conclude(tracer: Tracer, returned: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Route | None]:
@@ -110,22 +110,24 @@ def _conclude(tracer: Tracer, returned: Any, args: tuple[Any, ...], kwargs: dict
     if recording.abandoned:
         raise Abandon
 
+    # This comes first, so that a replay that does not apply stops early.
+    first = [failures.requirement(recording.conditions)] if recording.conditions and recording.guarding else []
+
     def routed(outputs: list[Node], writes: dict[Node, Node], history: list[Node], *answer: Any) -> Route:
         outputs = [*outputs, *failures.checks(history, [*outputs, *writes.values()])]
-        outputs += [failures.requirement(recording.conditions)] if recording.conditions else []
         program = tracer.engine.program(outputs, recording.feeds, writes)
         tracer.engine.traced(recording)
         sources = tuple(recording.sources.values())
         return Route(len(args), tuple(kwargs), tuple(recording.guards), sources, program, *answer)
 
     if recording.replayable:
-        answer = Answer(tracer, returned)
+        answer = Answer(tracer, returned, first)
         route = routed(answer.outputs, memory.writes(), memory.history(), answer.shape, frozenset(answer.scalars))
         if (result := tracer.engine.first_answer(route, args, kwargs)) is MISS:
             recording.abandon("an operation refuses these values")
         return result, route
     if tail is not None and recording.guarding and not (memory.log or tracer.membrane.saw_tensors):
-        outputs, finish = tail.answer(returned)
+        outputs, finish = tail.answer(returned, first)
         if recording.guarding and has_plain_keys(returned):
             route = routed(outputs, tail.writes, tail.history, finish)
             return _finish(tracer, returned), route

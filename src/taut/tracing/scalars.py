@@ -54,7 +54,7 @@ class LazyNumber:
     def concrete(self) -> Any:
         """The value, on which a replay then depends."""
         if isinstance(self._origin, View):
-            self.value = self.tracer.inspect(float, self._origin, (), "it needs an array's value in Python")
+            self.value = self.tracer.inspect(float, self._origin)
         elif self.tracer.recording.guarding:
             self.tracer.recording.pin(self._origin)
         self._origin = graph.constant(self.value)

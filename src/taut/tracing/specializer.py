@@ -94,11 +94,12 @@ class Specializer:
 
     def _trace(self, case: Case, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         engine, start = Engine(self.definition), perf_counter()
-        engine.is_optional = case.optional
+        engine.is_optional, engine.may_bet = case.optional, case.optional and case.bets_left > 0
         case.traces, case.waited = case.traces + 1, 0.0
         outcome = run_traced(engine, self._variability, args, kwargs)
         self._allowance.traced(perf_counter() - start)
         case.bare = case.bare and not outcome.saw_tensors
+        case.bets_left = 0 if outcome.route is None else case.bets_left - outcome.has_bets
         if outcome.refused:
             result = self._plain(case, args, kwargs)  # if this raises too, then the fault was in the call
             self._leave_to_numpy(case, outcome.note, args, kwargs)

@@ -83,13 +83,10 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def build(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A call with an Expr among its arguments."""
-    lengths = definition.check_arguments(args, kwargs)
     try:
-        result = mapped(lambda x: wrap(x) if type(x) is Node else x, trace(definition.function, *args, **kwargs))
+        return mapped(lambda x: wrap(x) if type(x) is Node else x, trace(definition.function, *args, **kwargs))
     except NotAGraph:
-        result = definition.function(*args, **kwargs)  # an expression evaluates itself where its value is needed
-    definition.check_result(result, lengths)
-    return result
+        return definition.function(*args, **kwargs)  # an expression evaluates itself where its value is needed
 
 
 def declared_schemas(function: Callable[..., Any]) -> Contract:

@@ -112,11 +112,11 @@ class Tail:
             entered.storage.slot, entered.scalar = position, is_scalar
         return entered
 
-    def answer(self, returned: Any) -> tuple[list[Node], Callable[..., Any]]:
+    def answer(self, returned: Any, first_outputs: list[Node]) -> tuple[list[Node], Callable[..., Any]]:
         """The program's outputs, and what makes the call's answer from them."""
         template = mapped(self._operand, returned)
         whole = {given.storage for given in self._given if not given.only_read}
-        outputs: dict[Any, Node] = {}
+        outputs: dict[Any, Node] = dict(enumerate(first_outputs))
         fetches = []
         for position, storage, steps, scalar, _ in self._given:
             if storage.source is None:

@@ -13,13 +13,14 @@ from taut.dtypes import BOOL, FLOAT64
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.node import Origin, caller
-from taut.tracing import calls, deferring, outside, routines
+from taut.runtime.program import compute
+from taut.tracing import calls, deferring, outside, routines, viewing, writing
 from taut.tracing.arrays import LazyArray
 from taut.tracing.engine import Engine
 from taut.tracing.membrane import Membrane
 from taut.tracing.memory import Memory
 from taut.tracing.purity import is_plain
-from taut.tracing.recording import Recording
+from taut.tracing.recording import Note, Recording
 from taut.tracing.routines import Routine
 from taut.tracing.scalars import LazyNumber, concrete
 from taut.tracing.standins import Standin
@@ -29,6 +30,7 @@ from taut.tracing.tail import Tail
 
 MAX_OPERATIONS = 600  # in one graph, which bounds the time to plan and compile a long loop
 SMALL = 20_000  # elements: NumPy finishes an operation on fewer before a graph is built and its program found
+_MAX_BETS = 4
 _ALL = slice(None)
 
 
@@ -62,18 +64,18 @@ class Tracer:
     def apply_in_place(self, stem: str, target: LazyArray, other: Any) -> Any:
         if target.scalar:
             return self.apply(routines.of_operator(stem), (target, other), {})
-        return self._attempt(routines.in_place(stem), (target, other), {}, deferring.in_place, (stem, target, other))
+        return self._attempt(routines.in_place(stem), (target, other), {}, writing.in_place, (stem, target, other))
 
     def read(self, array: LazyArray, key: Any) -> Any:
         if type(key) is tuple and array.storage.slot is None and (axis := _masked_axis(key)) is not None:
             # Slicing first lets a kernel compute only the part from which rows are selected.
             array, key = self.read(array, (*key[:axis], _ALL, *key[axis + 1 :])), (*[_ALL] * axis, key[axis])
         operands = array, _known_key(array, key)
-        return self._attempt(routines.GETITEM, operands, {}, deferring.read, operands)
+        return self._attempt(routines.GETITEM, operands, {}, viewing.read, operands)
 
     def assign(self, array: LazyArray, key: Any, value: Any) -> None:
         operands = array, _known_key(array, key), value
-        self._attempt(routines.SETITEM, operands, {}, deferring.assign, operands)
+        self._attempt(routines.SETITEM, operands, {}, writing.assign, operands)
 
     def _attempt(
         self,
@@ -133,11 +135,26 @@ class Tracer:
             return float(scalar)
         return LazyNumber(self, View(self.memory.defer(graph.astype(scalar.node, FLOAT64)), scalar=True))
 
-    def inspect(self, function: Callable[..., Any], view: View, args: tuple[Any, ...], reason: str) -> Any:
+    def decide(self, array: LazyArray) -> bool:
+        """`bool(array)`. A branch that checks its input goes the same way nearly always, so a replay may bet on it.
+
+        The bet is one more condition that the program tests before it writes anything.
+        """
+        recording = self.recording
+        bets = recording.replayable and self.engine.may_bet and not self.careful and len(recording.bets) < _MAX_BETS
+        if not bets or array.size != 1 or self.memory.constant(array) is not None:
+            return bool(self.inspect(bool, array))
+        truth = graph.astype(graph.reshape(array.node, ()), BOOL)
+        outcome = bool(compute([truth], recording.feeds)[0])
+        recording.conditions.append(truth if outcome else graph.apply("logical_not", truth))
+        recording.bets.append(Note.here("the branch"))
+        return outcome
+
+    def inspect(self, function: Callable[..., Any], view: View, args: tuple[Any, ...] = ()) -> Any:
         """The result of a function that only reads a view's value."""
         value = None if args else self.memory.constant(view)
         if value is None:
-            self.memory.flush(reason)
+            self.memory.flush(f"it {'branches on' if function is bool else 'needs'} an array's value")
             value = self.memory.expose(view, read_only=True)
         return function(value, *self.membrane.leave(args))
 
