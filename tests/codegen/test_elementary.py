@@ -42,6 +42,8 @@ def true_values(name, dtype):
     operands = arguments(name, dtype, 30, np.random.default_rng(1))
     if len(operands) == 1:
         operands = [np.concatenate([operands[0], edge_values(dtype), np.array(HARD_ANGLES).astype(dtype)])]
+    elif name == "logaddexp2":  # where the steps towards a normal result are subnormal
+        operands = np.append(operands, np.array([[3.75e-321], [-1022.0000386705692]], dtype), axis=1)
     rough = ufunc(name)(*operands, dtype=np.float64).astype(dtype)
     operands = [x[np.isfinite([rough, *operands]).all(axis=0) & (rough != 0)] for x in operands]
     function = IN_MPMATH.get(name) or getattr(mpmath, name.replace("arc", "a"))

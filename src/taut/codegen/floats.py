@@ -106,7 +106,8 @@ def always_fused(a: Value, b: Operand, c: Value) -> Value:
     if a.function.target.has_fma:
         return fma(a, b, c)
     rough, lost = product(a, b)
-    return rough + (lost + c)
+    underflowed = fabs(rough) < format_of(a).smallest_normal * 4  # `lost` is then less than its own roundings
+    return rough + (underflowed.select(0.0, lost) + c)
 
 
 def ordered_sum(larger: Operand, smaller: Operand) -> tuple[Value, Value]:
