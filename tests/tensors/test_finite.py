@@ -62,6 +62,7 @@ def test_the_error_names_the_origin_its_operands_and_the_line(run):
         (lambda x: np.sqrt(x) * 1j, "sqrt", (1, 1)),
         (lambda x: np.sqrt(x).astype(np.int32) + 1, "sqrt", (1, 1)),
         (lambda x: np.sqrt(x).argmax(axis=1), "sqrt", (1, 1)),
+        (lambda x: x[0][np.sqrt(x).astype(np.int32) + 7], "sqrt", (1, 1)),
         (lambda x: np.argsort(np.sqrt(x)), "sqrt", (1, 1)),
         (lambda x: np.sqrt(x).sum(dtype=np.int64), "sqrt", (1, 1)),
     ],

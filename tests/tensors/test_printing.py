@@ -58,6 +58,7 @@ def test_leaves_and_calls():
         == "sum(exp((x + 1)[None, 1:]), axis=1, keepdims=True)"
     )
     assert str(taut.truncate_div(x + 1, x) - taut.fmod(x, 2)) == "truncate_div(x + 1, x) - fmod(x, 2)"
+    assert str(taut.tensor(["a"]) == "b") == "['a'] == 'b'"
     assert repr(x + 1) == "Expr(x + 1: 3 int64)"
     assert repr(taut.tensor([1, 2], name="t") * 2) == "Expr(t * 2: 2 int64, [2, 4])"
 

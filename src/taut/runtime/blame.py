@@ -48,14 +48,17 @@ class Replay:
     def __init__(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> None:
         self.roots = roots
         self.values: dict[Node, Any] = dict(feeds)
-        self.order = self._evaluate(roots)
+        try:
+            self._evaluate(roots)
+        except IndexError:
+            # A NaN may have become the bad index, so the graph ends at the operands of the node that failed.
+            self.roots = next(node for node in topological(roots, feeds) if node not in self.values).args
+        self.order = topological(self.roots, feeds)
 
-    def _evaluate(self, roots: Sequence[Node]) -> list[Node]:
-        order = topological(roots, self.values)
-        for node in order:
+    def _evaluate(self, roots: Sequence[Node]) -> None:
+        for node in topological(roots, self.values):
             if node not in self.values:
                 self.values[node] = reference.evaluate_node(node, [self.values[arg] for arg in node.args])
-        return order
 
     def _array(self, node: Node) -> Array:
         return np.asarray(self.values[node])
@@ -158,14 +161,13 @@ class Replay:
             if not _is_reduction(node) and (expanded := definition(node)) is not None:
                 self._evaluate([expanded])
                 if non_finite(self._read((expanded, index))):
-                    composite, node = composite or node, expanded
-                    composite = None if composite is not None and node in composite.args else composite
+                    composite, node = _enclosing(composite or node, expanded), expanded
                     continue
             culprit = self._culprit(self._parts(node, index), self._read((node, index)))
             if culprit is None or (culprit[0].op is CONSTANT and node not in self.roots):
                 return self._blame_operation(node, index, composite, effect)
             reader, (node, index) = node, culprit
-            composite = None if composite is not None and node in composite.args else composite
+            composite = _enclosing(composite, node)
         name = node.attrs.get("name")
         source = f"the input {name!r}" if name else f"an input of {node.describe()}"
         message = f"error in {name or 'input'}: {source} has {self._read((node, index))!s} at index {index}"
@@ -179,6 +181,11 @@ class Replay:
         name = (composite or node).op.name
         message = f"error in {name}: {node.op.name}({operands}) gave {self._read((node, index))!s} at index {index}"
         return _error(message, node.location, effect, name, index)
+
+
+def _enclosing(composite: Node | None, node: Node) -> Node | None:
+    """The composite, until the trail leaves its definition for one of its operands."""
+    return None if composite is None or node in composite.args else composite
 
 
 def _product_parts(node: Node, index: Index) -> list[Part]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from taut.dtypes import Array, DType, fits_kernels, is_float, is_integer
-from taut.graph import Node, apply, bitcast, data, definition, interpret, rebuild, reduce, topological
+from taut.graph import Node, apply, bitcast, data, definition, interpret, rebuild, reduce
 from taut.graph.elementwise import CAST, WATCH_FINITE
 from taut.graph.reductions import REDUCTIONS
 
@@ -86,7 +86,7 @@ def diagnose(roots: Sequence[Node], feeds: Mapping[Node, Any]) -> None:
     watched = watch(roots)
     with np.errstate(all="ignore"):
         replay = Replay(watched, feeds)
-        suspects = [n for n in topological(watched) if n.op is WATCH_FINITE and non_finite(replay.values[n]).any()]
+        suspects = [n for n in replay.order if n.op is WATCH_FINITE and non_finite(replay.values[n]).any()]
         reaching = replay.reaching(set(suspects))
         for node in suspects:
             if node in reaching and (bad := non_finite(replay.values[node]) & reaching[node]).any():

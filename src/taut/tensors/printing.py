@@ -86,7 +86,7 @@ def _number(value: Any) -> Text:
 
 
 def _listed(array: Any) -> str:
-    return f"[{', '.join(map(_listed, array))}]" if np.ndim(array) else _element(array)
+    return f"[{', '.join(map(_listed, array))}]" if np.ndim(array) else _element(np.asarray(array)[()])
 
 
 def _element(value: Any) -> str:
