@@ -63,6 +63,7 @@ REPLAYED = [
     lambda x: np.unique(x.round(), return_counts=True),
     lambda x: np.linalg.inv(x @ x.T + np.eye(3)) + np.fft.rfft(x).sum(),
     lambda x: np.allclose(x, X),
+    lambda x: np.flip(np.float32(2)),
     np.tanh,
 ]
 

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from taut.dtypes import is_float
+from taut.graph import topological
+from taut.graph.movement import CONCATENATE, LAY_OUT, TAKE, UPDATE, VIEWS
 from taut.planner.plan import LibraryCall
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS
@@ -24,6 +26,7 @@ from taut.tracing.recording import Note, Variability, not_fused
 from taut.tracing.running import Outcome, obstacle, run_plain, run_traced
 from taut.tracing.structures import leaves
 
+_MOVES = VIEWS | {CONCATENATE, LAY_OUT, TAKE, UPDATE}
 _MAX_CASES = 1024
 _TRUSTED_LAUNCHES = 3
 # NumPy spends at least this long on an operation, and on each element of its result.
@@ -149,11 +152,12 @@ class Specializer:
 def _is_trusted(outcome: Outcome, route: Route) -> bool:
     """Whether a replay is taken without being timed against NumPy.
 
-    One or two operations gain little from fusion. With float results they are trusted all the same, so that every call
-    rounds alike.
+    One or two operations gain little from fusion. If they compute floats they are trusted all the same, so that every
+    call rounds alike.
     """
-    is_exact = not any(is_float(node.dtype) for node in (*route.program.outputs, *route.program.writes))
-    if outcome.note is not None or (is_exact and outcome.operations <= 2):
+    nodes = topological([*route.program.outputs, *route.program.writes.values()])
+    rounds = any(node.args and node.op not in _MOVES and is_float(node.dtype) for node in nodes)
+    if outcome.note is not None or (outcome.operations <= 2 and not rounds):
         return False
     steps = route.program.plan.steps if route.program.plan else ()
     return len(steps) <= _TRUSTED_LAUNCHES and not any(isinstance(step, LibraryCall) for step in steps)

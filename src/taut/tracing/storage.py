@@ -44,7 +44,7 @@ class Storage:
     def leaf(self) -> Node:
         """The node that reads `array`."""
         if self._leaf is None:
-            self._leaf = graph.data(self.array)
+            self._leaf = graph.data(self.array, borrowed=True) if self.shared else graph.data(self.array)
         return self._leaf
 
     @property

@@ -53,6 +53,8 @@ def view(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[s
             node = node.args[0]
         if node not in owners and node.args:
             raise Unsupported(f"{routine.name} is not a view here")
+        if node not in owners and not (steps[0] if steps else node).shape:
+            raise Unsupported("its result has rank 0")
         array = owners[node] if node in owners else new_array(tracer, node, scalar=False)
         if routine.name == "ravel" and not steps:
             steps.append(graph.reshape(node, node.shape))
