@@ -1,42 +1,75 @@
-"""NumPy's composite functions, each fused on its own, beside NumPy. Arguments select the calls that contain them."""
+"""Unmodified NumPy functions under `taut.fuse`, beside the same functions undecorated. Arguments select them by name.
 
+The rows named "unhelped" are functions that fusion can do little for, where the goal is to lose under 10%.
+"""
+
+import itertools
+import runpy
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 from timing import report, seconds_per_call
 
 import taut
 
-CALLS = """
-np.pad(image, ((2, 2), (2, 2), (0, 0))) | np.pad(m, 3, 'reflect') | np.pad(m, 1, 'edge') | np.roll(m, (1, 1), (0, 1))
-np.tile(row, (500, 2)) | np.repeat(image, 2, axis=0).repeat(2, axis=1) | np.diff(m, 2) | np.gradient(m)
-np.cross(points, points[::-1]) | np.linalg.norm(points, axis=1) | np.linalg.norm(m) | np.trapezoid(m, dx=0.1)
-np.nanmean(m, axis=0) | np.nanstd(m, axis=1) | np.nanmax(m, axis=1) | np.average(m, axis=1, weights=row)
-np.clip(m, -1, 1) | np.round(m, 2) | np.nan_to_num(m) | np.isclose(m, m.T) | np.select([m < -1, m > 1], [-m, m * m], 0.0)
-np.polyval([1.0, -2.0, 0.5, 3.0], m) | np.sinc(m) | np.triu(m) | np.trace(m) | np.outer(row, row) | np.kron(m[:30, :30], m[:30, :30])
-np.take_along_axis(m, order, 1) | np.take(m, order[0], axis=1) | m[order[0]] | np.count_nonzero(m > 0, axis=0)
-np.argsort(m, kind='stable') | np.argsort(m.ravel(), kind='stable') | np.argsort(m.reshape(-1, 40), kind='stable')
-np.einsum('ij,ij->i', m, m) | np.einsum('ij,j->i', m, row) | np.einsum('ij,ij->i', points, points) | np.vecdot(m, m)
-np.convolve(signal, row[:5], 'same') | np.convolve(signal, row[:31], 'valid') | np.cumsum(m, axis=1)
-np.lib.stride_tricks.sliding_window_view(signal, 16).mean(axis=1) | np.meshgrid(row, row) | np.linspace(0, 1, signal.size)
-"""
+REAL = runpy.run_path(str(Path(__file__).parent.parent / "tests" / "tracing" / "real_functions.py"))
+GOALS = {"prepare": 4, "detections": 4, "diffuse": 4, "top_k": 1}
+WARM_CALLS = 60  # enough for fuse to finish timing itself against NumPy
 
 
-def main() -> None:
-    random = np.random.default_rng(0)
-    arrays = {
-        "m": random.standard_normal((1000, 1000), "float32"),
-        "row": random.random(1000, "float32"),
-        "signal": random.standard_normal(500_000),
-        "points": random.standard_normal((200_000, 3)),
-        "image": random.integers(0, 256, (480, 640, 3), "uint8"),
-        "order": random.integers(0, 1000, (1000, 1000)),
-    }
-    for call in CALLS.strip().replace("\n", " | ").split(" | "):
-        if all(word in call for word in sys.argv[1:]):
-            plain = eval(f"lambda {', '.join(arrays)}: {call}", {"np": np})
-            ours, theirs = (seconds_per_call(f, *arrays.values()) for f in (taut.fuse(plain), plain))
-            report(call[-52:], ours, theirs, goal=1)
+def race(name, function, args, goal=None):
+    fused = taut.fuse(function)
+    start = time.perf_counter()
+    fused(*args)
+    first = time.perf_counter() - start
+    for _ in range(WARM_CALLS):
+        fused(*args)
+    label = f"{name} ({taut.explain(fused, *args).mode}, first call {first * 1e3:.0f} ms)"
+    report(label, seconds_per_call(fused, *args), seconds_per_call(function, *args), goal)
+
+
+def running_total(x):
+    for i in range(1, len(x)):
+        x[i] = 0.5 * x[i - 1] + 1
+
+
+def trimmed_mean(x):
+    kept = x[np.abs(x) < 2]
+    return kept.sum() / len(kept)
+
+
+def noisy(x, rng):
+    return np.unique(np.round(x + rng.standard_normal(x.shape)))
+
+
+def product(a, b):
+    return a @ b
+
+
+def softplus(x):
+    return np.log1p(np.exp(-np.abs(x))) + np.maximum(x, 0)
+
+
+def new_lengths():
+    x, lengths = np.linspace(-5, 5, 4000), itertools.cycle(range(2000, 4000))
+    runs = [lambda run=run: run(x[: next(lengths)]) for run in (taut.fuse(softplus), softplus)]
+    report("a new length at every call", *map(seconds_per_call, runs), 0.9)
+
+
+def main():
+    rng, chosen = np.random.default_rng(0), sys.argv[1:]
+    for function in REAL["FUNCTIONS"]:
+        if not chosen or function.__name__ in chosen:
+            race(function.__name__, function, REAL["arguments"](function, 1, rng), GOALS.get(function.__name__))
+    if not chosen or "unhelped" in chosen:
+        race("100 element writes", running_total, (np.zeros(100),), 0.9)
+        race("5,000 element writes", running_total, (np.zeros(5000),), 0.9)
+        race("a small selection's length", trimmed_mean, (rng.standard_normal(4000),), 0.9)
+        race("random draws and np.unique", noisy, (np.zeros(2000), rng), 0.9)
+        race("one matrix product", product, tuple(rng.standard_normal((2, 64, 64))), 0.9)
+        new_lengths()
 
 
 if __name__ == "__main__":
