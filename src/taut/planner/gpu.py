@@ -85,6 +85,9 @@ class Gpu:
         # The last block takes the remainder too, and everything waits for it.
         return min(range(least, least + min(64, least // 4)), key=lambda rows: length % rows)
 
+    def deals_rows(self, nest: Nest) -> bool:
+        return False
+
     def prepares(self, nest: Nest) -> bool:
         return prod(nest.lengths) > 16 * _SMALL
 

@@ -26,6 +26,9 @@ class Machine(Protocol):
     def block(self, nest: Nest) -> int:
         """How many elements of a split reduction make one partial result."""
 
+    def deals_rows(self, nest: Nest) -> bool:
+        """Whether a split reduction's blocks take rows in turn, instead of each taking neighbouring ones."""
+
     def prepares(self, nest: Nest) -> bool:
         """Whether a nest is large enough to repay launches that only save it work."""
 
@@ -42,6 +45,7 @@ _TILE_NANOSECONDS = 700
 _KEPT_ROW_ELEMENTS = 32768
 _STREAMING_BYTES = 24 << 20
 _LONG_ROW_BYTES = 8192
+_STREAMS = 14
 
 
 def _fills_cache_lines(nest: Nest) -> bool:
@@ -78,8 +82,11 @@ class Cpu:
             return 8192
         narrowest = min((term.dtype.itemsize for term in nest.terms if term.op == "load"), default=4)
         partials = sum(term.dtype.itemsize for term in nest.terms if term.op == "reduce")
-        # Enough rows that the partial results are small beside the input, and few enough to stay in the cache.
-        return max(32 * partials // narrowest, min(256, 16384 // (nest.lengths[nest.vector] * narrowest)))
+        return max(_STREAMS, 12 * partials // narrowest)  # so that partial results are small beside the input
+
+    def deals_rows(self, nest: Nest) -> bool:
+        # Each row of a block then runs on into the next block, and the processor prefetches such long streams.
+        return nest.vector < nest.outer and not nest.is_ordered and self.block(nest) <= 2 * _STREAMS
 
     def schedule(self, nest: Nest) -> Schedule:
         lanes = self._lanes(nest)

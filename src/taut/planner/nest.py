@@ -142,6 +142,10 @@ class Nest:
         ]
         return replace(self, terms=tuple(terms), stores=tuple([(term, change(place)) for term, place in self.stores]))
 
+    def moved(self, axis: int, start: int) -> Nest:
+        """Beginning at another index of an axis."""
+        return self.with_places(lambda place: place._replace(offset=place.offset + place.steps[axis] * start))
+
     def renaming(self, old: Hashable, new: Hashable) -> Nest:
         return self.with_places(lambda place: place._replace(buffer=new) if place.buffer is old else place)
 

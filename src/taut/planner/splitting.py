@@ -18,25 +18,43 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
     blocked = rank - 1
     while blocked > nest.outer and prod(nest.lengths[blocked:]) < min(target, 512):
         blocked -= 1
-    block = max(1, target // prod(nest.lengths[blocked + 1 :]))
-    count = max(1, nest.lengths[blocked] // block)
+    length = nest.lengths[blocked]
+    block = min(length, max(1, target // prod(nest.lengths[blocked + 1 :])))
+    dealt = blocked == rank - 1 and machine.deals_rows(nest)
+    count = _count_for_dealing(length, block) if dealt else length // block
 
     # Axis `rank` counts the blocks. The inner axes outside the blocked one become outer ones.
+    def counting(place: Place) -> Place:
+        steps, step = list(place.steps), place.steps[blocked]
+        steps[blocked] = step * count if dealt else step
+        return place._replace(steps=(*steps, step if dealt else step * block))
+
     lengths = [*nest.lengths, count]
-    lengths[blocked] = min(block, nest.lengths[blocked])
-    counted = nest.with_places(lambda p: p._replace(steps=(*p.steps, p.steps[blocked] * block)))
+    lengths[blocked] = block
     outer = [axis for axis in range(blocked) if axis != nest.vector and nest.lengths[axis] > 1]
     outer += [rank, nest.vector] if nest.vector < nest.outer else [rank]
     strides = dict(zip(outer, dense_strides([lengths[axis] for axis in outer]), strict=True))
     steps = tuple(strides.get(axis, 0) for axis in range(rank + 1))
-    size = prod(lengths[axis] for axis in outer)
+    first, second = _around_partials(nest.with_places(counting), steps, prod(lengths[axis] for axis in outer))
 
-    first = list(counted.terms)
-    stores = [(term, place) for term, place in counted.stores if any(place.steps[nest.outer :])]
-    finishing = [store for store in counted.stores if store not in stores]
+    axes = [*outer, *range(blocked, rank)]
+    first = first.with_axes(axes, [lengths[axis] for axis in axes], len(outer))
+    first = replace(first, vector=axes.index(nest.vector))
+    axes = [*range(blocked), rank]
+    second = machine.arrange(second.with_axes(axes, [lengths[axis] for axis in axes], nest.outer), across_outputs=True)
+    if dealt:
+        return [*_by_hand_size(first, length), second]
+    return [replace(first, blocks=outer.index(rank), last_block=length - (count - 1) * block), second]
+
+
+def _around_partials(nest: Nest, steps: tuple[int, ...], size: int) -> tuple[Nest, Nest]:
+    """What comes before the reductions end, and what comes after, joined by buffers with these steps."""
+    first = list(nest.terms)
+    stores = [(term, place) for term, place in nest.stores if any(place.steps[nest.outer :])]
+    finishing = [store for store in nest.stores if store not in stores]
     second: list[Term] = []
     renamed: dict[int, int] = {}
-    for position, term in enumerate(counted.terms):
+    for position, term in enumerate(nest.terms):
         args = tuple(renamed[arg] for arg in term.args)
         if term.op == "reduce":
             partials = [position]
@@ -49,12 +67,30 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
                 second.append(Term("load", first[partial].dtype, (), stores[-1][1]))
         renamed[position] = len(second)
         second.append(term._replace(args=args))
+    return nest.storing(stores, first), nest.storing([(renamed[term], place) for term, place in finishing], second)
 
-    axes = [*outer, *range(blocked, rank)]
-    blocks = counted.storing(stores, first).with_axes(axes, [lengths[axis] for axis in axes], len(outer))
-    last_block = nest.lengths[blocked] - (count - 1) * block
-    blocks = replace(blocks, vector=axes.index(nest.vector), blocks=outer.index(rank), last_block=last_block)
-    axes = [*range(blocked), rank]
-    combining = counted.storing([(renamed[term], place) for term, place in finishing], second)
-    combining = combining.with_axes(axes, [lengths[axis] for axis in axes], nest.outer)
-    return [blocks, machine.arrange(combining, across_outputs=True)]
+
+def _count_for_dealing(length: int, block: int) -> int:
+    """Odd, so that the rows of one block do not share the cache's sets."""
+    return max(1, length // block - 1) | 1
+
+
+def _by_hand_size(nest: Nest, rows: int) -> list[Nest]:
+    """Rows are dealt to the blocks in turn, so the first blocks get one more than the others."""
+    *before, count, width, _ = nest.lengths
+    each, extra = divmod(rows, count)
+    merges = all(place.steps[-3] == place.steps[-2] * width for place in nest.places())
+    parts = [(0, extra, each + 1), (extra, count - extra, each)] if extra else [(0, count, each)]
+    shortest = min(blocks for _, blocks, _ in parts) * width if merges else width
+    nests = []
+    for start, blocks, dealt in parts:
+        part = replace(nest, lengths=(*before, blocks, width, dealt), typical_length=shortest).moved(
+            nest.vector - 1, start
+        )
+        if merges:
+            axes = [axis for axis in range(len(part.lengths)) if axis != nest.vector - 1]
+            part = replace(
+                part.with_axes(axes, [*before, blocks * width, dealt], nest.outer - 1), vector=nest.vector - 1
+            )
+        nests.append(part)
+    return nests

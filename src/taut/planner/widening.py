@@ -47,6 +47,5 @@ def widen(nest: Nest) -> list[Nest]:
     nests = [arrange(replace(nest.storing(stores), lengths=(repeats, width)))] if stores else []
     nests.append(replace(main, lengths=(whole, _ROWS * width), typical_length=_ROWS * width))
     if remainder:
-        moved = main.with_places(lambda place: place._replace(offset=place.offset + place.steps[0] * whole))
-        nests.append(replace(moved, lengths=(1, remainder * width), typical_length=_ROWS * width))
+        nests.append(replace(main.moved(0, whole), lengths=(1, remainder * width), typical_length=_ROWS * width))
     return nests

@@ -16,9 +16,7 @@ from taut.codegen.passes import Pass
 from taut.planner.kernel import Kernel, Store
 
 _KEPT_BYTES = 8
-import os
-
-AHEAD = int(os.environ.get("AH", 64))
+_COLUMNS_AHEAD = 64
 
 
 def emit_kernel(module: Module, name: str, kernel: Kernel) -> None:
@@ -154,7 +152,7 @@ class _Loops(TransposingWriter):
         kernel, passes = self.kernel, self.passes.passes
         if kernel.vector < kernel.outer:
             if current is passes[0]:  # it reads from more rows at once than the processor follows
-                self.prefetch(current.terms, kernel.vector, max(kernel.lanes, AHEAD))
+                self.prefetch(current.terms, kernel.vector, max(kernel.lanes, _COLUMNS_AHEAD))
         elif len(passes) > 1 and current is passes[1]:  # the passes after the first would leave memory idle
             self.prefetch(passes[0].terms, kernel.outer - 1, 1)
 
