@@ -285,7 +285,7 @@ def quantize(x: Any, params: QuantizationParams, dtype: Any = None, ties: Ties =
     An array gives an array and an Expr an Expr. A Tensor gives a Tensor that carries `params`.
     """
     codes = _applied(quantize_node, x, params, dtype, ties)
-    return adopt(np.asarray(codes), x.name, x.metadata, params) if isinstance(x, Tensor) else codes
+    return adopt(codes.eval()._array, x.name, x.metadata, params) if isinstance(x, Tensor) else codes
 
 
 def dequantize(codes: Any, params: QuantizationParams) -> Any:

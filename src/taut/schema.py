@@ -14,7 +14,8 @@ from taut.dtypes import Array, DType, as_dtype, is_float, is_integer, name_of
 from taut.errors import DTypeError, FormatError, NonFiniteError, SchemaError
 from taut.foreign import shared_array
 from taut.graph.sizes import Size, describe_shape
-from taut.runtime.finite import all_finite, locate, non_finite
+from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, on_host
+from taut.runtime.finite import all_finite, extremes, locate, non_finite
 
 Axis: TypeAlias = int | str
 
@@ -137,7 +138,8 @@ class Schema:
                 if (lengths.setdefault(axis, length) if type(axis) is str else axis) != length:
                     raise self._mismatch(operation, array, axis, lengths)
         if self.finite or self.bounds is not None:
-            self._check_values(np.asarray(array), operation)
+            on_gpu = array if device_of(array) != CPU else borrowed_from_gpu(array, operation)
+            self._check_values(np.asarray(array) if on_gpu is None else on_gpu, operation)
         return lengths
 
     def _accepts(self, dtype: Any) -> bool:
@@ -160,8 +162,10 @@ class Schema:
             return
         low, high = (_comparable(bound, array.dtype) for bound in _closed(self.bounds))
         if array.dtype.isbuiltin == _USER_DEFINED:
-            array = array.astype(np.float32)  # which holds every value of the narrow dtypes
-        if not (low <= array.min() and array.max() <= high):
+            array = on_host(array).astype(np.float32)  # which holds every value of the narrow dtypes
+        least, greatest = extremes(array)
+        if not (low <= least and greatest <= high):
+            array = on_host(array)
             index, count = locate(~((array >= low) & (array <= high)))
             problem = f"{count} of {array.size} values are outside {self.bounds}; the first is {array[index]!s}"
             actual = Schema(array.shape, self.dtype)
@@ -218,7 +222,7 @@ def require_finite(array: Array, operation: str) -> None:
     if not all_finite(array):
         index, count = locate(non_finite(array))
         problem = f"{count} of {array.size} values of {Schema(array.shape, array.dtype)} are not finite"
-        message = f"error in {operation}: {problem}; the first is {array[index]!s} at index {index}"
+        message = f"error in {operation}: {problem}; the first is {on_host(array)[index]!s} at index {index}"
         raise NonFiniteError(message, operation, index)
 
 
@@ -278,7 +282,8 @@ def _described(value: Any) -> Any:
     """Something with a shape and a NumPy dtype, without evaluating or moving what already has them."""
     if isinstance(getattr(value, "dtype", None), np.dtype):
         return value
-    shared = shared_array(value, "check")
+    if (shared := borrowed_from_gpu(value, "check")) is None:
+        shared = shared_array(value, "check")
     return np.asarray(value) if shared is None else shared
 
 

@@ -8,6 +8,7 @@ from taut.array_api._adapt import ArrayLike, lazy, results_of
 from taut.dtypes import as_dtype
 from taut.errors import SchemaError
 from taut.foreign import shared_array
+from taut.runtime.devices import is_on_gpu
 from taut.tensors import Arithmetic, Expr, tensor, to_node, view
 from taut.tensors.evaluation import Survey
 
@@ -21,12 +22,16 @@ def _placed(x: Expr, device: Any) -> Expr:
     return x if device is None else x.to(device)
 
 
+def _gpu_of(x: Any) -> Any:
+    return x.device if isinstance(x, Arithmetic) and is_on_gpu(x) else None  # type: ignore[attr-defined]
+
+
 def _holds_expression(value: Any) -> bool:
     return any(map(_holds_expression, value)) if isinstance(value, (list, tuple)) else isinstance(value, Arithmetic)
 
 
 def _borrowed(obj: Any, dtype: Any) -> Arithmetic:
-    lender = obj if isinstance(obj, Arithmetic) else shared_array(obj, "asarray")
+    lender = obj if isinstance(obj, Arithmetic) else view(obj) if is_on_gpu(obj) else shared_array(obj, "asarray")
     if lender is None or (dtype is not None and as_dtype(dtype) != lender.dtype):
         raise SchemaError(f"error in asarray: copy=False, but this {type(obj).__name__} cannot be used without a copy")
     return lender if isinstance(lender, Arithmetic) else view(lender)
@@ -76,15 +81,15 @@ def ones(shape: Any, *, dtype: Any = None, device: Any = None) -> Expr:
 
 
 def full_like(x: ArrayLike, /, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Expr:
-    return _placed(lazy(np.full_like, x, fill_value, dtype), device)
+    return _placed(lazy(np.full_like, x, fill_value, dtype), device or _gpu_of(x))
 
 
 def zeros_like(x: ArrayLike, /, *, dtype: Any = None, device: Any = None) -> Expr:
-    return _placed(lazy(np.zeros_like, x, dtype), device)
+    return _placed(lazy(np.zeros_like, x, dtype), device or _gpu_of(x))
 
 
 def ones_like(x: ArrayLike, /, *, dtype: Any = None, device: Any = None) -> Expr:
-    return _placed(lazy(np.ones_like, x, dtype), device)
+    return _placed(lazy(np.ones_like, x, dtype), device or _gpu_of(x))
 
 
 empty, empty_like = zeros, zeros_like

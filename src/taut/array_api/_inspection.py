@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from taut.dtypes import DType
-from taut.tensors.storage import CPU, find_device
+from taut.runtime.devices import CPU, devices, find_device
 
 
 class Info:
@@ -19,7 +19,7 @@ class Info:
         return CPU
 
     def devices(self) -> tuple[str, ...]:
-        return (CPU,)
+        return tuple(devices())
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
         find_device(device, "default_dtypes")

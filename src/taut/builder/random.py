@@ -15,9 +15,10 @@ import numpy as np
 from taut import graph
 from taut.builder.elements import holds_integers, integer_range
 from taut.builder.seeds import KEY_WORDS
-from taut.dtypes import FLOAT32, FLOAT64, Array, DType, is_float
+from taut.dtypes import FLOAT32, FLOAT64, Array, DType, fits_kernels, is_float
 from taut.errors import DTypeError
 from taut.graph import Node
+from taut.runtime.devices import CPU, moved
 from taut.runtime.program import compute
 from taut.schema import dtype_label
 from taut.tensors import Expr, wrap
@@ -115,8 +116,10 @@ def _generator(count: int, dtype: DType) -> Node:
     return graph.astype(((words[0] & (high - low)).astype(np.int8) + low).node, dtype)
 
 
-def random_values(key: Sequence[int], count: int, dtype: DType) -> Array:
-    feeds = {node: np.array(word, np.uint32) for node, word in zip(_KEY, key, strict=True)}
+def random_values(key: Sequence[int], count: int, dtype: DType, device: str = CPU) -> Array:
+    """They are computed on the device, if kernels have the dtype."""
+    place = device if fits_kernels(dtype) else CPU
+    feeds = {node: moved(np.array(word, np.uint32), place) for node, word in zip(_KEY, key, strict=True)}
     (values,) = compute([_generator(count, dtype)], feeds)
     if dtype.kind in "UT":
         return values.view("U1").astype(dtype)

@@ -13,9 +13,9 @@ from taut.builder.ranges import range_values, repeated
 from taut.builder.seeds import seed_key
 from taut.dtypes import Array, DType
 from taut.errors import SchemaError
+from taut.runtime.devices import find_device
 from taut.schema import Schema
 from taut.tensors import Tensor, adopt
-from taut.tensors.storage import find_device
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,7 @@ class Shaped:
 
     def and_seed(self, seed: Any) -> Tensor:
         """Standard normal floats, or integers from the dtype's whole range, that depend only on the seed's value."""
-        return self._built(random_values(seed_key(seed), self._schema.volume, self._schema.dtype))
+        return self._built(random_values(seed_key(seed), self._schema.volume, self._schema.dtype, self._device))
 
 
 @dataclass(frozen=True, slots=True)

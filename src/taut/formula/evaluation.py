@@ -16,6 +16,7 @@ from taut.formula.scalars import NUMBERS, Scalars, fits_input
 from taut.functions import result_into
 from taut.graph import Node
 from taut.graph.walk import exact
+from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, is_on_gpu
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.program import Program
 from taut.runtime.routes import Argument, Attribute, Guard, Held, Route, Source
@@ -45,6 +46,8 @@ def _as_array(name: str, value: Any) -> Array:
     if isinstance(value, Tensor):
         array: Array = to_node(value).attrs["array"]
         return array
+    if (on_gpu := borrowed_from_gpu(value, "evaluate")) is not None:
+        return on_gpu  # type: ignore[no-any-return]
     if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
         problem = f"{name} is a {type(value).__name__}, whose meaning would be lost: pass np.asarray({name})"
         raise DTypeError(f"error in evaluate: {problem}")
@@ -69,7 +72,7 @@ class _Call:
         self.arrays: dict[Node, Array] = {}
         self.scalars = Scalars()
         self.is_routable = errors_are_quiet()
-        self.gives_tensors = any(isinstance(value, Tensor) for value in operands.values())
+        self.gives_tensors = any(isinstance(value, Tensor) or is_on_gpu(value) for value in operands.values())
         self.operands = {name: self._operand(name, value) for name, value in operands.items()}
         if "finite" in keywords:
             self._setting("finite")
@@ -100,7 +103,7 @@ class _Call:
 
     def _target(self, out: Array) -> Node:
         """The input that stands for `out`: the operand that is the same array, if there is one."""
-        overlapping = [node for node, array in self.arrays.items() if np.may_share_memory(array, out)]
+        overlapping = [node for node, x in self.arrays.items() if device_of(x) == CPU and np.may_share_memory(x, out)]
         if len(overlapping) == 1 and self.arrays[overlapping[0]] is out:
             self.guards.append(Guard(self.arguments["out"], "same", self.sources[overlapping[0]]))
             return overlapping[0]
@@ -127,7 +130,8 @@ class _Call:
         # A scalar that changes at every call would fill the dispatcher with routes that are never taken again.
         was_pinned, entry.pinned = entry.pinned, exact(tuple(pinned.values()))
         arrange = self._arrangement(isinstance(result, tuple), len(outputs), out is not None)
-        if self.is_routable and entry.program.contract.is_direct and was_pinned in (None, entry.pinned):
+        is_quick = entry.program.contract.is_direct or self.gives_tensors
+        if self.is_routable and is_quick and was_pinned in (None, entry.pinned):
             guards = [Guard(source, "equals", value) for source, value in (self.settings | pinned).items()]
             inputs = tuple(self.sources.get(node) or Held(value) for node, value in feeds.items())
             evaluate.add(

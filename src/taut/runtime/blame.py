@@ -13,6 +13,7 @@ from taut.graph.elementwise import WHERE
 from taut.graph.leaves import CONSTANT, WEAKEN
 from taut.graph.movement import CONCATENATE, LAY_OUT, TAKE, UPDATE, VIEWS
 from taut.graph.reductions import REDUCTIONS, SCANS
+from taut.runtime.devices import on_host
 from taut.runtime.finite import Index, locate, non_finite
 
 # The part of an operand that one element of a result was computed from: an index, with slices for whole runs.
@@ -47,7 +48,7 @@ class Replay:
 
     def __init__(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> None:
         self.roots = roots
-        self.values: dict[Node, Any] = dict(feeds)
+        self.values: dict[Node, Any] = {node: on_host(value) for node, value in feeds.items()}
         try:
             self._evaluate(roots)
         except IndexError:
@@ -58,7 +59,7 @@ class Replay:
     def _evaluate(self, roots: Sequence[Node]) -> None:
         for node in topological(roots, self.values):
             if node not in self.values:
-                self.values[node] = reference.evaluate_node(node, [self.values[arg] for arg in node.args])
+                self.values[node] = on_host(reference.evaluate_node(node, [self.values[arg] for arg in node.args]))
 
     def _array(self, node: Node) -> Array:
         return np.asarray(self.values[node])

@@ -13,6 +13,8 @@ from taut.dtypes import Array, DType, fits_kernels, is_float, is_integer
 from taut.graph import Node, apply, bitcast, data, definition, interpret, rebuild, reduce
 from taut.graph.elementwise import CAST, WATCH_FINITE
 from taut.graph.reductions import REDUCTIONS
+from taut.runtime.cuda.arrays import DeviceArray
+from taut.runtime.devices import on_host
 
 Index = tuple[int, ...]
 
@@ -28,15 +30,15 @@ def can_be_non_finite(dtype: DType) -> bool:
 
 def non_finite(array: Any) -> Array:
     """Where the NaNs and infinities are."""
-    array = np.asarray(array)
+    array = np.asarray(on_host(array))
     return np.asarray(~np.isfinite(array)) if can_be_non_finite(array.dtype) else np.broadcast_to(False, array.shape)
 
 
 def all_finite(array: Array) -> bool:
     if not can_be_non_finite(array.dtype):
         return True
-    if array.size < KERNEL_WORTHY or not fits_kernels(array.dtype):
-        return bool(np.isfinite(array).all())
+    if array.size < (1 if type(array) is DeviceArray else KERNEL_WORTHY) or not fits_kernels(array.dtype):
+        return bool(np.isfinite(on_host(array)).all())
     from taut.runtime.program import compute  # which imports this module
 
     # Without their signs, NaNs and infinities are the greatest bit patterns, and integers are quick to compare.
@@ -44,7 +46,18 @@ def all_finite(array: Array) -> bool:
     integer = np.dtype(f"i{array.itemsize}")
     magnitudes = apply("bitwise_and", bitcast(values, integer), int(np.iinfo(integer).max))
     (greatest,) = compute([reduce("max", magnitudes)])
-    return bool(np.isfinite(greatest.view(values.dtype)))
+    return bool(np.isfinite(on_host(greatest).view(values.dtype)))
+
+
+def extremes(array: Any) -> tuple[Any, Any]:
+    """The least and the greatest value, found on the array's own device."""
+    if type(array) is not DeviceArray:
+        return array.min(), array.max()
+    from taut.runtime.program import compute  # which imports this module
+
+    values = data(array)
+    least, greatest = compute([reduce("min", values), reduce("max", values)])
+    return on_host(least), on_host(greatest)
 
 
 def locate(mask: Array) -> tuple[Index, int]:

@@ -11,6 +11,7 @@ from taut.graph.leaves import DATA
 from taut.planner.plan import Plan
 from taut.runtime import warming
 from taut.runtime.contract import Contract
+from taut.runtime.cuda.arrays import DeviceArray
 from taut.runtime.runner import Runner
 from taut.runtime.structures import ProgramCache
 
@@ -32,7 +33,7 @@ class Program:
 
     `writes` maps an input to the value that its array holds afterwards. All reads see the values from before.
     Results are new, writable arrays. `data` nodes feed themselves, unless they are listed as inputs. Values with
-    other strides than the examples' give the same results, more slowly.
+    other strides than the examples' give the same results, more slowly. If an input is on a GPU, so are the results.
     """
 
     def __init__(
@@ -48,8 +49,13 @@ class Program:
         nodes = topological([*outputs, *writes, *writes.values()], listed)
         own = [node for node in nodes if node.op is DATA and node not in listed]
         held = [node.attrs["array"] for node in own]
-        runner = Runner(outputs, [*inputs, *own], writes, finite)  # all that knows where the arrays live
-        self.contract = Contract(runner, examples, held)
+        if DeviceArray in map(type, (*examples, *held)):
+            from taut.runtime.cuda.runner import DeviceContract, DeviceRunner
+
+            on_gpu = DeviceRunner(outputs, [*inputs, *own], writes, finite)
+            self.contract: Contract = DeviceContract(on_gpu, examples, held)
+        else:
+            self.contract = Contract(Runner(outputs, [*inputs, *own], writes, finite), examples, held)
         self.result_cost = warming.PER_RESULT_BYTE * sum(math.prod(x.dims) * x.dtype.itemsize for x in outputs)
         self._native: Callable[..., list[Array]] | None = None
         self._has_run = False

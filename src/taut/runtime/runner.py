@@ -10,8 +10,8 @@ from taut.dtypes import Array
 from taut.graph import Node, interpret, substitute, topological
 from taut.graph.reference import evaluate_node
 from taut.planner.kernel import SAW_NON_FINITE
-from taut.planner.machine import Cpu
-from taut.planner.plan import Launch
+from taut.planner.machine import Cpu, Machine
+from taut.planner.plan import Launch, Plan
 from taut.planner.planning import make_plan
 from taut.runtime.executable import Executable
 from taut.runtime.kernels import module_of
@@ -31,6 +31,7 @@ class Runner:
         self.inputs = list(inputs)
         self.written = [self.inputs.index(target) for target in writes]
         self.outputs = len(outputs)
+        self._weak = {k for k, node in enumerate(self.inputs) if node.weak}
         self._roots = self._watched = [*outputs, *writes.values()]
         if finite:
             from taut.runtime.finite import watch
@@ -63,9 +64,11 @@ class Runner:
         roots = self._watched
         if layout.twins:
             roots = substitute(roots, {self.inputs[twin]: self.inputs[target] for twin, target in layout.twins})
+        return Executable(self._plan(roots, layout.strides, Cpu(host().vector_bytes)), self._weak)
+
+    def _plan(self, roots: Sequence[Node], strides: Sequence[tuple[int, ...]], machine: Machine) -> Plan:
         writes = {self.inputs[k]: root for k, root in zip(self.written, roots[self.outputs :], strict=True)}
-        plan = make_plan(roots[: self.outputs], self.inputs, layout.strides, writes, Cpu(host().vector_bytes))
-        return Executable(plan, {k for k, node in enumerate(self.inputs) if node.weak})
+        return make_plan(roots[: self.outputs], self.inputs, strides, writes, machine)
 
     def run(self, *values: Any) -> list[Array]:
         """The results. Where the plan stops, NumPy gives the answer or raises its own error."""

@@ -67,14 +67,20 @@ class ProgramCache(Generic[P]):
         return structure
 
     def _build(self, roots: Sequence[Node], outputs: int, leaves: list[Node], values: list[Any], finite: bool) -> P:
-        plain = {
-            leaf: Node(INPUT, (), {"name": leaf.attrs.get("name", "an input")}, leaf.shape, leaf.dtype, weak=leaf.weak)
-            for leaf in leaves
-        }
+        plain = {leaf: Node(INPUT, (), _notes(leaf), leaf.shape, leaf.dtype, weak=leaf.weak) for leaf in leaves}
         copies = interpret(roots, rebuild, plain)
         middle = (outputs + len(copies)) // 2
         writes = dict(zip(copies[outputs:middle], copies[middle:], strict=True))
         return self._make(copies[:outputs], list(plain.values()), values, writes, finite)
+
+
+def is_literal(leaf: Node) -> bool:
+    """Whether an array is part of an operation, as a table is, and so belongs to no device. Operands have notes."""
+    return "literal" in leaf.attrs or (leaf.op is DATA and len(leaf.attrs) == 1)
+
+
+def _notes(leaf: Node) -> dict[str, Any]:
+    return {"name": leaf.attrs.get("name", "an input")} | ({"literal": True} if is_literal(leaf) else {})
 
 
 def _needs_constant(node: Node) -> Sequence[Node]:
@@ -104,7 +110,8 @@ def _describe(
             inputs.append(node)
             values.append(value)
             kind = type(value)
-            parts += (INPUT, kind, node.dtype, node.shape, node.weak, value.strides if kind is np.ndarray else None)
+            strides = value.strides if kind is np.ndarray else None
+            parts += (op is DATA and len(node.attrs) == 1, kind, node.dtype, node.shape, node.weak, strides)
         elif op is CONSTANT:
             value = node.attrs["value"]
             kind = type(value)

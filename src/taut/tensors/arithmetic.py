@@ -6,7 +6,7 @@ Each is a definition from `taut.functions`, applied to nodes. What the graph can
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +14,12 @@ import numpy as np
 
 from taut import functions, graph
 from taut.dtypes import DType
-from taut.errors import DTypeError, ExpressionError
+from taut.errors import DeviceError, DTypeError, ExpressionError
 from taut.foreign import shared_array
 from taut.graph import Node, Operation, Shape, Size
 from taut.graph.leaves import INPUT, constant
 from taut.graph.node import caller
+from taut.runtime.devices import CPU, any_gpu_is_in_use, borrowed_from_gpu, device_of, is_on_gpu
 from taut.tensors.aliases import Alias, alias_of
 from taut.tensors.storage import copied_array, is_mapped
 
@@ -43,10 +44,12 @@ def to_node(operand: Any) -> Node:
         return graph.as_node(operand)
     if isinstance(operand, (list, tuple)):
         return functions.operands.operand(_lowered(operand))
-    return graph.data(_snapshot(operand))
+    return graph.data(_snapshot(operand), borrowed=False)
 
 
 def _snapshot(operand: Any) -> Any:
+    if (on_gpu := borrowed_from_gpu(operand, "an expression")) is not None:
+        return on_gpu.copy()
     if is_mapped(shared_array(operand, "an expression")):
         problem = "a memory map would be copied whole: use taut.open to stream it, or taut.view to borrow it"
         raise ExpressionError(f"error in an expression: {problem}")
@@ -73,7 +76,20 @@ def _mapped(convert: Callable[[Any], Any], value: Any) -> Any:
 def _lower(value: Any) -> Any:
     if isinstance(value, Arithmetic):
         return value._operand()
-    return _snapshot(value) if _is_foreign_array(value) else value
+    if not _is_foreign_array(value):
+        return value
+    array = _snapshot(value)
+    return array if device_of(array) == CPU else graph.data(array, borrowed=False)
+
+
+def _require_one_device(operands: Sequence[Any]) -> None:
+    """A definition takes a host array as a part of the operation, which would then follow the others to a GPU."""
+    given: list[Any] = []
+    _mapped(given.append, operands)
+    arrays = [x for x in given if _is_foreign_array(x) and not isinstance(x, Arithmetic)]
+    if any(getattr(x, "shape", None) != () and not is_on_gpu(x) for x in arrays) and any(map(is_on_gpu, given)):
+        advice = 'move it with taut.tensor(array, device="cuda"), or the other with .to("cpu")'
+        raise DeviceError(f"error in an expression: one operand is on a GPU, but an array is on the CPU; {advice}")
 
 
 def _compute(value: Any) -> Any:
@@ -98,6 +114,8 @@ def call(definition: Callable[..., Any] | None, eager: Callable[..., Any], /, *a
         return _call_into(definition, eager, args, options)
     if definition is None:
         return _mapped(_lift, _call_eagerly(eager, args, options))
+    if any_gpu_is_in_use():
+        _require_one_device([args, *options.values()])
     operands = _lowered(args)
     try:
         nodes = definition(*operands, **{name: _lowered(value) for name, value in options.items()})

@@ -67,7 +67,7 @@ class _Function:
         return self._answer(program(*values))
 
     def _program(self, arguments: list[Array], values: list[Array]) -> Program:
-        signature = tuple((value.shape, value.strides, value.dtype, value.flags.aligned) for value in values)
+        signature = tuple((type(x), x.shape, x.strides, x.dtype, x.flags.aligned) for x in values)
         program = self.programs.get(signature)
         if program is None or self.has_rules:
             outputs, inputs = self.survey.bind(arguments, _OPERATION)

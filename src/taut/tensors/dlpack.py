@@ -1,23 +1,22 @@
 """DLPack export. PyTorch ignores the read-only flag, so memory is shared only where a write is harmless."""
 
-import ctypes
 from typing import Any
 
 import numpy as np
 
 from taut.dtypes import Array, name_of
+from taut.runtime import capsules
+from taut.runtime.devices import CPU, device_of, on_host
 
-CPU_DEVICE = (1, 0)
 
-_BFLOAT_CODE = 4
-# From dlpack.h: a DLTensor's type code follows a pointer and three int32, and a versioned capsule puts the version
-# (two uint32), two pointers and the flags (uint64) before its DLTensor.
-_POINTER = ctypes.sizeof(ctypes.c_void_p)
-_CODE_OFFSETS = {b"dltensor": _POINTER + 12, b"dltensor_versioned": 16 + 3 * _POINTER + 12}
+def device_code(device: str) -> tuple[int, int]:
+    return (capsules.CPU_TYPE, 0) if device == CPU else (capsules.CUDA_TYPE, int(device.partition(":")[2]))
 
 
 def export(array: Array, lender: Array | None, copy: bool | None, **options: Any) -> Any:
     """A capsule for a tensor's array. `lender` is the same memory as its owner has it, if it is borrowed."""
+    if device_of(array) != CPU:
+        return _export_from_gpu(array, lender is not None, copy, **options)
     # PyTorch aborts on negative strides, and DLPack has no byte order.
     portable = array.dtype.isnative and array.flags.aligned and min(array.strides, default=0) >= 0
     if lender is not None and lender.flags.writeable and portable and not copy:
@@ -33,10 +32,19 @@ def export(array: Array, lender: Array | None, copy: bool | None, **options: Any
 
 def _as_bfloat(capsule: Any) -> Any:
     """NumPy cannot export bfloat16, so it exports the bits, and the type code is corrected here."""
-    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
-    name = get_name(capsule)
-    ctypes.c_uint8.from_address(get_pointer(capsule, name) + _CODE_OFFSETS[name]).value = _BFLOAT_CODE
+    capsules.description(capsule).code = capsules.BFLOAT_CODE
     return capsule
+
+
+def _export_from_gpu(array: Any, is_borrowed: bool, copy: bool | None, dl_device: Any, **options: Any) -> Any:
+    from taut.runtime.cuda.exchange import lend
+
+    if dl_device is not None and tuple(dl_device) != device_code(device_of(array)):
+        if copy is False or tuple(dl_device) != device_code(CPU):
+            raise BufferError(f"error in __dlpack__: the values are on {device_of(array)}; move them with .to() first")
+        return export(on_host(array), None, True, max_version=options["max_version"])
+    portable = min(array.strides, default=0) >= 0
+    if copy is False and not portable:
+        raise BufferError("error in __dlpack__: the values are reversed, and need a copy")
+    shares = copy is False or (is_borrowed and portable and not copy)
+    return lend(array if shares else array.copy(), **options)

@@ -13,6 +13,7 @@ from taut.errors import DTypeError, ExpressionError
 from taut.foreign import shared_array
 from taut.graph import Node
 from taut.graph.leaves import DATA, INPUT
+from taut.runtime.devices import borrowed_from_gpu
 from taut.runtime.program import compute
 from taut.schema import Schema
 from taut.tensors.owned import Tensor, adopt
@@ -139,7 +140,9 @@ def typed_array(value: Any, expected: Node | Schema, operation: str) -> Array:
     """An array keeps its dtype, for a check to come. Python's numbers have none, so they take the expected one."""
     if isinstance(value, Readable):
         value._operand()  # refuses codes
-        return value._host()
+        return value.eval()._array
+    if (on_gpu := borrowed_from_gpu(value, operation)) is not None:
+        return on_gpu  # type: ignore[no-any-return]
     if (shared := shared_array(value, operation)) is not None:
         return shared
     array = copied_array(value, None, operation)

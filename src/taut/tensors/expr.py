@@ -13,6 +13,7 @@ from taut.dtypes import DType, as_dtype
 from taut.errors import ExpressionError, SchemaError
 from taut.graph import Node, Operation, Shape, reference
 from taut.graph.leaves import INPUT
+from taut.runtime.devices import CPU, any_gpu_is_in_use, device_of, find_device
 from taut.schema import Schema
 from taut.tensors import recall
 from taut.tensors.aliases import written_back
@@ -86,6 +87,17 @@ class Expr(Readable):
     @property
     def dtype(self) -> DType:
         return self._node.dtype
+
+    @property
+    def device(self) -> str:
+        """Where its operands are, and so where it will run."""
+        nodes = graph.topological([self.node]) if any_gpu_is_in_use() else []
+        held = (node.attrs["variable"].array if "variable" in node.attrs else node.attrs.get("array") for node in nodes)
+        return next((device for device in map(device_of, held) if device != CPU), CPU)
+
+    def to(self, device: Any) -> Self:
+        """The same values on a device. To move them, it is evaluated now."""
+        return self if find_device(device, "to") == self.device else type(self)(self.eval().to(device))
 
     @property
     def key(self) -> Hashable:

@@ -13,10 +13,11 @@ from taut.dtypes import Array, DType, as_dtype, is_integer
 from taut.errors import DTypeError
 from taut.foreign import shared_array
 from taut.graph import Node
+from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, find_device, is_view_of, moved
 from taut.schema import Schema, require_finite
 from taut.tensors import metadata as json_metadata
 from taut.tensors.readable import Readable
-from taut.tensors.storage import copied_array, find_device, frozen
+from taut.tensors.storage import copied_array, frozen
 
 if TYPE_CHECKING:
     from taut.quantization import QuantizationParams
@@ -44,9 +45,9 @@ class Tensor(Readable):
         name: str | None = None,
         metadata: Mapping[str, Any] | None = None,
         finite: bool = False,
-        device: Any = "cpu",
+        device: Any = None,
     ) -> None:
-        find_device(device, "tensor")
+        place = None if device is None else find_device(device, "tensor")
         target = None if dtype is None else as_dtype(dtype, "tensor")
         quantization = None
         if isinstance(data, Readable):
@@ -56,10 +57,13 @@ class Tensor(Readable):
                 quantization = source.quantization
             else:
                 source._operand()  # refuses to cast codes
-            data = source._host()
+            data = source._array
+        elif (on_gpu := borrowed_from_gpu(data, "tensor")) is not None:
+            data = on_gpu
         if finite and target is not None and is_integer(target):
-            require_finite(np.asarray(data), "tensor")
+            require_finite(data if device_of(data) != CPU else np.asarray(data), "tensor")
         array = copied_array(data, target, "tensor")
+        array = array if place is None else moved(array, place)
         if finite:
             require_finite(array, "tensor")
         self._hold(array, name, json_metadata.encode(metadata, "tensor"), quantization)
@@ -104,6 +108,18 @@ class Tensor(Readable):
     @property
     def name(self) -> str | None:
         return self._name
+
+    @property
+    def device(self) -> str:
+        return device_of(self._array)
+
+    def to(self, device: Any) -> Self:
+        """The same values on a device: this tensor if it is there, and otherwise one that owns a copy."""
+        if (array := moved(self._array, find_device(device, "to"))) is self._array:
+            return self
+        other = self.__copy__()
+        other._hold(array, self._name, self._metadata, self._quantization)
+        return other
 
     @property
     def borrowed(self) -> bool:
@@ -151,7 +167,7 @@ class Tensor(Readable):
         other = self.__copy__()
         other._array, other._leaf = frozen(self._array.reshape(dims, order=order)), None  # type: ignore[call-overload]
         if self._lender is not None:
-            shared = np.may_share_memory(other._array, self._lender)
+            shared = is_view_of(other._array, self._lender)
             other._lender = self._lender.reshape(dims, order=order) if shared else None  # type: ignore[call-overload]
         return other
 
@@ -170,7 +186,7 @@ class Tensor(Readable):
     def validate(self) -> None:
         """Raise unless the schema is valid and every value is finite."""
         self.schema.validate("validate")
-        require_finite(self._host(), "validate")
+        require_finite(self._array, "validate")
 
     def __copy__(self) -> Self:
         other: Self = self._sharing(type(self))
@@ -179,10 +195,11 @@ class Tensor(Readable):
     def __reduce__(self) -> tuple[Any, ...]:
         array = self._host()
         stored = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]  # without repeats
-        return _restore, (frozen(stored), self.shape, self._name, self.metadata, self._quantization)
+        return _restore, (frozen(stored), self.shape, self.device, self._name, self.metadata, self._quantization)
 
     def __repr__(self) -> str:
         notes = [f"{self._name}: {self.schema}" if self._name else str(self.schema)]
+        notes += [] if self.device == CPU else [f"on {self.device}"]
         notes += ["borrowed"] if self.borrowed else []
         notes += [] if self._quantization is None else [repr(self._quantization)]
         notes += [] if self._metadata == json_metadata.EMPTY else [f"metadata={self._metadata:.200}"]
@@ -219,9 +236,9 @@ def adopt(
     return owner
 
 
-def _restore(stored: Array, shape: tuple[int, ...], *notes: Any) -> Tensor:
+def _restore(stored: Array, shape: tuple[int, ...], device: str, *notes: Any) -> Tensor:
     array = copied_array(stored, None, "unpickling")  # pickle's out-of-band buffers stay the caller's
-    return adopt(array if array.shape == shape else np.broadcast_to(array, shape), *notes)
+    return adopt(array if array.shape == shape else np.broadcast_to(array, shape), *notes).to(device)
 
 
 def tensor(
@@ -230,9 +247,12 @@ def tensor(
     name: str | None = None,
     metadata: Mapping[str, Any] | None = None,
     finite: bool = False,
-    device: Any = "cpu",
+    device: Any = None,
 ) -> Tensor:
-    """A tensor that owns a copy of `data`: numbers in nested lists, or an array of any library."""
+    """A tensor that owns a copy of `data`: numbers in nested lists, or an array of any library.
+
+    It is on `device`, or else where `data` is.
+    """
     return Tensor(data, dtype, name, metadata, finite, device)
 
 
@@ -249,7 +269,8 @@ def view(
         borrower = adopt(frozen(source._array), *notes, quantization or source.quantization)
         borrower._lender = source._lender
         return borrower
-    lender = shared_array(memoryview(array) if type(array) is bytes else array, "view")
+    if (lender := borrowed_from_gpu(array, "view")) is None:
+        lender = shared_array(memoryview(array) if type(array) is bytes else array, "view")
     if lender is None:
         raise DTypeError(f"error in view: {type(array).__name__} has no memory to borrow; use taut.tensor to copy it")
     borrower = adopt(lender.view(), name, metadata, quantization)

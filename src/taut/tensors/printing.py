@@ -16,6 +16,7 @@ from taut.dtypes import is_float, name_of
 from taut.graph import Node, Slice
 from taut.graph.leaves import CONSTANT, DATA, INPUT, SIZE, WEAKEN
 from taut.graph.movement import BROADCAST, INDEX
+from taut.runtime.devices import on_host
 from taut.tensors.op import UserOperation
 from taut.tensors.variables import ASSIGN
 
@@ -105,7 +106,7 @@ def _leaf(node: Node) -> Text:
     if not isinstance(array, np.ndarray) or not 0 < array.size <= _LISTED_VALUES or array.dtype.hasobject:
         return _text(Level.ATOM, f"<{node.describe()}>")
     scalar = array.ndim == 0 and (is_float(array.dtype) or array.dtype.kind in "iu")
-    return _number(array[()]) if scalar else _text(Level.ATOM, _listed(array))
+    return _number(on_host(array)[()]) if scalar else _text(Level.ATOM, _listed(on_host(array)))
 
 
 def _key_entry(entry: int | Slice | None) -> str:

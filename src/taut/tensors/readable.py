@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from taut.dtypes import Array, DType
+from taut.errors import DeviceError
+from taut.runtime.devices import CPU, on_host
 from taut.schema import Schema
 from taut.tensors import dlpack
 from taut.tensors.arithmetic import Arithmetic
-from taut.tensors.storage import CPU, find_device, frozen
+from taut.tensors.storage import frozen
 
 if TYPE_CHECKING:
     from typing import Self
@@ -29,7 +31,14 @@ class Readable(Arithmetic):
 
     def _host(self) -> Array:
         """The values in host memory. The array is shared, so only views of it may be given out."""
-        return self.eval()._array
+        array: Array = on_host(self.eval()._array)
+        return array
+
+    def _shared(self, operation: str) -> Array:
+        """The values for another library, which may ask for them without the user's knowing."""
+        if (value := self.eval()).device != CPU:
+            raise DeviceError(f'error in {operation}: the values are on {value.device}; use .to("cpu") to copy them')
+        return frozen(value._array)
 
     @property
     def schema(self) -> Schema:
@@ -37,12 +46,11 @@ class Readable(Arithmetic):
 
     @property
     def device(self) -> str:
-        return CPU
+        raise NotImplementedError
 
     def to(self, device: Any) -> Self:
         """The same values on a device."""
-        find_device(device, "to")
-        return self
+        raise NotImplementedError
 
     def to_device(self, device: Any, /, *, stream: Any = None) -> Self:
         return self.to(device)
@@ -99,12 +107,12 @@ class Readable(Arithmetic):
         return format(self._host(), spec) if spec else str(self)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
-        return np.array(frozen(self._host()), dtype, copy=copy)
+        return np.array(self._shared("asarray"), dtype, copy=copy)
 
     @property
     def data(self) -> memoryview:
         """The values through the buffer protocol, read-only and without a copy."""
-        return frozen(self._host()).data
+        return self._shared("memoryview").data
 
     def __buffer__(self, flags: int) -> memoryview:
         return self.data
@@ -115,10 +123,10 @@ class Readable(Arithmetic):
         """Shares a view's writable memory. Other values are copied, unless `copy=False` promises not to write."""
         value = self.eval()
         options = {"stream": stream, "max_version": max_version, "dl_device": dl_device}
-        return dlpack.export(value._host(), value._lender, copy, **options)
+        return dlpack.export(value._array, value._lender, copy, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CPU_DEVICE
+        return dlpack.device_code(self.device)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
         namespace = importlib.import_module("taut.array_api")

@@ -35,7 +35,7 @@ class _Found(dict[Node, Node]):
 
     def __contains__(self, node: Any) -> bool:
         if (array := _kept.get(node)) is not None:
-            self[node] = graph.data(array)
+            self[node] = graph.data(array, borrowed=False)
         return array is not None
 
 

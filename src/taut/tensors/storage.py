@@ -5,25 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from taut import graph
 from taut.dtypes import Array, DType, as_dtype
-from taut.errors import DeviceError, SchemaError, TautError
+from taut.errors import SchemaError, TautError
 from taut.foreign import shared_array
-
-CPU = "cpu"
-
-
-def find_device(device: Any, operation: str) -> str:
-    """The canonical name of a device that exists."""
-    if device is None or str(device).lower() in (CPU, "cpu:0"):
-        return CPU
-    raise DeviceError(f"error in {operation}: there is no device {str(device)!r}; the devices are: {CPU}")
+from taut.runtime.cuda.arrays import DeviceArray
+from taut.runtime.program import compute
 
 
 def frozen(array: Array) -> Array:
     """A read-only view. It goes through a read-only buffer if it can, so that the flag cannot be set back."""
     view = array.view()
     view.setflags(write=False)
-    if array.base is None or view.dtype.kind not in "biufc" or view.dtype.isbuiltin != 1:
+    if type(array) is DeviceArray or array.base is None or view.dtype.kind not in "biufc" or view.dtype.isbuiltin != 1:
         return view
     return np.asarray(view.data)
 
@@ -36,7 +30,11 @@ def is_mapped(array: Any) -> bool:
 
 
 def copied_array(source: Any, dtype: DType | None, operation: str) -> Array:
-    """A new row-major array in native byte order."""
+    """A new row-major array in native byte order. One that is on a GPU stays there."""
+    if type(source) is DeviceArray:
+        if dtype is None or dtype == source.dtype:
+            return source.copy()  # type: ignore[return-value]
+        return compute([graph.lay_out(graph.astype(graph.data(source), dtype))])[0]
     shared = shared_array(source, operation)
     try:
         with np.errstate(over="ignore", invalid="ignore"):

@@ -12,6 +12,8 @@ from taut.dtypes import Array
 from taut.errors import DeviceError, NonFiniteError
 from taut.graph import Node
 from taut.planner.plan import LibraryCall
+from taut.runtime import devices
+from taut.runtime.cuda.arrays import DeviceArray
 from taut.runtime.finite import all_finite, locate, non_finite
 from taut.runtime.matching import follow
 from taut.runtime.program import Program, compute
@@ -25,7 +27,8 @@ OWN_ERRORS = (DeviceError, NonFiniteError, StrictError)  # NumPy would not raise
 def on_host(array: Any) -> Any:
     """An array that is about to be given to NumPy."""
     if not isinstance(array, (np.ndarray, np.generic)):
-        raise DeviceError("error in fuse: this step has to run in NumPy, but its operand is on a device")
+        problem = f"a step has to run in NumPy, but its operand is on {devices.device_of(array)}"
+        raise DeviceError(f'error in fuse: {problem}; take that step out of the function, or pass .to("cpu") copies')
     return array
 
 
@@ -36,6 +39,8 @@ def library_calls(program: Program) -> list[Note]:
 
 def check_finite(values: Iterable[Any], operation: str, place: object = None) -> None:
     for value in values:
+        if type(value) is DeviceArray and not all_finite(value):
+            value = value.download()
         if isinstance(value, (np.ndarray, np.generic, float, complex)) and not all_finite(array := np.asarray(value)):
             index, _ = locate(non_finite(array))
             at = f" at {place}" if place else ""

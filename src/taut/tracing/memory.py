@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakSet, ref
@@ -12,6 +13,8 @@ from taut import graph
 from taut.graph import Node, reference
 from taut.graph.movement import UPDATE
 from taut.planner.layouts import Strides, memory_order
+from taut.runtime.devices import CPU, device_of, moved
+from taut.runtime.program import compute
 from taut.runtime.routes import Source
 from taut.tracing import failures, layout
 from taut.tracing.engine import OWN_ERRORS, Engine, on_host
@@ -55,6 +58,9 @@ class Memory:
     def expose(self, view: View, read_only: bool = False) -> Any:
         """The real array or scalar of a view whose storage is up to date."""
         storage = view.storage
+        if device_of(storage.array) != CPU and (view.scalar or read_only) and math.prod(view.described.shape) == 1:
+            real = moved(compute([view.node], self.recording.feeds)[0] if view.steps else storage.array, CPU)
+            return real[()] if view.scalar else real  # Python needs this one number
         real = through(on_host(storage.array), view.steps) if view.exposed is None else on_host(view.exposed)
         if view.scalar or read_only:
             return real[()] if view.scalar else real

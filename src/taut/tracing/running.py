@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from taut.errors import DeviceError
 from taut.graph import Node
+from taut.runtime.devices import CPU
 from taut.runtime.matching import MISS
 from taut.runtime.routes import Argument, Held, Route
 from taut.tensors import Expr, Tensor, adopt, tensor
@@ -19,6 +21,7 @@ from taut.tracing.bytecode import survey
 from taut.tracing.definition import Definition
 from taut.tracing.engine import OWN_ERRORS, Engine, on_host
 from taut.tracing.membrane import is_traceable
+from taut.tracing.race import Work
 from taut.tracing.recording import Abandon, Note, Recording, Variability
 from taut.tracing.structures import leaves, mapped
 from taut.tracing.tracer import Tracer
@@ -27,14 +30,13 @@ from taut.tracing.tracer import Tracer
 class Outcome(NamedTuple):
     """Of a trace. With a route the call can be replayed. With no route and no refusal, each call has to be traced."""
 
-    result: Any = None
-    route: Route | None = None
-    note: Note | None = None  # why it is not one program
-    refused: bool = False  # nothing has happened yet, and the call must run in plain NumPy
-    saw_tensors: bool = False
-    has_bets: bool = False
-    operations: int = 0
-    elements: int = 0
+    result: Any
+    route: Route | None
+    note: Note | None  # why it is not one program
+    refused: bool  # nothing has happened yet, and the call must run in plain NumPy
+    saw_tensors: bool
+    has_bets: bool
+    work: Work
 
 
 def obstacle(definition: Definition, arguments: tuple[Any, ...]) -> str | None:
@@ -72,6 +74,14 @@ def run_plain(engine: Engine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return result
 
 
+def refuse_on_gpu(definition: Definition, note: Note | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """For a trace that was refused: raise if an argument is on a GPU. If the call is at fault, the error is NumPy's."""
+    if any(isinstance(value, Tensor) and value.device != CPU for value in leaves((args, kwargs))):
+        args, kwargs = mapped(lambda value: value.to(CPU) if isinstance(value, Tensor) else value, (args, kwargs))
+        run_plain(Engine(definition), args, kwargs)
+        raise DeviceError(f'error in {definition.name}: it cannot run on a GPU, since {note}; pass .to("cpu") copies')
+
+
 def _unwrapped(value: Any) -> Any:
     return on_host(value._array) if isinstance(value, Tensor) and value.quantization is None else value
 
@@ -85,22 +95,22 @@ def _wrapped(value: Any) -> Any:
 def run_traced(engine: Engine, variability: Variability, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Outcome:
     recording = Recording(variability, engine.definition.argument_names(len(args), list(kwargs)))
     tracer = Tracer(recording, engine)
+    result = route = refusal = None
     try:
         result, route = _conclude(tracer, start(tracer, args, kwargs), args, kwargs)
     except Abandon:
-        return Outcome(note=recording.abandoned, refused=True, saw_tensors=tracer.membrane.saw_tensors)
+        refusal = recording.abandoned
     except BaseException as error:
-        if recording.replayable and isinstance(error, Exception) and not isinstance(error, OWN_ERRORS):
-            note = Note(f"tracing raised {type(error).__name__}: {error}", None)
-            return Outcome(note=note, refused=True, saw_tensors=tracer.membrane.saw_tensors)
         if not recording.replayable:
             tracer.memory.flush("it raises an exception")
             tracer.membrane.leave(error)
-        raise
+        if not recording.replayable or not isinstance(error, Exception) or isinstance(error, OWN_ERRORS):
+            raise
+        refusal = Note(f"tracing raised {type(error).__name__}: {error}", None)
     finally:
         tracer.close()
-    found = tracer.membrane.saw_tensors, bool(recording.bets), tracer.operations, tracer.elements
-    return Outcome(result, route, recording.stopped, False, *found)
+    note, saw_tensors = refusal or recording.stopped, tracer.membrane.saw_tensors
+    return Outcome(result, route, note, refusal is not None, saw_tensors, bool(recording.bets), tracer.work)
 
 
 def _conclude(tracer: Tracer, returned: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Route | None]:

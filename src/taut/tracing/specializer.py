@@ -23,14 +23,12 @@ from taut.tracing.definition import Definition
 from taut.tracing.engine import Engine
 from taut.tracing.race import Allowance, Race
 from taut.tracing.recording import Note, Variability, not_fused
-from taut.tracing.running import Outcome, obstacle, run_plain, run_traced
+from taut.tracing.running import Outcome, obstacle, refuse_on_gpu, run_plain, run_traced
 from taut.tracing.structures import leaves
 
 _MOVES = VIEWS | {CONCATENATE, LAY_OUT, TAKE, UPDATE}
 _MAX_CASES = 1024
 _TRUSTED_LAUNCHES = 3
-# NumPy spends at least this long on an operation, and on each element of its result.
-_OPERATION_SECONDS, _ELEMENT_SECONDS = 3e-7, 5e-11
 
 
 class Specializer:
@@ -42,6 +40,7 @@ class Specializer:
         self._checked: Dispatcher | None = None
         self._variability = Variability()
         self._allowance = Allowance()
+        self._must_fuse = definition.strict or definition.finite
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         contract = self.definition.contract
@@ -74,7 +73,7 @@ class Specializer:
         definition = self.definition
         held = [value._array for value in values if isinstance(value, Tensor)]
         elements = sum(value.size for value in (*values, *held) if type(value) is np.ndarray)
-        must_fuse = definition.strict or definition.finite or any(type(array) is not np.ndarray for array in held)
+        must_fuse = self._must_fuse or any(type(array) is not np.ndarray for array in held)
         if len(self.cases) >= _MAX_CASES:
             self.cases.clear()
         case = self.cases[key] = Case(elements, optional=not must_fuse, bare=not (held or definition.finite))
@@ -104,13 +103,16 @@ class Specializer:
         case.bare = case.bare and not outcome.saw_tensors
         case.bets_left = 0 if outcome.route is None else case.bets_left - outcome.has_bets
         if outcome.refused:
+            refuse_on_gpu(self.definition, outcome.note, args, kwargs)
             result = self._plain(case, args, kwargs)  # if this raises too, then the fault was in the call
             self._leave_to_numpy(case, outcome.note, args, kwargs)
             return self._plain(case, args, kwargs) if self.definition.strict else result
+        if outcome.work.outgrows(case.elements):
+            self._must_fuse, case.optional, case.race = True, False, None
         if outcome.route is not None and not is_disabled():
             self._keep(case, outcome, outcome.route, args, kwargs)
         elif case.optional:
-            case.race = case.race or Race()
+            case.race = case.race or Race(outcome.work.floor)
         return outcome.result
 
     def _keep(self, case: Case, outcome: Outcome, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -123,7 +125,7 @@ class Specializer:
         if not case.optional or _is_trusted(outcome, route):
             self.routes.add(route)
             return
-        case.race = Race(outcome.operations * _OPERATION_SECONDS + outcome.elements * _ELEMENT_SECONDS)
+        case.race = Race(outcome.work.floor)
         case.trial = route, Dispatcher(lambda *args, **kwargs: MISS)
         case.trial[1].add(route)
 
@@ -157,7 +159,7 @@ def _is_trusted(outcome: Outcome, route: Route) -> bool:
     """
     nodes = topological([*route.program.outputs, *route.program.writes.values()])
     rounds = any(node.args and node.op not in _MOVES and is_float(node.dtype) for node in nodes)
-    if outcome.note is not None or (outcome.operations <= 2 and not rounds):
+    if outcome.note is not None or (outcome.work.operations <= 2 and not rounds):
         return False
     steps = route.program.plan.steps if route.program.plan else ()
     return len(steps) <= _TRUSTED_LAUNCHES and not any(isinstance(step, LibraryCall) for step in steps)

@@ -1,0 +1,108 @@
+"""The driver and its devices, through cuda-bindings."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from taut.errors import DeviceError, MissingExtraError, import_extra
+
+LEGACY_STREAM = 1  # its handle, in the driver and in DLPack
+
+_ADVICE = {
+    "CUDA_ERROR_NO_DEVICE": 'no GPU is visible: check nvidia-smi and CUDA_VISIBLE_DEVICES, or use device="cpu"',
+    "CUDA_ERROR_NOT_INITIALIZED": 'a forked process cannot use its parent\'s GPU: start it with the "spawn" method',
+    "CUDA_ERROR_OUT_OF_MEMORY": "the GPU is out of memory: delete tensors that you no longer need, or work in batches",
+}
+_OLDEST_DRIVER = 13000  # CUDA 13.0, as the driver numbers it
+
+_opening = threading.Lock()
+opened: dict[int, "Device"] = {}
+
+
+class OutOfMemoryError(DeviceError, MemoryError):
+    """A GPU cannot hold an array."""
+
+
+def _checked(name: str, answer: tuple[Any, ...]) -> Any:
+    """A driver function's result, if it has one."""
+    if status := answer[0]:
+        kind = OutOfMemoryError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else DeviceError
+        raise kind(_ADVICE.get(status.name, f"{name} failed with {status.name}"))
+    return answer[1] if len(answer) > 1 else None
+
+
+@cache
+def load() -> Any:
+    """The driver's functions, ready to use."""
+    try:
+        api = import_extra("cuda.bindings.driver", "cuda")
+        version = _checked("cuDriverGetVersion", api.cuDriverGetVersion())
+    except MissingExtraError as error:
+        raise DeviceError(str(error)) from error
+    except (RuntimeError, OSError) as error:
+        raise DeviceError('NVIDIA\'s driver was not found: install it, or use device="cpu"') from error
+    if version < _OLDEST_DRIVER:
+        found = f"{version // 1000}.{version % 1000 // 10}"
+        raise DeviceError(f"NVIDIA's driver is for CUDA {found}, but 13.0 is needed: update it to release 580 or later")
+    _checked("cuInit", api.cuInit(0))
+    return api
+
+
+def count() -> int:
+    return int(_checked("cuDeviceGetCount", load().cuDeviceGetCount()))
+
+
+def device(ordinal: int) -> "Device":
+    with _opening:
+        if ordinal not in opened:
+            opened[ordinal] = Device(ordinal)
+        return opened[ordinal]
+
+
+class Device:
+    """One GPU, through the primary context that other libraries in the process use too."""
+
+    def __init__(self, ordinal: int) -> None:
+        from taut.runtime.cuda.memory import Pool  # which imports this module
+
+        self.api = api = load()
+        self.ordinal, self.name = ordinal, f"cuda:{ordinal}"
+        handle = _checked("cuDeviceGet", api.cuDeviceGet(ordinal))
+        self._context = _checked("cuDevicePrimaryCtxRetain", api.cuDevicePrimaryCtxRetain(handle))
+        major, minor = (
+            self.call("cuDeviceGetAttribute", getattr(api.CUdevice_attribute, name), handle)
+            for name in ("CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR", "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR")
+        )
+        self.compute_capability: int = 10 * major + minor
+        self.stream = api.CUstream(LEGACY_STREAM)
+        self.pool = Pool(self, self.call("cuDeviceTotalMem", handle))
+
+    def call(self, name: str, *args: Any) -> Any:
+        """A driver function's result. A thread that was using another GPU goes on with that one afterwards."""
+        api = self.api
+        function: Callable[..., tuple[Any, ...]] = getattr(api, name)
+        current = int(_checked("cuCtxGetCurrent", api.cuCtxGetCurrent()))
+        if current == int(self._context):
+            return _checked(name, function(*args))
+        _checked("cuCtxSetCurrent", api.cuCtxSetCurrent(self._context))
+        try:
+            return _checked(name, function(*args))
+        finally:
+            if current:
+                api.cuCtxSetCurrent(current)
+
+    def release(self, name: str, *args: Any) -> None:
+        """`call`, for a finalizer. That can run after a fork or at exit, when there is nothing left to release."""
+        with suppress(Exception):
+            self.call(name, *args)
+
+    def make_wait(self, stream: int) -> None:
+        """Have another stream wait for all that has been queued so far."""
+        event = self.call("cuEventCreate", self.api.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        try:
+            self.call("cuEventRecord", event, self.stream)
+            self.call("cuStreamWaitEvent", stream, event, 0)
+        finally:
+            self.call("cuEventDestroy", event)

@@ -1,0 +1,114 @@
+"""A plan whose kernels are on a GPU, with their parameters packed but for the addresses."""
+
+import threading
+from array import array
+from collections.abc import Callable, Container, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from taut.dtypes import Array, DType
+from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
+from taut.runtime.cuda.arrays import DeviceArray, Form, allocate, at, upload
+from taut.runtime.cuda.driver import Device
+from taut.runtime.cuda.kernels import load_kernel
+from taut.runtime.library import LibraryStep, Stopped
+from taut.runtime.scratch import pack_temporaries
+
+Step: TypeAlias = Callable[[Sequence[Any]], None]  # takes what holds each slot
+
+
+class HostScalar:
+    """A kernel takes its bits in the place of an address."""
+
+    __slots__ = ("address", "array")
+
+    def __init__(self, value: Any, dtype: DType) -> None:
+        self.array = np.asarray(value, dtype)
+        self.address = int.from_bytes(self.array.tobytes()[:8], "little", signed=True)
+
+
+class DeviceExecutable:
+    """The inputs have the first slots, the arrays that a run makes the next, and the block of temporaries the last."""
+
+    def __init__(self, plan: Plan, device: Device, weak: Container[int]) -> None:
+        """`weak` are the inputs that stand for Python scalars."""
+        self.plan, self._device = plan, device
+        offsets, scratch_bytes = pack_temporaries(plan)
+        whole = [number for number, buffer in enumerate(plan.buffers) if buffer.role != "temporary"]
+        self._places = {number: (slot, 0) for slot, number in enumerate(whole)}
+        self._places |= {number: (len(whole), offset) for number, offset in offsets.items()}
+        made = [Form(device, *plan.buffers[number][1:]) for number in whole if plan.buffers[number].role != "input"]
+        made += [Form(device, (scratch_bytes,), (1,), np.dtype(np.uint8))] if offsets else []
+        self._made = [(form, device.pool.blocks(form.span[1])) for form in made]
+        self._results = [self._places[number][0] for number in plan.results]
+        self._lock = threading.RLock()  # the driver reads parameters without the GIL
+        fallible = [isinstance(step, Launch) and _can_fail(step) for step in plan.steps]
+        self._status = upload(np.zeros(1, np.int32), device) if any(fallible) else None
+        self._steps: list[Step] = []
+        for step, can_fail, next_can in zip(plan.steps, fallible, [*fallible[1:], False], strict=False):
+            self._steps.append(self._launching(step) if isinstance(step, Launch) else self._on_host(step, weak))
+            if can_fail and not next_can:
+                self._steps.append(_checking(self._status))
+
+    def run(self, inputs: Sequence[DeviceArray | HostScalar]) -> list[Any]:
+        """The results, which are ready for any later work on the stream. It raises `Stopped` if a step fails."""
+        holders: list[Any] = [*inputs]
+        for form, blocks in self._made:
+            holders.append(allocate(form, blocks))
+        with self._lock:
+            for step in self._steps:
+                step(holders)
+        return [holders[slot] for slot in self._results]
+
+    def _launching(self, step: Launch) -> Step:
+        device, kernel, launch = self._device, load_kernel(self._device, step.kernel), self._device.api.cuLaunchKernel
+        parameter = array("q", [*[0] * len(step.pointers), self._status.address if self._status else 0, *step.words])
+        parameters = array("q", parameter.buffer_info()[:1])
+        places = [
+            (position, self._places[buffer][0], self._places[buffer][1] + offset)
+            for position, (buffer, offset) in enumerate(step.pointers)
+        ]
+        shape = step.tiles, 1, 1, step.kernel.grid.threads.block, 1, 1
+        arguments = (kernel.function, *shape, 0, device.stream, parameters.buffer_info()[0], 0)
+
+        def run(holders: Sequence[Any], kept: object = (kernel, parameters)) -> None:
+            for position, slot, offset in places:
+                parameter[position] = holders[slot].address + offset
+            if launch(*arguments)[0]:  # as it does if this thread has another context, or none
+                device.call("cuLaunchKernel", *arguments)
+
+        return run
+
+    def _on_host(self, call: LibraryCall, weak: Container[int]) -> Step:
+        device, result = self._device, self._places[call.result][0]
+        views = [operand for operand in call.operands if isinstance(operand, View)]
+        copies = [Buffer("input", *view[2:], self.plan.buffers[view.buffer].dtype) for view in views]
+        sources = [(*self._places[view.buffer], view.offset, copy) for view, copy in zip(views, copies, strict=True)]
+        renamed = (View(number, 0, *view[2:]) for number, view in enumerate(views))
+        operands = tuple(next(renamed) if isinstance(operand, View) else operand for operand in call.operands)
+        scalars = {number for number, view in enumerate(views) if view.buffer in weak and not view.shape}
+        step = LibraryStep(call._replace(operands=operands), Plan(tuple(copies), (), ()), scalars, {})
+
+        def fetch(holder: Any, start: int, offset: int, copy: Buffer) -> Array:
+            if type(holder) is HostScalar:
+                return np.broadcast_to(holder.array, copy.shape)
+            return at(device, *copy[1:], holder.address + start + offset * copy.dtype.itemsize, holder).download()
+
+        def run(holders: Sequence[Any]) -> None:
+            holders[result].overwrite(step(*[fetch(holders[slot], *rest) for slot, *rest in sources]))
+
+        return run
+
+
+def _can_fail(launch: Launch) -> bool:
+    return any(term.op in ("require", "watch_finite") for term in launch.kernel.terms)
+
+
+def _checking(word: Any) -> Step:
+    def run(holders: Sequence[Any]) -> None:
+        if status := int(word.download()[0]):
+            word.overwrite(np.zeros(1, np.int32))
+            raise Stopped(status)
+
+    return run
