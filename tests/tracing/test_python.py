@@ -209,6 +209,13 @@ def test_a_function_that_gains_nothing_ends_in_numpy():
     assert "gains nothing" in str(taut.explain(fused, x))
 
 
+@pytest.mark.usefixtures("racing")
+def test_numpy_is_not_tried_where_it_would_need_a_huge_temporary():
+    fused, x = taut.fuse(lambda x: np.sort(np.abs(x[:, None] - x).max(axis=1))), np.arange(9000, dtype="f4")
+    fused(x)
+    assert not any(runs_body(fused, x) for _ in range(30))
+
+
 def test_guards_that_keep_missing_stop_causing_traces():
     fused = taut.fuse(lambda x, k: np.roll(x, k))
     for k in range(300):

@@ -9,6 +9,33 @@ _CLEAR_LEAD = 1.5
 _ROUNDS, _ROUND_SECONDS = 12, 0.2  # of a close race
 _PATIENCE = 30  # plain calls' worth of time that a chosen fused run may lose before it is dropped
 _FREE_TRACES, _FREE_TRACES_A_SECOND = 16, 2
+_OPERATION_SECONDS, _BYTE_SECONDS = 3e-7, 3e-11
+_HUGE_BYTES = 1 << 28
+
+
+@dataclass(slots=True)
+class Work:
+    """What NumPy would do for the operations that a trace has put off."""
+
+    operations: int = 0
+    elements: int = 0
+    size: int = 0  # of all their results, in bytes
+    largest: int = 0
+
+    def add(self, elements: int, itemsize: int) -> None:
+        self.operations += 1
+        self.elements += elements
+        self.size += elements * itemsize
+        self.largest = max(self.largest, elements * itemsize)
+
+    @property
+    def floor(self) -> float:
+        """A time in seconds that NumPy is not going to beat."""
+        return self.operations * _OPERATION_SECONDS + self.size * _BYTE_SECONDS
+
+    def outgrows(self, input_elements: int) -> bool:
+        """Whether NumPy would need a huge temporary that fusion avoids, so that even trying it could exhaust memory."""
+        return self.largest > max(_HUGE_BYTES, 16 * input_elements)
 
 
 @dataclass

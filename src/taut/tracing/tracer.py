@@ -20,6 +20,7 @@ from taut.tracing.engine import Engine
 from taut.tracing.membrane import Membrane
 from taut.tracing.memory import Memory
 from taut.tracing.purity import is_plain
+from taut.tracing.race import Work
 from taut.tracing.recording import Note, Recording
 from taut.tracing.routines import Routine
 from taut.tracing.scalars import LazyNumber, concrete
@@ -47,7 +48,8 @@ class Tracer:
         self.compares_identity = False
         self.guesses_layout = False  # NumPy may have laid some value out in another order
         self.closed = False
-        self.operations = self.elements = self.scalar_steps = 0
+        self.work = Work()
+        self.scalar_steps = 0
         self._cut: Origin = None
 
     def call(self, callee: Standin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -114,16 +116,15 @@ class Tracer:
         return all(math.prod(array.described.shape) <= SMALL for array in arrays)
 
     def count(self, node: Node) -> None:
-        self.operations += 1
         if self.engine.runs:
-            self.elements += math.prod(node.dims)
+            self.work.add(math.prod(node.dims), node.dtype.itemsize)
 
     def _cut_long_graph(self) -> None:
         """Each cut is at the same place in the loop, so that the pieces share one program."""
         if not self.engine.runs:
             return
         reason = f"it makes over {MAX_OPERATIONS} array operations"
-        if self.recording.replayable and self.engine.is_optional and self.elements < SMALL * self.operations:
+        if self.recording.replayable and self.engine.is_optional and self.work.elements < SMALL * self.work.operations:
             self.recording.abandon(f"{reason}, on small arrays")
         self._cut = self._cut or caller()
         if self._cut == caller() or len(self.memory.log) >= 2 * MAX_OPERATIONS:
