@@ -106,9 +106,28 @@ def test_a_uniform_operand_changes_no_result(name, dtype, side):
         operands = (values, scalar) if side else (scalar, values)
         if name == "power" and side and scalar in (2, 0.5, -1):
             wanted = values**scalar
+        elif name == "power" and side and scalar in range(-32, 33):
+            continue  # the next test
         else:
             wanted = compiled(name, dtype, host)(*np.broadcast_arrays(*operands))
         assert_same(compiled(name, dtype, host, uniform=side)(*operands), wanted, name, operands)
+
+
+@every_target
+@every_float
+def test_a_whole_exponent_is_within_1_ulp(dtype, target):
+    rng = np.random.default_rng(4)
+    for exponent in (-32, -7, -3, -2, 3, 5, 6, 12, 31, 32):
+        reach = 1.1 * np.finfo(dtype).maxexp / abs(exponent)
+        bases = np.append(
+            edge_values(dtype), (rng.choice([-1, 1], 60) * 2 ** rng.uniform(-reach, reach, 60)).astype(dtype)
+        )
+        got, rough = compiled("power", dtype, target, uniform=1)(bases, dtype.type(exponent)), bases**exponent
+        ordinary = np.isfinite(rough) & (rough != 0)
+        assert_same(got[~ordinary], rough[~ordinary], exponent, [bases[~ordinary]])
+        with mpmath.workprec(120):
+            for x, y in zip(bases[ordinary].tolist(), got[ordinary], strict=True):
+                assert abs(float(y) - mpmath.mpf(x) ** exponent) <= float(np.spacing(abs(y))), (x, exponent)
 
 
 @every_target

@@ -14,7 +14,7 @@ from taut.codegen.floats import (
     trunc,
     unsigned,
 )
-from taut.codegen.ir import BOOL, F32, I32, U64, Value, integer, intrinsic, matched, maximum
+from taut.codegen.ir import BOOL, F32, F64, I32, I64, U64, Value, integer, intrinsic, matched, maximum
 
 _LOW_HALF = 0xFFFFFFFF
 
@@ -46,6 +46,17 @@ def _unless_zero(divisor: Value, result: Value) -> Value:
 
 
 def _floor_quotient(a: Value, b: Value) -> Value:
+    if a.type != I64 or a.lanes == 1 or b.lanes > 1:
+        return _any_floor_quotient(a, b)
+    # Vectors have no 64-bit product. Under 2**50, `a + 1/2` is further from a multiple of b than the roundings reach.
+    inverse = 1.0 / b.eq(0).select(1, b).to(F64)
+    shifter = b.function.constant(format_of(inverse).shifter, F64)
+    whole = floor(fma(from_bits(a + bits_of(shifter)) - shifter, inverse, 0.5 * fabs(inverse)))
+    large = (unsigned(a + 2**50) >> 51).ne(0)
+    return mended(bits_of(whole + shifter) - bits_of(shifter), large, lambda: _any_floor_quotient(a, b))
+
+
+def _any_floor_quotient(a: Value, b: Value) -> Value:
     if a.type.kind == "u":
         return _quotient(a, b)
     # Negate both where b is negative. Then a // b is ~(~a // b) where a is negative.

@@ -21,23 +21,54 @@ from taut.codegen.floats import (
     rint,
     sqrt,
 )
-from taut.codegen.ir import Value
+from taut.codegen.ir import BOOL, I32, Value
 
 # What NumPy computes when the exponent is one of these scalars. The square root differs from pow at -0.0 and -inf.
 _SHORTCUTS: dict[float, Callable[[Value], Value]] = {2.0: lambda x: x * x, 0.5: sqrt, -1.0: lambda x: 1.0 / x}
+_LARGEST_WHOLE_EXPONENT = 32.0
 
 
 def power(x: Value, y: Value) -> Value:
     if not is_uniform(y, x):
         return float_power(x, y)
-    function, result = x.function, x.function.variable(x)
+    function = x.function
+    result, remaining = function.variable(x), function.variable(function.constant(1, BOOL, x.lanes))
+    with function.when((fabs(y) >= 2.0) & (fabs(y) <= _LARGEST_WHOLE_EXPONENT) & rint(y).eq(y) & y.ne(2.0)):
+        value, unusual = _whole_power(x, y)
+        result.set(value)
+        remaining.set(unusual)
     with function.choose(y.eq(2.0) | y.eq(0.5) | y.eq(-1.0)) as choice:
         for exponent, shortcut in _SHORTCUTS.items():
             with function.when(y.eq(exponent)):
                 result.set(shortcut(x))
         choice.otherwise()
-        result.set(float_power(x, y))
+        with function.when(remaining.value.any()):
+            result.set(remaining.value.select(float_power(x, y), result.value))
     return result.value
+
+
+def _whole_power(x: Value, y: Value) -> tuple[Value, Value]:
+    """By squaring, in sums of two floats. Also the lanes that come too near an overflow or an underflow for that."""
+    function, layout, count = x.function, format_of(x), fabs(y).to(I32)
+    high, low = function.variable(x), function.variable(x.like(0.0).splat(x.lanes))
+    bit = function.variable(sum(((count >= 2 << n).to(I32) << max(0, n - 1) for n in range(5)), count.like(0)))
+
+    def multiply(factor: Value, carried: Value) -> None:
+        rough, lost = product(high.value, factor)
+        low.set(fma(low.value, carried, lost))
+        high.set(rough)
+
+    with function.loop() as loop:
+        multiply(high.value, high.value + high.value)
+        with function.when((count & bit.value).ne(0)):
+            multiply(x, x)
+        bit.set(bit.value >> 1)
+        loop.leave(bit.value.eq(0))
+    value, limit = function.variable(high.value + low.value), 2.0 ** (layout.bias - 2 * layout.fraction)
+    with function.when(y < 0.0):
+        inverse = 1.0 / value.value
+        value.set(fma(fma(inverse, -low.value, residual(inverse, high.value, 1.0)), inverse, inverse))
+    return value.value, ~((fabs(high.value) < limit) & (fabs(high.value) > 1 / limit))
 
 
 def float_power(x: Value, y: Value) -> Value:
