@@ -1,7 +1,7 @@
 """Gathers the nodes that can be stored by one pass, and lowers each group to loop nests."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -42,9 +42,14 @@ class _Kind(NamedTuple):
     row: Hashable = None  # what its reductions keep
     split: bool = False
 
+    def can_host(self, other: "_Kind") -> bool:
+        fits = (self.row, self.split) == (other.row, other.split) if other.row else self.split
+        return fits and self.layout == other.layout and not self.alone
+
 
 class Grouper:
-    def __init__(self, boundaries: Boundaries, memory: Memory) -> None:
+    def __init__(self, boundaries: Boundaries, memory: Memory, written: Container[Node]) -> None:
+        self._written = written  # the roots that replace an input, and so come last
         self._boundaries = boundaries
         self._memory = memory
         self._apart: set[Node] = set()
@@ -89,11 +94,11 @@ class Grouper:
                 needed = node in stored and boundaries.users[node]
                 gathered[self._kind(node, levels[node] if needed else last)].append(node)
         for kind, nodes in list(gathered.items()):
-            if kind.level == last and not kind.row and not kind.alone:
-                # Results can be stored by a pass that reduces the same elements, if their operands are ready by then.
-                ready = max(levels[node] for node in nodes)
-                passes = (other for other in gathered if other.split and other.level >= ready and not other.alone)
-                if host := next((other for other in passes if other.layout == kind.layout), None):
+            if kind.level == last and not kind.alone:
+                # A result can join an earlier pass over the same elements, if its operands are ready by then.
+                ready = max(last if node in self._written else levels[node] for node in nodes)
+                hosts = (other for other in gathered if other != kind and other.level >= ready and other.can_host(kind))
+                if host := next(hosts, None):
                     gathered[host] += gathered.pop(kind)
         ordered = sorted(gathered, key=lambda kind: kind.level)
         return [batch for kind in ordered for batch in self._batches(gathered[kind])]

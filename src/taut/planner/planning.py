@@ -51,7 +51,7 @@ def make_plan(
         for arg in call.args:
             if arg.op in VIEWS and memory.find(arg) is None:
                 boundaries.store(arg, f"{call.op.name} needs it in memory")
-    grouper = Grouper(boundaries, memory)
+    grouper = Grouper(boundaries, memory, targets)
     groups = _write_back(grouper.groups(), targets, grouper, memory)
     homes = _reuse_buffers(groups, boundaries, memory)
     return _assemble(groups, list(results), given, homes, boundaries, memory, machine)
