@@ -78,6 +78,7 @@ def test_trace_gives_nodes_and_copies_captured_arrays():
     table[:] = 0
     (bound,) = graph.substitute([outputs["y"]], {node: graph.data(X)}, {"n": 2})
     assert_same(reference.evaluate([bound])[0], centred(X) + 1)
+    assert trace(lambda x: x.reshape(len(x), -1, 1), node).shape == (*node.shape, 1)
     assert declared_schemas(centred).parameters == {}
     with pytest.raises(taut.ExpressionError, match=r"branches on an array's value.*test_tensors\.py"):
         trace(lambda x: x if x.sum() > 0 else -x, node)

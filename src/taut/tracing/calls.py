@@ -156,6 +156,7 @@ def _copyto(tracer: Tracer, dst: Any, src: Any, casting: Any = "same_kind", wher
 _SPECIAL: dict[int, Callable[..., Any]] = {
     id(isinstance): _isinstance,
     id(hasattr): _hasattr,
+    id(len): lambda tracer, value: value.shape[0] if type(value) is LazyArray and value.ndim else len(value),
     id(type): _type,
     id(callable): lambda tracer, value: callable(_sample(value)),
     id(np.errstate): _errstate,

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def defer(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The call's lazy result. It raises `Unsupported` if NumPy has to run the call itself."""
-    if routine.name == "diagonal":
+    if routine.name == "diagonal" and tracer.engine.runs:
         raise Unsupported("it gives a read-only view")
     if routine.gives == "cast" and args and type(args[0]) is LazyArray and args[0].ndim:
         return alias(tracer, routines.of_function(np.asarray), args, {"dtype": routine.real})
@@ -36,7 +36,7 @@ def defer(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[
     if kwargs.get("out") is not None:
         return into(tracer, routine, args, kwargs)
     result = define_lazily(tracer, routine, args, kwargs)
-    if routine.name in routines.SOMETIMES_VIEW and _may_be_view(routine.name, args, result):
+    if routine.name in routines.SOMETIMES_VIEW and tracer.engine.runs and _may_be_view(routine.name, args, result):
         raise Unsupported("it may give a view")
     if routine.name in ("allclose", "array_equal") and type(result) is Node:
         return bool(new_array(tracer, result, scalar=True))

@@ -122,7 +122,8 @@ class Membrane:
             self.recording.guard(source, "type", kind)
             parts = (self.enter(getattr(value, n), source and Attribute(source, n)) for n in ("__func__", "__self__"))
             return MethodType(*parts)
-        if is_transparent(value) or isinstance(value, BaseException):
+        gives_names = value is len and not self.tracer.engine.runs  # the builtin could not return a named length
+        if (is_transparent(value) and not gives_names) or isinstance(value, BaseException):
             self.recording.guard(source, "is", value)
             return value
         return self._enter_object(value, source, self._standin)

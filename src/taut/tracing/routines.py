@@ -10,8 +10,8 @@ import numpy as np
 from taut import functions
 
 # These give an array of rank 0 where others give a scalar.
-_KEEP_ARRAYS = """array asanyarray asarray astype copy cov empty empty_like full full_like ones ones_like pad select
-tensordot tile where zeros zeros_like"""
+_KEEP_ARRAYS = """array asanyarray asarray astype copy cov empty empty_like full full_like isin ones ones_like pad
+roll select tensordot tile where zeros zeros_like"""
 MAY_ALIAS = ("array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype")
 # These give a view for some arguments only.
 SOMETIMES_VIEW = ("diag", "diff", "einsum")
