@@ -244,13 +244,10 @@ def test_a_filler_fails_alike_at_every_size(count):
 def test_the_bits_are_threefrys():
     reference = pytest.importorskip("jax.extend.random").threefry_2x32
     key, counters = np.uint32([0x13198A2E, 0x03707344]), np.uint32([[0x243F6A88, 0, 7], [0x85A308D3, 0, 2**32 - 1]])
-    ours = threefry([taut.Expr(word) for word in key], *taut.tensor(counters), rounds=20)
+    ours = threefry([taut.Expr(word) for word in key], *taut.tensor(counters))
     assert [word.tolist() for word in ours] == reference(key, counters).tolist()
     zero = taut.Expr(np.uint32(0))
-    assert [word.item() for word in threefry([zero, zero], zero, zero)] == [
-        0x9D1C5EC6,
-        0x8BD50731,
-    ]  # from Random123
+    assert [word.item() for word in threefry([zero, zero], zero, zero)] == [0x6B200159, 0x99BA4EFE]  # from Random123
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
@@ -260,6 +257,19 @@ def test_floats_are_standard_normal(dtype):
     values = values.view("f4") * math.sqrt(2) if dtype == "complex64" else values
     assert stats.kstest(values.astype(float), "norm").pvalue > 0.001
     assert 4 < abs(values).max() < 6.5 and abs(np.corrcoef(values[1:], values[:-1])[0, 1]) < 0.006
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_two_values_from_one_counter_are_independent(dtype):
+    stats = pytest.importorskip("scipy.stats")
+    first, second = stats.norm.cdf(taut.of(dtype).with_shape(200_000, 2).and_seed("pairs").values.reshape(-1, 2).T)
+    assert stats.chisquare(np.histogram2d(first, second, 30, [(0, 1), (0, 1)])[0].ravel()).pvalue > 0.001
+
+
+@pytest.mark.parametrize("dtype", [*NUMBERS, "U1"])
+def test_an_odd_length_is_the_start_of_an_even_one(dtype):
+    odd, even = (taut.of(dtype).with_shape(length).and_seed(1).tolist() for length in (5, 6))
+    assert odd == even[:5]
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
@@ -321,3 +331,9 @@ def test_ordinary_objects_are_seeds_by_their_value():
 def test_an_address_is_no_seed(seed):
     with pytest.raises(taut.SchemaError, match="no identity but its address"):
         six(float).and_seed(seed)
+
+
+@pytest.mark.parametrize(("dtype", "end", "step"), [("f8", 1, 1 / 150_000), ("f4", 1500, 0.01), ("i4", -450_000, -3)])
+def test_a_range_in_kernels_starts_as_one_in_numpy_and_reaches_its_end(dtype, end, step):
+    short, long = (taut.of(dtype).with_shape(n).and_fill_from(0).to(end).step(step).values for n in (1000, 150_002))
+    assert long[:1000].tolist() == short.tolist() and long[-2:].tolist() == [end, 0]

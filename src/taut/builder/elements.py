@@ -1,6 +1,8 @@
 """Converts values to a dtype, and refuses those that it cannot hold. A float may be rounded, but not to an infinity."""
 
+import importlib
 import numbers
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,15 @@ from taut.dtypes import BOOL, Array, DType, is_float, is_integer
 from taut.errors import SchemaError
 from taut.schema import dtype_label
 
+EXACT_INTEGERS = 2**53  # float64 holds every integer up to this
 
+
+@cache
 def integer_range(dtype: DType) -> tuple[int, int]:
     if dtype == BOOL:
         return 0, 1
-    if dtype.kind in "iu":
-        return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-    import ml_dtypes
-
-    return int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)
+    limits = (np if dtype.kind in "iu" else importlib.import_module("ml_dtypes")).iinfo(dtype)
+    return int(limits.min), int(limits.max)
 
 
 def holds_integers(dtype: DType) -> bool:
@@ -33,7 +35,7 @@ def held(values: list[Any] | Array, dtype: DType, operation: str) -> Array:
     if dtype.kind == "O":
         return np.fromiter(values, dtype, len(values))
     with np.errstate(all="ignore"):
-        converted, bad = (_numbers if holds_numbers(dtype) else _others)(values, dtype)
+        converted, bad = _numbers(values, dtype) if holds_numbers(dtype) else _others(values, dtype, operation)
     if bad.any():
         position = int(np.argmax(bad))
         value = values[position]
@@ -53,11 +55,8 @@ def _plain_number(value: Any) -> Any:
 def _exact_array(values: list[Any] | Array) -> Array:
     """The values without any rounding: as objects, where they are of mixed types."""
     if isinstance(values, np.ndarray) and holds_numbers(values.dtype):
-        return (
-            values.astype(float)
-            if values.dtype.kind == "V" or (is_float(values.dtype) and values.dtype.itemsize < 8)
-            else values
-        )
+        narrow = values.dtype.kind == "V" or (is_float(values.dtype) and values.dtype.itemsize < 8)
+        return values.astype(float) if narrow else values
     kinds = set(map(type, values))
     if kinds == {float} or (kinds == {int} and -(2**63) <= min(values) <= max(values) < 2**63):
         return np.array(values)
@@ -99,14 +98,14 @@ def _floats(source: Array, dtype: DType) -> tuple[Array, Array]:
     return converted, (np.isinf(source) != np.isinf(converted)) | (np.isnan(source) != np.isnan(converted))
 
 
-def _others(values: list[Any] | Array, dtype: DType) -> tuple[Array, Array]:
+def _others(values: list[Any] | Array, dtype: DType, operation: str) -> tuple[Array, Array]:
     """Text must come back whole, which a fixed width or a trailing NUL prevents."""
     wanted = {"U": str, "T": str, "S": bytes}.get(dtype.kind)
     if wanted is None:
         try:
             return np.array(values, dtype), np.zeros((), bool)
         except (TypeError, ValueError) as error:
-            raise SchemaError(f"error in of: {error}", dtype) from error
+            raise SchemaError(f"error in {operation}: {error}", dtype) from error
     converted = np.array([value if isinstance(value, wanted) else wanted() for value in values], dtype)
     pairs = zip(converted.tolist(), values, strict=True)
     return converted, np.array([not isinstance(value, wanted) or kept != value for kept, value in pairs], bool)

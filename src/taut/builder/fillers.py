@@ -25,9 +25,8 @@ _UNSAFE_STEPS = ("STORE_GLOBAL", "STORE_ATTR", "DELETE_GLOBAL", "DELETE_ATTR", "
 
 def filled_by(filler: Callable[..., Any], schema: Schema) -> Array:
     if not callable(filler):
-        raise DTypeError(
-            f"error in and_where: the filler must be a function of (index, coordinates), not {filler!r:.80}"
-        )
+        problem = f"the filler must be a function of (index, coordinates), not {filler!r:.80}"
+        raise DTypeError(f"error in and_where: {problem}")
     worthwhile = schema.volume >= _COMPILED_FROM and holds_numbers(schema.dtype)
     if worthwhile and (result := trace(filler, schema.shape)) is not None:
         fits = _always_fits(result, schema.dtype)

@@ -16,10 +16,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from taut import graph
+from taut.builder.elements import EXACT_INTEGERS
 from taut.dtypes import FLOAT64, INT32, INT64, DType
 from taut.graph import Node, Operation, apply, astype
 
-_EXACT_INTEGERS = 2**53
 _MONOTONIC = (np.sqrt, np.exp, np.exp2, np.log, np.log2, np.log10, np.log1p, np.tanh, np.arctan)
 _PERIODIC = (np.sin, np.cos)
 UFUNCS = frozenset(_MONOTONIC + _PERIODIC)
@@ -150,7 +150,7 @@ class Number:
 
     @property
     def is_exact_as_float(self) -> bool:
-        return not self.is_integer or max(-self.low, self.high) <= _EXACT_INTEGERS
+        return not self.is_integer or max(-self.low, self.high) <= EXACT_INTEGERS
 
     @property
     def from_numpy(self) -> bool:

@@ -17,13 +17,12 @@ from taut.builder.elements import holds_integers, integer_range
 from taut.builder.seeds import KEY_WORDS
 from taut.dtypes import FLOAT32, FLOAT64, Array, DType, fits_kernels, is_float
 from taut.errors import DTypeError
-from taut.graph import Node
 from taut.runtime.devices import CPU, moved
 from taut.runtime.program import compute
 from taut.schema import dtype_label
 from taut.tensors import Expr, wrap
 
-ROUNDS = 13  # the fewest with which its authors found it to pass BigCrush
+_ROUNDS = 20  # the standard number, which JAX uses too
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 _KEY_PARITY = 0x1BD11BDA
 _SERIES_TERMS = {FLOAT32: 6, FLOAT64: 11}  # enough for the dtype's precision, for both series
@@ -32,11 +31,11 @@ _SURROGATES = 0xD800
 _KEY = [graph.input_node(f"key{word}", (), np.uint32) for word in range(KEY_WORDS)]
 
 
-def threefry(key: Sequence[Expr], low: Any, high: Any, rounds: int = ROUNDS) -> tuple[Expr, Expr]:
+def threefry(key: Sequence[Expr], low: Any, high: Any) -> tuple[Expr, Expr]:
     """Two random words from two words of key and two of counter."""
     schedule = (key[0], key[1], key[0] ^ key[1] ^ _KEY_PARITY)
     left, right = low + schedule[0], high + schedule[1]
-    for done in range(1, rounds + 1):
+    for done in range(1, _ROUNDS + 1):
         distance = _ROTATIONS[(done - 1) % 8]
         left = left + right
         right = ((right << distance) | (right >> (32 - distance))) ^ left
@@ -52,8 +51,10 @@ def _words(count: int, stream: int) -> tuple[Expr, Expr]:
     return threefry([wrap(word) for word in _KEY[2 * stream : 2 * stream + 2]], index.astype(np.uint32), high)
 
 
-def _joined(words: tuple[Expr, Expr]) -> Expr:
-    return (words[0].astype(np.uint64) << 32) | words[1].astype(np.uint64)
+def _interleaved(even: Expr, odd: Expr, count: int) -> Expr:
+    """Unlike `stack`, this computes both in one loop, so that what they share is never stored."""
+    pairs = graph.where((wrap(graph.iota(2)) == 0).node, even[:, None].node, odd[:, None].node)
+    return wrap(pairs).reshape(-1)[:count]
 
 
 def _bits_as(x: Expr, dtype: Any) -> Expr:
@@ -89,38 +90,43 @@ def _signed_fraction(words: Sequence[Expr], dtype: DType) -> Expr:
 
 
 def _normal(count: int, dtype: DType) -> Expr:
-    first = _words(count, 0)
-    for_radius, for_angle = (first[:1], first[1:]) if dtype == FLOAT32 else (first, _words(count, 1))
-    radius: Expr = np.sqrt(_minus_twice_log(abs(_signed_fraction(for_radius, dtype))))  # type: ignore[assignment]
-    # The sine over half a turn has the distribution of the cosine over a whole one.
+    """The coordinates of points, each from a radius and an angle in half a turn. A spare sign picks the half."""
+    pairs = -(-count // 2)
+    first = _words(pairs, 0)
+    for_radius, for_angle = (first[:1], first[1:]) if dtype == FLOAT32 else (first, _words(pairs, 1))
+    uniform, angle = _signed_fraction(for_radius, dtype), _signed_fraction(for_angle, dtype)
+    radius = wrap(graph.apply("sqrt", _minus_twice_log(abs(uniform)).node))
     terms = range(1, 2 * _SERIES_TERMS[dtype], 2)
-    sine = [(-1) ** (power // 2) * (math.pi / 2) ** power / math.factorial(power) for power in terms]
-    return radius * _odd_series(_signed_fraction(for_angle, dtype), sine)
+    series = [(-1) ** (power // 2) * (math.pi / 2) ** power / math.factorial(power) for power in terms]
+    sine, cosine = _odd_series(angle, series), _odd_series(1 - abs(angle), series)
+    signed = wrap(graph.apply("copysign", radius.node, uniform.node))
+    return _interleaved(radius * sine, signed * cosine, count)
 
 
 @lru_cache(maxsize=32)
-def _generator(count: int, dtype: DType) -> Node:
+def _generator(count: int, dtype: DType) -> Expr:
+    """The values, or numbers that have their bytes."""
     if dtype.kind == "c":
-        parts = _generator(2 * count, np.finfo(dtype).dtype)  # interleaved
-        return graph.apply("multiply", parts, math.sqrt(0.5))
+        return _normal(2 * count, np.finfo(dtype).dtype) * math.sqrt(0.5)
     if is_float(dtype):
-        return graph.astype(_normal(count, FLOAT64 if dtype.itemsize > 4 else FLOAT32).node, dtype)
-    words = _words(count, 0)
+        return _normal(count, FLOAT64 if dtype.itemsize > 4 else FLOAT32).astype(dtype)
+    if dtype.kind in "iu" and dtype.itemsize > 4:
+        upper, lower = _words(count, 0)
+        return (upper.astype(dtype) << 32) | lower.astype(dtype)
+    words = _interleaved(*_words(-(-count // 2), 0), count)
     if dtype.kind in "UT":
-        return (words[0] % (_SURROGATES - 1) + 1).node  # NumPy would drop a NUL
-    if dtype.kind in "iu":
-        return graph.astype((_joined(words) if dtype.itemsize > 4 else words[0]).node, dtype)
+        return words % (_SURROGATES - 1) + 1  # NumPy would drop a NUL
     if not holds_integers(dtype):
         raise DTypeError(f"error in and_seed: {dtype_label(dtype)} has no random values")
     low, high = integer_range(dtype)
-    return graph.astype(((words[0] & (high - low)).astype(np.int8) + low).node, dtype)
+    return words.astype(dtype) if dtype.kind in "iu" else ((words & (high - low)).astype(np.int8) + low).astype(dtype)
 
 
 def random_values(key: Sequence[int], count: int, dtype: DType, device: str = CPU) -> Array:
     """They are computed on the device, if kernels have the dtype."""
     place = device if fits_kernels(dtype) else CPU
     feeds = {node: moved(np.array(word, np.uint32), place) for node, word in zip(_KEY, key, strict=True)}
-    (values,) = compute([_generator(count, dtype)], feeds)
+    (values,) = compute([_generator(count, dtype).node], feeds)
     if dtype.kind in "UT":
         return values.view("U1").astype(dtype)
     return values.view(dtype)

@@ -4,21 +4,23 @@ import math
 import numbers
 import sys
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from taut import graph
-from taut.builder.elements import holds_integers
+from taut.builder.elements import EXACT_INTEGERS, holds_integers
 from taut.dtypes import FLOAT64, Array, DType, fits_kernels, is_float
 from taut.errors import DTypeError, SchemaError
-from taut.graph import Node, apply, astype
 from taut.runtime.program import compute
 from taut.schema import dtype_label
+from taut.tensors import Expr, wrap
+
+Values: TypeAlias = Array | Expr
 
 _ROW_BYTES = 16384  # a repeated row is long enough for whole vectors, and short enough to stay in the L1 cache
 _FEWEST_ROWS = 16  # the last row may be mostly unused
-_EXACT_INTEGERS = 2**53
+_KERNEL_WORTHY = 1 << 17  # NumPy makes a shorter range before a graph is built
 _ROUNDING = 4 * Fraction(sys.float_info.epsilon)
 
 
@@ -53,7 +55,8 @@ def range_values(start: Any, end: Any, step: Any, most: int, dtype: DType) -> Ar
         return np.fromiter((start + k * step for k in range(min(steps + 1, most))), dtype)
     if not (is_float(dtype) or dtype.kind in "cO"):
         raise DTypeError(f"error in step: {dtype_label(dtype)} has no ranges")
-    return _computed(_floats(first, last, stride, most), dtype)
+    with np.errstate(over="ignore"):  # only the last value can overflow, and the end replaces it
+        return _computed(_floats(first, last, stride, most), dtype)
 
 
 def _exact(number: Any, dtype: DType) -> Fraction:
@@ -71,42 +74,41 @@ def _exact(number: Any, dtype: DType) -> Fraction:
         raise SchemaError(f"error in step: a range needs finite real numbers, not {number!r:.80}") from None
 
 
-def _computed(values: Node, dtype: DType) -> Array:
-    return compute([astype(values, dtype)])[0]
+def _indices(count: int) -> Values:
+    return np.arange(count) if count < _KERNEL_WORTHY else wrap(graph.iota(count))
 
 
-def _scalar(value: Any, dtype: Any) -> Node:
-    """A number as data, so that every range of one length shares a program."""
-    return graph.data(np.array(value, dtype))
+def _computed(values: Values, dtype: DType) -> Array:
+    return compute([values.astype(dtype).node])[0] if isinstance(values, Expr) else values.astype(dtype)
 
 
-def _integers(first: int, stride: int, count: int) -> Node:
+def _line(first: Any, stride: Any, count: int, dtype: Any) -> Values:
+    # As arrays the numbers are data, so that every range of one length shares a program.
+    line: Values = _indices(count).astype(dtype) * np.array(stride, dtype) + np.array(first, dtype)
+    return line
+
+
+def _integers(first: int, stride: int, count: int) -> Values:
     """Arithmetic modulo 2**64 is exact for values that the dtype holds, whatever its sign."""
-    offsets = apply("multiply", astype(graph.iota(count), np.uint64), _scalar(stride % 2**64, np.uint64))
-    return astype(apply("add", offsets, _scalar(first % 2**64, np.uint64)), np.int64)
+    return _line(first % 2**64, stride % 2**64, count, np.uint64).astype(np.int64)
 
 
-def _floats(first: Fraction, last: Fraction, stride: Fraction, most: int) -> Node:
+def _floats(first: Fraction, last: Fraction, stride: Fraction, most: int) -> Values:
     nearest = round((last - first) / stride)
     miss = abs(first + nearest * stride - last)
     # Rounding may have moved the end this far, as in 0 to 1 by the float that is nearest to 1/11.
     lands = nearest > 0 and miss <= min(max(abs(first), abs(last)) * _ROUNDING, abs(stride) / 4)
     count = min((nearest if lands else (last - first) // stride) + 1, most)
     unit = math.lcm(first.denominator, stride.denominator)
-    if max(abs(first) + abs(last), abs(stride), Fraction(1)) * unit <= _EXACT_INTEGERS:
+    if max(abs(first) + abs(last), abs(stride), Fraction(1)) * unit <= EXACT_INTEGERS:
         # Whole numbers of one decimal unit are exact, so one division rounds each value correctly.
-        values = apply("divide", _line(first * unit, stride * unit, count), _scalar(unit, FLOAT64))
+        values = _line(first * unit, stride * unit, count, FLOAT64) / np.array(unit, FLOAT64)
     else:
         scale = 2 if abs(last - first) > sys.float_info.max else 1  # halves keep -1e308 to 1e308 finite
-        values = apply("multiply", _line(first / scale, stride / scale, count), scale)
-    if not lands or nearest >= count:
-        return values
-    return graph.where(apply("equal", graph.iota(count), nearest), _scalar(float(last), FLOAT64), values)
-
-
-def _line(first: Fraction, stride: Fraction, count: int) -> Node:
-    offsets = apply("multiply", astype(graph.iota(count), FLOAT64), _scalar(float(stride), FLOAT64))
-    return apply("add", offsets, _scalar(float(first), FLOAT64))
+        values = _line(first / scale, stride / scale, count, FLOAT64) * scale
+    if lands and nearest < count:
+        values[nearest] = float(last)
+    return values
 
 
 def _characters(start: Any, end: Any, step: Any, most: int, dtype: DType) -> Array:
