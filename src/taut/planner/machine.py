@@ -114,7 +114,9 @@ class Cpu:
         # Each reduction keeps its state in registers, of which there are only sixteen.
         state = sum(2 * len(term.args) - 1 for term in nest.terms if term.op == "reduce")
         vectors = 1 if work > 400 or state > 5 or nest.scatters() else 2 if work > 24 or state > 2 else 4
-        lanes = min(64, native * vectors)
+        # Without mask registers, LLVM carries 64 bools from one block to the next as 64 scalars.
+        has_masks = self.vector_bytes >= 64 or all(term.dtype.kind != "b" for term in nest.terms)
+        lanes = min(64 if has_masks else 32, native * vectors)
         lanes = max(lanes, TRANSPOSE_BLOCK) if nest.transposed else lanes
         if len(nest.lengths) - (nest.blocks is not None) == 1:
             return lanes if length >= lanes else 1

@@ -53,21 +53,24 @@ def _around_partials(nest: Nest, steps: tuple[int, ...], size: int) -> tuple[Nes
     stores = [(term, place) for term, place in nest.stores if any(place.steps[nest.outer :])]
     finishing = [store for store in nest.stores if store not in stores]
     second: list[Term] = []
+    places: dict[int, Place] = {}
     renamed: dict[int, int] = {}
     for position, term in enumerate(nest.terms):
         args = tuple(renamed[arg] for arg in term.args)
         if term.op == "reduce":
             partials = [position]
             if len(args) == 2:  # an index is compared by the value that it found
-                first.append(Term("reduce", first[term.args[0]].dtype, term.args[:1], term.detail.removeprefix("arg")))
-                partials.insert(0, len(first) - 1)
+                best = Term("reduce", first[term.args[0]].dtype, term.args[:1], term.detail.removeprefix("arg"))
+                first += [] if best in first else [best]
+                partials.insert(0, first.index(best))
             args = tuple(range(len(second), len(second) + len(partials)))
             for partial in partials:
-                stores.append((partial, Place(Scratch(size, first[partial].dtype), 0, steps)))
-                second.append(Term("load", first[partial].dtype, (), stores[-1][1]))
+                place = places.setdefault(partial, Place(Scratch(size, first[partial].dtype), 0, steps))
+                second.append(Term("load", first[partial].dtype, (), place))
         renamed[position] = len(second)
         second.append(term._replace(args=args))
-    return nest.storing(stores, first), nest.storing([(renamed[term], place) for term, place in finishing], second)
+    finishing = [(renamed[term], place) for term, place in finishing]
+    return nest.storing([*stores, *places.items()], first), nest.storing(finishing, second)
 
 
 def _count_for_dealing(length: int, block: int) -> int:
