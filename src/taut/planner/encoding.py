@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from math import prod
 
-from taut.planner.kernel import NAMED_WORDS, Access, Kernel, Step, Store, Term
+from taut.planner.kernel import NAMED_WORDS, Access, Kernel, Step, Store, Streaming, Term
 from taut.planner.machine import Machine
 from taut.planner.nest import SHUFFLE_LIMIT, Nest, Place
 from taut.planner.plan import Launch
@@ -57,7 +57,7 @@ def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int
     kernel = Kernel(nest.outer, nest.inner, nest.vector, schedule.lanes, terms, stores, nest.blocks, in_place)
     kernel = kernel._replace(keeps_rows=schedule.keeps_rows, transposed=frozenset(transposed - {None}))
     words[kernel.last_block_word] = nest.last_block
-    words[kernel.streaming_word] = int(schedule.streaming and not in_place)
+    words[kernel.streaming_word] = int(Streaming.NEVER if in_place else schedule.streaming)
     tiles = prod(nest.lengths[: max(0, nest.outer - 2)])
     for axis, length in zip(reversed(range(nest.outer)), schedule.tile, strict=False):
         count = max(1, nest.lengths[axis] // length)

@@ -4,6 +4,7 @@ A launch supplies two arrays. `pointers` holds addresses. `words` holds 64-bit n
 those that `Kernel`'s methods name, then the strides and scalars to which terms refer.
 """
 
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 from taut.dtypes import DType
@@ -20,6 +21,14 @@ COMBINERS = {
     "any": "logical_or",
     "all": "logical_and",
 }
+
+
+class Streaming(IntEnum):
+    """Whether stores bypass the cache, which pays for very large results. Only aligned ones can."""
+
+    NEVER = 0
+    IF_ALIGNED = 1
+    ALIGNING = 2  # each row begins with a shorter step
 
 
 class Step(NamedTuple):
@@ -97,7 +106,7 @@ class Kernel(NamedTuple):
 
     @property
     def streaming_word(self) -> int:
-        """Non-zero if results are so large that stores should bypass the cache."""
+        """A `Streaming`."""
         return self.outer + self.inner + 1
 
 

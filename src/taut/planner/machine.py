@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple, Protocol
 
+from taut.planner.kernel import Streaming
 from taut.planner.loops import arrange
 from taut.planner.nest import TRANSPOSE_BLOCK, Nest, Place
 from taut.planner.plan import Launch
@@ -14,7 +15,7 @@ class Schedule(NamedTuple):
     lanes: int
     tile: tuple[int, int]  # lengths on the last outer axis and on the one before it
     nanoseconds: float
-    streaming: bool = False
+    streaming: Streaming = Streaming.NEVER
     keeps_rows: bool = False
     transposed: Sequence[Place] = ()
 
@@ -48,15 +49,17 @@ _LONG_ROW_BYTES = 8192
 _STREAMS = 14
 
 
-def _fills_cache_lines(nest: Nest) -> bool:
+def _streaming(nest: Nest) -> Streaming:
     """A line that gets both ordinary stores and ones that bypass the cache is very slow, and a row's ends are such."""
+    allowed = Streaming.ALIGNING
     for term, place in nest.stores:
         size = nest.terms[term].dtype.itemsize
         row = nest.lengths[nest.vector] * place.steps[nest.vector] * size
         starts = [step * size for axis, step in enumerate(place.steps) if axis != nest.vector]
-        if 0 < row < _LONG_ROW_BYTES and any(distance % 128 for distance in (row, *starts)):
-            return False
-    return True
+        if 0 < row < _LONG_ROW_BYTES:
+            whole_lines = not any(distance % 128 for distance in (row, *starts))
+            allowed = min(allowed, Streaming.IF_ALIGNED if whole_lines else Streaming.NEVER)
+    return allowed
 
 
 @dataclass(frozen=True)
@@ -98,13 +101,15 @@ class Cpu:
         per_tile = max(1, int(_TILE_NANOSECONDS * elements / nanoseconds) // row)
         last = nest.lengths[nest.outer - 1]
         transposed = nest.transposed if lanes >= TRANSPOSE_BLOCK else []
+        streaming = _streaming(nest) if traffic > _STREAMING_BYTES and not transposed else Streaming.NEVER
         if transposed and not nest.inner:
             tile = 64, 128 // nest.widest()
         else:
             width = per_tile if nest.vector >= nest.outer else max(128, per_tile // 128 * 128)
+            if streaming is Streaming.ALIGNING and nest.vector < nest.outer:
+                width = max(width, _LONG_ROW_BYTES)  # each tile has two ends too
             tile = width, max(1, per_tile // last)
         keeps_rows = row * (lanes if nest.vector < nest.outer else 1) <= _KEPT_ROW_ELEMENTS
-        streaming = traffic > _STREAMING_BYTES and not transposed and _fills_cache_lines(nest)
         return Schedule(lanes, tile, nanoseconds, streaming, keeps_rows and nest.inner > 0, transposed)
 
     def _lanes(self, nest: Nest) -> int:

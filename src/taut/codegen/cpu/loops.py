@@ -13,7 +13,7 @@ from taut.codegen.cpu.transposing import TransposingWriter
 from taut.codegen.function import Module, Variable
 from taut.codegen.ir import BOOL, I32, I64, PTR, U8, U64, Value, halves
 from taut.codegen.passes import Pass
-from taut.planner.kernel import Kernel, Store
+from taut.planner.kernel import Kernel, Store, Streaming
 
 _KEPT_BYTES = 8
 _COLUMNS_AHEAD = 64
@@ -107,7 +107,7 @@ class _Loops(TransposingWriter):
         for store in stores[:1]:
             type = memory_type(self.kernel.terms[store.term].dtype)
             if store.access.steps[self.kernel.vector].known == 1 and (alignment := self.streaming_alignment(type)):
-                mask = self.word(self.kernel.streaming_word).ne(0).select(whole.like(alignment - 1), 0)
+                mask = self.word(self.kernel.streaming_word).eq(Streaming.ALIGNING).select(whole.like(alignment - 1), 0)
                 return whole - ((self.address(store.access, type).to(I64) & mask) >> (type.bits // 8).bit_length() - 1)
         return whole
 
