@@ -51,6 +51,21 @@ def test_tensorflow_twice_into_one_graph(tf):
         taut.export.tensorflow(taut.placeholder("a b", (5,)))
 
 
+def test_tensorflow_does_not_take_one_variable_for_another(tf):
+    graph = taut.export.tensorflow(taut.variable("w", 1.0) + 1).graph
+    with pytest.raises(taut.ExpressionError, match="two variables are named 'w'"):
+        taut.export.tensorflow(taut.variable("w", 2.0) + 1, graph)
+    with graph.as_default():
+        saved = tf.compat.v1.train.export_meta_graph()
+    assert saved.collection_def.keys() == {"variables", "trainable_variables"}
+
+
+def test_a_function_may_collect_further_arguments(tf):
+    assert taut.export.tensorflow(lambda a, *rest, **options: -a, schemas=[x.schema]).op.type == "Neg"
+    with pytest.raises(taut.ExpressionError, match="`schemas` is given by name"):
+        taut.export.tensorflow(x, [x.schema])
+
+
 def test_tensorflow_assignments_read_the_old_values(tf):
     a, b = taut.variable("a", np.float32(1)), taut.variable("b", np.float32(2))
     step = taut.export.tensorflow([a.assign(b), b.assign(a + b)])
@@ -169,6 +184,9 @@ def test_other_refusals(export):
         (taut.placeholder("z", (2,), "complex64"), None, "complex64 is not exported"),
         (x + taut.placeholder("x", ("n",), "int8"), None, "'x' is both n float32 and n int8"),
         ({"x": x + 1}, None, "names both an input and an output"),
+        ("x + 1", None, "not a formula"),
+        (taut.compile(x + 1), None, "or `compile`'s result"),
+        (lambda a, *rest, **options: a, [((2,), "int8")], "needs a Schema for 'a'.* not a tuple"),
         ([], None, "at least one output"),
         (x, [x.schema], "only a function takes `schemas`"),
         (normalise, None, "needs a Schema for 'gain'"),

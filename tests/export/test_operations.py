@@ -75,7 +75,7 @@ def check(target, cases, feeds):
         if target == "tflite" and node.op.name in ("sqrt", "sin", "cos", "tan"):
             # XNNPACK's square root may be one unit off, and it does not reduce huge angles.
             tolerance = TOLERANCES[node.dtype.name]
-            got = np.where(abs(leaves[node.args[0]]) > 1e9, expected, got)
+            got = np.where(abs(leaves[node.args[0]].astype(float)) > 1e9, expected, got)
         if tolerance:  # the runtimes flush subnormal results, some of them a little early
             got = np.where((abs(expected) < 1e-30) & (abs(got) < 1e-30), expected, got)
         if problem := difference(got, expected, tolerance, node.op.name not in EITHER_ZERO and not tolerance):

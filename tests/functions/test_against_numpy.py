@@ -10,6 +10,7 @@ from taut.graph import reference
 
 ROWS = Path(__file__).with_name("calls.txt").read_text().splitlines()
 CALLS = [call for row in ROWS if row and not row.startswith("#") for call in row.split(" | ")]
+NUMPYS = {function for function in FUNCTIONS if not function.__module__.startswith("taut")}
 
 
 @pytest.mark.parametrize("call", CALLS)
@@ -25,9 +26,9 @@ def test_every_function_is_called_in_the_list():
     called = {eval(name, {"np": np}) for name in re.findall(r"(np\.[\w.]+)\(", " ".join(CALLS))}
     plain_values = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
     unset_values = {np.empty, np.empty_like}
-    assert sorted(function.__name__ for function in FUNCTIONS.keys() - called - plain_values - unset_values) == []
+    assert sorted(function.__name__ for function in NUMPYS - called - plain_values - unset_values) == []
 
 
 def test_every_function_is_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs" / "numpy-functions.md").read_text()
-    assert [function.__name__ for function in FUNCTIONS if f"`{function.__name__}`" not in manual] == []
+    assert [function.__name__ for function in NUMPYS if f"`{function.__name__}`" not in manual] == []

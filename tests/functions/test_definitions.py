@@ -37,7 +37,6 @@ def operations(line):
         "np.pad(m, 1, 'mean')",
         "np.ravel(m, 'K')",
         "np.asarray(m, '>f4')",
-        "np.einsum('ij->ji', m)",
         "np.nan_to_num(m, copy=False)",
         "np.add(m, None)",
     ],

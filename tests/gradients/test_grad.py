@@ -82,6 +82,19 @@ def test_the_forms_of_wrt():
     assert at(taut.grad(x * taut.placeholder("x", (3,)), x), x=[1, 2, 3]) == [2, 4, 6]
 
 
+def test_it_accepts_the_placeholders_that_it_no_longer_reads():
+    slope, ones, values = taut.grad(x * y, x), np.ones(3, "float32"), np.float32([1, 2, 3])
+    assert at(slope, x=ones, y=values) == at(slope, y=values) == [1, 2, 3]
+    assert at(taut.grad(slope, y), x=ones, y=ones) == [1, 1, 1]
+    by_name, by_position = taut.compile(slope), taut.compile(taut.grad(2 * x, x))
+    for _ in range(3):
+        assert (by_name(x=ones, y=values).tolist(), by_position(values).tolist()) == ([1, 2, 3], [2, 2, 2])
+    with pytest.raises(taut.ExpressionError, match="no placeholder is named 'z'"):
+        slope.eval(x=ones, y=ones, z=ones)
+    with pytest.raises(taut.ExpressionError, match="no value was given for 'y'"):
+        slope.eval(x=ones)
+
+
 def test_a_gradient_that_needs_only_a_length():
     z = taut.placeholder("z", ("n",))
     assert at(taut.grad(z.mean(), z), z=[7, 8]) == [0.5, 0.5]
@@ -123,6 +136,7 @@ def test_refusals():
     for expr, wrt, message in [
         (x > 0, x, "the expression must have a real floating-point dtype"),
         (x, taut.placeholder("k", (), "int32"), "`wrt` must have"),
+        (np.sin, x, "call the function on placeholders"),
         (x, "z", "nothing is named 'z'"),
         (x, np.ones(3), "holds a copy of any ndarray"),
         (abs(x * 1j), x, "has complex values"),

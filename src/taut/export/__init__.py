@@ -22,11 +22,14 @@ def tensorflow(source: Any, graph: Any = None, *, schemas: Any = None, id_gen: C
     return write(model_of(source, schemas), graph, id_gen)
 
 
-def tflite(source: Any, *, schemas: Any = None) -> bytes:
-    """A TFLite model of built-in operators, with one signature whose inputs have the placeholders' names."""
+def tflite(source: Any, *, schemas: Any = None, single_precision: bool = False) -> bytes:
+    """A TFLite model of built-in operators, with one signature whose inputs have the placeholders' names.
+
+    LiteRT does not compute in float64. With `single_precision`, all that would be float64 is float32 instead.
+    """
     from taut.export.targets.tflite import write
 
-    return write(model_of(source, schemas))
+    return write(model_of(source, schemas), single_precision)
 
 
 def onnx(source: Any, *, schemas: Any = None) -> Any:

@@ -12,7 +12,8 @@ from taut.dtypes import Array, name_of
 from taut.errors import ExpressionError
 from taut.export import portable, rules
 from taut.export.lengths import Lengths
-from taut.export.promotion import promoted, widened
+from taut.export.promotion import narrowed, promoted, widened
+from taut.export.spectra import without_spectra
 from taut.export.target import Target, value_operands
 from taut.gradients.definitions import definition
 from taut.graph import Node, astype, data, interpret, topological
@@ -47,7 +48,7 @@ def lower(roots: Sequence[Node], leaves: Mapping[Node, Node], target: Target) ->
         except _NoKernelError as error:
             raise refusal(target.name, node, str(error)) from None
 
-    lowered = interpret(roots, visit, leaves)
+    lowered = interpret(without_spectra(roots), visit, leaves)
     for node in topological([*leaves.values(), *lowered]):  # inputs and constants, which no kernel has vouched for
         if name_of(node.dtype) not in target.dtypes:
             raise refusal(target.name, node, f"{name_of(node.dtype)} is not exported")
@@ -77,7 +78,7 @@ class _Lowering:
             return self._lower(astype(self._lengths.of(node.attrs["size"]), node.dtype))
         if node.op is WEAKEN:
             return args[0]
-        settled = Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin)
+        settled = self._held(Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin))
         if self._target.keeps(node):
             return settled
         if _is_foldable(settled):
@@ -95,11 +96,14 @@ class _Lowering:
             return self._lower(_flattened(settled))
         return self._distinct.setdefault((node.op, settled.args, attribute_key(node), node.shape), settled)
 
+    def _held(self, node: Node) -> Node:
+        return narrowed(node) if self._target.narrows else node
+
     def _literal(self, array: Array) -> Node:
+        literal = self._held(data(array))
         if array.size > _FOLDING_ALLOWANCE:
-            return data(array)
-        key = (array.dtype, array.shape, array.tobytes())
-        return self._distinct.setdefault(key, data(array))
+            return literal
+        return self._distinct.setdefault((array.dtype, array.shape, array.tobytes()), literal)
 
     def _folded(self, node: Node, args: list[Node]) -> Node:
         arrays = [x.attrs["array"] for x in args]
@@ -149,6 +153,7 @@ def _rewritten(node: Node, target: Target) -> Node:
     attempts = (widened, rules.rewrite) if dtypes == {"uint64"} else (rules.rewrite, widened)
     if (replacement := attempts[0](node) or attempts[1](node)) is not None:
         return replacement
-    if node.op.name in target.kernels and "float64" in dtypes:
-        raise _NoKernelError("it has no kernel for float64, so cast the operands to float32 first")
+    if "float64" in dtypes and "float64" not in target.kernels["add"].dtypes:
+        advice = "write `.astype(np.float32)` on the operands, or export with `single_precision=True`"
+        raise _NoKernelError(f"NumPy's rules make this float64, in which it computes nothing; {advice}")
     raise _NoKernelError(f"it has no kernel for {node.op.name.removeprefix('bare_')} on such operands")

@@ -9,6 +9,7 @@ from taut.errors import ExpressionError
 from taut.export.lowering import refusal
 from taut.graph import Node
 from taut.tensors import to_node
+from taut.tensors.compiled import Compiled
 from taut.tensors.evaluation import Survey
 
 
@@ -39,6 +40,10 @@ class Model:
 
 def model_of(source: Any, schemas: Any) -> Model:
     inputs: dict[str, Node] = {}
+    if isinstance(source, str) or type(source) is Compiled:
+        raise ExpressionError(
+            "error in export: pass expressions or a function, not a formula or `compile`'s result"
+        )
     if callable(source):
         from taut.export.functions import traced  # tracing is slow to import, and expressions do not need it
 

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from taut.dtypes import INT32, INT64, Array, DType
+from taut.gradients.scatter import SCATTER_ADD
 from taut.graph import Dim, Node, Operation, Shape, astype, concatenate, data, size_node
 from taut.graph.sizes import volume
 
@@ -30,12 +31,6 @@ def _slice(x: Array, starts: tuple[int, ...], stops: tuple[int, ...], steps: tup
 
 def _descending(x: Array, length: int) -> Array:
     return (length - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]).astype(INT32)
-
-
-def _scatter(indices: Array, values: Array, shape: Array) -> Array:
-    totals = np.zeros(shape, values.dtype)
-    np.add.at(totals, indices[:, 0], values)
-    return totals
 
 
 _ELEMENTWISE: dict[str, Any] = {
@@ -64,7 +59,7 @@ _OTHERS: dict[str, Any] = {
     "bare_broadcast": np.broadcast_to,
     "bare_slice": _slice,
     "bare_gather": np.take,
-    "bare_scatter": _scatter,
+    "bare_scatter": lambda indices, values, shape: SCATTER_ADD.reference(values, indices[:, 0], shape=shape),
     "bare_range": lambda length: np.arange(length, dtype=INT32),
     "bare_shape": lambda x: np.array(x.shape, INT32),
     "bare_descending": _descending,

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from taut.dtypes import BOOL, FLOAT32, INT32, INT64, DType, name_of
+from taut.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType, name_of
 from taut.export.target import HALVES, NARROW, value_operands, value_positions
-from taut.graph import Node, apply, astype, operand_dtypes
+from taut.graph import Node, apply, astype, data, operand_dtypes
 from taut.graph.elementwise import CAST, COMPARISONS
-from taut.graph.leaves import CONSTANT
+from taut.graph.leaves import CONSTANT, DATA
 from taut.graph.movement import CONCATENATE
 
 _ON_BOOLEANS = {
@@ -56,6 +56,17 @@ def promoted(node: Node) -> Node | None:
     if args[0].dtype == BOOL and node.op.name in _ON_BOOLEANS:
         return apply(_ON_BOOLEANS[node.op.name], *args)
     return None if args == node.args else Node(node.op, args, node.attrs, node.shape, node.dtype)
+
+
+def narrowed(node: Node) -> Node:
+    """The node with a float32 result in place of a float64 one. Its operands must be narrowed already."""
+    if node.dtype != FLOAT64:
+        return node
+    if node.op is DATA:
+        with np.errstate(over="ignore"):
+            return data(node.attrs["array"].astype(FLOAT32))
+    attrs = {**node.attrs, "dtype": FLOAT32} if "dtype" in node.attrs else node.attrs
+    return Node(node.op, node.args, attrs, node.shape, FLOAT32, node.origin)
 
 
 def widened(node: Node) -> Node | None:

@@ -33,6 +33,7 @@ class Target:
     kernels: Mapping[str, Kernel]
     dtypes: frozenset[str]  # that its tensors can have
     broadcast_rank: int = 64  # the most axes over which its elementwise kernels broadcast
+    narrows: bool = False  # whether float32 stands in for float64
     keeps: Callable[[Node], bool] = lambda node: False  # nodes that it writes itself, whatever they are
 
     def runs(self, node: Node) -> bool:

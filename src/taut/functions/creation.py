@@ -12,7 +12,7 @@ from taut.errors import SchemaError
 from taut.functions.arithmetic import add, divide, equal, multiply, subtract
 from taut.functions.conversions import dtype_named, in_order
 from taut.functions.operands import Unsupported, concrete, holds_node, operand, spread, stored_as, tensor
-from taut.functions.views import ravel
+from taut.functions.views import diagonal, ravel
 from taut.graph import Dim, Node, Operand, Size
 from taut.graph.movement import as_shape
 
@@ -167,9 +167,10 @@ def diagflat(v: Operand, k: int = 0) -> Node:
 
 
 def diag(v: Operand, k: int = 0) -> Node:
-    if tensor(v).ndim != 1:
-        raise Unsupported("np.diag of a matrix is a view: np.diagonal fuses")
-    return diagflat(v, k)
+    x = tensor(v)
+    if x.ndim not in (1, 2):
+        raise SchemaError(f"error in diag: {x.describe()} is neither a vector nor a matrix")
+    return diagflat(x, k) if x.ndim == 1 else diagonal(x, k)
 
 
 def _grids(vectors: list[Node], axes: list[int], sparse: bool) -> tuple[Node, ...]:

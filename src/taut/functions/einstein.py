@@ -47,7 +47,7 @@ def _infer(*operands: Node, subscripts: str, optimize: Any) -> tuple[Shape, DTyp
     return tuple(lengths[label] for label in output), graph.result_dtype(*operands, operation="einsum")
 
 
-def sum_of_products(*operands: Node, subscripts: str, **_: Any) -> Node:
+def _sum_of_products(*operands: Node, subscripts: str) -> Node:
     """The definition of an einsum without diagonals. For a matrix product it is far slower than the library."""
     inputs, output = parse(subscripts, tuple(x.ndim for x in operands))
     every = list(dict.fromkeys([*output, *(label for labels in inputs for label in labels)]))
@@ -67,7 +67,7 @@ def _expand(*operands: Node, subscripts: str, optimize: Any) -> Any:
     no_diagonal = all(len(set(labels)) == len(labels) for labels in inputs)
     small = len(every) in (len(output), *map(len, inputs))
     numbers = all(fits_kernels(x.dtype) and x.dtype.itemsize >= 4 for x in operands)
-    return sum_of_products(*operands, subscripts=subscripts) if no_diagonal and small and numbers else NotImplemented
+    return _sum_of_products(*operands, subscripts=subscripts) if no_diagonal and small and numbers else NotImplemented
 
 
 def _einsum(*operands: Any, subscripts: str, optimize: Any) -> Any:
@@ -80,8 +80,10 @@ EINSUM = Operation("einsum", _infer, _einsum, _expand)
 def einsum(subscripts: str, /, *operands: Operand, optimize: bool | str = False) -> Node:
     if not isinstance(subscripts, str) or not isinstance(optimize, (bool, str)):
         raise Unsupported("einsum is defined for subscripts in a string, without a given path")
-    nodes = [tensor(x) for x in operands]
-    inputs, output = parse(subscripts, tuple(x.ndim for x in nodes))
-    if len(nodes) == 1 and set(inputs[0]) == set(output):
-        raise Unsupported("an einsum without a sum is a view")
-    return EINSUM(*nodes, subscripts=subscripts, optimize=optimize)
+    return EINSUM(*map(tensor, operands), subscripts=subscripts, optimize=optimize)
+
+
+def is_view(node: Node) -> bool:
+    """Whether NumPy answers this einsum with a view, as it does when one operand has nothing summed."""
+    inputs, output = parse(node.attrs["subscripts"], tuple(x.ndim for x in node.args))
+    return len(inputs) == 1 and set(inputs[0]) == set(output)

@@ -1,5 +1,6 @@
 """`x[key]` and `x[key] = value`, for every kind of key whose result has a shape known in advance."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -122,9 +123,15 @@ def getitem(x: Operand, key: Any) -> Node:
     return graph.index(node, tuple(entries)) if all(map(_is_basic, entries)) else _gather(node, entries)
 
 
+def scatter_key(key: tuple[Any, ...], indices: Iterable[Any]) -> tuple[Any, ...]:
+    """The key that a scatter was given, with these indices in the places of its arrays."""
+    remaining = iter(indices)
+    return tuple(next(remaining) if e == _ARRAY else slice(*e) if isinstance(e, Slice) else e for e in key)
+
+
 def _scattered(x: Any, value: Any, *indices: Any, key: tuple[Any, ...]) -> Any:
-    result, remaining = np.array(x), iter(indices)
-    result[tuple(next(remaining) if e == _ARRAY else slice(*e) if isinstance(e, Slice) else e for e in key)] = value
+    result = np.array(x)
+    result[scatter_key(key, indices)] = value
     return result
 
 

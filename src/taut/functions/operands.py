@@ -30,6 +30,8 @@ def concrete(value: Any, what: str) -> Any:
     """A value on which the shape or the structure of the result depends."""
     if type(value) is Node and value.op is CONSTANT:
         return value.attrs["value"]
+    if isinstance(value, Size):
+        raise Unsupported(f"{what} cannot be {value}, which depends on a named axis")
     if holds_node(value):
         raise Unsupported(f"{what} must be known before the graph runs")
     return value

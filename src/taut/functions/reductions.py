@@ -83,10 +83,21 @@ def cumulative_prod(
     return _cumulative("cumprod", x, axis, dtype, include_initial)
 
 
+def per_count(total: Node, count: Node) -> Node:
+    """NumPy divides in float64. Up to a count of 2**24 float32 gives the same bits, and TFLite has no more."""
+    return graph.astype(divide(total, graph.astype(count, np.promote_types(total.dtype, FLOAT32))), total.dtype)
+
+
+def degrees_lost(ddof: float) -> float:
+    """A whole number as an int, so that subtracting it from a count needs no float64."""
+    value: float = concrete(ddof, "ddof")
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _selected_mean(x: Node, mask: Node, axis: Any, keepdims: bool, ddof: float = 0) -> Node:
     count = graph.reduce("sum", mask, axis, keepdims)
     freedom = maximum(subtract(count, ddof), 0) if ddof else count
-    return graph.astype(divide(sum(x, axis, keepdims=keepdims, where=mask), freedom), x.dtype)
+    return per_count(sum(x, axis, keepdims=keepdims, where=mask), freedom)
 
 
 def _moment(name: str, a: Operand, axis: Any, dtype: Any, keepdims: bool, where: Operand, ddof: float = 0) -> Node:
@@ -120,7 +131,7 @@ def _spread(name: str) -> Callable[..., Node]:
     ) -> Node:
         if correction is not None and ddof != 0:
             raise SchemaError(f"error in {name}: ddof and correction are two names for one thing")
-        return _moment(name, a, axis, dtype, keepdims, where, concrete(correction or ddof, "ddof"))
+        return _moment(name, a, axis, dtype, keepdims, where, degrees_lost(correction or ddof))
 
     return definition
 

@@ -15,25 +15,14 @@ from taut.functions.arithmetic import divide, greater, isnan, multiply, sqrt, sq
 from taut.functions.folds import reduced_shape
 from taut.functions.operands import Unsupported, concrete, tensor
 from taut.functions.operations import over_axes, same_schema
+from taut.functions.reductions import degrees_lost, per_count
 from taut.graph import Node, Operand, Operation, Shape, apply, reduce
 from taut.graph.movement import normalize_axes
 from taut.graph.sizes import may_equal
 
 __all__ = [
-    "average",
-    "corrcoef",
-    "count_nonzero",
-    "cov",
-    "nancumprod",
-    "nancumsum",
-    "nanmax",
-    "nanmean",
-    "nanmin",
-    "nanprod",
-    "nanstd",
-    "nansum",
-    "nanvar",
-    "ptp",
+    "average", "corrcoef", "count_nonzero", "cov", "nancumprod", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod",
+    "nanstd", "nansum", "nanvar", "ptp",
 ]  # fmt: skip
 
 
@@ -68,13 +57,13 @@ def _extreme(name: str, x: Node, axes: tuple[int, ...], keepdims: bool) -> Node:
 
 
 def _mean(x: Node, axes: tuple[int, ...], keepdims: bool) -> Node:
-    return graph.astype(divide(reduce("sum", _without_nan(x, 0), axes, keepdims), _count(x, axes, keepdims)), x.dtype)
+    return per_count(reduce("sum", _without_nan(x, 0), axes, keepdims), _count(x, axes, keepdims))
 
 
 def _variance(x: Node, axes: tuple[int, ...], keepdims: bool, ddof: float) -> Node:
     deviations = graph.where(isnan(x), 0, subtract(x, _mean(x, axes, keepdims=True)))
     freedom = subtract(_count(x, axes, keepdims), ddof)
-    variance = graph.astype(divide(reduce("sum", square(deviations), axes, keepdims), freedom), x.dtype)
+    variance = per_count(reduce("sum", square(deviations), axes, keepdims), freedom)
     return graph.where(greater(freedom, 0), variance, math.nan)
 
 
@@ -126,11 +115,11 @@ def nanmean(a: Operand, axis: Any = None, dtype: Any = None, *, keepdims: bool =
 
 
 def nanvar(a: Operand, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
-    return _skipping_nan("var", a, axis, dtype, keepdims, ddof=concrete(ddof, "ddof"))
+    return _skipping_nan("var", a, axis, dtype, keepdims, ddof=degrees_lost(ddof))
 
 
 def nanstd(a: Operand, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Node:
-    return _skipping_nan("std", a, axis, dtype, keepdims, ddof=concrete(ddof, "ddof"))
+    return _skipping_nan("std", a, axis, dtype, keepdims, ddof=degrees_lost(ddof))
 
 
 def ptp(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Node:

@@ -11,33 +11,9 @@ from taut.graph import Node, Operand, sizes
 from taut.graph.movement import as_shape, normalize_axes, normalize_axis
 
 __all__ = [
-    "array_split",
-    "atleast_1d",
-    "atleast_2d",
-    "atleast_3d",
-    "broadcast_arrays",
-    "broadcast_to",
-    "diagonal",
-    "dsplit",
-    "expand_dims",
-    "flip",
-    "fliplr",
-    "flipud",
-    "hsplit",
-    "matrix_transpose",
-    "moveaxis",
-    "ravel",
-    "real",
-    "reshape",
-    "rollaxis",
-    "rot90",
-    "sliding_window_view",
-    "split",
-    "squeeze",
-    "swapaxes",
-    "transpose",
-    "unstack",
-    "vsplit",
+    "array_split", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_to", "diagonal", "dsplit",
+    "expand_dims", "flip", "fliplr", "flipud", "hsplit", "matrix_transpose", "moveaxis", "ravel", "real", "reshape",
+    "rollaxis", "rot90", "sliding_window_view", "split", "squeeze", "swapaxes", "transpose", "unstack", "vsplit",
 ]  # fmt: skip
 
 

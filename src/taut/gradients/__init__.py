@@ -6,13 +6,13 @@ from typing import Any
 from taut import graph
 from taut.dtypes import is_float
 from taut.errors import DTypeError, ExpressionError
-from taut.gradients.axes import with_lengths
 from taut.gradients.backward import backward
 from taut.gradients.cotangent import Cotangent, stretched
+from taut.gradients.inputs import with_inputs
 from taut.gradients.simplify import simplify
 from taut.graph import Node
 from taut.graph.leaves import INPUT
-from taut.tensors import Arithmetic, to_node, wrap
+from taut.tensors import Arithmetic, is_placeholder, to_node, wrap
 
 __all__ = ["grad"]
 
@@ -23,6 +23,8 @@ def grad(expr: Any, wrt: Any) -> Any:
     `wrt` is a variable, a placeholder, a tensor, any part of `expr`, or the name of a variable or a placeholder. A
     sequence or a mapping of them gives gradients in the same form, which share their work.
     """
+    if callable(expr):
+        raise ExpressionError("error in grad: it takes an expression, so call the function on placeholders first")
     if isinstance(wrt, Mapping):
         return dict(zip(wrt, grad(expr, list(wrt.values())), strict=True))
     if not isinstance(wrt, (list, tuple)):
@@ -33,17 +35,13 @@ def grad(expr: Any, wrt: Any) -> Any:
     found = backward(root, Cotangent(graph.constant(root.dtype.type(1))), {x for group in groups for x in group})
     gradients = simplify([_gathered(group, found) for group in groups], forward)
     whole = [stretched(gradient, group[0].shape) for gradient, group in zip(gradients, groups, strict=True)]
-    return tuple(map(wrap, with_lengths(whole, [*forward, *(group[0] for group in groups)])))
+    return tuple(map(wrap, with_inputs(whole, [root, *(group[0] for group in groups)])))
 
 
 def _real(node: Node, role: str) -> Node:
     if not is_float(node.dtype):
         raise DTypeError(f"error in grad: {role} must have a real floating-point dtype, but is {node.describe()}")
     return node
-
-
-def _is_placeholder(node: Node) -> bool:
-    return node.op is INPUT and "variable" not in node.attrs and "source" not in node.attrs
 
 
 def _aliases(wrt: Any, forward: list[Node]) -> list[list[Node]]:
@@ -57,15 +55,15 @@ def _aliases(wrt: Any, forward: list[Node]) -> list[list[Node]]:
         if isinstance(item, str):
             if item not in named:
                 raise ExpressionError(f"error in grad: nothing is named {item!r}; the names are {list(named)}")
-            if len(named[item]) > 1 and not all(map(_is_placeholder, named[item])):
+            if len(named[item]) > 1 and not all(map(is_placeholder, named[item])):
                 raise ExpressionError(f"error in grad: several values are named {item!r}; pass the one that you mean")
             return nodes(wrap(named[item][0]))
         if not isinstance(item, Arithmetic):
             problem = f"an expression holds a copy of any {type(item).__name__}; make it a variable or a tensor first"
             raise ExpressionError(f"error in grad: {problem}")
         node = _real(to_node(item), "`wrt`")
-        others = named.get(node.attrs["name"], []) if _is_placeholder(node) else []
-        return [node, *(x for x in others if x is not node and _is_placeholder(x))]
+        others = named.get(node.attrs["name"], []) if is_placeholder(node) else []
+        return [node, *(x for x in others if x is not node and is_placeholder(x))]
 
     return list(map(nodes, wrt))
 

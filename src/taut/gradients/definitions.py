@@ -1,11 +1,13 @@
 """Library calls in terms of other operations. Evaluation is quicker without these; gradients and exports use them."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 from taut import graph
 from taut.functions import einstein, gathers, sorting
 from taut.functions.products import matmul
+from taut.gradients import order
 from taut.gradients.cotangent import stretched
 from taut.graph import Dim, Node
 from taut.graph.sizes import volume
@@ -63,6 +65,10 @@ _DEFINITIONS: dict[str, Callable[[Node], Node | None]] = {
     "einsum": _einsum,
     "sort": _sort,
     "argsort": lambda node: None,  # its own definition is by way of sort
+    "median": order.median,
+    "quantile": partial(order.quantile, 1),
+    "percentile": partial(order.quantile, 100),
+    "interp": order.interp,
     "total_weight": lambda node: node.args[0],
 }
 

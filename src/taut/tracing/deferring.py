@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from taut import graph
-from taut.functions import Unsupported
+from taut.functions import Unsupported, einstein
 from taut.graph import Node
 from taut.tracing import routines
 from taut.tracing.arrays import LazyArray
 from taut.tracing.defining import define_lazily, new_array
+from taut.tracing.ordering import ordered
 from taut.tracing.routines import Routine
+from taut.tracing.standins import target_of
 from taut.tracing.structures import mapped
 from taut.tracing.viewing import alias, view
 from taut.tracing.writing import into
@@ -25,6 +27,8 @@ def defer(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[
     """The call's lazy result. It raises `Unsupported` if NumPy has to run the call itself."""
     if routine.name == "diagonal" and tracer.engine.runs:
         raise Unsupported("it gives a read-only view")
+    if routine.real is operator.mul and _repeats_a_sequence(args):
+        raise Unsupported("it repeats a sequence")
     if routine.gives == "cast" and args and type(args[0]) is LazyArray and args[0].ndim:
         return alias(tracer, routines.of_function(np.asarray), args, {"dtype": routine.real})
     if routine.gives == "view":
@@ -40,8 +44,7 @@ def defer(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[
         raise Unsupported("it may give a view")
     if routine.name in ("allclose", "array_equal") and type(result) is Node:
         return bool(new_array(tracer, result, scalar=True))
-    if routine.name.endswith("_like") and len(args) < 3 + (routine.name == "full_like") and "order" not in kwargs:
-        result = _in_order_of(tracer, args[0], result)
+    result = ordered(tracer, routine, args, kwargs, result)
     keeps_scalars = routine.name in ("astype", "copy") and routine.real is not np.copy
     scalar = not routine.keeps_arrays or (keeps_scalars and getattr(args[0], "scalar", False))
     if type(result) is Node:
@@ -54,11 +57,11 @@ def _may_be_view(name: str, args: tuple[Any, ...], result: Node) -> bool:
     if len(arrays) != 1:
         return False
     if name == "einsum":
-        inputs, arrow, output = str(args[0]).partition("->")
-        return set(inputs) <= set(output) if arrow else len(set(inputs) - {"."}) == len(inputs.replace(".", ""))
+        return einstein.is_view(result)
     return arrays[0].ndim == 2 if name == "diag" else result is arrays[0]
 
 
-def _in_order_of(tracer: Tracer, model: Any, result: Node) -> Node:
-    known = tracer.engine.runs and type(model) is LazyArray and model.ndim == result.ndim > 1
-    return graph.lay_out(result, tracer.memory.order(model)) if known else result
+def _repeats_a_sequence(args: tuple[Any, ...]) -> bool:
+    """A NumPy scalar leaves `*` to a list or a tuple, where an array would multiply its items."""
+    has_scalar = any(type(value) is LazyArray and value.scalar for value in args)
+    return has_scalar and any(isinstance(target_of(value), (list, tuple)) for value in args)

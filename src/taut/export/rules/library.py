@@ -2,15 +2,19 @@
 
 import numpy as np
 
-from taut.dtypes import INT32, is_float
+from taut.dtypes import BOOL, INT32, is_float
 from taut.export import portable
-from taut.export.portable import reshaped, stretched
-from taut.export.rules.movement import flat_index, scattered
+from taut.export.portable import counted, gathered, reshaped, stretched
+from taut.export.rules.movement import flat_index, replace_along, scattered
 from taut.export.rules.reductions import ordered_as_signed
 from taut.export.rules.values import NodeRule
 from taut.functions.gathers import take_along_axis
-from taut.functions.views import moveaxis
+from taut.functions.indexing import getitem, scatter_key
+from taut.functions.joins import pad
+from taut.functions.sorting import argsort, sort
+from taut.functions.views import moveaxis, ravel
 from taut.graph import Node, apply, astype, constant, index, reduce, where
+from taut.graph.leaves import DATA
 from taut.graph.sizes import broadcast_shapes, volume
 
 
@@ -43,6 +47,20 @@ def _scatter_add(node: Node) -> Node:
     return reshaped(scattered(reshaped(positions, (count,)), rows, volume(node.shape[: len(indices)])), node.shape)
 
 
+def _scatter(node: Node) -> Node | None:
+    """Of several writes to one element the last stays. A stable sort puts it at the end of their run."""
+    x, value, *indices = node.args
+    if any(given.dtype == BOOL and given.op is not DATA for given in indices):
+        return None
+    key = scatter_key(node.attrs["key"], (given.attrs["array"] if given.op is DATA else given for given in indices))
+    targets = getitem(reshaped(counted(volume(x.shape)), x.shape), key)
+    value = stretched(reshaped(value, value.shape[max(value.ndim - targets.ndim, 0) :]), targets.shape)
+    order = argsort(ravel(targets), stable=True)
+    targets, value = gathered(ravel(targets), order, 0), gathered(ravel(value), order, 0)
+    following = gathered(pad(targets, (0, 1), constant_values=-1), apply("add", counted(order.shape[0]), 1), 0)
+    return reshaped(replace_along(ravel(x), 0, targets, value, apply("not_equal", targets, following)), node.shape)
+
+
 def _descending(x: Node) -> Node:
     """The order of the last axis, in which equal values keep their places."""
     return portable.make("bare_descending", (x, portable.length_of(x.shape[-1])), x.shape, INT32)
@@ -64,5 +82,9 @@ RULES: dict[str, NodeRule] = {
     "matmul": _matmul,
     "bare_matmul": _matmul_by_summing,
     "scatter_add": _scatter_add,
+    "scatter": _scatter,
     "argsort": _argsort,
+    # The order on each side of a partition is unspecified, so a sort is one.
+    "partition": lambda node: sort(node.args[0], node.attrs["axis"]),
+    "argpartition": lambda node: argsort(node.args[0], node.attrs["axis"]),
 }

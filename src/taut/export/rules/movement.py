@@ -74,12 +74,12 @@ def scattered(indices: Node, values: Node, length: Dim) -> Node:
     return portable.make("bare_scatter", args, shape, values.dtype)
 
 
-def _replace_along(x: Node, axis: int, part: Slice, new: Node) -> Node:
-    """`new` is appended, and the positions that it replaces are read from there."""
-    length, positions = x.shape[axis], counted(x.shape[axis])
-    replaced = _along(positions, 0, part)
+def replace_along(x: Node, axis: int, replaced: Node, new: Node, stays: Node | bool = True) -> Node:
+    """`new` is appended, and the positions that it replaces are read from there. Those that stay must be distinct."""
+    length = x.shape[axis]
     appended = apply("add", counted(replaced.shape[0]), length_of(length))
-    sources = apply("add", positions, scattered(replaced, apply("subtract", appended, replaced), length))
+    distances = where(stays, apply("subtract", appended, replaced), 0)
+    sources = apply("add", counted(length), scattered(replaced, distances, length))
     return gathered(concatenate([x, new], axis), sources, axis)
 
 
@@ -92,7 +92,7 @@ def _update(node: Node) -> Node:
             layers.append((x, axis, part))
             x = _along(x, axis, part)
     for outer, axis, part in reversed(layers):
-        new = _replace_along(outer, axis, part, new)
+        new = replace_along(outer, axis, _along(counted(outer.shape[axis]), 0, part), new)
     return reshaped(new, node.shape)
 
 

@@ -121,7 +121,11 @@ class _Writer:
 
     def read_variable(self, node: Node) -> Any:
         name = node.attrs["name"]
-        if name in self.variables:
+        # A collection whose key is not text stays out of saved graphs.
+        exported = self.graph.get_collection_ref((_Writer, name))
+        if not exported:
+            exported.append(node.attrs["variable"])
+        if exported[0] is not node.attrs["variable"]:
             raise ExpressionError(f"error in export: two variables are named {name!r}")
         if (operation := self._existing(node, "VarHandleOp")) is not None:
             self.variables[name] = operation.outputs[0]
@@ -176,6 +180,9 @@ def _shape_of(operation: Any) -> list[int | None] | None:
 def write(model: Model, graph: Any, id_gen: Callable[[], str] | None) -> Any:
     if graph is None:
         graph = tf.Graph() if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+    elif not isinstance(graph, tf.Graph):
+        problem = f"`graph` must be a tf.Graph, not a {type(graph).__name__}; `schemas` is given by name"
+        raise ExpressionError(f"error in export: {problem}")
     variables = model.survey.variables
     roots = lower(list(model.outputs.values()), model.placeholders() | {x: x for x in variables}, TARGET)
     with graph.as_default():

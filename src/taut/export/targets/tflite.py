@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from taut.errors import ExpressionError, import_extra
 from taut.export import portable
 from taut.export.lowering import lower
 from taut.export.model import Model
+from taut.export.promotion import narrowed
 from taut.export.target import BOOLEAN, EVERY, INTEGERS, SINGLE, Kernel, Target
 from taut.graph import Node, data, interpret, topological
 from taut.graph.leaves import DATA
@@ -194,11 +196,15 @@ def _operator_code(name: str, version: int) -> Any:
     return schema.OperatorCodeT(deprecatedBuiltinCode=one_byte, version=version, builtinCode=code)
 
 
-def write(model: Model) -> bytes:
-    roots = lower(list(model.outputs.values()), model.frozen_leaves(TARGET.name), TARGET)
+def write(model: Model, single_precision: bool) -> bytes:
+    leaves = model.frozen_leaves(TARGET.name)
+    if single_precision:
+        singles = {x: narrowed(x) for x in leaves.values()}
+        leaves = {x: singles[stand_in] for x, stand_in in leaves.items()}
+    roots = lower(list(model.outputs.values()), leaves, replace(TARGET, narrows=single_precision))
     writer = _Writer(roots)
-    inputs = {name: writer.tensor(x, name) for name, x in model.inputs.items()}
-    indices = interpret(roots, writer.visit, {x: inputs[name] for name, x in model.inputs.items()})
+    inputs = {name: writer.tensor(leaves[x], name) for name, x in model.inputs.items()}
+    indices = interpret(roots, writer.visit, {leaves[x]: inputs[name] for name, x in model.inputs.items()})
     outputs = dict(zip(model.outputs, indices, strict=True))
     for name, index in outputs.items():
         if index >= len(inputs):
