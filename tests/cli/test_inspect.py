@@ -9,9 +9,10 @@ import pytest
 from formats.samples import quantized
 
 import taut
-from taut.cli import console
+from taut.cli.console import print_table
 from taut.dtypes import as_dtype
 from taut.formats.source import BLOCK_VALUES
+from taut.outofcore import progress
 
 RNG = np.random.default_rng(0)
 LONG = 2 * BLOCK_VALUES + 3
@@ -82,15 +83,20 @@ def test_a_plot_of_awkward_ranges(command):
 
 
 def test_progress_shows_only_on_a_terminal(monkeypatch, capsys):
-    monkeypatch.setattr(console, "_PROGRESS_DELAY", 0)
-    with console.progress("inspect", 10) as advance:
+    monkeypatch.setattr(progress, "_DELAY", 0)
+    with progress.progress("inspect", 10) as advance:
         advance(5)
     assert not capsys.readouterr().err
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 80))
     with open(terminal, "w") as stderr, monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", stderr)
-        with console.progress("inspect", 10) as advance:
+        with progress.progress("inspect", 10) as advance:
             advance(5)
         assert b"inspect:   0%" in os.read(screen, 1000)
     os.close(screen)
+
+
+def test_a_long_name_leaves_the_numbers_in_their_columns(capsys):
+    print_table(["name", "size"], [["short", 1], ["long" * 20, 2]], {"name"})
+    assert capsys.readouterr().out.splitlines() == ["name   size", "short     1", "long" * 20, "          2"]

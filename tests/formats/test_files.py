@@ -142,12 +142,10 @@ def test_safetensors_are_aligned(tmp_path):
         assert [entry.offset % entry.stored.itemsize for entry in source.entries.values()] == [0, 0, 0]
 
 
-def test_large_files_are_read_on_threads_and_in_blocks(tmp_path):
+def test_large_files_are_read_on_threads(tmp_path):
     array = np.arange(3_000_001, dtype=np.int32)
     taut.save(tmp_path / "a.npy", array)
     assert_same(taut.load(tmp_path / "a.npy"), array)
-    with open_source(tmp_path / "a.npy", Expectation("load", None, None)) as source:
-        assert_same(np.concatenate([block.copy() for block in source.blocks("tensor")]), array)
 
 
 @pytest.mark.parametrize("extension", WRITABLE)

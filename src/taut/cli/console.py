@@ -1,17 +1,14 @@
-"""What the commands print: tables, JSON and progress bars."""
+"""What the commands print: tables and JSON."""
 
 import json
 import math
-import sys
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import click
 
-_LONGEST_ALIGNED = 100
-_PROGRESS_DELAY = 0.5
+_LONGEST_ALIGNED = 60
 
 
 def printable(text: str) -> str:
@@ -36,9 +33,12 @@ def _width(text: str) -> int:
 def print_table(titles: Sequence[str], rows: Sequence[Sequence[Any]], left: Collection[str]) -> None:
     """Columns are aligned to the right, but for those whose titles are in `left`. Nothing is cut short."""
     lines = [list(titles), *([cell(value) for value in row] for row in rows)]
-    widths = [min(max(map(_width, column)), _LONGEST_ALIGNED) for column in zip(*lines, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    widths[0] = max(width for line in lines if (width := _width(line[0])) <= _LONGEST_ALIGNED)
 
     def padded(text: str, title: str, width: int) -> str:
+        if _width(text) > width:  # a long name has a line to itself, so that the numbers stay in their columns
+            return f"{text}\n{' ' * width}"
         gap = " " * (width - _width(text))
         return text + gap if title in left else gap + text
 
@@ -56,15 +56,3 @@ def _spelled(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [_spelled(item) for item in value]
     return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-@contextmanager
-def progress(label: str, total: int, unit: str = "B") -> Iterator[Callable[[int], object]]:
-    """A function to call with each amount of work done. Long work shows a bar, if stderr is a terminal."""
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from tqdm import tqdm
-
-    with tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=_PROGRESS_DELAY, leave=False) as bar:
-        yield bar.update

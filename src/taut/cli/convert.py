@@ -2,12 +2,11 @@
 
 import click
 
-from taut.cli.console import progress
-from taut.cli.inputs import Input, filter_option, max_bytes_option
-from taut.dtypes import Array
-from taut.formats.files import saver_for
+from taut.cli.inputs import Input, Reading, filter_option, reading_options, scheduler_option
 from taut.formats.json.documents import DIALECTS
 from taut.formats.records import Contents
+from taut.outofcore.cluster import connected
+from taut.outofcore.saving import Output
 
 
 @click.command()
@@ -16,24 +15,20 @@ from taut.formats.records import Contents
 @click.option("--dequantize", is_flag=True, help="Write quantized tensors' real values, as float32.")
 @click.option("--dialect", type=click.Choice(DIALECTS), help="The dialect of a .json target.  [default: taut]")
 @filter_option
-@max_bytes_option
+@scheduler_option
+@reading_options
 def convert(
-    source: str, target: str, dequantize: bool, dialect: str | None, patterns: tuple[str, ...], max_bytes: int | None
-) -> None:
+    source: str, target: str, dequantize: bool, dialect: str | None, patterns: tuple[str, ...], scheduler: str | None,
+    reading: Reading,
+) -> None:  # fmt: skip
     """Write the tensors of SOURCE, a FILE or FILE:TENSOR, in the format that TARGET's extension names.
 
-    Values are never changed unless --dequantize is given. TARGET is replaced whole or not at all.
+    Values are never changed unless --dequantize, --dtype or --nodata is given. TARGET is replaced whole or not at all.
     """
-    save = saver_for(target, dialect, "convert")
-    with Input("convert", source, raw=not dequantize, max_bytes=max_bytes) as file:
+    output = Output(target, dialect, "convert")
+    keeps_codes = not (dequantize or reading.dtype or reading.nodata)
+    with Input("convert", source, reading, raw=keeps_codes) as file, connected(scheduler) as client:
         file.filter(patterns)
         file.require(file.names or not patterns, "no tensor matches the filter")
         contents = Contents({name: file.header(name) for name in file.names}, file.lone, file.source.contents.metadata)
-        with progress("convert", sum(header.byte_size for header in contents.headers.values())) as advance:
-
-            def values_of(name: str) -> Array:
-                values = file.array(name)
-                advance(values.nbytes)
-                return values
-
-            save(contents, values_of)
+        output.write(contents, {name: file.prepared(name) for name in file.names}, file.budget, client)

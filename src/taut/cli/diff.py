@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import click
 
 from taut.cli.comparison import Comparison, compare
-from taut.cli.console import print_json, print_table, printable, progress
-from taut.cli.inputs import Input, filter_option, json_option, max_bytes_option, raw_option
+from taut.cli.console import print_json, print_table, printable
+from taut.cli.inputs import Input, Reading, filter_option, json_option, raw_option, reading_options
 from taut.cli.measuring import is_numeric
 from taut.graph.sizes import describe_shape
+from taut.outofcore.progress import progress
 
 _SAME, _CLOSE = "same", "close"
 _MEASURED = ("max_error", "cosine", "snr_db")
@@ -52,18 +53,18 @@ def _finite(_context: click.Context, _option: click.Parameter, value: float | No
 @filter_option
 @raw_option
 @json_option
-@max_bytes_option
+@reading_options
 def diff(
     reference: str, other: str, common: bool, patterns: tuple[str, ...], raw: bool, as_json: bool,
-    max_bytes: int | None, **limits: float | None,
+    reading: Reading, **limits: float | None,
 ) -> None:  # fmt: skip
     """Compare the tensors of the same name in two files, each given as FILE or FILE:TENSOR.
 
     The exit status is 0 if all are within the limits, 1 if any is not, and 2 after an error.
     """
     with (
-        Input("diff", reference, raw=raw, max_bytes=max_bytes) as a,
-        Input("diff", other, raw=raw, max_bytes=max_bytes) as b,
+        Input("diff", reference, reading, raw=raw) as a,
+        Input("diff", other, reading, raw=raw) as b,
     ):
         pairs = _pairs(a, b, patterns, common)
         with progress(

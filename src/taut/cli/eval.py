@@ -1,23 +1,28 @@
 """`taut eval`."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import click
 import numpy as np
 
-from taut import graph
 from taut.cli.console import printable
-from taut.cli.inputs import Input, max_bytes_option, raw_option
+from taut.cli.inputs import Input, Reading, flat_blocks, raw_option, reading_options, scheduler_option
 from taut.cli.measuring import is_numeric
 from taut.cli.statistics import statistics_of
 from taut.cli.tables import describe, print_rows
-from taut.dtypes import Array
-from taut.formats.files import saver_for
-from taut.formats.records import split, split_one
+from taut.cli.wrapping import wrapping_warning
+from taut.formats.records import UNNAMED, Contents, Header
 from taut.formats.source import blocks_of
 from taut.formula import parse
-from taut.runtime.program import compute
+from taut.graph import Node
+from taut.outofcore.budget import budget_of
+from taut.outofcore.cluster import connected
+from taut.outofcore.evaluation import blocks, computed
+from taut.outofcore.preparing import prepare
+from taut.outofcore.saving import Output
+from taut.outofcore.targets import byte_size
+from taut.schema import Schema
 
 _MOST_PRINTED = 100
 
@@ -40,23 +45,30 @@ class _FormulaFirst(click.Command):
 @click.option("-o", "--output", metavar="FILE", help="Save the result here, instead of printing a summary.")
 @click.option("--finite", is_flag=True, help="Stop at a NaN or an infinity, and name the operation that made it.")
 @raw_option
-@max_bytes_option
+@scheduler_option
+@reading_options
 def evaluate_formula(
-    formula: str, bindings: tuple[str, ...], output: str | None, finite: bool, raw: bool, max_bytes: int | None
-) -> None:
+    formula: str, bindings: tuple[str, ...], output: str | None, finite: bool, raw: bool, scheduler: str | None,
+    reading: Reading,
+) -> None:  # fmt: skip
     """Compute FORMULA as fused kernels. Each name in it is given a tensor from a file, or a number.
 
     \b
         taut eval "(x - mean(x, axis=0)) / std(x, axis=0)" x=in.npy -o out.npy
     """
-    save = None if output is None else saver_for(output.lstrip(" "), None, "eval")
-    values = {name: _value(name, text, raw, max_bytes) for name, text in _named(bindings).items()}
-    [result] = compute([parse(formula.strip(), values)], finite=finite)
-    if save is None:
-        _print_summary(result)
-    else:
-        contents, arrays = split(result)
-        save(contents, arrays.__getitem__)
+    file = None if output is None else Output(output.lstrip(" "), None, "eval")
+    budget = budget_of(reading.memory, "--memory")
+    with ExitStack() as opened:
+        values = {name: _value(name, text, raw, reading, opened) for name, text in _named(bindings).items()}
+        result = parse(formula.strip(), values)
+        if warning := wrapping_warning(result):
+            click.echo(warning, err=True)
+        header, [result] = Header(Schema(result.shape, result.dtype)), prepare([result], {}, finite, budget)
+        client = opened.enter_context(connected(scheduler))
+        if file is None:
+            _print_summary(header, result, budget, client)
+        else:
+            file.write(Contents.of_one(header), {UNNAMED: result}, budget, client)
 
 
 def _named(bindings: tuple[str, ...]) -> dict[str, str]:
@@ -71,19 +83,25 @@ def _named(bindings: tuple[str, ...]) -> dict[str, str]:
     return named
 
 
-def _value(name: str, text: str, raw: bool, max_bytes: int | None) -> Any:
+def _value(name: str, text: str, raw: bool, reading: Reading, opened: ExitStack) -> Any:
     for number in (int, float, complex):
         with suppress(ValueError):
             return number(text)
-    with Input("eval", text, raw=raw, max_bytes=max_bytes) as file:
-        file.require(len(file.names) == 1, f"pick one tensor, as {file.path}:TENSOR")
-        return graph.data(file.array(file.names[0]), name=name)
+    file = opened.enter_context(Input("eval", text, reading, raw=raw))
+    file.require(len(file.names) == 1, f"pick one tensor, as {file.path}:TENSOR")
+    return file.node(file.names[0], name)
 
 
-def _print_summary(result: Array) -> None:
-    if result.ndim == 0:
-        click.echo(printable(str(result)))
+def _print_summary(header: Header, result: Node, budget: int, client: Any) -> None:
+    """A result that is too large to hold has only its statistics printed."""
+    values = computed([result], budget, client, "eval")[0] if byte_size(result) <= budget // 4 else None
+    if values is not None and values.ndim == 0:
+        click.echo(printable(str(values)))
         return
-    statistics = statistics_of(blocks_of(result)) if is_numeric(result.dtype) else None
-    print_rows([describe("result", split_one(result)[0], statistics)])
-    click.echo(np.array2string(result, threshold=_MOST_PRINTED, max_line_width=120))
+    if values is None:
+        flat = flat_blocks(blocks(result, budget * 3 // 4, client, "eval", shows_progress=True), budget)
+    else:
+        flat = blocks_of(values)
+    print_rows([describe("result", header, statistics_of(flat) if is_numeric(result.dtype) else None)])
+    if values is not None:
+        click.echo(np.array2string(values, threshold=_MOST_PRINTED, max_line_width=120))

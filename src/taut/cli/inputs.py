@@ -2,24 +2,33 @@
 
 import difflib
 import fnmatch
+import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Self
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple, Self
 
 import click
+import numpy as np
 
-from taut.dtypes import FLOAT32, Array
+from taut.cli.measuring import is_numeric
+from taut.dtypes import Array
 from taut.errors import FormatError
 from taut.formats.expectation import Expectation
-from taut.formats.files import FORMATS, open_source
+from taut.formats.files import FORMATS
 from taut.formats.records import Header, located
-from taut.formats.source import blocks_of
-from taut.quantization import dequantize
+from taut.formats.source import BLOCK_VALUES
+from taut.graph import Node
+from taut.outofcore.budget import budget_of
+from taut.outofcore.evaluation import blocks, computed
+from taut.outofcore.opening import converted, open_within, stored_node
+from taut.outofcore.preparing import prepare
 from taut.schema import Schema
 
 _WITH_TENSOR = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, FORMATS))})):(.*)", re.IGNORECASE | re.DOTALL)
 _MOST_LISTED = 8
+_BUDGET_PER_VALUE = 256  # of a flat block, which leaves room for its copies in wider dtypes
 
 filter_option = click.option(
     "-f", "--filter", "patterns", metavar="TEXT", multiple=True,
@@ -27,25 +36,82 @@ filter_option = click.option(
 )  # fmt: skip
 raw_option = click.option("--raw", is_flag=True, help="Use quantized tensors' integer codes, not their real values.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-max_bytes_option = click.option(
-    "--max-bytes", type=click.IntRange(0), metavar="N",
-    help="Refuse an input whose values take more bytes.  [default: 1 GiB for JSON, else no limit]",
+scheduler_option = click.option(
+    "--scheduler", metavar="ADDRESS", help="Compute on this Dask scheduler's workers, which must see the same files."
+)
+
+
+class Reading(NamedTuple):
+    """The options that say how inputs are read."""
+
+    memory: str | None = None
+    dtype: str | None = None
+    nodata: tuple[float, ...] = ()
+    max_bytes: int | None = None
+
+
+def _number(text: str) -> float:
+    """An integer stays one, since a float may not hold it."""
+    try:
+        return int(text)
+    except ValueError:
+        return float(text)
+
+
+_READING_OPTIONS = (
+    click.option("--dtype", help="Convert the inputs' numbers to this dtype, such as float32."),
+    click.option("--nodata", type=_number, metavar="NUMBER", multiple=True, help="A value to read as NaN. Repeatable."),
+    click.option("--memory", metavar="AMOUNT", help="The memory to work in, such as 2GB.  [default: 256MB]"),
+    click.option(
+        "--max-bytes", type=click.IntRange(0), metavar="N",
+        help="Refuse an input whose values take more bytes.  [default: 1 GiB for JSON, else no limit]",
+    ),
 )  # fmt: skip
+
+
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options, which the command takes as one argument, `reading`."""
+
+    @functools.wraps(command)
+    def gathered(**options: Any) -> None:
+        reading = Reading(*(options.pop(name) for name in Reading._fields))
+        command(reading=reading, **options)
+
+    return functools.reduce(lambda inner, option: option(inner), reversed(_READING_OPTIONS), gathered)  # type: ignore
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
     return not patterns or any(pattern in name or fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def flat_blocks(pieces: Generator[Array, None, None], budget: int) -> Iterator[Array]:
+    """The same values in flat blocks of one length, but for the last, however the pieces were cut."""
+    length, left = min(BLOCK_VALUES, max(budget // _BUDGET_PER_VALUE, 1)), None
+    with closing(pieces):
+        for piece in pieces:
+            flat = piece.reshape(-1)
+            if left is not None:
+                left, flat = np.concatenate([left, flat[: length - len(left)]]), flat[length - len(left) :]
+                if len(left) < length:
+                    continue
+                yield left
+            end = len(flat) - len(flat) % length
+            yield from (flat[start : start + length] for start in range(0, end, length))
+            left = flat[end:].copy() if end < len(flat) else None
+    if left is not None:
+        yield left
+
+
 class Input:
     """An open file, and the tensors that the command line picks from it. Unless `raw`, they have their real values."""
 
-    def __init__(self, command: str, argument: str, *, raw: bool, max_bytes: int | None) -> None:
+    def __init__(self, command: str, argument: str, reading: Reading, *, raw: bool) -> None:
         found = None if os.path.exists(argument) else _WITH_TENSOR.fullmatch(argument)
         self.path = found[1] if found else argument
         self.picked = found[2] if found else None
         self._raw, self._where = raw, located(f"error in {command}: {self.path}")
-        self.source = open_source(self.path, Expectation(command, None, max_bytes))
+        self._command, self._reading, self.budget = command, reading, budget_of(reading.memory, "--memory")
+        self.source = open_within(self.path, Expectation(command, None, reading.max_bytes), self.budget)
         self.names = list(self.source.contents.headers)
         if self.picked is not None:
             self.require(self.picked in self.names, f"it has no tensor {self.picked!r}", like=self.picked)
@@ -72,27 +138,31 @@ class Input:
     def stored_header(self, name: str) -> Header:
         return self.source.contents.headers[name]
 
-    def header(self, name: str) -> Header:
-        """The header of the values that `array` and `blocks` give."""
-        stored = self.stored_header(name)
-        if self._raw or stored.quantization is None:
+    def node(self, name: str, shown: str | None = None) -> Node:
+        """The tensor's values as the options ask for them. Masks and text are left as they are."""
+        stored = stored_node(self.source, name, self.path, shown or name)
+        if not is_numeric(stored.dtype) or stored.dtype.kind == "b":
             return stored
-        return stored._replace(schema=Schema(stored.shape, FLOAT32), quantization=None)
+        params = None if self._raw else self.stored_header(name).quantization
+        return converted(stored, self._reading.dtype, self._reading.nodata, params, f"{self._command}: {self.path}")
+
+    def header(self, name: str) -> Header:
+        """The header of the values that `node`, `array` and `blocks` give."""
+        stored, dtype = self.stored_header(name), self.node(name).dtype
+        params = stored.quantization if self._raw and dtype == stored.dtype else None
+        return stored._replace(schema=Schema(stored.shape, dtype), quantization=params)
+
+    def prepared(self, name: str) -> Node:
+        return prepare([self.node(name)], {}, False, self.budget)[0]
 
     def array(self, name: str) -> Array:
-        with self._where:
-            [values] = self.source.arrays([name])
-        params = self.stored_header(name).quantization
-        return values if self._raw or params is None else dequantize(values, params)
+        return computed([self.prepared(name)], self.budget, None, self._command)[0]
 
     def blocks(self, name: str, advance: Callable[[int], object] = lambda _: None) -> Iterator[Array]:
-        """Flat blocks, each of which may overwrite the one before. `advance` is told their lengths."""
-        as_stored = self._raw or self.stored_header(name).quantization is None
-        dequantized = None if as_stored else blocks_of(self.array(name))
-        with self._where:
-            for block in dequantized or self.source.blocks(name):
-                yield block
-                advance(len(block))
+        """Flat blocks, within half of the budget so that two files can be compared. `advance` is told their lengths."""
+        for block in flat_blocks(blocks(self.prepared(name), self.budget // 2, None, self._command), self.budget):
+            yield block
+            advance(len(block))
 
     def __enter__(self) -> Self:
         return self

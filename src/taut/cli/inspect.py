@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from taut.cli import histograms
-from taut.cli.console import print_json, printable, progress
-from taut.cli.inputs import Input, filter_option, json_option, matches, max_bytes_option, raw_option
+from taut.cli.console import print_json, printable
+from taut.cli.inputs import Input, Reading, filter_option, json_option, matches, raw_option, reading_options
 from taut.cli.measuring import is_numeric
 from taut.cli.statistics import Statistics, statistics_of
 from taut.cli.tables import Row, describe, print_rows
 from taut.formats.source import ModelFile
+from taut.outofcore.progress import progress
 
 if TYPE_CHECKING:
     from taut.tflite import Model
@@ -22,14 +23,12 @@ if TYPE_CHECKING:
 @raw_option
 @json_option
 @click.option("--plot", metavar="PICTURE", help="Draw a histogram of each tensor, in a .png, .svg or .pdf.")
-@max_bytes_option
-def inspect(
-    file: str, patterns: tuple[str, ...], raw: bool, as_json: bool, plot: str | None, max_bytes: int | None
-) -> None:
+@reading_options
+def inspect(file: str, patterns: tuple[str, ...], raw: bool, as_json: bool, plot: str | None, reading: Reading) -> None:
     """List the tensors in FILE, or the one in FILE:TENSOR, with the statistics of their finite values."""
     if plot is not None:
         histograms.check_plot(plot)
-    with Input("inspect", file, raw=raw, max_bytes=max_bytes) as opened:
+    with Input("inspect", file, reading, raw=raw) as opened:
         opened.filter(patterns)
         measured = _measure(opened)
         rows = [describe(name, opened.stored_header(name), measured.get(name)) for name in opened.names]

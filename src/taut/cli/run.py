@@ -9,12 +9,11 @@ import click
 import numpy as np
 
 from taut.cli.console import print_json, print_table, printable
-from taut.cli.inputs import Input, json_option, raw_option
+from taut.cli.inputs import Input, Reading, json_option, raw_option
 from taut.cli.measuring import is_numeric
 from taut.dtypes import FLOAT32, Array
-from taut.formats.files import saver_for
-from taut.formats.records import split
 from taut.graph.sizes import describe_shape
+from taut.outofcore.saving import Output, save
 from taut.tensors import Tensor, adopt
 from taut.tflite import Interpreter, Model, ModelTensor, Signature, images
 from taut.tflite.inputs import input_quantization, real_range
@@ -22,6 +21,7 @@ from taut.tflite.labels import parse_labels
 from taut.tflite.session import Kernels
 
 _MOST_SHOWN = 12
+_MOST_RANKED_ROWS = 64
 _DEFAULT_PIXEL_RANGE = (0.0, 1.0)
 
 
@@ -51,7 +51,8 @@ def run(
     \b
         taut run model.tflite photo.jpg --dump layers.safetensors
     """
-    save = None if dump is None else saver_for(dump, None, "run")
+    if dump is not None:
+        Output(dump, None, "run")  # refuses a wrong name before the model runs
     interpreter = Interpreter(model, kernels=kernels)
     classes = interpreter.model.labels if labels is None else parse_labels(Path(labels).read_bytes())
     ports = interpreter.ports(signature)
@@ -59,10 +60,9 @@ def run(
         _load(path, interpreter.model, tensor, pixel_range, signed_pixels)
         for tensor, path in _paths(interpreter, ports, files).items()
     ]
-    results = interpreter.run(*values, signature=signature, raw=raw, intermediates=bool(save), check_range=check_range)
-    if save is not None:
-        contents, arrays = split(_layers(interpreter, ports, results, raw))
-        save(contents, arrays.__getitem__)
+    results = interpreter.run(*values, signature=signature, raw=raw, intermediates=bool(dump), check_range=check_range)
+    if dump is not None:
+        save(dump, _layers(interpreter, ports, results, raw))
     _report({name: results[name] for name in ports.outputs if name in results}, classes, top, as_json)
 
 
@@ -78,10 +78,11 @@ def _load(path: str, model: Model, tensor: ModelTensor, pixel_range: tuple[float
     if Path(path).suffix.lower() in images.SUFFIXES:
         pixels = images.read_pixels(path, tensor, signed)
     else:
-        with Input("run", path, raw=False, max_bytes=None) as file:
+        with Input("run", path, Reading(), raw=False) as file:
             file.require(len(file.names) == 1, f"pick one tensor, as {file.path}:TENSOR")
             pixels = file.array(file.names[0])
         if pixel_range is None:
+            _note_unscaled(path, pixels, model, tensor)
             return pixels
         if pixels.dtype != np.uint8:
             raise click.UsageError(f"--pixel-range is for images and uint8 tensors, but {path} holds {pixels.dtype}.")
@@ -92,6 +93,15 @@ def _load(path: str, model: Model, tensor: ModelTensor, pixel_range: tuple[float
     if pixel_range is None:
         click.echo(f"pixels 0 to 255 are taken as {black:.6g} to {white:.6g}; --pixel-range changes that", err=True)
     return np.linspace(black, white, 256).astype(FLOAT32)[pixels]
+
+
+def _note_unscaled(path: str, values: Array, model: Model, tensor: ModelTensor) -> None:
+    """A float model records no range, and some do take 0 to 255, so this cannot be an error."""
+    if values.dtype.kind != "f" or values.ndim < 2 or not values.size or input_quantization(model, tensor):
+        return
+    if values.min() >= 0 and 100 < values.max() <= 255:
+        span = f"{values.min():.6g} to {values.max():.6g}"
+        click.echo(f"{path} spans {span}, like unscaled pixels; most float models take 0 to 1 or -1 to 1", err=True)
 
 
 def _layers(interpreter: Interpreter, ports: Signature, results: Mapping[str, Array], raw: bool) -> dict[str, Tensor]:
@@ -118,10 +128,17 @@ def _layer_name(name: str, model: Model) -> str:
 
 
 def _ranking(values: Array, classes: tuple[str, ...], top: int) -> list[dict[str, Any]] | None:
-    """The best classes, if this output is one list of scores."""
-    if not is_numeric(values.dtype) or values.dtype.kind in "bc" or values.size < 2 or values.size not in values.shape:
+    """The best classes, if this output is one list of scores, or those of each row if it is a batch of such lists."""
+    if not is_numeric(values.dtype) or values.dtype.kind in "bc" or values.size < 2:
         return None
-    scores = values.ravel()
+    if values.size in values.shape:
+        return _best(values.ravel(), classes, top)
+    if values.ndim == 2 and len(values) <= _MOST_RANKED_ROWS:
+        return [{"row": row, **best} for row, scores in enumerate(values) for best in _best(scores, classes, top)]
+    return None
+
+
+def _best(scores: Array, classes: tuple[str, ...], top: int) -> list[dict[str, Any]]:
     best = np.argsort(-scores.astype(float), kind="stable")[:top].tolist()
     named = len(classes) == len(scores)
     return [{"class": n, "score": scores[n].item(), "label": classes[n] if named else None} for n in best]
@@ -129,7 +146,7 @@ def _ranking(values: Array, classes: tuple[str, ...], top: int) -> list[dict[str
 
 def _report(outputs: Mapping[str, Array], classes: tuple[str, ...], top: int, as_json: bool) -> None:
     rankings = {name: _ranking(values, classes, top) for name, values in outputs.items()}
-    if classes and all(values.size != len(classes) for values in outputs.values()):
+    if classes and all(len(classes) not in values.shape for values in outputs.values()):
         click.echo(f"no output has one value for each of the {len(classes)} labels, so they are not shown", err=True)
     if as_json:
         print_json({"outputs": [_described(name, values, rankings[name]) for name, values in outputs.items()]})

@@ -1,7 +1,9 @@
 """Files that are replaced whole or not at all."""
 
+import ctypes
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +12,7 @@ from typing import BinaryIO, TypeAlias
 Path: TypeAlias = str | os.PathLike[str]
 
 _WORTH_RESERVING = 1 << 18
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # from Linux's fcntl.h and fs.h
 
 
 @contextmanager
@@ -25,8 +28,7 @@ def replacing(path: Path, size: int = 0) -> Iterator[BinaryIO]:
         with open(target, "wb") as pipe:  # renaming would replace the pipe or the device itself
             yield pipe
         return
-    folder, name = os.path.split(target)
-    temporary = os.path.join(folder, f".{name[:50]}.{os.urandom(6).hex()}.partial")
+    temporary = _hidden_beside(target)
     try:
         with open(temporary, "xb") as file:
             if old is not None:
@@ -43,6 +45,47 @@ def replacing(path: Path, size: int = 0) -> Iterator[BinaryIO]:
         raise
 
 
+@contextmanager
+def replacing_folder(path: Path) -> Iterator[str]:
+    """`replacing`, for a folder."""
+    target = os.path.realpath(path)
+    old, temporary = _existing(target), _hidden_beside(target)
+    try:
+        os.mkdir(temporary)
+        if old is not None:
+            _inherit(temporary, old)
+        yield temporary
+        if old is None:
+            os.rename(temporary, target)
+        else:
+            _exchange(temporary, target)
+    except OSError as error:
+        if error.errno and (error.filename is None or str(error.filename).startswith(temporary)):
+            error.filename = os.fspath(path)
+        raise
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+
+
+def _exchange(new: str, old: str) -> None:
+    """Swap two folders: in one step where the system can, and otherwise with a moment in which `old` is missing."""
+    swap = getattr(ctypes.CDLL(None), "renameat2", None)
+    if swap is not None and swap(_AT_FDCWD, os.fsencode(new), _AT_FDCWD, os.fsencode(old), _RENAME_EXCHANGE) == 0:
+        return
+    aside = f"{new}.old"
+    try:
+        os.rename(old, aside)
+        os.rename(new, old)
+    finally:
+        if os.path.exists(aside):
+            os.rename(aside, new if os.path.exists(old) else old)
+
+
+def _hidden_beside(target: str) -> str:
+    folder, name = os.path.split(target)
+    return os.path.join(folder, f".{name[:50]}.{os.urandom(6).hex()}.partial")
+
+
 def _existing(path: str) -> os.stat_result | None:
     try:
         status = os.stat(path)
@@ -53,11 +96,11 @@ def _existing(path: str) -> os.stat_result | None:
     return status
 
 
-def _inherit(descriptor: int, old: os.stat_result) -> None:
+def _inherit(new: int | str, old: os.stat_result) -> None:
     with suppress(PermissionError):  # only root may give a file away, and some file systems have no modes
-        os.fchown(descriptor, old.st_uid, old.st_gid)
+        os.chown(new, old.st_uid, old.st_gid)
     with suppress(PermissionError):
-        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+        os.chmod(new, stat.S_IMODE(old.st_mode))
 
 
 def _reserve(descriptor: int, size: int) -> None:

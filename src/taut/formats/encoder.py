@@ -1,6 +1,6 @@
 """One tensor's part of a text or a stream, made from values that come a chunk at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -37,7 +37,8 @@ class Encoder:
     def at_once(self, values: Array) -> bytes:
         return b"".join([self.head, self.encode(values.ravel(), 0), self.tail])
 
-    def whole(self, values: Array) -> Iterator[Piece]:
+    def whole(self, chunks: Iterable[Array]) -> Iterator[Piece]:
         yield self.head
-        yield from self.feed(values)
+        for values in chunks:
+            yield from self.feed(values)
         yield self.tail

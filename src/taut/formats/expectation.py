@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, TypeAlias
 
 from taut.dtypes import Array, DType
@@ -20,6 +21,8 @@ class Expectation:
 
     def __init__(self, operation: str, schema: Expected, max_bytes: int | None) -> None:
         self.operation, self.schema, self.max_bytes = operation, schema, max_bytes
+        if max_bytes is not None and not isinstance(max_bytes, Real):
+            raise TypeError(f"error in {operation}: max_bytes= takes a number, not {max_bytes!r:.80}")
         if schema is None:
             return
         for one in schema.values() if isinstance(schema, Mapping) else [schema]:

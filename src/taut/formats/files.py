@@ -12,7 +12,7 @@ from taut.formats.expectation import Expectation, Expected
 from taut.formats.json import documents
 from taut.formats.json.text import parse
 from taut.formats.layout import LaidOutFile, save_laid_out
-from taut.formats.records import Contents, ValuesOf, located, split
+from taut.formats.records import Contents, ValuesOf, in_one_piece, located, split
 from taut.formats.source import InMemory, ModelFile, Source
 from taut.schema import Schema
 
@@ -43,6 +43,12 @@ def _save_npz(path: Path, contents: Contents, values_of: ValuesOf) -> None:
     npz.save(path, contents, values_of)
 
 
+def _open_zarr(path: Path, _: Expectation) -> Source:
+    from taut.formats.zarr import ZarrFolder
+
+    return ZarrFolder(path)
+
+
 class Format(NamedTuple):
     open: Callable[[Path, Expectation], Source]
     save: Callable[[Path, Contents, ValuesOf], None] | None
@@ -55,12 +61,13 @@ FORMATS = {
         lambda path, _: LaidOutFile(safetensors.read_layout, path), partial(save_laid_out, safetensors.plan)
     ),
     ".json": Format(_open_json, _save_json),
+    ".zarr": Format(_open_zarr, None),  # written by taut.outofcore, a block to a chunk
     ".tflite": Format(lambda path, _: ModelFile(path), None),
 }
 
 
 def extension_of(path: Path) -> str:
-    return os.path.splitext(path)[1].lower()
+    return os.path.splitext(os.fspath(path).rstrip(os.sep))[1].lower()
 
 
 def format_of(path: Path) -> Format:
@@ -75,7 +82,7 @@ def saver_for(path: Path, dialect: str | None, operation: str) -> Callable[[Cont
     with (where := located(f"error in {operation}: {os.fspath(path)}")):
         found = FORMATS.get(extension_of(path))
         if found is None or found.save is None:
-            raise FormatError(f"the name must end in one of {', '.join(key for key in FORMATS if FORMATS[key].save)}")
+            raise FormatError(f"the name must end in one of {', '.join(key for key in FORMATS if key != '.tflite')}")
         if dialect is not None and found.save is not _save_json:
             raise FormatError("only JSON has dialects")
     write = found.save if dialect is None else partial(_save_json, dialect=dialect)
@@ -115,4 +122,4 @@ def save(path: Path, value: Any, *, dialect: documents.Dialect | None = None) ->
     write = saver_for(path, dialect, "save")
     with located("error in save"):
         contents, arrays = split(value)
-    write(contents, arrays.__getitem__)
+    write(contents, in_one_piece(arrays))

@@ -1,6 +1,6 @@
 """Files whose tensors are plain bytes at known offsets, as in .npy and .safetensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from taut.errors import FormatError
 from taut.formats.atomic import Path, replacing
 from taut.formats.positioned import PositionedFile, Read, bytes_of
 from taut.formats.records import Contents, Header, ValuesOf
-from taut.formats.source import BLOCK_VALUES, Source
+from taut.formats.source import Source
 
 _PACKED = ("int4", "uint4", "int2", "uint2")
 
@@ -78,7 +78,7 @@ def save_laid_out(
     with replacing(path, layout.size) as file:
         file.write(prefix)
         for name, entry in layout.entries.items():
-            file.write(entry.encode(values_of(name)))
+            file.writelines(map(entry.encode, values_of(name)))
 
 
 class LaidOutFile(Source):
@@ -93,18 +93,6 @@ class LaidOutFile(Source):
         raws = [np.empty(entry.header.volume, entry.stored) for entry in entries]
         self.file.read_into([(entry.offset, bytes_of(raw)) for entry, raw in zip(entries, raws, strict=True)])
         return [entry.shaped(entry.decode(raw)) for entry, raw in zip(entries, raws, strict=True)]
-
-    def blocks(self, name: str) -> Iterator[Array]:
-        entry = self.entries[name]
-        if entry.fortran:
-            yield from super().blocks(name)
-            return
-        volume = entry.header.volume
-        buffer = np.empty(min(volume, BLOCK_VALUES), entry.stored)
-        for start in range(0, volume, BLOCK_VALUES):
-            raw = buffer[: volume - start]
-            self.file.read_into([(entry.offset + start * raw.itemsize, bytes_of(raw))])
-            yield entry.decode(raw)
 
     def close(self) -> None:
         self.file.close()

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import IO
 
 import numpy as np
 
@@ -72,19 +73,26 @@ class NpzFile(Source):
         self._members[name] = info, entry
 
     def arrays(self, names: Sequence[str]) -> list[Array]:
-        with _zip_errors():
-            return [self._array(name) for name in names]
+        return [self._array(name) for name in names]
+
+    def entry(self, name: str) -> Entry:
+        return self._members[name][1]._replace(header=self.contents.headers[name])
+
+    @contextmanager
+    def member(self, name: str) -> Iterator[IO[bytes]]:
+        """A tensor's .npy file."""
+        with _zip_errors(), self._archive.open(self._members[name][0]) as member:
+            yield member
 
     def _array(self, name: str) -> Array:
-        info, entry = self._members[name]
-        entry = entry._replace(header=self.contents.headers[name])
+        entry = self.entry(name)
         raw = np.empty(entry.header.volume, entry.stored)
         buffer = bytes_of(raw)
-        with self._archive.open(info) as member:
+        with self.member(name) as member:
             member.read(entry.offset)
             while buffer:
                 if not (piece := member.read(min(_PIECE, len(buffer)))):
-                    raise FormatError(f"{info.filename!r} is cut short")
+                    raise FormatError(f"{member.name!r} is cut short")
                 buffer[: len(piece)] = piece
                 buffer = buffer[len(piece) :]
         return entry.shaped(entry.decode(raw))
@@ -114,7 +122,7 @@ def save(path: Path, contents: Contents, values_of: ValuesOf) -> None:
             entry = Entry(header, 0, stored_dtype(header.dtype))
             with archive.open(info, "w", force_zip64=True) as member:
                 member.write(npy.array_prefix(header.shape, entry.stored))
-                member.write(entry.encode(values_of(name)))
+                member.writelines(map(entry.encode, values_of(name)))
         if notes := notes_of(contents):
             archive.writestr(zipfile.ZipInfo(_NOTES), dump(notes))
         archive.comment = _LONE if contents.lone else b""

@@ -14,6 +14,7 @@ import numpy as np
 from taut.dtypes import Array
 from taut.errors import FormatError
 from taut.formats.atomic import Path
+from taut.runtime.threads import get_threads
 
 Read: TypeAlias = Callable[[int], bytes]  # the next so many bytes, or fewer at the end
 
@@ -26,6 +27,11 @@ def bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
+def identity_of(status: os.stat_result) -> tuple[int, int]:
+    """What changes when a file is written, and is the same on every machine that shares it."""
+    return status.st_size, status.st_mtime_ns
+
+
 class PositionedFile:
     """An open file that any thread may read. Reads give the bytes that it held when it was opened, or an error."""
 
@@ -33,13 +39,14 @@ class PositionedFile:
 
     def __init__(self, path: Path) -> None:
         self.path = os.fspath(path)
+        self.absolute_path = self.path if self.path.startswith(os.sep) else os.getcwd() + os.sep + self.path
         self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # opening a pipe must not wait for a writer
         status = os.fstat(self._descriptor)
         if stat.S_ISDIR(status.st_mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self.path)
         if not stat.S_ISREG(status.st_mode):
             raise FormatError("this is not a regular file: read a pipe with taut.read")
-        self.size, self._modified = status.st_size, status.st_mtime_ns
+        self.size, self.identity = status.st_size, identity_of(status)
 
     def reader(self) -> Read:
         """A function for reading the header, from the start of the file on."""
@@ -60,19 +67,16 @@ class PositionedFile:
             for offset, buffer in targets
             for start in range(0, len(buffer), _SPAN)
         ]
-        if len(spans) > 1 and sum(len(buffer) for _, buffer in spans) >= _WORTH_THREADS:
+        if len(spans) > 1 and sum(len(buffer) for _, buffer in spans) >= _WORTH_THREADS and get_threads() > 1:
             self._fill_on_threads(spans)
         else:
             for span in spans:
                 self._fill(span)
-        status = os.fstat(self._descriptor)
-        if (status.st_size, status.st_mtime_ns) != (self.size, self._modified):
+        if identity_of(os.fstat(self._descriptor)) != self.identity:
             raise self._changed()
 
     def _fill_on_threads(self, spans: list[tuple[int, memoryview]]) -> None:
         from concurrent.futures import ThreadPoolExecutor
-
-        from taut.runtime.threads import get_threads
 
         with ThreadPoolExecutor(get_threads()) as pool:
             list(pool.map(self._fill, spans))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,7 +16,8 @@ from taut.schema import MAX_BYTES, MAX_RANK, Schema
 from taut.tensors import Tensor, adopt, tensor
 from taut.tensors.readable import Readable
 
-ValuesOf: TypeAlias = Callable[[str], Array]  # a writer asks for each tensor's values when it reaches them
+# A writer asks for each tensor's values when it reaches them. They come in pieces of any shape, in C order.
+ValuesOf: TypeAlias = Callable[[str], Iterable[Array]]
 
 UNNAMED = "tensor"  # the key of a lone tensor that has no name
 TEXT: DType = np.dtypes.StringDType()
@@ -145,7 +146,11 @@ def split_one(value: Any) -> tuple[Header, Array]:
     return Header(_valid_schema(array.shape, array.dtype), *notes), array
 
 
-def split(value: Any) -> tuple[Contents, dict[str, Array]]:
+def in_one_piece(arrays: Mapping[str, Array]) -> ValuesOf:
+    return lambda name: [arrays[name]]
+
+
+def split(value: Any, split_one: Callable[[Any], tuple[Header, Any]] = split_one) -> tuple[Contents, dict[str, Any]]:
     """`split_one` for a value that may also be a mapping of names to values."""
     if not isinstance(value, Mapping):
         header, array = split_one(value)

@@ -24,10 +24,6 @@ class Source(ABC):
     def arrays(self, names: Sequence[str]) -> list[Array]:
         """These tensors' values."""
 
-    def blocks(self, name: str) -> Iterator[Array]:
-        """One tensor's values in C order, BLOCK_VALUES at a time. Each block may overwrite the one before."""
-        return blocks_of(self.arrays([name])[0])
-
     @abstractmethod
     def close(self) -> None: ...
 

@@ -14,7 +14,7 @@ from taut.formats.encoder import Encoder, Piece
 from taut.formats.json import own
 from taut.formats.json.documents import Dialect, encoder_for, print_document, print_schema
 from taut.formats.layout import Entry
-from taut.formats.records import Contents, Header, located, split, split_one
+from taut.formats.records import Contents, Header, in_one_piece, located, split, split_one
 from taut.formats.source import BLOCK_VALUES
 from taut.schema import Schema
 
@@ -42,7 +42,7 @@ class _Writer:
                 return
             contents, arrays = split(value)
             if not self._binary:
-                yield from print_document(contents, arrays.__getitem__, self._json, self._dialect)
+                yield from print_document(contents, in_one_piece(arrays), self._json, self._dialect)
                 return
             prefix, layout = safetensors.plan(contents)
             yield prefix

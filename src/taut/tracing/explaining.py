@@ -135,11 +135,16 @@ def _of_graph(subject: str | Expr, values: dict[str, Any]) -> Explanation:
     explanation = Explanation(str(subject), "graph")
     if survey.placeholders and not values:  # the plan depends only on shapes
         values = {name: _example(name, nodes[0]) for name, nodes in survey.placeholders.items()}
-    if survey.source is not None:
-        raise ExpressionError("error in explain: an expression over a file is planned block by block as it is read")
-    arguments = survey.arguments(values, "explain")
-    outputs, inputs = survey.bind(arguments, "explain")
-    _add(explanation, Program(outputs, inputs, arguments + survey.state()))
+    outputs, feeds = survey.fed(values, "explain")
+    if survey.source is None:
+        _add(explanation, Program(outputs, list(feeds), list(feeds.values())))
+        return explanation
+    explanation.mode = "streamed"
+    for part in survey.source.explain(outputs, feeds):
+        if isinstance(part, str):
+            explanation.steps.append(Step("pass", (), (), part, None))
+        else:
+            _add(explanation, part)
     return explanation
 
 

@@ -19,15 +19,16 @@ _MODES = {
     "replay": "Replayed: later calls like this one check its guards and run the steps below, without the Python body.",
     "re-run": "Re-run: the Python body runs at each call, on lazy arrays, because {why}.",
     "graph": "An expression, which runs as the steps below.",
+    "streamed": "An expression over lazy tensors. Each pass runs the steps below it on one block after another.",
     "numpy": "Plain NumPy, because {why}.",
 }
 _SHOWN_OPERATIONS = 12
 
 
 class Step(NamedTuple):
-    """One launch of a kernel, or one call that runs outside kernels."""
+    """One launch of a kernel, one call that runs outside kernels, or the start of a pass over files."""
 
-    kind: Literal["kernel", "library", "python"]
+    kind: Literal["kernel", "library", "python", "pass"]
     operations: tuple[str, ...]  # each in the order of its first use, with a count if it is used again
     results: tuple[str, ...]  # shapes and dtypes
     reason: str  # why a kernel ends here, or why this is not in one
@@ -78,7 +79,7 @@ class Explanation:
     """How one call runs. Print it, or read its parts."""
 
     name: str
-    mode: Literal["replay", "re-run", "numpy", "graph"]
+    mode: Literal["replay", "re-run", "numpy", "graph", "streamed"]
     why: Note | None = None  # it is not replayed
     steps: list[Step] = field(default_factory=list)
     guards: list[str] = field(default_factory=list)
@@ -92,7 +93,12 @@ class Explanation:
     @property
     def outside(self) -> list[Step]:
         """The steps that run in NumPy or in other Python code."""
-        return [step for step in self.steps if step.kind != "kernel"]
+        return [step for step in self.steps if step.kind in ("library", "python")]
+
+    @property
+    def passes(self) -> list[Step]:
+        """How often lazy tensors are read."""
+        return [step for step in self.steps if step.kind == "pass"]
 
     @property
     def ir(self) -> str:
@@ -102,9 +108,12 @@ class Explanation:
     def __str__(self) -> str:
         kernels = f"{len(self.kernels)} kernel{'s' * (len(self.kernels) != 1)}"
         counts = f"{kernels}, {len(self.outside)} outside" if self.outside else kernels
+        if self.passes:
+            counts = f"{len(self.passes)} pass{'es' * (len(self.passes) != 1)}, {counts}"
         lines = [f"{self.name}: {counts}", _MODES[self.mode].format(why=self.why)]
-        repeats = Counter(self.steps)  # a loop makes the same steps many times
-        for number, (step, count) in enumerate(repeats.items(), 1):
+        # A loop makes the same steps many times.
+        repeats = [(step, 1) for step in self.steps] if self.passes else Counter(self.steps).items()
+        for number, (step, count) in enumerate(repeats, 1):
             lines.append(f"{number:>3}. {f'({count} times) ' if count > 1 else ''}{step}")
         if self.guards:
             lines.append(f"Checked at each call: {', '.join(self.guards)}.")

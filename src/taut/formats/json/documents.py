@@ -1,5 +1,6 @@
 """Whole JSON documents: telling the dialects apart, and those that hold several tensors or only a schema."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from typing import Any, Literal, TypeAlias
@@ -10,10 +11,11 @@ from taut.formats.encoder import PIECE_VALUES, Encoder, Piece
 from taut.formats.expectation import DEFAULT_MAX_BYTES, Expectation, Expected
 from taut.formats.json import oip, own, tinychain
 from taut.formats.json.numbers import PIECE_BYTES, parse_numbers, part_dtype
-from taut.formats.json.text import VALUES_START, Span, dump, member, parse, parse_around, plain, show
+from taut.formats.json.text import VALUES_START, MalformedError, Span, dump, member, parse, parse_around, plain, show
 from taut.formats.json.values import Found, dense, read_array
-from taut.formats.records import Contents, Header, ValuesOf, declared_schema, located, split, split_one
+from taut.formats.records import Contents, Header, ValuesOf, declared_schema, in_one_piece, located, split, split_one
 from taut.schema import Schema
+from taut.tensors import Tensor
 
 Dialect: TypeAlias = Literal["taut", "tinychain", "tinychain-sparse", "oip"]
 
@@ -25,22 +27,24 @@ _ENCODERS: dict[str, Callable[[Header], Encoder]] = {
 }
 DIALECTS = tuple(_ENCODERS)
 _LONGEST_REMEMBERED = 1024
+_ANYTHING = Expectation("from_json", None, None)
+_READING, _WRITING = located("error in from_json"), located("error in to_json")
 
 
 def to_json(value: Any, dialect: Dialect = "taut") -> str:
     """A tensor, an array, an expression, a mapping of them or a Schema as JSON that reads back exactly."""
-    with located("error in to_json"):
-        if isinstance(value, Schema):
-            return print_schema(value, dialect).decode()
+    with _WRITING:
         encoder = encoder_for(dialect)
-        if isinstance(value, Mapping):
+        if type(value) is Schema:
+            return print_schema(value, dialect).decode()
+        if type(value) is not Tensor and isinstance(value, Mapping):
             contents, arrays = split(value)
-            pieces: Iterable[Piece] = print_document(contents, arrays.__getitem__, encoder, dialect)
+            pieces: Iterable[Piece] = print_document(contents, in_one_piece(arrays), encoder, dialect)
         else:
             header, values = split_one(value)
             if 0 < values.size <= PIECE_VALUES:
                 return encoder(header).at_once(values).decode()
-            pieces = encoder(header).whole(values)
+            pieces = encoder(header).whole([values])
         text = ""
         for piece in pieces:
             text += str(piece, "utf-8")  # grows in place, where joining would hold the text twice
@@ -52,16 +56,21 @@ def from_json(text: str | bytes, *, schema: Expected = None, max_bytes: int | No
 
     What does not match `schema`, or would take more than `max_bytes` (1 GiB unless given), is refused.
     """
-    expectation = Expectation("from_json", schema, max_bytes)
-    with located("error in from_json"):
-        data = (
-            text.encode(errors="surrogatepass")
-            if isinstance(text, str)
-            else text
-            if type(text) is bytes
-            else bytes(memoryview(text))
-        )
-        return finish(_read_familiar(data, expectation) or read_document(parse(data), expectation), expectation)
+    data = text if type(text) is bytes else _as_bytes(text)
+    expectation = _ANYTHING if schema is None and max_bytes is None else Expectation("from_json", schema, max_bytes)
+    with _READING:
+        if (tensor := _read_familiar(data, expectation)) is not None:
+            return tensor
+        return finish(read_document(parse(data), expectation), expectation)
+
+
+def _as_bytes(text: object) -> bytes:
+    if isinstance(text, str):
+        return text.encode(errors="surrogatepass")
+    if not isinstance(text, (bytes, bytearray, memoryview)):
+        hint = "use taut.load for a path, taut.read for a stream, or json.dumps for parsed values"
+        raise TypeError(f"error in from_json: it takes str or bytes, not a {type(text).__name__}: {hint}")
+    return bytes(text)
 
 
 def to_oip(tensors: Any, role: Literal["inputs", "outputs"] = "inputs", **fields: Any) -> tuple[bytes, int]:
@@ -85,8 +94,14 @@ def from_oip(
         length = str(len(body) if header_length is None else header_length).strip()
         if not length.isdecimal() or len(length) > 20 or int(length) > len(body):
             raise FormatError(f"the header's length is {header_length!r:.40}, but the body has {len(body)} bytes")
+        try:
+            document = parse(bytes(body[: int(length)]))
+        except MalformedError as error:
+            if header_length is None and b"binary_data_size" in body:
+                raise FormatError("the body has binary data: pass its Inference-Header-Content-Length") from error
+            raise
         attachment = oip.Attachment(memoryview(body)[int(length) :])
-        return finish(read_document(parse(bytes(body[: int(length)])), expectation, attachment), expectation)
+        return finish(read_document(document, expectation, attachment), expectation)
 
 
 def encoder_for(dialect: str) -> Callable[[Header], Encoder]:
@@ -156,7 +171,7 @@ def read_document(document: Any, expectation: Expectation, attachment: oip.Attac
     return contents, arrays
 
 
-def _read_familiar(text: bytes, expectation: Expectation) -> Decoded | None:
+def _read_familiar(text: bytes, expectation: Expectation) -> Tensor | None:
     """The quick way for one tensor's flat numbers: a service's messages differ in them, and seldom in the rest."""
     if not (found := VALUES_START.search(text, 0, _LONGEST_REMEMBERED)):
         return None
@@ -167,9 +182,15 @@ def _read_familiar(text: bytes, expectation: Expectation) -> Decoded | None:
     if text.find(b"[", opening, closing) >= 0 or not (contents := _remembered(text[:opening], text[closing:])):
         return None
     [(name, header)] = contents.headers.items()
-    expectation.check(contents, DEFAULT_MAX_BYTES)
-    values = parse_numbers(text[opening - 1 : closing + 1], header.dtype)
-    return None if values is None or len(values) != header.volume else (contents, {name: values.reshape(header.shape)})
+    if expectation is not _ANYTHING:
+        expectation.check(contents)
+    schema = header.schema
+    values = parse_numbers(text[opening - 1 : closing + 1], schema.dtype)
+    if values is None or len(values) != math.prod(schema.shape):
+        return None
+    if expectation is not _ANYTHING:
+        expectation.check_values(contents, name, values.reshape(schema.shape))
+    return header.tensor(values if len(schema.shape) == 1 else values.reshape(schema.shape))
 
 
 @lru_cache(256)
@@ -183,9 +204,8 @@ def _remembered(head: bytes, tail: bytes) -> Contents | None:
 def header_around(head: bytes, tail: bytes) -> Header:
     """The header of the lone tensor whose values lie between `head` and `tail`."""
     document, hole = parse_around(head, tail)
-    expectation, attachment = Expectation("from_json", None, None), oip.Attachment()
-    if type(document) is dict and _find_several(document, expectation, attachment) is None:
-        found = find_tensor(document, expectation, attachment)
+    if type(document) is dict and _find_several(document, _ANYTHING, oip.Attachment()) is None:
+        found = find_tensor(document, _ANYTHING, oip.Attachment())
         if found.listed is hole:
             return found.header
     raise FormatError("the keys of two dialects are mixed")
@@ -200,6 +220,8 @@ def _find_several(document: Any, expectation: Expectation, attachment: oip.Attac
         return None
     if "tensors" in document:
         members = list(member(document, "tensors", dict).items())
+    elif _holds_plain_lists(document):
+        members = list(document.items())
     elif role := next((key for key in ("inputs", "outputs") if key in document), None):
         members = [(_name_of(item, role), item) for item in member(document, role, list)]
     else:
@@ -211,6 +233,15 @@ def _find_several(document: Any, expectation: Expectation, attachment: oip.Attac
                 raise FormatError("it appears twice")
             found[name] = find_tensor(item, expectation, attachment, name)
     return found
+
+
+def _holds_plain_lists(document: dict[str, Any]) -> bool:
+    """As in {"x": [1, 2], "y": [[3]]}, or TensorFlow Serving's {"predictions": [...]}."""
+    if not document or document.keys() & {"values", tinychain.DENSE, tinychain.SPARSE}:
+        return False
+    return all(
+        type(item) is Span or (type(item) is list and item and type(item[0]) is not dict) for item in document.values()
+    )
 
 
 def _name_of(item: Any, role: str) -> str:

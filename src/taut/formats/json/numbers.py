@@ -9,7 +9,6 @@ import re
 import threading
 from collections.abc import Callable
 from functools import cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -31,6 +30,8 @@ _BUFFER_TYPES = {"f": "d", "i": "i", "u": "u"}
 _PLAIN_FLOAT32 = 1e-25, 1e38  # magnitudes between these need no care when they are narrowed
 _EXPONENT, _NULL, _MINUS = b"en-"  # searching for one byte is quickest when it is given as an integer
 _UNREADABLE = ValueError, TypeError, RuntimeError
+_LONG_ROW = 32  # from which asking each row its length is quicker than a pass over the text
+_NOT_OUTLINE = bytes(set(range(256)) - set(b"[,]"))
 _LONGEST_VALUE = 1 << 20
 _EXACT_IN_FLOAT64 = 2**53
 _INTEGER_MINUS_ZERO = re.compile(rb"-(?<![eE]-)0(?![.\deE])")
@@ -59,7 +60,9 @@ def print_list(values: Array) -> bytes:
         values = values.view(part_dtype(values.dtype))
         values = values.astype(_printed_dtype(values.dtype), copy=False)
     text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
-    if _EXPONENT in text and values.dtype == FLOAT32 and np.count_nonzero(np.abs(values) == _ITS_FLOAT32):
+    if values.dtype.kind != "f":
+        return text
+    if _EXPONENT in text and values.itemsize == 4 and np.count_nonzero(np.abs(values) == _ITS_FLOAT32):
         text = text.replace(_SHORT_DIGITS, _SAFE_DIGITS)
     if _NULL not in text:
         return text
@@ -131,37 +134,51 @@ _parsers = _Parsers()
 
 def parse_numbers(text: bytes, dtype: DType, first: int = 0) -> Array | None:
     """The numbers in a flat list, or None if it holds anything that simdjson does not read as `dtype`."""
-    try:
-        values = _buffer(_parsers.kept if len(text) <= 2 * PIECE_BYTES else simdjson.Parser(), text, dtype)[1]
-    except _UNREADABLE:
+    if (read := _parse_with_simdjson(text, dtype)) is None:
         return None
+    values = read[1]
+    del read  # the parser is busy while a list from it lives
     return _checked(values, text, dtype, first)
 
 
 def parse_nested(text: bytes, dtype: DType) -> Array | None:
     """`parse_numbers` for lists of lists, in their shape. It is None for ragged ones, which simdjson would flatten."""
-    try:
-        outer, values = _buffer(simdjson.Parser(), text, dtype)
-    except _UNREADABLE:
+    if (read := _parse_with_simdjson(text, dtype)) is None:
         return None
-    shape, level, lists = [len(outer)], [outer], 1
-    while len(shape) < MAX_RANK and shape[-1] and type(level[0][0]) is simdjson.Array:
-        level = list(chain.from_iterable(level))
-        if set(map(type, level)) != {simdjson.Array} or len(set(map(len, level))) > 1:
-            return None
-        shape.append(len(level[0]))
-        lists += len(level)
-    if lists != np.count_nonzero(np.frombuffer(text, np.uint8) == ord("[")) or len(values) != math.prod(shape):
+    shape, values = _nested_shape(read[0], text, len(read[1])), read[1]
+    del read
+    if shape is None:
         return None
     checked = _checked(values, text, dtype, 0)
     return None if checked is None else checked.reshape(shape)
 
 
-def _buffer(parser: Any, text: bytes, dtype: DType) -> tuple[Any, Array]:
+def _nested_shape(outer: Any, text: bytes, count: int) -> list[int] | None:
+    """The shape of the first lists, if all have it and they hold `count` numbers."""
+    shape, first = [len(outer)], outer
+    while shape[-1] and type(first := first[0]) is simdjson.Array and len(shape) < MAX_RANK:
+        shape.append(len(first))
+    if count != math.prod(shape) or not count:
+        return None
+    if len(shape) == 2 and shape[1] >= _LONG_ROW:
+        lists = np.count_nonzero(np.frombuffer(text, np.uint8) == ord("["))
+        is_regular = lists == 1 + shape[0] and all(type(row) is type(outer) and len(row) == shape[1] for row in outer)
+        return shape if is_regular else None
+    outline = b""
+    for length in reversed(shape):
+        outline = b"[%b]" % (outline + (b"," + outline) * (length - 1))
+    return shape if text.translate(None, _NOT_OUTLINE) == outline else None
+
+
+def _parse_with_simdjson(text: bytes, dtype: DType) -> tuple[Any, Array] | None:
+    """The outer list, and all its numbers in 64 bits."""
     if (wide := _wide_dtype(dtype)) is None:
-        raise TypeError("simdjson has buffers only of numbers")
-    parsed = parser.parse(text)
-    return parsed, np.frombuffer(parsed.as_buffer(of_type=_BUFFER_TYPES[wide.kind]), wide)
+        return None
+    try:
+        outer = (_parsers.kept if len(text) <= 2 * PIECE_BYTES else simdjson.Parser()).parse(text)
+        return outer, np.frombuffer(outer.as_buffer(of_type=_BUFFER_TYPES[wide.kind]), wide)
+    except _UNREADABLE:
+        return None
 
 
 def _checked(values: Array, text: bytes, dtype: DType, first: int) -> Array | None:
@@ -171,7 +188,7 @@ def _checked(values: Array, text: bytes, dtype: DType, first: int) -> Array | No
     if dtype == FLOAT64 and not (_MINUS in text and np.count_nonzero(values == 0)):
         return values
     magnitudes = np.abs(values)
-    least, greatest = magnitudes[magnitudes.argmin()], magnitudes[magnitudes.argmax()]  # quicker than min and max
+    least, greatest = magnitudes.item(magnitudes.argmin()), magnitudes.item(magnitudes.argmax())  # quicker than min
     if least == 0 and _may_have_minus_zero(text):
         mended, count = _INTEGER_MINUS_ZERO.subn(b"-0.0", text)  # which simdjson reads as the integer 0
         if count:

@@ -36,5 +36,6 @@ def find(document: dict[str, Any], default: DType = FLOAT32) -> Found:
     dims = member(shape, "dims", list) if type(shape) is dict else shape
     schema = listed_schema(dims, member(document, "dtype", str) if "dtype" in document else default)
     name = None if document.get("name") is None else member(document, "name", str)
-    values = document["values"] if not dims and "values" in document else member(document, "values", list, Span)
+    key = "data" if "data" in document and "values" not in document else "values"
+    values = document[key] if not dims and key in document else member(document, key, list, Span)
     return dense(annotated(schema, name, document), values)

@@ -1,5 +1,6 @@
 """A document's list of values, flat or nested, as an array."""
 
+import re
 from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from taut.dtypes import BOOL, FLOAT64, INT64, Array, DType
 from taut.errors import FormatError
 from taut.formats.json.numbers import (
     PIECE_BYTES,
+    SPELLINGS,
     ListReader,
     convert,
     is_exact_integer,
@@ -18,12 +20,11 @@ from taut.formats.json.numbers import (
     part_dtype,
 )
 from taut.formats.json.text import Span, show
-from taut.formats.records import Header, declared_schema
+from taut.formats.records import TEXT, Header, declared_schema
 from taut.graph.sizes import describe_shape
 from taut.schema import MAX_RANK, Schema
 
-_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_MAYBE_PAST_INT64 = b"0" * 19
+_OPENING = re.compile(rb"(?:\s*\[){1,%d}" % MAX_RANK)
 
 
 class Found(NamedTuple):
@@ -63,7 +64,7 @@ def wrong_count(header: Header, count: int | str) -> FormatError:
 def read_array(values: Any, dtype: DType | None) -> Array:
     """An array in the shape of the lists. Without a dtype, it is bool, int64, uint64 or float64, as in NumPy."""
     if type(values) is Span:
-        array = _read_span(values, _span_dtype(values) if dtype is None else dtype)
+        array = _read_untyped(values) if dtype is None else _read_span(values, dtype)
         if array is not None:
             return array
         values = values.parsed()
@@ -71,11 +72,11 @@ def read_array(values: Any, dtype: DType | None) -> Array:
     return convert(items, _items_dtype(items) if dtype is None else dtype).reshape(shape)
 
 
-def _read_span(span: Span, dtype: DType | None) -> Array | None:
-    if dtype is None or dtype.kind in "OSTU":
+def _read_span(span: Span, dtype: DType) -> Array | None:
+    if dtype.kind in "OSTU":
         return None
     if not span.flat:
-        return parse_nested(span.text[span.start : span.stop], dtype)
+        return _read_nested(span, dtype)
     if span.stop - span.start <= PIECE_BYTES:
         return parse_numbers(span.text[span.start : span.stop], dtype)
     reader, stop = ListReader(dtype, span.start + 1), span.stop - 1
@@ -83,6 +84,26 @@ def _read_span(span: Span, dtype: DType | None) -> Array | None:
     return np.concatenate(
         [reader.feed(span.text[at : min(at + PIECE_BYTES, stop)], last=at == starts[-1]) for at in starts]
     )
+
+
+def _read_nested(span: Span, dtype: DType) -> Array | None:
+    """Some outermost rows at a time, so that the parser stays in the cache. A wrong cut leaves invalid JSON."""
+    text, start, stop = span.text, span.start + 1, span.stop - 1
+    opening = _OPENING.match(text, start)
+    depth = opening[0].count(b"[") if opening else 1
+    row_end = re.compile(rb"\](?:\s*\]){%d}\s*(?=,)" % (depth - 1))
+    parts: list[Array] = []
+    while start <= stop:
+        end = found.end() if (found := row_end.search(text, start + PIECE_BYTES, stop)) else stop
+        try:
+            part = parse_nested(b"".join([b"[", memoryview(text)[start:end], b"]"]), dtype)
+        except FormatError:  # which counts values from the start of this part
+            return None
+        if part is None or not len(part) or (parts and part.shape[1:] != parts[0].shape[1:]):
+            return None
+        parts.append(part)
+        start = end + 1
+    return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
 
 def _flatten(values: Any) -> tuple[tuple[int, ...], list[Any]]:
@@ -101,21 +122,27 @@ def _flatten(values: Any) -> tuple[tuple[int, ...], list[Any]]:
     return shape, level
 
 
-def _span_dtype(span: Span) -> DType | None:
-    """The dtype of a list that is plainly float64 or int64. Others are told from their parsed values."""
+def _read_untyped(span: Span) -> Array | None:
+    """A list that is plainly float64 or int64. The dtypes of others are told from their parsed values."""
     if span.has(b'"'):
         return None
     if span.has(b"."):
-        return FLOAT64
-    digits = span.text[span.start : span.stop].translate(_DIGITS_AS_ZEROS)
-    is_other = any(mark in digits for mark in (b"e", b"E", b"N", b"I", _MAYBE_PAST_INT64))
-    return INT64 if b"0" in digits and not is_other else None
+        return _read_span(span, FLOAT64)
+    if any(map(span.has, (b"e", b"E", b"N", b"I"))):
+        return None
+    try:
+        array = _read_span(span, INT64)
+    except FormatError:  # they may be uint64
+        return None
+    return None if array is None or not array.size else array
 
 
 def _items_dtype(items: list[Any]) -> DType:
     kinds = set(map(type, items))
     if kinds == {bool}:
         return BOOL
+    if kinds == {str} and not SPELLINGS.keys() >= set(items):
+        return TEXT
     if kinds == {int}:
         return np.dtype(np.uint64) if min(items) >= 0 and 2**63 <= max(items) < 2**64 else INT64
     return FLOAT64

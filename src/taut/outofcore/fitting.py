@@ -1,0 +1,99 @@
+"""Makes sure that every block of a pass fits, where tiling had only estimates for one, or says why none can."""
+
+import math
+from operator import itemgetter
+
+import numpy as np
+
+from taut.errors import ExpressionError
+from taut.graph.movement import CONCATENATE, TAKE, UPDATE
+from taut.graph.sizes import describe_shape
+from taut.outofcore.budget import refusal
+from taut.outofcore.passes import Pass
+from taut.outofcore.regions import Lengths, Region, clipped, shape_of, tiles, volume_of
+from taut.outofcore.spanning import is_local
+from taut.outofcore.stores import store_of
+from taut.outofcore.tiling import Tiling, choose, ever_smaller, measure, sample
+from taut.runtime.program import Program
+from taut.runtime.scratch import pack_temporaries
+
+
+def program_of(sweep: Pass, region: Region) -> Program:
+    built, pieces = sweep.block(region)
+    examples = [np.empty(leaf.dims, leaf.dtype) for leaf in built.inputs]
+    return Program([node for piece in pieces for node in piece.results], list(built.inputs), examples)
+
+
+class Fitting:
+    """`room` is what the values that are held leave of the budget."""
+
+    def __init__(self, sweep: Pass, room: int, budget: int, threads: int) -> None:
+        self._sweep, self._room, self._budget, self._threads = sweep, room, budget, threads
+        self._hard: list[Region] = []  # blocks of earlier tilings that did not fit
+
+    def settle(self, tiling: Tiling | None) -> Tiling:
+        """This tiling if it truly fits, and otherwise one that does."""
+        while tiling is not None:
+            if not tiling.count:
+                return tiling
+            region, share = self._most_demanding(tiling), self._room // tiling.threads
+            if (memory := self._memory(tiling.block, region, share)) <= share:
+                return tiling._replace(memory=memory)
+            self._hard.append(region)
+            tiling = choose(self._sweep, self._room, self._threads, self._memory_where_hard)
+        raise self._refusal()
+
+    def _most_demanding(self, tiling: Tiling) -> Region:
+        """Blocks are alike, except where they meet different parts of a join, or different indices."""
+        sweep = self._sweep
+        if not any(node.op in (CONCATENATE, UPDATE, TAKE) for node in sweep.order):
+            return sample(sweep.shape, tiling.block)
+        return max(
+            tiles(sweep.shape, tiling.block), key=lambda region: measure(sweep, tiling.block, region).memory_unfused
+        )
+
+    def _memory(self, block: Lengths, region: Region, share: int) -> int:
+        """The kernels' plan is asked only if it decides whether the block fits in `share`."""
+        estimate = measure(self._sweep, block, region)
+        if estimate.memory > self._room:
+            return estimate.memory
+        if estimate.memory_unfused <= share:
+            return estimate.memory_unfused
+        plan = program_of(self._sweep, region).plan
+        # Twice, since the runtime's pool may keep the temporaries of a block of another shape.
+        planned = math.inf if plan is None else estimate.memory + 2 * pack_temporaries(plan)[1]
+        return int(min(planned, estimate.memory_unfused))
+
+    def _hard_blocks(self, block: Lengths) -> list[Region]:
+        """The blocks of this shape that start and end each one that did not fit."""
+        corners = [[positions[end] for positions in region] for region in self._hard for end in (0, -1)]
+        starts = {tuple(at - at % n for at, n in zip(corner, block, strict=True)) for corner in corners}
+        found = [tuple(range(at, at + n) for at, n in zip(start, block, strict=True)) for start in sorted(starts)]
+        return [sample(self._sweep.shape, block), *(clipped(region, self._sweep.shape) for region in found)]
+
+    def _memory_where_hard(self, tiling: Tiling) -> int:
+        share = self._room // min(self._threads, tiling.count)
+        return max(self._memory(tiling.block, region, share) for region in self._hard_blocks(tiling.block))
+
+    def _refusal(self) -> ExpressionError:
+        """It names whatever takes the most in the least demanding tiling."""
+        sweep, needs = self._sweep, []
+        for tiling in ever_smaller(sweep):
+            regions = self._hard_blocks(tiling.block)
+            needs.append(
+                max(((self._memory(tiling.block, region, 0), region) for region in regions), key=itemgetter(0))
+            )
+        memory, region = min(needs, key=itemgetter(0))
+        built, _ = sweep.block(region)
+        suspects = [(0, sweep.targets[0].node.op.name, "it needs at least one block")]
+        for node, step in built.steps:
+            if not is_local(node) or node.op is TAKE:
+                operand, part = max(step.needs, key=lambda need: volume_of(need[1]))
+                problem = f"it needs {describe_shape(shape_of(part))} values of {operand.describe()} at once"
+                suspects.append((volume_of(part) * operand.dtype.itemsize, node.op.name, problem))
+        for node, _ in built.inputs.values():
+            if (store := store_of(node)) is not None and store.chunks:
+                problem = f"it needs a whole chunk of {describe_shape(store.chunks)} values"
+                suspects.append((math.prod(store.chunks) * node.dtype.itemsize, f"reading {store.label}", problem))
+        _, operation, problem = max(suspects)
+        return refusal(operation, problem, memory + self._budget - self._room, self._budget)

@@ -1,0 +1,147 @@
+"""Regions of tensors that lie in a file as plain bytes, read and written at their offsets."""
+
+import math
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from itertools import islice, product
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from taut.dtypes import Array
+from taut.errors import FormatError
+from taut.formats.layout import Entry
+from taut.formats.positioned import PositionedFile, bytes_of
+from taut.outofcore.arena import Arena
+from taut.outofcore.regions import Lengths, Region, as_key, shape_of, tiles, volume_of, whole
+from taut.outofcore.stores import CALL_TIME, Cost, Store
+
+_RUNS_AT_ONCE = 256  # each takes a few hundred bytes of Python objects
+
+
+class Runs(NamedTuple):
+    """A region as stretches of a file: one for each position on the `outer` axes, of `length` bytes."""
+
+    outer: int
+    count: int
+    length: int
+
+    @property
+    def size(self) -> int:
+        return self.count * self.length
+
+    @property
+    def time(self) -> int:
+        return self.count * (self.length + CALL_TIME)
+
+
+def strides_of(shape: Lengths, itemsize: int) -> Lengths:
+    return tuple(math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape)))
+
+
+def ways_to_cover(region: Region, strides: Lengths, itemsize: int) -> list[Runs]:
+    """From one run with everything between the first value and the last, to a run for each value."""
+    reaches = [(positions[-1] - positions[0]) * stride for positions, stride in zip(region, strides, strict=True)]
+    return [Runs(k, volume_of(region[:k]), sum(reaches[k:]) + itemsize) for k in range(len(region) + 1)]
+
+
+def placed(
+    runs: Runs, region: Region, strides: Lengths, start: int, data: memoryview
+) -> Iterator[tuple[int, memoryview]]:
+    """Each run's offset in the file, with its part of `data`."""
+    start += sum(r[0] * stride for r, stride in zip(region[runs.outer :], strides[runs.outer :], strict=True))
+    steps = [range(r[0] * s, r[-1] * s + 1, r.step * s) for r, s in zip(region[: runs.outer], strides, strict=False)]
+    if len(steps) == 1:  # `product` would make a tuple of what may be millions of offsets
+        offsets: Iterator[int] = iter(steps[0])
+    else:
+        offsets = map(sum, product(*steps))
+    for offset, at in zip(offsets, range(0, runs.size, runs.length), strict=True):
+        yield start + offset, data[at : at + runs.length]
+
+
+class RawStore(Store):
+    """A tensor in a .npy or .safetensors file. A column-major one is read as the row-major transpose that it is."""
+
+    def __init__(self, file: PositionedFile, entry: Entry, label: str) -> None:
+        self.file, self.entry, self.label = file, entry, label
+        self.shape, self.dtype = entry.header.shape, entry.header.dtype
+        self._direction = -1 if entry.fortran else 1
+        self._strides = strides_of(self.shape[:: self._direction], entry.stored.itemsize)
+
+    def _runs(self, region: Region) -> Runs:
+        return min(ways_to_cover(region, self._strides, self.entry.stored.itemsize), key=lambda runs: runs.time)
+
+    def cost(self, region: Region, spare: int) -> Cost:
+        runs, size = self._runs(region[:: self._direction]), volume_of(region) * self.entry.stored.itemsize
+        decoded = 0 if self.entry.stored == self.dtype else 2 * size
+        return Cost(runs.time, min(runs.size, size + spare) + decoded, runs.size)
+
+    def read(self, region: Region, spare: int, arena: Arena) -> Array:
+        region, stored = region[:: self._direction], self.entry.stored
+        runs = self._runs(region)
+        if runs.size <= volume_of(region) * stored.itemsize + spare:
+            raw = self._read_runs(region, runs, arena)
+        else:
+            raw = self._read_sparse(region, spare, arena.take(shape_of(region), stored))
+        values = self.entry.decode(raw)
+        return values.T if self.entry.fortran else values
+
+    def _read_runs(self, region: Region, runs: Runs, arena: Arena) -> Array:
+        buffer = arena.take((runs.size,), np.dtype(np.uint8))
+        pieces = placed(runs, region, self._strides, self.entry.offset, bytes_of(buffer))
+        while batch := list(islice(pieces, _RUNS_AT_ONCE)):
+            self.file.read_into(batch)
+        inner = [positions.step * stride for positions, stride in zip(region, self._strides, strict=True)]
+        strides = (*strides_of(shape_of(region[: runs.outer]), runs.length), *inner[runs.outer :])
+        return np.ndarray(shape_of(region), self.entry.stored, buffer, strides=strides)
+
+    def _read_sparse(self, region: Region, spare: int, values: Array) -> Array:
+        """Where most of what lies between the values is not wanted, a small buffer is filled and emptied many times."""
+        piece, staging = list(values.shape), Arena()
+
+        def part(places: Region) -> Region:
+            return tuple(positions[key] for positions, key in zip(region, as_key(places), strict=True))
+
+        for axis in range(values.ndim):
+            while piece[axis] > 1 and self._runs(part(whole(piece))).size > spare:
+                piece[axis] = -(-piece[axis] // 2)
+        for places in tiles(values.shape, tuple(piece)):
+            staging.clear()
+            values[as_key(places)] = self._read_runs(part(places), self._runs(part(places)), staging)
+        return values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self.file.absolute_path, self.file.identity, self.entry, self.label)
+
+
+def _reopened(path: str, identity: tuple[int, ...], entry: Entry, label: str) -> RawStore:
+    file = PositionedFile(path)
+    if file.identity != identity:
+        raise FormatError(f"{path} changed while it was open")
+    return RawStore(file, entry, label)
+
+
+class UnpackedStore(RawStore):
+    """A member of an archive, which can only be read from its start. It is copied to a temporary file when needed."""
+
+    def __init__(self, open_member: Callable[[], AbstractContextManager[IO[bytes]]], entry: Entry, label: str) -> None:
+        super().__init__(None, entry, label)  # type: ignore[arg-type]
+        self._open_member, self._lock = open_member, threading.Lock()
+
+    def read(self, region: Region, spare: int, arena: Arena) -> Array:
+        with self._lock:
+            if self.file is None:
+                with self._open_member() as member, tempfile.NamedTemporaryFile() as copy:
+                    shutil.copyfileobj(member, copy)
+                    copy.flush()
+                    self.file = PositionedFile(copy.name)
+        return super().read(region, spare, arena)
+
+    def release(self) -> None:
+        self.file = None  # type: ignore[assignment]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError("workers do not read .npz files")

@@ -1,0 +1,85 @@
+"""The rules for operations that need some axes whole, such as reductions and sorts, and can be cut along the others."""
+
+from collections.abc import Container
+from functools import partial
+
+from taut.graph import Node, Operation, rebuild
+from taut.outofcore.regions import Region, broadcast_from, whole
+from taut.outofcore.rules import MOVES, Rule, Step, elementwise
+
+_ALONG_AN_AXIS = ("cumsum", "cumprod", "accumulate", "sort", "argsort", "partition", "argpartition")
+_ON_MATRICES = ("inv", "det", "cholesky", "eigvalsh", "svdvals", "pinv", "matrix_power")
+# For each, the operand that has one value for each of the result's. The others are tables.
+_LOOK_UPS = {"real": 0, "imag": 0, "interp": 0, "isin": 0, "digitize": 0, "total_weight": 0, "searchsorted": 1}
+
+
+def _spanning(region: Region, shape: tuple[int, ...], axes: Container[int]) -> Region:
+    return tuple(range(shape[axis]) if axis in axes else positions for axis, positions in enumerate(region))
+
+
+def _step(node: Node, computed: Region, needed: Region, operand: int = 0) -> Step:
+    """One operand is cut, and the others are needed whole."""
+    needs = [(arg, needed if number == operand else whole(arg.dims)) for number, arg in enumerate(node.args)]
+    return Step(computed, needs, partial(rebuild, node))
+
+
+def _everything(node: Node, _: Region) -> Step:
+    return _step(node, whole(node.dims), (), operand=-1)
+
+
+def _look_up(node: Node, region: Region) -> Step:
+    return _step(node, region, region, _LOOK_UPS[node.op.name])
+
+
+def _along_axes(node: Node, region: Region) -> Step:
+    axes = [axis % node.ndim for axis in node.attrs.get("axes") or [node.attrs["axis"]]]
+    return _step(node, _spanning(region, node.dims, axes), _spanning(region, node.args[0].dims, axes))
+
+
+def _reduction(node: Node, region: Region) -> Step:
+    x, axes, keepdims = node.args[0], node.attrs["axes"], node.attrs["keepdims"]
+    levels = node.ndim - x.ndim + (0 if keepdims else len(axes))  # several quantiles are a first axis
+    kept = iter(positions for axis, positions in enumerate(region[levels:]) if not (keepdims and axis in axes))
+    needed = tuple(range(length) if axis in axes else next(kept) for axis, length in enumerate(x.dims))
+    return _step(node, _spanning(region, node.dims, range(levels)), needed)
+
+
+def _matrices(node: Node, region: Region) -> Step:
+    x = node.args[0]
+    batch = region[: x.ndim - 2]
+    return _step(node, batch + whole(node.dims[len(batch) :]), batch + whole(x.dims[-2:]))
+
+
+def _product(node: Node, region: Region) -> Step:
+    left, right = node.args
+    split = node.ndim - (left.ndim > 1) - (right.ndim > 1)
+    batch, rows, columns = region[:split], region[split : split + (left.ndim > 1)], region[split + (left.ndim > 1) :]
+    inner = range(left.dims[-1])
+    needs = [
+        (left, (*broadcast_from(left.dims[:-2], batch), *rows, inner)),
+        (right, (*broadcast_from(right.dims[:-2], batch), inner, *columns)),
+    ]
+    return Step(region, needs, partial(rebuild, node))
+
+
+_BY_NAME: dict[str, Rule] = {
+    **dict.fromkeys(_ALONG_AN_AXIS, _along_axes),
+    **dict.fromkeys(_ON_MATRICES, _matrices),
+    **dict.fromkeys(_LOOK_UPS, _look_up),
+    "matmul": _product,
+}
+
+
+def is_local(node: Node) -> bool:
+    """Whether a block of this node needs about as many values as it has."""
+    return node.op.elementwise or node.op in MOVES or not node.args or node.weak
+
+
+def rule_for(node: Node) -> Rule:
+    if node.op.elementwise:
+        return elementwise
+    if type(node.op) is not Operation:  # a user's, whose name says nothing
+        return _everything
+    if "axes" in node.attrs and node.op not in MOVES:
+        return _reduction if "keepdims" in node.attrs else _along_axes if node.attrs["axes"] else _everything
+    return MOVES.get(node.op) or _BY_NAME.get(node.op.name, _everything)
