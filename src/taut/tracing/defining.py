@@ -14,6 +14,7 @@ from taut.graph import Node
 from taut.tracing import failures
 from taut.tracing.arrays import LazyArray
 from taut.tracing.purity import PLAIN_TYPES, is_plain
+from taut.tracing.recording import raised
 from taut.tracing.routines import Routine
 from taut.tracing.scalars import LazyNumber, concrete
 from taut.tracing.standins import Standin, as_constant, snapshot, target_of
@@ -50,9 +51,6 @@ def define_lazily(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwarg
         if not tracer.recording.replayable:
             raise
         result = call_definition(tracer, routine, plainly, args, kwargs)
-    if tracer.recording.replayable and tracer.engine.runs and not routine.has_known_layout:
-        orders = (tracer.memory.order(x) for x in leaves(args) if type(x) is LazyArray and x.ndim > 1)
-        tracer.guesses_layout = tracer.guesses_layout or any(order != sorted(order) for order in orders)
     if tracer.careful:
         operands = {value.node for value in leaves((args, kwargs)) if type(value) is LazyArray}
         if failures.fallible([part for part in leaves(result) if type(part) is Node], operands):
@@ -90,7 +88,7 @@ def call_definition(
     except Exception as error:
         if tracer.recording.replayable and not tracer.careful:
             raise  # the call will start again in NumPy
-        raise Unsupported(str(error)) from error  # for NumPy to raise its own
+        raise Unsupported(raised(error)) from error  # for NumPy to raise its own
 
 
 def _operand(convert: Callable[[Any], Any], value: Any) -> Any:

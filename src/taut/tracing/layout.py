@@ -8,7 +8,7 @@ from taut.graph.movement import CONCATENATE, LAY_OUT, UPDATE, VIEWS
 from taut.planner.indices import dense_strides
 from taut.planner.layouts import Strides, memory_order, view_strides
 
-_KEEP_THEIR_ORDER = ("scatter", "cumsum", "cumprod", "accumulate", "sort")
+_KEEP_THEIR_ORDER = (UPDATE.name, "scatter")
 
 
 def of_array(array: Any) -> Strides:
@@ -30,7 +30,7 @@ def _order(node: Node, operands: list[Strides]) -> Sequence[int] | None:
         return list(node.attrs["order"])
     if node.op.elementwise or node.op is CONCATENATE:
         return memory_order(node.ndim, described)
-    if node.op is UPDATE or node.op.name in _KEEP_THEIR_ORDER:
+    if node.op.name in _KEEP_THEIR_ORDER:
         return memory_order(node.ndim, described[:1])
     if "keepdims" in node.attrs and not node.op.name.startswith("arg"):
         rank = node.args[0].ndim

@@ -18,6 +18,7 @@ from taut.dtypes import fits_kernels
 from taut.runtime.routes import MISSING, Argument, Attribute, Cell, Held, Item, Source
 from taut.tracing.arrays import LazyArray
 from taut.tracing.definition import definition_of
+from taut.tracing.frames import call_as_user
 from taut.tracing.purity import PLAIN_TYPES, is_index_trick, is_plain, is_record_type, is_transparent
 from taut.tracing.scalars import EXACT, LazyNumber, is_exact
 from taut.tracing.standins import Link, Standin, link_of
@@ -285,7 +286,7 @@ class Membrane:
         args, kwargs = self.leave(args, lent), {name: self.leave(value, lent) for name, value in kwargs.items()}
         counts = [sys.getrefcount(container) for container in lent.values()]
         try:
-            result = function(*args, **kwargs)
+            result = call_as_user(function, args, kwargs, self.leave)
             return result if id(result) in lent else self.enter(result)
         finally:
             now = [sys.getrefcount(container) for container in lent.values()]

@@ -44,6 +44,11 @@ def not_fused(name: str, why: object) -> StrictError:
     return StrictError(f"error in {name}: strict=True, but it does not run wholly in kernels: {why}")
 
 
+def raised(error: Exception) -> str:
+    """Why NumPy takes over. Unless NumPy then raises too, this is a fault of taut's."""
+    return f"tracing raised {type(error).__name__}: {error}"
+
+
 class Variability:
     """Remembers, from trace to trace, which scalars have been seen to change."""
 

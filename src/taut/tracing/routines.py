@@ -16,8 +16,10 @@ MAY_ALIAS = ("array", "asanyarray", "asarray", "ascontiguousarray", "asfortranar
 # These give a view for some arguments only.
 SOMETIMES_VIEW = ("diag", "diff", "einsum")
 # For these, and for ufuncs, the graph lays a result out as NumPy does whatever the order of the operands.
-_KNOWN_LAYOUT = """all any array asanyarray asarray ascontiguousarray asfortranarray astype clip copy empty_like flatten
-full_like max mean min ones_like prod round std sum var where zeros_like"""
+_KNOWN_LAYOUT = """all any array asanyarray asarray ascontiguousarray asfortranarray astype clip copy flatten max mean
+min prod round std sum var where"""
+# These may give another order than row-major even when every operand has that.
+_REORDERING = ("indexing", "einsum")
 _TAKE_NUMBERS = ("array", "asarray", "clip", "full", "full_like", "where")
 
 
@@ -40,7 +42,11 @@ class Routine(NamedTuple):
 
     @property
     def has_known_layout(self) -> bool:
-        return self.is_ufunc or self.name in _names(_KNOWN_LAYOUT)
+        return (self.is_ufunc and self.name != "matmul") or self.name in _names(_KNOWN_LAYOUT)
+
+    @property
+    def reorders(self) -> bool:
+        return self.name in _REORDERING
 
     @property
     def is_elementwise(self) -> bool:
@@ -98,20 +104,8 @@ def in_place(stem: str) -> Routine:
 
 
 ARITHMETIC = (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "lshift",
-    "rshift",
-    "and",
-    "or",
-    "xor",
-)
+    "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift", "and", "or", "xor",
+)  # fmt: skip
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 UNARY = ("neg", "pos", "invert", "abs")
 

@@ -22,7 +22,7 @@ from taut.tracing.definition import Definition
 from taut.tracing.engine import OWN_ERRORS, Engine, on_host
 from taut.tracing.membrane import is_traceable
 from taut.tracing.race import Work
-from taut.tracing.recording import Abandon, Note, Recording, Variability
+from taut.tracing.recording import Abandon, Note, Recording, Variability, raised
 from taut.tracing.structures import leaves, mapped
 from taut.tracing.tracer import Tracer
 
@@ -106,7 +106,7 @@ def run_traced(engine: Engine, variability: Variability, args: tuple[Any, ...], 
             tracer.membrane.leave(error)
         if not recording.replayable or not isinstance(error, Exception) or isinstance(error, OWN_ERRORS):
             raise
-        refusal = Note(f"tracing raised {type(error).__name__}: {error}", None)
+        refusal = Note(raised(error), None)
     finally:
         tracer.close()
     note, saw_tensors = refusal or recording.stopped, tracer.membrane.saw_tensors

@@ -16,18 +16,7 @@ _INVERTIBLE = (INDEX, RESHAPE, TRANSPOSE)
 class Storage:
     """The base of some views: a graph value, with memory behind it once that is computed or if it came from outside."""
 
-    __slots__ = (
-        "__weakref__",
-        "_leaf",
-        "array",
-        "guessed",
-        "pending",
-        "shared",
-        "slot",
-        "source",
-        "strides",
-        "writable",
-    )
+    __slots__ = ("__weakref__", "_leaf", "array", "pending", "shared", "slot", "source", "strides", "writable")
 
     def __init__(self, pending: Node | None, array: Any = None, leaf: Node | None = None) -> None:
         self.pending = pending  # its value, if `array` does not hold that
@@ -36,7 +25,6 @@ class Storage:
         self.shared = False  # code outside the trace can see `array`, so writes must be stored in it
         self.writable = True
         self.strides: Strides | None = None  # fixed when something first depends on them
-        self.guessed = False  # NumPy might have chosen otherwise whether a reshape of it is a view
         self.source: Source | None = None
         self.slot: int | None = None  # its place in a tail, if a call there made it
 

@@ -46,7 +46,6 @@ class Tracer:
         self.eager = False  # nothing may be put off any more
         self.careful = False  # the body could catch an error, so nothing that may fail is put off
         self.compares_identity = False
-        self.guesses_layout = False  # NumPy may have laid some value out in another order
         self.closed = False
         self.work = Work()
         self.scalar_steps = 0

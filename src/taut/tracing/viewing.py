@@ -13,6 +13,7 @@ from taut.planner.layouts import view_strides
 from taut.tracing import layout, routines
 from taut.tracing.arrays import LazyArray
 from taut.tracing.defining import call_definition, define_lazily, new_array
+from taut.tracing.ordering import ordered
 from taut.tracing.routines import Routine
 from taut.tracing.scalars import LazyNumber
 from taut.tracing.structures import leaves, mapped
@@ -31,6 +32,7 @@ def read(tracer: Tracer, array: LazyArray, key: Any) -> LazyArray:
             return _step(tracer, array, node)
         return new_array(tracer, node.op(array.node, **node.attrs), is_element)
     result = define_lazily(tracer, routines.GETITEM, (array, key), {})
+    result = ordered(tracer, routines.GETITEM, (array, key), {}, result)
     return new_array(tracer, result, not any(entry is ... for entry in leaves(key)))
 
 
@@ -72,12 +74,8 @@ def view(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[s
 
 def _step(tracer: Tracer, array: LazyArray, step: Node, must_be_dense: bool = False) -> LazyArray:
     if step.op is RESHAPE and 0 not in step.shape and not _reshapes_in_place(tracer, array, step, must_be_dense):
-        result = new_array(tracer, graph.lay_out(graph.reshape(array.node, step.shape)), scalar=False)
-    else:
-        result = LazyArray(tracer, array.storage, (*array.steps, step))
-    if step.op is RESHAPE and tracer.guesses_layout and not array.storage.shared:
-        array.storage.guessed = result.storage.guessed = True
-    return result
+        return new_array(tracer, graph.lay_out(graph.reshape(array.node, step.shape)), scalar=False)
+    return LazyArray(tracer, array.storage, (*array.steps, step))
 
 
 def _reshapes_in_place(tracer: Tracer, array: LazyArray, step: Node, must_be_dense: bool) -> bool:

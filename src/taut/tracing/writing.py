@@ -69,6 +69,4 @@ def into(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[s
 def _writable(tracer: Tracer, target: Any) -> LazyArray:
     if type(target) is not LazyArray or not tracer.memory.can_write(target):
         raise Unsupported("it writes to an array that is read-only, overlaps another or is not an ndarray")
-    if target.storage.guessed and tracer.recording.replayable and tracer.engine.is_optional:
-        tracer.recording.abandon("it writes through a reshape that may be a view or a copy")
     return target
