@@ -95,7 +95,7 @@ def test_division_is_correctly_rounded(dtype, divisors):
         assert_identical(fetched(divide(on_gpu(a), on_gpu(b))), a / b)
 
 
-SHAPES = [(3_000_001,), (1 << 22,), (200_000, 12), (9001, 50), (3000, 1000), (1100, 9000), (5, 400_000), (70, 300, 44)]
+SHAPES = [(5_000_001,), (1 << 22,), (200_000, 12), (9001, 50), (3000, 1000), (1100, 9000), (5, 400_000), (70, 300, 44)]
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
@@ -108,9 +108,8 @@ def test_large_reductions_and_row_chains(shape, dtype):
     x = np.random.default_rng(0).integers(0, 4, shape).astype(dtype)
     x.flat[x.size // 3], x.flat[-1] = 5, 6
     for axis in [0, *([-1, None] if x.ndim > 1 else []), *([1, (0, 2)] if x.ndim > 2 else [])]:
-        if x.size // np.sum(x, axis).size < 2**22 or dtype != "float32" or x.sum(dtype=int) < 2**24:
-            for got, want in zip(taut.fuse(everything)(on_gpu(x), axis), everything(x, axis), strict=True):
-                assert_identical(fetched(got), np.asarray(want))
+        for got, want in zip(taut.fuse(everything)(on_gpu(x), axis), everything(x, axis), strict=True):
+            assert_identical(fetched(got), np.asarray(want))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float64"])

@@ -61,6 +61,7 @@ MILLIONS = 1 << 22
 # For each: a graph, its input's shape, and how many launches it takes.
 KINDS = {
     "elements": (doubled, (MILLIONS,), 1),
+    "odd bytes": (lambda x: graph.astype(x, "int8"), (2 * MILLIONS + 1,), 2),
     "past 2**31": (doubled, (3, 2**31 + 1), 1),
     "transpose": (lambda x: graph.lay_out(graph.transpose(x)), (2048, 2048), 1),
     "channels": (lambda x: graph.lay_out(graph.transpose(x)), (MILLIONS, 3), 1),

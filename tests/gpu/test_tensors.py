@@ -66,6 +66,8 @@ def test_variables_and_gradients_stay_there():
     step = weights.assign(weights - 0.25 * taut.grad((weights * weights).sum(), weights))
     step.eval()
     assert fetched(weights.eval()).tolist() == [0.5, 1.0]
+    weights.assign([3.0, 4.0]).eval()
+    assert fetched(weights.eval()).tolist() == [3.0, 4.0]
 
 
 def test_a_fused_function_can_branch_on_a_value():
@@ -77,6 +79,7 @@ def test_a_fused_function_can_branch_on_a_value():
 
     assert_identical(fetched(scaled(on_gpu(X))), scaled.__wrapped__(X))
     assert_identical(fetched(scaled(on_gpu(-X))), scaled.__wrapped__(-X))
+    assert taut.fuse(lambda x: float(x.sum()))(on_gpu(X)) == 6
 
 
 @pytest.mark.parametrize(
@@ -123,6 +126,8 @@ def test_errors_are_numpys():
         assert_identical(fetched(pick(on_gpu(X), on_gpu([2, -3]))), X[[2, -3]])
     with pytest.raises(ValueError, match="broadcast"):
         taut.fuse(lambda x: x + x.T)(on_gpu(X))
+    with pytest.raises(ValueError, match="read-only"):
+        taut.fuse(lambda x: np.add(x, 1, out=x))(on_gpu(X))
 
 
 def test_the_finite_check_names_the_operation():

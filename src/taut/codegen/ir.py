@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -229,6 +230,8 @@ class Value:
 
     def any(self) -> Value:
         """Whether any lane of a bool is set, as a scalar."""
+        if self.function.target.is_gpu:  # which has no vectors of bools
+            return reduce(Value.__or__, map(self.lane, range(self.lanes)))
         return self if self.lanes == 1 else self.bitcast(integer(self.lanes)).ne(0)
 
 
@@ -260,6 +263,11 @@ def maximum(a: Operand, b: Operand) -> Value:
     """`a if a > b else b`."""
     x, y = matched(a, b)
     return (x > y).select(x, y)
+
+
+def halves(value: Value) -> tuple[Value, Value]:
+    half = value.lanes // 2
+    return value.shuffle(range(half)), value.shuffle(range(half, 2 * half))
 
 
 def from_lanes(scalars: Sequence[Value]) -> Value:

@@ -5,7 +5,7 @@ A thread takes a few vectors at a time, and loads them all before it computes, w
 so a sum is the same on every GPU.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
 
@@ -104,6 +104,15 @@ class Gpu:
             )
 
         return arrange(nest, cost=waste)
+
+    def pieces(self, nest: Nest) -> list[Nest]:
+        """Narrow elements are slow to move one by one, so a few at the end must not deny the rest their vectors."""
+        length, is_narrow = nest.lengths[0], any(dtype.itemsize < 4 for _, dtype in nest.accesses)
+        rest = length % VECTOR_BYTES
+        if len(nest.lengths) > 1 or not (rest and is_narrow) or length <= 64 * _SMALL:
+            return [nest]
+        moved = nest.with_places(lambda place: place._replace(offset=place.offset + place.steps[0] * (length - rest)))
+        return [replace(nest, lengths=(length - rest,)), replace(moved, lengths=(rest,))]
 
     def schedule(self, nest: Nest) -> Schedule:
         return Schedule(self._lanes(nest), (1, 1), 0)

@@ -36,6 +36,9 @@ class Machine(Protocol):
     def arrange(self, nest: Nest, across_outputs: bool = False) -> Nest:
         """With its loops in order, and a vector axis."""
 
+    def pieces(self, nest: Nest) -> list[Nest]:
+        """The launches that do an arranged nest's work."""
+
     def schedule(self, nest: Nest) -> Schedule: ...
 
     def adapt(self, launch: Launch, nest: Nest) -> Launch:
@@ -71,6 +74,9 @@ class Cpu:
 
     def arrange(self, nest: Nest, across_outputs: bool = False) -> Nest:
         return arrange(nest, across_outputs)
+
+    def pieces(self, nest: Nest) -> list[Nest]:
+        return [nest]
 
     def adapt(self, launch: Launch, nest: Nest) -> Launch:
         return launch

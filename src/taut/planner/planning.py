@@ -137,7 +137,7 @@ def _prepare(nest: Nest, reason: str, splits: bool, machine: Machine) -> list[tu
     *ahead, main = hoist(machine.arrange(nest)) if machine.prepares(nest) else [machine.arrange(nest)]
     *blocks, last = split(main, machine) if splits else [main]
     partial = [(part, "it is a block's share of a long reduction") for part in blocks]
-    return [*((part, repeated) for part in ahead), *partial, (last, reason)]
+    return [*((part, repeated) for part in ahead), *partial, *((part, reason) for part in machine.pieces(last))]
 
 
 def _assemble(

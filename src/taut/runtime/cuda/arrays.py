@@ -128,6 +128,9 @@ class DeviceArray:
         self.form.device.call("cuMemcpyDtoH", memory.ctypes.data, self.address - before, size)
         return np.ndarray(self.shape, self.dtype, memory, before, self.strides)
 
+    def item(self) -> Any:
+        return self.download().item()
+
     def overwrite(self, source: Array) -> None:
         """With the values of a host array that has the same strides."""
         before, size = self.form.span

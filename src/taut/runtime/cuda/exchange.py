@@ -51,7 +51,7 @@ def _as_if_on_host(capsule: Any) -> Array:
     device_type, code = found.device_type, found.code
     found.device_type, found.code = capsules.CPU_TYPE, capsules.UNSIGNED_CODE if code == capsules.BFLOAT_CODE else code
     try:
-        return np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: capsule))  # type: ignore[arg-type]
+        return np.from_dlpack(SimpleNamespace(__dlpack__=lambda **options: capsule))
     finally:
         found.device_type, found.code = device_type, code
 

@@ -51,9 +51,11 @@ class DeviceExecutable:
             if can_fail and not next_can:
                 self._steps.append(_checking(self._status))
 
-    def run(self, inputs: Sequence[DeviceArray | HostScalar]) -> list[Any]:
-        """The results, which are ready for any later work on the stream. It raises `Stopped` if a step fails."""
-        holders: list[Any] = [*inputs]
+    def run(self, holders: list[DeviceArray | HostScalar]) -> list[Any]:
+        """The results, which are ready for any later work on the stream. It raises `Stopped` if a step fails.
+
+        `holders` starts as the inputs, and is extended.
+        """
         for form, blocks in self._made:
             holders.append(allocate(form, blocks))
         with self._lock:
@@ -96,7 +98,9 @@ class DeviceExecutable:
             return at(device, *copy[1:], holder.address + start + offset * copy.dtype.itemsize, holder).download()
 
         def run(holders: Sequence[Any]) -> None:
-            holders[result].overwrite(step(*[fetch(holders[slot], *rest) for slot, *rest in sources]))
+            holders[result].overwrite(
+                step(*[fetch(holders[slot], start, offset, copy) for slot, start, offset, copy in sources])
+            )
 
         return run
 

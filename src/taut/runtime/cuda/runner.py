@@ -3,19 +3,22 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from taut.dtypes import Array
 from taut.errors import DeviceError
 from taut.graph import Node
 from taut.planner.gpu import Gpu
+from taut.planner.kernel import SAW_NON_FINITE
 from taut.planner.plan import Launch, LibraryCall
-from taut.runtime.contract import Contract, signature_of
+from taut.runtime.contract import Contract
 from taut.runtime.cuda.arrays import DeviceArray, Form, upload
 from taut.runtime.cuda.driver import Device
 from taut.runtime.cuda.executable import DeviceExecutable, HostScalar
 from taut.runtime.cuda.kernels import module_of
 from taut.runtime.devices import CPU, device_of, on_host
 from taut.runtime.library import Stopped
-from taut.runtime.runner import Runner, is_large_integer
+from taut.runtime.runner import Runner
 from taut.runtime.structures import is_literal
 
 Forms = tuple[Form | None, ...]  # None for a scalar on the host
@@ -41,10 +44,6 @@ class DeviceRunner(Runner):
                 placed[k] = upload(value, device)
         return placed
 
-    def arguments(self, placed: Sequence[Any]) -> list[Any]:
-        pairs = zip(self.inputs, placed, strict=True)
-        return [value if type(value) is DeviceArray else HostScalar(value, node.dtype) for node, value in pairs]
-
     def ir(self, layout: Any) -> str:
         kernels = [step.kernel for step in self.executable(layout).plan.steps if isinstance(step, Launch)]
         return "\n".join(str(module_of(kernel, _device(layout).compute_capability)) for kernel in kernels)
@@ -59,7 +58,9 @@ class DeviceRunner(Runner):
 
     def _compiled(self, values: Sequence[Any]) -> list[Array]:
         placed = self.place(values)
-        return self.executable(_forms(placed)).run(self.arguments(placed))  # type: ignore[arg-type]
+        pairs = zip(self.inputs, placed, strict=True)
+        holders: list[Any] = [x if type(x) is DeviceArray else HostScalar(x, node.dtype) for node, x in pairs]
+        return self.executable(_forms(placed)).run(holders)
 
     def _feeds(self, values: Sequence[Any]) -> dict[Node, Any]:
         return super()._feeds([on_host(value) for value in values])
@@ -73,29 +74,39 @@ class DeviceRunner(Runner):
 
 
 class DeviceContract(Contract):
+    """`attempt` is all the Python that a routed call runs before it launches, so it does as little as it can."""
+
     def __init__(self, runner: DeviceRunner, examples: Sequence[Any], held: Sequence[Any]) -> None:
         placed = runner.place([*examples, *held])
         super().__init__(runner, examples, placed[len(examples) :])
-        self._expected = [_expectation(value) for value in (*examples, *self.held)]
-        self._is_all_on_device = all(type(form) is Form for form in self._expected) and runner.compiles
-        self._run: Any = None
+        self._expected = [_expectation(value) for value in placed]
+        self._scalars = [(k, runner.inputs[k].dtype) for k, form in enumerate(_forms(placed)) if form is None]
+        self._executable: Any = None
 
     def attempt(self, *values: Any) -> list[Array] | None:
         if [value.form if type(value) is DeviceArray else _expectation(value) for value in values] != self._expected:
             return None
-        if not self._is_all_on_device:
-            return self.runner.attempt(*values)
-        if self._run is None:
-            self._run = self.runner.executable(self.layout).run
+        if self._executable is None:
+            if not self.runner.compiles:
+                return self.runner.attempt(*values)
+            self._executable = self.runner.executable(self.layout)
+        holders = [*values]
         try:
-            return self._run(values)  # type: ignore[no-any-return]
-        except Stopped:
-            pass
+            for k, dtype in self._scalars:
+                holders[k] = HostScalar(values[k], dtype)
+            return self._executable.run(holders)  # type: ignore[no-any-return]
+        except OverflowError:  # a Python integer that no buffer holds
+            return None
+        except Stopped as stop:
+            if stop.status != SAW_NON_FINITE:
+                return None
         return self.runner.attempt(*values)
 
 
 def _expectation(value: Any) -> Hashable:
-    return value.form if type(value) is DeviceArray else None if is_large_integer(value) else signature_of(value)
+    if type(value) is DeviceArray:
+        return value.form
+    return (value.shape, value.dtype) if type(value) is np.ndarray else type(value)
 
 
 def _forms(placed: Sequence[Any]) -> Forms:
