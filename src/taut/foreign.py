@@ -32,8 +32,9 @@ def _import_dlpack(source: Any, operation: str) -> Array:
         return np.asarray(source)  # which, unlike NumPy's DLPack, knows bfloat16
     if (torch := sys.modules.get("torch")) is not None and isinstance(source, torch.Tensor):
         source = source.detach().resolve_conj().resolve_neg()
-        if source.dtype == torch.bfloat16:
-            return _import_dlpack(source.view(torch.int16), operation).view(as_dtype("bfloat16"))
+        if (name := str(source.dtype).removeprefix("torch.")).startswith(("bfloat16", "float8_")):
+            bits = source.view(torch.int16 if name == "bfloat16" else torch.uint8)
+            return _import_dlpack(bits, operation).view(as_dtype(name, operation))
     try:
         return np.from_dlpack(source)
     except (BufferError, RuntimeError) as error:

@@ -72,6 +72,11 @@ class Schema:
         return len(self.shape)
 
     @property
+    def has_rules(self) -> bool:
+        """Whether a check has to read the values."""
+        return self.finite or self.bounds is not None
+
+    @property
     def volume(self) -> int:
         """The number of elements. It is an error to ask while an axis has only a name."""
         return math.prod(self.concrete_shape("volume"))
@@ -243,7 +248,7 @@ def _dtype_name(dtype: Any) -> str:
 def _dtype(spec: Any) -> Any:
     """The dtype, or else a name for `validate` to report."""
     try:
-        return "None" if spec is None else as_dtype(spec)
+        return None if spec is None else as_dtype(spec)
     except DTypeError:
         name = getattr(spec, "__name__", str(spec))
         return _dtype(name.removeprefix("torch.")) if name.startswith("torch.") else name
@@ -252,8 +257,6 @@ def _dtype(spec: Any) -> Any:
 def _axis(axis: Any) -> Any:
     if isinstance(axis, (Size, str)):
         return str(axis)
-    if isinstance(axis, bool):
-        return np.bool_(axis)  # which, unlike Python's, is not an integer
     return operator.index(axis) if isinstance(axis, np.integer) else axis
 
 

@@ -111,3 +111,18 @@ def test_the_json_schema_describes_what_is_written(request_model, mode):
     written["image"]["shape"]["dims"] = [1, 3]
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(written, described)
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
+def test_pytorchs_float8_is_read(name):
+    torch = pytest.importorskip("torch")
+    borrowed = taut.view(torch.tensor([0.5, -2]).to(getattr(torch, name)))
+    assert (borrowed.dtype.name, borrowed.tolist()) == (name, [0.5, -2])
+
+
+def test_a_refused_buffer_runs_no_assignment():
+    w = taut.variable("w", [1], "bfloat16")
+    update = w.assign(w + 1)
+    with pytest.raises(ValueError, match="cannot include dtype"):
+        update.__buffer__(0)
+    assert np.asarray(update).tolist() == w.tolist() == [2]

@@ -324,3 +324,79 @@ def test_an_operation_cannot_break_its_word():
     ]:
         with pytest.raises(ValueError, match=cause):
             Expr(op(A)).eval()
+
+
+def test_a_deep_copy_has_its_own_variables_and_borrows_nothing():
+    source = np.ones(2)
+    w = taut.variable("w", [1.0, 2])
+    original = {"w": w, "scaled": w * taut.view(source)}
+    snapshot = copy.deepcopy(original)
+    w.assign(0).eval()
+    source[:] = 5
+    assert snapshot["scaled"].tolist() == [1, 2]
+    snapshot["w"].assign(3).eval()
+    assert (snapshot["scaled"].tolist(), w.tolist()) == ([3, 3], [0, 0])
+
+
+def test_an_augmented_assignment_to_a_variable_is_not_silently_lost():
+    w = taut.variable("w", [1.0, 2])
+    with pytest.raises(taut.ExpressionError, match="only through `assign`"):
+        w -= 1
+
+
+def test_an_expression_behaves_the_same_however_often_it_is_evaluated():
+    source = np.zeros(1)
+    x, w = taut.placeholder("x", ("n",), "float64"), taut.variable("w", 0.0)
+    update = w.assign(w + (np.sqrt(x) + taut.view(source)).sum())
+    total = 0
+    for turn in range(40):
+        source[0], length = turn, 1 + turn % 2
+        total += (2 + turn) * length
+        assert update.eval(x=np.full(length, 4.0)).item() == total
+        with pytest.raises(taut.SchemaError, match="error in eval, argument x: expected n float64, but got 1 int64"):
+            update.eval(x=np.array([4]))
+        with pytest.raises(taut.NonFiniteError, match="error in sqrt"):
+            update.eval(x=[-1], finite=True)
+
+
+def test_a_write_reaches_an_expression_that_was_evaluated_often():
+    e = taut.view(np.zeros(2)) + 1
+    assert all(e.tolist() == [1, 1] for _ in range(40))
+    e[0] = 5
+    assert e.tolist() == [5, 1]
+
+
+def test_arguments_that_cannot_be_meant_are_refused():
+    x = taut.placeholder("x", (1,), "float32")
+    with pytest.raises(taut.SchemaError, match="by its placeholder's name"):
+        x.eval(np.ones(1, "float32"))
+    with pytest.raises(taut.SchemaError, match="argument x: a value is not finite as float32"):
+        x.eval(x=[1e39])
+
+
+def test_an_integer_that_does_not_fit_is_refused_after_one_that_did():
+    t = taut.tensor([1], "int8")
+    assert [(t + 100).item(), (t + 100).item(), (t < 300).item(), (t < 300).item()] == [101, 101, True, True]
+    with pytest.raises(OverflowError):
+        t + 300
+
+
+def test_the_rules_of_a_defined_op_are_enforced():
+    class Share(taut.Op):
+        def schema(self, x):
+            return Schema(x.shape, x.dtype, bounds=(0, 1))
+
+        def define(self, x):
+            return x / 10
+
+    assert Expr(Share(taut.tensor([5.0]))).tolist() == [0.5]
+    with pytest.raises(taut.SchemaError, match=r"error in Share: .* outside"):
+        Expr(Share(taut.tensor([50.0]))).eval()
+
+
+def test_a_repr_never_raises():
+    class Failing(taut.Op):
+        def compute(self, x):
+            raise KeyError("mine")
+
+    assert repr(Expr(Failing(1.0))).endswith("which raises KeyError: 'mine')")

@@ -141,3 +141,46 @@ def test_a_deep_graph_is_diagnosed_without_recursion():
         e = -e
     with pytest.raises(taut.NonFiniteError, match=r"log\(0.0\) gave -inf"):
         e.validate()
+
+
+@pytest.mark.parametrize(
+    "select",
+    [np.unique, lambda x: x[x != 7], lambda x: np.unique(x[x != 7]), lambda x: np.unique(x, return_counts=True)[0]],
+)
+def test_blame_passes_through_calls_that_ran_at_once(select):
+    logarithms = np.log(taut.tensor([1.0, 2, -3, 4]))
+    with pytest.raises(taut.NonFiniteError, match=r"log\(-3.0\) gave nan at index \(2,\)"):
+        (select(logarithms) * 2).eval(finite=True)
+
+
+def test_a_nan_that_a_mask_discards_is_not_blamed():
+    t = taut.tensor([-1.0, 2, -3, 4])
+    with pytest.raises(taut.NonFiniteError, match=r"sqrt\(-3.0\) gave nan at index \(2,\)"):
+        np.sqrt(t)[t != -1].eval(finite=True)
+    assert np.sqrt(t)[t > 3].eval(finite=True).tolist() == [2]
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_call_that_ran_at_once_is_blamed_for_its_own_value():
+    with pytest.raises(taut.NonFiniteError, match=r"error in vander: .* gave inf"):
+        np.vander(taut.tensor([1e200, 1]), 3).eval(finite=True)
+
+
+def test_a_selection_from_a_variable_is_an_input_since_the_variable_may_have_changed():
+    w = taut.variable("w", [np.nan, 1])
+    with pytest.raises(taut.NonFiniteError, match="an input of 1 float64 has nan"):
+        w[w != 1].eval(finite=True)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", ">f4", "float64"])
+def test_a_large_check_reads_every_value(dtype, order):
+    schema = taut.Schema((1025, 1027), dtype, finite=True)
+    values = np.zeros(schema.shape, dtype, order)
+    flat = values.ravel("K")
+    schema.check(values)
+    for position in (0, flat.size // 8, flat.size // 8 * 8, flat.size - 1):
+        flat[position] = -np.inf
+        with pytest.raises(taut.NonFiniteError, match="1 of 1052675 values"):
+            schema.check(values)
+        flat[position] = 0

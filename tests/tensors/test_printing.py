@@ -93,3 +93,13 @@ def test_a_heavily_shared_graph_stays_short():
         e = e + e
     assert len(str(e)) < 6000
     assert run(str(e), {"t1": 1}) == 2**200
+
+
+def test_brackets_stay_where_the_dtype_changes():
+    x, i, flag = (taut.placeholder(name, (), dtype) for name, dtype in {"x": "f4", "i": "i1", "flag": bool}.items())
+    formulas = [x * (i * i), i * (i * 0.5), x + (flag + flag), x * (x * 2), i * i * x]
+    assert list(map(str, formulas)) == ["x * (i * i)", "i * (i * 0.5)", "x + (flag + flag)", "x * x * 2", "i * i * x"]
+
+
+def test_a_name_is_never_read_as_a_formula():
+    assert str(taut.tensor(1, name="a + b") * taut.tensor(1, name="layer.0.bias")) == "`a + b` * layer.0.bias"

@@ -197,3 +197,29 @@ def test_an_f32_tensor_is_a_record_and_an_operand():
     assert type(f.as_view()) is taut.Tensor and (f.as_view() == f).tolist() == [[True] * 4]
     assert (f * 2).tolist() == [[2, 4, 6, 8]]
     assert F32Tensor((), [1]).item() == 1 and F32Tensor((0, 2), []).shape == (0, 2)
+
+
+def test_checks_read_a_repeated_value_once():
+    huge = taut.of("float32").with_shape(10**7, 10**7).all(0.5)
+    assert taut.Schema(("n", "n"), "float32", finite=True, bounds=(0, 1)).check(huge) == {"n": 10**7}
+    with pytest.raises(taut.NonFiniteError, match="6 of 6 values"):
+        taut.of("float32").with_shape(2, 3).all(np.nan).validate()
+
+
+@pytest.mark.parametrize("data", [None, {"a": 1}, {1, 2}, iter([1, 2])])
+def test_an_object_is_stored_only_on_request(data):
+    with pytest.raises(taut.SchemaError, match="is no array, list or number"):
+        taut.tensor(data)
+    assert taut.tensor(data, object).item() is data
+
+
+@pytest.mark.parametrize("make", [taut.tensor, taut.view])
+def test_a_name_is_a_string(make):
+    with pytest.raises(taut.SchemaError, match="a name is a string, not 3"):
+        make(np.ones(1), name=3)
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(1e39, "float32"), (np.nan, "int8")])
+def test_a_cast_that_loses_a_value_warns_as_numpy_does(value, dtype):
+    with pytest.warns(RuntimeWarning, match="encountered in cast"):
+        taut.tensor(np.array([value]), dtype)

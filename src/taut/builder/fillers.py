@@ -1,5 +1,6 @@
 """`and_where`: a filler is compiled if that provably changes nothing, and is otherwise called for each element."""
 
+import builtins
 import dis
 import itertools
 import math
@@ -72,7 +73,7 @@ def _is_stateless(value: Any, seen: set[int]) -> bool:
     if names is None:
         return False
     try:
-        used = [value.__globals__.get(name, value.__builtins__.get(name)) for name in names]
+        used = [value.__globals__.get(name, vars(builtins).get(name)) for name in names]
         used += [cell.cell_contents for cell in value.__closure__ or ()]
     except ValueError:  # an empty cell
         return False

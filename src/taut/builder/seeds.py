@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+import os
 from collections.abc import Iterable, Mapping, Set
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -39,6 +40,8 @@ def _digest(value: Any) -> bytes:
         return _hashed("text", [value.encode(errors="surrogatepass")])
     if isinstance(value, (bytes, bytearray, memoryview)):
         return _hashed("bytes", [bytes(value)])
+    if isinstance(value, os.PathLike):  # whose pickled state differs between versions of Python
+        return _hashed("path", [os.fsencode(value)])
     if isinstance(value, (list, tuple)):
         return _hashed("sequence", map(_digest, value))
     if isinstance(value, (Set, Mapping)):

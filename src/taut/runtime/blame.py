@@ -9,8 +9,8 @@ import numpy as np
 from taut.dtypes import Array
 from taut.errors import NonFiniteError
 from taut.graph import Location, Node, definition, reference, topological
-from taut.graph.elementwise import WHERE
-from taut.graph.leaves import CONSTANT, WEAKEN
+from taut.graph.elementwise import WATCH_FINITE, WHERE
+from taut.graph.leaves import CONSTANT, INPUT, WEAKEN
 from taut.graph.movement import CONCATENATE, LAY_OUT, TAKE, UPDATE, VIEWS
 from taut.graph.reductions import REDUCTIONS, SCANS
 from taut.runtime.devices import on_host
@@ -153,12 +153,27 @@ class Replay:
                     return node, tuple(next(found) if isinstance(entry, slice) else entry for entry in key)
         return None
 
+    def check(self) -> None:
+        """Raise for the first bad value at a watched node that reaches a root."""
+        suspects = [node for node in self.order if node.op is WATCH_FINITE and non_finite(self.values[node]).any()]
+        reaching = self.reaching(set(suspects))
+        for node in suspects:
+            if node in reaching and (bad := non_finite(self.values[node]) & reaching[node]).any():
+                raise self.explain(node, *locate(bad))
+
+    def shown_index(self, node: Node, index: Index, composite: Node | None = None) -> Index:
+        """The index that a message gives. It differs where this graph is one block of a larger one."""
+        return index
+
+    def effect(self, node: Node, index: Index, count: int) -> str:
+        effect = f"{count} of {self._array(node).size} values of {node.describe()}, the first at index {index}"
+        return effect + (" of the result" if node in self.roots else ", were about to become integers")
+
     def explain(self, node: Node, index: Index, count: int) -> NonFiniteError:
         """The error for a watched node, of which `count` bad elements matter and the first is at `index`."""
-        effect = f"{count} of {self._array(node).size} values of {node.describe()}, the first at index {index}"
-        effect += " of the result" if node in self.roots else ", were about to become integers"
+        effect = self.effect(node, index, count)
         reader = composite = None  # the last operation passed, and the one whose definition is being followed
-        while node.args:
+        while (node := self._as_computed(node, index)).args:
             if not _is_reduction(node) and (expanded := definition(node)) is not None:
                 self._evaluate([expanded])
                 if non_finite(self._read((expanded, index))):
@@ -169,19 +184,30 @@ class Replay:
                 return self._blame_operation(node, index, composite, effect)
             reader, (node, index) = node, culprit
             composite = _enclosing(composite, node)
-        name = node.attrs.get("name")
+        return self.blame_input(node, index, reader, effect)
+
+    def _as_computed(self, node: Node, index: Index) -> Node:
+        """The call that gave an array, for one that NumPy computed at once from values that are still at hand."""
+        call: Node | None = node.attrs.get("computed_as")
+        if call is None or any(part.op is INPUT for part in topological([call])):
+            return node
+        self._evaluate([call])
+        return call if non_finite(self._read((call, index))) else node
+
+    def blame_input(self, node: Node, index: Index, reader: Node | None, effect: str) -> NonFiniteError:
+        name, shown = node.attrs.get("name"), self.shown_index(node, index)
         source = f"the input {name!r}" if name else f"an input of {node.describe()}"
-        message = f"error in {name or 'input'}: {source} has {self._read((node, index))!s} at index {index}"
-        return _error(message, None if reader is None else reader.location, effect, name or "input", index)
+        message = f"error in {name or 'input'}: {source} has {self._read((node, index))!s} at index {shown}"
+        return _error(message, None if reader is None else reader.location, effect, name or "input", shown)
 
     def _blame_operation(self, node: Node, index: Index, composite: Node | None, effect: str) -> NonFiniteError:
         parts = self._parts(node, index)
         if node.op is WHERE:
             parts = [(arg, _broadcast_index(index, arg.dims)) for arg in node.args]
         operands = ", ".join(_describe(self._read(part)) for part in parts)
-        name = (composite or node).op.name
-        message = f"error in {name}: {node.op.name}({operands}) gave {self._read((node, index))!s} at index {index}"
-        return _error(message, node.location, effect, name, index)
+        name, shown = (composite or node).op.name, self.shown_index(node, index, composite)
+        message = f"error in {name}: {node.op.name}({operands}) gave {self._read((node, index))!s} at index {shown}"
+        return _error(message, node.location, effect, name, shown)
 
 
 def _enclosing(composite: Node | None, node: Node) -> Node | None:

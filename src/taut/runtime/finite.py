@@ -19,6 +19,7 @@ from taut.runtime.devices import on_host
 Index = tuple[int, ...]
 
 KERNEL_WORTHY = 1 << 20  # for fewer values, a check in NumPy is too quick to repay compiling one
+_STREAMS = 8
 
 _GIVE_INTEGERS = ("argmax", "argmin", "argsort", "argpartition", "searchsorted", "digitize", "quantize")
 _QUANTIZE_INPUT = "to_quantize"  # an identity that marks what `quantize` is about to clamp
@@ -34,25 +35,40 @@ def non_finite(array: Any) -> Array:
     return np.asarray(~np.isfinite(array)) if can_be_non_finite(array.dtype) else np.broadcast_to(False, array.shape)
 
 
-def all_finite(array: Array) -> bool:
+def without_repeats(array: Array) -> Array:
+    """A view in which each broadcast axis has at most one element."""
+    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+
+
+def _as_streams(array: Any) -> Array:
+    """Rows that cover a dense array, and may overlap. Read side by side, they come from memory nearly twice as fast."""
+    step = array.size // _STREAMS
+    return np.lib.stride_tricks.sliding_window_view(array.ravel("K"), array.size - (_STREAMS - 1) * step)[::step]
+
+
+def all_finite(array: Array | DeviceArray) -> bool:
     if not can_be_non_finite(array.dtype):
         return True
+    if isinstance(array, np.ndarray) and 0 in array.strides:
+        array = without_repeats(array)
     if array.size < (1 if type(array) is DeviceArray else KERNEL_WORTHY) or not fits_kernels(array.dtype):
         return bool(np.isfinite(on_host(array)).all())
     from taut.runtime.program import compute  # which imports this module
 
     # Without their signs, NaNs and infinities are the greatest bit patterns, and integers are quick to compare.
-    values = data(array)
+    streams = isinstance(array, np.ndarray) and (array.flags.c_contiguous or array.flags.f_contiguous)
+    values = data(_as_streams(array) if streams else array)
     integer = np.dtype(f"i{array.itemsize}")
     magnitudes = apply("bitwise_and", bitcast(values, integer), int(np.iinfo(integer).max))
-    (greatest,) = compute([reduce("max", magnitudes)])
+    (greatest,) = compute([reduce("max", reduce("max", magnitudes, 0) if streams else magnitudes)])
     return bool(np.isfinite(on_host(greatest).view(values.dtype)))
 
 
 def extremes(array: Any) -> tuple[Any, Any]:
     """The least and the greatest value, found on the array's own device."""
     if type(array) is not DeviceArray:
-        return array.min(), array.max()
+        stored = without_repeats(array)
+        return stored.min(), stored.max()
     from taut.runtime.program import compute  # which imports this module
 
     values = data(array)
@@ -96,11 +112,5 @@ def diagnose(roots: Sequence[Node], feeds: Mapping[Node, Any]) -> None:
     """Raise NonFiniteError for the first bad value that reaches a root. Return if every one of them is discarded."""
     from taut.runtime.blame import Replay  # which only a failed check needs
 
-    watched = watch(roots)
     with np.errstate(all="ignore"):
-        replay = Replay(watched, feeds)
-        suspects = [n for n in replay.order if n.op is WATCH_FINITE and non_finite(replay.values[n]).any()]
-        reaching = replay.reaching(set(suspects))
-        for node in suspects:
-            if node in reaching and (bad := non_finite(replay.values[node]) & reaching[node]).any():
-                raise replay.explain(node, *locate(bad))
+        Replay(watch(roots), feeds).check()

@@ -2,7 +2,8 @@
 
 An Expr wraps one graph node, `Expr.node`. Code that reads such graphs finds these in them:
 
-- A tensor is a DATA node with the notes `name` and `borrowed`.
+- A tensor is a DATA node with the notes `name` and `borrowed`. A result that NumPy computed at once is one too, and
+  if it is not finite, its note `computed_as` is a node for that call.
 - A placeholder is any other INPUT node. Placeholders of one `name` are one argument. The note `schema` holds any rules.
 - A variable is an INPUT node whose note `variable` is its `Variable`; the value now is `variable.array`.
 - A lazy source is an INPUT node whose note `source` is a `Source`, which evaluates any graph that contains it.
@@ -15,7 +16,7 @@ An Expr wraps one graph node, `Expr.node`. Code that reads such graphs finds the
 from taut.tensors.arithmetic import Arithmetic, call, is_placeholder, to_node
 from taut.tensors.compiled import Compiled, compile
 from taut.tensors.evaluation import Source, evaluate
-from taut.tensors.expr import Expr, constant, fmod, placeholder, truncate_div, variable, wrap
+from taut.tensors.expr import Expr, constant, evaluated, fmod, placeholder, truncate_div, variable, wrap
 from taut.tensors.f32 import F32Tensor
 from taut.tensors.op import Op, UserOperation
 from taut.tensors.owned import Tensor, adopt, tensor, view
@@ -23,6 +24,6 @@ from taut.tensors.variables import ASSIGN, Variable
 
 __all__ = [
     "ASSIGN", "Arithmetic", "Compiled", "Expr", "F32Tensor", "Op", "Source", "Tensor", "UserOperation", "Variable",
-    "adopt", "call", "compile", "constant", "evaluate", "fmod", "is_placeholder", "placeholder", "tensor", "to_node",
-    "truncate_div", "variable", "view", "wrap",
+    "adopt", "call", "compile", "constant", "evaluate", "evaluated", "fmod", "is_placeholder", "placeholder", "tensor",
+    "to_node", "truncate_div", "variable", "view", "wrap",
 ]  # fmt: skip

@@ -5,6 +5,7 @@ Each is a definition from `taut.functions`, applied to nodes. What the graph can
 
 from __future__ import annotations
 
+import contextlib
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -13,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from taut import functions, graph
-from taut.dtypes import DType
+from taut.dtypes import Array, DType
 from taut.errors import DeviceError, DTypeError, ExpressionError
 from taut.foreign import shared_array
 from taut.graph import Node, Operation, Shape, Size
 from taut.graph.leaves import INPUT, constant
 from taut.graph.node import caller
 from taut.runtime.devices import CPU, any_gpu_is_in_use, borrowed_from_gpu, device_of, is_on_gpu
+from taut.runtime.finite import all_finite
 from taut.tensors.aliases import Alias, alias_of
 from taut.tensors.storage import copied_array, is_mapped
 
@@ -73,6 +75,11 @@ def _mapped(convert: Callable[[Any], Any], value: Any) -> Any:
     return value._make(items) if hasattr(value, "_make") else type(value)(items)
 
 
+def _items(value: Any) -> list[Any]:
+    """A value, or the items of nested lists and tuples."""
+    return [item for part in value for item in _items(part)] if isinstance(value, (list, tuple)) else [value]
+
+
 def _lower(value: Any) -> Any:
     if isinstance(value, Arithmetic):
         return value._operand()
@@ -84,8 +91,7 @@ def _lower(value: Any) -> Any:
 
 def _require_one_device(operands: Sequence[Any]) -> None:
     """A definition takes a host array as a part of the operation, which would then follow the others to a GPU."""
-    given: list[Any] = []
-    _mapped(given.append, operands)
+    given = _items(operands)
     arrays = [x for x in given if _is_foreign_array(x) and not isinstance(x, Arithmetic)]
     if any(getattr(x, "shape", None) != () and not is_on_gpu(x) for x in arrays) and any(map(is_on_gpu, given)):
         advice = 'move it with taut.tensor(array, device="cuda"), or the other with .to("cpu")'
@@ -105,6 +111,24 @@ def _lift(value: Any) -> Any:
     return Arithmetic._wrap(graph.data(_snapshot(value))) if isinstance(value, (np.ndarray, np.generic)) else value
 
 
+def _lift_computed(eager: Callable[..., Any], args: tuple[Any, ...], value: Any) -> Any:
+    """One of NumPy's results. If it is not finite it notes the call, so that a check can follow the value further."""
+    if not isinstance(value, (np.ndarray, np.generic)) or all_finite(np.asarray(value)):
+        return _lift(value)
+    array = _snapshot(value)
+    return Arithmetic._wrap(graph.data(array, computed_as=_as_one_node(eager, args, array)))
+
+
+def _as_one_node(eager: Callable[..., Any], args: tuple[Any, ...], result: Array) -> Node:
+    if eager is operator.getitem:
+        with contextlib.suppress(functions.Unsupported):  # once a mask is known, so is the source of each element
+            return functions.getitem(to_node(args[0]), _mapped(_compute, args[1]))
+    arrays = (x for x in _items(args) if isinstance(x, (Arithmetic, np.ndarray)))
+    operands = (x._operand() if isinstance(x, Arithmetic) else graph.data(x) for x in arrays)
+    name = getattr(eager, "__name__", "numpy")
+    return Operation(name, lambda *_: (result.shape, result.dtype), lambda *_: result)(*operands)
+
+
 _lowered = partial(_mapped, _lower)
 
 
@@ -113,25 +137,19 @@ def call(definition: Callable[..., Any] | None, eager: Callable[..., Any], /, *a
     if options.get("out") is not None:
         return _call_into(definition, eager, args, options)
     if definition is None:
-        return _mapped(_lift, _call_eagerly(eager, args, options))
+        return _mapped(partial(_lift_computed, eager, args), _call_eagerly(eager, args, options))
     if any_gpu_is_in_use():
         _require_one_device([args, *options.values()])
     operands = _lowered(args)
     try:
         nodes = definition(*operands, **{name: _lowered(value) for name, value in options.items()})
     except functions.Unsupported:
-        if any(map(is_placeholder, graph.topological(_nodes_in(operands)))):
+        if any(map(is_placeholder, graph.topological(x for x in _items(operands) if type(x) is Node))):
             raise  # there are no values yet for NumPy to run on
         return call(None, eager, *args, **options)
     if definition in _GIVE_VIEWS and args and isinstance(args[0], Arithmetic):
         return _mapped(partial(_lift_view, args[0]), nodes)
     return _mapped(_lift, nodes)
-
-
-def _nodes_in(value: Any) -> list[Node]:
-    if isinstance(value, (list, tuple)):
-        return [node for item in value for node in _nodes_in(item)]
-    return [value] if type(value) is Node else []
 
 
 def is_placeholder(node: Node) -> bool:
@@ -171,12 +189,12 @@ def _binary(stem: str, reflected: bool = False) -> Callable[[Arithmetic, Any], E
         return call(definition, eager, *((other, self) if reflected else (self, other)))
 
     # Inference takes most of the time of a small expression, and depends only on the operands' schemas. The
-    # exceptions are an exponent, and a Python integer, which an integer dtype may not hold.
+    # exceptions are an exponent, and the value of a Python integer, which an integer dtype may not hold.
     inferred: dict[tuple[Any, ...], tuple[Operation, Shape, DType]] = {}
 
     def remembering(self: Arithmetic, other: Any) -> Any:
         this, kind = self._operand(), type(other)
-        if kind is float or (kind is int and this.dtype.kind == "f"):
+        if kind is float or kind is int:
             that = constant(other)
         elif isinstance(other, Arithmetic):
             that = other._operand()
@@ -185,7 +203,7 @@ def _binary(stem: str, reflected: bool = False) -> Callable[[Arithmetic, Any], E
         if this.weak or (that.weak and kind is not float and kind is not int):
             return method(self, other)
         operands = (that, this) if reflected else (this, that)
-        key = (this.dtype, this.shape, that.dtype, that.shape, that.weak)
+        key = (this.dtype, this.shape, that.dtype, that.shape, that.weak, kind is int and other)
         if (known := inferred.get(key)) is not None:
             return self._wrap(Node(known[0], operands, {}, known[1], known[2], caller()))
         node = definition(*operands)

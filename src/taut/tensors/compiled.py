@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from taut.dtypes import Array
 from taut.errors import ExpressionError
+from taut.graph import Node
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.program import Program
 from taut.runtime.routes import Argument, Attribute, Guard, Held, Route, Source
-from taut.tensors.arithmetic import is_placeholder, to_node
+from taut.tensors import recall
+from taut.tensors.arithmetic import Arithmetic, is_placeholder, to_node
 from taut.tensors.evaluation import Survey
-from taut.tensors.expr import Expr
 from taut.tensors.owned import Tensor, adopt
+
+if TYPE_CHECKING:
+    from taut.tensors.expr import Expr
 
 Compiled: TypeAlias = Dispatcher
 
-_OPERATION = "a compiled expression"
 _KEPT_PROGRAMS = 64
+_COMPILED_AFTER = 16  # evaluations of one expression, whose walks have by then cost about as much as planning again
 
 
 class _Function:
     """Answers the first call of each signature, and leaves a route by which the dispatcher answers the rest."""
 
-    def __init__(self, outputs: Any, inputs: Sequence[Expr] | None, finite: bool) -> None:
+    def __init__(self, outputs: Any, inputs: Expr | Sequence[Expr] | None, finite: bool, operation: str) -> None:
+        self.operation = operation
         self.keys = list(outputs) if isinstance(outputs, Mapping) else None
         self.single = not isinstance(outputs, (Mapping, list, tuple))
         listed = [outputs] if self.single else outputs.values() if isinstance(outputs, Mapping) else outputs
@@ -38,11 +43,12 @@ class _Function:
         self.has_rules = any("schema" in node.attrs for nodes in self.survey.placeholders.values() for node in nodes)
         self.dispatcher = Dispatcher(self.call)
 
-    def _positional_order(self, inputs: Sequence[Expr] | None) -> list[str]:
+    def _positional_order(self, inputs: Expr | Sequence[Expr] | None) -> list[str]:
         placeholders = self.survey.placeholders
         if inputs is None:
-            return list(placeholders) if len(placeholders) == 1 else []
-        nodes = [to_node(each) for each in inputs]
+            names = list(placeholders or self.survey.unread)
+            return names if len(names) == 1 else []
+        nodes = [to_node(each) for each in ([inputs] if isinstance(inputs, Arithmetic) else inputs)]
         if not all(map(is_placeholder, nodes)):
             raise ExpressionError("error in compile: each of `inputs` must be a placeholder")
         for node in nodes:
@@ -52,14 +58,14 @@ class _Function:
     def call(self, /, *positional: Any, **named: Any) -> Any:
         if len(positional) > len(self.order):
             problem = f"it takes {len(self.order)} values by position: name them, or pass `inputs=` to compile"
-            raise ExpressionError(f"error in {_OPERATION}: {problem}")
+            raise ExpressionError(f"error in {self.operation}: {problem}")
         given = dict(zip(self.order, positional, strict=False)) | named
         if len(given) < len(positional) + len(named):
-            raise ExpressionError(f"error in {_OPERATION}: a value was given both by position and by name")
+            raise ExpressionError(f"error in {self.operation}: a value was given both by position and by name")
         if self.survey.source is not None:
-            return self._arranged(self.survey.evaluate(given, self.finite, _OPERATION))
+            return self._arranged(self.survey.evaluate(given, self.finite, self.operation))
         self.survey.settle()
-        arguments = self.survey.arguments(given, _OPERATION)
+        arguments = self.survey.arguments(given, self.operation)
         values = arguments + self.survey.state()
         program = self._program(arguments, values)
         if not self.has_rules and all(type(value) in (np.ndarray, Tensor) for value in given.values()):
@@ -70,7 +76,7 @@ class _Function:
         signature = tuple((type(x), x.shape, x.strides, x.dtype, x.flags.aligned) for x in values)
         program = self.programs.get(signature)
         if program is None or self.has_rules:
-            outputs, inputs = self.survey.bind(arguments, _OPERATION)
+            outputs, inputs = self.survey.bind(arguments, self.operation)
         if program is None:
             if len(self.programs) >= _KEPT_PROGRAMS:
                 self.programs.clear()
@@ -103,11 +109,30 @@ def _adopt_first(results: Sequence[Array], *arguments: Any) -> Tensor:
     return adopt(results[0])
 
 
-def compile(outputs: Any, inputs: Sequence[Expr] | None = None, *, finite: bool = False) -> Compiled:
+class Repeats:
+    """Evaluates a node whose value can change. After many evaluations it is compiled, and no longer walked."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self._count = 0
+        self._functions: dict[bool, Compiled] = {}  # with the finite check and without
+
+    def evaluate(self, given: Mapping[str, Any], finite: bool) -> Tensor:
+        self._count += 1
+        if self._count < _COMPILED_AFTER:
+            return recall.evaluate(self.node, given, finite)[0]
+        if finite not in self._functions:
+            node = self.node if finite else recall.with_known_values(self.node)
+            self._functions[finite] = _Function(node, None, finite, "eval").dispatcher
+        result: Tensor = self._functions[finite](**given)
+        return result
+
+
+def compile(outputs: Any, inputs: Expr | Sequence[Expr] | None = None, *, finite: bool = False) -> Compiled:
     """A function from the placeholders' values, which it checks, to tensors.
 
     `outputs` is an expression, or a sequence or a mapping of them, and the function answers in the same form. It takes
     values by name, and by position in the order of `inputs` or if there is only one. All of its reads see the variables
     as they were before its assignments.
     """
-    return _Function(outputs, inputs, finite).dispatcher
+    return _Function(outputs, inputs, finite, "a compiled expression").dispatcher

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from taut import graph
 from taut.dtypes import Array, DType, is_float, is_integer
-from taut.errors import DTypeError, ExpressionError
+from taut.errors import DeviceError, DTypeError, ExpressionError, SchemaError
 from taut.foreign import shared_array
 from taut.graph import Node
 from taut.graph.leaves import DATA, INPUT
-from taut.runtime.devices import borrowed_from_gpu
-from taut.runtime.program import compute
+from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, moved
+from taut.runtime.program import Program, compute
 from taut.schema import Schema
 from taut.tensors.owned import Tensor, adopt
 from taut.tensors.readable import Readable
 from taut.tensors.storage import copied_array
+from taut.tensors.unread import WITH_INPUTS
 from taut.tensors.variables import ASSIGN, Variable
 
 
@@ -27,6 +28,9 @@ class Source(Protocol):
 
     def evaluate(self, roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool) -> list[Array]:
         """What `runtime.program.compute` gives, for a graph in which every input is fed or is a source."""
+
+    def explain(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> Iterator[str | Program]:
+        """A summary of each pass over the sources, followed by the program for one of its blocks."""
 
 
 class Bound(NamedTuple):
@@ -39,12 +43,13 @@ class Bound(NamedTuple):
 class Survey:
     """What some roots read and write."""
 
-    __slots__ = ("assignments", "borrows", "order", "placeholders", "roots", "source", "variables")
+    __slots__ = ("assignments", "borrows", "order", "placeholders", "roots", "source", "unread", "variables")
 
     def __init__(self, roots: Sequence[Node], stop: Container[Node] = ()) -> None:
         self.roots = roots
         self.order = graph.topological(roots, stop)
         self.placeholders: dict[str, list[Node]] = {}
+        self.unread: set[str] = set()
         self.variables: list[Node] = []
         self.assignments: dict[Variable, Node] = {}
         self.source: Source | None = None
@@ -56,6 +61,8 @@ class Survey:
                 self._note_input(node)
             elif node.op is ASSIGN:
                 self._note_assignment(node)
+            elif node.op is WITH_INPUTS:
+                self.unread.update(node.attrs["unread"])
 
     def _note_input(self, node: Node) -> None:
         if "variable" in node.attrs:
@@ -77,9 +84,9 @@ class Survey:
 
     def arguments(self, given: Mapping[str, Any], operation: str) -> list[Array]:
         """An array for each placeholder's name."""
-        if given.keys() != self.placeholders.keys():
+        if given.keys() != self.placeholders.keys() | (self.unread & given.keys()):
             missing = [name for name in self.placeholders if name not in given]
-            unknown = [name for name in given if name not in self.placeholders]
+            unknown = [name for name in given if name not in self.placeholders and name not in self.unread]
             problem = f"no value was given for {missing[0]!r}" if missing else f"no placeholder is named {unknown[0]!r}"
             raise ExpressionError(f"error in {operation}: {problem}; it takes {list(self.placeholders) or 'no values'}")
         return [
@@ -113,8 +120,8 @@ class Survey:
         count = len(self.roots)
         if self.assignments:
             for variable, array in zip(self.assignments, results[count:], strict=True):
-                array.setflags(write=False)
-                variable.array = array
+                variable.array = moved(array, device_of(variable.array))
+                variable.array.setflags(write=False)
         return [adopt(array) for array in results[:count]]
 
     def settle(self) -> None:
@@ -122,12 +129,19 @@ class Survey:
         for node in self.assignments.values():
             node.attrs["pending"].settle()
 
-    def evaluate(self, given: Mapping[str, Any], finite: bool, operation: str = "eval") -> list[Tensor]:
-        self.settle()
+    def fed(self, given: Mapping[str, Any], operation: str) -> tuple[list[Node], dict[Node, Array]]:
+        """The bound outputs, and the values of their placeholders and variables."""
         arguments = self.arguments(given, operation)
         outputs, inputs = self.bind(arguments, operation)
-        feeds = dict(zip(inputs, arguments + self.state(), strict=True))
+        return outputs, dict(zip(inputs, arguments + self.state(), strict=True))
+
+    def evaluate(self, given: Mapping[str, Any], finite: bool, operation: str = "eval") -> list[Tensor]:
+        self.settle()
+        outputs, feeds = self.fed(given, operation)
         if self.source is not None:
+            if any(device_of(x) != CPU for x in (*feeds.values(), *(node.attrs.get("array") for node in self.order))):
+                problem = "a file is streamed on the CPU, but another operand is on a GPU"
+                raise DeviceError(f"error in {operation}: {problem}; move one with .to(device)")
             return self.finish(self.source.evaluate(outputs, feeds, finite))
         return self.finish(compute(outputs, feeds, finite=finite))
 
@@ -151,20 +165,19 @@ def typed_array(value: Any, expected: Node | Schema, operation: str) -> Array:
     if array.size and not _reads_as(array.dtype, expected.dtype):
         wanted, actual = Schema(expected.shape, expected.dtype), Schema(array.shape, array.dtype)
         raise DTypeError(f"error in {operation}: expected {wanted}, but got {actual}", wanted, actual)
-    return copied_array(value, expected.dtype, operation)
+    try:
+        with np.errstate(over="raise"):
+            return copied_array(value, expected.dtype, operation)
+    except FloatingPointError:
+        raise SchemaError(f"error in {operation}: a value is not finite as {expected.dtype}") from None
 
 
 def _reads_as(found: DType, wanted: DType) -> bool:
     if wanted.kind in "UST":
         return found.kind == wanted.kind.replace("T", "U") and np.can_cast(found, wanted)
-    kinds = (
-        "biuf"
-        if is_float(wanted)
-        else "biu"
-        if is_integer(wanted)
-        else {"c": "biufc", "O": found.kind}.get(wanted.kind, "")
-    )
-    return found.kind in kinds
+    if is_float(wanted) or is_integer(wanted):
+        return found.kind in ("biuf" if is_float(wanted) else "biu")
+    return wanted.kind == "O" or (wanted.kind == "c" and found.kind in "biufc")
 
 
 def evaluate(roots: Sequence[Node], values: Mapping[str, Any] = {}, finite: bool = False) -> list[Tensor]:

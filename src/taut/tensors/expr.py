@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from taut import functions, graph
-from taut.dtypes import DType, as_dtype
-from taut.errors import ExpressionError, SchemaError
+from taut.dtypes import Array, DType, as_dtype
+from taut.errors import DTypeError, ExpressionError, SchemaError
 from taut.graph import Node, Operation, Shape, reference
 from taut.graph.leaves import INPUT
 from taut.runtime.devices import CPU, any_gpu_is_in_use, device_of, find_device
@@ -18,6 +18,7 @@ from taut.schema import Schema
 from taut.tensors import recall
 from taut.tensors.aliases import written_back
 from taut.tensors.arithmetic import Arithmetic, to_node
+from taut.tensors.compiled import Repeats
 from taut.tensors.evaluation import Survey, typed_array
 from taut.tensors.op import Op
 from taut.tensors.owned import Tensor, adopt, show, tensor
@@ -36,8 +37,9 @@ def _in_place(stem: str) -> Callable[[Expr, Any], Expr]:
             return result
         node = functions.result_into(stem, result.node, self.node) if not self.node.weak else result.node
         base = self._alias.base if self._alias else self
-        if isinstance(base, Tensor) or base._operand().op is INPUT:
-            return wrap(node)  # a tensor never changes, and a placeholder or a variable must keep its name
+        leaf = base._operand()
+        if isinstance(base, Tensor) or (leaf.op is INPUT and "variable" not in leaf.attrs):
+            return wrap(node)  # a tensor never changes, and a placeholder must keep its name
         self._rebind(node)
         return self
 
@@ -47,15 +49,16 @@ def _in_place(stem: str) -> Callable[[Expr, Any], Expr]:
 class Expr(Readable):
     """A computation that runs, as fused kernels, when its values are needed."""
 
-    __slots__ = ("_alias", "_node", "_value")
+    __slots__ = ("_alias", "_node", "_repeats", "_value")
 
     _node: Node
+    _repeats: Repeats | None  # once it has been evaluated, if its value can change
     _value: recall.Result | None  # kept once it is known, if it cannot change
 
     def __init__(self, source: Any) -> None:
         """Wrap a user's `Op`, a tensor, an array or a number."""
         self._node = source._node() if isinstance(source, Op) else to_node(source)
-        self._value = self._alias = None
+        self._value = self._alias = self._repeats = None
 
     @property
     def node(self) -> Node:
@@ -115,9 +118,16 @@ class Expr(Readable):
         With `finite=True`, a NaN or an infinity that reaches the result raises NonFiniteError, which names its origin.
         """
         node = self._node if self._alias is None else self.node
-        if self._value is not None and not (finite or values or named):
+        if values is not None:
+            if not isinstance(values, Mapping):
+                raise DTypeError("error in eval: give each value by its placeholder's name, as in eval(x=array)")
+            named = {**values, **named}
+        if self._value is not None and not (finite or named):
             return adopt(self._value.array)
-        result, self._value = recall.evaluate(node, named if values is None else {**values, **named}, finite)
+        if self._repeats is not None and self._repeats.node is node:
+            return self._repeats.evaluate(named, finite)
+        result, self._value = recall.evaluate(node, named, finite)
+        self._repeats = Repeats(node) if self._value is None else None
         return result
 
     def assign(self, value: Any) -> Expr:
@@ -148,6 +158,13 @@ class Expr(Readable):
     def quantization(self) -> QuantizationParams | None:
         return None
 
+    @property
+    def raw(self) -> Self:
+        return self
+
+    def dequantize(self) -> Self:
+        return self
+
     def with_metadata(self, key: str, value: Any) -> Tensor:
         return self.eval().with_metadata(key, value)
 
@@ -162,12 +179,16 @@ class Expr(Readable):
         self.eval(finite=True)
 
     def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        other._node, other._value, other._alias = self.node, self._value, None
+        other = type(self)(self.node)
+        other._value = self._value
         return other
 
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self.__copy__()  # nodes never change
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Variables and borrowed values are copied, so that later changes to either side do not reach the other."""
+        order = graph.topological([self.node])
+        changing = (node for node in order if "variable" in node.attrs or node.attrs.get("borrowed"))
+        copies = {node: memo.get(id(node)) or memo.setdefault(id(node), _detached(node)) for node in changing}
+        return type(self)(*graph.substitute([self.node], copies)) if copies else self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not Survey([self.node]).in_memory:
@@ -181,7 +202,7 @@ class Expr(Readable):
         heading = f"Expr({formula(self.node, limit=400)}: {self.schema}"
         try:
             return show(heading, self._host()) if Survey([self.node]).in_memory else f"{heading})"
-        except (ArithmeticError, IndexError, ValueError, MemoryError) as error:
+        except Exception as error:  # a user's Op may raise anything
             return f"{heading}, which raises {type(error).__name__}: {error})"
 
     # fmt: off
@@ -196,11 +217,25 @@ class Expr(Readable):
 def wrap(node: Node) -> Expr:
     expr = object.__new__(Expr)
     expr._node = node
-    expr._value = expr._alias = None
+    expr._value = expr._alias = expr._repeats = None
+    return expr
+
+
+def evaluated(array: Array, name: str | None = None) -> Expr:
+    """An expression whose value is known: a new array, which it takes over."""
+    expr = wrap(graph.data(array, name=name, borrowed=False))
+    expr._value = recall.Result(array, ())
     return expr
 
 
 Arithmetic._wrap = staticmethod(wrap)
+
+
+def _detached(leaf: Node) -> Node:
+    name = leaf.attrs["name"]
+    if "variable" in leaf.attrs:
+        return graph.input_node(name, leaf.shape, leaf.dtype, variable=Variable(leaf.attrs["variable"].array))
+    return to_node(tensor(leaf.attrs["array"], name=name))
 
 
 def _checked_name(name: Any, operation: str) -> str:
@@ -218,7 +253,7 @@ def placeholder(name: str, shape: Any, dtype: Any = None) -> Expr:
     schema.validate("placeholder")
     if dtype is not None and as_dtype(dtype, "placeholder") != schema.dtype:
         raise SchemaError(f"error in placeholder: the dtype {dtype} contradicts the schema {schema}")
-    rules: dict[str, Any] = {"schema": schema} if schema.finite or schema.bounds else {}
+    rules: dict[str, Any] = {"schema": schema} if schema.has_rules else {}
     return wrap(graph.input_node(_checked_name(name, "placeholder"), schema.shape, schema.dtype, **rules))
 
 

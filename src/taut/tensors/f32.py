@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import math
 import numbers
 from collections.abc import Mapping
 from typing import Any, Self
@@ -21,7 +22,7 @@ from taut.schema import Schema, require_finite
 from taut.tensors import metadata as json_metadata
 from taut.tensors.owned import Tensor
 from taut.tensors.readable import Readable
-from taut.tensors.storage import copied_array, frozen
+from taut.tensors.storage import copied_array, frozen, quietly_copied_array
 
 _NAME = "F32Tensor"
 
@@ -73,14 +74,13 @@ def _real_array(values: Any) -> Array:
 
 
 def _shaped(array: Array, dims: tuple[int, ...]) -> Array:
-    expected, actual = Schema(dims, FLOAT32), Schema(array.shape, array.dtype)
-    if array.size != expected.volume:
-        problem = f"{describe_shape(dims)} needs {expected.volume} values, but {array.size} were given"
-        raise SchemaError(f"error in {_NAME}: {problem}", expected, actual)
-    if array.ndim > 1 and array.shape != dims:
+    if array.size != math.prod(dims):
+        problem = f"{describe_shape(dims)} needs {math.prod(dims)} values, but {array.size} were given"
+    elif array.ndim > 1 and array.shape != dims:
         problem = f"the values must be flat or {describe_shape(dims)}, not {describe_shape(array.shape)}"
-        raise SchemaError(f"error in {_NAME}: {problem}", expected, actual)
-    return array.reshape(dims)
+    else:
+        return array.reshape(dims)
+    raise SchemaError(f"error in {_NAME}: {problem}", Schema(dims, FLOAT32), Schema(array.shape, array.dtype))
 
 
 def _finite_copy(array: Array) -> Array:
@@ -88,7 +88,7 @@ def _finite_copy(array: Array) -> Array:
         # One pass converts, copies and checks. The code below words the error.
         with contextlib.suppress(NonFiniteError):
             return compute([graph.lay_out(graph.astype(graph.data(array), FLOAT32))], finite=True)[0]
-    copy = copied_array(array, FLOAT32, _NAME)
+    copy = quietly_copied_array(array, FLOAT32, _NAME)
     try:
         require_finite(copy, _NAME)
     except NonFiniteError as error:

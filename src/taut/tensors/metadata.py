@@ -34,7 +34,7 @@ def _plain(value: Any) -> Any:
 
 
 def encode(metadata: Mapping[str, Any] | None, operation: str) -> str:
-    if metadata is None:
+    if metadata is None or (type(metadata) is dict and not metadata):
         return EMPTY
     if not isinstance(metadata, Mapping):
         raise SchemaError(f"error in {operation}: metadata must be a mapping, not {type(metadata).__name__}")

@@ -46,7 +46,7 @@ class Op:
         """How the operation is shown in formulas and errors."""
         return type(self).__name__
 
-    def schema(self, *operands: Schema) -> Schema | None:
+    def schema(self, *operands: Any, **_: Any) -> Schema | None:  # so typed, an override may name its operands
         """The result's schema, given the operands'. Raise to refuse them.
 
         By default it is that of the definition, or else that of the first operand.
@@ -61,7 +61,7 @@ class Op:
         # The graph keeps a copy, so that later changes to the parameters do not reach it.
         instance = copy.copy(self)
         vars(instance)["operands"] = ()
-        expand = partial(_expand, instance) if hasattr(self, "define") else None
+        expand = partial(_expand_unless_checked, instance) if hasattr(self, "define") else None
         infer, run = partial(_infer, instance), partial(_reference, instance)
         return UserOperation(self.name, infer, run, expand, instance=instance)(*map(to_node, self.operands))
 
@@ -88,7 +88,7 @@ def _infer(op: Op, *operands: Node) -> tuple[Shape, DType]:
     schema = _declared(op, operands)
     if hasattr(op, "define"):
         defined = _expand(op, *operands)
-        if schema is not None and schema.to_value()[:2] != _schema_of(defined).to_value():
+        if schema is not None and Schema(schema.shape, schema.dtype) != _schema_of(defined):
             problem = f"`schema` gives {schema}, but `define` gives {defined.describe()}"
             raise ExpressionError(f"error in {op.name}: {problem}")
         return defined.shape, defined.dtype
@@ -103,11 +103,18 @@ def _expand(op: Op, *operands: Node) -> Node:
     return graph.astype(result, result.dtype)  # an operation's result is never weak
 
 
+def _expand_unless_checked(op: Op, *operands: Node) -> Any:
+    """Rules on the result's values can be checked only if it stays one call."""
+    schema = _declared(op, operands)
+    return NotImplemented if schema is not None and schema.has_rules else _expand(op, *operands)
+
+
 def _reference(op: Op, *values: Any) -> Array:
     operands = tuple(map(graph.as_node, values))
-    if not hasattr(op, "compute"):
-        return reference.evaluate([_expand(op, *operands)])[0]
-    # A copy, because the function may go on writing to what it returned.
-    result = np.array(op.compute(*(frozen(np.asarray(value)) for value in values)))
+    if hasattr(op, "compute"):
+        # A copy, because the function may go on writing to what it returned.
+        result = np.array(op.compute(*(frozen(np.asarray(value)) for value in values)))
+    else:
+        (result,) = reference.evaluate([_expand(op, *operands)])
     (_declared(op, operands) or Schema(*_infer(op, *operands))).check(result, op.name)
     return result

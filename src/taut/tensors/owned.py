@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Mapping
+from numbers import Number
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,10 +15,11 @@ from taut.errors import DTypeError
 from taut.foreign import shared_array
 from taut.graph import Node
 from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, find_device, is_view_of, moved
+from taut.runtime.finite import without_repeats
 from taut.schema import Schema, require_finite
 from taut.tensors import metadata as json_metadata
 from taut.tensors.readable import Readable
-from taut.tensors.storage import copied_array, frozen
+from taut.tensors.storage import copied_array, frozen, quietly_copied_array
 
 if TYPE_CHECKING:
     from taut.quantization import QuantizationParams
@@ -62,12 +64,20 @@ class Tensor(Readable):
             data = on_gpu
         if finite and target is not None and is_integer(target):
             require_finite(data if device_of(data) != CPU else np.asarray(data), "tensor")
-        array = copied_array(data, target, "tensor")
+        array = (quietly_copied_array if finite else copied_array)(data, target, "tensor")
+        if target is None and array.dtype == object and not (array.ndim or isinstance(data, (np.ndarray, Number))):
+            raise DTypeError(f"error in tensor: {data!r:.80} is no array, list or number; dtype=object would store it")
         array = array if place is None else moved(array, place)
         if finite:
             require_finite(array, "tensor")
         self._hold(array, name, json_metadata.encode(metadata, "tensor"), quantization)
-        self.schema.validate("tensor")
+        self._check_given("tensor")
+
+    def _check_given(self, operation: str) -> None:
+        if self._name is not None and not isinstance(self._name, str):
+            raise DTypeError(f"error in {operation}: a name is a string, not {self._name!r:.80}")
+        if self._array.dtype.kind == "V":  # the only way in which the schema of an array can be invalid
+            self.schema.validate(operation)
 
     def _hold(self, array: Array, name: str | None, metadata: str, quantization: QuantizationParams | None) -> None:
         array.setflags(False)  # type: ignore[call-arg]  # by position, which takes half the time
@@ -184,8 +194,7 @@ class Tensor(Readable):
         return other
 
     def validate(self) -> None:
-        """Raise unless the schema is valid and every value is finite."""
-        self.schema.validate("validate")
+        """Raise unless every value is finite. The schema was checked when the tensor was made."""
         require_finite(self._array, "validate")
 
     def __copy__(self) -> Self:
@@ -193,9 +202,8 @@ class Tensor(Readable):
         return other
 
     def __reduce__(self) -> tuple[Any, ...]:
-        array = self._host()
-        stored = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]  # without repeats
-        return _restore, (frozen(stored), self.shape, self.device, self._name, self.metadata, self._quantization)
+        stored = frozen(without_repeats(self._host()))
+        return _restore, (stored, self.shape, self.device, self._name, self.metadata, self._quantization)
 
     def __repr__(self) -> str:
         notes = [f"{self._name}: {self.schema}" if self._name else str(self.schema)]
@@ -230,9 +238,7 @@ def adopt(
 ) -> Tensor:
     """A tensor that takes over a new array without a copy. Nothing else may write to the array's memory."""
     owner = object.__new__(Tensor)
-    owner._hold(
-        array, name, json_metadata.encode(metadata, "tensor") if metadata else json_metadata.EMPTY, quantization
-    )
+    owner._hold(array, name, json_metadata.encode(metadata, "tensor"), quantization)
     return owner
 
 
@@ -275,5 +281,5 @@ def view(
         raise DTypeError(f"error in view: {type(array).__name__} has no memory to borrow; use taut.tensor to copy it")
     borrower = adopt(lender.view(), name, metadata, quantization)
     borrower._lender = lender.view()
-    borrower.schema.validate("view")
+    borrower._check_given("view")
     return borrower

@@ -18,6 +18,7 @@ from taut.graph.leaves import CONSTANT, DATA, INPUT, SIZE, WEAKEN
 from taut.graph.movement import BROADCAST, INDEX
 from taut.runtime.devices import on_host
 from taut.tensors.op import UserOperation
+from taut.tensors.unread import WITH_INPUTS
 from taut.tensors.variables import ASSIGN
 
 _SHARED_LENGTH = 40  # a shared part that is longer gets a name
@@ -49,6 +50,8 @@ _INFIX = {
 _PREFIX = {"negative": "-", "positive": "+", "invert": "~"}
 # For each operator, those that may follow it without brackets: a * (b * c) is a * b * c, but a * (b % c) is not.
 _REGROUPS = {"+": {"+", "-"}, "*": {"*"}, "&": {"&"}, "|": {"|"}, "^": {"^"}}
+# Nothing regroups across a change of dtype: in x * (i * i) the integers may wrap, but not in x * i * i.
+_PROMOTION = "promotion"
 
 Piece: TypeAlias = "str | Text"
 
@@ -71,13 +74,14 @@ def _within(text: Text, level: int) -> Text:
     return text if text.level >= level else _text(Level.ATOM, "(", text, ")")
 
 
-def _infix(symbol: str, level: Level, left: Text, right: Text) -> Text:
+def _infix(symbol: str, level: Level, left: Text, right: Text, promotes: bool = False) -> Text:
     if level is Level.POWER:
         return _text(level, _within(left, Level.ATOM), " ** ", _within(right, Level.SIGN))
-    regroups = right.level is level and right.symbols <= _REGROUPS.get(symbol, set())
+    regroups = not promotes and right.level is level and right.symbols <= _REGROUPS.get(symbol, set())
     left = _within(left, level + (level is Level.COMPARISON))
     right = right if regroups else _within(right, level + 1)
-    symbols = frozenset({symbol}).union(*(side.symbols for side in (left, right) if side.level is level))
+    own = {symbol, _PROMOTION} if promotes else {symbol}
+    symbols = frozenset(own).union(*(side.symbols for side in (left, right) if side.level is level))
     return _text(level, left, f" {symbol} ", right, symbols=symbols)
 
 
@@ -101,7 +105,8 @@ def _leaf(node: Node) -> Text:
         size = node.attrs["size"]
         return _text(Level.ATOM, size.name or f"({size})")
     if name := node.attrs.get("name"):
-        return _text(Level.ATOM, name)
+        # A name such as conv/weight:0 must not read as a formula.
+        return _text(Level.ATOM, name if name.replace(".", "_").isidentifier() else f"`{name}`")
     array = node.attrs["array"]
     if not isinstance(array, np.ndarray) or not 0 < array.size <= _LISTED_VALUES or array.dtype.hasobject:
         return _text(Level.ATOM, f"<{node.describe()}>")
@@ -142,7 +147,8 @@ def _write(node: Node, operands: list[Text]) -> Text:
     if node.op in (CONSTANT, DATA, INPUT, SIZE):
         return _leaf(node)
     if name in _INFIX and not node.attrs:
-        return _infix(*_INFIX[name], *operands)
+        promotes = any(arg.dtype != node.dtype and not arg.weak for arg in node.args)
+        return _infix(*_INFIX[name], operands[0], operands[1], promotes)
     if name in _PREFIX:
         return _text(Level.SIGN, _PREFIX[name], _within(operands[0], Level.POWER))
     if name == "square":
@@ -151,7 +157,7 @@ def _write(node: Node, operands: list[Text]) -> Text:
         return _text(Level.ATOM, _within(operands[0], Level.ATOM), f"[{_key(node.attrs['key'])}]")
     if node.op is ASSIGN:
         return _text(Level.ASSIGNMENT, operands[0], " = ", operands[1])
-    return operands[0] if node.op is WEAKEN else _call(node, operands)
+    return operands[0] if node.op in (WEAKEN, WITH_INPUTS) else _call(node, operands)
 
 
 def _as_written(node: Node) -> tuple[Node, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import operator
+from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,12 @@ if TYPE_CHECKING:
     from typing import Self
 
     from taut.tensors.owned import Tensor
+
+
+@cache
+def _formats() -> ModuleType:
+    """They are a layer above this one, so they are reached by name."""
+    return importlib.import_module("taut.formats")
 
 
 class Readable(Arithmetic):
@@ -82,8 +89,7 @@ class Readable(Arithmetic):
 
     def to_json(self, dialect: str | None = None) -> str:
         """JSON text in taut's own form, or in the dialect "tinychain" or "oip"."""
-        options = {} if dialect is None else {"dialect": dialect}
-        text: str = importlib.import_module("taut.formats").to_json(self.eval(), **options)
+        text: str = _formats().to_json(self.eval(), "taut" if dialect is None else dialect)
         return text
 
     def __bool__(self) -> bool:
@@ -112,6 +118,8 @@ class Readable(Arithmetic):
     @property
     def data(self) -> memoryview:
         """The values through the buffer protocol, read-only and without a copy."""
+        # NumPy tries this before `__array__`, so a dtype that no buffer has must fail before an assignment runs.
+        np.empty(0, self.dtype).data.release()
         return self._shared("memoryview").data
 
     def __buffer__(self, flags: int) -> memoryview:

@@ -62,6 +62,12 @@ def evaluate(root: Node, given: Mapping[str, Any], finite: bool) -> tuple[Tensor
     return value, Result(value._array, (*found, *checkpoints)) if constant else None
 
 
+def with_known_values(root: Node) -> Node:
+    """The graph, with each node whose value is kept replaced by that value."""
+    graph.topological([root], found := _Found())
+    return graph.substitute([root], dict(found))[0] if found else root
+
+
 def _is_short_and_new(root: Node) -> bool:
     """Whether a few operations read only owned tensors. This common case is told apart without a survey."""
     pending = [root]

@@ -17,7 +17,12 @@ def frozen(array: Array) -> Array:
     """A read-only view. It goes through a read-only buffer if it can, so that the flag cannot be set back."""
     view = array.view()
     view.setflags(write=False)
-    if type(array) is DeviceArray or array.base is None or view.dtype.kind not in "biufc" or view.dtype.isbuiltin != 1:
+    if (
+        not isinstance(array, np.ndarray)
+        or array.base is None
+        or view.dtype.kind not in "biufc"
+        or view.dtype.isbuiltin != 1
+    ):
         return view
     return np.asarray(view.data)
 
@@ -37,10 +42,13 @@ def copied_array(source: Any, dtype: DType | None, operation: str) -> Array:
         return compute([graph.lay_out(graph.astype(graph.data(source), dtype))])[0]
     shared = shared_array(source, operation)
     try:
-        with np.errstate(over="ignore", invalid="ignore"):
-            array = np.array(source if shared is None else shared, dtype, order="C")
+        array = np.array(source if shared is None else shared, dtype, order="C")
     except TautError:
         raise
     except (ValueError, TypeError, OverflowError) as error:
         raise SchemaError(f"error in {operation}: {error}") from error
     return array if array.dtype.isnative else array.astype(as_dtype(array.dtype))
+
+
+# Without NumPy's warning of a cast that overflows, for callers whose finite check will report it.
+quietly_copied_array = np.errstate(over="ignore")(copied_array)
