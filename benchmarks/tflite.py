@@ -61,11 +61,14 @@ def dequantize_with_taut(path):
 
 
 def race(path):
-    weights = {(t.subgraph, t.index) for t in taut.tflite.Model(path) if t.has_data and t.quantization_params}
-    for ours, theirs in zip(dequantize_with_taut(path), dequantize_with_litert(path, weights), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-6)
     name = Path(path).stem[:30]
     report(f"list {name}", seconds_per_call(list_with_taut, path), seconds_per_call(list_with_litert, path), goal=1)
+    quantized = [t for t in taut.tflite.Model(path) if t.has_data and t.quantization_params]
+    if not quantized or any(t.quantization_params.block_size for t in quantized):  # LiteRT gives no blocks' scales
+        return
+    weights = {(t.subgraph, t.index) for t in quantized}
+    for ours, theirs in zip(dequantize_with_taut(path), dequantize_with_litert(path, weights), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-6)
     peer = seconds_per_call(dequantize_with_litert, path, weights)
     report(f"list and dequantize {name}", seconds_per_call(dequantize_with_taut, path), peer, goal=1)
 

@@ -13,14 +13,16 @@ from taut.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, as_dtype, is_floa
 from taut.errors import DTypeError, SchemaError
 from taut.functions import FUNCTIONS, getitem
 from taut.functions.operands import tensor
-from taut.graph import Node, Shape, apply, astype, reference
+from taut.graph import Node, Shape, apply, astype
 from taut.graph.movement import normalize_axis
 from taut.graph.sizes import describe_shape, may_equal
 from taut.runtime.program import compute
-from taut.tensors import Expr, Tensor, adopt, to_node, wrap
+from taut.tensors import Expr, Tensor, adopt, evaluated, to_node, wrap
 
 Ties: TypeAlias = Literal["even", "away"]
 Blocks: TypeAlias = tuple[int, int] | None  # the axis and the size
+
+_FEW_CODES = 1 << 17  # NumPy dequantizes this many, to the same bits, before a kernel could be found and called
 
 # An identity at which `finite=True` looks for the NaNs and infinities that clamping would hide.
 _TO_QUANTIZE = graph.Operation("to_quantize", lambda x: (x.shape, x.dtype), lambda x: x, lambda x: x, elementwise=True)
@@ -69,10 +71,11 @@ class QuantizationParams:
         )
 
     @classmethod
-    def unchecked(cls, scale: Any, zero_point: Any, axis: int | None, dtype: DType) -> "QuantizationParams":
+    def unchecked(cls, scale: Any, zero_point: Any, axis: int | None, dtype: DType | None) -> "QuantizationParams":
         """For readers of files, whose values are already checked, immutable and of the attributes' own types."""
         params = object.__new__(cls)
-        params.__dict__.update(scale=scale, zero_point=zero_point, axis=axis, block_size=None, dtype=dtype)
+        values = {"scale": scale, "zero_point": zero_point, "axis": axis, "block_size": None, "dtype": dtype}
+        object.__setattr__(params, "__dict__", values)
         return params
 
     def to_value(self) -> dict[str, Any]:
@@ -213,9 +216,15 @@ def _define_dequantize(codes: Node, scale: Node, zero: Node, blocks: Blocks) -> 
     return _in_blocks(real, _widened(codes), (scale, zero), blocks)
 
 
-def _dequantize_in_numpy(*arrays: Any, blocks: Blocks) -> Array:
-    codes, scale, zero = (graph.data(np.asarray(array)) for array in arrays)
-    return reference.evaluate([_define_dequantize(codes, scale, zero, blocks)])[0]
+def _dequantize_in_numpy(codes: Array, scale: Any, zero: Any, blocks: Blocks) -> Array:
+    if blocks is not None:
+        block_of = np.arange(codes.shape[blocks[0]]) // blocks[1]
+        scale, zero = scale.take(block_of, blocks[0]), zero.take(block_of, blocks[0])
+    real = codes.astype(_working_dtype(codes.dtype))
+    if zero if type(zero) is int else np.count_nonzero(zero):
+        real -= np.asarray(zero, real.dtype)
+    real *= scale
+    return real.astype(FLOAT32, copy=False)
 
 
 _DEQUANTIZE = graph.Operation(
@@ -223,12 +232,30 @@ _DEQUANTIZE = graph.Operation(
 )
 
 
+@cache
+def _working_dtype(codes: DType) -> DType:
+    """float32 holds every difference of two 16-bit integers, so only the product is rounded."""
+    return FLOAT32 if _code_dtype("dequantize", codes).itemsize <= 2 else FLOAT64
+
+
 def dequantize_node(codes: Node, params: QuantizationParams) -> Node:
     """`dequantize` on a graph node."""
-    _code_dtype("dequantize", codes.dtype)
-    # float32 holds every difference of two 16-bit integers, so only the product is rounded.
-    dtype = FLOAT32 if codes.dtype.itemsize <= 2 else FLOAT64
-    return _DEQUANTIZE(codes, *_leaves("dequantize", codes, params, dtype), blocks=_blocks(params))
+    leaves = _leaves("dequantize", codes, params, _working_dtype(codes.dtype))
+    return _DEQUANTIZE(codes, *leaves, blocks=_blocks(params))
+
+
+def _dequantize_few(codes: Array, params: QuantizationParams) -> Array:
+    scale, zero = params.scale, params.zero_point
+    if (grid := params.grid_shape(codes.shape, "dequantize")) and len(grid) != scale.ndim:
+        scale, zero = scale.reshape(grid), zero.reshape(grid)
+    return _dequantize_in_numpy(codes, scale, zero, _blocks(params))
+
+
+def dequantize_lazily(codes: Array, params: QuantizationParams, name: str) -> Expr:
+    """`dequantize` on codes that never change."""
+    if codes.size <= _FEW_CODES:
+        return evaluated(_dequantize_few(codes, params), name)
+    return wrap(dequantize_node(graph.data(codes, name=name), params))
 
 
 def _rounded(x: Node, ties: Ties) -> Node:
@@ -290,6 +317,8 @@ def quantize(x: Any, params: QuantizationParams, dtype: Any = None, ties: Ties =
 
 def dequantize(codes: Any, params: QuantizationParams) -> Any:
     """The float32 values that integer codes stand for: an array for an array, and otherwise an Expr."""
+    if type(codes) is np.ndarray and codes.size <= _FEW_CODES:
+        return _dequantize_few(codes, params)
     return _applied(dequantize_node, codes.raw if isinstance(codes, Tensor) else codes, params)
 
 

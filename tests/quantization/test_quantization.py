@@ -145,3 +145,15 @@ def test_finite_sees_what_clamping_would_hide():
 def test_bad_input(call, message):
     with pytest.raises(taut.SchemaError, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint8", "int16", "int32", "uint64"])
+@pytest.mark.parametrize(
+    ("grid", "layout"), [((), {}), ((6,), {"axis": 0}), ((6, 3), {"block_size": 4}), ((1, 10), {})]
+)
+def test_numpy_and_kernels_dequantize_to_the_same_bits(dtype, grid, layout):
+    rng = np.random.default_rng(0)
+    codes = taut.tensor(rng.integers(0, 2**40, (6, 10))).astype(dtype).eval()
+    params = taut.QuantizationParams(rng.random(grid), rng.integers(-3, 4, grid), **layout)
+    fused = np.asarray(taut.dequantize(codes, params))
+    np.testing.assert_array_equal(taut.dequantize(np.asarray(codes), params), fused, strict=True)

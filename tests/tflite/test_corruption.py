@@ -11,7 +11,7 @@ import pytest
 from tflite_models import ModelBuilder, compressed_level, dense_level, detailed, record, sparse, string_bytes
 
 import taut
-from taut.tflite import Model
+from taut.tflite import Model, fields
 
 ROUNDS = int(os.environ.get("TAUT_FUZZ_ROUNDS", 2000))
 
@@ -101,7 +101,23 @@ def test_the_message_says_what_and_where(fields, message):
         Model(builder.build()).to_tensors()
 
 
-def test_another_kind_of_file(tmp_path):
-    (path := tmp_path / "page.tflite").write_text("<!doctype html>")
-    with pytest.raises(taut.FormatError, match=r"page\.tflite: bytes 4 to 7"):
+@pytest.mark.parametrize(
+    ("text", "message"), [("<!doctype html>", "bytes 4 to 7"), ("", "it is empty"), ("version https", ".* Git LFS")]
+)
+def test_another_kind_of_file(tmp_path, text, message):
+    (path := tmp_path / "page.tflite").write_text(text)
+    with pytest.raises(taut.FormatError, match=rf"page\.tflite: {message}"):
         Model(path)
+
+
+def test_one_long_name_that_many_tensors_share_is_refused():
+    builder = ModelBuilder()
+    for name in ["n" * 100_000, *["short"] * 200]:
+        builder.tensor(name, shape=(1,))
+    content = bytearray(builder.build())
+    links = [tensor._table.position_of(fields.Tensor.NAME) for tensor in Model(content)]
+    long_name = content.index(b"n" * 100_000) - 4
+    for link in links:
+        content[link : link + 4] = (long_name - link).to_bytes(4, "little")
+    with pytest.raises(taut.FormatError, match="more names than"):
+        list(Model(content))

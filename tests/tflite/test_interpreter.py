@@ -45,6 +45,7 @@ def test_a_tensor_with_other_scales_is_taken_by_its_real_values():
     ("value", "message"),
     [
         (IMAGE * 255, "covers 0 to 1, but the values given span 51 to 204"),
+        (np.linspace(-0.9, 1, 48).reshape(4, 4, 3), "span -0.9 to 1 and 33% of them are far outside"),
         (np.pad(IMAGE[:1, :1] * 255, ((0, 3), (0, 3), (0, 0))), "mostly outside"),
         (
             np.uint8(IMAGE * 255),
@@ -88,7 +89,7 @@ def test_signatures_names_and_dynamic_axes():
     equal(interpreter.run(b=[1.0, 2], a=[5.0, 5], signature="subtract")["gap"], [4, 3])
     equal(interpreter.run(ones[:2], signature="add")["total"], ones[:2] + 1)
     for options, message in (
-        ({}, "has 1 inputs"),
+        ({}, "takes a value for each of"),
         ({"y": ones}, "'y' is not one of"),
         ({"signature": "mul"}, "has 'add', 'subtract'"),
         ({"x": ones, "kernels": "gpu"}, "kernels is one of"),
@@ -161,3 +162,13 @@ def test_what_litert_cannot_run_is_one_clear_error():
     builder.model.externalBuffers = [record("ExternalBuffer", id=1)]
     with pytest.raises(taut.FormatError, match="separate file"):
         Interpreter(builder.build())
+
+
+def test_a_failure_does_not_repeat_the_one_before():
+    ids, mask = taut.placeholder("ids", ("n",), "int32"), taut.placeholder("mask", ("n",))
+    interpreter = Interpreter(taut.export.tflite({"y": taut.tensor(np.float32([1, 2]))[ids] * mask}))
+    with pytest.raises(taut.ExpressionError, match="out of bounds"):
+        interpreter.run([9], [1.0])
+    with pytest.raises(taut.ExpressionError, match="cannot prepare") as second:
+        interpreter.run([0, 1], [1.0, 1.0, 1.0])
+    assert "out of bounds" not in str(second.value)

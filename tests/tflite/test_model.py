@@ -1,5 +1,6 @@
 import gc
 import io
+import weakref
 import zipfile
 
 import ml_dtypes  # noqa: F401  (registers the narrow dtypes' names)
@@ -197,7 +198,7 @@ def test_a_buffer_after_the_flatbuffer():
     content = builder.build().ljust(1004, b"\0") + np.int64([7, -8]).tobytes()
     equal(Model(content)["t"].dequantize(), [7, -8])
     with pytest.raises(taut.FormatError, match="buffer 1 needs 16 bytes at byte 1004"):
-        Model(content[:-1])
+        Model(content[:-1]).to_tensors()
 
 
 def with_weights_file(folder, name, length=4):
@@ -247,3 +248,13 @@ def test_appended_labels(files, labels):
         for name, text in files.items():
             archive.writestr(name, text)
     assert Model(stream.getvalue()).labels == labels
+
+
+def test_a_model_is_freed_without_a_collection():
+    builder = ModelBuilder()
+    builder.tensor("weights", np.int8([[1], [2]]), scale=[1, 2])
+    model = Model(builder.build())
+    model.to_tensors()
+    file = weakref.ref(model._file)
+    del model
+    assert file() is None

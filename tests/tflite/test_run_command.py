@@ -76,7 +76,7 @@ def test_dumps_let_diff_find_the_first_layer_that_strays():
         ("float.tflite pixels.npy", "takes float32"),
         ("int8.tflite broken.png", "cannot be read as an image"),
         ("int8.tflite missing.png", "missing.png: No such file"),
-        ("int8.tflite", "has 1 inputs"),
+        ("int8.tflite", "takes a value for each of"),
         ("green.png int8.tflite", "where a .tflite file has"),
     ],
 )
@@ -99,3 +99,16 @@ def test_a_photograph_is_turned_upright():
     notes[0x0112] = 3  # the orientation: upside down
     image.save("turned.png", exif=notes)
     assert read_pixels("turned.png", Model("float.tflite")["image"])[0, 0, 0].tolist() == [15] * 3
+
+
+def test_unscaled_pixels_for_a_float_model_get_a_note():
+    assert "like unscaled pixels" in command("run float.tflite unscaled.npy").stderr
+    assert "unscaled" not in command("run float.tflite real.npy").stderr
+
+
+def test_each_row_of_a_batch_is_ranked(tmp_path):
+    x = taut.placeholder("x", ("batch", 3))
+    (tmp_path / "batch.tflite").write_bytes(taut.export.tflite({"y": x + 1}))
+    np.save("rows.npy", np.float32([[0, 1, 0], [0, 0, 2]]))
+    lines = command("run batch.tflite rows.npy --top 1").stdout.splitlines()
+    assert [line.split() for line in lines[1:]] == [["row", "class", "score"], ["0", "1", "2"], ["1", "2", "3"]]

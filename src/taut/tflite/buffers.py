@@ -1,37 +1,41 @@
 """Where tensors' bytes are: inside the flatbuffer, after it, or in a separate weights file."""
 
+import os
 from pathlib import Path
 
 from taut.errors import FormatError
 from taut.tflite import fields
-from taut.tflite.flatbuffer import UINT32, UINT64, Table
+from taut.tflite.flatbuffer import OUTSIDE, UINT32, UINT64, Table
 
 
 class Buffers:
-    """Everything is read now, so that a later change to a file cannot show."""
+    """Weights files are read now, so that a later change to one cannot show."""
 
-    def __init__(self, model: Table, folder: Path | None) -> None:
-        self._data = memoryview(model.file.data)
-        self._extents = [_extent(buffer) for buffer in model.tables(fields.Model.BUFFERS, "buffer")]
+    def __init__(self, model: Table, path: str | None) -> None:
+        self._file, self._data = model.file, memoryview(model.file.data)
+        self._first, self.count = model.extent(fields.Model.BUFFERS, 4)
         self._external = {
             entry.scalar(fields.ExternalBuffer.ID, UINT32): entry
             for entry in model.tables(fields.Model.EXTERNAL_BUFFERS, "external buffer")
         }
-        self._folder = folder
         self._contents: dict[Path, bytes] = {}
-        self._groups = [self._read(group) for group in model.tables(fields.Model.EXTERNAL_GROUPS, "weights file")]
+        groups = model.tables(fields.Model.EXTERNAL_GROUPS, "weights file")
+        self._groups = [self._read(group, path) for group in groups]
 
-    def of(self, tensor: Table) -> memoryview:
-        """A tensor's bytes, which are empty if it has no data."""
-        if identifier := tensor.scalar(fields.Tensor.EXTERNAL_BUFFER, UINT32):
-            return self._separate(tensor, identifier)
-        index = tensor.scalar(fields.Tensor.BUFFER, UINT32)
-        if index and index >= len(self._extents):
-            raise tensor.error(f"uses buffer {index}, but there are {len(self._extents)}")
-        start, size = self._extents[index] if index else (0, 0)
+    def numbered(self, index: int) -> memoryview:
+        """The bytes of one of the `count` buffers in the model's own file."""
+        file = self._file
+        position = file.follow(self._first + 4 * index)
+        try:
+            layout = file.layout(position)
+            start, size = file.vector(position, layout[fields.Buffer.DATA], 1)
+        except OUTSIDE:
+            raise file.outside(f"buffer {index}", position) from None
+        if not size and layout[fields.Buffer.OFFSET]:
+            start, size = _extent_after_flatbuffer(Table(file, f"buffer {index}", position))
         return self._data[start : start + size]
 
-    def _separate(self, tensor: Table, identifier: int) -> memoryview:
+    def separate(self, tensor: Table, identifier: int) -> memoryview:
         entry = self._external.get(identifier)
         if entry is None or (group := entry.scalar(fields.ExternalBuffer.GROUP, UINT32)) >= len(self._groups):
             raise tensor.error(f"uses external buffer {identifier}, for which the model names no file")
@@ -44,17 +48,18 @@ class Buffers:
             raise tensor.error(f"needs {size} bytes at byte {start}, but its weights file has {len(content)}")
         return memoryview(content)[start : start + size]
 
-    def _read(self, group: Table) -> bytes | FormatError:
+    def _read(self, group: Table, model_path: str | None) -> bytes | FormatError:
         """An error is kept until the data is wanted, so that a model can be listed without its weights."""
         name = group.string(fields.ExternalGroup.NAME)
-        if self._folder is None:
+        if model_path is None:
             return group.error(f"({name!r}) cannot be found: open the model by its path, not from bytes")
         try:
-            path = (self._folder / name).resolve()
-            if not path.is_relative_to(self._folder):
+            folder = Path(os.path.dirname(model_path)).resolve()
+            path = (folder / name).resolve()
+            if not path.is_relative_to(folder):
                 return group.error(f"({name!r}) is outside the model's folder, so it is not read")
             if not path.is_file():
-                return group.error(f"({name!r}) is not a file in {self._folder}")
+                return group.error(f"({name!r}) is not a file in {folder}")
             if path not in self._contents:
                 self._contents[path] = path.read_bytes()
         except (OSError, ValueError, RuntimeError) as error:
@@ -62,11 +67,10 @@ class Buffers:
         return self._contents[path]
 
 
-def _extent(buffer: Table) -> tuple[int, int]:
-    """Where in the file a buffer's bytes start, and how many there are."""
-    start, size = buffer.extent(fields.Buffer.DATA, 1)
-    if not size and (start := buffer.scalar(fields.Buffer.OFFSET, UINT64)) > 1:
-        size = buffer.scalar(fields.Buffer.SIZE, UINT64)
-        if start + size > len(buffer.file.data):
-            raise buffer.outside(start, size)
+def _extent_after_flatbuffer(buffer: Table) -> tuple[int, int]:
+    start, size = buffer.scalar(fields.Buffer.OFFSET, UINT64), buffer.scalar(fields.Buffer.SIZE, UINT64)
+    if start <= 1:  # the converter's placeholder
+        return 0, 0
+    if start + size > len(buffer.file.data):
+        raise buffer.file.outside(buffer.what, start, size)
     return start, size

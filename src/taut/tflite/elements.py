@@ -1,26 +1,30 @@
 """From a tensor's stored bytes to a flat array of its elements."""
 
+from collections.abc import Callable
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
 from taut.dtypes import BOOL, INT32, Array, DType
-from taut.tflite.flatbuffer import Table
+from taut.errors import FormatError
 from taut.tflite.tensor_type import TensorType
+
+Refusal: TypeAlias = Callable[[str], FormatError]  # names the tensor before a problem with it
 
 
 def stored_size(kind: TensorType, count: int) -> int:
     return (count * kind.bits + 7) // 8
 
 
-def decode(tensor: Table, data: memoryview, kind: TensorType, count: int) -> Array:
+def decode(refusal: Refusal, data: memoryview, kind: TensorType, count: int) -> Array:
     """`count` elements: a view of `data`, except for packed types and strings."""
     if kind.dtype is None:
-        raise tensor.error(f"has data of type {kind}, which cannot be read")
+        raise refusal(f"has data of type {kind}, which cannot be read")
     if kind is TensorType.String:
-        return _strings(tensor, data, count)
+        return _strings(refusal, data, count)
     if len(data) < (needed := stored_size(kind, count)):
-        raise tensor.error(f"has {len(data)} bytes, but its {count} {kind} values need {needed}")
+        raise refusal(f"has {len(data)} bytes, but its {count} {kind} values need {needed}")
     if kind.bits < 8:
         return _unpacked(np.frombuffer(data, np.uint8, needed), kind.bits, kind.dtype)[:count]
     values = np.frombuffer(data, kind.dtype, count)
@@ -39,12 +43,12 @@ def _unpacked(packed: Array, bits: int, dtype: DType) -> Array:
     return spread.view(dtype)
 
 
-def _strings(tensor: Table, data: memoryview, count: int) -> Array:
+def _strings(refusal: Refusal, data: memoryview, count: int) -> Array:
     """The layout is a count, an offset for each string and one for the end, and then the bytes."""
     header = 4 * (count + 2)
     if len(data) < header or np.frombuffer(data, INT32, 1)[0] != count:
-        raise tensor.error(f"does not hold the {count} strings that its shape needs")
+        raise refusal(f"does not hold the {count} strings that its shape needs")
     offsets = np.frombuffer(data, INT32, count + 1, 4)
     if offsets[0] < header or offsets[-1] > len(data) or (offsets[1:] < offsets[:-1]).any():
-        raise tensor.error(f"has string offsets that are out of order or outside its {len(data)} bytes")
+        raise refusal(f"has string offsets that are out of order or outside its {len(data)} bytes")
     return np.array([bytes(data[start:stop]) for start, stop in pairwise(offsets.tolist())], object)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import struct
-from functools import cache
+from collections.abc import Callable
 from struct import Struct
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,124 +13,120 @@ from taut.dtypes import Array, DType
 from taut.errors import FormatError
 
 UINT8, INT32, UINT32, UINT64 = Struct("<B"), Struct("<i"), Struct("<I"), Struct("<Q")
+OUTSIDE = IndexError, struct.error  # what reading past the end of the file raises
+
 _MOST_FIELDS = 16  # more than any table has that is read here; later fields are skipped
 
-# These check the end of the file themselves. A position is negative only in a table's link to its layout.
-_read_signed, _read_unsigned = INT32.unpack_from, UINT32.unpack_from
-
-
-@cache
-def _reader(code: str, count: int) -> Struct:
-    return Struct(f"<{count}{code}")
+T = TypeVar("T")
 
 
 class FlatBuffer:
-    """A file's bytes, and its name for messages."""
+    """A file's bytes, and its name for messages. Reads raise one of OUTSIDE for a wrong or unaligned offset.
+
+    A field is given by its table's position and its offset in the table's layout, which is 0 if it is absent.
+    """
 
     def __init__(self, data: bytes, source: str) -> None:
         self.data = data
         self.source = source
-        self.layouts: dict[int, tuple[int, ...]] = {}  # many tables share each
+        self._size = len(data)
+        whole_words = memoryview(data)[: len(data) & ~3]
+        self._words, self._signed = whole_words.cast("I"), whole_words.cast("i")
+        self._layouts: dict[int, tuple[int, ...]] = {}  # many tables share each
 
     def error(self, what: str, problem: str) -> FormatError:
         return FormatError(f"error in {self.source}: {what} {problem}")
 
-    def read_layout(self, position: int) -> tuple[int, ...]:
-        """Each field's offset in a table, or 0 if it is absent."""
-        if position < 0:
-            raise struct.error
-        count = min(max(_reader("H", 1).unpack_from(self.data, position)[0] // 2 - 2, 0), _MOST_FIELDS)
-        self.layouts[position] = _reader("H", count).unpack_from(self.data, position + 4) + (0,) * _MOST_FIELDS
-        return self.layouts[position]
+    def outside(self, what: str, start: int, size: int = 0) -> FormatError:
+        problem = f"needs {size} bytes at byte {start}" if size else f"at byte {start} has a wrong offset"
+        return self.error(what, f"{problem}, and the file has {len(self.data)} bytes: it is truncated or corrupt")
+
+    def layout(self, table: int) -> tuple[int, ...]:
+        """Each field's offset in the table at this position."""
+        if (position := table - self._signed[table >> 2]) < 0 or table & 3:
+            raise IndexError
+        return self._layouts.get(position) or self._read_layout(position)
+
+    def _read_layout(self, position: int) -> tuple[int, ...]:
+        count = min(max(struct.unpack_from("<H", self.data, position)[0] // 2 - 2, 0), _MOST_FIELDS)
+        self._layouts[position] = struct.unpack_from(f"<{count}H", self.data, position + 4) + (0,) * _MOST_FIELDS
+        return self._layouts[position]
+
+    def word(self, table: int, offset: int) -> int:
+        return offset and UINT32.unpack_from(self.data, table + offset)[0]
+
+    def follow(self, link: int) -> int:
+        """The position to which the word at `link` points."""
+        if link & 3:
+            raise IndexError
+        return link + self._words[link >> 2]
+
+    def vector(self, table: int, offset: int, item_size: int) -> tuple[int, int]:
+        """Where a vector's items start, and how many there are."""
+        if not offset:
+            return 0, 0
+        words, link = self._words, table + offset
+        start = link + words[link >> 2] + 4
+        count = words[(start >> 2) - 1]
+        if (link | start) & 3 or start + count * item_size > self._size:
+            raise IndexError
+        return start, count
+
+    def text(self, table: int, offset: int) -> str:
+        start, size = self.vector(table, offset, 1)
+        try:
+            return self.data[start : start + size].decode()
+        except UnicodeDecodeError:
+            return "<invalid-utf8>"
 
     def root(self, label: str) -> Table:
-        return Table(self, label, None, _read_unsigned(self.data)[0])
+        return Table(self, label, self.follow(0))
 
 
 class Table:
     """Fields are asked for by their number in the schema. An absent one reads as 0, None or empty."""
 
-    __slots__ = ("_data", "_fields", "_label", "_number", "_position", "file")
+    __slots__ = ("_fields", "_position", "file", "what")
 
-    def __init__(self, file: FlatBuffer, label: str, number: int | None, position: int) -> None:
-        self.file, self._data = file, file.data
-        self._label, self._number, self._position = label, number, position
+    def __init__(self, file: FlatBuffer, what: str, position: int) -> None:
+        self.file, self.what, self._position = file, what, position
+        self._fields = self._checked(file.layout, position)
+
+    def _checked(self, read: Callable[..., T], *arguments: Any) -> T:
         try:
-            layout = position - _read_signed(file.data, position)[0]
-            self._fields = file.layouts.get(layout) or file.read_layout(layout)
-        except struct.error:
-            raise self.outside(position) from None
-
-    @property
-    def what(self) -> str:
-        return self._label if self._number is None else f"{self._label} {self._number}"
+            return read(*arguments)
+        except OUTSIDE:
+            raise self.file.outside(self.what, self._position) from None
 
     def error(self, problem: str) -> FormatError:
         return self.file.error(self.what, problem)
 
-    def outside(self, start: int, size: int = 0) -> FormatError:
-        problem = f"needs {size} bytes at byte {start}" if size else f"at byte {start} points further"
-        return self.error(f"{problem}, but the file has {len(self._data)} bytes: it is truncated or corrupt")
-
     def position_of(self, field: int) -> int:
         return self._position + self._fields[field]
 
-    def has(self, field: int) -> bool:
-        return self._fields[field] != 0
-
     def scalar(self, field: int, kind: Struct) -> int:
-        if not (offset := self._fields[field]):
-            return 0
-        try:
-            value: int = kind.unpack_from(self._data, self._position + offset)[0]
-        except struct.error:
-            raise self.outside(self._position) from None
-        return value
+        return self._fields[field] and int(self._checked(kind.unpack_from, self.file.data, self.position_of(field))[0])
 
     def table(self, field: int) -> Table | None:
-        if not (offset := self._fields[field]):
+        if not self._fields[field]:
             return None
-        return Table(self.file, self._label, self._number, self._position + offset + self.scalar(field, UINT32))
-
-    def view(self, field: int, item_size: int = 1) -> memoryview:
-        """A vector's bytes."""
-        start, count = self.extent(field, item_size)
-        return memoryview(self._data)[start : start + count * item_size]
+        return Table(self.file, self.what, self._checked(self.file.follow, self.position_of(field)))
 
     def extent(self, field: int, item_size: int) -> tuple[int, int]:
-        """Where a vector's items start, and how many there are."""
-        if not (offset := self._fields[field]):
-            return 0, 0
-        data, position = self._data, self._position + offset
-        try:
-            position += _read_unsigned(data, position)[0]
-            (count,) = _read_unsigned(data, position)
-        except struct.error:
-            raise self.outside(self._position) from None
-        if position + 4 + count * item_size > len(data):
-            raise self.outside(position + 4, count * item_size)
-        return position + 4, count
+        offset = self._fields[field]
+        return self._checked(self.file.vector, self._position, offset, item_size) if offset else (0, 0)
 
     def string(self, field: int) -> str:
-        start, size = self.extent(field, 1)
-        try:
-            return self._data[start : start + size].decode()
-        except UnicodeDecodeError:
-            return "<invalid-utf8>"
+        return self._checked(self.file.text, self._position, self._fields[field])
 
     def array(self, field: int, dtype: DType) -> Array:
         start, count = self.extent(field, dtype.itemsize)
-        return np.frombuffer(self._data, dtype, count, start)
+        return np.frombuffer(self.file.data, dtype, count, start)
 
     def integers(self, field: int) -> tuple[int, ...]:
-        return tuple(self.view(field, 4).cast("i"))
-
-    def dims(self, field: int, most: int) -> tuple[int, ...]:
         start, count = self.extent(field, 4)
-        if count > most:
-            raise self.error(f"has {count} axes, and the limit is {most}")
-        return _reader("i", count).unpack_from(self._data, start)
+        return struct.unpack_from(f"<{count}i", self.file.data, start)
 
     def tables(self, field: int, label: str) -> list[Table]:
-        start, file = self.extent(field, 4)[0], self.file
-        return [Table(file, label, n, start + 4 * n + offset) for n, offset in enumerate(self.view(field, 4).cast("I"))]
+        start, count = self.extent(field, 4)
+        return [Table(self.file, f"{label} {n}", self.file.follow(start + 4 * n)) for n in range(count)]

@@ -59,9 +59,8 @@ def _strings(value: Any, tensor: ModelTensor) -> Array:
     items = np.asarray(value, object)
     if not all(isinstance(item, (str, bytes)) for item in items.flat):
         raise DTypeError(f"error in run: {tensor} takes str or bytes")
-    return np.array([item.encode() if isinstance(item, str) else item for item in items.flat], object).reshape(
-        items.shape
-    )
+    encoded = [item.encode() if isinstance(item, str) else item for item in items.flat]
+    return np.array(encoded, object).reshape(items.shape)
 
 
 def fitted_shape(given: tuple[int, ...], tensor: ModelTensor) -> tuple[int, ...]:
@@ -111,9 +110,7 @@ def _check_real(array: Array, tensor: ModelTensor, params: QuantizationParams | 
     (low, high), step = real_range(params), float(np.max(params.scale))
     problem = None
     if least < low - step or greatest > high + step:
-        # Zeros fit any range, and a dark image is mostly zeros.
-        outside = np.count_nonzero((array < low - step) | (array > high + step))
-        problem = "are mostly outside it" if 2 * outside > np.count_nonzero(array) else None
+        problem = _excess(array, low - step, high + step)
     elif high > 100 and step > 0.5 and least >= -1 and greatest <= 1 and (np.rint(array) != array).any():
         problem = "would all round to -1, 0 or 1"
     if problem:
@@ -121,3 +118,17 @@ def _check_real(array: Array, tensor: ModelTensor, params: QuantizationParams | 
         raise SchemaError(
             f"error in run: input {tensor.name!r} {ranges}: scale them as in training", (low, high), (least, greatest)
         )
+
+
+def _excess(array: Array, low: float, high: float) -> str | None:
+    """What shows that values were scaled for another range. Calibration leaves a few outside any."""
+
+    counted = int(np.count_nonzero(array)) or 1  # zeros fit any range, and a dark image is mostly zeros
+
+    def share_beyond(margin: float) -> float:
+        return int(np.count_nonzero((array < low - margin) | (array > high + margin))) / counted
+
+    if share_beyond(0) > 1 / 2:
+        return "are mostly outside it"
+    far = share_beyond((high - low) / 4)  # as when -1..1 is given for 0..1
+    return f"{far:.0%} of them are far outside it" if far > 1 / 4 else None

@@ -161,7 +161,7 @@ class Interpreter:
         """Each input's value. An input answers to its tensor's name, and to its name in a signature."""
         listed = ", ".join(map(repr, ports.inputs))
         if len(values) + len(named) != len(ports.inputs):
-            problem = f"the model has {len(ports.inputs)} inputs ({listed}), but was given {len(values) + len(named)}"
+            problem = f"the model takes a value for each of {listed}, but was given {len(values) + len(named)}"
             raise SchemaError(f"error in run: {problem}")
         aliases = {self._names[tensor]: tensor for tensor in ports.inputs.values()}
         for other in (*self.model.signatures.values(), ports):

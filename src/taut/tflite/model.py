@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property, partial
+from itertools import chain
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
@@ -14,6 +14,7 @@ from taut.tensors import Tensor
 from taut.tflite import fields
 from taut.tflite.buffers import Buffers
 from taut.tflite.flatbuffer import INT32, UINT8, UINT32, FlatBuffer, Table
+from taut.tflite.listing import Listing, any_marks_rank
 from taut.tflite.tensor import ModelTensor
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
@@ -21,6 +22,7 @@ ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 DEQUANTIZE, QUANTIZE, DENSIFY = 6, 114, 124  # of the schema's BuiltinOperator
 
 _IDENTIFIER = b"TFL3"
+_OTHER_STARTS = {b"": "it is empty", b"version ": "this is a Git LFS pointer, not the model: run git lfs pull"}
 _OMITTED = -1  # an operator's optional operand
 
 
@@ -39,20 +41,16 @@ class Operator(NamedTuple):
 
 
 class Subgraph:
-    def __init__(
-        self, table: Table, index: int, root: Table, buffers: Buffers, marks_ranks: Callable[[], bool]
-    ) -> None:
+    def __init__(self, table: Table, root: Table, listing: Listing) -> None:
         self._table = table
         self._root = root
-        self.index = index
+        self._listing = listing
+        self.index = listing.subgraph
         self.name = table.string(fields.Subgraph.NAME)
-        self.buffers = buffers
-        self.marks_ranks = marks_ranks
 
     @cached_property
     def tensors(self) -> tuple[ModelTensor, ...]:
-        tables = self._table.tables(fields.Subgraph.TENSORS, f"subgraph {self.index}, tensor")
-        return tuple(ModelTensor(table, self, index) for index, table in enumerate(tables))
+        return tuple(self._listing.tensors(range(self._listing.count)))
 
     @property
     def inputs(self) -> tuple[ModelTensor, ...]:
@@ -90,9 +88,7 @@ class Subgraph:
         return tuple(tensor for step in self.operators for tensor in step.outputs if tensor not in unpacked)
 
     def tensor_at(self, referrer: Table, index: int) -> ModelTensor:
-        if not 0 <= index < len(self.tensors):
-            raise referrer.error(f"refers to tensor {index}, but subgraph {self.index} has {len(self.tensors)}")
-        return self.tensors[index]
+        return self.tensors[self._listing.checked_index(referrer, index)]
 
     def _listed(self, table: Table, field: int) -> tuple[ModelTensor, ...]:
         return tuple(self.tensor_at(table, index) for index in table.integers(field) if index != _OMITTED)
@@ -105,17 +101,17 @@ class Model:
     """The bytes are read once, so later changes to the file do not show. Tensors are decoded when asked for."""
 
     def __init__(self, source: ModelSource) -> None:
-        path = Path(source) if isinstance(source, (str, os.PathLike)) else None
-        self._file = _opened(source)
+        path = os.fsdecode(source) if isinstance(source, (str, os.PathLike)) else None
+        self._file = _from_bytes(source) if path is None else _from_file(path)
         self._root = self._file.root("the model")
-        buffers = Buffers(self._root, path and path.absolute().parent.resolve())
+        buffers = Buffers(self._root, path)
         tables = self._root.tables(fields.Model.SUBGRAPHS, "subgraph")
+        marks_ranks = cache(partial(any_marks_rank, tables))
+        listings = [Listing(table, index, buffers, marks_ranks) for index, table in enumerate(tables)]
         # Subgraphs that shared their lists of tensors could make a small file list billions.
-        if sum(table.extent(fields.Subgraph.TENSORS, 4)[1] for table in tables) > len(self.data) // 4:
+        if sum(listing.count for listing in listings) > len(self.data) // 4:
             raise self._root.error(f"lists more tensors than its {len(self.data)} bytes can hold")
-        self.subgraphs = tuple(
-            Subgraph(table, index, self._root, buffers, lambda: self._marks_ranks) for index, table in enumerate(tables)
-        )
+        self.subgraphs = tuple(Subgraph(table, self._root, listings[index]) for index, table in enumerate(tables))
         self.description = self._root.string(fields.Model.DESCRIPTION)
 
     @property
@@ -129,7 +125,7 @@ class Model:
     @cached_property
     def tensors(self) -> tuple[ModelTensor, ...]:
         """Those of every subgraph, in file order."""
-        return tuple(tensor for subgraph in self.subgraphs for tensor in subgraph.tensors)
+        return tuple(chain.from_iterable(subgraph.tensors for subgraph in self.subgraphs))
 
     @property
     def inputs(self) -> tuple[ModelTensor, ...]:
@@ -138,10 +134,6 @@ class Model:
     @property
     def outputs(self) -> tuple[ModelTensor, ...]:
         return self.subgraphs[0].outputs if self.subgraphs else ()
-
-    @cached_property
-    def _marks_ranks(self) -> bool:
-        return any(tensor.marks_rank for tensor in self.tensors)
 
     @cached_property
     def named(self) -> Mapping[str, ModelTensor]:
@@ -208,18 +200,22 @@ class Model:
         return f"<Model {self.source}: {len(self.tensors)} tensors in {len(self.subgraphs)} subgraphs>"
 
 
-def _opened(source: ModelSource) -> FlatBuffer:
-    if not isinstance(source, (str, os.PathLike)):
-        data = source if type(source) is bytes else bytes(memoryview(source))
-        _check_identifier(data, "TFLite model")
-        return FlatBuffer(data, "TFLite model")
-    with open(source, "rb") as file:
-        _check_identifier(file.peek(8), os.fspath(source))
-    return FlatBuffer(Path(source).read_bytes(), os.fspath(source))
+def _from_bytes(content: object) -> FlatBuffer:
+    if not isinstance(content, (bytes, bytearray, memoryview)):
+        raise TypeError(f"error in Model: it takes a path or bytes, not a {type(content).__name__}")
+    data = bytes(content)
+    _check_identifier(data, "TFLite model")
+    return FlatBuffer(data, "TFLite model")
+
+
+def _from_file(path: str) -> FlatBuffer:
+    with open(path, "rb", buffering=0) as file:
+        _check_identifier(file.read(8), path)
+        file.seek(0)
+        return FlatBuffer(file.readall(), path)
 
 
 def _check_identifier(start: bytes, source: str) -> None:
     if start[4:8] != _IDENTIFIER:
-        raise FormatError(
-            f"error in {source}: bytes 4 to 7 are {start[4:8]!r}, where a .tflite file has {_IDENTIFIER!r}"
-        )
+        problem = f"bytes 4 to 7 are {start[4:8]!r}, where a .tflite file has {_IDENTIFIER!r}"
+        raise FormatError(f"error in {source}: {_OTHER_STARTS.get(start[:8], problem)}")

@@ -41,20 +41,10 @@ def _affine(table: Table, shape: tuple[int, ...], dtype: DType) -> QuantizationP
     if not scales.size:
         return None
     zeros = table.array(fields.Quantization.ZERO_POINT, INT64)
-    if scales.size == zeros.size == 1 and math.isfinite(scale := scales.item()):
-        return QuantizationParams.unchecked(scale, zeros.item(), None, dtype)
     axis = 0 if has_misplaced_axis(table, shape) else table.scalar(fields.Quantization.AXIS, INT32)
-    if shape[axis : axis + 1] == scales.shape == zeros.shape and _are_surely_finite(scales):
-        return QuantizationParams.unchecked(scales, zeros, axis, dtype)
     params = QuantizationParams(scales, zeros if zeros.size else 0, axis, dtype=dtype)
     params.grid_shape(shape)
     return params
-
-
-def _are_surely_finite(scales: Array) -> bool:
-    """Several times quicker than NumPy on a short list: a NaN's or an infinity's top byte is 7F or FF."""
-    top_bytes = scales.tobytes()[3::4]
-    return 0x7F not in top_bytes and 0xFF not in top_bytes
 
 
 def _detailed(

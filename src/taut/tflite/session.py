@@ -19,14 +19,6 @@ Kernels: TypeAlias = Literal["default", "builtin", "reference"]
 _RESOLVERS = {"default": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
 
 
-@contextmanager
-def _reported(kind: type[TautError], context: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, RuntimeError) as error:
-        raise kind(f"error in {context}: {' '.join(str(error).split())}") from error
-
-
 def _loadable(model: Model) -> bytes:
     """The model's bytes, checked for what LiteRT would read out of bounds, and with misplaced axes put right."""
     if model.has_separate_weights or not model.subgraphs:
@@ -53,10 +45,9 @@ class Session:
             raise SchemaError(f"error in run: kernels is one of {', '.join(map(repr, _RESOLVERS))}, not {kernels!r}")
         litert = import_extra("ai_edge_litert.interpreter", "tflite")
         content = _loadable(model)
-        with _reported(FormatError, f"{model.source}: LiteRT cannot load it"), warnings.catch_warnings():
-            warnings.filterwarnings(
-                "ignore", ".*experimental_preserve_all_tensors"
-            )  # it only says that this takes memory
+        self._complaints = ""
+        with self._reported(FormatError, f"{model.source}: LiteRT cannot load it"), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*experimental_preserve_all_tensors")  # that it takes memory
             self._owner = litert.Interpreter(
                 model_content=content,
                 num_threads=threads,
@@ -69,6 +60,18 @@ class Session:
         self._allocated: set[int] = set()
         self._filled: set[ModelTensor] = set()
 
+    @contextmanager
+    def _reported(self, kind: type[TautError], context: str) -> Iterator[None]:
+        """LiteRT begins each complaint with all its earlier ones, and puts nothing between their sentences."""
+        try:
+            yield
+        except (ValueError, RuntimeError) as error:
+            text = str(error)
+            if isinstance(error, RuntimeError) and text.startswith(self._complaints):
+                text, self._complaints = text[len(self._complaints) :], text
+            text = " ".join(text.replace("Node number", " Node number").split())
+            raise kind(f"error in {context}: {text}") from error
+
     def has_data(self, tensor: ModelTensor) -> bool:
         return tensor in self._filled
 
@@ -80,18 +83,18 @@ class Session:
         if shape != self.shape(tensor):
             self._allocated.discard(tensor.subgraph)
             self._filled.difference_update(self._model.subgraphs[tensor.subgraph].tensors)
-            with _reported(SchemaError, f"resizing {tensor.name!r} to {shape}"):
+            with self._reported(SchemaError, f"resizing {tensor.name!r} to {shape}"):
                 self._native.ResizeInputTensor(tensor.index, np.array(shape, np.int32), False, tensor.subgraph)
 
     def allocate(self, subgraph: int) -> None:
         if subgraph not in self._allocated:
-            with _reported(ExpressionError, f"{self._model.source}: LiteRT cannot prepare it"):
+            with self._reported(ExpressionError, f"{self._model.source}: LiteRT cannot prepare it"):
                 self._native.AllocateTensors(subgraph)
             self._allocated.add(subgraph)
 
     def write(self, tensor: ModelTensor, array: Array) -> None:
         self.allocate(tensor.subgraph)
-        with _reported(SchemaError, f"setting {tensor.name!r}"):
+        with self._reported(SchemaError, f"setting {tensor.name!r}"):
             self._native.SetTensor(tensor.index, array, tensor.subgraph)
         self._filled.add(tensor)
 
@@ -102,7 +105,7 @@ class Session:
             raise SchemaError(f"error in invoke: no value was given for {', '.join(map(repr, unset))}")
         self.allocate(subgraph)
         self._filled.difference_update(set(outputs) - set(inputs))
-        with _reported(ExpressionError, f"{self._model.source}: LiteRT failed to run it"):
+        with self._reported(ExpressionError, f"{self._model.source}: LiteRT failed to run it"):
             self._native.Invoke(subgraph)
         self._filled.update(tensor for tensor in outputs if tensor.dtype is not None)
 
@@ -118,5 +121,5 @@ class Session:
             return np.array(tensor)
         if 0 in (shape := self.shape(tensor)):
             return np.empty(shape, tensor.dtype)
-        with _reported(ExpressionError, f"reading {tensor.name!r}"):
+        with self._reported(ExpressionError, f"reading {tensor.name!r}"):
             return np.asarray(self._native.GetTensor(tensor.index, tensor.subgraph), tensor.dtype)

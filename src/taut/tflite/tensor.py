@@ -10,18 +10,18 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import FLOAT32, Array, DType, as_dtype, is_float, name_of
-from taut.errors import DTypeError, IndexingError, SchemaError
-from taut.quantization import QuantizationParams, dequantize_node
+from taut.errors import DTypeError, FormatError, IndexingError, SchemaError
+from taut.quantization import QuantizationParams, dequantize_lazily
+from taut.schema import MAX_RANK
 from taut.tensors import Expr, Tensor, adopt, wrap
 from taut.tflite import elements, fields, scales, sparsity
-from taut.tflite.flatbuffer import UINT8, UINT32, Table
+from taut.tflite.flatbuffer import OUTSIDE, UINT8, Table
 from taut.tflite.tensor_type import TensorType
 
 if TYPE_CHECKING:
-    from taut.tflite.model import Subgraph
+    from taut.tflite.listing import Listing
 
-MOST_AXES = 64
-_MOST_ELEMENTS = 2**58  # of 16 bytes each, with room to spare in a signed 64-bit size
+MOST_ELEMENTS = 2**58  # of 16 bytes each, with room to spare in a signed 64-bit size
 
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class TensorView(ABC):
         if not self.has_data:
             raise SchemaError(f"error in as_slice: {self} has no data")
         values = self._elements()
-        values.flags.writeable = False
+        values.setflags(write=False)
         return values
 
     def to_tensor(self, name: str | None = None) -> Tensor:
@@ -119,12 +119,12 @@ class TensorView(ABC):
 
     def dequantize(self) -> Expr:
         """The real values, in the dense shape: float32 for integers, and a float tensor's own."""
+        if (params := self.quantization_params) is not None:
+            return dequantize_lazily(self.as_slice().reshape(self.shape), params, self.name)
         if self._has_opaque_codes or self.dtype is None or self.dtype.hasobject:
             what = "has a custom quantization" if self._has_opaque_codes else "does not hold numbers"
             raise DTypeError(f"error in dequantize: {self} {what}")
         node = graph.data(self.as_slice().reshape(self.shape), name=self.name)
-        if (params := self.quantization_params) is not None:
-            return wrap(dequantize_node(node, params))
         return wrap(node if is_float(self.dtype) or self.dtype.kind == "c" else graph.astype(node, FLOAT32))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
@@ -137,47 +137,75 @@ class TensorView(ABC):
 class ModelTensor(TensorView):
     """A tensor in a file. Its data is a view of the model's bytes, unless it is packed, sparse or strings."""
 
-    def __init__(self, table: Table, owner: Subgraph, index: int) -> None:
-        self._table = table
-        self._graph = owner
-        self.subgraph = owner.index
+    def __init__(
+        self, listing: Listing, index: int, position: int, layout: tuple[int, ...], name: str, kind: TensorType
+    ) -> None:
+        self._listing = listing
+        self._position = position
+        self._layout = layout
+        self.subgraph = listing.subgraph
         self.index = index
-        self.name = table.string(fields.Tensor.NAME)
-        self.tensor_type = TensorType.from_file(table.scalar(fields.Tensor.TYPE, UINT8))
+        self.name = name
+        self.tensor_type = kind
+
+    @_once
+    def _table(self) -> Table:
+        return Table(self._listing.file, f"subgraph {self.subgraph}, tensor {self.index}", self._position)
+
+    def _error(self, problem: str) -> FormatError:
+        return self._table.error(problem)
+
+    def _word(self, field: int) -> int:
+        try:
+            return self._listing.file.word(self._position, self._layout[field])
+        except OUTSIDE:
+            raise self._listing.file.outside(self._table.what, self._position) from None
 
     def _read_dims(self, field: int) -> tuple[int, ...]:
-        dims = self._table.dims(field, MOST_AXES)
-        if dims and (min(dims) < -1 or abs(math.prod(filter(None, dims))) > _MOST_ELEMENTS):
-            raise self._table.error(f"has the impossible shape {dims}")
+        if not (rank := self._table.extent(field, 4)[1]):
+            return ()
+        if rank > MAX_RANK:
+            raise self._error(f"has {rank} axes, and the limit is {MAX_RANK}")
+        dims = self._table.integers(field)
+        if min(dims) < -1 or abs(math.prod(filter(None, dims))) > MOST_ELEMENTS:
+            raise self._error(f"has the impossible shape {dims}")
         return dims
 
     @_once
     def _dims(self) -> tuple[int, ...] | None:
         if dims := self._read_dims(fields.Tensor.SHAPE):
-            return tuple(map(abs, dims)) if -1 in dims else dims
+            return tuple(map(abs, dims))
         # Old files never mark a rank as known, so in them an empty shape is a scalar's.
-        return () if self.marks_rank or self.has_data or not self._graph.marks_ranks() else None
-
-    @property
-    def marks_rank(self) -> bool:
-        return bool(self._table.scalar(fields.Tensor.HAS_RANK, UINT8))
+        is_old = not self._listing.marks_ranks()
+        return () if is_old or self._table.scalar(fields.Tensor.HAS_RANK, UINT8) or self.has_data else None
 
     @property
     def shape_signature(self) -> tuple[int | None, ...]:
         """The shape, with None for each axis whose length may change."""
         dims = self._read_dims(fields.Tensor.SHAPE_SIGNATURE) or self._read_dims(fields.Tensor.SHAPE)
         if len(dims) != self.num_dims:
-            raise self._table.error(f"has the shape {self.shape} but the signature {dims}")
+            raise self._error(f"has the shape {self.shape} but the signature {dims}")
         return tuple(None if dim < 0 else dim for dim in dims)
 
     @_once
     def data(self) -> memoryview:
         """The bytes as the file stores them."""
-        return self._graph.buffers.of(self._table)
+        buffers = self._listing.buffers
+        if self._is_separate:
+            return buffers.separate(self._table, self._word(fields.Tensor.EXTERNAL_BUFFER))
+        if not (index := self._word(fields.Tensor.BUFFER)):
+            return memoryview(b"")
+        if index >= buffers.count:
+            raise self._error(f"uses buffer {index}, but there are {buffers.count}")
+        return buffers.numbered(index)
 
     @property
+    def _is_separate(self) -> bool:
+        return bool(self._layout[fields.Tensor.EXTERNAL_BUFFER] and self._word(fields.Tensor.EXTERNAL_BUFFER))
+
+    @_once
     def has_data(self) -> bool:
-        return bool(self._table.scalar(fields.Tensor.EXTERNAL_BUFFER, UINT32) or self.data)
+        return self._is_separate or bool(self.data)
 
     @property
     def byte_size(self) -> int:
@@ -186,7 +214,7 @@ class ModelTensor(TensorView):
 
     @property
     def is_sparse(self) -> bool:
-        return self._table.has(fields.Tensor.SPARSITY)
+        return self._layout[fields.Tensor.SPARSITY] != 0
 
     @property
     def is_variable(self) -> bool:
@@ -200,9 +228,9 @@ class ModelTensor(TensorView):
         return scales.read_params(table, self._dims or (), dtype, self._values_of)
 
     def _values_of(self, index: int) -> Array:
-        other = self._graph.tensor_at(self._table, index)
+        other = next(self._listing.tensors([self._listing.checked_index(self._table, index)]))
         if not other.has_data:
-            raise self._table.error(f"takes its scales or zero points from tensor {index}, which has no data")
+            raise self._error(f"takes its scales or zero points from tensor {index}, which has no data")
         return other.as_slice()
 
     @property
@@ -218,11 +246,10 @@ class ModelTensor(TensorView):
         return table.position_of(fields.Quantization.AXIS)
 
     def _elements(self) -> Array:
-        layout = self._table.table(fields.Tensor.SPARSITY)
-        if layout is None:
-            return elements.decode(self._table, self.data, self.tensor_type, self.volume)
+        if not self.is_sparse or (layout := self._table.table(fields.Tensor.SPARSITY)) is None:
+            return elements.decode(self._error, self.data, self.tensor_type, self.volume)
         positions = sparsity.stored_positions(layout, self.shape, len(self.data))
-        stored = elements.decode(self._table, self.data, self.tensor_type, len(positions))
+        stored = elements.decode(self._error, self.data, self.tensor_type, len(positions))
         dense = np.zeros(self.volume, stored.dtype)
         dense[positions] = stored
         return dense

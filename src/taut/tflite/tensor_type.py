@@ -37,10 +37,6 @@ class TensorType(IntEnum):
     def __str__(self) -> str:
         return self.name
 
-    @staticmethod
-    def from_file(number: int) -> "TensorType":
-        return _IN_FILE_ORDER[number] if 0 <= number < len(_IN_FILE_ORDER) else TensorType.NoType
-
     @cached_property
     def dtype(self) -> DType | None:
         """None for the opaque types. Strings are `bytes` objects."""
@@ -60,4 +56,4 @@ class TensorType(IntEnum):
         return "Int" in self.name
 
 
-_IN_FILE_ORDER = tuple(map(TensorType, (1, 10, *range(2, 10), *range(11, 24))))
+BY_FILE_NUMBER = tuple(map(TensorType, (1, 10, *range(2, 10), *range(11, 24), *[0] * 233)))  # one for each byte
