@@ -172,7 +172,7 @@ def test_finite_points_at_the_operation():
         ("9**9**9", "more than 1024 bits", "^" * 7),
         ("1 << 10**12", "more than 1024 bits", "^" * 11),
         ("1 / 0", "division by zero", "^" * 5),
-        ("'a' * 10**9", "text can only be an argument", "^^^"),
+        ("'a' * 10**9", "text can only be compared", "^^^"),
         ("x; x", "not used", "^"),
         ("None", "not an array or a number", "^^^^"),
     ],
@@ -240,3 +240,41 @@ def test_parse_marks_only_its_own_nodes():
 def test_free_names_and_signature():
     assert free_names("d = b - mean(a); b = np.exp(d) * pi; b.astype(int8) + c") == ("b", "a", "c")
     assert list(inspect.signature(evaluate).parameters) == ["text", "out", "finite", "operands"]
+
+
+@pytest.mark.parametrize("text", ["x / (n - 1)", "x * (len(x) - n)", "x * (n > 5)", "x * n ** 20 / 1e30", "x[n % 3 :]"])
+def test_integer_arithmetic_follows_its_operands(text):
+    for n in [*range(2, REPEATS), 2.5 if "[" not in text else 2, np.int8(3), 7]:
+        for x in (X, X[:3], X[:3]):
+            equal(evaluate(text, x=x, n=n), eval(text), strict=True)
+
+
+def test_a_new_integer_builds_no_graph_and_still_meets_its_errors(monkeypatch):
+    evaluate("x * (1 / (n - 1))", x=X, n=2)
+    with monkeypatch.context() as patch:
+        patch.setattr(evaluation, "build", None)
+        equal(evaluate("x * (1 / (n - 1))", x=X, n=5), X / 4)
+    with pytest.raises(taut.ExpressionError, match="division by zero"):
+        evaluate("x * (1 / (n - 1))", x=X, n=1)
+
+
+def test_what_a_numexpr_user_types():
+    z, names = np.complex64([1 + 2j]), np.array([b"ab", b"c"])
+    equal(evaluate("real(z) + 10 * z.imag", z=z), np.float32([21]), strict=True)
+    equal(evaluate("(s == 'ab') & (s != b'c') & contains(s, 'b')", s=names), [True, False])
+    equal(evaluate("~flag & (x > 0)", flag=False, x=Y), Y > 0, strict=True)
+    equal(evaluate("0 < (i & 3) < 3", i=np.arange(4)), [False, True, True, False])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("i > 0 & i > 0", "bind tighter than comparisons"),
+        ("max(i, i)", r"write maximum\(a, b\)"),
+        ("log(i, 2)", "log takes 1 argument, not 2"),
+        ("i == 'a'", "not defined for 3 int64 and"),
+    ],
+)
+def test_common_slips_are_explained(text, message):
+    with pytest.raises(taut.TautError, match=message):
+        evaluate(text, i=np.arange(3))

@@ -9,7 +9,7 @@ from typing import Any
 
 from taut import graph
 from taut.errors import ExpressionError, TautError
-from taut.formula import syntax, vocabulary
+from taut.formula import syntax, texts, vocabulary
 from taut.formula.scalars import Scalars, as_python_number, is_python_number
 from taut.formula.syntax import Formula, Step
 from taut.formula.vocabulary import CONSTANTS, OPERATOR_STEMS
@@ -107,7 +107,10 @@ class _Builder:
         return parts[0]
 
     def _operate(self, operator: ast.AST, *operands: Any) -> Any:
-        return self.scalars.operate(OPERATOR_STEMS[type(operator)], *operands)
+        stem = OPERATOR_STEMS[type(operator)]
+        if isinstance(operator, ast.cmpop) and any(map(texts.is_text, operands)):
+            return texts.test(stem, *operands)
+        return self.scalars.operate(stem, *operands)
 
     def _call(self, call: ast.Call, parts: list[Any]) -> Any:
         name = syntax.function_name(call)

@@ -12,14 +12,15 @@ from taut.dtypes import Array
 from taut.errors import DTypeError, ExpressionError
 from taut.formula import syntax
 from taut.formula.building import build
-from taut.formula.scalars import NUMBERS, Scalars, fits_input
+from taut.formula.scalars import NUMBERS, Scalars, Steps, fits_input, replay
 from taut.functions import result_into
 from taut.graph import Node
 from taut.graph.walk import exact
 from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, is_on_gpu
 from taut.runtime.dispatcher import Dispatcher
+from taut.runtime.matching import MISS
 from taut.runtime.program import Program
-from taut.runtime.routes import Argument, Attribute, Guard, Held, Route, Source
+from taut.runtime.routes import Argument, Attribute, Guard, Item, Route, Source
 from taut.runtime.settings import errors_are_quiet, is_disabled
 from taut.tensors import Expr, Tensor, adopt, to_node, wrap
 
@@ -33,6 +34,12 @@ class _Entry:
 
 
 _entries: dict[Hashable, _Entry] = {}
+
+# A formula with integer arithmetic on its operands has its routes here. Python does the steps that its text last
+# needed, and their results, with the text and the steps, are the first argument.
+_after_steps = Dispatcher(lambda *_, **__: MISS)
+_steps: dict[str, Steps] = {}
+_RESULTS = Argument(0)
 
 
 def _is_setting(value: Any) -> bool:
@@ -66,7 +73,8 @@ class _Call:
     def __init__(self, text: str, keywords: Mapping[str, Any], operands: Mapping[str, Any]) -> None:
         self.keywords = keywords
         self.arguments = {name: Argument(position) for position, name in enumerate(keywords, 1)}
-        self.settings: dict[Source, Any] = {Argument(0): text}
+        self.text = text
+        self.settings: dict[Source, Any] = {}
         self.guards: list[Guard] = []
         self.sources: dict[Node, Source] = {}
         self.arrays: dict[Node, Array] = {}
@@ -120,9 +128,9 @@ class _Call:
         elif "out" in self.keywords:
             self._setting("out")
         feeds = self.arrays | self.scalars.values
-        pinned = {
-            self.sources[node]: feeds[node] for node in feeds if node in self.scalars.pinned & self.sources.keys()
-        }
+        sources = {node: self.sources.get(node) or Item(_RESULTS, node.attrs["name"]) for node in feeds}
+        pinned = {sources[node]: feeds[node] for node in feeds if node in self.scalars.pinned}
+        pinned |= {Item(_RESULTS, name): value for name, value in self.scalars.literals.items()}
         key = self._key(feeds, writes)
         entry = _entries.get(key) or _remember(key, Program(outputs, list(feeds), list(feeds.values()), writes, finite))
         results = entry.program(*feeds.values())
@@ -132,15 +140,24 @@ class _Call:
         arrange = self._arrangement(isinstance(result, tuple), len(outputs), out is not None)
         is_quick = entry.program.contract.is_direct or self.gives_tensors
         if self.is_routable and is_quick and was_pinned in (None, entry.pinned):
-            guards = [Guard(source, "equals", value) for source, value in (self.settings | pinned).items()]
-            inputs = tuple(self.sources.get(node) or Held(value) for node, value in feeds.items())
-            evaluate.add(
+            dispatcher, identity = self._dispatcher()
+            guards = [Guard(source, "equals", value) for source, value in (identity | self.settings | pinned).items()]
+            inputs = tuple(sources.values())
+            dispatcher.add(
                 Route(1, tuple(self.keywords), (*guards, *self.guards), inputs, entry.program, arrange, scalars)
             )
         values = [value[()] if position in scalars else value for position, value in enumerate(results)]
         if callable(arrange):
             return arrange(values, None, *self.keywords.values())
         return tuple(values) if isinstance(result, tuple) else values[0]
+
+    def _dispatcher(self) -> tuple[Dispatcher, dict[Source, Any]]:
+        """Where this call's route belongs, and the values there that identify its formula."""
+        if not (steps := tuple(self.scalars.steps)):
+            return evaluate, {Argument(0): self.text}
+        _make_room(_steps)
+        _steps[self.text] = steps
+        return _after_steps, {Item(_RESULTS, "text"): self.text, Item(_RESULTS, "steps"): steps}
 
     def _key(self, feeds: Mapping[Node, Any], writes: Mapping[Node, Node]) -> Hashable:
         """Equal for calls that build the same graph on values of the same layout."""
@@ -150,7 +167,7 @@ class _Call:
             for node, value in feeds.items()
         ]
         settings = exact((*self.settings.values(), *self.scalars.shaping))
-        return tuple(self.keywords), settings, is_disabled(), *layouts
+        return self.text, tuple(self.keywords), settings, is_disabled(), *layouts
 
     def _arrangement(self, several: bool, count: int, writes: bool) -> int | tuple[int, ...] | Callable[..., Any]:
         if writes:
@@ -163,9 +180,13 @@ class _Call:
         return tuple(range(count)) if several else 0
 
 
+def _make_room(table: dict[Any, Any]) -> None:
+    for oldest in list(table)[: 1 - _KEPT_PROGRAMS]:
+        table.pop(oldest, None)
+
+
 def _remember(key: Hashable, program: Program) -> _Entry:
-    for oldest in list(_entries)[: 1 - _KEPT_PROGRAMS]:
-        _entries.pop(oldest, None)
+    _make_room(_entries)
     return _entries.setdefault(key, _Entry(program, None))
 
 
@@ -187,6 +208,14 @@ def _lazily(formula: syntax.Formula, operands: Mapping[str, Any], out: Array | N
     return tuple(map(wrap, result)) if isinstance(result, tuple) else wrap(result)
 
 
+def _by_steps(text: Any, keywords: dict[str, Any]) -> Any:
+    steps = _steps.get(text) if type(text) is str else None
+    if steps is None or (results := replay(steps, keywords)) is None:
+        return MISS
+    results.update(text=text, steps=steps)
+    return _after_steps(results, **keywords)
+
+
 def _first_call(*positional: Any, **keywords: Any) -> Any:
     """The value of a formula, such as "d = x - mean(x, axis=0); d / std(x, axis=0)", computed as fused kernels.
 
@@ -196,6 +225,8 @@ def _first_call(*positional: Any, **keywords: Any) -> Any:
     """
     if len(positional) != 1:
         raise ExpressionError('error in evaluate: it takes a formula, and operands by name: evaluate("x + 1", x=array)')
+    if (answer := _by_steps(positional[0], keywords)) is not MISS:
+        return answer
     formula, out, finite = syntax.read(positional[0]), keywords.get("out"), bool(keywords.get("finite"))
     if out is not None and not (isinstance(out, np.ndarray) and out.flags.writeable):
         raise DTypeError(f"error in evaluate: out= must be a writable NumPy array, not {out!r:.80}")

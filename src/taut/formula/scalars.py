@@ -1,7 +1,8 @@
 """Python numbers in a formula. They never widen an array, and integer arithmetic on them is Python's, so exact."""
 
 import operator
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from taut.graph.leaves import CONSTANT, INPUT
 MOST_INTEGER_BITS = 1024  # the range of a float
 
 NUMBERS = (bool, int, float, complex)
+
+# Integer arithmetic on operands. Each step is its result's name, an operator's stem, and then names or numbers.
+Steps: TypeAlias = tuple[tuple[Any, ...], ...]
 
 
 def is_python_number(value: Any) -> bool:
@@ -35,6 +39,8 @@ def calculate(stem: str, *numbers: Any) -> Any:
         base, count = numbers
         least_bits = (abs(base).bit_length() - 1) * count if stem == "pow" else count * bool(base)
         _check_bits(least_bits if count > 0 else 0)
+    if stem == "invert" and type(numbers[0]) is bool:
+        return not numbers[0]  # as on an array, where Python's gives -1 or -2
     result = getattr(operator, f"__{stem}__")(*numbers)
     _check_bits(result.bit_length() if isinstance(result, int) else 0)
     return result
@@ -52,6 +58,8 @@ class Scalars:
         self.values: dict[Node, Any] = {}
         self.pinned: set[Node] = set()  # those whose values have been read while the graph was built
         self.shaping: list[Any] = []  # the values that the graph's structure depends on
+        self.steps: list[tuple[Any, ...]] = []
+        self.literals: dict[str, Any] = {}  # the steps' results that are a part of the graph, and not inputs
 
     def input(self, name: str, value: Any) -> Node:
         node = graph.input_node(name, (), graph.constant(value).dtype, weak=type(value) in NUMBERS)
@@ -86,15 +94,31 @@ class Scalars:
 
     def _exactly(self, stem: str, integers: tuple[Any, ...]) -> Any:
         """Kernels' integers wrap, so Python computes the result, which is then an input like the operands."""
-        self.pinned.update(value for value in integers if type(value) is Node)
         result = calculate(stem, *(self.values.get(value, value) for value in integers))
+        name = f"{stem} {len(self.steps)}"  # which no operand can have
+        self.steps.append((name, stem, *(x.attrs["name"] if type(x) is Node else x for x in integers)))
         if fits_input(result):
-            return self.input(f"{stem} {len(self.values)}", result)
+            return self.input(name, result)
         self.shaping.append(result)
+        self.literals[name] = result
         return result
 
     def _is_known_integer(self, value: Any) -> bool:
         return isinstance(self.values.get(value) if type(value) is Node and value.op is INPUT else value, int)
+
+
+def replay(steps: Steps, operands: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The results of the steps by name, or None if these operands need a graph of their own."""
+    results: dict[str, Any] = {}
+    for name, stem, *parts in steps:
+        numbers = [results.get(part, operands.get(part)) if type(part) is str else part for part in parts]
+        if not all(isinstance(number, int) for number in numbers):
+            return None
+        try:
+            results[name] = calculate(stem, *numbers)
+        except (ArithmeticError, ValueError):
+            return None
+    return results
 
 
 def fits_input(value: Any) -> bool:

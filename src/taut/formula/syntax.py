@@ -70,6 +70,8 @@ def require_operands(formula: Formula, given: Collection[str]) -> None:
     for name, location in formula.names.items():
         if name not in given and name not in CONSTANTS:
             hint = f"; to call the function, write {name}(...)" if name in functions() else ""
+            if not given or "local_dict" in given:  # as numexpr is called
+                hint = hint or f"; give each operand by name, as {name}=..."
             raise refusal(unknown("name", name, () if hint else [*given, *formula.assigned, "pi"]) + hint, location)
 
 
@@ -154,7 +156,7 @@ class _Source:
         """The allow-list: the expressions inside each permitted piece of syntax."""
         match syntax:
             case ast.Constant(str() | bytes()) if syntax not in self._arguments:
-                raise refusal("text can only be an argument, such as a dtype's name", self.locate(syntax))
+                raise refusal("text can only be compared or be an argument, as a dtype's name is", self.locate(syntax))
             case ast.Name() | ast.Constant():
                 return []
             case ast.Expr(value) | ast.Assign([ast.Name()], value):
@@ -164,6 +166,8 @@ class _Source:
             case ast.UnaryOp(operator, value) if type(operator) in OPERATOR_STEMS:
                 return [value]
             case ast.Compare(left, operators, rest) if all(type(operator) in OPERATOR_STEMS for operator in operators):
+                self._arguments.update((left, *rest))
+                self._refuse_bare_logic(rest[:-1])
                 return [left, *rest]
             case ast.Tuple(items) | ast.List(items):
                 return items
@@ -181,6 +185,15 @@ class _Source:
                 return [*self._receiver(syntax), *values]
         kind = type(syntax.op if isinstance(syntax, ast.UnaryOp) else syntax)
         raise refusal(_ADVICE.get(kind, "this is not allowed in a formula"), self.locate(syntax))
+
+    def _refuse_bare_logic(self, middles: list[ast.expr]) -> None:
+        """`a > 0 & b > 0` is the chain `a > (0 & b) > 0`, which on integers would quietly be false everywhere."""
+        for middle in middles:
+            if isinstance(middle, ast.BinOp) and isinstance(middle.op, (ast.BitAnd, ast.BitOr, ast.BitXor)):
+                before = self.lines[middle.lineno - 1].encode()[: middle.col_offset]
+                if not before.rstrip().endswith(b"("):
+                    problem = "&, | and ^ bind tighter than comparisons: write (a > 0) & (b > 0)"
+                    raise refusal(problem, self.locate(middle))
 
     def _receiver(self, call: ast.Call) -> list[ast.expr]:
         if (name := function_name(call)) is not None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from taut import graph
+from taut.formula import texts
 from taut.functions import FUNCTIONS, METHODS, PROPERTIES, call_ufunc, getitem
 from taut.functions.operands import tensor
 from taut.graph import Node, Operand
@@ -31,7 +32,21 @@ CONSTANTS: dict[str, Any] = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan":
 }
 MODULE_NAMES = ("np", "numpy")
 
-ATTRIBUTES: dict[str, Callable[[Node], Any]] = {name: METHODS[name] for name in PROPERTIES} | {
+
+def _part(name: str, value: Operand) -> Any:
+    """`real` or `imag`. A formula never writes through them, so unlike NumPy's they may be copies."""
+    x = tensor(value)
+    return _COMPLEX_PART(x, name=name) if x.dtype.kind == "c" else METHODS[name](x)
+
+
+_COMPLEX_PART = graph.Operation(
+    "complex_part", lambda x, name: (x.shape, np.finfo(x.dtype).dtype), lambda x, name: getattr(x, name).copy()
+)
+_PARTS = {name: partial(_part, name) for name in ("real", "imag")}
+
+ATTRIBUTES: dict[str, Callable[[Node], Any]] = {
+    **{name: METHODS[name] for name in PROPERTIES},
+    **_PARTS,
     "shape": lambda x: x.shape,
     "ndim": lambda x: x.ndim,
     "size": lambda x: volume(x.shape),
@@ -55,26 +70,41 @@ def _joined(real: Any, imaginary: Any) -> Any:
 
 
 _JOIN_PARTS = graph.Operation("complex", lambda real, _: (real.shape, np.dtype(complex)), _joined)
-_CONTAINS = graph.Operation(
-    "contains",
-    lambda text, part: (graph.sizes.broadcast_shapes("contains", text.shape, part.shape), np.dtype(bool)),
-    lambda text, part: np.strings.find(text, part) >= 0,
-)
+
+
+def _ufunc(ufunc: np.ufunc, *operands: Operand, **options: Any) -> Any:
+    if len(operands) != ufunc.nin:
+        raise ValueError(f"{ufunc.__name__} takes {ufunc.nin} argument{'s' * (ufunc.nin > 1)}, not {len(operands)}")
+    return call_ufunc(ufunc, "__call__", *operands, **options)
+
+
+def _extreme(name: str, *arguments: Any, **options: Any) -> Any:
+    """`max` or `min`, whose second argument is an axis, and not a second array as it is in Python."""
+    if any(type(axis) is float or (type(axis) is Node and axis.ndim) for axis in arguments[1:2]):
+        raise ValueError(f"{name} reduces one array over an axis: for two, write {name}imum(a, b)")
+    return FUNCTIONS[getattr(np, name)](*arguments, **options)
+
+
+def _length(value: Any) -> Any:
+    if type(value) is not tuple and not tensor(value).ndim:
+        raise ValueError("a scalar has no len")
+    return len(value) if type(value) is tuple else tensor(value).shape[0]
 
 
 @cache
 def functions() -> dict[str, Callable[..., Any]]:
-    """NumPy's names, then casts, SciPy's error functions, and the two that only numexpr has."""
+    """NumPy's names, then casts, SciPy's error functions, `len`, and the two that only numexpr has."""
     named: dict[str, Callable[..., Any]] = {}
     for name, value in vars(np).items():
         if isinstance(value, np.ufunc):
-            named[name] = partial(call_ufunc, value, "__call__")
+            named[name] = partial(_ufunc, value)
         elif callable(value) and value in FUNCTIONS:
             named[name] = FUNCTIONS[value]
     named["sliding_window_view"] = FUNCTIONS[np.lib.stride_tricks.sliding_window_view]
     named |= {name: partial(_cast, name) for name in _DTYPE_NAMES}
     named |= {name: partial(graph.apply, name) for name in ("erf", "erfc")}
-    return named | {"complex": _complex, "contains": lambda text, part: _CONTAINS(tensor(text), tensor(part))}
+    named |= {name: partial(_extreme, name) for name in ("max", "min")} | _PARTS | {"len": _length}
+    return named | {"complex": _complex, "contains": partial(texts.test, "contains")}
 
 
 def subscript(value: Any, key: Any) -> Any:
