@@ -49,14 +49,24 @@ def json_pair(name, array):
     race(f"from_json {name}", lambda: taut.from_json(text), bare_read, 0.8)
 
 
+def nested_pair(name, array):
+    text, parser, kind = json.dumps(array.tolist()).encode(), simdjson.Parser(), array.dtype.kind.replace("f", "d")
+    race(
+        f"from_json nested {name}",
+        lambda: taut.from_json(text),
+        lambda: parser.parse(text).as_buffer(of_type=kind),
+        0.8,
+    )
+
+
 def json_texts():
     for size in (16, 1000, 30_000, 1_000_000):
         json_pair(f"{size} float32", RNG.standard_normal(size, np.float32))
     json_pair("1000000 float32, half zeros", RNG.standard_normal(1_000_000, np.float32).clip(0))
     json_pair("1000000 float64", RNG.standard_normal(1_000_000))
     json_pair("1000000 uint8", RNG.integers(0, 256, 1_000_000, np.uint8))
-    text, parser = json.dumps(RNG.standard_normal((1000, 1000)).tolist()).encode(), simdjson.Parser()
-    race("from_json nested lists", lambda: taut.from_json(text), lambda: parser.parse(text).as_buffer(of_type="d"), 0.8)
+    nested_pair("1000x1000 floats", RNG.standard_normal((1000, 1000)))
+    nested_pair("224x224x3 integers", RNG.integers(0, 256, (224, 224, 3)))
 
 
 def binary_pair(folder, size):

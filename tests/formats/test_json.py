@@ -180,9 +180,9 @@ BAD_TEXTS = [
     (own("[1,2]")[:-1] + ',"values":[3,4]}', '"values" appears twice'),
     (own("[1,2]", dtype="int8")[:-1] + ',"quantization":{"scale":[1,2,3],"axis":0}}', "do not fit shape 2"),
     ('["\\ud83d\\ude00", "\\ud800"]', "half of a surrogate pair"),
-    ('["1.5"]', '"1.5", which float64'),
+    ('[1, "1.5"]', '"1.5", which float64'),
     ('{"values":[1]}', '"shape" is missing'),
-    ('{"a":[1]}', 'an object with "a" is not a tensor'),
+    ('{"a":1}', 'an object with "a" is not a tensor'),
     ('{"error":"no such model"}', "no such model"),
     ("[1]".encode("utf-16"), "not UTF-8"),
     (sparse("[[[2],1]]"), r"entry 0 is at \[2\], outside"),
@@ -241,3 +241,37 @@ def test_the_protocol_keeps_notes_in_scalar_parameters(dtype):
     text = original.to_json("oip")
     assert {type(value) for value in strict(text)["parameters"].values()} == {str, int}
     assert taut.from_json(text).equals(original) and from_oip(*to_oip(original))[original.name].equals(original)
+
+
+@pytest.mark.parametrize("shape", [(30_000, 3), (300, 200), (40, 50, 40), (1, 60_000), (50_000, 1)])
+@pytest.mark.parametrize("indent", [None, 1])
+def test_long_nested_lists_and_a_fault_late_in_them(shape, indent):
+    array = np.arange(np.prod(shape)).reshape(shape)
+    rows = array.tolist()
+    np.testing.assert_array_equal(taut.from_json(json.dumps(rows, indent=indent)), array, strict=True)
+    with pytest.raises(taut.FormatError, match="value 32768 is 32768, which int16"):
+        taut.from_json(json.dumps(rows, indent=indent), schema=taut.Schema(shape, "int16"))
+    if len(rows) > 1:
+        rows[-2].append(rows[-1].pop())
+        with pytest.raises(taut.FormatError, match="ragged"):
+            taut.from_json(json.dumps(rows, indent=indent))
+
+
+def test_plain_lists_of_text_and_of_large_integers():
+    assert taut.from_json('["cat", "NaN"]').tolist() == ["cat", "NaN"]
+    assert taut.from_json(json.dumps([*range(50_000), 2**63])).dtype == np.uint64
+
+
+def test_what_is_not_text_is_refused_with_advice():
+    with pytest.raises(TypeError, match=r"not a dict: .*json\.dumps"):
+        taut.from_json({"shape": [1], "values": [1]})
+    body, _ = taut.formats.to_oip({"x": np.ones(2)})
+    with pytest.raises(taut.FormatError, match="Inference-Header-Content-Length"):
+        taut.formats.from_oip(body)
+
+
+@pytest.mark.parametrize("read", [taut.from_json, lambda text: taut.read(iter([text.encode()]))])
+def test_what_json_dump_makes_of_arrays(read):
+    lists = {"inputs": [[1, 2]], "data": [0.5] * 30_000}
+    assert {name: t.tolist() for name, t in read(json.dumps(lists)).items()} == lists
+    assert read('{"shape": [1, 2], "dtype": "int8", "data": [1, 2]}').equals(taut.tensor([[1, 2]], "int8"))
