@@ -62,6 +62,7 @@ def test_tensorflow_does_not_take_one_variable_for_another(tf):
 
 def test_a_function_may_collect_further_arguments(tf):
     assert taut.export.tensorflow(lambda a, *rest, **options: -a, schemas=[x.schema]).op.type == "Neg"
+    assert taut.export.tensorflow(np.tanh, schemas=[x.schema]).op.type == "Tanh"
     with pytest.raises(taut.ExpressionError, match="`schemas` is given by name"):
         taut.export.tensorflow(x, [x.schema])
 

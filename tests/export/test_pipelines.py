@@ -44,6 +44,7 @@ def tables(x, labels):
         "nanmean": np.nanmean(x, axis=1),
         "nanstd": np.nanstd(x, ddof=1.0),
         "selected": np.var(x, axis=1, where=~np.isnan(x)),
+        "scaled_by_length": x * (taut if isinstance(x, taut.Expr) else np).asarray(x.shape[0], dtype="float32") ** -0.5,
         "transposed": np.einsum("ij->ji", x),
         "diagonal": np.diag(known.T @ known, 1),
     }

@@ -8,6 +8,7 @@ from taut.array_api._adapt import ArrayLike, lazy, results_of
 from taut.dtypes import as_dtype
 from taut.errors import SchemaError
 from taut.foreign import shared_array
+from taut.graph import Size
 from taut.runtime.devices import is_on_gpu
 from taut.tensors import Arithmetic, Expr, tensor, to_node, view
 from taut.tensors.evaluation import Survey
@@ -27,7 +28,9 @@ def _gpu_of(x: Any) -> Any:
 
 
 def _holds_expression(value: Any) -> bool:
-    return any(map(_holds_expression, value)) if isinstance(value, (list, tuple)) else isinstance(value, Arithmetic)
+    if isinstance(value, (list, tuple)):
+        return any(map(_holds_expression, value))
+    return isinstance(value, (Arithmetic, Size))
 
 
 def _borrowed(obj: Any, dtype: Any) -> Arithmetic:

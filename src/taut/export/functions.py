@@ -35,7 +35,6 @@ def traced(function: Callable[..., Any], schemas: Any) -> tuple[dict[str, Node],
             raise ExpressionError(f"error in export: {problem}{found}")
     call = signature.bind_partial()
     call.arguments.update(inputs)
-    call.apply_defaults()
     result = trace(function, *call.args, **call.kwargs)
     if result is None:
         raise ExpressionError(f"error in export: {name} returns nothing")

@@ -41,9 +41,7 @@ class Model:
 def model_of(source: Any, schemas: Any) -> Model:
     inputs: dict[str, Node] = {}
     if isinstance(source, str) or type(source) is Compiled:
-        raise ExpressionError(
-            "error in export: pass expressions or a function, not a formula or `compile`'s result"
-        )
+        raise ExpressionError("error in export: pass expressions or a function, not a formula or `compile`'s result")
     if callable(source):
         from taut.export.functions import traced  # tracing is slow to import, and expressions do not need it
 

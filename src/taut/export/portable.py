@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from taut.dtypes import INT32, INT64, Array, DType
+from taut.functions.operands import length_of
 from taut.gradients.scatter import SCATTER_ADD
-from taut.graph import Dim, Node, Operation, Shape, astype, concatenate, data, size_node
+from taut.graph import Dim, Node, Operation, Shape, concatenate, data
 from taut.graph.sizes import volume
 
 # The end of a slice that runs to the end of any axis. TFLite's indices have 32 bits.
@@ -72,11 +73,6 @@ OPERATIONS = {
 
 def make(name: str, args: tuple[Node, ...], shape: Shape, dtype: DType, /, **attrs: Any) -> Node:
     return Node(OPERATIONS[name], args, attrs, shape, dtype)
-
-
-def length_of(dim: Dim) -> Node:
-    """An axis's length as an int32 scalar."""
-    return astype(size_node(dim), INT32)
 
 
 def shape_vector(shape: Shape) -> Node:

@@ -7,7 +7,7 @@ import numpy as np
 from taut import graph
 from taut.dtypes import BOOL, DType, as_dtype
 from taut.errors import DTypeError, SchemaError
-from taut.functions.operands import Unsupported, operand, stored_as, tensor
+from taut.functions.operands import Unsupported, operand, stored_as, stretched, tensor
 from taut.graph import Node, Operand, Operation, Shape
 from taut.graph.movement import normalize_axes, normalize_axis
 
@@ -58,7 +58,7 @@ def selection(operation: str, where: Operand, shape: Shape) -> Node:
     mask = operand(where)
     if mask.dtype != BOOL:
         raise DTypeError(f"error in {operation}: where= must be boolean, not {mask.describe()}")
-    return mask if mask.shape == shape else graph.broadcast_to(mask, shape)
+    return stretched(mask, shape)
 
 
 def fold(

@@ -8,9 +8,9 @@ import numpy as np
 from taut import graph
 from taut.dtypes import BOOL, INT64
 from taut.errors import IndexingError, SchemaError
-from taut.functions.operands import Unsupported, concrete, holds_node, operand, stored_as, tensor
+from taut.functions.operands import Unsupported, concrete, holds_node, operand, stored_as, stretched, tensor
 from taut.functions.operations import same_schema
-from taut.graph import Node, Operand, Operation, Shape, Slice
+from taut.graph import Node, Operand, Operation, Slice
 from taut.graph.leaves import CONSTANT
 from taut.graph.sizes import broadcast_shapes, may_equal
 
@@ -147,12 +147,8 @@ def _fill_masked(x: Node, entries: list[Any], value: Node) -> Node:
     if trailing := sum(entry is None or isinstance(entry, (slice, Slice)) for entry in after):
         mask = graph.index(mask, (..., *[None] * trailing))
     if all(entry == _ALL for entry in key):
-        return graph.where(mask, _stretched(value, x.shape), x)
+        return graph.where(mask, stretched(value, x.shape) if value.ndim else value, x)
     return graph.update(x, key, graph.where(mask, value, graph.index(x, key)))
-
-
-def _stretched(value: Node, shape: Shape) -> Node:
-    return graph.broadcast_to(value, shape) if value.ndim else value
 
 
 def setitem(x: Operand, key: Any, value: Operand) -> Node:

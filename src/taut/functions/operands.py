@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.dtypes import DType, name_of
+from taut.dtypes import INT32, DType, name_of
 from taut.errors import DTypeError, ExpressionError
-from taut.graph import Dim, Node, Operand, Size
+from taut.graph import Dim, Node, Operand, Shape, Size
 from taut.graph.leaves import CONSTANT, SIZE
 
 _PLAIN = (np.ndarray, np.memmap)
@@ -111,6 +111,15 @@ def along(axis: int, entry: Any) -> tuple[Any, ...]:
 
 def part(x: Node, axis: int, start: int | None, stop: int | None = None, step: int | None = None) -> Node:
     return graph.index(x, along(axis, slice(start, stop, step)))
+
+
+def stretched(x: Node, shape: Shape) -> Node:
+    return x if x.shape == shape else graph.broadcast_to(x, shape)
+
+
+def length_of(dim: Dim) -> Node:
+    """An axis's length as an int32 scalar, in which every runtime that a graph is exported to can compute."""
+    return graph.astype(graph.size_node(dim), INT32)
 
 
 def spread(vector: Node, axis: int, rank: int) -> Node:

@@ -13,7 +13,7 @@ from taut.errors import DTypeError, SchemaError
 from taut.functions import products
 from taut.functions.arithmetic import absolute, add, divide, subtract
 from taut.functions.folds import accumulate, fold
-from taut.functions.operands import Unsupported, check_cast, operand, stored_as, tensor
+from taut.functions.operands import Unsupported, check_cast, operand, stored_as, stretched, tensor
 from taut.graph import Node, Operand, apply
 from taut.graph.elementwise import kind_of
 from taut.graph.leaves import CONSTANT
@@ -115,8 +115,7 @@ def result_into(operation: str, result: Node, target: Node, casting: Any = "same
     check_cast(operation, result.dtype, target.dtype, casting)
     if graph.sizes.broadcast_shapes(operation, result.shape, target.shape) != target.shape:
         raise SchemaError(f"error in {operation}: {result.describe()} does not fit into {target.describe()}")
-    stored = graph.astype(result, target.dtype)
-    return stored if stored.shape == target.shape else graph.broadcast_to(stored, target.shape)
+    return stretched(graph.astype(result, target.dtype), target.shape)
 
 
 def truncate_div(x: Operand, y: Operand) -> Node:

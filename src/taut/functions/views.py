@@ -6,7 +6,7 @@ from typing import Any
 
 from taut import graph
 from taut.errors import SchemaError
-from taut.functions.operands import Unsupported, along, concrete, fixed, part, tensor
+from taut.functions.operands import Unsupported, along, concrete, fixed, part, stretched, tensor
 from taut.graph import Node, Operand, sizes
 from taut.graph.movement import as_shape, normalize_axes, normalize_axis
 
@@ -110,7 +110,7 @@ def broadcast_to(array: Operand, shape: Any) -> Node:
 def broadcast_arrays(*args: Operand) -> tuple[Node, ...]:
     nodes = [tensor(x) for x in args]
     shape = sizes.broadcast_shapes("broadcast_arrays", (), *(x.shape for x in nodes))
-    return tuple(x if x.shape == shape else graph.broadcast_to(x, shape) for x in nodes)
+    return tuple(stretched(x, shape) for x in nodes)
 
 
 def flip(m: Operand, axis: Any = None) -> Node:

@@ -6,8 +6,9 @@ from typing import Any
 from taut import graph
 from taut.dtypes import is_float
 from taut.errors import DTypeError, ExpressionError
+from taut.functions.operands import stretched
 from taut.gradients.backward import backward
-from taut.gradients.cotangent import Cotangent, stretched
+from taut.gradients.cotangent import Cotangent
 from taut.gradients.inputs import with_inputs
 from taut.gradients.simplify import simplify
 from taut.graph import Node

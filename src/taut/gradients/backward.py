@@ -7,8 +7,9 @@ from typing import Any
 from taut import graph
 from taut.dtypes import is_float
 from taut.errors import ExpressionError
+from taut.functions.operands import stretched
 from taut.gradients import elementwise, movement, reductions
-from taut.gradients.cotangent import Cotangent, stretched, total, unbroadcast
+from taut.gradients.cotangent import Cotangent, total, unbroadcast
 from taut.gradients.definitions import definition
 from taut.graph import Node
 from taut.tensors import UserOperation, to_node, wrap

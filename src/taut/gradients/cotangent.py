@@ -49,10 +49,6 @@ def total(parts: Sequence[Cotangent]) -> Cotangent:
     return Cotangent(reduce(add, [part.settled for part in parts]), mask, zeroed=True)
 
 
-def stretched(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else graph.broadcast_to(x, shape)
-
-
 def unbroadcast(gradient: Cotangent, shape: Shape, operand: Node) -> Cotangent:
     """The gradient of an operand, given that of its copy stretched to `shape`."""
     added = len(shape) - operand.ndim

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 from taut import graph
 from taut.functions import einstein, gathers, sorting
+from taut.functions.operands import stretched
 from taut.functions.products import matmul
 from taut.gradients import order
-from taut.gradients.cotangent import stretched
 from taut.graph import Dim, Node
 from taut.graph.sizes import volume
 

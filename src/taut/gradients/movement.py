@@ -8,7 +8,8 @@ import numpy as np
 
 from taut import graph
 from taut.functions.indexing import SCATTER, gather
-from taut.gradients.cotangent import Cotangent, stretched, unbroadcast
+from taut.functions.operands import along, part, stretched
+from taut.gradients.cotangent import Cotangent, unbroadcast
 from taut.gradients.scatter import scatter_add
 from taut.graph import Node, Shape, Slice, apply
 from taut.graph.movement import INDEX, RESHAPE, TRANSPOSE, UPDATE
@@ -46,14 +47,14 @@ def _concatenate(node: Node, position: int, g: Node) -> Node:
     axis = node.attrs["axis"]
     start, length = sum(x.shape[axis] for x in node.args[:position]), node.args[position].shape[axis]
     if isinstance(start, int) and isinstance(length, int) and isinstance(g.shape[axis], int):
-        return graph.index(g, (*[Slice()] * axis, Slice(start, start + length)))
+        return part(g, axis, start, start + length)
     return gather(g, {axis: apply("add", graph.iota(length), graph.size_node(start))}, axis)
 
 
 def _windows(node: Node, position: int, g: Node) -> Node:
     (x,), axis, length = node.args, node.attrs["axis"], node.attrs["length"]
     shifted = (
-        graph.update(zeros(x.shape, g), (*[Slice()] * axis, Slice(k, k + 1 - length or None)), graph.index(g, (..., k)))
+        graph.update(zeros(x.shape, g), along(axis, Slice(k, k + 1 - length or None)), graph.index(g, (..., k)))
         for k in range(length)
     )
     return reduce(partial(apply, "add"), shifted)

@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 
 from taut import graph
+from taut.functions.operands import stretched
 from taut.functions.products import matmul
-from taut.gradients.cotangent import Cotangent, stretched, unbroadcast
-from taut.graph import Node, Slice, apply
+from taut.functions.views import flip, matrix_transpose
+from taut.gradients.cotangent import Cotangent, unbroadcast
+from taut.graph import Node, apply
 from taut.graph.sizes import broadcast_shapes
 from taut.tensors import to_node, wrap
 
@@ -47,8 +49,7 @@ def _prod(node: Node, gradient: Cotangent, position: int) -> Cotangent:
 
 def _sum_from_end(node: Node, x: Node) -> Node:
     axis = node.attrs["axis"]
-    backwards = (*[Slice()] * axis, Slice(step=-1))
-    return graph.index(graph.scan("cumsum", graph.index(stretched(x, node.shape), backwards), axis), backwards)
+    return flip(graph.scan("cumsum", flip(stretched(x, node.shape), axis), axis), axis)
 
 
 def _cumprod(node: Node, gradient: Cotangent, position: int) -> Cotangent:
@@ -85,7 +86,7 @@ def _matmul(node: Node, gradient: Cotangent, position: int) -> Cotangent:
         # A row or column whose products are all discarded may hold NaN.
         used = partial(graph.reduce, "any", as_matrices(gradient.mask), keepdims=True)
         other, mask = graph.where(used(other_axis), other, 0), used(own_axis)
-    flipped = graph.transpose(other, (*range(other.ndim - 2), -1, -2))
+    flipped = matrix_transpose(other)
     g = as_matrices(gradient.settled)
     product = matmul(g, flipped) if position == 0 else matmul(flipped, g)
     found = unbroadcast(Cotangent(product, mask, zeroed=mask is None), product.shape, own)

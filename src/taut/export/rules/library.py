@@ -11,6 +11,7 @@ from taut.export.rules.values import NodeRule
 from taut.functions.gathers import take_along_axis
 from taut.functions.indexing import getitem, scatter_key
 from taut.functions.joins import pad
+from taut.functions.operands import length_of
 from taut.functions.sorting import argsort, sort
 from taut.functions.views import moveaxis, ravel
 from taut.graph import Node, apply, astype, constant, index, reduce, where
@@ -63,7 +64,7 @@ def _scatter(node: Node) -> Node | None:
 
 def _descending(x: Node) -> Node:
     """The order of the last axis, in which equal values keep their places."""
-    return portable.make("bare_descending", (x, portable.length_of(x.shape[-1])), x.shape, INT32)
+    return portable.make("bare_descending", (x, length_of(x.shape[-1])), x.shape, INT32)
 
 
 def _argsort(node: Node) -> Node:

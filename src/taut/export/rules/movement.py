@@ -3,9 +3,10 @@
 from taut.dtypes import INT32, INT64
 from taut.export import portable
 from taut.export.lengths import forwards
-from taut.export.portable import counted, gathered, length_of, reshaped, stretched
+from taut.export.portable import counted, gathered, reshaped, stretched
 from taut.export.rules.values import NodeRule
-from taut.graph import Dim, Node, Shape, Slice, apply, astype, concatenate, constant, where
+from taut.functions.operands import along, length_of
+from taut.graph import Dim, Node, Shape, Slice, apply, astype, concatenate, constant, index, where
 from taut.graph.movement import INDEX, TRANSPOSE
 from taut.graph.sizes import sliced_length, volume
 
@@ -29,7 +30,7 @@ def _sliced_shape(node: Node) -> Shape:
 
 
 def _along(x: Node, axis: int, part: Slice) -> Node:
-    return INDEX(x, key=tuple(part if k == axis else Slice() for k in range(x.ndim)))
+    return index(x, along(axis, part))
 
 
 def _index(node: Node) -> Node:

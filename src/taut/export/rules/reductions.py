@@ -8,6 +8,7 @@ from taut.dtypes import BOOL, FLOAT32, INT64, is_float
 from taut.export import portable
 from taut.export.portable import reshaped, stretched
 from taut.export.rules.values import NodeRule
+from taut.functions.operands import along
 from taut.graph import Node, apply, astype, concatenate, constant, index, reduce, update, where
 
 
@@ -80,17 +81,16 @@ def _total_by_scanning(scan: str, identity: int, node: Node) -> Node | None:
         start = stretched(constant(x.dtype.type(identity)), (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
         totals = concatenate([start, x], axis)  # so that an empty axis has a total too
         totals = portable.make(scan, (totals,), totals.shape, x.dtype, axis=axis)
-        x = reshaped(index(totals, (*[slice(None)] * axis, -1)), start.shape)
+        x = reshaped(index(totals, along(axis, -1)), start.shape)
     return reshaped(x, node.shape)
 
 
 def _cumprod_by_doubling(node: Node) -> Node | None:
     (x,), axis = node.args, node.attrs["axis"]
-    length, leading = x.shape[axis], (slice(None),) * axis
-    if not isinstance(length, int):
+    if not isinstance(length := x.shape[axis], int):
         return None
     for step in range(max(length - 1, 0).bit_length()):
-        later, earlier = (*leading, slice(2**step, None)), (*leading, slice(-(2**step)))
+        later, earlier = along(axis, slice(2**step, None)), along(axis, slice(-(2**step)))
         x = update(x, later, apply("multiply", index(x, later), index(x, earlier)))
     return x
 

@@ -3,9 +3,10 @@
 import numpy as np
 
 from taut.dtypes import INT32, is_float
-from taut.export.portable import FAR, gathered, length_of
+from taut.export.portable import FAR, gathered
 from taut.export.rules.values import NodeRule, Value
 from taut.functions.joins import pad
+from taut.functions.operands import length_of
 from taut.graph import Node, astype, constant, result_dtype
 from taut.tensors import to_node, wrap
 
