@@ -1,6 +1,8 @@
 """Random whole programs: views, writes, branches and library calls, on values small enough to be exact."""
 
+import math
 import random
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -27,6 +29,9 @@ VALUES = [
     "np.sort({a}, axis={axis})", "{a} @ {a}.T % 9", "np.unique({a})", "outside({a})", "helper({a}, {b})", "{a} + G",
     "np.float32({a})", "{a} + float({b}.sum())", "{a} + TABLE[:1]", "sum({a}[i] for i in range(2))",
     "np.argsort({a}, kind='stable')", "{a}[: int({b}.sum()) % 3]", "np.add.reduce({a}) % 9",
+    "{a}[{b} > {n}] * 2 + 1", "{a}[{b} > {n}].sum() % 9", "{a}[{b} > 0] - {b}[{b} > 0]", "{a}[{rows}].sum(axis=0) % 9",
+    "{a}[{rows}, ...]", "np.partition({a}, 1)", "{a}[:, {index}]", "np.repeat({a}, 2, {axis})", "{a} + STATE.value",
+    "{a} + math.floor(math.sqrt({b}.max()))", "{a} * max(float({b}.sum()) % 3, 1)",
 ]  # fmt: skip
 WRITES = [
     "{a}[{key}] = {n}", "{a}[{key}] = {b}[{key}]", "{a}[{key}] += {n}", "{a} += {b}", "{a} -= {n}", "{a} *= -1",
@@ -34,6 +39,8 @@ WRITES = [
     "np.negative({b}, out={a}, where={b} > 0)", "{a}[{index}] = {n}", "{a}[1:] += {a}[:-1]", "{a}.sort()",
     "{a}[...] = {a}[::-1]", "np.copyto({a}, {b})", "np.clip({a}, -3, 3, out={a})", "scribble({a})", "{a} += s",
     "{a}[...] = {a}.T", "np.put({a}, 0, {n})", "TABLE[0] += 1", "log.append({a}.sum())", "log.append({a})",
+    "{a}[{b} > 0] = {b}[{b} > 0] * 2", "{a}[{rows}] -= s", "{a}[{a} < 1] = np.maximum({a}[{a} < 1], {b}[{a} < 1])",
+    "STATE.value = {a}", "STATE.value += 1", "STATE.count += k", "STATE.value = {a}.sum()",
 ]  # fmt: skip
 CONDITIONS = ["{a}.sum() > {n}", "s > 1", "k % 2", "({a} > 2).any()", "{a}.ndim > 1", "G > 1"]
 PRELUDE = """
@@ -52,6 +59,7 @@ def scribble(x):
 
 def namespace():
     names = {"np": np, "G": 1, "TABLE": np.arange(3.0), "calls": 0, "log": []}
+    names |= {"math": math, "STATE": SimpleNamespace(value=np.ones(1), count=np.int64(0))}
     exec(PRELUDE, names)
     return names
 
@@ -96,6 +104,7 @@ class Program:
             a=a,
             b=b,
             n=choose.randint(-2, 3),
+            rows=f"{a}[:{', 0' * (len(shape) - 1)}] > 0",
             axis=choose.randrange(len(shape) or 1),
             key=", ".join(entries[: choose.randint(1, 3)]) or "...",
             shape=choose.choice([shape[::-1], (2, -1), (-1, 1), (-1, *shape[-1:])]),

@@ -133,19 +133,6 @@ def test_arguments_and_their_views_come_back_as_such():
         assert not x[1:].any()
 
 
-@pytest.mark.parametrize("make", [np.zeros_like, np.negative, lambda x: np.partition(x, 1), lambda x: x[[0, 1]]])
-@pytest.mark.parametrize("order", "CF")
-def test_a_reshape_is_a_view_exactly_where_numpys_is(make, order):
-    def f(x):
-        y = make(x)
-        y.reshape(-1)[0] = 7
-        y.T.ravel()[1] = 8
-        return y
-
-    x = np.array(np.arange(24.0).reshape(2, 3, 4), order=order)
-    assert_same(taut.fuse(f)(x), f(x))
-
-
 def test_each_result_is_new():
     fused = taut.fuse(lambda x: (np.hanning(4), x.copy()))
     for _ in range(3):

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taut.dtypes import Array
-from taut.planner.plan import Buffer, Launch, Plan
+from taut.planner.plan import Launch, Plan
 from taut.runtime import warming
 from taut.runtime.kernels import CompiledKernel, compile_kernels
-from taut.runtime.library import LibraryStep, Stopped
+from taut.runtime.library import LibraryStep, Stopped, allocate
 from taut.runtime.native import workers
 from taut.runtime.scratch import last_uses, pack_temporaries
 
@@ -68,7 +68,7 @@ class Executable:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The results, from aligned arrays with the plan's strides. It raises `Stopped` if a step fails."""
         holders: list[Any] = [*inputs]
-        holders += [_allocate(buffer) for buffer in self.plan.buffers[len(inputs) :]]
+        holders += [allocate(x) if x.role == "result" else None for x in self.plan.buffers[len(inputs) :]]
         holders.append(np.empty(self.scratch_bytes, np.uint8) if self.scratch_bytes else None)
         addresses = [0 if holder is None else holder.ctypes.data for holder in holders]
         for step, expired in zip(self.steps, self.expired, strict=True):
@@ -80,16 +80,6 @@ class Executable:
             for slot in expired:
                 holders[slot] = None
         return [holders[slot] for slot in self.plan.results]
-
-
-def byte_strides(buffer: Buffer) -> tuple[int, ...]:
-    return tuple([stride * buffer.dtype.itemsize for stride in buffer.strides])
-
-
-def _allocate(buffer: Buffer) -> Array | None:
-    if buffer.role != "result":
-        return None
-    return np.ndarray(buffer.shape, buffer.dtype, strides=None if 0 in buffer.shape else byte_strides(buffer))
 
 
 def _launch(step: KernelStep, pointers: "array[int]") -> int:

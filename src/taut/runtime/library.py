@@ -17,6 +17,7 @@ from taut.graph.elementwise import WATCH_FINITE
 from taut.graph.reference import evaluate_node
 from taut.graph.sizes import describe_shape
 from taut.planner.kernel import SAW_NON_FINITE
+from taut.planner.layouts import memory_order
 from taut.planner.plan import Buffer, LibraryCall, Plan, View
 
 _QUIET = Context()  # running in a copy of this takes a tenth of the time that `np.errstate` does
@@ -42,7 +43,7 @@ def _watch(node: Node, value: Any) -> None:
 
 
 class LibraryStep:
-    """Called with the objects that hold the buffers `slots`, it returns the row-major array for the buffer `result`.
+    """Called with the objects that hold the buffers `slots`, it returns the array for the buffer `result`.
 
     The block of temporaries has the slot after the plan's last buffer.
     """
@@ -51,6 +52,8 @@ class LibraryStep:
         views = [operand for operand in call.operands if isinstance(operand, View)]
         self.slots = [len(plan.buffers) if view.buffer in offsets else view.buffer for view in views]
         self.result = call.result
+        self._buffer = plan.buffers[call.result]
+        self._order = memory_order(call.node.ndim, [(self._buffer.shape, self._buffer.strides)])
         self._node, self._evaluate = call.node, partial(call.node.op.reference, **call.node.attrs)
         self._readers = [
             _reader(view, plan.buffers[view.buffer], offsets.get(view.buffer), view.buffer in weak) for view in views
@@ -67,7 +70,7 @@ class LibraryStep:
             operands.insert(position, value)
         node = self._node
         try:
-            array = np.asarray(_QUIET.copy().run(self._evaluate, *operands), node.dtype, order="C")
+            array = np.asarray(_QUIET.copy().run(self._evaluate, *operands), node.dtype)
         except Exception as error:
             raise Stopped from error
         if array.shape != node.shape:
@@ -77,7 +80,19 @@ class LibraryStep:
         # What anyone else can reach may be an input, a temporary, or a table that the operation keeps.
         unshared = object()
         is_fresh = sys.getrefcount(array) == sys.getrefcount(unshared) and array.base is None and array.flags.behaved
-        return array if is_fresh else array.copy()
+        if is_fresh and (array.transpose(self._order) if array.ndim > 1 else array).flags.c_contiguous:
+            return array
+        copy = allocate(self._buffer)
+        copy[...] = array
+        return copy
+
+
+def byte_strides(buffer: Buffer) -> tuple[int, ...]:
+    return tuple([stride * buffer.dtype.itemsize for stride in buffer.strides])
+
+
+def allocate(buffer: Buffer) -> Array:
+    return np.ndarray(buffer.shape, buffer.dtype, strides=None if 0 in buffer.shape else byte_strides(buffer))
 
 
 def _reader(view: View, buffer: Buffer, scratch_offset: int | None, weak: bool) -> Callable[[Any], Any]:

@@ -28,12 +28,17 @@ class Answer:
         self.scalars: set[int] = set()
         self._tracer = tracer
         self._positions: dict[Storage, int] = {}
+        stores = list(tracer.memory.stores.values())
+        if stores:
+            returned = returned, [store.value for store in stores]
         values = {id(value): value for value in leaves(returned)}
         self._viewers = Counter(value.storage for value in values.values() if type(value) is LazyArray)
         if not has_plain_keys(returned):
             tracer.recording.abandon("it returns a dict whose keys are objects")
         makers = {identity: self._maker(value) for identity, value in values.items()}
         self.shape = _for_route(mapped(lambda value: makers[id(value)], returned), returned is None)
+        if stores:
+            self.shape = _storing(self.shape, [(store.owner.source, store.name) for store in stores])
 
     def _output(self, node: Node) -> int:
         self.outputs.append(node)
@@ -74,6 +79,19 @@ class Answer:
 
 def _reading(source: Source, steps: tuple[Node, ...]) -> Maker:
     return lambda results, arguments: through(read(source, arguments), steps)
+
+
+def _storing(answer: Any, places: list[tuple[Any, str]]) -> Callable[..., Any]:
+    """`answer` gives the call's result, and the values for some attributes."""
+
+    def store(results: Sequence[Any], *arguments: Any) -> Any:
+        result, values = answer(results, *arguments)
+        owners = [read(source, arguments) for source, _ in places]
+        for owner, (_, name), value in zip(owners, places, values, strict=True):
+            setattr(owner, name, value)
+        return result
+
+    return store
 
 
 def _giving(value: Any) -> Maker:

@@ -17,16 +17,29 @@ from taut.tracing import routines
 from taut.tracing.storage import Storage, View
 
 if TYPE_CHECKING:
+    from taut.tracing.selections import Selection
     from taut.tracing.tracer import Tracer
 
 
 class LazyArray(View):
-    __slots__ = ("tracer",)
+    __slots__ = ("selection", "tracer")
     __array_priority__ = 1000.0
 
     def __init__(self, tracer: Tracer, storage: Storage, steps: tuple[Node, ...] = (), scalar: bool = False) -> None:
         View.__init__(self, storage, steps, scalar)
         self.tracer = tracer
+        self.selection: Selection | None = None
+
+    @staticmethod
+    def selected(tracer: Tracer, selection: Selection) -> LazyArray:
+        """It has no storage, until something asks for that."""
+        array = LazyArray(tracer, Storage(None))
+        array.selection = selection
+        del array.storage
+        return array
+
+    def become(self, other: LazyArray) -> None:
+        self.selection, self.storage, self.exposed = None, other.storage, other.exposed
 
     def _looked_at(self) -> Any:
         if self.storage.slot is not None:  # what the body does next may depend on the data
@@ -64,6 +77,9 @@ class LazyArray(View):
         return "cpu"
 
     def __getattr__(self, name: str) -> Any:
+        if name == "storage":
+            self.tracer.selections.settle()
+            return object.__getattribute__(self, name)
         kind = self.described.dtype.type if self.scalar else np.ndarray
         if name.startswith("__array_") or not hasattr(kind, name):
             raise AttributeError(f"'numpy.{kind.__name__}' object has no attribute {name!r}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType
@@ -10,18 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from taut.runtime.routes import MISSING, Attribute, Held
+from taut import graph
+from taut.runtime.routes import MISSING, Attribute, Held, Item
 from taut.tracing import failures, outside, routines, scalars
 from taut.tracing.arrays import LazyArray
 from taut.tracing.bytecode import survey
 from taut.tracing.definition import Definition, definition_of
-from taut.tracing.purity import is_pure, is_users
+from taut.tracing.purity import class_attribute, is_pure, is_users
 from taut.tracing.scalars import LazyNumber
-from taut.tracing.standins import Standin, class_attribute, link_of, target_of
+from taut.tracing.standins import Standin, link_of, target_of
 from taut.tracing.structures import leaves, mapped
 
 if TYPE_CHECKING:
     from taut.tracing.tracer import Tracer
+
+_LOG_LEVELS = {"Logger.debug": 10, "Logger.info": 20}
 
 
 def call(tracer: Tracer, callee: Standin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -29,6 +33,8 @@ def call(tracer: Tracer, callee: Standin, args: tuple[Any, ...], kwargs: dict[st
     if not tracer.closed:
         if (special := _SPECIAL.get(id(target))) and (result := special(tracer, *args, **kwargs)) is not MISSING:
             return result
+        if _is_muted(tracer, target, args):
+            return None
         if routine := _routine(target):
             return _call_routine(tracer, routine, args, kwargs)
         if type(target) is FunctionType and _can_follow(tracer, target):
@@ -47,6 +53,18 @@ def call(tracer: Tracer, callee: Standin, args: tuple[Any, ...], kwargs: dict[st
     return outside.call_any(tracer, target, args, kwargs, reason)
 
 
+def _is_muted(tracer: Tracer, target: Any, args: tuple[Any, ...]) -> bool:
+    """Whether this is a call of a logger that drops it. The logger notes that, until any level is changed."""
+    is_logging = type(target) is FunctionType and target.__module__ == "logging" and args and type(args[0]) is Standin
+    if not is_logging or (level := _LOG_LEVELS.get(target.__qualname__)) is None:
+        return False
+    _, logger, source = link_of(args[0])
+    if logger.isEnabledFor(level) or getattr(logger, "_cache", {}).get(level) is not False:
+        return False
+    tracer.recording.guard(source and Item(Attribute(source, "_cache"), level), "is", False)
+    return True
+
+
 def _routine(target: Any) -> routines.Routine | None:
     if type(target) is BuiltinFunctionType and isinstance(ufunc := target.__self__, np.ufunc):
         return routines.of_ufunc(ufunc, target.__name__) if is_pure(ufunc) else None
@@ -54,13 +72,13 @@ def _routine(target: Any) -> routines.Routine | None:
 
 
 def _call_routine(tracer: Tracer, routine: routines.Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    first = args[0] if len(args) == 1 and not kwargs else None
-    if type(first) is LazyNumber and routine.real in scalars.MATH:
-        return scalars.call_math(routine.real, first)
-    if routine.real is float and type(first) is LazyNumber:
-        return args[0] * 1.0
-    if routine.real is float and type(first) is LazyArray and not first.shape and first.dtype.kind != "c":
-        return tracer.as_float(first)
+    first: Any = args[0] if len(args) == 1 and not kwargs else None
+    if routine.real is float or routine.real in scalars.MATH:
+        if type(first) is LazyArray and not first.shape and first.dtype.kind != "c":
+            first = tracer.as_float(first)
+        if type(first) is LazyNumber:
+            return operator.mul(first, 1.0) if routine.real is float else scalars.call_math(routine.real, first)
+        args = args if first is None else (first,)
     if routine.define is not None and routine.is_elementwise and all(map(_is_scalar, args)) and not kwargs:
         routine = routine._replace(define=None)  # plain scalars stay plain
     if routine.define is None and all(map(_is_scalar, args)) and not kwargs:
@@ -78,17 +96,17 @@ def _can_follow(tracer: Tracer, function: FunctionType) -> bool:
 
 
 def follow(tracer: Tracer, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    found, was_careful = survey(function.__code__), tracer.careful
+    found, caught = survey(function.__code__), tracer.catches
     tracer.compares_identity |= found.compares_identity
     if found.catches:
         if failures.fallible(tracer.memory.history()):
             tracer.memory.flush(f"{function.__name__} has a `try` or a `with`, and an earlier step may fail")
-        tracer.careful = True
+        tracer.catches = True
     try:
         return tracer.membrane.copy_of(function)(*args, **kwargs)
     finally:
         if not inspect.isgeneratorfunction(function):
-            tracer.careful = was_careful
+            tracer.catches = caught
 
 
 def _can_inline(tracer: Tracer, definition: Definition) -> bool:
@@ -153,6 +171,14 @@ def _copyto(tracer: Tracer, dst: Any, src: Any, casting: Any = "same_kind", wher
     return None
 
 
+def _fill_diagonal(tracer: Tracer, a: Any, val: Any, wrap: Any = False) -> Any:
+    if type(a) is not LazyArray or a.ndim != 2 or wrap is not False or type(val) not in (int, float, LazyNumber):
+        return MISSING
+    rows, columns = (graph.iota(length) for length in a.shape)
+    a[LazyArray(tracer, tracer.memory.defer(graph.apply("equal", graph.index(rows, (..., None)), columns)))] = val
+    return None
+
+
 _SPECIAL: dict[int, Callable[..., Any]] = {
     id(isinstance): _isinstance,
     id(hasattr): _hasattr,
@@ -161,6 +187,7 @@ _SPECIAL: dict[int, Callable[..., Any]] = {
     id(callable): lambda tracer, value: callable(_sample(value)),
     id(np.errstate): _errstate,
     id(np.copyto): _copyto,
+    id(np.fill_diagonal): _fill_diagonal,
     **{
         id(function): _on_samples(function)
         for function in (issubclass, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type, np.ndim)

@@ -22,9 +22,9 @@ class Place(NamedTuple):
         code, spaces = frame.f_code, getattr(frame.f_globals, "spaces", [frame.f_globals])
         return Place(_call_at(code.co_filename, code.co_qualname, frame.f_lineno), spaces[0])
 
-    def making(self, call: Callable[[], Any], variables: dict[str, Any] = {}) -> Callable[[], Any]:
+    def making(self, call: Callable[[], Any]) -> Callable[[], Any]:
         """The call, with one frame around it."""
-        return partial(eval, self.code, self.globals, {**variables, "__call__": call})
+        return partial(eval, self.code, self.globals, {"__call__": call})
 
 
 @lru_cache(maxsize=1024)
@@ -51,5 +51,8 @@ def call_as_user(
     is_warning = getattr(function, "__module__", None) == "_warnings"
     levels = kwargs.get("stacklevel", args[2] if is_warning and len(args) > 2 else 1)
     for level, frame in zip(range(levels if type(levels) is int else 1), users_frames(), strict=False):
-        call = Place.of(frame).making(call, real(dict(frame.f_locals)) if reads_variables and not level else {})
+        place = Place.of(frame)
+        if reads_variables and not level:
+            place = place._replace(globals=place.globals | real(dict(frame.f_locals)))
+        call = place.making(call)
     return call()

@@ -86,6 +86,8 @@ class Membrane:
         return self._read((id(container), key), value, Item(source, key))
 
     def attribute(self, owner: Any, source: Source | None, name: str) -> Any:
+        if store := self.tracer.memory.stores.get((id(owner), name)):
+            return store.value
         value = getattr(owner, name, MISSING)
         if self.recording.guarding and source is not None:
             value = self._read((id(owner), name, Attribute), value, Attribute(source, name))

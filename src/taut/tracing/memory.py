@@ -11,7 +11,7 @@ import numpy as np
 
 from taut import graph
 from taut.graph import Node, reference
-from taut.graph.movement import UPDATE
+from taut.graph.movement import LAY_OUT, UPDATE
 from taut.planner.layouts import Strides, memory_order
 from taut.runtime.devices import CPU, device_of, moved
 from taut.runtime.program import compute
@@ -20,16 +20,20 @@ from taut.tracing import failures, layout
 from taut.tracing.engine import OWN_ERRORS, Engine, on_host
 from taut.tracing.recording import Recording
 from taut.tracing.storage import Storage, View, through
+from taut.tracing.stores import Store
 
 
 class Memory:
     """Every storage of one call. A flush computes all that are alive, so that nothing pending reads stale memory."""
 
-    def __init__(self, recording: Recording, engine: Engine) -> None:
+    def __init__(self, recording: Recording, engine: Engine, real: Callable[[Any], Any]) -> None:
         self.recording = recording
         self.engine = engine
         self.log: list[tuple[Node, Storage | None]] = []  # each operation in order, with the storage it wrote to
         self.written: dict[Storage, None] = {}  # shared storages whose arrays are out of date
+        self.stores: dict[tuple[int, str], Store] = {}  # by the id of an object and the name of its attribute
+        self.flushes = 0
+        self._real = real  # gives the value that a proxy stands for
         self._private: list[ref[Storage]] = []
         self._shared: WeakSet[Storage] = WeakSet()
         self._strides: dict[Node, Strides] = {}
@@ -113,16 +117,22 @@ class Memory:
         return memory_order(root.ndim, [(root.dims, known[root])] if root.ndim > 1 else [])
 
     def laid_out(self, storage: Storage) -> Node:
-        """A storage's value, in the order that its strides are bound to have."""
+        """A storage's value, in the order that NumPy would give it. A library call may not keep to that by itself."""
         node = storage.node
-        if storage.strides is None or node.ndim < 2:
+        if node.ndim < 2 or not self.engine.runs:
             return node
-        return graph.lay_out(node, memory_order(node.ndim, [(node.dims, storage.strides)]))
+        bound = storage.strides
+        order = self._order(node) if bound is None else memory_order(node.ndim, [(node.dims, bound)])
+        if bound is None and order == sorted(order):
+            return node
+        return Node(LAY_OUT, (node,), {"order": tuple(order)}, node.shape, node.dtype, node.origin)
 
     def can_write(self, view: View) -> bool:
         """Whether a write can be put off: NumPy would allow it, and no other storage would have to see it."""
         storage = view.storage
         if not view.writable:
+            if device_of(storage.array) != CPU and not storage.writable:  # NumPy cannot be left to say so
+                raise ValueError("assignment destination is read-only")
             return False
         if not storage.shared or storage in self.written:
             return True
@@ -158,8 +168,13 @@ class Memory:
     def flush(self, reason: str, final: Callable[[Storage], bool] = lambda storage: False) -> None:
         """Complete every pending read, write and check. `final` picks out the call's results."""
         self.recording.stop(reason)
-        if not self.log:
-            return
+        stores, self.stores = self.stores, {}
+        if self.log:
+            self._compute(reason, final)
+        for owner, name, value in stores.values():
+            setattr(owner.target, name, self._real(value))
+
+    def _compute(self, reason: str, final: Callable[[Storage], bool]) -> None:
         live = self.pending()
         outputs, writes = [self.laid_out(storage) for storage in live], self.writes()
         feeds = self.recording.feeds | {storage.leaf: storage.array for storage in self.written}
@@ -195,6 +210,7 @@ class Memory:
             raise error from None
 
     def forget(self) -> None:
+        self.flushes += 1
         self.log, self.written, self._private, self._strides = [], {}, [], {}
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from taut import graph
 from taut.graph import Node
+from taut.graph.movement import BROADCAST
 from taut.planner.layouts import memory_order
 from taut.tracing import layout, routines
 from taut.tracing.arrays import LazyArray
@@ -27,13 +28,14 @@ _LENGTHS = (3, None)  # of a miniature's axes. An argument such as `kth` may nee
 
 def ordered(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
     """What a definition gave, laid out as NumPy would."""
-    if routine.has_known_layout or not tracer.engine.runs:
+    if routine.is_elementwise_ufunc or not tracer.engine.runs:
         return result
     parts = list(leaves(result))
     if not any(type(part) is Node and part.ndim > 1 for part in parts):
         return result
     arrays = [x for x in leaves((args, kwargs)) if type(x) is LazyArray and x.ndim > 1]
-    if not routine.reorders and all(_is_ascending(tracer.memory.order(array)) for array in arrays):
+    is_evident = routine.has_known_layout or all(_is_ascending(tracer.memory.order(array)) for array in arrays)
+    if is_evident and not routine.reorders and not any(map(_repeats, arrays)):
         return result
     for length in _LENGTHS:
         models = _rehearse(tracer, routine, args, kwargs, length)
@@ -45,6 +47,11 @@ def ordered(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dic
 
 def _is_ascending(order: list[int]) -> bool:
     return order == sorted(order)
+
+
+def _repeats(array: LazyArray) -> bool:
+    """Whether it may have an axis with no stride, which a copy puts innermost."""
+    return any(step.op is BROADCAST for step in array.steps) or 0 in getattr(array.storage.array, "strides", ())
 
 
 def _rehearse(

@@ -29,6 +29,7 @@ def call_any(tracer: Tracer, function: Function, args: tuple[Any, ...], kwargs: 
     engine, recording = tracer.engine, tracer.recording
     if recording.replayable and engine.is_optional and any(map(is_bodys_code, leaves((args, kwargs)))):
         recording.abandon(f"{reason}, and hands it a function or an iterator")
+    tracer.selections.settle()
     tracer.memory.flush(reason)
     engine.leaving(reason)
     try:
@@ -48,8 +49,10 @@ def call_pure(
     engine, recording, reason = tracer.engine, tracer.recording, f"{name} {why}"
     if not all(map(_is_inert, leaves((args, kwargs)))):
         return call_any(tracer, function, args, kwargs, reason)
-    is_constant = recording.replayable or all(map(_is_setting, leaves((args, kwargs))))
-    if is_constant and (folded := _fold(tracer, function, args, kwargs, reason)):
+    has_arrays = not all(map(_is_setting, leaves((args, kwargs))))
+    if has_arrays:
+        tracer.selections.settle()
+    if (recording.replayable or not has_arrays) and (folded := _fold(tracer, function, args, kwargs, reason)):
         return folded[0]
     lists = engine.is_optional and not tracer.careful
     if lists and recording.replayable:

@@ -12,6 +12,7 @@ import numpy as np
 
 from taut.functions import FUNCTIONS
 from taut.graph import Size
+from taut.runtime.routes import MISSING
 
 PLAIN_TYPES = frozenset(
     {NoneType, EllipsisType, NotImplementedType, UnionType, bool, int, float, complex, str, bytes, range}
@@ -53,6 +54,11 @@ def is_transparent(value: Any) -> bool:
         return True
     named = isinstance(value, (type, BuiltinFunctionType, FunctionType))
     return named and value.__name__ in _TRANSPARENT_NAMES.get(value.__module__, ())
+
+
+def class_attribute(kind: type, name: str) -> Any:
+    """What an attribute's name finds in a class, before any descriptor has run."""
+    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
 
 
 def is_record_type(kind: type) -> bool:

@@ -21,6 +21,7 @@ class Work:
     elements: int = 0
     size: int = 0  # of all their results, in bytes
     largest: int = 0
+    is_wasteful: bool = False  # kernels compute elements that a mask lets NumPy skip
 
     def add(self, elements: int, itemsize: int) -> None:
         self.operations += 1
@@ -31,7 +32,7 @@ class Work:
     @property
     def floor(self) -> float:
         """A time in seconds that NumPy is not going to beat."""
-        return self.operations * _OPERATION_SECONDS + self.size * _BYTE_SECONDS
+        return self.operations * _OPERATION_SECONDS + (0 if self.is_wasteful else self.size * _BYTE_SECONDS)
 
     def outgrows(self, input_elements: int) -> bool:
         """Whether NumPy would need a huge temporary that fusion avoids, so that even trying it could exhaust memory."""

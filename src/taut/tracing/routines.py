@@ -15,11 +15,11 @@ roll select tensordot tile where zeros zeros_like"""
 MAY_ALIAS = ("array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype")
 # These give a view for some arguments only.
 SOMETIMES_VIEW = ("diag", "diff", "einsum")
-# For these, and for ufuncs, the graph lays a result out as NumPy does whatever the order of the operands.
+# For these the graph lays a result out as NumPy does whatever the order of the operands.
 _KNOWN_LAYOUT = """all any array asanyarray asarray ascontiguousarray asfortranarray astype clip copy flatten max mean
 min prod round std sum var where"""
 # These may give another order than row-major even when every operand has that.
-_REORDERING = ("indexing", "einsum")
+_REORDERING = ("indexing", "einsum", "nanpercentile", "nanquantile")
 _TAKE_NUMBERS = ("array", "asarray", "clip", "full", "full_like", "where")
 
 
@@ -42,7 +42,11 @@ class Routine(NamedTuple):
 
     @property
     def has_known_layout(self) -> bool:
-        return (self.is_ufunc and self.name != "matmul") or self.name in _names(_KNOWN_LAYOUT)
+        return self.name in _names(_KNOWN_LAYOUT)
+
+    @property
+    def is_elementwise_ufunc(self) -> bool:
+        return self.is_ufunc and self.name != "matmul" and getattr(self.real, "signature", None) is None
 
     @property
     def reorders(self) -> bool:

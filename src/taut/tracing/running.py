@@ -102,6 +102,7 @@ def run_traced(engine: Engine, variability: Variability, args: tuple[Any, ...], 
         refusal = recording.abandoned
     except BaseException as error:
         if not recording.replayable:
+            tracer.selections.settle()
             tracer.memory.flush("it raises an exception")
             tracer.membrane.leave(error)
         if not recording.replayable or not isinstance(error, Exception) or isinstance(error, OWN_ERRORS):
@@ -114,7 +115,10 @@ def run_traced(engine: Engine, variability: Variability, args: tuple[Any, ...], 
 
 
 def _conclude(tracer: Tracer, returned: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Route | None]:
+    tracer.selections.settle()
     recording, memory, tail = tracer.recording, tracer.memory, tracer.tail
+    if memory.stores and not _can_replay_stores(tracer):
+        recording.stop("it assigns to an attribute, and two of its objects could be the same one in a later call")
     if tracer.compares_identity and recording.guarding:
         _guard_identities(tracer)
     if recording.abandoned:
@@ -159,6 +163,12 @@ def _guard_identities(tracer: Tracer) -> None:
     for value, source in tracer.membrane.sourced:
         if type(value) not in (np.ndarray, list, dict) and not isinstance(value, Tensor):
             tracer.recording.guard(source, "is", value)
+
+
+def _can_replay_stores(tracer: Tracer) -> bool:
+    owners = {id(store.owner.target): type(store.owner.target) for store in tracer.memory.stores.values()}
+    kinds = [type(value) for value, _ in tracer.membrane.sourced]
+    return not tracer.membrane.saw_tensors and all(kinds.count(kind) == 1 for kind in owners.values())
 
 
 def _finish(tracer: Tracer, returned: Any) -> Any:

@@ -96,9 +96,9 @@ def _calculate(stem: str, *operands: Any) -> Any:
         return python(*map(concrete, operands))
     nodes, values = _parts(operands)
     if None in values:
-        if stem == "pow" or (stem in _DIVISIONS and not operands[1]):
-            return python(*map(concrete, operands))
-        return LazyNumber(tracer, View(tracer.memory.defer(OPERATORS[stem](*nodes)), scalar=True))
+        node = OPERATORS[stem](*nodes)
+        may_raise = not _is_finite(tracer, node) if stem == "pow" else stem in _DIVISIONS and not operands[1]
+        return python(*map(concrete, operands)) if may_raise else _unknown(tracer, node)
     value = python(*values)
     if type(value) is complex or not abs(value) < (EXACT if type(value) is int else math.inf):
         return python(*map(concrete, operands))
@@ -114,6 +114,15 @@ def _calculate(stem: str, *operands: Any) -> Any:
     return LazyNumber(tracer, node, value)
 
 
+def _unknown(tracer: Tracer, node: Node) -> LazyNumber:
+    return LazyNumber(tracer, View(tracer.memory.defer(node), scalar=True))
+
+
+def _is_finite(tracer: Tracer, node: Node) -> bool:
+    """False too if that can only be learnt by ending the replay."""
+    return tracer.bet(graph.apply("isfinite", node)) is True
+
+
 def is_exact(number: Node) -> Node:
     return graph.apply("less", graph.apply("absolute", graph.astype(number, FLOAT64)), float(EXACT))
 
@@ -122,21 +131,27 @@ def _compare(stem: str, *operands: Any) -> Any:
     python = routines.python_operator(stem)
     if operands[1] is None or isinstance(operands[1], str):
         return NotImplemented
-    tracer = _tracer_if_symbolic(operands)
-    nodes, values = _parts(operands) if tracer else ([], [None])
-    if tracer is None or None in values:
+    if (tracer := _tracer_if_symbolic(operands)) is None:
         return python(*map(concrete, operands))
-    outcome, condition = python(*values), OPERATORS[stem](*nodes)
+    nodes, values = _parts(operands)
+    condition = OPERATORS[stem](*nodes)
+    if None in values:
+        outcome = tracer.bet(condition)
+        return python(*map(concrete, operands)) if outcome is None else outcome
+    outcome = python(*values)
     tracer.recording.conditions.append(condition if outcome else graph.apply("logical_not", condition))
     return outcome
 
 
 def call_math(function: Callable[[float], float], number: LazyNumber) -> Any:
     """One of `MATH`."""
-    tracer = _tracer_if_symbolic((number,))
-    if tracer is None or number.value is None or not math.isfinite(value := function(number.value)):
+    if (tracer := _tracer_if_symbolic((number,))) is None:
         return function(number.concrete())
     node = graph.apply(MATH[function], graph.astype(number.node, FLOAT64))
+    if number.value is None:
+        return _unknown(tracer, node) if _is_finite(tracer, node) else function(number.concrete())
+    if not math.isfinite(value := function(number.value)):
+        return function(number.concrete())
     tracer.recording.conditions.append(graph.apply("isfinite", node))
     return LazyNumber(tracer, node, value)
 

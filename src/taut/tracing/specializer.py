@@ -147,8 +147,8 @@ class Specializer:
     def _leave_to_numpy(self, case: Case, note: Note | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         case.plain, case.race, case.trial = note, None, None
         unchecked = case.optional and case.bare and self.definition.contract is None
-        if unchecked and (route := straight_to(self.definition.function, args, kwargs)):
-            self.routes.add(route)
+        if unchecked:
+            self.routes.add(straight_to(self.definition.function, args, kwargs))
 
 
 def _is_trusted(outcome: Outcome, route: Route) -> bool:
@@ -159,7 +159,7 @@ def _is_trusted(outcome: Outcome, route: Route) -> bool:
     """
     nodes = topological([*route.program.outputs, *route.program.writes.values()])
     rounds = any(node.args and node.op not in _MOVES and is_float(node.dtype) for node in nodes)
-    if outcome.note is not None or (outcome.work.operations <= 2 and not rounds):
+    if outcome.note is not None or outcome.work.is_wasteful or (outcome.work.operations <= 2 and not rounds):
         return False
     steps = route.program.plan.steps if route.program.plan else ()
     return len(steps) <= _TRUSTED_LAUNCHES and not any(isinstance(step, LibraryCall) for step in steps)

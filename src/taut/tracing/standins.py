@@ -16,9 +16,9 @@ import numpy as np
 
 from taut.functions import Unsupported
 from taut.runtime.routes import MISSING, Attribute, Held, Item, Source
-from taut.tracing import routines
+from taut.tracing import routines, stores
 from taut.tracing.definition import definition_of
-from taut.tracing.purity import is_index_trick, is_plain
+from taut.tracing.purity import class_attribute, is_index_trick, is_plain
 from taut.tracing.scalars import concrete
 
 if TYPE_CHECKING:
@@ -65,11 +65,6 @@ def as_constant(value: Standin) -> Any:
     return target
 
 
-def class_attribute(kind: type, name: str) -> Any:
-    """What an attribute's name finds in a class, before any descriptor has run."""
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
-
-
 def _attribute(self: Standin, name: str) -> Any:
     tracer, target, source = link_of(self)
     kind, membrane = type(target), tracer.membrane
@@ -81,7 +76,7 @@ def _attribute(self: Standin, name: str) -> Any:
         return partial(_get, self)
     if kind is np.ufunc or (isinstance(target, Enum) and name in ("name", "value")):
         return membrane.enter_held(getattr(target, name))
-    if name == "dtype" and kind is type and issubclass(target, (np.generic, float)):
+    if name == "dtype" and kind is type and (issubclass(target, (np.generic, float)) or target is object):
         return np.dtype(target)  # through which NumPy takes this stand-in for a dtype
     found = class_attribute(kind, name)
     if type(found) is property and type(found.fget) is FunctionType:
@@ -133,13 +128,15 @@ def _items(self: Standin) -> Iterator[Any]:
 def _read_container(self: Standin, stem: str, function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
     """The result of a special method that only reads a list or a dict, or MISSING for any other."""
     tracer, target, source = link_of(self)
-    key = concrete(operands[-1])
+    key: Any = concrete(operands[1]) if len(operands) > 1 else None
     if type(target) is dict and stem in ("getitem", "contains") and is_plain(key):
         if key not in target:
             tracer.recording.guard(source and Item(source, key), "is", MISSING)
             return function(target, key)
         value = tracer.membrane.item(target, source, key)
         return value if stem == "getitem" else True
+    if stem == "setitem" and stores.is_in_place(link_of(self), *operands[1:]):
+        return None
     if stem in ("len", "bool") or (stem == "getitem" and type(key) is int):
         tracer.recording.guard(source, "length", len(target))
         value = function(target, *operands[1:])
@@ -166,6 +163,8 @@ def _special(stem: str, function: Callable[..., Any], *operands: Any, position: 
     kind = type(target)
     if kind in (list, dict) and (value := _read_container(self, stem, function, operands)) is not MISSING:
         return value
+    if stem == "setattr" and stores.put_off(link_of(self), *operands[1:]):
+        return None
     if _is_known_by_identity(kind, stem) and all(type(x) in (Standin, type) or is_plain(x) for x in operands):
         for operand in operands if stem != "bool" else ():
             if type(operand) is Standin:

@@ -70,6 +70,7 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
     try:
         result = start(tracer, *mapped(lazy, (args, kwargs)))
+        tracer.selections.settle()
         if tracer.memory.written:
             recording.abandon("it writes to an array that is not its own")
         if recording.abandoned:

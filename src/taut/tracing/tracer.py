@@ -24,6 +24,7 @@ from taut.tracing.race import Work
 from taut.tracing.recording import Note, Recording
 from taut.tracing.routines import Routine
 from taut.tracing.scalars import LazyNumber, concrete
+from taut.tracing.selections import Selections, selection_of
 from taut.tracing.standins import Standin
 from taut.tracing.storage import View
 from taut.tracing.structures import leaves
@@ -39,17 +40,23 @@ class Tracer:
     def __init__(self, recording: Recording, engine: Engine) -> None:
         self.recording = recording
         self.engine = engine
-        self.memory = Memory(recording, engine)
         self.membrane = Membrane(self)
+        self.memory = Memory(recording, engine, self.membrane.leave)
+        self.selections = Selections(self)
         self.tail: Tail | None = None
         self.package = str(getattr(engine.definition.function, "__module__", None)).partition(".")[0]
         self.eager = False  # nothing may be put off any more
-        self.careful = False  # the body could catch an error, so nothing that may fail is put off
+        self.catches = False  # the body is in a function that has a `try` or a `with`
         self.compares_identity = False
         self.closed = False
         self.work = Work()
         self.scalar_steps = 0
         self._cut: Origin = None
+
+    @property
+    def careful(self) -> bool:
+        """Whether it matters where an error is raised, so that nothing that may fail is put off."""
+        return self.catches or bool(self.memory.stores)
 
     def call(self, callee: Standin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return calls.call(self, callee, args, kwargs)
@@ -60,21 +67,32 @@ class Tracer:
     def apply(self, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if routine.define is None:
             return outside.call_pure(self, routine.real, args, kwargs, routine.name, "has no kernel")
+        if self.selections.unsettled and (result := self.selections.apply(routine, args, kwargs)) is not None:
+            return result
         return self._attempt(routine, args, kwargs, deferring.defer, (routine, args, kwargs))
 
     def apply_in_place(self, stem: str, target: LazyArray, other: Any) -> Any:
         if target.scalar:
             return self.apply(routines.of_operator(stem), (target, other), {})
+        if self.selections.update(routines.of_operator(stem), target, other):
+            return target
         return self._attempt(routines.in_place(stem), (target, other), {}, writing.in_place, (stem, target, other))
 
     def read(self, array: LazyArray, key: Any) -> Any:
+        if (selected := self.selections.select(array, key)) is not None:
+            return selected
         if type(key) is tuple and array.storage.slot is None and (axis := _masked_axis(key)) is not None:
             # Slicing first lets a kernel compute only the part from which rows are selected.
             array, key = self.read(array, (*key[:axis], _ALL, *key[axis + 1 :])), (*[_ALL] * axis, key[axis])
+        return self.gather(array, key)
+
+    def gather(self, array: LazyArray, key: Any) -> Any:
         operands = array, _known_key(array, key)
         return self._attempt(routines.GETITEM, operands, {}, viewing.read, operands)
 
     def assign(self, array: LazyArray, key: Any, value: Any) -> None:
+        if self.selections.assign(array, key, value):
+            return
         operands = array, _known_key(array, key), value
         self._attempt(routines.SETITEM, operands, {}, writing.assign, operands)
 
@@ -86,8 +104,9 @@ class Tracer:
         defer: Callable[..., Any],
         parts: tuple[Any, ...],
     ) -> Any:
-        if len(self.memory.log) >= MAX_OPERATIONS:
-            self._cut_long_graph()
+        if self.selections.unsettled and any(map(selection_of, leaves((args, kwargs)))):
+            self.selections.settle()
+        self._cut_long_graph()
         if self.eager:
             why = "ran in NumPy: other code can reach its arrays, or np.errstate asks for errors"
         elif not (self.recording.replayable or self.memory.log) and self._is_small(routine, args):
@@ -100,6 +119,14 @@ class Tracer:
             except Unsupported as refusal:
                 why = f"ran in NumPy: {refusal.reason}"
         return outside.call_pure(self, routine.real, args, kwargs, routine.name, why)
+
+    def may_select(self, array: LazyArray, mask: LazyArray) -> bool:
+        """Whether selection by a mask is worth putting off."""
+        self._cut_long_graph()
+        if any(x.scalar or x.storage.slot is not None for x in (array, mask)) or self.eager:
+            return False
+        is_idle = not (self.recording.replayable or self.memory.log)
+        return not is_idle or not (self.recording.guarding or self._is_small(routines.GETITEM, (array, ...)))
 
     def _is_small(self, routine: Routine, args: tuple[Any, ...]) -> bool:
         arrays = [value for value in leaves(args) if type(value) is LazyArray]
@@ -120,7 +147,7 @@ class Tracer:
 
     def _cut_long_graph(self) -> None:
         """Each cut is at the same place in the loop, so that the pieces share one program."""
-        if not self.engine.runs:
+        if len(self.memory.log) < MAX_OPERATIONS or not self.engine.runs:
             return
         reason = f"it makes over {MAX_OPERATIONS} array operations"
         if self.recording.replayable and self.engine.is_optional and self.work.elements < SMALL * self.work.operations:
@@ -136,15 +163,20 @@ class Tracer:
         return LazyNumber(self, View(self.memory.defer(graph.astype(scalar.node, FLOAT64)), scalar=True))
 
     def decide(self, array: LazyArray) -> bool:
-        """`bool(array)`. A branch that checks its input goes the same way nearly always, so a replay may bet on it.
+        """`bool(array)`."""
+        may_bet = array.size == 1 and self.memory.constant(array) is None
+        outcome = self.bet(graph.astype(graph.reshape(array.node, ()), BOOL)) if may_bet else None
+        return bool(self.inspect(bool, array)) if outcome is None else outcome
 
-        The bet is one more condition that the program tests before it writes anything.
+    def bet(self, truth: Node) -> bool | None:
+        """The value of a condition on the data, or None if the call cannot be replayed that way.
+
+        A branch that checks its input goes the same way nearly always. So a replay may bet on it: the bet is one more
+        condition that the program tests before it writes anything.
         """
         recording = self.recording
-        bets = recording.replayable and self.engine.may_bet and not self.careful and len(recording.bets) < _MAX_BETS
-        if not bets or array.size != 1 or self.memory.constant(array) is not None:
-            return bool(self.inspect(bool, array))
-        truth = graph.astype(graph.reshape(array.node, ()), BOOL)
+        if not (recording.replayable and self.engine.may_bet and not self.careful and len(recording.bets) < _MAX_BETS):
+            return None
         outcome = bool(compute([truth], recording.feeds)[0])
         recording.conditions.append(truth if outcome else graph.apply("logical_not", truth))
         recording.bets.append(Note.here("the branch"))
@@ -161,6 +193,7 @@ class Tracer:
     def release(self, array: LazyArray) -> Any:
         """The real array, for code that has not passed through the membrane and may do anything with it."""
         reason = "code outside the trace converts an array"
+        self.selections.settle()
         self.memory.flush(reason)
         self.engine.leaving(reason)
         self.eager = True
@@ -169,6 +202,7 @@ class Tracer:
     def close(self) -> None:
         self.membrane.close()
         self.memory.forget()
+        self.memory.stores.clear()
         self.recording.feeds.clear()
         self.recording.replayable = self.recording.guarding = False
         self.closed = self.eager = True

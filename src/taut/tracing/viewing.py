@@ -93,6 +93,7 @@ def alias(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[
     result = define_lazily(tracer, routine, args, {name: value for name, value in kwargs.items() if name != "copy"})
     array = args[0] if args else None
     if type(array) is not LazyArray or array.scalar or array.dtype != result.dtype or copy:
+        result = ordered(tracer, routine, args, kwargs, result)
         return new_array(tracer, result, routine.name == "astype" and getattr(array, "scalar", False))
     if array.shape != result.shape:
         raise Unsupported(f"{routine.name} adds axes to its operand")

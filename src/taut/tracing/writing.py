@@ -45,12 +45,12 @@ def into(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[s
     out = options.pop("out")
     target = _writable(tracer, out[0] if type(out) is tuple and len(out) == 1 else out)
     mask = options.pop("where", True) if routine.is_ufunc else True
-    elementwise = routine.is_ufunc and getattr(routine.real, "signature", None) is None
 
     def define(old: Node, mask: Any, *operands: Any, **options: Any) -> Node:
         assert routine.define is not None
         result = routine.define(*operands, **options)
-        if type(result) is not Node or not (elementwise or (result.shape, result.dtype) == (old.shape, old.dtype)):
+        fits = type(result) is Node and (result.shape, result.dtype) == (old.shape, old.dtype)
+        if type(result) is not Node or not (fits or routine.is_elementwise_ufunc):
             raise Unsupported("its `out` has another shape or dtype than its result")
         new = functions.result_into(routine.name, result, old, options.get("casting", "same_kind"))
         if mask is True:
@@ -69,4 +69,5 @@ def into(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[s
 def _writable(tracer: Tracer, target: Any) -> LazyArray:
     if type(target) is not LazyArray or not tracer.memory.can_write(target):
         raise Unsupported("it writes to an array that is read-only, overlaps another or is not an ndarray")
+    tracer.selections.before_write(target.storage)
     return target

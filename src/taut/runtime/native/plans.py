@@ -7,8 +7,8 @@ import numpy as np
 from taut.codegen.function import Function, Module
 from taut.codegen.ir import I32, I64, PTR, U64, Value
 from taut.runtime.contract import Contract
-from taut.runtime.executable import Executable, KernelStep, byte_strides
-from taut.runtime.library import LibraryStep, Stopped, extent
+from taut.runtime.executable import Executable, KernelStep
+from taut.runtime.library import LibraryStep, Stopped, byte_strides, extent
 from taut.runtime.native import objects, workers
 from taut.runtime.native.records import NULL, Address, Packer, Record, count_of, get, put, rows
 from taut.runtime.native.system import c_int, call_c, keep_for_good

@@ -1,0 +1,148 @@
+"""Assignments to objects, warnings, logging and libraries that look at their caller."""
+
+import copy
+import dataclasses
+import logging
+import math
+import warnings
+
+import numexpr
+import numpy as np
+import pytest
+from tracing.checking import agrees, assert_same, runs_body
+
+import taut
+from taut.runtime.runner import Runner
+
+X = np.linspace(0.5, 2, 12).reshape(3, 4)
+log = logging.getLogger(__name__)
+
+
+class Wave:
+    def __init__(self):
+        self.now, self.before, self.speed, self.time, self.steps = X.copy(), X / 2, X / 3, 0.0, 0
+
+    def step(self, dt):
+        self.speed *= 0.5
+        self.now, self.before = 2 * self.now - self.before + self.speed, self.now
+        self.time += dt
+        self.steps += 1
+        return self.now * self.time
+
+
+def test_a_replay_assigns_attributes():
+    fused, ours, theirs = taut.fuse(Wave.step), Wave(), Wave()
+    for _ in range(5):
+        now, speed = ours.now, ours.speed
+        assert_same(fused(ours, 0.25), theirs.step(0.25))
+        assert_same(vars(ours), vars(theirs))
+        assert ours.before is now
+        assert ours.speed is speed
+    assert not runs_body(fused, ours, 0.25)
+
+
+def test_two_objects_may_become_one():
+    def f(first, second):
+        first.now = first.now + 1
+        return second.now * 2
+
+    fused, wave = taut.fuse(f), Wave()
+    assert_same(fused(Wave(), Wave()), X * 2)
+    assert_same(fused(wave, wave), (X + 1) * 2)
+
+
+def test_assignments_before_an_error_stay_and_later_ones_do_not_happen():
+    def f(wave, index):
+        wave.time = 1.0
+        picked = wave.now[index]
+        wave.steps = 1
+        return picked
+
+    fused = taut.fuse(f)
+    fused(Wave(), np.array([0]))
+    with pytest.raises(IndexError):
+        fused(wave := Wave(), np.array([9]))
+    assert (wave.time, wave.steps) == (1, 0)
+
+
+def test_outside_code_sees_an_assignment():
+    def f(wave):
+        wave.now = wave.now * 2
+        return copy.copy(wave).now
+
+    assert_same(taut.fuse(f)(Wave()), X * 2)
+
+
+def test_a_frozen_object_refuses_an_assignment():
+    def f(state):
+        state.values += 1
+
+    state = dataclasses.make_dataclass("State", ["values"], frozen=True)(X.copy())
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        taut.fuse(f)(state)
+    assert_same(state.values, X + 1)
+
+
+def test_updates_of_the_arrays_in_a_dict_are_replayed():
+    def descend(weights, gradients):
+        for name in weights:
+            weights[name] -= 0.1 * gradients[name]
+
+    agrees(descend, {"a": X, "b": X[0]}, {"a": X * 2, "b": X[1]})
+
+
+def test_a_muted_logger_is_replayed_until_its_level_changes(caplog):
+    def f(x):
+        log.debug("total %s", x.sum())
+        return x * 2
+
+    fused = agrees(f, X)
+    assert not runs_body(fused, X)
+    with caplog.at_level(logging.DEBUG, __name__):
+        fused(np.ones_like(X))
+    (record,) = caplog.records
+    assert (record.getMessage(), record.funcName, record.pathname) == ("total 12.0", "f", __file__)
+    assert record.lineno == f.__code__.co_firstlineno + 1
+
+
+@pytest.mark.parametrize("level", [1, 2])
+def test_a_warning_names_the_users_line(level):
+    def f(x):
+        warnings.warn("careful", stacklevel=level)
+        return x * 2
+
+    with pytest.warns(UserWarning, match="careful") as caught:
+        [function(X) for function in (f, taut.fuse(f))]
+    assert (caught[0].filename, caught[0].lineno) == (caught[1].filename, caught[1].lineno)
+
+
+def test_a_library_can_read_the_bodys_variables():
+    def f(x):
+        doubled = x * 2  # noqa: F841
+        return numexpr.evaluate("doubled + x")
+
+    agrees(f, X, mode="re-run")
+
+
+def test_a_numpy_integer_repeats_a_list():
+    assert taut.fuse(lambda x: [0] * x.argmax())(X) == [0] * 11
+
+
+def test_math_on_a_computed_number_is_replayed_and_keeps_its_errors():
+    fused = agrees(lambda x: x / math.sqrt(max(float(x.sum()), -1.0)) + float(x.max()) ** 0.5, X)
+    with pytest.raises(ValueError, match=r"math domain error|expected a nonnegative input"):
+        fused(-X)
+
+
+def test_a_diagonal_is_filled_in_a_kernel():
+    agrees(lambda x: np.fill_diagonal(x, np.inf), X)
+    assert not taut.explain(lambda x: np.fill_diagonal(x, np.inf), X).outside
+
+
+def test_numpy_takes_over_from_a_failed_engine_and_tests_are_told(monkeypatch, hidden_faults):
+    monkeypatch.setattr(Runner, "_plan", lambda *args: 1 / 0)
+    fused = taut.fuse(lambda x: x * 2)
+    assert_same(fused(X), X * 2)
+    assert "ZeroDivisionError" in taut.explain(fused, X).why.reason
+    assert len(hidden_faults) == 1
+    hidden_faults.clear()

@@ -1,0 +1,104 @@
+"""Selection by a mask becomes a `where` if its length is never needed, and is NumPy's otherwise."""
+
+import numpy as np
+import pytest
+from tracing.checking import agrees, assert_same
+
+import taut
+from taut.tracing import tracer
+
+X = np.linspace(-2, 2, 60).reshape(20, 3)
+
+
+def sigmoid(x):
+    result, positive = np.empty_like(x), x >= 0
+    result[positive] = 1 / (1 + np.exp(-x[positive]))
+    e = np.exp(x[~positive])
+    result[~positive] = e / (1 + e)
+    return result
+
+
+def bounce(x):
+    x[abs(x) > 1] *= -0.9
+    x[x[:, 0] > 0, 1] += x[x[:, 0] > 0, 2]
+
+
+def logarithms(x):
+    x[x > 0] = np.log(x[x > 0])
+
+
+def summaries(x):
+    rows = x[:, 0] > 0
+    return x[x > 1].mean(), x[rows].sum(axis=0), np.std(x[rows] * 2, ddof=1), (x[x > 5] > 0).all()
+
+
+@pytest.mark.parametrize("function", [sigmoid, bounce, logarithms, summaries])
+def test_it_stays_in_kernels(function):
+    agrees(function, X)
+    assert_same(taut.fuse(function, strict=True, finite=True)(X.copy()), function(X.copy()))
+
+
+def written_after(x):
+    mask = x > 0
+    kept = x[mask] * 2
+    x += 1
+    mask[:] = False
+    return kept
+
+
+def changed_outside(x):
+    kept = x[x > 0]
+    np.random.default_rng(0).shuffle(x)
+    return kept
+
+
+def flushed_between(x):
+    mask = x > 0
+    kept = x[mask]
+    x *= 3
+    x[mask] = kept + int(x.max())
+
+
+def other_mask(x):
+    x[x < 0] = x[x > 0]
+
+
+def updated_in_place(x):
+    kept = alias = x[x > 0]
+    before = kept + 1
+    kept += 5
+    return before, alias
+
+
+def many_steps(x):
+    kept = x[x > 0]
+    for _ in range(1500):
+        kept = kept + 1
+    x[x > 0] = kept
+
+
+@pytest.mark.parametrize(
+    "function", [written_after, changed_outside, flushed_between, other_mask, updated_in_place, many_steps]
+)
+def test_it_is_a_copy_made_when_numpy_would_make_it(function, monkeypatch):
+    monkeypatch.setattr(tracer, "SMALL", -1)
+    fused = taut.fuse(function)
+    for x in (X, -X, X[::-1] * 2):
+        ours, theirs = x.copy(), x.copy()
+        assert_same((fused(ours), ours), (function(theirs), theirs))
+
+
+def test_what_is_not_selected_cannot_fail():
+    def f(n):
+        n[n >= 0] = 2 ** n[n >= 0]
+
+    agrees(f, np.arange(-3, 4))
+
+
+def test_explain_names_the_line_of_the_selection():
+    def f(x):
+        kept = x[x > 0]
+        return len(kept)
+
+    (step,) = taut.explain(f, X).outside
+    assert step.location.line == f.__code__.co_firstlineno + 1
