@@ -1,6 +1,6 @@
 """Files whose tensors are plain bytes at known offsets, as in .npy and .safetensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -93,6 +93,16 @@ class LaidOutFile(Source):
         raws = [np.empty(entry.header.volume, entry.stored) for entry in entries]
         self.file.read_into([(entry.offset, bytes_of(raw)) for entry, raw in zip(entries, raws, strict=True)])
         return [entry.shaped(entry.decode(raw)) for entry, raw in zip(entries, raws, strict=True)]
+
+    def stored_blocks(self, name: str, length: int) -> Iterator[Array]:
+        """One tensor's values in the file's order, through one buffer: each block overwrites the one before."""
+        entry = self.entries[name]
+        volume = entry.header.volume
+        buffer = np.empty(min(volume, length), entry.stored)
+        for start in range(0, volume, length):
+            raw = buffer[: volume - start]
+            self.file.read_into([(entry.offset + start * raw.itemsize, bytes_of(raw))])
+            yield entry.decode(raw)
 
     def close(self) -> None:
         self.file.close()
