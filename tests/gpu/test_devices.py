@@ -1,5 +1,8 @@
-"""What users are told when a device is missing."""
+"""Without a GPU: what users are told, and all that surrounds the kernels."""
 
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -68,3 +71,10 @@ def test_the_cpu_needs_no_cuda_package_and_the_gpu_names_the_extra():
             print(error)
     """)
     assert 'pip install ".[cuda]"' in printed
+
+
+def test_tensors_work_on_a_simulated_driver():
+    tests = Path(__file__).with_name("test_tensors.py")
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "simulated_gpu", "-k", "not hardware", str(tests)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout

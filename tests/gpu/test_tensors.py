@@ -4,6 +4,7 @@ import copy
 import math
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -110,12 +111,15 @@ def test_a_library_call_shows_its_copies():
     assert_identical(fetched(taut.fuse(gram)(x)), gram(X))
     steps = taut.explain(gram, x).outside
     assert steps and all("copied from cuda:0 to the host" in step.reason for step in steps)
-    assert "ptx_kernel" in taut.explain(gram, x).ir
     with pytest.raises(taut.ExpressionError, match="library call"):
         taut.fuse(gram, strict=True)(x)
     with pytest.raises(taut.DeviceError, match="has to run in NumPy"):
         taut.fuse(lambda x: x[x > 0])(x)
     assert fetched(on_gpu(X[:0]).sum(axis=0)).tolist() == [0] * 4
+
+
+def test_explain_gives_the_code_for_the_hardware():
+    assert "ptx_kernel" in taut.explain(on_gpu(X) + 1).ir
 
 
 def test_errors_are_numpys():
@@ -142,6 +146,26 @@ def test_the_finite_check_names_the_operation():
     assert fetched(discarded(bad))[-1].tolist() == [1, 1, 1, 1]
     with pytest.raises(taut.NonFiniteError, match=r"the first is inf at index \(1,\)"):
         on_gpu([1.0, np.inf]).validate()
+
+
+class Exporter:
+    """Another library's array."""
+
+    def __init__(self, tensor):
+        self.__dlpack__ = partial(tensor.__dlpack__, copy=False)
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_dlpack_shares_memory_and_keeps_it_alive(dtype):
+    x = taut.view(X.T.astype(taut.Schema((), dtype).dtype)).to("cuda")
+    address, borrowed, owned = x._array.address, taut.view(Exporter(x)), taut.tensor(Exporter(x))
+    del x
+    assert borrowed._array.address == address != on_gpu(-X, dtype)._array.address
+    assert owned._array.address != address
+    assert (borrowed.dtype.name, borrowed.tolist(), owned.tolist()) == (dtype, X.T.tolist(), X.T.tolist())
 
 
 def test_a_schema_checks_values_there():
@@ -200,7 +224,7 @@ def test_running_out_of_memory_is_an_error_that_passes():
 
 
 @pytest.mark.parametrize("size", [100, 1 << 22])
-def test_memory_is_used_again(size):
+def test_the_hardwares_memory_is_used_again(size):
     x, double = on_gpu(np.ones(size)), taut.fuse(lambda x: x * 2)
     assert len({double(x)._array.address for _ in range(50)}) <= 3
 

@@ -90,7 +90,8 @@ class DeviceExecutable:
         renamed = (View(number, 0, *view[2:]) for number, view in enumerate(views))
         operands = tuple(next(renamed) if isinstance(operand, View) else operand for operand in call.operands)
         scalars = {number for number, view in enumerate(views) if view.buffer in weak and not view.shape}
-        step = LibraryStep(call._replace(operands=operands), Plan(tuple(copies), (), ()), scalars, {})
+        alone = Plan((*copies, self.plan.buffers[call.result]), (), ())
+        step = LibraryStep(call._replace(operands=operands, result=len(copies)), alone, scalars, {})
 
         def fetch(holder: Any, start: int, offset: int, copy: Buffer) -> Array:
             if type(holder) is HostScalar:
