@@ -59,6 +59,7 @@ ONE_KERNEL = {
     "reshaped rows": (group_norm, normal(3, 8, 9, 10)),
     "channels first": (lambda x: np.ascontiguousarray((x / 255).transpose(2, 0, 1)), np.uint8(normal(33, 47, 3) ** 2)),
     "interleaved results": (cross, normal(500, 3), normal(500, 3)),
+    "a stack": (lambda x: np.stack([np.exp(x) + 1, np.exp(x) * 2]), normal(500)),
     "a transpose": (lambda x: x + x.T, normal(150, 150)),
     "a stencil": (lambda u: u[2:, 1:-1] + u[:-2, 1:-1] - 2 * u[1:-1, 1:-1], normal(60, 70)),
     "several results": (lambda x: (np.exp(x) + 1, np.exp(x) > 2), normal(1000)),
@@ -169,3 +170,9 @@ def test_a_photograph_is_normalised():
 
     photo = load_sample_image("china.jpg")
     np.testing.assert_allclose(taut.fuse(normalise, strict=True)(photo), normalise(photo), rtol=1e-9, atol=1e-9)
+
+
+def test_a_named_length_is_an_operand_on_either_side():
+    x = taut.placeholder("x", ("n", 3), "float32")
+    assert str(x.shape[0] * x) == "n * x"
+    np.testing.assert_array_equal((x.shape[0] - x).eval(x=np.ones((5, 3), "float32")), np.full((5, 3), 4))

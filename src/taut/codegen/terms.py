@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from taut.codegen import operations
 from taut.codegen.accumulators import Accumulator, accumulator
 from taut.codegen.conversions import from_memory, memory_type, register_type
+from taut.codegen.floats import fma
 from taut.codegen.function import Function, Variable
-from taut.codegen.ir import BOOL, I32, Type, Value, integer, intrinsic
+from taut.codegen.ir import BOOL, I32, Type, Value, halves, integer
 from taut.codegen.passes import Passes
 from taut.planner.kernel import BROKE_REQUIREMENT, COMBINERS, SAW_NON_FINITE, Access, Kernel, Term
 
@@ -78,15 +79,20 @@ class TermWriter(ABC):
 
     def _alarm_key(self, position: int) -> tuple[Type, int]:
         term = self.kernel.terms[position]
-        return (BOOL if term.op == "require" else register_type(term.dtype)), self.lanes(position)
+        if term.op == "require":
+            return BOOL, self.lanes(position)
+        type = register_type(term.dtype)
+        return type, min(self.lanes(position), 8 * self.function.target.vector_bytes // type.bits)  # one register
 
     def _check(self, position: int, value: Value) -> None:
         alarm = self._alarms[self._alarm_key(position)]
         if self.kernel.terms[position].op == "require":
             alarm.set(alarm.value | ~value)
         elif value.type.kind == "f":  # times zero, only a NaN or an infinity is not zero
-            fused = self.function.target.has_fma
-            alarm.set(intrinsic("fma", value, 0, alarm.value) if fused else alarm.value + value * 0)
+            while value.lanes > alarm.value.lanes:
+                low, high = halves(value)
+                value = fma(low, 0, high)
+            alarm.set(fma(value, 0, alarm.value))
 
     def status(self) -> Value:
         """What the kernel has to report so far."""

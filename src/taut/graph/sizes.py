@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import NamedTuple, TypeAlias
 
 from taut.errors import SchemaError
@@ -66,18 +67,24 @@ class Size:
         return None
 
     def __add__(self, other: Dim) -> Dim:
+        if not isinstance(other, (Size, int, Integral)):
+            return NotImplemented
         return _polynomial(self.terms + _terms(other))
 
     def __mul__(self, other: Dim) -> Dim:
+        if not isinstance(other, (Size, int, Integral)):
+            return NotImplemented
         return _polynomial((f + g, a * b) for f, a in self.terms for g, b in _terms(other))
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + other * -1
+        return self + other * -1 if isinstance(other, (Size, int, Integral)) else NotImplemented
 
     def __rsub__(self, other: Dim) -> Dim:
         return self * -1 + other
 
     def __floordiv__(self, other: Dim) -> Dim:
+        if not isinstance(other, (Size, int, Integral)):
+            return NotImplemented
         if len(divisor := _terms(other)) == 1:
             cancelled, scale = Counter(divisor[0][0]), divisor[0][1]
             if all(a % scale == 0 and cancelled <= Counter(f) for f, a in self.terms):

@@ -27,6 +27,11 @@ def reduced_length(node: Node) -> int:
     return prod(node.args[0].dims[axis] for axis in node.attrs["axes"])
 
 
+def is_short_stack(node: Node) -> bool:
+    """Whether one iteration computes an element of each part, so that the parts share what they have in common."""
+    return node.op is CONCATENATE and len(node.args) == node.dims[node.attrs["axis"]] <= SHUFFLE_LIMIT
+
+
 class Boundaries:
     """`stored` maps each node that its users load from memory to the reason why."""
 
@@ -175,7 +180,7 @@ class Boundaries:
         """How much of an operand all of `node` needs, and how the index changes on the way, if it does."""
         if node.op is UPDATE and position == 0 and node not in self.library:
             return 1 - prod(map(len, key_ranges(node.attrs["key"], node.dims))) / volume(node), None
-        if node.op in (UPDATE, CONCATENATE):
+        if node.op in (UPDATE, CONCATENATE) and not is_short_stack(node):
             return 1, (node, position)
         if node.op in VIEWS and node.op is not BROADCAST and node not in self.library:
             if node.op is INDEX and volume(node) == volume(node.args[0]) and node.args[0].op in KERNEL_REDUCTIONS:
@@ -212,8 +217,9 @@ class Boundaries:
     def _measure(self, node: Node, operands: Collection[Node], depths: Mapping[Node, int]) -> tuple[float, int]:
         """The size and the depth of what a kernel computes for `node`. Users share a size, so that it counts once."""
         inline = [arg for arg in operands if arg not in self.stored]
+        in_turn = node.op is CONCATENATE and not is_short_stack(node)
         shares = [self.sizes[arg] / len(self.users[arg]) for arg in inline]
-        size = max(shares, default=0) if node.op is CONCATENATE else sum(shares) + 4 * (len(operands) - len(inline))
+        size = max(shares, default=0) if in_turn else sum(shares) + 4 * (len(operands) - len(inline))
         size *= reduced_length(node) if node in self.unrolled else 1
         size += 100 if node.op is UPDATE else 30 if node.op in KERNEL_REDUCTIONS else self._own_cost(node)
         return size, 1 + max([depths[arg] for arg in inline], default=0)

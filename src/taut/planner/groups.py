@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from taut.graph import Node
 from taut.graph.movement import LAY_OUT, RESHAPE
-from taut.planner.boundaries import SIZE_LIMIT, Boundaries
+from taut.planner.boundaries import SIZE_LIMIT, Boundaries, is_short_stack
 from taut.planner.indices import dense_strides, squeezed
 from taut.planner.layouts import Strides, innermost_axis, memory_order
 from taut.planner.loops import worth_unrolling
@@ -208,7 +208,8 @@ class Grouper:
         assert nearest is not None
         position = len(squeezed(node.dims[:nearest]))
         interleaves = any(axis == seams.axis for axis, _ in region.index[position].scales)
-        if interleaves and region.lengths[seams.axis] <= SHUFFLE_LIMIT and len(region.outer_loops) > 1:
+        together = interleaves or is_short_stack(seams.node)
+        if together and region.lengths[seams.axis] <= SHUFFLE_LIMIT and len(region.outer_loops) > 1:
             return [region.unroll([seams.axis])]
         return region.cut(seams.axis, seams.positions)
 

@@ -58,7 +58,7 @@ def natural_strides(order: Sequence[Node], inputs: Mapping[Node, Strides]) -> di
     for node in order:
         if node in strides:
             continue
-        if not node.shape or is_library_call(node):
+        if not node.shape or (is_library_call(node) and node.op is not LAY_OUT and not node.op.elementwise):
             strides[node] = dense_strides(node.dims)
         elif node.op in VIEWS:
             viewed = view_strides(node, strides[node.args[0]])

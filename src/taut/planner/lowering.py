@@ -12,8 +12,9 @@ import numpy as np
 
 from taut.dtypes import BOOL, INT32, INT64, DType, is_float
 from taut.graph import Node, Slice
+from taut.graph.elementwise import CAST
 from taut.graph.leaves import CONSTANT, IOTA, WEAKEN
-from taut.graph.movement import CONCATENATE, LAY_OUT, UPDATE, VIEWS
+from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
 from taut.planner.boundaries import Boundaries, reduced_length
 from taut.planner.indices import (
     ZERO,
@@ -118,6 +119,8 @@ class Lowering:
 
     def _compute(self, node: Node, index: Index) -> int:
         self.computed.add(node)
+        if node.op is CAST and node.dtype.kind in "iuf" and (counter := self._narrow_position(node, index)) is not None:
+            return counter
         if node.op.elementwise:
             return self._term(node.op.name, node.dtype, [self._operand(node, arg, index) for arg in node.args])
         if node.op in VIEWS:
@@ -142,6 +145,15 @@ class Lowering:
             return self._scanned(node, index)
         assert node.op in KERNEL_REDUCTIONS, node
         return self._unrolled(node, index) if node in self._boundaries.unrolled else self._reduced(node, index)
+
+    def _narrow_position(self, cast: Node, index: Index) -> int | None:
+        """A cast of a counter, without the int64 that would halve the lanes of the whole kernel."""
+        source = cast.args[0]
+        while source.op in (INDEX, BROADCAST):
+            source, index = source.args[0], operand_index(source, index, self._region.lengths)
+        if source.op is not IOTA or source.dims[0] >= 2**31:
+            return None
+        return self._term("astype", cast.dtype, [self._position(index[0], INT32)])
 
     def _not_affine(self, node: Node, failure: NotAffine) -> NoReturn:
         if failure.axis is None or failure.axis in self._region.unrolled:

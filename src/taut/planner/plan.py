@@ -12,7 +12,7 @@ class Buffer(NamedTuple):
 
     - "input": the plan's first buffers, one for each input. Its address is that of its first element.
     - "result" and "temporary": dense, with positive strides, and for the runtime to allocate.
-    - "returned": what a library call returns, made row-major if it is not. It can be a result too.
+    - "returned": what a library call returns, copied if its strides are not these. It can be a result too.
     """
 
     role: Literal["input", "result", "temporary", "returned"]
