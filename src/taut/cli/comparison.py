@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,10 +46,10 @@ class Comparison(NamedTuple):
             return float(10 * (np.log10(self.aa) - np.log10(self.noise)))
 
 
-def compare(first: Iterable[Array], second: Iterable[Array], atol: float, rtol: float) -> Comparison:
+def compare(pairs: Iterable[Sequence[Array]], atol: float, rtol: float) -> Comparison:
     """Values are within the tolerances where |a - b| <= atol + rtol * |a|."""
     total, tolerances = Comparison(), (np.array(atol, FLOAT64), np.array(rtol, FLOAT64))
-    for a, b in zip(first, second, strict=True):
+    for a, b in pairs:
         if not is_numeric(a.dtype):
             unequal = sum(x != y for x, y in zip(a.tolist(), b.tolist(), strict=True))
             total = total.merge(Comparison(math.inf if unequal else 0.0, unequal))

@@ -8,7 +8,7 @@ import click
 
 from taut.cli.comparison import Comparison, compare
 from taut.cli.console import print_json, print_table, printable
-from taut.cli.inputs import Input, Reading, filter_option, json_option, raw_option, reading_options
+from taut.cli.inputs import Input, Reading, filter_option, flat_blocks, json_option, raw_option, reading_options
 from taut.cli.measuring import is_numeric
 from taut.graph.sizes import describe_shape
 from taut.outofcore.progress import progress
@@ -112,7 +112,8 @@ def _row(a: Input, b: Input, pair: Pair, limits: Limits, advance: Callable[[int]
         elif is_numeric(x.dtype) != is_numeric(y.dtype):
             result = f"{x.schema} against {y.schema}"
         else:
-            found = compare(a.blocks(first, advance), b.blocks(second), limits.atol or 0, limits.rtol or 0)
+            blocks = flat_blocks([a.prepared(first), b.prepared(second)], a.budget, "diff", advance)
+            found = compare(blocks, limits.atol or 0, limits.rtol or 0)
             result = limits.verdict(found)
             measured = (found.largest, found.cosine, found.snr) if is_numeric(x.dtype) else measured
     return {

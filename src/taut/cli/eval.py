@@ -18,8 +18,9 @@ from taut.formula import parse
 from taut.graph import Node
 from taut.outofcore.budget import budget_of
 from taut.outofcore.cluster import connected
-from taut.outofcore.evaluation import blocks, computed
+from taut.outofcore.evaluation import computed
 from taut.outofcore.preparing import prepare
+from taut.outofcore.progress import progress
 from taut.outofcore.saving import Output
 from taut.outofcore.targets import byte_size
 from taut.schema import Schema
@@ -98,10 +99,10 @@ def _print_summary(header: Header, result: Node, budget: int, client: Any) -> No
     if values is not None and values.ndim == 0:
         click.echo(printable(str(values)))
         return
-    if values is None:
-        flat = flat_blocks(blocks(result, budget * 3 // 4, client, "eval", shows_progress=True), budget)
-    else:
-        flat = blocks_of(values)
-    print_rows([describe("result", header, statistics_of(flat) if is_numeric(result.dtype) else None)])
+    with progress("eval", header.volume, " values") as advance:
+        streamed = (block for (block,) in flat_blocks([result], budget, "eval", advance, client))
+        flat = streamed if values is None else blocks_of(values)
+        statistics = statistics_of(flat) if is_numeric(result.dtype) else None
+    print_rows([describe("result", header, statistics)])
     if values is not None:
         click.echo(np.array2string(values, threshold=_MOST_PRINTED, max_line_width=120))

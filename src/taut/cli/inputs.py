@@ -5,18 +5,18 @@ import fnmatch
 import functools
 import os
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple, Self
 
 import click
-import numpy as np
 
 from taut.cli.measuring import is_numeric
 from taut.dtypes import Array
 from taut.errors import FormatError
 from taut.formats.expectation import Expectation
 from taut.formats.files import FORMATS
+from taut.formats.layout import LaidOutFile
 from taut.formats.records import Header, located
 from taut.formats.source import BLOCK_VALUES
 from taut.graph import Node
@@ -24,6 +24,7 @@ from taut.outofcore.budget import budget_of
 from taut.outofcore.evaluation import blocks, computed
 from taut.outofcore.opening import converted, open_within, stored_node
 from taut.outofcore.preparing import prepare
+from taut.outofcore.targets import Streamed
 from taut.schema import Schema
 
 _WITH_TENSOR = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, FORMATS))})):(.*)", re.IGNORECASE | re.DOTALL)
@@ -77,29 +78,27 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
         reading = Reading(*(options.pop(name) for name in Reading._fields))
         command(reading=reading, **options)
 
-    return functools.reduce(lambda inner, option: option(inner), reversed(_READING_OPTIONS), gathered)  # type: ignore
+    return functools.reduce(lambda inner, option: option(inner), reversed(_READING_OPTIONS), gathered)
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
     return not patterns or any(pattern in name or fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def flat_blocks(pieces: Generator[Array, None, None], budget: int) -> Iterator[Array]:
-    """The same values in flat blocks of one length, but for the last, however the pieces were cut."""
-    length, left = min(BLOCK_VALUES, max(budget // _BUDGET_PER_VALUE, 1)), None
-    with closing(pieces):
-        for piece in pieces:
-            flat = piece.reshape(-1)
-            if left is not None:
-                left, flat = np.concatenate([left, flat[: length - len(left)]]), flat[length - len(left) :]
-                if len(left) < length:
-                    continue
-                yield left
-            end = len(flat) - len(flat) % length
-            yield from (flat[start : start + length] for start in range(0, end, length))
-            left = flat[end:].copy() if end < len(flat) else None
-    if left is not None:
-        yield left
+def _block_length(budget: int) -> int:
+    return min(BLOCK_VALUES, max(budget // _BUDGET_PER_VALUE, 1))
+
+
+def flat_blocks(
+    nodes: Sequence[Node], budget: int, command: str, advance: Callable[[int], object], client: Any = None
+) -> Iterator[list[Array]]:
+    """Short flat blocks from the same places in prepared nodes, in whichever order is the quickest to read."""
+    length = _block_length(budget)
+    with closing(blocks(Streamed(nodes, in_order=False), budget * 3 // 4, command, client)) as stream:
+        for arrays in stream:
+            for start in range(0, arrays[0].size, length):
+                yield [array.reshape(-1)[start : start + length] for array in arrays]
+            advance(arrays[0].size)
 
 
 class Input:
@@ -159,8 +158,12 @@ class Input:
         return computed([self.prepared(name)], self.budget, None, self._command)[0]
 
     def blocks(self, name: str, advance: Callable[[int], object] = lambda _: None) -> Iterator[Array]:
-        """Flat blocks, within half of the budget so that two files can be compared. `advance` is told their lengths."""
-        for block in flat_blocks(blocks(self.prepared(name), self.budget // 2, None, self._command), self.budget):
+        """Flat blocks, in any order. `advance` is told how many values they have."""
+        is_converted = self._reading.dtype or self._reading.nodata or self.stored_header(name).quantization
+        if is_converted or not isinstance(self.source, LaidOutFile):
+            yield from (block for (block,) in flat_blocks([self.prepared(name)], self.budget, self._command, advance))
+            return
+        for block in self.source.stored_blocks(name, _block_length(self.budget)):  # planning would outlast the reads
             yield block
             advance(len(block))
 

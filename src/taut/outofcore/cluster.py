@@ -49,7 +49,7 @@ class Cluster:
     def blocks(self, stage: Stage, held: Held) -> Iterator[list[Piece]]:
         """Blocks whose sink stays here come back, so only as many as the budget holds are under way."""
         sweep, tiling = stage
-        if not sweep.stores and tiling.count <= 1:
+        if not sweep.stores and tiling.blocks <= 1:
             yield from on_threads(stage, held)
             return
         client, name = self._client, f"taut-{os.urandom(8).hex()}"

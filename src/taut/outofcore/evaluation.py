@@ -15,7 +15,7 @@ from taut.outofcore.preparing import prepare
 from taut.outofcore.regions import whole
 from taut.outofcore.running import run, stream
 from taut.outofcore.sinks import RawSink
-from taut.outofcore.targets import Copy
+from taut.outofcore.targets import Copy, Streamed
 from taut.runtime.program import Program
 from taut.schema import Schema
 from taut.tensors import to_node
@@ -30,10 +30,10 @@ def computed(roots: Sequence[Node], budget: int, client: Any, operation: str) ->
 
 
 def blocks(
-    root: Node, budget: int, client: Any, operation: str, *, shows_progress: bool = False
-) -> Generator[Array, None, None]:
-    """A prepared root's values in row-major order. What does not fit is refused now, and not at the first block."""
-    return stream(plan([Copy(root, None)], budget, operation), client, operation if shows_progress else None)
+    output: Streamed, budget: int, operation: str, client: Any = None, *, shows_progress: bool = False
+) -> Generator[list[Array], None, None]:
+    """The blocks of prepared nodes. What does not fit is refused now, and not at the first block."""
+    return stream(plan([output], budget, operation), client, operation if shows_progress else None)
 
 
 def evaluate(*expressions: Any, finite: bool = False, memory: Amount | None = None, client: Any = None) -> Any:
@@ -60,7 +60,7 @@ class Streaming:
             sweep, tiling = stage
             if sweep.stores:
                 yield _summary(stage)
-            if tiling.count and (sweep.stores or any(node.args and node not in sweep.held for node in sweep.order)):
+            if tiling.blocks and (sweep.stores or any(node.args and node not in sweep.held for node in sweep.order)):
                 yield program_of(sweep, whole(tiling.block))
 
 
@@ -71,7 +71,7 @@ def _as_if_saved(node: Node) -> Copy:
 def _summary(stage: Stage) -> str:
     sweep, tiling = stage
     names = ", ".join(dict.fromkeys(store.label for store in sweep.stores))
-    cut = f"{tiling.count} block{'s' * (tiling.count != 1)} of {describe_shape(tiling.block)}"
+    cut = f"{tiling.blocks} block{'s' * (tiling.blocks != 1)} of {describe_shape(tiling.block)}"
     made = ", ".join(
         f"{target.node.op.name if target.is_earlier else 'the result'} ({target.node.describe()})"
         for target in sweep.targets

@@ -34,7 +34,7 @@ class Fitting:
     def settle(self, tiling: Tiling | None) -> Tiling:
         """This tiling if it truly fits, and otherwise one that does."""
         while tiling is not None:
-            if not tiling.count:
+            if not tiling.blocks:
                 return tiling
             region, share = self._most_demanding(tiling), self._room // tiling.threads
             if (memory := self._memory(tiling.block, region, share)) <= share:
@@ -72,7 +72,7 @@ class Fitting:
         return [sample(self._sweep.shape, block), *(clipped(region, self._sweep.shape) for region in found)]
 
     def _memory_where_hard(self, tiling: Tiling) -> int:
-        share = self._room // min(self._threads, tiling.count)
+        share = self._room // min(self._threads, tiling.blocks)
         return max(self._memory(tiling.block, region, share) for region in self._hard_blocks(tiling.block))
 
     def _refusal(self) -> ExpressionError:

@@ -1,7 +1,7 @@
 """Reductions across blocks. Kernels reduce each block, and the results are merged in order, floats in float64."""
 
 import math
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +11,7 @@ from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, fits_kernels, is_float
 from taut.graph import Node, Operation, apply, astype
 from taut.graph.movement import RESHAPE
-from taut.outofcore.regions import FIRST, Region, as_key, overlap, shape_of, whole
+from taut.outofcore.regions import FIRST, Region, overlap, shape_of, view_of, whole
 from taut.outofcore.rules import Need
 from taut.outofcore.spanning import rule_for
 from taut.outofcore.targets import Target
@@ -39,7 +39,7 @@ def _at_least_single(x: Node) -> Node:
     return astype(x, FLOAT32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
 
 
-class Fold(Target):
+class Fold(Target, ABC):
     """The state is some arrays with the operand's axes, of length 1 where they are reduced."""
 
     dtypes: tuple[DType, ...]
@@ -74,7 +74,7 @@ class Fold(Target):
     def accept(self, region: Region, results: State) -> None:
         if not self._state:
             self._state = [np.empty(shape_of(self._kept(whole(self.shape))), dtype) for dtype in self.dtypes]
-        views = [array[(*as_key(self._kept(region)), ...)] for array in self._state]
+        views = [view_of(array, self._kept(region)) for array in self._state]
         with np.errstate(all="ignore"):
             state = self._state_of(region, results)
             if any(region[axis].start for axis in self.axes):

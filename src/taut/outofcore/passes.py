@@ -15,9 +15,10 @@ from taut.graph.leaves import IOTA
 from taut.outofcore.arena import Arena
 from taut.outofcore.blame import diagnose_block
 from taut.outofcore.blocks import Block
-from taut.outofcore.regions import Lengths, Region, as_key, clipped, whole
+from taut.outofcore.folds import Fold
+from taut.outofcore.regions import Lengths, Region, clipped, view_of, whole
 from taut.outofcore.stores import store_of
-from taut.outofcore.targets import Copy, Target, byte_size
+from taut.outofcore.targets import Streamed, Target, byte_size
 from taut.runtime.program import compute
 
 Held = Mapping[Node, Array]
@@ -63,23 +64,23 @@ class Pass:
             return store.read(region, self.spare, arena)
         if node.op is IOTA:
             return np.arange(region[0].start, region[0].stop, region[0].step)
-        array: Array = held[node] if node in self.held else node.attrs["array"]
-        return array[(*as_key(region), ...)]
+        return view_of(held[node] if node in self.held else node.attrs["array"], region)
 
     def run(
         self, region: Region, held: Held, arena: Arena, computing: AbstractContextManager[Any] = _AT_ONCE
     ) -> list[Piece]:
         """Do one block, with its kernels inside `computing`. What no sink takes is returned."""
-        if self.is_in_order:
+        if any(isinstance(target, Streamed) for target in self.targets):
             arena = Arena()  # whoever takes the block keeps its memory
         arena.clear()
         block, pieces = self.block(region)
         feeds = self.read(block, held, arena)
-        copies = [piece for piece in pieces if isinstance(self.targets[piece.number], Copy)]
-        partials = [piece for piece in pieces if not isinstance(self.targets[piece.number], Copy)]
+        copies = [piece for piece in pieces if not isinstance(self.targets[piece.number], Fold)]
+        partials = [piece for piece in pieces if isinstance(self.targets[piece.number], Fold)]
         outputs = [node for piece in partials for node in piece.results]
         writes: dict[Node, Node] = {}
-        copies = [piece._replace(results=[_buffer_for(piece.results[0], feeds, writes, arena)]) for piece in copies]
+        for piece in copies:
+            piece.results[:] = [_buffer_for(node, feeds, writes, arena) for node in piece.results]
         with computing:
             values = iter(_computed(block, outputs, feeds, writes) if outputs or writes else ())
         returned = [piece._replace(results=[next(values) for _ in piece.results]) for piece in partials]
@@ -93,7 +94,9 @@ class Pass:
     def for_workers(self) -> "Pass":
         """This pass, without the sinks that must stay in this process."""
         sent = copy.copy(self)
-        sent.targets = [target if _travels(target) else Copy(target.node, None) for target in self.targets]
+        sent.targets = [
+            target if _travels(target) else Streamed([target.node], in_order=False) for target in self.targets
+        ]
         return sent
 
     def returned_bytes(self, block: Lengths) -> int:

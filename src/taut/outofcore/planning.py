@@ -32,9 +32,9 @@ class Stage(NamedTuple):
 
 
 class _Planner:
-    def __init__(self, outputs: Sequence[Copy], budget: int) -> None:
+    def __init__(self, outputs: Sequence[Target], budget: int) -> None:
         self.outputs, self.budget = outputs, budget
-        self.order = graph.topological([output.node for output in outputs])
+        self.order = graph.topological([node for output in outputs for node in output.operands])
         self.threads = get_threads() + 1  # one more, to read or write while the others compute
         self.room = budget - sum(output.held_bytes for output in outputs)
         self.holdable = self._holdable()
@@ -43,7 +43,8 @@ class _Planner:
     def _holdable(self) -> dict[Node, Target]:
         """The nodes that earlier passes could make, the smallest first, within half of the room."""
         options = [fold_for(node) or Copy.in_memory(node, is_earlier=True) for node in self.order if not is_local(node)]
-        holdable, left = {}, self.room // 2
+        holdable: dict[Node, Target] = {}
+        left = self.room // 2
         for target in sorted(options, key=lambda target: target.held_bytes):
             if (left := left - target.held_bytes) >= 0:
                 holdable[target.node] = target
@@ -56,20 +57,19 @@ class _Planner:
         """Each target runs as early as it can, in the pass of any sibling that reads one of its files."""
         level: dict[Node, int] = {}
         reads: dict[Node, frozenset[Store]] = {}
+
+        def after(operands: Sequence[Node]) -> tuple[int, frozenset[Store]]:
+            """How many passes must come before whatever uses these, and what it then reads."""
+            stores = frozenset[Store]().union(*(reads[node] for node in operands if node not in held))
+            return max((level[node] + (node in held) for node in operands), default=0), stores
+
         for node in self.order:
-            store = store_of(node)
-            level[node] = max((level[arg] + (arg in held) for arg in node.args), default=0)
-            reads[node] = frozenset([store] if store else ()).union(*(reads[a] for a in node.args if a not in held))
-        earlier = [(level[node], reads[node], self.holdable[node]) for node in self.order if node in held]
-        final = [
-            (level[out.node] + 1, frozenset[Store](), out)
-            if out.node in held
-            else (level[out.node], reads[out.node], out)
-            for out in self.outputs
-        ]
+            level[node], reads[node] = (0, frozenset([store])) if (store := store_of(node)) else after(node.args)
+        entries = [(level[node], reads[node], self.holdable[node]) for node in self.order if node in held]
+        entries += [(*after(output.operands), output) for output in self.outputs]
         groups: list[list[Target]] = []
         readers: dict[tuple[int, Store], list[list[Target]]] = {}
-        for when, stores, target in sorted([*earlier, *final], key=lambda entry: entry[0]):
+        for when, stores, target in sorted(entries, key=lambda entry: entry[0]):
             siblings = (group for store in stores for group in readers.get((when, store), ()))
             group = next((group for group in siblings if _can_share(group[0], target)), None)
             if group is None:
@@ -98,7 +98,7 @@ class _Planner:
     def _misses_work(self, sweep: Pass, found: Tiling) -> bool:
         """Whether the block that was measured lacks a costly node that only others have, as in one part of a join."""
         inside = {node for node in sweep.order if node in self.holdable and node not in sweep.held}
-        if not inside or found.count <= 1:
+        if not inside or found.blocks <= 1:
             return False
         block, _ = sweep.block(sample(sweep.shape, found.block))
         return not inside <= {node for node, _ in block.steps}
@@ -125,12 +125,12 @@ class _Planner:
 
 
 def _can_share(a: Target, b: Target) -> bool:
-    if len(a.shape) != len(b.shape) or a.is_in_order or b.is_in_order:
+    if len(a.shape) != len(b.shape):
         return False
     return all(min(pair) >= _NEARLY * max(pair) for pair in zip(a.shape, b.shape, strict=True))
 
 
-def plan(outputs: Sequence[Copy], budget: int, operation: str) -> list[Stage]:
+def plan(outputs: Sequence[Target], budget: int, operation: str) -> list[Stage]:
     """The passes that make the outputs, in order. What cannot be done within the budget is refused."""
     kept = sum(output.held_bytes for output in outputs)
     if kept > budget * 0.75:

@@ -26,16 +26,16 @@ class Runs(NamedTuple):
     """A region as stretches of a file: one for each position on the `outer` axes, of `length` bytes."""
 
     outer: int
-    count: int
+    number: int
     length: int
 
     @property
     def size(self) -> int:
-        return self.count * self.length
+        return self.number * self.length
 
     @property
     def time(self) -> int:
-        return self.count * (self.length + CALL_TIME)
+        return self.number * (self.length + CALL_TIME)
 
 
 def strides_of(shape: Lengths, itemsize: int) -> Lengths:

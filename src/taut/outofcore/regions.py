@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from taut.dtypes import Array
 
 Region: TypeAlias = tuple[range, ...]
 Lengths: TypeAlias = tuple[int, ...]
@@ -33,6 +35,12 @@ def as_slice(positions: range, origin: int = 0) -> slice:
 
 def as_key(region: Region) -> tuple[slice, ...]:
     return tuple(map(as_slice, region))
+
+
+def view_of(array: Array, region: Region) -> Array:
+    key: Any = (*as_key(region), ...)  # the ellipsis keeps rank 0 an array
+    view: Array = array[key]
+    return view
 
 
 def dense(positions: range) -> range:

@@ -17,6 +17,7 @@ from taut.outofcore.passes import Held, Piece
 from taut.outofcore.planning import Stage
 from taut.outofcore.progress import progress
 from taut.outofcore.regions import Region, tiles
+from taut.outofcore.targets import Streamed
 from taut.outofcore.tiling import WAITING
 from taut.runtime.finite import Index, can_be_non_finite
 from taut.runtime.threads import get_threads, one_thread
@@ -61,8 +62,8 @@ def on_threads(stage: Stage, held: Held) -> Iterator[list[Piece]]:
         pool.shutdown(cancel_futures=True)
 
 
-def stream(stages: Sequence[Stage], client: Any = None, label: str | None = None) -> Generator[Array, None, None]:
-    """Run the passes, and yield the blocks of any output that has no sink. With a label, progress is shown."""
+def stream(stages: Sequence[Stage], client: Any = None, label: str | None = None) -> Generator[list[Array], None, None]:
+    """Run the passes, and yield the blocks of any streamed output. With a label, progress is shown."""
     blocks_of: Callable[[Stage, Held], Any] = on_threads
     if client is not None:
         from taut.outofcore.cluster import Cluster  # which imports this module
@@ -81,9 +82,9 @@ def stream(stages: Sequence[Stage], client: Any = None, label: str | None = None
                     for pieces in blocks:
                         for number, region, results in pieces:
                             (target := sweep.targets[number]).accept(region, results)
-                            if target.is_in_order:
-                                yield results[0]
-                        advance(tiling.traffic / tiling.count)
+                            if isinstance(target, Streamed):
+                                yield results
+                        advance(tiling.traffic / tiling.blocks)
             except EarlierFault as fault:
                 _follow(stages, held, sweep.order[fault.place], fault.index, fault.effect)
             for target in sweep.targets:

@@ -19,7 +19,7 @@ from taut.outofcore.planning import plan
 from taut.outofcore.preparing import prepare
 from taut.outofcore.running import run
 from taut.outofcore.sinks import RawSink, ZarrSink
-from taut.outofcore.targets import Copy
+from taut.outofcore.targets import Copy, Streamed
 from taut.runtime.devices import on_host
 from taut.tensors import Expr
 from taut.tensors.evaluation import Survey
@@ -84,14 +84,18 @@ class Output:
         elif self._extension in _LAID_OUT and not is_pipe:
             self._write_laid_out(contents, roots, budget, client)
         else:
-            streams = {
-                name: blocks(root, budget, client, self._operation, shows_progress=True) for name, root in roots.items()
-            }
-            try:
-                self._write_in_order(contents, streams.__getitem__)
-            finally:
-                for stream in streams.values():
-                    stream.close()
+            self._write_streams(contents, roots, budget, client)
+
+    def _write_streams(self, contents: Contents, roots: Mapping[str, Node], budget: int, client: Any) -> None:
+        streams = {
+            name: blocks(Streamed([root], in_order=True), budget, self._operation, client, shows_progress=True)
+            for name, root in roots.items()
+        }
+        try:
+            self._write_in_order(contents, lambda name: (block for (block,) in streams[name]))
+        finally:
+            for stream in streams.values():
+                stream.close()
 
     def _write_laid_out(self, contents: Contents, roots: Mapping[str, Node], budget: int, client: Any) -> None:
         with self._where:

@@ -10,7 +10,7 @@ import numpy as np
 from taut.dtypes import Array, DType
 from taut.formats.layout import Entry
 from taut.outofcore.raw import Runs, placed, strides_of, ways_to_cover
-from taut.outofcore.regions import Lengths, Region, as_key, volume_of
+from taut.outofcore.regions import Lengths, Region, as_key, view_of, volume_of
 from taut.outofcore.stores import Cost, chunk_cost
 
 _WRITING_TIME = 2  # against reading
@@ -42,7 +42,7 @@ class MemorySink(Sink):
         self.array = np.empty(self._shape, self._dtype)
 
     def write(self, region: Region, values: Array) -> None:
-        self.array[(*as_key(region), ...)] = values
+        view_of(self.array, region)[...] = values
 
 
 class RawSink(Sink):

@@ -1,7 +1,6 @@
 """What a pass makes: each target says what a block of it needs, and takes what was computed."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from taut.dtypes import Array
@@ -15,20 +14,16 @@ def byte_size(node: Node) -> int:
     return math.prod(node.dims) * node.dtype.itemsize
 
 
-class Target(ABC):
+class Target:
     node: Node
     operands: tuple[Node, ...]
     shape: Lengths  # which is cut into blocks
     is_earlier = True  # whether it is made for later passes, and is not an output
-    sink: Sink | None = None  # without one, blocks come back to `accept`, in row-major order
-
-    @property
-    def is_in_order(self) -> bool:
-        """Whether its blocks must be consecutive runs of its values."""
-        return self.sink is None and not self.is_earlier
+    is_in_order = False  # whether its blocks must be consecutive runs of its values
+    sink: Sink | None = None  # without one, blocks come back to whoever runs the pass
 
     def needs(self, region: Region) -> list[Need]:
-        return [(self.operands[0], region)]
+        return [(operand, region) for operand in self.operands]
 
     def needs_for(self, element: Region, region: Region) -> list[Need]:
         """The part of a block's needs on which one element of the node depends."""
@@ -43,18 +38,19 @@ class Target(ABC):
         """The memory that this takes from its first block on."""
         return 0
 
-    @abstractmethod
-    def accept(self, region: Region, results: Sequence[Array]) -> None: ...
+    def accept(self, region: Region, results: Sequence[Array]) -> None:
+        if self.sink is not None:
+            self.sink.write(region, results[0])
 
-    @abstractmethod
     def finish(self) -> Array | None:
         """The node's value, if it has been kept in memory."""
+        return self.sink.array if isinstance(self.sink, MemorySink) else None
 
 
 class Copy(Target):
-    """A node's values, which go to a sink, or without one to whoever runs the pass."""
+    """A node's values, which go to a sink."""
 
-    def __init__(self, node: Node, sink: Sink | None, *, is_earlier: bool = False) -> None:
+    def __init__(self, node: Node, sink: Sink, *, is_earlier: bool = False) -> None:
         self.node, self.operands, self.shape, self.sink = node, (node,), node.dims, sink
         self.is_earlier = is_earlier
 
@@ -66,9 +62,11 @@ class Copy(Target):
     def held_bytes(self) -> int:
         return byte_size(self.node) if isinstance(self.sink, MemorySink) else 0
 
-    def accept(self, region: Region, results: Sequence[Array]) -> None:
-        if self.sink is not None:
-            self.sink.write(region, results[0])
 
-    def finish(self) -> Array | None:
-        return self.sink.array if isinstance(self.sink, MemorySink) else None
+class Streamed(Target):
+    """Nodes of one shape, whose blocks go together to whoever runs the pass."""
+
+    is_earlier = False
+
+    def __init__(self, nodes: Sequence[Node], *, in_order: bool) -> None:
+        self.node, self.operands, self.shape, self.is_in_order = nodes[0], tuple(nodes), nodes[0].dims, in_order

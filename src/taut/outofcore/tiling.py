@@ -32,7 +32,7 @@ class Tiling(NamedTuple):
     """The sizes are for one block, and the time and the traffic for all of them."""
 
     block: Lengths
-    count: int
+    blocks: int
     time: float
     traffic: float
     memory: int
@@ -72,9 +72,9 @@ def measure(sweep: Pass, block: Lengths, region: Region | None = None) -> Tiling
             time, memory = time + _LIBRARY_TIME * size, memory + size + byte_size(node)
     if is_disabled() or any(node.op is WATCH_FINITE for node in sweep.order):  # a failed check is replayed in NumPy
         memory += 2 * unfused
-    blocks = math.prod(sweep.shape) / volume_of(region)
-    time = time * (_UNCACHED if memory > _CACHED_BYTES else 1) + BLOCK_TIME
-    return Tiling(block, tile_count(sweep.shape, block), time * blocks, traffic * blocks, memory, memory + 2 * unfused)
+    repeats = math.prod(sweep.shape) / volume_of(region)
+    total = repeats * (time * (_UNCACHED if memory > _CACHED_BYTES else 1) + BLOCK_TIME)
+    return Tiling(block, tile_count(sweep.shape, block), total, traffic * repeats, memory, memory + 2 * unfused)
 
 
 def _grains(sweep: Pass) -> set[int]:
@@ -126,9 +126,9 @@ def choose(sweep: Pass, room: int, threads: int, memory_of: Callable[[Tiling], i
             tiling = tiling._replace(memory=memory_of(tiling))
         if tiling.memory > room:
             continue
-        tiling = tiling._replace(threads=min(threads, tiling.count, room // max(tiling.memory, 1)))
+        tiling = tiling._replace(threads=min(threads, tiling.blocks, room // max(tiling.memory, 1)))
         if best is None or _duration(tiling) < _duration(best):
             best = tiling
-        if _duration(tiling) > _HOPELESS * _duration(best) or tiling.time < 2 * BLOCK_TIME * tiling.count:
+        if _duration(tiling) > _HOPELESS * _duration(best) or tiling.time < 2 * BLOCK_TIME * tiling.blocks:
             break
     return best

@@ -1,0 +1,80 @@
+import json
+
+import numpy as np
+import pytest
+import zarr
+from click.testing import CliRunner
+from formats.samples import quantized
+
+import taut
+from taut.cli import main
+
+X = np.random.default_rng(0).standard_normal((400, 90)).astype(np.float32)
+
+
+def command(*arguments, status=0):
+    result = CliRunner().invoke(main, arguments, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+@pytest.mark.parametrize("extension", ["npy", "npz", "safetensors", "zarr"])
+def test_every_command_within_a_budget(extension):
+    np.save("f.npy", np.asfortranarray(X))
+    path, memory = f"a.{extension}", "--memory=100kB"
+    command("convert", "f.npy", path, "--memory=40kB")
+    assert "0 of 1 tensors differ" in command("diff", "f.npy", path, memory).stdout
+    [row] = json.loads(command("inspect", path, "--json", memory).stdout)["tensors"]
+    assert (row["min"], row["max"], row["std"]) == (X.min(), X.max(), pytest.approx(X.std(dtype=float)))
+    command("eval", "x - max(x, axis=0)", f"x={path}", "-o", path, memory)
+    assert np.array_equal(taut.load(path), X - X.max(axis=0))
+    command("diff", "f.npy", path, memory, status=1)
+
+
+def test_a_result_too_large_to_hold_is_summarised():
+    np.save("a.npy", X)
+    titles, row = command("eval", "x * 0 + 2", "x=a.npy", "--memory", "50kB").stdout.splitlines()
+    assert dict(zip(titles.split(), row.split(), strict=True)).items() >= {"shape": "400x90", "mean": "2"}.items()
+
+
+def test_a_raster_with_missing_values():
+    zarr.create_group("g.zarr").create_array("red", data=np.uint16([[100, 0], [300, 40000]]))
+    np.save("nir.npy", np.int16([[300, 5], [100, -9999]]))
+    missing = "--nodata", "0", "--nodata", "-9999"
+    result = command("eval", "(nir - red) / (nir + red)", "red=g.zarr:red", "nir=nir.npy", "-o", "o.npy", *missing)
+    np.testing.assert_array_equal(np.load("o.npy"), np.float32([[0.5, np.nan], [-0.5, np.nan]]), strict=True)
+    assert not result.stderr
+    assert command("eval", "nanmean(x)", "x=nir.npy", *missing).stdout == "135.0\n"
+    assert json.loads(command("inspect", "nir.npy", "--json", *missing).stdout)["tensors"][0]["nan"] == 1
+
+
+def test_narrow_integers_that_can_wrap_are_warned_of():
+    np.save("a.npy", np.uint16([40000]))
+    wrapped = command("eval", "max(x + x)", "x=a.npy")
+    assert wrapped.stdout == "14464\n" and "add is computed in uint16, which can wrap" in wrapped.stderr
+    for arguments in (["max(x + x)", "--dtype", "float32"], ["sum(x) * 2.0"]):
+        result = command("eval", *arguments, "x=a.npy")
+        assert (result.stdout, result.stderr) == ("80000.0\n", "")
+
+
+def test_converting_the_dtype_converts_real_values():
+    taut.save("q.safetensors", quantized())
+    command("convert", "q.safetensors", "b.npy", "--dtype", "float64")
+    np.testing.assert_array_equal(np.load("b.npy"), np.asarray(quantized().dequantize(), float), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["median(x)", "x=a.npy", "--memory", "50kB"], "error in median: it needs 400x90 values"),
+        (["x", "x=a.json", "--memory", "50kB"], "a.json is JSON and must be read whole"),
+        (["x", "x=a.npy", "--memory", "plenty"], "'plenty' is not an amount of memory"),
+        (["x", "x=a.npy", "--dtype", "real"], "'real' is not a concrete dtype"),
+        (["x", "x=a.npy", "--nodata", "none"], "--nodata"),
+        (["x", "x=a.npy", "--scheduler", "pigeon://127.0.0.1"], "is not a scheduler's address"),
+    ],
+)
+def test_refusals(arguments, message):
+    np.save("a.npy", X)
+    taut.save("a.json", X)
+    assert message in command("eval", *arguments, status=2).stderr
