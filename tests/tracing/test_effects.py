@@ -146,3 +146,40 @@ def test_numpy_takes_over_from_a_failed_engine_and_tests_are_told(monkeypatch, h
     assert "ZeroDivisionError" in taut.explain(fused, X).why.reason
     assert len(hidden_faults) == 1
     hidden_faults.clear()
+
+
+@dataclasses.dataclass
+class Fit:
+    residuals: np.ndarray
+    worst: int
+    label: str = "fit"
+
+    def doubled(self):
+        return self.residuals * 2
+
+
+def test_a_replay_makes_a_new_object_at_each_call():
+    def f(x):
+        fit = Fit(x - x.mean(), int(x.argmax()))
+        return fit, fit, fit.residuals + 1
+
+    fused = taut.fuse(f)
+    (first, same, _), (second, _, more) = fused(X), fused(-X)
+    assert first is same
+    assert_same((vars(first), vars(second), more), (vars(f(X)[0]), vars(f(-X)[0]), f(-X)[2]))
+    assert not runs_body(fused, X)
+    agrees(lambda x: Fit(x + 1, 0).doubled(), X, mode="re-run")
+
+
+def test_a_computed_integer_is_pythons():
+    agrees(lambda x: (int((x > 1).sum()) / x.size, x.argmin().item()), X)
+    agrees(lambda x: int(x.argmax()) * 2**62, X, mode="re-run")
+    with pytest.raises(OverflowError):
+        taut.fuse(lambda x: x.astype("u1") + int(x.astype(int).sum() * 100))(X)
+
+
+def test_a_set_is_read_afresh():
+    modes = {"double"}
+    fused = agrees(lambda x, mode: x * 2 if mode in modes else x + 0, X, "double")
+    modes.clear()
+    assert_same(fused(X, "double"), X)

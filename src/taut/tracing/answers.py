@@ -13,7 +13,7 @@ from taut.tensors import adopt
 from taut.tracing.arrays import LazyArray
 from taut.tracing.purity import is_plain
 from taut.tracing.scalars import LazyNumber
-from taut.tracing.standins import Standin, link_of
+from taut.tracing.standins import Standin, link_of, target_of
 from taut.tracing.storage import Storage, through
 from taut.tracing.structures import leaves, mapped
 from taut.tracing.tracer import Tracer
@@ -28,17 +28,18 @@ class Answer:
         self.scalars: set[int] = set()
         self._tracer = tracer
         self._positions: dict[Storage, int] = {}
-        stores = list(tracer.memory.stores.values())
-        if stores:
-            returned = returned, [store.value for store in stores]
+        self._made = {id(value): -position for position, value in enumerate(reversed(tracer.membrane.made), 1)}
+        stores = [(Standin(owner), name, value) for owner, name, value in tracer.memory.stores.values()]
+        if has_stores := bool(stores or self._made):
+            returned = returned, stores
         values = {id(value): value for value in leaves(returned)}
         self._viewers = Counter(value.storage for value in values.values() if type(value) is LazyArray)
         if not has_plain_keys(returned):
             tracer.recording.abandon("it returns a dict whose keys are objects")
         makers = {identity: self._maker(value) for identity, value in values.items()}
         self.shape = _for_route(mapped(lambda value: makers[id(value)], returned), returned is None)
-        if stores:
-            self.shape = _storing(self.shape, [(store.owner.source, store.name) for store in stores])
+        if has_stores:
+            self.shape = _storing(self.shape, list(map(type, tracer.membrane.made)))
 
     def _output(self, node: Node) -> int:
         self.outputs.append(node)
@@ -52,6 +53,8 @@ class Answer:
             return lambda results, arguments: results[position].item()
         if type(value) is Standin and (source := link_of(value).source) is not None:
             return _reading(source, ())
+        if type(value) is Standin and id(target_of(value)) in self._made:
+            return self._made[id(target_of(value))]
         if not is_plain(value):
             self._tracer.recording.abandon(f"it returns a {type(value).__name__}")
         return _giving(value)
@@ -81,14 +84,13 @@ def _reading(source: Source, steps: tuple[Node, ...]) -> Maker:
     return lambda results, arguments: through(read(source, arguments), steps)
 
 
-def _storing(answer: Any, places: list[tuple[Any, str]]) -> Callable[..., Any]:
-    """`answer` gives the call's result, and the values for some attributes."""
+def _storing(answer: Any, kinds: list[type]) -> Callable[..., Any]:
+    """`answer` gives the call's result and its assignments. New objects of these classes follow the results."""
 
     def store(results: Sequence[Any], *arguments: Any) -> Any:
-        result, values = answer(results, *arguments)
-        owners = [read(source, arguments) for source, _ in places]
-        for owner, (_, name), value in zip(owners, places, values, strict=True):
-            setattr(owner, name, value)
+        result, assignments = answer([*results, *map(object.__new__, kinds)], *arguments)
+        for assignment in assignments:
+            setattr(*assignment)
         return result
 
     return store

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -114,8 +113,8 @@ class LazyArray(View):
             _call_method(routines.of_attribute("fill"), self, value)
 
     def item(self, *position: Any) -> Any:
-        if not position and self.size == 1 and self.dtype.kind == "f":
-            return self.tracer.as_float(self[(0,) * self.ndim])
+        if not position and self.size == 1 and self.dtype.kind in "fi":
+            return self.tracer.convert(float if self.dtype.kind == "f" else int, self[(0,) * self.ndim])
         return _call_method(routines.of_attribute("item"), self, *position)
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
@@ -153,10 +152,7 @@ def _concretely(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *args: self.tracer.inspect(function, self, args)
 
 
-_NEED_VALUES: dict[str, Callable[..., Any]] = {
-    "int": int, "float": float, "complex": complex, "index": operator.index, "hash": hash, "round": round,
-    "trunc": math.trunc, "contains": operator.contains, "str": str, "repr": repr, "format": format,
-}  # fmt: skip
+_NEED_VALUES = routines.CONVERSIONS | {"contains": operator.contains}
 _SPECIAL = {
     **{stem: _forward(stem) for stem in (*routines.ARITHMETIC, *routines.COMPARISONS, *routines.UNARY, "divmod")},
     **{f"r{stem}": _reflected(stem) for stem in (*routines.ARITHMETIC, "divmod")},

@@ -13,7 +13,7 @@ import numpy as np
 
 from taut import graph
 from taut.runtime.routes import MISSING, Attribute, Held, Item
-from taut.tracing import failures, outside, routines, scalars
+from taut.tracing import failures, outside, routines, scalars, stores
 from taut.tracing.arrays import LazyArray
 from taut.tracing.bytecode import survey
 from taut.tracing.definition import Definition, definition_of
@@ -44,6 +44,8 @@ def call(tracer: Tracer, callee: Standin, args: tuple[Any, ...], kwargs: dict[st
         if type(target) is partial:
             parts = [tracer.membrane.attribute(target, source, name) for name in ("func", "args", "keywords")]
             return parts[0](*parts[1], *args, **{**parts[2], **kwargs})
+        if type(target) is type and (made := _instance(tracer, target, args, kwargs)) is not None:
+            return made
         if type(method := class_attribute(type(target), "__call__")) is FunctionType and _can_follow(tracer, method):
             tracer.recording.guard(Attribute(Held(type(target)), "__call__"), "is", method)
             return follow(tracer, method, (callee, *args), kwargs)
@@ -51,6 +53,17 @@ def call(tracer: Tracer, callee: Standin, args: tuple[Any, ...], kwargs: dict[st
     if type(target) is FunctionType and is_users(target, tracer.package):
         reason += f", which cannot be traced: {survey(target.__code__).obstacle}"
     return outside.call_any(tracer, target, args, kwargs, reason)
+
+
+def _instance(tracer: Tracer, kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Standin | None:
+    """An object of one of the user's classes, such as a dataclass of results, if a replay can make it too."""
+    initialise = class_attribute(kind, "__init__")
+    if not (type(initialise) is FunctionType and _can_follow(tracer, initialise) and stores.can_make(tracer, kind)):
+        return None
+    tracer.recording.guard(Attribute(Held(kind), "__init__"), "is", initialise)
+    made = tracer.membrane.make(kind)
+    follow(tracer, initialise, (made, *args), kwargs)
+    return made
 
 
 def _is_muted(tracer: Tracer, target: Any, args: tuple[Any, ...]) -> bool:
@@ -73,17 +86,26 @@ def _routine(target: Any) -> routines.Routine | None:
 
 def _call_routine(tracer: Tracer, routine: routines.Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     first: Any = args[0] if len(args) == 1 and not kwargs else None
-    if routine.real is float or routine.real in scalars.MATH:
-        if type(first) is LazyArray and not first.shape and first.dtype.kind != "c":
-            first = tracer.as_float(first)
-        if type(first) is LazyNumber:
-            return operator.mul(first, 1.0) if routine.real is float else scalars.call_math(routine.real, first)
-        args = args if first is None else (first,)
+    if type(first) in (LazyArray, LazyNumber) and (routine.real in (int, float) or routine.real in scalars.MATH):
+        return _of_number(tracer, routine.real, first)
     if routine.define is not None and routine.is_elementwise and all(map(_is_scalar, args)) and not kwargs:
         routine = routine._replace(define=None)  # plain scalars stay plain
     if routine.define is None and all(map(_is_scalar, args)) and not kwargs:
         return outside.adopt(tracer, routine.real(*args))
     return tracer.apply(routine, args, kwargs)
+
+
+def _of_number(tracer: Tracer, function: Any, operand: Any) -> Any:
+    """`int`, `float` or one of `math`'s functions."""
+    if type(operand) is LazyArray and not operand.shape:
+        operand = tracer.convert(int if function is int else float, operand)
+    if type(operand) is not LazyNumber:
+        return function(operand)
+    if function in scalars.MATH:
+        return scalars.call_math(function, operand)
+    if function is operand.kind:
+        return operand
+    return operator.mul(operand, 1.0) if function is float else int(operand.concrete())
 
 
 def _is_scalar(value: Any) -> bool:

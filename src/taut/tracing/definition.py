@@ -6,11 +6,13 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from types import FunctionType
 from typing import Any, NamedTuple, get_args, get_origin
 
 from taut.errors import SchemaError
 from taut.schema import Schema
 from taut.tensors import Expr
+from taut.tracing.bytecode import survey
 
 
 class Contract(NamedTuple):
@@ -42,6 +44,14 @@ class Definition:
             return inspect.signature(self.function)
         except (TypeError, ValueError):
             return None
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why no call of it can be traced."""
+        function = getattr(self.function, "__func__", self.function)
+        if not isinstance(function, FunctionType):
+            return None
+        return "it is a generator" if inspect.isgeneratorfunction(function) else survey(function.__code__).obstacle
 
     @cached_property
     def contract(self) -> Contract | None:

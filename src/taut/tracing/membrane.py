@@ -72,6 +72,7 @@ class Membrane:
         self.recording = tracer.recording
         self.saw_tensors = False
         self.sourced: list[tuple[Any, Source]] = []  # the objects that have entered with guards
+        self.made: list[object] = []
         self._proxies: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._first_sources: dict[int, tuple[Any, Source]] = {}
         self._reads: dict[Hashable, Any] = {}
@@ -193,6 +194,12 @@ class Membrane:
             return self.borrow(value.node)
         return Standin(Link(self.tracer, value, source))
 
+    def make(self, kind: type) -> Standin:
+        """A new object, whose `__init__` has not run."""
+        self.made.append(value := object.__new__(kind))
+        proxy = self._proxies[id(value)] = Standin(Link(self.tracer, value, None))
+        return proxy
+
     def borrow(self, node: Any) -> LazyArray:
         return LazyArray(self.tracer, Storage(node))
 
@@ -302,7 +309,7 @@ class Membrane:
     def close(self) -> None:
         """Leave no proxy in anything that outlives the call, and no cycle that would keep its arrays alive."""
         self.leave(tuple(self._kept.values()), {})
-        for cache in (self.sourced, self._first_sources, self._reads, self._copies, self._kept):
+        for cache in (self.sourced, self.made, self._first_sources, self._reads, self._copies, self._kept):
             cache.clear()
         if not self.tracer.eager:
             self._cells.clear()

@@ -34,7 +34,7 @@ def is_plain(value: Any) -> bool:
     return issubclass(kind, (np.generic, np.dtype)) and not issubclass(kind, np.void)
 
 
-_BUILTINS = """abs all any bool complex dict divmod enumerate filter format frozenset getattr int iter len list
+_BUILTINS = """abs all any bool complex dict divmod enumerate filter format frozenset getattr iter len list
 map max min next pow range repr reversed round set slice sorted str sum tuple zip"""
 _OPERATORS = "add sub mul truediv floordiv mod pow neg abs and_ or_ xor eq ne lt le gt ge getitem index matmul"
 # These reach their arguments only through special methods, so that they can be called on stand-ins as they are.
@@ -83,7 +83,7 @@ def is_pure(function: Any) -> bool:
         return not all("O" in loop for loop in function.types)  # np.frompyfunc's call Python
     if not callable(function) or not hasattr(function, "__name__"):
         return False
-    if getattr(math, function.__name__, None) is function or function is float:
+    if getattr(math, function.__name__, None) is function or function is float or function is int:
         return True
     if type(function) is FunctionType and function in FUNCTIONS:
         return True

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from time import perf_counter
 
-# The runtime compiles its call path and its workers during the first calls.
+# The runtime compiles its workers during the first calls.
 _WARM_CALLS, _WARM_LONG_CALLS, _WARM_SECONDS = 24, 5, 0.02
+_EARLY_CALLS, _HOPELESS = 3, 5
 _CLEAR_LEAD = 1.5
 _ROUNDS, _ROUND_SECONDS = 12, 0.2  # of a close race
 _PATIENCE = 30  # plain calls' worth of time that a chosen fused run may lose before it is dropped
@@ -44,6 +45,7 @@ class Race:
     """Fused calls go first, and win at once by beating `floor`, which NumPy cannot. Then the two take turns."""
 
     floor: float = 0.0
+    reruns: bool = False  # a re-run can be many times slower than NumPy, so it is checked while it warms up
     fused_wins: bool | None = None
     _warming: list[float] = field(default_factory=list)
     _fused: list[float] = field(default_factory=list)
@@ -52,7 +54,15 @@ class Race:
 
     @property
     def wants_fused(self) -> bool:
-        return len(self._fused) <= len(self._plain) if self.fused_wins is None else self.fused_wins
+        if self.fused_wins is not None:
+            return self.fused_wins
+        checks_early = self.reruns and len(self._warming) == _EARLY_CALLS and not self._plain
+        return len(self._fused) <= len(self._plain) and not checks_early
+
+    @property
+    def needs_call_path(self) -> bool:
+        """Whether calls that are short enough for Python's share of them to decide the race are about to be timed."""
+        return len(self._warming) == _WARM_CALLS and not self._fused
 
     def ran_fused(self, seconds: float) -> None:
         if self.fused_wins is not None:
@@ -68,6 +78,10 @@ class Race:
 
     def ran_plain(self, seconds: float) -> None:
         self._plain.append(seconds)
+        if not self._fused:
+            if min(self._warming) > _HOPELESS * seconds:
+                self._fused, self.fused_wins = self._warming, False
+            return
         fused, plain, rounds = min(self._fused), min(self._plain), len(self._plain)
         is_clear = rounds >= 3 or (rounds == 2 and plain > fused)
         is_long = rounds >= _ROUNDS or (rounds >= 3 and sum(self._plain) > _ROUND_SECONDS)

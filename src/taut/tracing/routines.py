@@ -1,5 +1,6 @@
 """NumPy's functions, methods and operators as the tracer sees them: the real thing beside its definition on nodes."""
 
+import math
 import operator
 from collections.abc import Callable
 from functools import cache, partial
@@ -112,6 +113,10 @@ ARITHMETIC = (
 )  # fmt: skip
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 UNARY = ("neg", "pos", "invert", "abs")
+CONVERSIONS: dict[str, Callable[..., Any]] = {
+    "int": int, "float": float, "complex": complex, "index": operator.index, "hash": hash, "round": round,
+    "trunc": math.trunc, "str": str, "repr": repr, "format": format,
+}  # fmt: skip
 
 GETITEM = Routine("indexing", operator.getitem, functions.getitem)
 COPY_TO = Routine("copyto", lambda x, out, where: np.copyto(out, x, where=where), lambda x: x, is_ufunc=True)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +15,6 @@ from taut.tensors import Expr, Tensor, adopt, tensor
 from taut.tracing import failures
 from taut.tracing.answers import Answer, has_plain_keys
 from taut.tracing.arrays import LazyArray
-from taut.tracing.bytecode import survey
 from taut.tracing.definition import Definition
 from taut.tracing.engine import OWN_ERRORS, Engine, on_host
 from taut.tracing.membrane import is_traceable
@@ -41,12 +38,8 @@ class Outcome(NamedTuple):
 
 def obstacle(definition: Definition, arguments: tuple[Any, ...]) -> str | None:
     """Why a call cannot be traced at all, if that is plain before it starts."""
-    function = getattr(definition.function, "__func__", definition.function)
-    if isinstance(function, FunctionType):
-        if inspect.isgeneratorfunction(function):
-            return "it is a generator"
-        if found := survey(function.__code__).obstacle:
-            return found
+    if definition.obstacle is not None:
+        return definition.obstacle
     for value in arguments:
         if type(value) is np.ndarray and not is_traceable(value):
             return f"an argument is unaligned or has the dtype {value.dtype.str}"
@@ -166,9 +159,9 @@ def _guard_identities(tracer: Tracer) -> None:
 
 
 def _can_replay_stores(tracer: Tracer) -> bool:
-    owners = {id(store.owner.target): type(store.owner.target) for store in tracer.memory.stores.values()}
+    owners = {type(owner.target) for owner, _, _ in tracer.memory.stores.values() if owner.source is not None}
     kinds = [type(value) for value, _ in tracer.membrane.sourced]
-    return not tracer.membrane.saw_tensors and all(kinds.count(kind) == 1 for kind in owners.values())
+    return not tracer.membrane.saw_tensors and all(kinds.count(kind) == 1 for kind in owners)
 
 
 def _finish(tracer: Tracer, returned: Any) -> Any:

@@ -7,14 +7,13 @@ records a condition, and a replay that breaks one is not used.
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from taut import graph
-from taut.dtypes import FLOAT64
+from taut.dtypes import FLOAT64, INT64
 from taut.functions import OPERATORS
 from taut.graph import Node
 from taut.tracing import routines
@@ -49,12 +48,14 @@ class LazyNumber:
 
     @property
     def kind(self) -> type:
-        return float if self.value is None else type(self.value)
+        if self.value is not None:
+            return type(self.value)
+        return int if self.node.dtype == INT64 else float
 
     def concrete(self) -> Any:
         """The value, on which a replay then depends."""
         if isinstance(self._origin, View):
-            self.value = self.tracer.inspect(float, self._origin)
+            self.value = self.tracer.inspect(self.kind, self._origin)
         elif self.tracer.recording.guarding:
             self.tracer.recording.pin(self._origin)
         self._origin = graph.constant(self.value)
@@ -97,8 +98,10 @@ def _calculate(stem: str, *operands: Any) -> Any:
     nodes, values = _parts(operands)
     if None in values:
         node = OPERATORS[stem](*nodes)
+        if node.dtype == INT64:  # which could wrap
+            return python(*map(concrete, operands))
         may_raise = not _is_finite(tracer, node) if stem == "pow" else stem in _DIVISIONS and not operands[1]
-        return python(*map(concrete, operands)) if may_raise else _unknown(tracer, node)
+        return python(*map(concrete, operands)) if may_raise else tracer.as_number(node)
     value = python(*values)
     if type(value) is complex or not abs(value) < (EXACT if type(value) is int else math.inf):
         return python(*map(concrete, operands))
@@ -112,10 +115,6 @@ def _calculate(stem: str, *operands: Any) -> Any:
     if type(value) is int:
         tracer.recording.conditions.append(is_exact(OPERATORS[stem](*[graph.astype(x, FLOAT64) for x in nodes])))
     return LazyNumber(tracer, node, value)
-
-
-def _unknown(tracer: Tracer, node: Node) -> LazyNumber:
-    return LazyNumber(tracer, View(tracer.memory.defer(node), scalar=True))
 
 
 def _is_finite(tracer: Tracer, node: Node) -> bool:
@@ -149,7 +148,7 @@ def call_math(function: Callable[[float], float], number: LazyNumber) -> Any:
         return function(number.concrete())
     node = graph.apply(MATH[function], graph.astype(number.node, FLOAT64))
     if number.value is None:
-        return _unknown(tracer, node) if _is_finite(tracer, node) else function(number.concrete())
+        return tracer.as_number(node) if _is_finite(tracer, node) else function(number.concrete())
     if not math.isfinite(value := function(number.value)):
         return function(number.concrete())
     tracer.recording.conditions.append(graph.apply("isfinite", node))
@@ -174,10 +173,7 @@ def _concretely(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *args: function(self.concrete(), *args)
 
 
-_NEED_VALUES: dict[str, Callable[..., Any]] = {
-    "int": int, "float": float, "complex": complex, "index": operator.index, "hash": hash, "round": round,
-    "trunc": math.trunc, "floor": math.floor, "ceil": math.ceil, "str": str, "repr": repr, "format": format,
-}  # fmt: skip
+_NEED_VALUES = routines.CONVERSIONS | {"floor": math.floor, "ceil": math.ceil}
 _SPECIAL = {
     **{stem: _binary(_calculate, stem) for stem in (*routines.ARITHMETIC, "divmod")},
     **{f"r{stem}": _binary(_calculate, stem, reflected=True) for stem in (*routines.ARITHMETIC, "divmod")},

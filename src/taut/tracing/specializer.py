@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from time import perf_counter
 from typing import Any
@@ -14,6 +15,7 @@ from taut.graph.movement import CONCATENATE, LAY_OUT, TAKE, UPDATE, VIEWS
 from taut.planner.plan import LibraryCall
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS
+from taut.runtime.program import native_path
 from taut.runtime.routes import Route
 from taut.runtime.settings import errors_are_quiet, is_disabled
 from taut.tensors import Expr, Tensor
@@ -112,7 +114,7 @@ class Specializer:
         if outcome.route is not None and not is_disabled():
             self._keep(case, outcome, outcome.route, args, kwargs)
         elif case.optional:
-            case.race = case.race or Race(outcome.work.floor)
+            case.race = case.race or Race(outcome.work.floor, reruns=True)
         return outcome.result
 
     def _keep(self, case: Case, outcome: Outcome, route: Route, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -130,6 +132,8 @@ class Specializer:
         case.trial[1].add(route)
 
     def _race(self, case: Case, race: Race, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if race.needs_call_path and case.trial is not None:
+            native_path(math.inf)
         trial, fused, start = case.trial, race.wants_fused, perf_counter()
         if not fused:
             result = self._plain(case, args, kwargs)

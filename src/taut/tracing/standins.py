@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _FIELD = type(Held.value)  # what reads a named tuple's field
 _HARMLESS_DESCRIPTORS = (FunctionType, staticmethod, classmethod, MemberDescriptorType, _FIELD)
+_MAX_SET = 64
 _READING_METHODS = ("copy", "count", "index", "items", "keys", "values")
 _READING_SPECIALS = ("add", "mul", "or", "contains", "reversed", "getitem", "str", "repr", *routines.COMPARISONS)
 
@@ -76,7 +77,7 @@ def _attribute(self: Standin, name: str) -> Any:
         return partial(_get, self)
     if kind is np.ufunc or (isinstance(target, Enum) and name in ("name", "value")):
         return membrane.enter_held(getattr(target, name))
-    if name == "dtype" and kind is type and (issubclass(target, (np.generic, float)) or target is object):
+    if name == "dtype" and kind is type and (issubclass(target, (np.generic, float)) or target in (int, object)):
         return np.dtype(target)  # through which NumPy takes this stand-in for a dtype
     found = class_attribute(kind, name)
     if type(found) is property and type(found.fget) is FunctionType:
@@ -84,6 +85,10 @@ def _attribute(self: Standin, name: str) -> Any:
         return membrane.enter_held(found.fget)(self)
     if _runs_code(target, name, found):
         return tracer.call_any(getattr, (self, name), f"it reads {kind.__name__}.{name}, which runs code")
+    if source is None and (id(target), name) not in tracer.memory.stores and tracer.recording.replayable:
+        tracer.memory.flush(
+            f"it reads {kind.__name__}.{name} of an object that it has made"
+        )  # no guard could check that
     return membrane.attribute(target, source, name)
 
 
@@ -157,12 +162,19 @@ def _is_known_by_identity(kind: type, stem: str) -> bool:
     return kind is type and stem == "or"
 
 
+def _is_small_and_plain(items: set[Any]) -> bool:
+    return len(items) <= _MAX_SET and is_plain(tuple(items))
+
+
 def _special(stem: str, function: Callable[..., Any], *operands: Any, position: int = 0) -> Any:
     self = operands[position]
-    tracer, target, _ = link_of(self)
+    tracer, target, source = link_of(self)
     kind = type(target)
     if kind in (list, dict) and (value := _read_container(self, stem, function, operands)) is not MISSING:
         return value
+    if kind is set and stem == "contains" and is_plain(operands[1]) and _is_small_and_plain(target):
+        tracer.recording.guard(source, "equals", set(target))
+        return function(target, operands[1])
     if stem == "setattr" and stores.put_off(link_of(self), *operands[1:]):
         return None
     if _is_known_by_identity(kind, stem) and all(type(x) in (Standin, type) or is_plain(x) for x in operands):

@@ -12,6 +12,7 @@ from taut.tracing.scalars import LazyNumber
 
 if TYPE_CHECKING:
     from taut.tracing.standins import Link
+    from taut.tracing.tracer import Tracer
 
 _PLAIN_SETTERS = (vars(object)["__setattr__"], vars(SimpleNamespace)["__setattr__"])
 
@@ -31,7 +32,7 @@ def put_off(owner: Link, name: str, value: Any) -> bool:
     found = class_attribute(kind, name)
     has_slot = type(found) is MemberDescriptorType
     is_stored = has_slot or (not hasattr(type(found), "__set__") and class_attribute(kind, "__dict__") is not MISSING)
-    if not (tracer.recording.replayable and is_stored and class_attribute(kind, "__setattr__") in _PLAIN_SETTERS):
+    if not (is_stored and _can_put_off(tracer, kind)):
         return False
     is_own = type(value) is LazyArray and found is MISSING and vars(target).get(name, MISSING) is value.exposed
     if is_own and tracer.membrane.attribute(target, source, name) is value:
@@ -40,6 +41,16 @@ def put_off(owner: Link, name: str, value: Any) -> bool:
         return False
     tracer.memory.stores[id(target), name] = Store(owner, name, value)
     return True
+
+
+def can_make(tracer: Tracer, kind: type) -> bool:
+    """Whether an instance is only its attributes, which can then be put off."""
+    is_bare = class_attribute(kind, "__new__") is object.__new__ and class_attribute(kind, "__del__") is MISSING
+    return is_bare and _can_put_off(tracer, kind) and tracer.engine.runs and tracer.engine.is_optional
+
+
+def _can_put_off(tracer: Tracer, kind: type) -> bool:
+    return tracer.recording.replayable and class_attribute(kind, "__setattr__") in _PLAIN_SETTERS
 
 
 def is_in_place(owner: Link, key: Any, value: Any) -> bool:

@@ -16,7 +16,7 @@ from taut.tracing.arrays import LazyArray
 from taut.tracing.definition import Contract, Definition, definition_of
 from taut.tracing.engine import Engine
 from taut.tracing.recording import Abandon, Recording, Variability
-from taut.tracing.running import obstacle, start
+from taut.tracing.running import start
 from taut.tracing.scalars import LazyNumber
 from taut.tracing.standins import target_of
 from taut.tracing.structures import mapped
@@ -54,7 +54,7 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     Nodes may stand wherever arrays do. It raises ExpressionError, naming the line, if the function is not one graph.
     """
     definition = definition_of(function) or Definition(function)
-    if reason := obstacle(definition, ()):
+    if reason := definition.obstacle:
         raise NotAGraph(f"error in {definition.name}: it cannot be made into a graph: {reason}")
     recording = _Capture(Variability(), definition.argument_names(len(args), list(kwargs)))
     tracer = Tracer(recording, _NoEngine(definition))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.dtypes import BOOL, FLOAT64
+from taut.dtypes import BOOL, FLOAT64, INT64
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.node import Origin, caller
@@ -156,11 +156,17 @@ class Tracer:
         if self._cut == caller() or len(self.memory.log) >= 2 * MAX_OPERATIONS:
             self.memory.flush(reason)
 
-    def as_float(self, scalar: LazyArray) -> Any:
-        """`float(scalar)`, which need not wait for the value."""
-        if self.eager or not self.recording.replayable:
-            return float(scalar)
-        return LazyNumber(self, View(self.memory.defer(graph.astype(scalar.node, FLOAT64)), scalar=True))
+    def convert(self, kind: type, scalar: LazyArray) -> Any:
+        """`float(scalar)` or `int(scalar)`, which need not wait for the value unless it could fail or be inexact."""
+        dtype = FLOAT64 if kind is float else INT64
+        if self.eager or not self.recording.replayable or not np.can_cast(scalar.dtype, dtype):
+            return kind(scalar)
+        if kind is int and self.memory.constant(scalar) is not None:
+            return kind(scalar)
+        return self.as_number(graph.astype(scalar.node, dtype))
+
+    def as_number(self, node: Node) -> LazyNumber:
+        return LazyNumber(self, View(self.memory.defer(node), scalar=True))
 
     def decide(self, array: LazyArray) -> bool:
         """`bool(array)`."""
