@@ -30,6 +30,7 @@ VALUES = [
     "np.float32({a})", "{a} + float({b}.sum())", "{a} + TABLE[:1]", "sum({a}[i] for i in range(2))",
     "np.argsort({a}, kind='stable')", "{a}[: int({b}.sum()) % 3]", "np.add.reduce({a}) % 9",
     "{a}[{b} > {n}] * 2 + 1", "{a}[{b} > {n}].sum() % 9", "{a}[{b} > 0] - {b}[{b} > 0]", "{a}[{rows}].sum(axis=0) % 9",
+    "np.r_[{a}, {n}]", "np.c_[{a}, {b}]", "np.diag({a})", "{a} + int({b}.argmax())",
     "{a}[{rows}, ...]", "np.partition({a}, 1)", "{a}[:, {index}]", "np.repeat({a}, 2, {axis})", "{a} + STATE.value",
     "{a} + math.floor(math.sqrt({b}.max()))", "{a} * max(float({b}.sum()) % 3, 1)",
 ]  # fmt: skip

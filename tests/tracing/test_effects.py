@@ -1,5 +1,6 @@
 """Assignments to objects, warnings, logging and libraries that look at their caller."""
 
+import contextlib
 import copy
 import dataclasses
 import logging
@@ -183,3 +184,21 @@ def test_a_set_is_read_afresh():
     fused = agrees(lambda x, mode: x * 2 if mode in modes else x + 0, X, "double")
     modes.clear()
     assert_same(fused(X, "double"), X)
+
+
+def test_errstate_does_not_end_a_replay():
+    def f(x, rows):
+        assert (x > 0).all()
+        with np.errstate(divide="ignore"):
+            return 1 / x[rows]
+
+    assert not taut.explain(agrees(f, X, np.array([2, 0])), X, np.array([2, 0])).outside
+
+
+def test_a_context_manager_sees_the_error_of_a_gather():
+    def f(x, rows):
+        with contextlib.suppress(IndexError):
+            x = x[rows]
+        return x + 1
+
+    agrees(f, np.ones((3, 30_000)), np.array([5]), mode="re-run")

@@ -133,6 +133,26 @@ def test_arguments_and_their_views_come_back_as_such():
         assert not x[1:].any()
 
 
+@pytest.mark.parametrize("shape", [(3, 4), (4, 3), (6, 2), (12, 1), (1, 12)])
+def test_a_diagonal_is_a_read_only_view(shape):
+    def f(x):
+        diagonal = np.diag(x)
+        x += 1
+        return np.sqrt(diagonal), diagonal
+
+    x = X.reshape(shape)
+    fused = agrees(f, x)
+    assert not taut.explain(fused, x).outside
+    _, diagonal = fused(x := x.copy())
+    assert np.shares_memory(diagonal, x)
+    assert not diagonal.flags.writeable
+
+
+def test_arrays_joined_by_indexing_are_fused():
+    fused = agrees(lambda x: (np.r_[0, x[0], 1.5], np.r_[x, x], np.c_[x, [1, 2, 3]], np.r_[1:3]), X.astype("f4"))
+    assert not taut.explain(fused, X.astype("f4")).outside
+
+
 def test_each_result_is_new():
     fused = taut.fuse(lambda x: (np.hanning(4), x.copy()))
     for _ in range(3):

@@ -1,10 +1,10 @@
 """Runs unmodified NumPy functions as fused kernels.
 
 A copy of the function runs on proxies (`arrays`, `scalars`, `standins`) that wrap everything it can reach (`membrane`).
-Array operations become graph nodes (`deferring`, `viewing`, `writing`), and what was read becomes guards (`recording`).
-A call that needed no array's value and had no effect is replayed from then on. Any other is split where it does
-(`memory`, `outside`), and is run again at each call unless the rest is a `tail`. `specializer` chooses between those
-and plain NumPy.
+Array operations become graph nodes (`deferring`, `viewing`, `writing`, `selections`), and what was read becomes
+guards (`recording`). A call that needed no array's value, and had no effect but on arrays and attributes (`stores`), is
+replayed from then on. Any other is split where it does (`memory`, `outside`), and is run again at each call unless the
+rest is a `tail`. `specializer` chooses between those and plain NumPy.
 """
 
 from taut.tracing.explaining import explain

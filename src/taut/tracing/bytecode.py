@@ -26,7 +26,7 @@ class Survey(NamedTuple):
     """Of a function's code, with the functions, lambdas and comprehensions written inside it."""
 
     obstacle: str | None  # why it cannot run on stand-ins
-    catches: bool  # it has a `try` or a `with`, so that errors cannot be put off
+    catches: bool  # it has a `try`, so that errors cannot be put off
     compares_identity: bool  # it has an `is` whose right side is not a literal
 
 
@@ -41,7 +41,7 @@ def survey(code: CodeType) -> Survey:
                 line = instruction.positions.lineno if instruction.positions else None
                 obstacle = f"it {problem} at {part.co_filename}:{line or part.co_firstlineno}"
             names_type |= instruction.opname == "LOAD_ATTR" and instruction.argval == "type"
-            catches |= instruction.opname == "PUSH_EXC_INFO"
+            catches |= previous == "PUSH_EXC_INFO" and instruction.opname != "WITH_EXCEPT_START"
             compares_identity |= instruction.opname == "IS_OP" and previous != "LOAD_CONST"
             previous = instruction.opname
     if compares_identity and names_type:

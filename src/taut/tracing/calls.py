@@ -4,36 +4,34 @@ from __future__ import annotations
 
 import inspect
 import operator
-from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from taut import graph
-from taut.runtime.routes import MISSING, Attribute, Held, Item
-from taut.tracing import failures, outside, routines, scalars, stores
+from taut.runtime.routes import MISSING, Attribute, Held
+from taut.tracing import failures, outside, routines, scalars, specials, stores
 from taut.tracing.arrays import LazyArray
 from taut.tracing.bytecode import survey
 from taut.tracing.definition import Definition, definition_of
 from taut.tracing.purity import class_attribute, is_pure, is_users
 from taut.tracing.scalars import LazyNumber
-from taut.tracing.standins import Standin, link_of, target_of
-from taut.tracing.structures import leaves, mapped
+from taut.tracing.standins import Standin, link_of
+from taut.tracing.structures import mapped
 
 if TYPE_CHECKING:
     from taut.tracing.tracer import Tracer
-
-_LOG_LEVELS = {"Logger.debug": 10, "Logger.info": 20}
 
 
 def call(tracer: Tracer, callee: Standin, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     _, target, source = link_of(callee)
     if not tracer.closed:
-        if (special := _SPECIAL.get(id(target))) and (result := special(tracer, *args, **kwargs)) is not MISSING:
+        if (special := specials.BY_IDENTITY.get(id(target))) and (
+            result := special(tracer, *args, **kwargs)
+        ) is not MISSING:
             return result
-        if _is_muted(tracer, target, args):
+        if specials.is_muted(tracer, target, args):
             return None
         if routine := _routine(target):
             return _call_routine(tracer, routine, args, kwargs)
@@ -64,18 +62,6 @@ def _instance(tracer: Tracer, kind: type, args: tuple[Any, ...], kwargs: dict[st
     made = tracer.membrane.make(kind)
     follow(tracer, initialise, (made, *args), kwargs)
     return made
-
-
-def _is_muted(tracer: Tracer, target: Any, args: tuple[Any, ...]) -> bool:
-    """Whether this is a call of a logger that drops it. The logger notes that, until any level is changed."""
-    is_logging = type(target) is FunctionType and target.__module__ == "logging" and args and type(args[0]) is Standin
-    if not is_logging or (level := _LOG_LEVELS.get(target.__qualname__)) is None:
-        return False
-    _, logger, source = link_of(args[0])
-    if logger.isEnabledFor(level) or getattr(logger, "_cache", {}).get(level) is not False:
-        return False
-    tracer.recording.guard(source and Item(Attribute(source, "_cache"), level), "is", False)
-    return True
 
 
 def _routine(target: Any) -> routines.Routine | None:
@@ -122,7 +108,7 @@ def follow(tracer: Tracer, function: FunctionType, args: tuple[Any, ...], kwargs
     tracer.compares_identity |= found.compares_identity
     if found.catches:
         if failures.fallible(tracer.memory.history()):
-            tracer.memory.flush(f"{function.__name__} has a `try` or a `with`, and an earlier step may fail")
+            tracer.memory.flush(f"{function.__name__} has a `try`, and an earlier step may fail")
         tracer.catches = True
     try:
         return tracer.membrane.copy_of(function)(*args, **kwargs)
@@ -148,70 +134,4 @@ def _inline(tracer: Tracer, definition: Definition, args: tuple[Any, ...], kwarg
 
 
 def _described(value: Any) -> Any:
-    return value if type(value) is LazyArray else _sample(value)
-
-
-def _sample(value: Any) -> Any:
-    """A real object of the type that a proxy stands for."""
-    if type(value) is LazyArray:
-        return value.dtype.type(0) if value.scalar else np.empty((0,) * value.ndim, value.dtype)
-    return value.kind() if type(value) is LazyNumber else target_of(value)
-
-
-def _isinstance(tracer: Tracer, value: Any, kinds: Any) -> bool:
-    return isinstance(_sample(value), mapped(target_of, kinds))
-
-
-def _hasattr(tracer: Tracer, value: Any, name: str) -> bool:
-    return hasattr(value if type(value) is Standin else _sample(value), name)
-
-
-def _type(tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
-    return tracer.membrane.enter_held(type(_sample(args[0]))) if len(args) == 1 else MISSING
-
-
-def _errstate(tracer: Tracer, **modes: Any) -> Any:
-    quiet = all(type(mode) is str and mode in ("ignore", "warn") for mode in modes.values())
-    return np.errstate(**modes) if quiet else MISSING
-
-
-def _on_samples(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function of its arguments' types and dtypes alone."""
-
-    def call(tracer: Tracer, *args: Any, **kwargs: Any) -> Any:
-        if any(type(value) is Standin and not isinstance(target_of(value), type) for value in leaves(args)) or kwargs:
-            return MISSING
-        return function(*mapped(_sample, args))
-
-    return call
-
-
-def _copyto(tracer: Tracer, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> Any:
-    if type(dst) is not LazyArray or type(src) is not LazyArray or src.dtype != dst.dtype or src.ndim > dst.ndim:
-        return MISSING
-    tracer.apply(routines.COPY_TO, (src,), {"out": dst, "where": where})
-    return None
-
-
-def _fill_diagonal(tracer: Tracer, a: Any, val: Any, wrap: Any = False) -> Any:
-    if type(a) is not LazyArray or a.ndim != 2 or wrap is not False or type(val) not in (int, float, LazyNumber):
-        return MISSING
-    rows, columns = (graph.iota(length) for length in a.shape)
-    a[LazyArray(tracer, tracer.memory.defer(graph.apply("equal", graph.index(rows, (..., None)), columns)))] = val
-    return None
-
-
-_SPECIAL: dict[int, Callable[..., Any]] = {
-    id(isinstance): _isinstance,
-    id(hasattr): _hasattr,
-    id(len): lambda tracer, value: value.shape[0] if type(value) is LazyArray and value.ndim else len(value),
-    id(type): _type,
-    id(callable): lambda tracer, value: callable(_sample(value)),
-    id(np.errstate): _errstate,
-    id(np.copyto): _copyto,
-    id(np.fill_diagonal): _fill_diagonal,
-    **{
-        id(function): _on_samples(function)
-        for function in (issubclass, np.isscalar, np.iscomplexobj, np.isrealobj, np.result_type, np.ndim)
-    },
-}
+    return value if type(value) is LazyArray else specials.sample(value)

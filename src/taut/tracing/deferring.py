@@ -16,7 +16,7 @@ from taut.tracing.ordering import ordered
 from taut.tracing.routines import Routine
 from taut.tracing.standins import target_of
 from taut.tracing.structures import mapped
-from taut.tracing.viewing import alias, view
+from taut.tracing.viewing import alias, diagonal, view
 from taut.tracing.writing import into
 
 if TYPE_CHECKING:
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 def defer(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The call's lazy result. It raises `Unsupported` if NumPy has to run the call itself."""
-    if routine.name == "diagonal" and tracer.engine.runs:
-        raise Unsupported("it gives a read-only view")
+    if tracer.engine.runs and _takes_a_diagonal(routine, args):
+        return diagonal(tracer, args, kwargs)
     if routine.real is operator.mul and _repeats_a_sequence(args):
         raise Unsupported("it repeats a sequence")
     if routine.gives == "cast" and args and type(args[0]) is LazyArray and args[0].ndim:
@@ -58,7 +58,11 @@ def _may_be_view(name: str, args: tuple[Any, ...], result: Node) -> bool:
         return False
     if name == "einsum":
         return einstein.is_view(result)
-    return arrays[0].ndim == 2 if name == "diag" else result is arrays[0]
+    return result is arrays[0]
+
+
+def _takes_a_diagonal(routine: Routine, args: tuple[Any, ...]) -> bool:
+    return routine.name == "diagonal" or (routine.name == "diag" and not (args and getattr(args[0], "ndim", 0) == 1))
 
 
 def _repeats_a_sequence(args: tuple[Any, ...]) -> bool:

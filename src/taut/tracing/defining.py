@@ -54,7 +54,7 @@ def define_lazily(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwarg
     if tracer.careful:
         operands = {value.node for value in leaves((args, kwargs)) if type(value) is LazyArray}
         if failures.fallible([part for part in leaves(result) if type(part) is Node], operands):
-            raise Unsupported("it can fail on its data, in a function that has a `try` or a `with`")
+            raise Unsupported("it can fail on its data, after a `try`, a `with` or an assignment to an attribute")
     return result
 
 

@@ -196,7 +196,8 @@ class Membrane:
 
     def make(self, kind: type) -> Standin:
         """A new object, whose `__init__` has not run."""
-        self.made.append(value := object.__new__(kind))
+        value: object = object.__new__(kind)
+        self.made.append(value)
         proxy = self._proxies[id(value)] = Standin(Link(self.tracer, value, None))
         return proxy
 

@@ -15,7 +15,7 @@ _KEEP_ARRAYS = """array asanyarray asarray astype copy cov empty empty_like full
 roll select tensordot tile where zeros zeros_like"""
 MAY_ALIAS = ("array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype")
 # These give a view for some arguments only.
-SOMETIMES_VIEW = ("diag", "diff", "einsum")
+SOMETIMES_VIEW = ("diff", "einsum")
 # For these the graph lays a result out as NumPy does whatever the order of the operands.
 _KNOWN_LAYOUT = """all any array asanyarray asarray ascontiguousarray asfortranarray astype clip copy flatten max mean
 min prod round std sum var where"""
@@ -90,6 +90,24 @@ def of_attribute(name: str) -> Routine:
 
     real = call if callable(getattr(np.ndarray, name, None)) else operator.attrgetter(name)
     return Routine(name, real, functions.METHODS.get(name), "view" if name in functions.VIEW_METHODS else "new")
+
+
+def of_index_trick(trick: Any) -> Routine:
+    """Indexing of `np.r_`, `np.mgrid` and their like."""
+    join = {id(np.r_): np.concatenate, id(np.c_): np.column_stack}.get(id(trick))
+    return Routine(type(trick).__name__, trick.__getitem__, partial(_joined, join) if join else None)
+
+
+def _joined(join: Any, key: Any) -> Any:
+    entries = key if type(key) is tuple else (key,)
+    if any(isinstance(entry, (slice, str)) for entry in entries):
+        raise functions.Unsupported("it is given a range or a directive")
+    parts: list[Any] = [x if type(x) in (int, float) else functions.operands.tensor(x) for x in entries]
+    dtype = np.result_type(*[getattr(part, "dtype", part) for part in parts])
+    arrays = [functions.FUNCTIONS[np.array](part, dtype, ndmin=1) for part in parts]
+    if join is np.column_stack and any(array.ndim > 2 for array in arrays):
+        raise functions.Unsupported("it joins along the last of several axes")
+    return functions.FUNCTIONS[join](arrays)
 
 
 def python_operator(stem: str) -> Callable[..., Any]:

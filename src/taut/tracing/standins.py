@@ -183,7 +183,8 @@ def _special(stem: str, function: Callable[..., Any], *operands: Any, position: 
                 tracer.recording.guard(link_of(operand).source, "is", target_of(operand))
         return function(*map(target_of, operands))
     if stem == "getitem" and is_index_trick(target):
-        return tracer.apply(routines.Routine(kind.__name__, partial(function, target)), operands[1:], {})
+        return tracer.apply(routines.of_index_trick(target), operands[1:], {})
+    tracer.catches |= stem == "enter"  # a context manager sees the errors of its block
     return tracer.call_any(function, operands, f"it calls {kind.__name__}.__{stem}__")
 
 

@@ -46,7 +46,7 @@ class Tracer:
         self.tail: Tail | None = None
         self.package = str(getattr(engine.definition.function, "__module__", None)).partition(".")[0]
         self.eager = False  # nothing may be put off any more
-        self.catches = False  # the body is in a function that has a `try` or a `with`
+        self.catches = False  # the body is in a function that has a `try`, or has entered a context manager
         self.compares_identity = False
         self.closed = False
         self.work = Work()
@@ -126,6 +126,7 @@ class Tracer:
         if any(x.scalar or x.storage.slot is not None for x in (array, mask)) or self.eager:
             return False
         is_idle = not (self.recording.replayable or self.memory.log)
+        # With nothing pending, a tail has to list the call, and NumPy is quicker on a small array.
         return not is_idle or not (self.recording.guarding or self._is_small(routines.GETITEM, (array, ...)))
 
     def _is_small(self, routine: Routine, args: tuple[Any, ...]) -> bool:
@@ -181,7 +182,7 @@ class Tracer:
         condition that the program tests before it writes anything.
         """
         recording = self.recording
-        if not (recording.replayable and self.engine.may_bet and not self.careful and len(recording.bets) < _MAX_BETS):
+        if not (recording.replayable and self.engine.may_bet and len(recording.bets) < _MAX_BETS):
             return None
         outcome = bool(compute([truth], recording.feeds)[0])
         recording.conditions.append(truth if outcome else graph.apply("logical_not", truth))

@@ -72,6 +72,18 @@ def view(tracer: Tracer, routine: Routine, args: tuple[Any, ...], kwargs: dict[s
     return mapped(follow, call_definition(tracer, routine, known, args, kwargs))
 
 
+def diagonal(tracer: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> LazyArray:
+    """A row-major matrix's main one is a slice of its elements. A broadcast makes that read-only, as NumPy's is."""
+    matrix = args[0] if len(args) == 1 and not kwargs else None
+    is_matrix = type(matrix) is LazyArray and matrix.ndim == 2 and matrix.size
+    if matrix is None or not (is_matrix and layout.is_row_major(matrix.node.dims, tracer.memory.strides(matrix))):
+        raise Unsupported("it gives a read-only view")
+    rows, columns = matrix.node.dims
+    flat = graph.reshape(matrix.node, -1)
+    picked = graph.index(flat, slice(0, min(rows, columns) * columns, columns + 1))
+    return LazyArray(tracer, matrix.storage, (*matrix.steps, flat, picked, graph.broadcast_to(picked, picked.shape)))
+
+
 def _step(tracer: Tracer, array: LazyArray, step: Node, must_be_dense: bool = False) -> LazyArray:
     if step.op is RESHAPE and 0 not in step.shape and not _reshapes_in_place(tracer, array, step, must_be_dense):
         return new_array(tracer, graph.lay_out(graph.reshape(array.node, step.shape)), scalar=False)
