@@ -122,7 +122,7 @@ class Position(Accumulator):
         if nan_at:
             with self._function.when(_has_nan(value), rare=True):
                 self._variables[2].set(minimum(nan_at[0], value.is_nan().select(position, self._nowhere)))
-        # Positions only increase, so a maximum does the work of a blend, and lets the comparison's mask be used as it is.
+        # Positions only increase, so a maximum does the work of a blend, which is slower.
         marked = self._beats(value, best).convert("sext", found.type) & position
         self._set((maximum if self.kind == "argmax" else minimum)(value, best), maximum(marked, found))
 

@@ -1,7 +1,7 @@
 """When each of a kernel's terms can be computed, whatever the processor.
 
-A kernel passes over its inner axes once for each level of reductions that depend on one another. The last pass makes the
-stores along those axes.
+A kernel passes over its inner axes once for each level of reductions that depend on one another. The last pass makes
+the stores along those axes.
 """
 
 from collections.abc import Collection, Iterable

@@ -53,9 +53,10 @@ def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int
     stores = tuple(Store(term, access(place, nest.terms[term].dtype.itemsize, True)) for term, place in nest.stores)
     written = {place.buffer for _, place in nest.stores}
     in_place = any(term.op == "load" and term.detail.buffer in written for term in nest.terms)
-    transposed = {slots.get((p.buffer, p.offset, p.steps, storing)) for p in schedule.transposed for storing in (0, 1)}
+    keys = [(place.buffer, place.offset, place.steps, side) for place in schedule.transposed for side in (False, True)]
+    transposed = frozenset(slots[key] for key in keys if key in slots)
     kernel = Kernel(nest.outer, nest.inner, nest.vector, schedule.lanes, terms, stores, nest.blocks, in_place)
-    kernel = kernel._replace(keeps_rows=schedule.keeps_rows, transposed=frozenset(transposed - {None}))
+    kernel = kernel._replace(keeps_rows=schedule.keeps_rows, transposed=transposed)
     words[kernel.last_block_word] = nest.last_block
     words[kernel.streaming_word] = int(Streaming.NEVER if in_place else schedule.streaming)
     tiles = prod(nest.lengths[: max(0, nest.outer - 2)])

@@ -1,0 +1,74 @@
+"""Turns groups into a plan's steps, and numbers the buffers that they use."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Literal
+
+from taut.graph import Node
+from taut.graph.leaves import CONSTANT
+from taut.planner.boundaries import Boundaries
+from taut.planner.encoding import encode
+from taut.planner.groups import Group
+from taut.planner.hoisting import hoist
+from taut.planner.layouts import Strides
+from taut.planner.machine import Machine
+from taut.planner.memory import Memory
+from taut.planner.nest import Nest, Scratch
+from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
+from taut.planner.splitting import split
+from taut.planner.widening import short_rows, widen
+
+
+def _prepare(nest: Nest, reason: str, splits: bool, machine: Machine) -> list[tuple[Nest, str]]:
+    """The arranged nests that do the work of a lowered one, each with the reason for what it stores."""
+    repeated = "every row would compute it again"
+    if machine.prepares(nest) and (rows := short_rows(nest)) is not None:
+        return [(part, reason if part.typical_length else repeated) for part in widen(rows)]
+    *ahead, main = hoist(machine.arrange(nest)) if machine.prepares(nest) else [machine.arrange(nest)]
+    *blocks, last = split(main, machine) if splits else [main]
+    partial = [(part, "it is a block's share of a long reduction") for part in blocks]
+    return [*((part, repeated) for part in ahead), *partial, *((part, reason) for part in machine.pieces(last))]
+
+
+def assemble(
+    groups: Sequence[Group],
+    results: Sequence[Node],
+    inputs: Mapping[Node, Strides],
+    homes: Mapping[Hashable, Hashable],
+    boundaries: Boundaries,
+    memory: Memory,
+    machine: Machine,
+) -> Plan:
+    buffers = [Buffer("input", node.dims, strides, node.dtype) for node, strides in inputs.items()]
+    numbers: dict[Hashable, int] = {node: number for number, node in enumerate(inputs)}
+    returned = set(results)
+
+    def number(owner: Hashable) -> int:
+        owner = homes.get(owner, owner)
+        if owner not in numbers:
+            numbers[owner] = len(buffers)
+            if isinstance(owner, Scratch):
+                buffers.append(Buffer("temporary", (owner.size,), (1,), owner.dtype))
+            else:
+                assert isinstance(owner, Node)
+                called = owner in boundaries.library
+                role: Literal["returned", "result", "temporary"]
+                role = "returned" if called else "result" if owner in returned else "temporary"
+                buffers.append(Buffer(role, owner.dims, memory.own(owner).strides, owner.dtype))
+        return numbers[owner]
+
+    def operand(node: Node) -> View | Node:
+        address = memory.find(node)
+        assert address is not None or node.op is CONSTANT
+        return node if address is None else View(number(address.buffer), address.offset, node.dims, address.strides)
+
+    steps: list[Launch | LibraryCall] = []
+    for group in groups:
+        first = group.members[0]
+        reason = boundaries.stored.get(first, "it is a result" if first in returned else "it is written to an argument")
+        if group.is_library_call:
+            steps.append(LibraryCall(first, tuple(map(operand, first.args)), number(first), reason))
+        for nest in group.nests:
+            parts = _prepare(nest, reason, bool(group.computed & boundaries.split), machine)
+            steps += [encode(part, machine, number)._replace(roots=group.members, reason=why) for part, why in parts]
+    numbered = tuple(map(number, results))
+    return Plan(tuple(buffers), tuple(steps), numbered)

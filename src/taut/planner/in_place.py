@@ -1,0 +1,81 @@
+"""Stores new values over the buffers that they replace: a written input's, or a temporary's that is finished with."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+
+from taut.graph import Node
+from taut.planner.boundaries import Boundaries
+from taut.planner.groups import Group, Grouper
+from taut.planner.indices import squeezed
+from taut.planner.kernel import Term
+from taut.planner.memory import Memory
+from taut.planner.nest import Nest, Place
+from taut.planner.overwriting import is_copy, overwrite
+from taut.planner.simplify import LEAVES
+
+
+def _reads(group: Group, memory: Memory) -> set[Hashable]:
+    if group.is_library_call:
+        return {address.buffer for arg in group.members[0].args if (address := memory.find(arg))}
+    return {term.detail.buffer for nest in group.nests for term in nest.terms if term.op == "load"}
+
+
+def write_back(groups: list[Group], targets: Mapping[Node, Node], grouper: Grouper, memory: Memory) -> list[Group]:
+    """Have each new value of an input stored straight into it where that is safe, and copied there last otherwise."""
+    if not targets:
+        return groups
+    read = {buffer for group in groups for buffer in _reads(group, memory)}
+    groups.sort(key=lambda group: read.isdisjoint(group.members) and not targets.keys().isdisjoint(group.members))
+    copies = []
+    for position, group in enumerate(groups):
+        written = [node for node in group.members if node in targets]
+        later = groups[position + 1 :] if written else []
+        safe = written and read.isdisjoint(group.members)
+        safe = safe and not any(nest.can_fail for other in (group, *later) for nest in other.nests)
+        if safe and not any(targets[node] in _reads(other, memory) for other in later for node in written):
+            nests = grouper.lower_into(group.members, {node: memory.own(targets[node]) for node in written})
+            for node in written:
+                nests = None if nests is None else overwrite(nests, targets[node])
+            if nests is not None:
+                groups[position] = replace(group, nests=nests)
+                continue
+        copies += [Group((node,), [_copying(node, targets[node], memory)]) for node in written]
+    return groups + copies
+
+
+def _copying(source: Node, target: Node, memory: Memory) -> Nest:
+    axes = [axis for axis, length in enumerate(source.dims) if length != 1]
+    start, end = (Place(node, 0, tuple(memory.own(node).strides[axis] for axis in axes)) for node in (source, target))
+    return Nest(squeezed(source.dims), len(axes), (Term("load", source.dtype, (), start),), ((0, end),))
+
+
+def reuse_buffers(groups: list[Group], boundaries: Boundaries, memory: Memory) -> dict[Hashable, Hashable]:
+    """Update a temporary in place where its last reader would mostly copy it. Returns the buffers that others took."""
+    last_reader = {buffer: group for group in groups for buffer in _reads(group, memory)}
+    homes: dict[Hashable, Hashable] = {}
+    for group in groups:
+        if len(group.members) > 1 or any(nest.can_fail for nest in group.nests):
+            continue
+        (node,) = group.members
+        for source in _copied_buffers(group):
+            if not isinstance(source, Node) or source.op in LEAVES or source in boundaries.library:
+                continue
+            alike = source.shape == node.shape and memory.own(source).strides == memory.own(node).strides
+            if alike and last_reader[source] is group and source not in boundaries.roots:
+                renamed = [nest.renaming(source, node) for nest in group.nests]
+                if (nests := overwrite(renamed, node)) is not None:
+                    group.nests, homes[source] = nests, node
+                    break
+    for source in reversed(homes):
+        homes[source] = homes.get(homes[source], homes[source])
+    return homes
+
+
+def _copied_buffers(group: Group) -> list[Hashable]:
+    stores = [(nest.terms[term], place) for nest in group.nests for term, place in nest.stores]
+    copies = [
+        term
+        for term, place in stores
+        if place.buffer is group.members[0] and term.op == "load" and is_copy(term, term.detail.buffer, place)
+    ]
+    return list(dict.fromkeys(term.detail.buffer for term in copies))
