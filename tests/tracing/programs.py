@@ -30,6 +30,7 @@ VALUES = [
     "np.float32({a})", "{a} + float({b}.sum())", "{a} + TABLE[:1]", "sum({a}[i] for i in range(2))",
     "np.argsort({a}, kind='stable')", "{a}[: int({b}.sum()) % 3]", "np.add.reduce({a}) % 9",
     "{a}[{b} > {n}] * 2 + 1", "{a}[{b} > {n}].sum() % 9", "{a}[{b} > 0] - {b}[{b} > 0]", "{a}[{rows}].sum(axis=0) % 9",
+    "{a}[np.where({b} > 0)] + 1", "np.nonzero({a} > 0)[0]", "{a}[{b} > {n}].max()", "{a} + {b}[{b} > 0].size",
     "np.r_[{a}, {n}]", "np.c_[{a}, {b}]", "np.diag({a})", "{a} + int({b}.argmax())",
     "{a}[{rows}, ...]", "np.partition({a}, 1)", "{a}[:, {index}]", "np.repeat({a}, 2, {axis})", "{a} + STATE.value",
     "{a} + math.floor(math.sqrt({b}.max()))", "{a} * max(float({b}.sum()) % 3, 1)",
@@ -41,6 +42,7 @@ WRITES = [
     "{a}[...] = {a}[::-1]", "np.copyto({a}, {b})", "np.clip({a}, -3, 3, out={a})", "scribble({a})", "{a} += s",
     "{a}[...] = {a}.T", "np.put({a}, 0, {n})", "TABLE[0] += 1", "log.append({a}.sum())", "log.append({a})",
     "{a}[{b} > 0] = {b}[{b} > 0] * 2", "{a}[{rows}] -= s", "{a}[{a} < 1] = np.maximum({a}[{a} < 1], {b}[{a} < 1])",
+    "{a}[np.where({b} > 0)] -= 1", "{a}[{rows}] = {a}[{rows}] * {b}[0] % 5", "{a}[np.nonzero({b} < 0)] = {n}",
     "STATE.value = {a}", "STATE.value += 1", "STATE.count += k", "STATE.value = {a}.sum()",
 ]  # fmt: skip
 CONDITIONS = ["{a}.sum() > {n}", "s > 1", "k % 2", "({a} > 2).any()", "{a}.ndim > 1", "G > 1"]

@@ -32,7 +32,14 @@ def summaries(x):
     return x[x > 1].mean(), x[rows].sum(axis=0), np.std(x[rows] * 2, ddof=1), (x[x > 5] > 0).all()
 
 
-@pytest.mark.parametrize("function", [sigmoid, bounce, logarithms, summaries])
+def by_positions(x):
+    low, rows = np.where(x < 0), np.flatnonzero(x[:, 0] > 1)
+    x[low] = np.expm1(x[low])
+    x[rows, 1:] = x[rows, :2] * np.array([1, 2])
+    return low[1].sum(), x[rows].size
+
+
+@pytest.mark.parametrize("function", [sigmoid, bounce, logarithms, summaries, by_positions])
 def test_it_stays_in_kernels(function):
     agrees(function, X)
     assert_same(taut.fuse(function, strict=True, finite=True)(X.copy()), function(X.copy()))
@@ -59,6 +66,16 @@ def flushed_between(x):
     x[mask] = kept + int(x.max())
 
 
+def positions_changed(x):
+    mask, weights = x[:, 0] > 0, np.ones(3)
+    rows, others = np.nonzero(mask)[0], np.flatnonzero(mask)
+    scaled = x[rows] * weights
+    mask[:], weights[0] = True, 5
+    others -= 1
+    x[rows] += 1
+    return scaled, x[others], x[np.where(x > 0)[::-1][:1]]
+
+
 def other_mask(x):
     x[x < 0] = x[x > 0]
 
@@ -78,7 +95,8 @@ def many_steps(x):
 
 
 @pytest.mark.parametrize(
-    "function", [written_after, changed_outside, flushed_between, other_mask, updated_in_place, many_steps]
+    "function",
+    [written_after, positions_changed, changed_outside, flushed_between, other_mask, updated_in_place, many_steps],
 )
 def test_it_is_a_copy_made_when_numpy_would_make_it(function, monkeypatch):
     monkeypatch.setattr(tracer, "SMALL", -1)
@@ -86,6 +104,14 @@ def test_it_is_a_copy_made_when_numpy_would_make_it(function, monkeypatch):
     for x in (X, -X, X[::-1] * 2):
         ours, theirs = x.copy(), x.copy()
         assert_same((fused(ours), ours), (function(theirs), theirs))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i1"])
+def test_extremes_of_an_empty_selection_fail(dtype):
+    fused = agrees(lambda x: (x[x < 0].max(), np.min(x[x[:, 0] > 0], axis=0)), (X * 9).astype(dtype))
+    assert not taut.explain(fused, (X * 9).astype(dtype)).outside
+    with pytest.raises(ValueError, match="zero-size array"):
+        fused(np.ones(X.shape, dtype))
 
 
 def test_what_is_not_selected_cannot_fail():

@@ -61,7 +61,8 @@ class LazyArray(View):
 
     @property
     def size(self) -> Any:
-        return volume(self.shape)
+        counted = self.selection and self.tracer.selections.size(self.selection)
+        return volume(self.shape) if counted is None else counted
 
     @property
     def itemsize(self) -> int:

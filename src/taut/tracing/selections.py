@@ -1,11 +1,12 @@
 """`x[mask]`, put off in the hope that its length is never needed.
 
-Elementwise work on a selection is done on the whole array instead. If that ends in `y[mask] = ...` or in a sum, the
+Elementwise work on a selection is done on the whole array instead. If that ends in `y[mask] = ...` or a reduction, the
 mask becomes a `where`, and the call stays one graph. Any other use settles it: NumPy then does what was put off.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from weakref import WeakSet, ref
 import numpy as np
 
 from taut import functions, graph
-from taut.dtypes import BOOL
+from taut.dtypes import BOOL, INT64, DType
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 
 _ALL = slice(None)
 _REDUCTIONS = ("all", "any", "mean", "std", "sum", "var")  # each has a value for an empty selection
+_EXTREMES = {"max": False, "amax": False, "min": True, "amin": True}  # whether the greatest value is harmless
+_POSITIONS = ("flatnonzero", "nonzero", "where")
 _MAX_DEPTH = 32
 
 
@@ -47,6 +50,7 @@ class Selection:
     place: Place
     flushes: int  # its nodes may read memory that the next flush changes
     depth: int = 0
+    axis: int | None = None  # it is this item of what `np.nonzero` gives
 
     @property
     def stretched_mask(self) -> Node:
@@ -62,20 +66,31 @@ class Selections:
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._sources: WeakSet[Selection] = WeakSet()  # those that read an array directly
+        self._all: WeakSet[Selection] = WeakSet()
         self.unsettled: list[ref[LazyArray]] = []
 
     def select(self, array: LazyArray, key: Any) -> LazyArray | None:
         if (split := self._split(array, key)) is None:
             return None
-        self._sources.add(selection := self._new(split[0].node, split[1].node, routines.GETITEM, list(split)))
-        return self._handle(selection)
+        return self._handle(self._new(split[0].node, split[1].node, routines.GETITEM, list(split)))
 
     def apply(self, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if routine.name in _REDUCTIONS:
+        if routine.name in _POSITIONS and len(args) == 1 and not kwargs:
+            return self._positions(routine, args[0])
+        if not self.unsettled or routine.define is None:
+            return None
+        if routine.name in _REDUCTIONS or routine.name in _EXTREMES:
             return self._reduce(routine, args, kwargs)
         selection = None if kwargs else self._elementwise(routine, args)
         return selection and self._handle(selection)
+
+    def size(self, selection: Selection) -> LazyNumber | None:
+        if not (self._is_fresh(selection) and self._tracer.recording.replayable and self._tracer.engine.runs):
+            return None
+        rows = graph.reduce("sum", graph.astype(selection.mask, INT64))
+        return self._tracer.as_number(
+            graph.apply("multiply", rows, math.prod(selection.whole.dims[selection.mask.ndim :]))
+        )
 
     def update(self, routine: Routine, target: LazyArray, other: Any) -> bool:
         """An in-place operator."""
@@ -88,13 +103,17 @@ class Selections:
 
     def assign(self, array: LazyArray, key: Any, value: Any) -> bool:
         tracer, selection = self._tracer, selection_of(value)
-        if selection is None or (split := self._split(array, key)) is None or not self._is_fresh(selection):
+        fills = selection is None and _spans_at_most(value, 0) and _mask_of_positions(_entries(key)) is not None
+        if not (selection or fills) or (split := self._split(array, key)) is None:
             return False
+        if selection is None:
+            tracer.assign(*split, value)
+            return True
         (target, mask), whole = split, selection.whole
         # A NaN that is not selected must not be reported as having become an integer.
         casts = np.can_cast(whole.dtype, target.dtype, "same_kind")
         casts = casts or not (tracer.engine.definition.finite or whole.dtype.kind == "c")
-        fits = whole.shape == target.shape and _are_same(mask.node, selection.mask)
+        fits = self._is_fresh(selection) and whole.shape == target.shape and _are_same(mask.node, selection.mask)
         if not (casts and fits and tracer.memory.can_write(target)):
             return False
         merged = graph.where(selection.stretched_mask, graph.astype(whole, target.dtype), target.node)
@@ -105,11 +124,10 @@ class Selections:
 
     def before_write(self, storage: Storage) -> None:
         """A selection is a copy, so it keeps the values that it was made from."""
-        for selection in self._sources:
-            selection.operands = [
-                LazyArray(self._tracer, self._tracer.memory.defer(x.node)) if x.storage is storage else x
-                for x in selection.operands
-            ]
+        for selection in self._all:
+            for position, operand in enumerate(selection.operands):
+                if type(operand) is LazyArray and operand.storage is storage:
+                    selection.operands[position] = LazyArray(self._tracer, self._tracer.memory.defer(operand.node))
 
     def settle(self) -> None:
         """Make every selection an ordinary array."""
@@ -124,16 +142,19 @@ class Selections:
             return value
         if value not in made:
             tracer, operands = self._tracer, tuple([self._made(operand, made) for operand in value.operands])
-            is_source = value.routine is routines.GETITEM
-            call = (
-                partial(tracer.gather, *operands) if is_source else partial(tracer.apply, value.routine, operands, {})
-            )
+            if value.axis is not None:
+                call = partial(_item, operands[0], value.axis)
+            elif value.routine is routines.GETITEM:
+                call = partial(tracer.gather, *operands)
+            else:
+                call = partial(tracer.apply_now, value.routine, operands, {})
             made[value] = value.place.making(call)()
         return made[value]
 
     def _split(self, array: LazyArray, key: Any) -> tuple[LazyArray, LazyArray] | None:
-        """For a key that is a mask and then basic indices: the view that those give, and the mask."""
-        mask, rest = (key[0], key[1:]) if type(key) is tuple and key else (key, ())
+        """For a key of a mask, or its positions, and then basic indices: the view that those give, and the mask."""
+        entries = _entries(key)
+        mask, rest = _mask_of_positions(entries) or (entries[0], entries[1:])
         if type(mask) is not LazyArray or mask.described.dtype != BOOL or not is_plain(rest):
             return None
         if not (functions.is_basic(rest) and self._tracer.may_select(array, mask)):
@@ -142,12 +163,28 @@ class Selections:
             return None
         return (self._tracer.read(array, (*[_ALL] * mask.ndim, *rest)) if rest else array), mask
 
+    def _positions(self, routine: Routine, mask: Any) -> Any:
+        """They are selections from the indices along each axis, and as a key they stand for the mask."""
+        if type(mask) is not LazyArray or mask.described.dtype != BOOL or not self._tracer.may_select(mask, mask):
+            return None
+        if not mask.ndim or (routine.name == "flatnonzero" and mask.ndim > 1):
+            return None
+        call, handles = self._new(mask.node, mask.node, routine, [mask]), []
+        for axis, length in enumerate(mask.shape):
+            indices = graph.index(graph.iota(length), (..., *[None] * (mask.ndim - axis - 1)))
+            selection = self._new(graph.broadcast_to(indices, mask.shape), mask.node, routine, [call])
+            selection.axis = axis
+            handles.append(self._handle(selection))
+        return handles[0] if routine.name == "flatnonzero" else tuple(handles)
+
     def _elementwise(self, routine: Routine, args: tuple[Any, ...]) -> Selection | None:
         given = [selection for selection in map(selection_of, args) if selection]
         is_elementwise = routine.name in ("clip", "where") or routine.is_elementwise_ufunc
-        if not (is_elementwise and given and all(selection_of(x) or _is_scalar(x) for x in args)):
+        if not (is_elementwise and given):
             return None
         first, depth = given[0], 1 + max(selection.depth for selection in given)
+        if not all(selection_of(x) or _spans_at_most(x, first.whole.ndim - first.mask.ndim) for x in args):
+            return None
         if depth > _MAX_DEPTH or not all(self._is_fresh(other) and _are_alike(first, other) for other in given):
             return None
         operands = [selection_of(value) or value for value in args]
@@ -166,11 +203,16 @@ class Selections:
         is_plain = len(args) <= 2 and kwargs.keys() <= {"axis", "ddof"} and (axis is None or type(axis) is int)
         if selection is None or not is_plain or axis or not self._is_fresh(selection):
             return None
-        borrow = self._tracer.membrane.borrow
-        axes = None if axis is None else tuple(range(selection.mask.ndim))
-        options = kwargs | {"axis": axes, "where": borrow(selection.stretched_mask)}
+        borrow, whole = self._tracer.membrane.borrow, selection.whole
+        options = kwargs | {"axis": None if axis is None else tuple(range(selection.mask.ndim))}
+        if routine.name in _REDUCTIONS:
+            options["where"] = borrow(selection.stretched_mask)
+        elif whole.dtype.kind in "fiu" and self._tracer.bet(graph.reduce("any", selection.mask)):
+            whole = graph.where(selection.stretched_mask, whole, _limit(whole.dtype, _EXTREMES[routine.name]))
+        else:
+            return None
         try:
-            result = deferring.defer(self._tracer, routine, (borrow(selection.whole),), options)
+            result = deferring.defer(self._tracer, routine, (borrow(whole),), options)
         except Unsupported:
             return None
         self._tracer.work.is_wasteful = True
@@ -181,17 +223,43 @@ class Selections:
 
     def _new(self, whole: Node, mask: Node, routine: Routine, operands: list[Any], depth: int = 0) -> Selection:
         place = Place.of(next(users_frames()))
-        return Selection(whole, mask, routine, operands, place, self._tracer.memory.flushes, depth)
+        self._all.add(selection := Selection(whole, mask, routine, operands, place, self._tracer.memory.flushes, depth))
+        return selection
 
     def _handle(self, selection: Selection) -> LazyArray:
         self.unsettled.append(ref(handle := LazyArray.selected(self._tracer, selection)))
         return handle
 
 
-def _is_scalar(value: Any) -> bool:
+def _entries(key: Any) -> tuple[Any, ...]:
+    return key if type(key) is tuple and key else (key,)
+
+
+def _item(positions: Any, axis: int) -> Any:
+    return positions[axis] if type(positions) is tuple else positions
+
+
+def _mask_of_positions(entries: tuple[Any, ...]) -> tuple[LazyArray, tuple[Any, ...]] | None:
+    """For a key that starts with all that one `np.nonzero` gave: its operand, and the rest of the key."""
+    first = selection_of(entries[0])
+    if first is None or first.axis != 0:
+        return None
+    rank, (call,) = first.mask.ndim, first.operands
+    found = [(x.axis, x.operands[0]) if x and x.axis is not None else None for x in map(selection_of, entries[:rank])]
+    return (call.operands[0], entries[rank:]) if found == [(axis, call) for axis in range(rank)] else None
+
+
+def _spans_at_most(value: Any, rank: int) -> bool:
+    """Whether an operand is the same for every selected row."""
     if type(value) is LazyArray:
-        return value.scalar
+        return len(value.described.shape) <= rank
     return value is None or type(value) in (bool, int, float, LazyNumber) or isinstance(value, np.number)
+
+
+def _limit(dtype: DType, greatest: bool) -> np.generic:
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    limit: np.generic = dtype.type(high if greatest else low)
+    return limit
 
 
 def _are_alike(first: Selection, second: Selection) -> bool:

@@ -65,10 +65,13 @@ class Tracer:
         return outside.call_any(self, function, args, {}, reason)
 
     def apply(self, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = self.selections.apply(routine, args, kwargs)
+        return self.apply_now(routine, args, kwargs) if result is None else result
+
+    def apply_now(self, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Without putting off a selection."""
         if routine.define is None:
             return outside.call_pure(self, routine.real, args, kwargs, routine.name, "has no kernel")
-        if self.selections.unsettled and (result := self.selections.apply(routine, args, kwargs)) is not None:
-            return result
         return self._attempt(routine, args, kwargs, deferring.defer, (routine, args, kwargs))
 
     def apply_in_place(self, stem: str, target: LazyArray, other: Any) -> Any:
@@ -87,6 +90,7 @@ class Tracer:
         return self.gather(array, key)
 
     def gather(self, array: LazyArray, key: Any) -> Any:
+        """Without putting off a selection."""
         operands = array, _known_key(array, key)
         return self._attempt(routines.GETITEM, operands, {}, viewing.read, operands)
 
