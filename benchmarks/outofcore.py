@@ -20,7 +20,9 @@ np.save("out.npy", np.tanh((x - x.mean(axis=0)) / x.std(axis=0)))
 DASK = """
 import dask.array as da, numpy as np
 source = np.load("in.npy", mmap_mode="r")
-x = da.from_array(source, chunks=("auto", -1), name=False)
+class Mapped:  # from_array would copy the map itself into memory
+    shape, dtype, ndim, __getitem__ = source.shape, source.dtype, source.ndim, source.__getitem__
+x = da.from_array(Mapped(), chunks=("auto", -1), name=False)
 out = np.lib.format.open_memmap("out.npy", "w+", source.dtype, source.shape)
 da.store(da.tanh((x - x.mean(axis=0)) / x.std(axis=0)), out, lock=False)
 """
@@ -77,4 +79,7 @@ def main(gigabytes=2.0, columns=1000):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
+        # Every process gets cached bytecode after its first run, as installed packages have.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = folder
         main(*map(float, sys.argv[1:]))

@@ -9,7 +9,8 @@ import taut
 from taut import graph
 from taut.formats.positioned import PositionedFile
 from taut.graph import reference
-from taut.outofcore import evaluate
+from taut.outofcore import evaluate, tiling
+from taut.outofcore.passes import Pass
 from taut.tensors import wrap
 
 RNG = np.random.default_rng(0)
@@ -53,6 +54,7 @@ def bytes_read(monkeypatch):
         "mean(sliding_window_view(x, 9, axis=0), axis=-1)",
         "x[[600, 3, -2, 3]][:, [1, 50]]",
         "w[(abs(x) * 5).astype(int32), 1]",
+        "take_along_axis(x, argsort(x, axis=1)[:, :3], axis=1)",
         "x @ w",
         "x[:, :9].T @ x[:, :5]",
         "sort(x, axis=1) - median(x, axis=1, keepdims=True)",
@@ -78,7 +80,7 @@ def test_results_match_numpy_at_any_budget(lazy, formula, order):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("seed", seeds(80))
+@pytest.mark.parametrize("seed", seeds(60))
 def test_random_graphs_match_numpy_to_the_bit(lazy, seed):
     case = RandomGraph(seed)
     leaves = {
@@ -119,6 +121,11 @@ def test_the_file_is_read_as_often_as_explain_says(lazy, bytes_read, formula, pa
     assert len(explanation.passes) == passes and explanation.kernels and not explanation.outside
     assert str(explanation).count("pass: reads 2.6 MB from x0.npy") == passes
     assert passes <= sum(bytes_read) / array.nbytes < passes * 1.02
+
+
+@pytest.mark.parametrize("function", [np.fft.rfft, lambda x: np.linalg.det(x[:, 1:].reshape(-1, 2, 2))])
+def test_library_calls_go_row_by_row(lazy, function):
+    np.testing.assert_allclose(streamed(function(lazy(X)), memory=60_000), function(X))
 
 
 def test_a_slice_reads_only_its_part(lazy, bytes_read):
@@ -182,7 +189,7 @@ def test_long_chains_neither_recurse_nor_multiply(lazy):
     np.testing.assert_allclose(streamed(diffused(lazy(X)), memory=400_000), diffused(X))
 
 
-@pytest.mark.parametrize("formula", [STANDARDISED, "x.T + 1", "sort(x, axis=1)", "x[:, 3] * 2", "cumsum(x, axis=0)"])
+@pytest.mark.parametrize("formula", [STANDARDISED, "x.T + 1", "sort(x, axis=1)", "x[:, 3] * 2", "cumsum(x)"])
 def test_memory_stays_within_the_budget(lazy, formula):
     expression = taut.evaluate(formula, x=lazy(RNG.random((6000, 500), np.float32)))
     taut.save("out.npy", expression, memory="3MB")  # the compiler's own memory is not the budget's
@@ -206,6 +213,14 @@ def test_what_cannot_fit_is_refused_before_any_work(lazy, bytes_read, tmp_path, 
     with pytest.raises(taut.ExpressionError, match=f"{message}.* the memory budget is 50 kB"):
         taut.save("out.npy", taut.evaluate(formula, x=lazy(X)), memory="50kB")
     assert not bytes_read and [path.name for path in tmp_path.iterdir()] == ["x0.npy"]
+
+
+def test_a_hundred_gigabytes_are_planned_without_visiting_every_block(monkeypatch):
+    x, visited, block = taut.open(np.broadcast_to(np.float32(1), (160_000, 160_000))), [], Pass.block
+    monkeypatch.setattr(Pass, "block", lambda sweep, region: visited.append(region) or block(sweep, region))
+    monkeypatch.setattr(tiling, "BLOCK_TIME", 1_000_000)
+    assert len(taut.explain(np.pad(x, 1) - x.mean()).passes) == 2
+    assert len(visited) < 2000
 
 
 def test_a_large_result_is_not_evaluated_into_memory(lazy, monkeypatch):

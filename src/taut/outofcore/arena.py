@@ -7,23 +7,28 @@ import numpy as np
 from taut.dtypes import Array, DType
 from taut.runtime.scratch import ALIGNMENT
 
+_ROOMY = 1.25  # how much too large a buffer may be
+
 
 class Arena:
+    """Blocks mostly ask for the same sizes in the same order, so each request gets the buffer that it had before."""
+
     def __init__(self) -> None:
-        self._memory = np.empty(0, np.uint8)
-        self._used = 0
+        self._buffers: list[Array] = []
+        self._taken = 0
 
     def clear(self) -> None:
-        """Take back every buffer, and grow to hold as much as was asked for."""
-        if self._used > len(self._memory):
-            del self._memory  # first, so that both are never held
-            memory = np.empty(self._used + ALIGNMENT, np.uint8)
-            self._memory = memory[-memory.ctypes.data % ALIGNMENT :]
-        self._used = 0
+        """Take back every buffer."""
+        del self._buffers[self._taken :]
+        self._taken = 0
 
     def take(self, shape: tuple[int, ...], dtype: DType) -> Array:
-        start = self._used
-        self._used += -(-math.prod(shape) * dtype.itemsize // ALIGNMENT) * ALIGNMENT
-        if self._used > len(self._memory) or dtype.hasobject:
+        if dtype.hasobject:
             return np.empty(shape, dtype)
-        return np.ndarray(shape, dtype, self._memory, start)
+        size, place = math.prod(shape) * dtype.itemsize + ALIGNMENT, self._taken
+        if place == len(self._buffers) or not size <= len(self._buffers[place]) <= size * _ROOMY:
+            del self._buffers[place:]  # first, so that the old and the new are never both held
+            self._buffers.append(np.empty(size, np.uint8))
+        self._taken += 1
+        buffer = self._buffers[place]
+        return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % ALIGNMENT)

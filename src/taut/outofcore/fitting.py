@@ -1,16 +1,19 @@
 """Makes sure that every block of a pass fits, where tiling had only estimates for one, or says why none can."""
 
 import math
+from collections.abc import Iterator
 from operator import itemgetter
 
 import numpy as np
 
 from taut.errors import ExpressionError
+from taut.graph import Node
+from taut.graph.leaves import DATA
 from taut.graph.movement import CONCATENATE, TAKE, UPDATE
 from taut.graph.sizes import describe_shape
 from taut.outofcore.budget import refusal
 from taut.outofcore.passes import Pass
-from taut.outofcore.regions import Lengths, Region, clipped, shape_of, tiles, volume_of
+from taut.outofcore.regions import Lengths, Region, clipped, shape_of, tiles, volume_of, whole
 from taut.outofcore.spanning import is_local
 from taut.outofcore.stores import store_of
 from taut.outofcore.tiling import Tiling, choose, ever_smaller, measure, sample
@@ -22,6 +25,33 @@ def program_of(sweep: Pass, region: Region) -> Program:
     built, pieces = sweep.block(region)
     examples = [np.empty(leaf.dims, leaf.dtype) for leaf in built.inputs]
     return Program([node for piece in pieces for node in piece.results], list(built.inputs), examples)
+
+
+def _kinds_of_block(sweep: Pass, block: Lengths) -> Iterator[Region]:
+    """A block of each kind. They are all alike, except where they meet different indices or parts of a join."""
+    yield sample(sweep.shape, block)
+    if any(node.op is TAKE and any(index.op is DATA for index in node.args[1:]) for node in sweep.order):
+        yield from tiles(sweep.shape, block)
+        return
+
+    def nodes_in(region: Region) -> set[Node]:
+        built, _ = sweep.block(region)
+        return {node for node, _ in (*built.steps, *built.inputs.values())}
+
+    pending = [whole(sweep.shape)] if any(node.op in (CONCATENATE, UPDATE) for node in sweep.order) else []
+    while pending:
+        box = pending.pop()
+        counts = [-(-len(positions) // n) for positions, n in zip(box, block, strict=True)]
+        first = tuple(positions[:n] for positions, n in zip(box, block, strict=True))
+        last = tuple(positions[(count - 1) * n :] for positions, count, n in zip(box, counts, block, strict=True))
+        if first == last or nodes_in(first) == nodes_in(last) == nodes_in(box):
+            yield from {first, last}
+            continue
+        # The axis that sets the ends apart, so that the strips along an edge stay whole.
+        long = [axis for axis, count in enumerate(counts) if count > 1]
+        axis = max(long, key=lambda k: (nodes_in((*first[:k], last[k], *first[k + 1 :])) != nodes_in(first), counts[k]))
+        cut = counts[axis] // 2 * block[axis]
+        pending += [(*box[:axis], half, *box[axis + 1 :]) for half in (box[axis][:cut], box[axis][cut:])]
 
 
 class Fitting:
@@ -36,21 +66,16 @@ class Fitting:
         while tiling is not None:
             if not tiling.blocks:
                 return tiling
-            region, share = self._most_demanding(tiling), self._room // tiling.threads
+            region, share = self._most_demanding(tiling.block), self._room // tiling.threads
             if (memory := self._memory(tiling.block, region, share)) <= share:
                 return tiling._replace(memory=memory)
             self._hard.append(region)
             tiling = choose(self._sweep, self._room, self._threads, self._memory_where_hard)
         raise self._refusal()
 
-    def _most_demanding(self, tiling: Tiling) -> Region:
-        """Blocks are alike, except where they meet different parts of a join, or different indices."""
-        sweep = self._sweep
-        if not any(node.op in (CONCATENATE, UPDATE, TAKE) for node in sweep.order):
-            return sample(sweep.shape, tiling.block)
-        return max(
-            tiles(sweep.shape, tiling.block), key=lambda region: measure(sweep, tiling.block, region).memory_unfused
-        )
+    def _most_demanding(self, block: Lengths) -> Region:
+        regions = _kinds_of_block(self._sweep, block)
+        return max(regions, key=lambda region: measure(self._sweep, block, region).memory_unfused)
 
     def _memory(self, block: Lengths, region: Region, share: int) -> int:
         """The kernels' plan is asked only if it decides whether the block fits in `share`."""

@@ -12,7 +12,7 @@ from taut.graph.leaves import DATA
 from taut.graph.movement import RESHAPE, TAKE
 from taut.graph.reductions import REDUCTIONS, SCANS
 from taut.outofcore.folds import SPREADS
-from taut.outofcore.rules import reshaped_in_steps
+from taut.outofcore.rules import is_counter, reshaped_in_steps
 from taut.outofcore.stores import store_of
 from taut.outofcore.targets import byte_size
 from taut.runtime.finite import watch
@@ -30,7 +30,7 @@ def prepare(roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool, budg
 
     def visit(node: Node, args: list[Node]) -> Node:
         if node.op is TAKE and args[0] in lazy:
-            args[1:] = [index if index in lazy else _known(index, budget) for index in args[1:]]
+            args[1:] = [index if index in lazy or is_counter(index) else _known(index, budget) for index in args[1:]]
         node = graph.rebuild(node, args)
         if node.op is RESHAPE:
             node = reshaped_in_steps(node)

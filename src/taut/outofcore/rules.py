@@ -10,7 +10,7 @@ import numpy as np
 from taut import graph
 from taut.errors import IndexingError
 from taut.graph import Node, Operation, Slice, rebuild
-from taut.graph.leaves import DATA
+from taut.graph.leaves import DATA, IOTA
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, RESHAPE, TAKE, TRANSPOSE, UPDATE, WINDOWS
 from taut.outofcore.regions import (
     Region,
@@ -143,7 +143,17 @@ def _take(node: Node, region: Region) -> Step:
     return Step(region, [(table, (*spans, *region[split:])), *needs], build)
 
 
+def is_counter(index: Node) -> bool:
+    """Whether this is 0, 1, 2... along one of its axes, as `take_along_axis` has for those that it leaves alone."""
+    while index.op is RESHAPE or (index.op is INDEX and set(index.attrs["key"]) <= {None, Slice()}):
+        index = index.args[0]
+    return index.op is IOTA
+
+
 def _reach(index: Node, region: Region, length: int) -> range:
+    if is_counter(index) and math.prod(index.dims) <= length:
+        first, last = (flat_position((positions[end] for positions in region), index.dims) for end in (0, -1))
+        return range(first, last + 1)
     if index.op is not DATA:
         return range(length)
     positions = index.attrs["array"][as_key(region)]

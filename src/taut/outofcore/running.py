@@ -46,15 +46,17 @@ def on_threads(stage: Stage, held: Held) -> Iterator[list[Piece]]:
         return
     from concurrent.futures import ThreadPoolExecutor
 
-    own, cores = threading.local(), threading.Semaphore(get_threads())
+    idle, cores = [Arena() for _ in range(tiling.threads)], threading.Semaphore(get_threads())
 
     def task(region: Region) -> list[Piece]:
-        with one_thread():
-            return sweep.run(region, held, vars(own).setdefault("arena", Arena()), cores)
+        arena = idle.pop()
+        try:
+            with one_thread():
+                return sweep.run(region, held, arena, cores)
+        finally:
+            idle.append(arena)
 
-    # The first block runs alone: it compiles the kernels, which each thread would otherwise do at once.
-    yield task(next(regions))
-    del own.arena
+    yield task(next(regions))  # alone, since it compiles the kernels, which each thread would otherwise do at once
     pool = ThreadPoolExecutor(tiling.threads, "taut-block")
     try:
         yield from in_order(lambda region: pool.submit(task, region), regions, deque(), WAITING * tiling.threads)
