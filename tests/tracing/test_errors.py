@@ -227,3 +227,15 @@ def test_rules_on_values_and_selected_shapes_are_checked_at_every_call():
         with pytest.raises(taut.SchemaError):
             function(np.array([1.0, -1]))
     assert scale(taut.placeholder("x", ("rows",), "float64")).schema == Schema(("rows",), "float64")
+
+
+def test_a_write_that_changes_nothing_still_needs_a_writable_array():
+    @taut.fuse
+    def f(x):
+        x[1:] = x[1:]
+        return np.exp(x) + 1
+
+    f(x := np.ones(4))
+    x.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        f(x)

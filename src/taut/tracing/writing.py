@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 def assign(tracer: Tracer, array: LazyArray, key: Any, value: Any) -> None:
     target = _writable(tracer, array)
-    if type(value) is LazyArray and value.storage is array.storage and functions.is_basic(key):
+    is_checked = not array.storage.shared or array.storage in tracer.memory.written  # to be writable, on a replay
+    if is_checked and type(value) is LazyArray and value.storage is array.storage and functions.is_basic(key):
         same = read(tracer, array, key)
         if not same.scalar and [(s.op, s.attrs) for s in same.steps] == [(s.op, s.attrs) for s in value.steps]:
             return  # the second half of `x[key] += y`
