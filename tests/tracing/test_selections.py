@@ -121,6 +121,25 @@ def test_what_is_not_selected_cannot_fail():
     agrees(f, np.arange(-3, 4))
 
 
+def test_what_is_not_selected_cannot_spoil_a_result():
+    def f(x):
+        kept = x[np.isfinite(x)]
+        return kept.mean(), kept.std(), (kept * 0).sum()
+
+    x = np.array([1, np.nan, 2, np.inf, 4])
+    assert_same(taut.fuse(f, strict=True, finite=True)(x), f(x))
+
+
+def test_a_selection_can_be_an_output():
+    def f(x):
+        kept = x[x > 0]
+        np.negative(kept, kept)
+        np.clip(kept, -1, 0, kept)
+        return kept
+
+    assert_same(taut.fuse(f)(X), f(X))
+
+
 def test_explain_names_the_line_of_the_selection():
     def f(x):
         kept = x[x > 0]

@@ -88,9 +88,8 @@ class Selections:
         if not (self._is_fresh(selection) and self._tracer.recording.replayable and self._tracer.engine.runs):
             return None
         rows = graph.reduce("sum", graph.astype(selection.mask, INT64))
-        return self._tracer.as_number(
-            graph.apply("multiply", rows, math.prod(selection.whole.dims[selection.mask.ndim :]))
-        )
+        width = math.prod(selection.whole.dims[selection.mask.ndim :])
+        return self._tracer.as_number(graph.apply("multiply", rows, width))
 
     def update(self, routine: Routine, target: LazyArray, other: Any) -> bool:
         """An in-place operator."""
@@ -107,6 +106,7 @@ class Selections:
         if not (selection or fills) or (split := self._split(array, key)) is None:
             return False
         if selection is None:
+            tracer.work.is_wasteful = True
             tracer.assign(*split, value)
             return True
         (target, mask), whole = split, selection.whole
