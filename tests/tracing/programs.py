@@ -31,6 +31,7 @@ VALUES = [
     "np.argsort({a}, kind='stable')", "{a}[: int({b}.sum()) % 3]", "np.add.reduce({a}) % 9",
     "{a}[{b} > {n}] * 2 + 1", "{a}[{b} > {n}].sum() % 9", "{a}[{b} > 0] - {b}[{b} > 0]", "{a}[{rows}].sum(axis=0) % 9",
     "{a}[np.where({b} > 0)] + 1", "np.nonzero({a} > 0)[0]", "{a}[{b} > {n}].max()", "{a} + {b}[{b} > 0].size",
+    "np.pad({a}, 1, constant_values=float({b}.max()))", "{a} * (float({a}.max()) // float({b}.max() % 2 + 1))",
     "np.r_[{a}, {n}]", "np.c_[{a}, {b}]", "np.diag({a})", "{a} + int({b}.argmax())",
     "{a}[{rows}, ...]", "np.partition({a}, 1)", "{a}[:, {index}]", "np.repeat({a}, 2, {axis})", "{a} + STATE.value",
     "{a} + math.floor(math.sqrt({b}.max()))", "{a} * max(float({b}.sum()) % 3, 1)",

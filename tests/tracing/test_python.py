@@ -290,3 +290,21 @@ def test_dask_and_xarray_take_it():
     assert mapped.name.startswith("softplus")
     assert_same(xarray.apply_ufunc(softplus, xarray.DataArray(blocks), dask="parallelized").values, want)
     assert_same(softplus(xarray.DataArray(X)).values, want)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: x + int(x.sum()),
+        lambda x: np.pad(x, 1, constant_values=float(x.max())),
+        lambda x: (x[x > 2] + int(x.sum())).sum(),
+        lambda x: float(x.sum()) / float(x.max()),
+    ],
+)
+@pytest.mark.parametrize("finite", [False, True])
+def test_needing_a_number_halfway_through_a_call_does_not_repeat_a_write(use, finite):
+    def f(x):
+        x += x
+        return use(x)
+
+    assert_same(taut.fuse(f, finite=finite)(np.arange(4, dtype="i4")), f(np.arange(4, dtype="i4")))

@@ -79,8 +79,11 @@ def call_definition(
     tracer: Tracer, routine: Routine, convert: Callable[[Any], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     assert routine.define is not None
+    flushes = tracer.memory.flushes
     operands = [_operand(convert, value) for value in args]
     options = {name: _operand(convert, value) for name, value in kwargs.items()}
+    if tracer.memory.flushes != flushes:  # for an operand's value. Earlier nodes may read memory that has changed.
+        return call_definition(tracer, routine, convert, args, kwargs)
     try:
         return routine.define(*operands, **options)
     except Unsupported:

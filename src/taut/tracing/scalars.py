@@ -101,7 +101,8 @@ def _calculate(stem: str, *operands: Any) -> Any:
         if node.dtype == INT64:  # which could wrap
             return python(*map(concrete, operands))
         may_raise = not _is_finite(tracer, node) if stem == "pow" else stem in _DIVISIONS and not operands[1]
-        return python(*map(concrete, operands)) if may_raise else tracer.as_number(node)
+        stays = tracer.recording.replayable and not may_raise
+        return tracer.as_number(node) if stays else python(*map(concrete, operands))
     value = python(*values)
     if type(value) is complex or not abs(value) < (EXACT if type(value) is int else math.inf):
         return python(*map(concrete, operands))

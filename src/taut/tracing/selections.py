@@ -193,15 +193,16 @@ class Selections:
             whole = define_lazily(self._tracer, routine, tuple(wholes), {})
         except Unsupported:
             return None
-        if type(whole) is not Node or whole.ndim != first.whole.ndim or failures.fallible([whole], {first.whole}):
+        fits = type(whole) is Node and whole.ndim == first.whole.ndim and self._is_fresh(first)
+        if not fits or failures.fallible([whole], {first.whole}):
             return None
         return self._new(whole, first.mask, routine, operands, depth)
 
     def _reduce(self, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         selection = selection_of(args[0]) if args else None
         axis = args[1] if len(args) == 2 else kwargs.get("axis")
-        is_plain = len(args) <= 2 and kwargs.keys() <= {"axis", "ddof"} and (axis is None or type(axis) is int)
-        if selection is None or not is_plain or axis or not self._is_fresh(selection):
+        is_simple = len(args) <= 2 and kwargs.keys() <= {"axis", "ddof"} and is_plain((axis, *kwargs.values()))
+        if selection is None or not is_simple or axis not in (None, 0) or not self._is_fresh(selection):
             return None
         borrow, whole = self._tracer.membrane.borrow, selection.whole
         options = kwargs | {"axis": None if axis is None else tuple(range(selection.mask.ndim))}
