@@ -140,6 +140,16 @@ def test_a_selection_can_be_an_output():
     assert_same(taut.fuse(f)(X), f(X))
 
 
+def test_an_earlier_error_is_not_hidden_by_a_selection():
+    def f(x):
+        x[np.array([99])]
+        kept = x[x > 0]
+        return int(x.sum()), kept
+
+    with pytest.raises(IndexError):
+        taut.fuse(f)(X)
+
+
 def test_explain_names_the_line_of_the_selection():
     def f(x):
         kept = x[x > 0]

@@ -95,7 +95,6 @@ def run_traced(engine: Engine, variability: Variability, args: tuple[Any, ...], 
         refusal = recording.abandoned
     except BaseException as error:
         if not recording.replayable:
-            tracer.selections.settle()
             tracer.memory.flush("it raises an exception")
             tracer.membrane.leave(error)
         if not recording.replayable or not isinstance(error, Exception) or isinstance(error, OWN_ERRORS):

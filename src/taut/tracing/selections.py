@@ -205,6 +205,8 @@ class Selections:
         if selection is None or not is_simple or axis not in (None, 0) or not self._is_fresh(selection):
             return None
         borrow, whole = self._tracer.membrane.borrow, selection.whole
+        if axis is not None and whole.ndim - selection.mask.ndim > 1:  # NumPy's order in memory could be another
+            return None
         options = kwargs | {"axis": None if axis is None else tuple(range(selection.mask.ndim))}
         if routine.name in _REDUCTIONS:
             options["where"] = borrow(selection.stretched_mask)
