@@ -56,6 +56,12 @@ def test_an_exact_operation_matches_the_cpu(name, scale, monkeypatch):
         assert_same(*(x + x.dtype.type(0) if is_tie_free else x for x in pair), case, given)
 
 
+def test_the_least_integers_keep_their_signs_through_absolute():
+    for dtype in ("int8", "int16", "int32", "int64"):
+        x = edge_values(np.dtype(dtype))
+        assert_identical(fetched(abs(on_gpu(x)).astype("float32")), abs(x).astype("float32"))
+
+
 @pytest.mark.parametrize("scale", ["real", "large"])
 @pytest.mark.parametrize("source", DTYPES, ids=str)
 def test_casts_match_the_cpu(source, scale, monkeypatch):
@@ -128,6 +134,19 @@ def test_a_float_sum_keeps_its_accuracy(shape):
     x = np.full(shape, 0.1, np.float32)
     axis = int(np.argmax(shape))
     np.testing.assert_allclose(fetched(on_gpu(x).sum(axis)), x.sum(axis, dtype=np.float64), rtol=5e-7)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("shape", "axis"), [((4099,), 0), ((2048, 6), 0), ((1100, 10), 0), ((3, 2001), 1)], ids=str)
+def test_a_variance_in_one_pass_is_as_accurate_as_in_two(shape, axis, dtype, monkeypatch):
+    scale_down(monkeypatch, "large")
+    eps = np.finfo(dtype).eps
+    x = np.sort(np.random.default_rng(0).normal(0.1 / eps**0.5, 1, shape), axis).astype(dtype)
+    node = graph.input_node("x", shape, dtype)
+    mean, variance = compute_on_gpu([graph.reduce(name, node, axis) for name in ("mean", "var")], {node: x})
+    wide = x.astype(np.longdouble)
+    np.testing.assert_allclose(mean, wide.mean(axis), rtol=4 * eps)
+    np.testing.assert_allclose(variance, wide.var(axis), rtol=4 * eps)
 
 
 def test_sizes_past_two_to_the_31():

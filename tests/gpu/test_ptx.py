@@ -128,6 +128,13 @@ def test_indices_are_never_divided_and_widen_only_for_large_arrays():
     assert not re.search(r"\b(div|rem)\.[su]", ptx(small) + ptx(large))
 
 
+@pytest.mark.parametrize("rows", [MILLIONS, MILLIONS + 9])
+def test_a_long_variance_reads_its_input_once(rows):
+    steps = launches(lambda x: reduce("var", x, 0), (rows, 50))
+    from_start = [step for step in steps if (0, 0) in step.pointers]
+    assert len(from_start) == 1 and from_start[0].kernel.grid.threads.resident
+
+
 def test_another_length_needs_no_new_kernel():
     (first,), (second,) = (launches(softmax, shape) for shape in ((5000, 1000), (7001, 1012)))
     assert first.kernel == second.kernel

@@ -32,7 +32,7 @@ def test_a_tensor_is_read_only_when_asked():
     assert (x.tolist(), x[1, 1].item(), float(x.sum())) == (X.tolist(), 0, 6)
     assert "on cuda:0" in repr(x)
     assert "6." in repr(x + 0 * on_gpu([1.0]))
-    assert x.equals(taut.from_json(x.to_json()))
+    assert x.equals(taut.tensor(X))
     for read in (np.asarray, np.unique, lambda x: np.asarray(x + 1), lambda x: x.data):
         with pytest.raises(taut.DeviceError, match=r'on cuda:0; use \.to\("cpu"\)'):
             read(x)

@@ -29,6 +29,8 @@ def from_memory(value: Value, dtype: DType) -> Value:
     match name_of(dtype):
         case "bool":
             return value.ne(0)
+        case "float16" if value.function.target.is_gpu:  # whose conversion drops the sign of a NaN
+            return copysign(_from_half(value), from_bits(unsigned(value).to(U32) << 16))
         case "float16":
             return _from_half(value)
         case "bfloat16":

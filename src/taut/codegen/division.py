@@ -23,6 +23,8 @@ def magnitude(x: Value) -> Value:
     """An integer's absolute value, as the unsigned type that can hold it."""
     if x.type.kind != "i":
         return x
+    if x.function.target.is_gpu and x.type.bits == 16:  # NVIDIA's assembler takes `abs.s16` to be under 2**15
+        return intrinsic("umin", unsigned(x), unsigned(-x))
     name = f"llvm.abs.{x.type.suffix(x.lanes)}"
     return unsigned(x.function.call(name, x.type, x, x.function.constant(0, BOOL), lanes=x.lanes, pure=True))
 
@@ -69,10 +71,11 @@ def _any_floor_quotient(a: Value, b: Value) -> Value:
 def _quotient(a: Value, b: Value) -> Value:
     """Of unsigned integers. A divisor of 0 acts as 1."""
     divisor = intrinsic("umax", b, 1)
-    if is_uniform(b, a):
+    on_gpu = a.function.target.is_gpu  # where a thread takes too few elements to repay finding a multiplier
+    if is_uniform(b, a) and not on_gpu:
         return _quotient_by_multiplying(a, divisor)
     a, divisor = matched(a, divisor)
-    if a.lanes == 1:
+    if (a.type.bits == 32) if on_gpu else (a.lanes == 1):
         return a / divisor
     # No processor divides vectors of integers, but a float quotient never rounds up to the next integer.
     if a.type.bits < 32:
@@ -127,6 +130,15 @@ def _high_product(a: Value, b: Value) -> Value:
     a_low, a_high, b_low, b_high = a & _LOW_HALF, a >> 32, b & _LOW_HALF, b >> 32
     middle = a_high * b_low + (a_low * b_low >> 32)
     return a_high * b_high + (middle >> 32) + ((a_low * b_high + (middle & _LOW_HALF)) >> 32)
+
+
+def float_divide(a: Value, b: Value) -> Value:
+    if not a.function.target.is_gpu:
+        return a / b
+    # A GPU takes a slow path for a dividend of zero. With one that cannot overflow, only the sign or a NaN is needed.
+    is_zero = a.eq(0.0)
+    quotient = is_zero.select(2.0 ** -(a.type.bits - 2), a) / b
+    return is_zero.select(a * quotient, quotient)
 
 
 def float_fmod(a: Value, b: Value) -> Value:

@@ -93,7 +93,8 @@ def _shift(shift: Row, x: Value, count: Value) -> Value:
     if shift is operator.rshift and x.type.kind == "i":
         return x >> intrinsic("umin", count, last)
     inside = unsigned(count) <= last
-    if is_uniform(count, x):
+    # For a GPU, LLVM would drop the select and shift by the count's low 32 bits.
+    if is_uniform(count, x) or x.function.target.is_gpu:
         return shift(x, count & last) & inside.convert("sext", x.type)
     return inside.select(shift(x, count), 0)
 
@@ -222,7 +223,7 @@ _ROUNDING: dict[str, Row] = {
     **elementary.FUNCTIONS,
     **dict.fromkeys(("deg2rad", "radians"), partial(_times_ratio, math.pi, 180.0)),
     **dict.fromkeys(("rad2deg", "degrees"), partial(_times_ratio, 180.0, math.pi)),
-    "divide": operator.truediv,
+    "divide": division.float_divide,
     "reciprocal": lambda x: 1.0 / x,
     "sqrt": floats.sqrt,
     "ldexp": floats.ldexp,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
 
+from taut.graph import Node
 from taut.planner.loops import arrange
 from taut.planner.machine import Schedule
 from taut.planner.nest import SHUFFLE_LIMIT, Nest, Place, term_cost
@@ -21,9 +22,13 @@ _BLOCK, _LARGEST_BLOCK = 256, 1024
 _BUSY = 1 << 18  # threads that fill a large GPU
 _SMALL = 1 << 16  # elements that take less time than one more launch
 _BYTES_IN_FLIGHT = 32  # for each thread
-_ROW_ELEMENTS = 16  # that a thread keeps in registers
+_ROW_ELEMENTS = 16  # of a row, that a thread keeps in registers
 _WORK_LIMIT = 1600  # for the elements that a thread takes at a time, which bounds registers and compile time
-_PARTIALS = 4096
+_PARTIALS = 4096  # blocks of a long reduction along memory
+_COLUMN_BYTES = 64  # that neighbouring threads read from one row, where teams run down columns
+_TILE = 16  # elements that they store side by side in a transpose
+_ELEMENTS = 16  # that a thread takes at a time
+_SPACING = 256
 _NARROW_LIMIT = 2**29  # 32-bit indices must also hold a last block of twice the length, and threads past the end
 
 
@@ -87,6 +92,11 @@ class Gpu:
 
     def deals_rows(self, nest: Nest) -> bool:
         return False
+
+    def reads_once(self, total: Node) -> bool:
+        """A row that one team takes is read once anyway, and so is whatever stays in the cache."""
+        elements, outputs = prod(total.args[0].dims), prod(total.dims)
+        return elements > 256 * _SMALL and self.splits(elements // outputs, outputs, along_memory=True)
 
     def prepares(self, nest: Nest) -> bool:
         return prod(nest.lengths) > 16 * _SMALL
@@ -209,17 +219,28 @@ def _for_elements(nest: Nest, lanes: int, lengths: list[int]) -> Threads:
         return Threads(_BLOCK // 2, 1, 1, axis=last)
     loads = [(term.detail, term.dtype) for term in nest.terms if term.op == "load"]
     if last and any(abs(p.steps[last]) > SHUFFLE_LIMIT and p.steps[last - 1] == 1 for p, _ in loads):
-        copies = min(_most_copies(nest, lanes, 16), -(-lengths[-2] // WARP))
-        return Threads(_BLOCK, copies, min(WARP, _power_of_two(lengths[-2])), axis=last - 1, tile=4 if lanes > 1 else 8)
+        tile = max(_TILE // lanes, _TILE // 2)
+        spacing = min(_BLOCK // tile, _power_of_two(lengths[-2]))
+        copies = min(_most_copies(nest, lanes, _ELEMENTS), -(-lengths[-2] // spacing))
+        return Threads(_BLOCK, copies, spacing, axis=last - 1, tile=tile)
     streamed = sum(dtype.itemsize for place, dtype in loads if all(place.steps))
-    copies = _most_copies(nest, lanes, min(16, max(4, _BYTES_IN_FLIGHT // max(1, streamed))))
+    copies = _most_copies(nest, lanes, min(_ELEMENTS, max(4, _BYTES_IN_FLIGHT // max(1, streamed))))
     for axis in reversed(range(last)):
         # Copies on other rows share what is the same on every row.
         spacing = _power_of_two(_BLOCK // prod(lengths[axis + 1 :]))
         if lengths[axis] >= 8 * copies * spacing:
             return Threads(_BLOCK, copies, spacing, axis=axis)
     is_long = lengths[last] >= 4 * copies * _BLOCK
-    return Threads(_BLOCK, copies, _BLOCK, axis=last) if is_long else Threads(_BLOCK, 1, 1, axis=last)
+    return Threads(_BLOCK, copies, _SPACING, axis=last) if is_long else Threads(_BLOCK, 1, 1, axis=last)
+
+
+def _has_passes(nest: Nest) -> bool:
+    """Whether it needs a row again after reducing it."""
+    later: set[int] = set()
+    for position, term in enumerate(nest.terms):
+        if term.op == "reduce" or not later.isdisjoint(term.args):
+            later.add(position)
+    return any(nest.masks[term] >> nest.outer for term in later)
 
 
 def _for_rows(nest: Nest, lanes: int, lengths: list[int]) -> Threads:
@@ -231,6 +252,10 @@ def _for_rows(nest: Nest, lanes: int, lengths: list[int]) -> Threads:
         spacing = 1
         team = max(_power_of_two(-(-length // most)), min(8, _power_of_two(length) // 2))
         team = team if team <= _LARGEST_BLOCK and nest.blocks is None else min(team, _BLOCK)
+    elif nest.blocks is None and length <= WARP * most and _has_passes(nest):
+        # Few enough columns side by side that a warp's shuffles can mostly finish them.
+        team = _power_of_two(-(-length // most))
+        spacing = min(_power_of_two(lengths[nest.vector]), max(WARP // team, _COLUMN_BYTES // (lanes * nest.widest())))
     else:
         spacing = min(_power_of_two(lengths[nest.vector]), WARP if rows >= 16 * WARP else 8)
         team = min(WARP // spacing, _power_of_two(length))

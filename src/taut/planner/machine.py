@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple, Protocol
 
+from taut.graph import Node
 from taut.planner.kernel import Streaming
 from taut.planner.loops import arrange
 from taut.planner.nest import TRANSPOSE_BLOCK, Nest, Place
@@ -29,6 +30,9 @@ class Machine(Protocol):
 
     def deals_rows(self, nest: Nest) -> bool:
         """Whether a split reduction's blocks take rows in turn, instead of each taking neighbouring ones."""
+
+    def reads_once(self, total: Node) -> bool:
+        """Whether a variance should share the pass that makes this sum, at the price of more arithmetic."""
 
     def prepares(self, nest: Nest) -> bool:
         """Whether a nest is large enough to repay launches that only save it work."""
@@ -68,6 +72,9 @@ def _streaming(nest: Nest) -> Streaming:
 @dataclass(frozen=True)
 class Cpu:
     vector_bytes: int
+
+    def reads_once(self, total: Node) -> bool:
+        return False
 
     def prepares(self, nest: Nest) -> bool:
         return True

@@ -15,6 +15,7 @@ from taut.planner.memory import Memory
 from taut.planner.plan import Plan
 from taut.planner.seams import reduce_in_parts
 from taut.planner.simplify import LEAVES, simplify
+from taut.planner.spreads import share_a_pass
 
 
 def make_plan(
@@ -26,7 +27,7 @@ def make_plan(
 ) -> Plan:
     """`inputs` are all the input and data nodes, with these `strides`. `writes` maps inputs to their new values."""
     given = dict(zip(inputs, map(tuple, strides), strict=True))
-    simplified = reduce_in_parts(simplify([*outputs, *writes.values()]))
+    simplified = share_a_pass(reduce_in_parts(simplify([*outputs, *writes.values()])), machine)
     results: dict[Node, None] = {}
     for node in simplified[: len(outputs)]:
         if node in results or node.op in LEAVES:  # each result needs a buffer of its own

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -95,8 +94,10 @@ class Device:
 
     def release(self, name: str, *args: Any) -> None:
         """`call`, for a finalizer. That can run after a fork or at exit, when there is nothing left to release."""
-        with suppress(Exception):
+        try:  # noqa: SIM105  (at exit, this module's names may be gone)
             self.call(name, *args)
+        except Exception:
+            pass
 
     def make_wait(self, stream: int) -> None:
         """Have another stream wait for all that has been queued so far."""

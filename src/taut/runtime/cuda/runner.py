@@ -1,6 +1,6 @@
 """Runs a graph whose inputs are on a GPU. NumPy sees copies of them only to explain a failure."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,8 @@ class DeviceRunner(Runner):
         placed = self.place(values)
         pairs = zip(self.inputs, placed, strict=True)
         holders: list[Any] = [x if type(x) is DeviceArray else HostScalar(x, node.dtype) for node, x in pairs]
-        return self.executable(_forms(placed)).run(holders)
+        layout: Any = _forms(placed)
+        return self.executable(layout).run(holders)
 
     def _feeds(self, values: Sequence[Any]) -> dict[Node, Any]:
         return super()._feeds([on_host(value) for value in values])
@@ -103,7 +104,7 @@ class DeviceContract(Contract):
         return self.runner.attempt(*values)
 
 
-def _expectation(value: Any) -> Hashable:
+def _expectation(value: Any) -> object:
     if type(value) is DeviceArray:
         return value.form
     return (value.shape, value.dtype) if type(value) is np.ndarray else type(value)
