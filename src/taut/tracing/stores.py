@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from taut.tracing.standins import Link
     from taut.tracing.tracer import Tracer
 
-_PLAIN_SETTERS = (vars(object)["__setattr__"], vars(SimpleNamespace)["__setattr__"])
+_PLAIN_SETTERS = tuple(class_attribute(kind, "__setattr__") for kind in (object, SimpleNamespace))
 
 
 class Store(NamedTuple):
