@@ -1,5 +1,6 @@
 import inspect
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ equal = np.testing.assert_array_equal
 X = np.random.default_rng(0).random((4, 6), np.float32)
 Y = X[0, ::-1] + 1
 REPEATS = 40  # enough for the generated call path to take over
+AST_HAS_A_DEPTH_LIMIT = pytest.mark.skipif(sys.version_info >= (3, 14), reason="ast parses it, and so it works")
 
 
 @pytest.mark.parametrize(
@@ -202,7 +204,7 @@ def test_errors_point_at_the_place(text, problem, carets):
             "{}",
         ),
         *("", "x\0", "\ud800", "sum", "x[x > 0]", b"x"),
-        pytest.param("+".join(["x"] * 20_000), id="long sum"),
+        pytest.param("+".join(["x"] * 20_000), id="long sum", marks=AST_HAS_A_DEPTH_LIMIT),
         pytest.param("(" * 1000 + "x" + ")" * 1000, id="brackets"),
         pytest.param("-" * 20_000 + "x", id="signs"),
         pytest.param("9" * 5000, id="digits"),

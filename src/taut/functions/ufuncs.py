@@ -84,9 +84,15 @@ def _call(ufunc: np.ufunc, *operands: Operand, dtype: Any = None, casting: Any =
     return apply(ufunc, *nodes)
 
 
+# It does in newer releases of NumPy.
+_OUTER_KEEPS_SCALARS_WEAK = np.multiply.outer(2, np.ones(1, np.float32)).dtype == np.float32
+
+
 def _outer(ufunc: np.ufunc, x: Operand, y: Operand, **options: Any) -> Any:
     if ufunc.signature or ufunc.nin != 2:
         raise Unsupported(f"{ufunc.__name__} has no outer product")
+    if _OUTER_KEEPS_SCALARS_WEAK and (graph.as_node(x).weak or graph.as_node(y).weak):
+        return _call(ufunc, x, y, **options)
     right = tensor(y)
     return _call(ufunc, graph.index(tensor(x), (..., *(None,) * right.ndim)), right, **options)
 
