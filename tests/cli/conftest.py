@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from taut.cli import main
+from taut.cli import main, measuring
 
 
 class Command:
@@ -19,6 +19,12 @@ class Command:
         result = self(*arguments, status=2)
         assert not result.stdout
         return result.stderr
+
+
+@pytest.fixture(params=[0, float("inf")], ids=["kernels", "numpy"])
+def either_way(request, monkeypatch):
+    """Measures are taken as for a large file, and as for a small one."""
+    monkeypatch.setattr(measuring, "WORTH_COMPILING", request.param)
 
 
 @pytest.fixture

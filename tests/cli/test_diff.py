@@ -5,6 +5,8 @@ from formats.samples import quantized
 import taut
 from taut.formats.source import BLOCK_VALUES
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 
 def test_the_measures_across_blocks_formats_and_memory_orders(command):
     rng = np.random.default_rng(0)

@@ -14,6 +14,8 @@ from taut.dtypes import as_dtype
 from taut.formats.source import BLOCK_VALUES
 from taut.outofcore import progress
 
+pytestmark = pytest.mark.usefixtures("either_way")
+
 RNG = np.random.default_rng(0)
 LONG = 2 * BLOCK_VALUES + 3
 

@@ -78,3 +78,16 @@ def test_refusals(arguments, message):
     np.save("a.npy", X)
     taut.save("a.json", X)
     assert message in command("eval", *arguments, status=2).stderr
+
+
+def test_a_refusal_gives_the_budget_that_was_asked_for():
+    zarr.create_array("x.zarr", data=X, chunks=X.shape)
+    refusal = command("inspect", "x.zarr", "--memory", "100kB", status=2).stderr
+    assert "a whole chunk of 400x90 values" in refusal and "the memory budget is 100 kB" in refusal
+
+
+def test_a_tensor_is_picked_after_a_folders_slash_but_not_from_an_unknown_format():
+    taut.save("scene.zarr", {"red": np.arange(4), "nir": X})
+    assert command("eval", "sum(x)", "x=scene.zarr/:red").stdout == "6\n"
+    open("scene.h5", "wb").close()
+    assert "scene.h5: the name must end in one of .npy" in command("inspect", "scene.h5:red", status=2).stderr

@@ -260,3 +260,28 @@ def test_reading_overlaps_with_writing(monkeypatch):
     with taut.set_threads(1):
         taut.save("out.npy", taut.open(Rows(read_on.set)) + 1, memory=60_000)
     assert np.array_equal(np.load("out.npy"), X + 1)
+
+
+@pytest.mark.parametrize("nodata", [np.int16([-9999]), np.array(-9999), np.float32([-9999, 7]), (np.int16(-9999), 7)])
+def test_nodata_may_be_an_array_as_attributes_are(lazy, nodata):
+    np.testing.assert_array_equal(lazy(np.int16([1, -9999]), nodata=nodata), np.float32([1, np.nan]))
+
+
+def test_large_nodata_values_are_not_rounded_beside_others(lazy):
+    x = lazy(np.uint64([2**64 - 1, 2**64 - 2, 0]), nodata=[2**64 - 1, 0.0])
+    assert np.isnan(x).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [
+        (np.histogram, "histogram"),
+        (np.unique, "unique"),
+        (lambda x: x.nonzero(), "nonzero"),
+        (lambda x: x[x > 0], "indexing with a mask"),
+    ],
+)
+def test_what_only_numpy_computes_is_refused_by_name(function, name):
+    x = taut.open(X)
+    with taut.set_memory(30_000), pytest.raises(taut.ExpressionError, match=f"error in {name}: it needs all of"):
+        function(x)

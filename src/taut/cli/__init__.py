@@ -1,9 +1,12 @@
 """The `taut` command. Each subcommand is a module of its own name, imported only when it is used."""
 
+import atexit
+import gc
 import importlib
 import io
+import signal
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -27,7 +30,17 @@ class _Failure(click.ClickException):
         click.echo("\n".join(map(printable, f"taut: {self.message}".split("\n"))), err=True)
 
 
+def _stop(number: int, _frame: object = None) -> NoReturn:
+    sys.exit(128 + number)  # as shells report a signal
+
+
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run as the process's program."""
+        signal.signal(signal.SIGTERM, _stop)  # how batch systems end a job: the unfinished output must be removed
+        atexit.register(gc.freeze)  # a last search for garbage would take longer than the work on a small file
+        return super().__call__(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -44,6 +57,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except KeyboardInterrupt:
+            _stop(signal.SIGINT)  # click would exit with 1, as if `taut diff` had found a difference
         except BrokenPipeError:
             raise  # click ends quietly when the output goes to `head`
         except (TautError, OverflowError) as error:

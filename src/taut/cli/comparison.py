@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from taut import graph
-from taut.cli.measuring import computable, count, is_numeric, measure
+from taut.cli.measuring import Measure, computable, count, is_numeric
 from taut.dtypes import FLOAT64, Array, is_integer
 from taut.graph import Node, apply, astype, where
 
@@ -46,7 +46,7 @@ class Comparison(NamedTuple):
             return float(10 * (np.log10(self.aa) - np.log10(self.noise)))
 
 
-def compare(pairs: Iterable[Sequence[Array]], atol: float, rtol: float) -> Comparison:
+def compare(pairs: Iterable[Sequence[Array]], atol: float, rtol: float, measure: Measure) -> Comparison:
     """Values are within the tolerances where |a - b| <= atol + rtol * |a|."""
     total, tolerances = Comparison(), (np.array(atol, FLOAT64), np.array(rtol, FLOAT64))
     for a, b in pairs:

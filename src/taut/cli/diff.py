@@ -8,13 +8,23 @@ import click
 
 from taut.cli.comparison import Comparison, compare
 from taut.cli.console import print_json, print_table, printable
-from taut.cli.inputs import Input, Reading, filter_option, flat_blocks, json_option, raw_option, reading_options
-from taut.cli.measuring import is_numeric
+from taut.cli.inputs import (
+    Input,
+    Reading,
+    Volumes,
+    filter_option,
+    flat_blocks,
+    json_option,
+    raw_option,
+    reading_options,
+)
+from taut.cli.measuring import is_numeric, measure_for
 from taut.graph.sizes import describe_shape
 from taut.outofcore.progress import progress
 
 _SAME, _CLOSE = "same", "close"
 _MEASURED = ("max_error", "cosine", "snr_db")
+_WORK = 4  # of comparing a value, against that of its statistics
 
 
 class Limits(NamedTuple):
@@ -67,10 +77,9 @@ def diff(
         Input("diff", other, reading, raw=raw) as b,
     ):
         pairs = _pairs(a, b, patterns, common)
-        with progress(
-            "diff", sum(a.header(name).volume for name, _ in pairs if name is not None), " values"
-        ) as advance:
-            rows = [_row(a, b, pair, Limits(**limits), advance) for pair in pairs]
+        volumes = a.volumes(name for name, _ in pairs if name is not None)
+        with progress("diff", volumes.total(), " values") as advance:
+            rows = [_row(a, b, pair, Limits(**limits), volumes, advance) for pair in pairs]
     failed = [row["name"] for row in rows if not row["ok"]]
     if as_json:
         print_json({"ok": not failed, "first_difference": next(iter(failed), None), "tensors": rows})
@@ -100,7 +109,9 @@ def _pairs(a: Input, b: Input, patterns: tuple[str, ...], common: bool) -> list[
     return pairs
 
 
-def _row(a: Input, b: Input, pair: Pair, limits: Limits, advance: Callable[[int], object]) -> dict[str, Any]:
+def _row(
+    a: Input, b: Input, pair: Pair, limits: Limits, volumes: Volumes, advance: Callable[[int], object]
+) -> dict[str, Any]:
     first, second = pair
     measured: tuple[float | None, ...] = (None, None, None)
     if first is None or second is None:
@@ -113,7 +124,8 @@ def _row(a: Input, b: Input, pair: Pair, limits: Limits, advance: Callable[[int]
             result = f"{x.schema} against {y.schema}"
         else:
             blocks = flat_blocks([a.prepared(first), b.prepared(second)], a.budget, "diff", advance)
-            found = compare(blocks, limits.atol or 0, limits.rtol or 0)
+            measure = measure_for(_WORK * volumes[a.stored_header(first).dtype])
+            found = compare(blocks, limits.atol or 0, limits.rtol or 0, measure)
             result = limits.verdict(found)
             measured = (found.largest, found.cosine, found.snr) if is_numeric(x.dtype) else measured
     return {

@@ -8,7 +8,7 @@ import numpy as np
 
 from taut.cli.console import printable
 from taut.cli.inputs import Input, Reading, flat_blocks, raw_option, reading_options, scheduler_option
-from taut.cli.measuring import is_numeric
+from taut.cli.measuring import is_numeric, measure_for
 from taut.cli.statistics import statistics_of
 from taut.cli.tables import describe, print_rows
 from taut.cli.wrapping import wrapping_warning
@@ -16,7 +16,6 @@ from taut.formats.records import UNNAMED, Contents, Header
 from taut.formats.source import blocks_of
 from taut.formula import parse
 from taut.graph import Node
-from taut.outofcore.budget import budget_of
 from taut.outofcore.cluster import connected
 from taut.outofcore.evaluation import computed
 from taut.outofcore.preparing import prepare
@@ -58,7 +57,7 @@ def evaluate_formula(
         taut eval "(x - mean(x, axis=0)) / std(x, axis=0)" x=in.npy -o out.npy
     """
     file = None if output is None else Output(output.lstrip(" "), None, "eval")
-    budget = budget_of(reading.memory, "--memory")
+    budget = reading.budget
     with ExitStack() as opened:
         values = {name: _value(name, text, raw, reading, opened) for name, text in _named(bindings).items()}
         result = parse(formula.strip(), values)
@@ -102,7 +101,7 @@ def _print_summary(header: Header, result: Node, budget: int, client: Any) -> No
     with progress("eval", header.volume, " values") as advance:
         streamed = (block for (block,) in flat_blocks([result], budget, "eval", advance, client))
         flat = streamed if values is None else blocks_of(values)
-        statistics = statistics_of(flat) if is_numeric(result.dtype) else None
+        statistics = statistics_of(flat, measure_for(header.volume)) if is_numeric(result.dtype) else None
     print_rows([describe("result", header, statistics)])
     if values is not None:
         click.echo(np.array2string(values, threshold=_MOST_PRINTED, max_line_width=120))

@@ -5,14 +5,15 @@ import fnmatch
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, NamedTuple, Self
 
 import click
 
 from taut.cli.measuring import is_numeric
-from taut.dtypes import Array
+from taut.dtypes import Array, DType
 from taut.errors import FormatError
 from taut.formats.expectation import Expectation
 from taut.formats.files import FORMATS
@@ -27,7 +28,9 @@ from taut.outofcore.preparing import prepare
 from taut.outofcore.targets import Streamed
 from taut.schema import Schema
 
-_WITH_TENSOR = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, FORMATS))})):(.*)", re.IGNORECASE | re.DOTALL)
+Volumes = Counter[DType]  # how many values are stored in each dtype
+
+_WITH_TENSOR = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, FORMATS))})/?):(.*)", re.IGNORECASE | re.DOTALL)
 _MOST_LISTED = 8
 _BUDGET_PER_VALUE = 256  # of a flat block, which leaves room for its copies in wider dtypes
 
@@ -49,6 +52,10 @@ class Reading(NamedTuple):
     dtype: str | None = None
     nodata: tuple[float, ...] = ()
     max_bytes: int | None = None
+
+    @property
+    def budget(self) -> int:
+        return budget_of(self.memory, "--memory")
 
 
 def _number(text: str) -> float:
@@ -94,22 +101,29 @@ def flat_blocks(
 ) -> Iterator[list[Array]]:
     """Short flat blocks from the same places in prepared nodes, in whichever order is the quickest to read."""
     length = _block_length(budget)
-    with closing(blocks(Streamed(nodes, in_order=False), budget * 3 // 4, command, client)) as stream:
+    with closing(blocks(Streamed(nodes, in_order=False, reserved=budget // 4), budget, command, client)) as stream:
         for arrays in stream:
             for start in range(0, arrays[0].size, length):
                 yield [array.reshape(-1)[start : start + length] for array in arrays]
             advance(arrays[0].size)
 
 
+def _path_and_tensor(argument: str) -> tuple[str, str | None]:
+    if os.path.exists(argument):
+        return argument, None
+    if found := _WITH_TENSOR.fullmatch(argument):
+        return found[1], found[2]
+    path, _, tensor = argument.partition(":")  # so that a file of another format is refused as that, and not as missing
+    return (path, tensor) if os.path.exists(path) else (argument, None)
+
+
 class Input:
     """An open file, and the tensors that the command line picks from it. Unless `raw`, they have their real values."""
 
     def __init__(self, command: str, argument: str, reading: Reading, *, raw: bool) -> None:
-        found = None if os.path.exists(argument) else _WITH_TENSOR.fullmatch(argument)
-        self.path = found[1] if found else argument
-        self.picked = found[2] if found else None
+        self.path, self.picked = _path_and_tensor(argument)
         self._raw, self._where = raw, located(f"error in {command}: {self.path}")
-        self._command, self._reading, self.budget = command, reading, budget_of(reading.memory, "--memory")
+        self._command, self._reading, self.budget = command, reading, reading.budget
         self.source = open_within(self.path, Expectation(command, None, reading.max_bytes), self.budget)
         self.names = list(self.source.contents.headers)
         if self.picked is not None:
@@ -136,6 +150,12 @@ class Input:
 
     def stored_header(self, name: str) -> Header:
         return self.source.contents.headers[name]
+
+    def volumes(self, names: Iterable[str]) -> Volumes:
+        volumes = Volumes()
+        for header in map(self.stored_header, names):
+            volumes[header.dtype] += header.volume
+        return volumes
 
     def node(self, name: str, shown: str | None = None) -> Node:
         """The tensor's values as the options ask for them. Masks and text are left as they are."""

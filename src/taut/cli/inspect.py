@@ -7,7 +7,7 @@ import click
 from taut.cli import histograms
 from taut.cli.console import print_json, printable
 from taut.cli.inputs import Input, Reading, filter_option, json_option, matches, raw_option, reading_options
-from taut.cli.measuring import is_numeric
+from taut.cli.measuring import is_numeric, measure_for
 from taut.cli.statistics import Statistics, statistics_of
 from taut.cli.tables import Row, describe, print_rows
 from taut.formats.source import ModelFile
@@ -49,9 +49,13 @@ def inspect(file: str, patterns: tuple[str, ...], raw: bool, as_json: bool, plot
 
 
 def _measure(file: Input) -> dict[str, Statistics]:
-    names = [name for name in file.names if is_numeric(file.stored_header(name).dtype)]
-    with progress("inspect", sum(file.stored_header(name).volume for name in names), " values") as advance:
-        return {name: statistics_of(file.blocks(name, advance)) for name in names}
+    dtypes = {name: dtype for name in file.names if is_numeric(dtype := file.stored_header(name).dtype)}
+    volumes = file.volumes(dtypes)
+    with progress("inspect", volumes.total(), " values") as advance:
+        return {
+            name: statistics_of(file.blocks(name, advance), measure_for(volumes[dtype]))
+            for name, dtype in dtypes.items()
+        }
 
 
 def _model_rows(model: "Model", rows: list[Row]) -> list[Row]:

@@ -1,4 +1,4 @@
-"""Running a set of reductions over flat blocks of values, in one fused pass for each block."""
+"""Running a set of reductions over flat blocks of values, in one fused pass for each block unless the work is small."""
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -8,10 +8,14 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, Array, DType, fits_kernels, is_float, is_integer
-from taut.graph import Node
+from taut.graph import Node, reference
 from taut.runtime.program import Program
 
-Measures = Callable[..., Sequence[Node]]
+Measures = Callable[..., Sequence[Node]]  # from a node for each operand to nodes of rank 0
+Measure = Callable[..., list[Any]]  # from measures and their operands' arrays to Python numbers
+Kinds = tuple[tuple[tuple[int, ...], DType], ...]
+
+WORTH_COMPILING = 1 << 22  # NumPy measures fewer values sooner than the compiler loads
 
 
 def is_numeric(dtype: DType) -> bool:
@@ -35,15 +39,31 @@ def count(condition: Node) -> Node:
     return graph.reduce("sum", condition, dtype=np.int32)
 
 
-def measure(measures: Measures, *operands: Array) -> list[Any]:
-    """The Python numbers that `measures`, a function from nodes to rank-0 nodes, gives for these arrays."""
-    program = _program(measures, tuple([(operand.shape, operand.dtype) for operand in operands]))
-    return [
-        result.item() for result in program(*[np.require(operand, requirements=["C", "A"]) for operand in operands])
-    ]
+def measure_for(volume: int) -> Measure:
+    """How to run the measures for this many values of one dtype, in all the tensors that a command reads."""
+    return _in_kernels if volume >= WORTH_COMPILING else _in_numpy
+
+
+def _in_kernels(measures: Measures, *operands: Array) -> list[Any]:
+    program = _program(measures, _kinds(operands))
+    return [result.item() for result in program(*[np.require(x, requirements=["C", "A"]) for x in operands])]
+
+
+def _in_numpy(measures: Measures, *operands: Array) -> list[Any]:
+    outputs, inputs = _graph(measures, _kinds(operands))
+    return [result.item() for result in reference.evaluate(outputs, dict(zip(inputs, operands, strict=True)))]
+
+
+def _kinds(operands: Sequence[Array]) -> Kinds:
+    return tuple([(operand.shape, operand.dtype) for operand in operands])
 
 
 @lru_cache(256)
-def _program(measures: Measures, kinds: tuple[tuple[tuple[int, ...], DType], ...]) -> Program:
+def _graph(measures: Measures, kinds: Kinds) -> tuple[Sequence[Node], list[Node]]:
     inputs = [graph.input_node(f"x{number}", shape, dtype) for number, (shape, dtype) in enumerate(kinds)]
-    return Program(measures(*inputs), inputs, [np.empty(shape, dtype) for shape, dtype in kinds])
+    return measures(*inputs), inputs
+
+
+@lru_cache(256)
+def _program(measures: Measures, kinds: Kinds) -> Program:
+    return Program(*_graph(measures, kinds), [np.empty(shape, dtype) for shape, dtype in kinds])

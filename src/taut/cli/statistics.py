@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taut import graph
-from taut.cli.measuring import computable, count, measure
+from taut.cli.measuring import Measure, computable, count
 from taut.dtypes import FLOAT64, Array
 from taut.graph import Node, apply, astype, where
 
@@ -49,11 +49,11 @@ def real_values(block: Array) -> Array:
     return computable(np.abs(block) if block.dtype.kind == "c" else block)
 
 
-def statistics_of(blocks: Iterable[Array]) -> Statistics:
-    return reduce(Statistics.merge, map(block_statistics, blocks), Statistics())
+def statistics_of(blocks: Iterable[Array], measure: Measure) -> Statistics:
+    return reduce(Statistics.merge, (_block_statistics(block, measure) for block in blocks), Statistics())
 
 
-def block_statistics(block: Array) -> Statistics:
+def _block_statistics(block: Array, measure: Measure) -> Statistics:
     """The statistics of a flat block of at least one value."""
     values = real_values(block)
     pivot, finite, nan = np.array(values[0]), len(values), 0

@@ -5,17 +5,8 @@ from taut.dtypes import name_of
 from taut.graph import Node
 
 _CAN_WRAP = (
-    "add",
-    "subtract",
-    "multiply",
-    "power",
-    "square",
-    "negative",
-    "left_shift",
-    "matmul",
-    "correlate",
-    "convolve",
-)
+    "add", "subtract", "multiply", "power", "square", "negative", "left_shift", "matmul", "correlate", "convolve",
+)  # fmt: skip
 
 
 def wrapping_warning(result: Node) -> str | None:

@@ -11,7 +11,8 @@ from taut.formats.atomic import Path, replacing
 from taut.formats.expectation import Expectation, Expected
 from taut.formats.json import documents
 from taut.formats.json.text import parse
-from taut.formats.layout import LaidOutFile, save_laid_out
+from taut.formats.layout import LaidOutFile, Layout, Planner, save_laid_out
+from taut.formats.positioned import Read
 from taut.formats.records import Contents, ValuesOf, in_one_piece, located, split
 from taut.formats.source import InMemory, ModelFile, Source
 from taut.schema import Schema
@@ -52,14 +53,17 @@ def _open_zarr(path: Path, _: Expectation) -> Source:
 class Format(NamedTuple):
     open: Callable[[Path, Expectation], Source]
     save: Callable[[Path, Contents, ValuesOf], None] | None
+    plan: Planner | None = None  # if the values lie at known offsets, and so can be written in any order
+
+
+def _laid_out(read_layout: Callable[[Read], Layout], plan: Planner) -> Format:
+    return Format(lambda path, _: LaidOutFile(read_layout, path), partial(save_laid_out, plan), plan)
 
 
 FORMATS = {
-    ".npy": Format(lambda path, _: LaidOutFile(npy.read_layout, path), partial(save_laid_out, npy.plan)),
+    ".npy": _laid_out(npy.read_layout, npy.plan),
     ".npz": Format(_open_npz, _save_npz),
-    ".safetensors": Format(
-        lambda path, _: LaidOutFile(safetensors.read_layout, path), partial(save_laid_out, safetensors.plan)
-    ),
+    ".safetensors": _laid_out(safetensors.read_layout, safetensors.plan),
     ".json": Format(_open_json, _save_json),
     ".zarr": Format(_open_zarr, None),  # written by taut.outofcore, a block to a chunk
     ".tflite": Format(lambda path, _: ModelFile(path), None),
@@ -77,14 +81,18 @@ def format_of(path: Path) -> Format:
     return found
 
 
+def check_dialect(path: Path, dialect: str | None) -> None:
+    if dialect is not None and extension_of(path) != ".json":
+        raise FormatError("only JSON has dialects")
+
+
 def saver_for(path: Path, dialect: str | None, operation: str) -> Callable[[Contents, ValuesOf], None]:
     """The function that writes this file. Ask before long work, to refuse a wrong name at once."""
     with (where := located(f"error in {operation}: {os.fspath(path)}")):
         found = FORMATS.get(extension_of(path))
         if found is None or found.save is None:
             raise FormatError(f"the name must end in one of {', '.join(key for key in FORMATS if key != '.tflite')}")
-        if dialect is not None and found.save is not _save_json:
-            raise FormatError("only JSON has dialects")
+        check_dialect(path, dialect)
     write = found.save if dialect is None else partial(_save_json, dialect=dialect)
 
     def save(contents: Contents, values_of: ValuesOf) -> None:

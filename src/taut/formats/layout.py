@@ -55,6 +55,9 @@ class Layout(NamedTuple):
     size: int
 
 
+Planner = Callable[[Contents], tuple[bytes, Layout]]  # gives the bytes that come before the values, and the layout
+
+
 def stored_dtype(dtype: DType) -> DType:
     """No format has a name for integers of under eight bits, so they take a byte each and a note says what they are."""
     name = name_of(dtype)
@@ -71,9 +74,7 @@ def check_size(layout: Layout, size: int) -> Layout:
     return layout
 
 
-def save_laid_out(
-    plan: Callable[[Contents], tuple[bytes, Layout]], path: Path, contents: Contents, values_of: ValuesOf
-) -> None:
+def save_laid_out(plan: Planner, path: Path, contents: Contents, values_of: ValuesOf) -> None:
     prefix, layout = plan(contents)
     with replacing(path, layout.size) as file:
         file.write(prefix)

@@ -8,14 +8,14 @@ from taut.formats.layout import Entry
 from taut.formats.records import Header
 from taut.graph import Node
 from taut.graph.sizes import describe_shape
-from taut.outofcore.budget import Amount, budget_of, describe_bytes, get_memory
+from taut.outofcore.budget import Amount, budget_of, describe_bytes, get_memory, refusal
 from taut.outofcore.fitting import program_of
-from taut.outofcore.planning import Stage, plan
+from taut.outofcore.planning import Stage, budget_to_hold, plan
 from taut.outofcore.preparing import prepare
 from taut.outofcore.regions import whole
 from taut.outofcore.running import run, stream
 from taut.outofcore.sinks import RawSink
-from taut.outofcore.targets import Copy, Streamed
+from taut.outofcore.targets import Copy, Streamed, byte_size
 from taut.runtime.program import Program
 from taut.schema import Schema
 from taut.tensors import to_node
@@ -53,6 +53,12 @@ class Streaming:
     def evaluate(self, roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool) -> list[Array]:
         budget = get_memory()
         return computed(prepare(roots, feeds, finite, budget), budget, None, "eval")
+
+    def require_whole(self, operand: Node, operation: str) -> None:
+        if all(isinstance(length, int) for length in operand.shape):
+            needed, budget = budget_to_hold(byte_size(operand)), get_memory()
+            if needed > budget:
+                raise refusal(operation, f"it needs all of {operand.describe()} at once", needed, budget)
 
     def explain(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> Iterator[str | Program]:
         budget = get_memory()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.dtypes import FLOAT32, FLOAT64, DType, as_dtype, is_float, is_integer, name_of
+from taut.dtypes import FLOAT32, FLOAT64, Array, DType, as_dtype, is_float, is_integer, name_of
 from taut.errors import DTypeError, FormatError, SchemaError
 from taut.formats import zarr
 from taut.formats.atomic import Path
@@ -30,7 +30,7 @@ from taut.quantization import QuantizationParams, code_range, dequantize_node
 from taut.schema import Schema
 from taut.tensors import Arithmetic, to_node, wrap
 
-Missing = float | Sequence[float] | None
+Missing = float | Sequence[float] | Array | None
 
 _STREAMING = Streaming()
 
@@ -125,7 +125,7 @@ def _require(is_unchanged: Callable[[], bool], label: str, _: Region) -> None:
 def converted(stored: Node, dtype: Any, nodata: Missing, params: QuantizationParams | None, operation: str) -> Node:
     """Stored values as real ones of `dtype`, with NaN where they equal `nodata`."""
     values = stored if params is None else dequantize_node(stored, params)
-    markers = [] if nodata is None else list(nodata) if isinstance(nodata, (list, tuple)) else [nodata]
+    markers = [] if nodata is None else list(np.array(nodata, object).flat)  # as objects, which keep large integers
     if dtype is None and markers and not is_float(values.dtype):
         dtype = FLOAT32 if values.dtype.itemsize <= 2 else FLOAT64  # which hold every such integer
     target = values.dtype if dtype is None else as_dtype(dtype, operation)

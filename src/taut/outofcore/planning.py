@@ -130,12 +130,17 @@ def _can_share(a: Target, b: Target) -> bool:
     return all(min(pair) >= _NEARLY * max(pair) for pair in zip(a.shape, b.shape, strict=True))
 
 
+def budget_to_hold(size: int) -> int:
+    """The least budget for results of this many bytes in memory, which leave a quarter of it to the blocks."""
+    return math.ceil(size / 0.75)
+
+
 def plan(outputs: Sequence[Target], budget: int, operation: str) -> list[Stage]:
     """The passes that make the outputs, in order. What cannot be done within the budget is refused."""
     kept = sum(output.held_bytes for output in outputs)
-    if kept > budget * 0.75:
+    if (needed := budget_to_hold(kept)) > budget:
         problem = f"the result is {max(outputs, key=lambda output: output.held_bytes).node.describe()}"
-        raise refusal(operation, problem, math.ceil(kept / 0.75), budget, "write it to a file with taut.save, or ")
+        raise refusal(operation, problem, needed, budget, "write it to a file with taut.save, or ")
     planner = _Planner(outputs, budget)
     held, safest = planner.best_held(), frozenset(planner.holdable)
     try:

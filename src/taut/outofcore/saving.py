@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 from taut import formats, graph
-from taut.errors import ExpressionError, FormatError
-from taut.formats import npy, safetensors, zarr
+from taut.errors import ExpressionError
+from taut.formats import zarr
 from taut.formats.atomic import Path, replacing
-from taut.formats.files import extension_of, saver_for
+from taut.formats.files import FORMATS, check_dialect, extension_of, saver_for
 from taut.formats.json.documents import Dialect
+from taut.formats.layout import Planner
 from taut.formats.records import Contents, Header, located, split, split_one
 from taut.graph import Node
 from taut.outofcore.budget import Amount, budget_of
@@ -23,8 +24,6 @@ from taut.outofcore.targets import Copy, Streamed
 from taut.runtime.devices import on_host
 from taut.tensors import Expr
 from taut.tensors.evaluation import Survey
-
-_LAID_OUT = {".npy": npy.plan, ".safetensors": safetensors.plan}
 
 
 def save(
@@ -70,19 +69,18 @@ class Output:
     def __init__(self, path: Path, dialect: str | None, operation: str) -> None:
         self._path, self._operation, self._extension = path, operation, extension_of(path)
         self._where = located(f"error in {operation}: {os.fspath(path)}")
+        with self._where:
+            check_dialect(path, dialect)
         if self._extension != ".zarr":
             self._write_in_order = saver_for(path, dialect, operation)
-        elif dialect is not None:
-            with self._where:
-                raise FormatError("only JSON has dialects")
 
     def write(self, contents: Contents, roots: Mapping[str, Node], budget: int, client: Any = None) -> None:
         """`roots` are prepared. Whatever is refused is refused before the file is begun."""
         is_pipe = os.path.exists(self._path) and not os.path.isfile(self._path)
         if self._extension == ".zarr":
             self._write_zarr(contents, roots, budget, client)
-        elif self._extension in _LAID_OUT and not is_pipe:
-            self._write_laid_out(contents, roots, budget, client)
+        elif (planner := FORMATS[self._extension].plan) and not is_pipe:
+            self._write_laid_out(planner, contents, roots, budget, client)
         else:
             self._write_streams(contents, roots, budget, client)
 
@@ -97,9 +95,11 @@ class Output:
             for stream in streams.values():
                 stream.close()
 
-    def _write_laid_out(self, contents: Contents, roots: Mapping[str, Node], budget: int, client: Any) -> None:
+    def _write_laid_out(
+        self, planner: Planner, contents: Contents, roots: Mapping[str, Node], budget: int, client: Any
+    ) -> None:
         with self._where:
-            prefix, layout = _LAID_OUT[self._extension](contents)
+            prefix, layout = planner(contents)
         sinks = {name: RawSink(entry) for name, entry in layout.entries.items()}
         stages = plan([Copy(roots[name], sink) for name, sink in sinks.items()], budget, self._operation)
         with replacing(self._path, layout.size) as file:

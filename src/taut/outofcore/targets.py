@@ -64,9 +64,14 @@ class Copy(Target):
 
 
 class Streamed(Target):
-    """Nodes of one shape, whose blocks go together to whoever runs the pass."""
+    """Nodes of one shape, whose blocks go together to whoever runs the pass. It has `reserved` bytes for them."""
 
     is_earlier = False
 
-    def __init__(self, nodes: Sequence[Node], *, in_order: bool) -> None:
+    def __init__(self, nodes: Sequence[Node], *, in_order: bool, reserved: int = 0) -> None:
         self.node, self.operands, self.shape, self.is_in_order = nodes[0], tuple(nodes), nodes[0].dims, in_order
+        self._reserved = reserved
+
+    @property
+    def held_bytes(self) -> int:
+        return self._reserved

@@ -162,7 +162,17 @@ def _lift_view(parent: Arithmetic, node: Node) -> Expr:
     return result
 
 
+def _require_room(operand: Node, eager: Callable[..., Any]) -> None:
+    leaves = (node for node in graph.topological([operand]) if node.op is INPUT and "source" in node.attrs)
+    if (leaf := next(leaves, None)) is not None:
+        names = {operator.getitem: "indexing with a mask", _with_item: "assignment"}
+        leaf.attrs["source"].require_whole(operand, names.get(eager) or getattr(eager, "__name__", "numpy"))
+
+
 def _call_eagerly(eager: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    for operand in _items([args, *options.values()]):
+        if isinstance(operand, Arithmetic):
+            _require_room(operand._operand(), eager)
     return eager(*_mapped(_compute, args), **{name: _mapped(_compute, value) for name, value in options.items()})
 
 
@@ -229,7 +239,8 @@ def _method(name: str) -> Callable[..., Expr]:
     def method(self: Arithmetic, /, *args: Any, **options: Any) -> Any:
         return call(functions.METHODS.get(name), eager, self, *args, **options)
 
-    method.__name__, method.__doc__ = name, f"`numpy.ndarray.{name}`, as an expression."
+    eager.__name__ = method.__name__ = name
+    method.__doc__ = f"`numpy.ndarray.{name}`, as an expression."
     return method
 
 
