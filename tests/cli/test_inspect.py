@@ -1,7 +1,6 @@
 import os
 import pty
 import sys
-import termios
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +89,6 @@ def test_progress_shows_only_on_a_terminal(monkeypatch, capsys):
         advance(5)
     assert not capsys.readouterr().err
     screen, terminal = pty.openpty()
-    termios.tcsetwinsize(terminal, (24, 80))
     with open(terminal, "w") as stderr, monkeypatch.context() as patch:
         patch.setattr(sys, "stderr", stderr)
         with progress.progress("inspect", 10) as advance:

@@ -7,6 +7,7 @@ from random_graphs import RandomGraph, assert_identical, seeds
 
 import taut
 from taut import graph
+from taut.dtypes import as_dtype
 from taut.formats.positioned import PositionedFile
 from taut.graph import reference
 from taut.outofcore import evaluate, tiling
@@ -265,3 +266,16 @@ def test_finite_passes_over_values_that_are_discarded(lazy):
     with taut.set_memory(50_000):
         assert float(np.where(x > 0, np.log(x), 0).sum().eval(finite=True)) == 0
         assert float(np.sqrt(x).sum(axis=0)[0].eval(finite=True)) == 5000
+
+
+@pytest.mark.parametrize("memory", ["100kB", "1GB"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_sums_of_16_bit_floats_do_not_depend_on_the_budget(dtype, memory):
+    values = (RNG.random((8, 3000)) * 100).astype(as_dtype(dtype))
+    values[:, ::7] = np.nan
+    taut.save("x.safetensors", values)
+    x, exact = taut.open("x.safetensors"), values.astype(float)
+    for formula in ("nanmean(x)", "nanstd(x, axis=1)", "nanmax(x)", "nansum(x / 64)", "nancumsum(x / 64)[-1]"):
+        found = evaluate(eval(formula, NAMES, {"x": x}), memory=memory)
+        assert found.dtype == values.dtype
+        np.testing.assert_allclose(np.asarray(found).astype(float), eval(formula, NAMES, {"x": exact}), rtol=0.01)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.dtypes import BOOL, FLOAT64, DType
+from taut.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float
 from taut.errors import DTypeError, SchemaError
 from taut.functions import reductions
 from taut.functions.arithmetic import divide, greater, isnan, multiply, sqrt, square, subtract
@@ -28,7 +28,7 @@ __all__ = [
 
 def _without_nan(a: Operand, value: float) -> Node:
     x = tensor(a)
-    return graph.where(isnan(x), value, x) if x.dtype.kind in "fc" else x
+    return graph.where(isnan(x), value, x) if is_float(x.dtype) or x.dtype.kind == "c" else x
 
 
 def nansum(a: Operand, axis: Any = None, dtype: Any = None, **options: Any) -> Node:
@@ -96,8 +96,10 @@ def _skipping_nan(name: str, a: Operand, axis: Any, dtype: Any, keepdims: bool, 
     x = tensor(a)
     if x.dtype.kind in "biu":
         return reduce(name, x, axis, keepdims, dtype, **ddof)
-    if x.dtype.kind != "f" or (dtype is not None and dtype != x.dtype):
+    if not is_float(x.dtype) or (dtype is not None and dtype != x.dtype):
         raise Unsupported(f"nan{name} is defined for real floats, in their own dtype")
+    if x.dtype.itemsize < 4:  # whose sums would overflow, or stop growing, after a few hundred values
+        return graph.astype(_skipping_nan(name, graph.astype(x, FLOAT32), axis, None, keepdims, **ddof), x.dtype)
     axes = tuple(sorted(normalize_axes(f"nan{name}", axis, x.ndim)))
     return _SKIPPING_NAN[f"nan{name}"](x, axes=axes, keepdims=bool(keepdims), **ddof)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from taut import graph
-from taut.dtypes import fits_kernels
+from taut.dtypes import FLOAT32, fits_kernels, is_float
 from taut.functions.operands import part
 from taut.graph import Node
 from taut.graph.leaves import DATA
@@ -35,7 +35,7 @@ def prepare(roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool, budg
         if node.op is RESHAPE:
             node = reshaped_in_steps(node)
         elif node.op is SCANS["cumsum"]:
-            node = _in_segments(node, budget)
+            node = _running_total(node, budget)
         if store_of(node) is not None or not lazy.isdisjoint(args):
             lazy.add(node)
         return node
@@ -51,6 +51,14 @@ def _stays_whole(node: Node) -> bool:
 def _known(index: Node, budget: int) -> Node:
     """Indices that are in memory tell which rows of a file to read."""
     return index if index.op is DATA or byte_size(index) > budget // 8 else graph.data(compute([index])[0])
+
+
+def _running_total(node: Node, budget: int) -> Node:
+    """A 16-bit total soon stops growing, and where it did would depend on the budget, so it is kept in float32."""
+    if not is_float(node.dtype) or node.dtype.itemsize >= 4:
+        return _in_segments(node, budget)
+    wide = graph.scan("cumsum", graph.astype(node.args[0], FLOAT32), node.attrs["axis"])
+    return graph.astype(_in_segments(wide, budget), node.dtype)
 
 
 def _in_segments(node: Node, budget: int) -> Node:

@@ -1,5 +1,6 @@
 """A progress bar for long work."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,5 +16,7 @@ def progress(label: str | None, total: float, unit: str = "B") -> Iterator[Calla
         return
     from tqdm import tqdm
 
-    with tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=_DELAY, leave=False) as bar:
+    columns, rows = os.get_terminal_size(sys.stderr.fileno())
+    size = {"ncols": (columns or 80) - 1, "nrows": rows or 24}  # tqdm draws nothing on a terminal whose size is 0
+    with tqdm(desc=label, total=total, unit=unit, unit_scale=True, delay=_DELAY, leave=False, **size) as bar:
         yield bar.update
