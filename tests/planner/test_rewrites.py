@@ -64,3 +64,25 @@ def test_a_power_of_two_is_exp2():
 )
 def test_no_rewrite_where_it_would_change_results(name, dtype, scalar):
     assert rewritten(name, np.ones(3, dtype), scalar) is None
+
+
+@pytest.mark.parametrize("name", ["minimum", "maximum"])
+@pytest.mark.parametrize("scalar_first", [False, True])
+def test_a_constant_bound_lets_nans_through(name, scalar_first):
+    values = edge_values(np.dtype("f4"))
+    for bound in (-1.5, 3, np.inf):
+        got = rewritten(name, values, bound, scalar_first=scalar_first)
+        assert_same(got, getattr(np, name)(values, np.float32(bound)), (name, bound), [values])
+    assert rewritten(name, values, np.nan, scalar_first=scalar_first) is None
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("source", ["u1", "i1", "i2", "u2"])
+def test_narrow_integers_are_divided_exactly(source, dtype):
+    every = np.arange(np.iinfo(source).min, np.iinfo(source).max + 1).astype(source)
+    rewrites = 0
+    for divisor in np.array([255, 127.5, 32767, 65535, 10000, 3, -7, 0.1, 0, np.inf], dtype):
+        node = graph.apply("divide", graph.astype(every, dtype), divisor)
+        rewrites += cheaper(node) is not node
+        assert_same(evaluate([cheaper(node)])[0], every.astype(dtype) / divisor, divisor, [every])
+    assert rewrites >= 2

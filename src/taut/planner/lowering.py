@@ -90,7 +90,7 @@ class Lowering:
         return self._terms.setdefault(Term(op, dtype, tuple(args), detail), len(self._terms))
 
     def _scalar(self, value: Any, dtype: DType, owner: object) -> int:
-        # Each use has its own word, so that scalars that happen to be equal do not change the kernel.
+        # Each owner has its own word, so that strides that happen to be equal do not change the kernel.
         return self._term("scalar", dtype, (), (np.asarray(value).astype(dtype).tobytes(), owner))
 
     def _place(self, address: Address, index: Index) -> Place:
@@ -113,8 +113,6 @@ class Lowering:
         return self._term("load", dtype, moved, self._place(address, index))
 
     def _operand(self, user: Node, arg: Node, index: Index) -> int:
-        if arg.op is CONSTANT:
-            return self._scalar(arg.attrs["value"], arg.dtype, user)
         return self._value(arg, index if arg.shape == user.shape else broadcast_index(index, arg.dims))
 
     def _compute(self, node: Node, index: Index) -> int:

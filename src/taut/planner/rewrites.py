@@ -5,11 +5,14 @@ Each gives the same bits as the operation, or for a power of floats, stays withi
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
+from functools import lru_cache, partial
 
 import numpy as np
 
-from taut.dtypes import is_float
+from taut.dtypes import DType, is_float
 from taut.graph import Node, apply, broadcast_to, constant, where
+from taut.graph.elementwise import CAST
 from taut.graph.leaves import CONSTANT
 
 _LARGEST_UNROLLED_EXPONENT = 64
@@ -74,10 +77,39 @@ def _power(base: Node, exponent: Node) -> Node | None:
 def _divide(x: Node, divisor: Node) -> Node | None:
     known = _known(divisor)
     if known is None or abs(math.frexp(known)[0]) != 0.5:
-        return None
+        return None if known is None else _divide_narrow_integers(x, divisor)
     with np.errstate(all="ignore"):
         inverse = _like(x, 1 / known)
     return apply("multiply", x, inverse) if _known(inverse) == 1 / known and math.isfinite(1 / known) else None
+
+
+def _divide_narrow_integers(x: Node, divisor: Node) -> Node | None:
+    """Two products, as for `pixels / 255`, if trying every integer that `x` can have come from gives the same bits."""
+    source = x.args[0].dtype if x.op is CAST else x.dtype
+    if source.kind not in "iu" or source.itemsize > 2 or x.dtype.kind != "f" or x.dtype.itemsize < 4:
+        return None
+    parts = _reciprocal_parts(source, x.dtype, float(divisor.attrs["value"]))
+    return parts and apply("add", *(apply("multiply", x, _like(x, part)) for part in parts))
+
+
+@lru_cache(maxsize=64)
+def _reciprocal_parts(source: DType, dtype: DType, divisor: float) -> tuple[float, float] | None:
+    if not 1e-30 < abs(divisor) < 1e30:
+        return None
+    # The first part is so short that its products are exact.
+    spare = np.finfo(dtype).nmant + 1 - 8 * source.itemsize - math.frexp(1 / divisor)[1]
+    high = math.ldexp(math.trunc(math.ldexp(1 / divisor, spare)), -spare)
+    low = float(1 / Fraction(divisor) - Fraction(high))
+    every = np.arange(np.iinfo(source).min, np.iinfo(source).max + 1).astype(dtype)
+    return (high, low) if (every * high + every * low).tobytes() == (every / divisor).tobytes() else None
+
+
+def _bounded(passes: str, a: Node, b: Node) -> Node | None:
+    """A bound that is not NaN needs no test of its own."""
+    x, bound = (b, a) if a.op is CONSTANT else (a, b)
+    if x.dtype.kind != "f" or (known := _known(bound)) is None or math.isnan(known):
+        return None
+    return where(apply(passes, bound, x), bound, x)
 
 
 def _bit_position(x: Node) -> int | None:
@@ -99,6 +131,8 @@ def _remainder(x: Node, divisor: Node) -> Node | None:
 _REWRITES: dict[str, Callable[..., Node | None]] = {
     "power": _power,
     "divide": _divide,
+    "maximum": partial(_bounded, "greater"),
+    "minimum": partial(_bounded, "less"),
     "floor_divide": _floor_divide,
     "remainder": _remainder,
 }
