@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Packages are installed without bytecode, so that only the modules in use are compiled, and those once.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test bench
 
