@@ -16,7 +16,7 @@ from taut.codegen.passes import Pass
 from taut.planner.kernel import Kernel, Store, Streaming
 
 _KEPT_BYTES = 8
-_COLUMNS_AHEAD = 64
+_COLUMNS_AHEAD, _STREAM_AHEAD = 64, 768  # in elements
 
 
 def emit_kernel(module: Module, name: str, kernel: Kernel) -> None:
@@ -47,6 +47,8 @@ class _Loops(TransposingWriter):
             for stage, current in enumerate(self.passes.passes, 1):
                 self._pass(current)
                 self.compute(self.passes.once_per_row(stage))
+            if not kernel.inner:
+                self._prefetch_lone_stream()
             self.copy_out()
             self.store(self.passes.row_stores)
         if function.target.is_x86:
@@ -155,6 +157,14 @@ class _Loops(TransposingWriter):
                 self.prefetch(current.terms, kernel.vector, max(kernel.lanes, _COLUMNS_AHEAD))
         elif len(passes) > 1 and current is passes[1]:  # the passes after the first would leave memory idle
             self.prefetch(passes[0].terms, kernel.outer - 1, 1)
+        elif len(passes) == 1:
+            self._prefetch_lone_stream()
+
+    def _prefetch_lone_stream(self) -> None:
+        """The processor's own prefetching fills memory's bandwidth only with several streams."""
+        loads = {t: term for t, term in enumerate(self.kernel.terms) if term.op == "load" and self.lanes(t) > 1}
+        if len({term.detail.pointer for term in loads.values()}) == 1 and not self.kernel.transposed:
+            self.prefetch(loads, self.kernel.vector, _STREAM_AHEAD)
 
     def _accumulate(self, accumulators: dict[int, Accumulator]) -> None:
         overlaps = self.kernel.vector >= self.kernel.outer and self.kernel.lanes > 1
