@@ -28,7 +28,6 @@ _PARTIALS = 4096  # blocks of a long reduction along memory
 _COLUMN_BYTES = 64  # that neighbouring threads read from one row, where teams run down columns
 _TILE = 16  # elements that they store side by side in a transpose
 _ELEMENTS = 16  # that a thread takes at a time
-_SPACING = 256
 _NARROW_LIMIT = 2**29  # 32-bit indices must also hold a last block of twice the length, and threads past the end
 
 
@@ -231,7 +230,7 @@ def _for_elements(nest: Nest, lanes: int, lengths: list[int]) -> Threads:
         if lengths[axis] >= 8 * copies * spacing:
             return Threads(_BLOCK, copies, spacing, axis=axis)
     is_long = lengths[last] >= 4 * copies * _BLOCK
-    return Threads(_BLOCK, copies, _SPACING, axis=last) if is_long else Threads(_BLOCK, 1, 1, axis=last)
+    return Threads(_BLOCK, copies, _BLOCK, axis=last) if is_long else Threads(_BLOCK, 1, 1, axis=last)
 
 
 def _has_passes(nest: Nest) -> bool:
