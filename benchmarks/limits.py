@@ -13,12 +13,14 @@ from workloads import WORKLOADS
 import taut
 
 
-def copy_rate():
-    """Bytes read and written each second by the C library's copy, on as many threads as taut uses."""
+def copy_rates():
+    """Bytes read and written each second, on every thread: by the C library's copy, and by taut's own."""
     source = np.ones(2 * SIZES["large"])
     parts = [np.array_split(array, taut.get_threads()) for array in (np.zeros_like(source), source)]
     with ThreadPoolExecutor(taut.get_threads()) as pool:
-        return 2 * source.nbytes / seconds_per_call(lambda: list(pool.map(np.copyto, *parts)))
+        library = seconds_per_call(lambda: list(pool.map(np.copyto, *parts)))
+    own = seconds_per_call(taut.fuse(writing_into(lambda x: x), strict=True), np.zeros_like(source), source)
+    return 2 * source.nbytes / library, 2 * source.nbytes / own
 
 
 def writing_into(formula):
@@ -29,8 +31,10 @@ def writing_into(formula):
 
 
 def main():
-    rate = copy_rate()
-    print(f"copy rate {rate / 1e9:.1f} GB/s\n{'':12}{'new, ms':>10}{'reused, ms':>12}{'of the copy rate':>18}")
+    library, own = copy_rates()
+    rate = max(library, own)
+    print(f"copy rate: C library {library / 1e9:.1f} GB/s, taut {own / 1e9:.1f} GB/s")
+    print(f"{'':12}{'new, ms':>10}{'reused, ms':>12}{'of the higher':>18}")
     for name, work in WORKLOADS.items():
         arrays, formula = work.inputs(np.random.default_rng(0), SIZES["large"]), work.formula(np)
         out = np.array(formula(*arrays))
