@@ -36,7 +36,7 @@ def integer(bits: int, signed: bool = True) -> Type:
 BOOL = Type("i1", "b", 1)
 PTR = Type("ptr", "p", 64)
 F16, F32, F64 = Type("half", "f", 16), Type("float", "f", 32), Type("double", "f", 64)
-I8, I16, I32, I64 = (integer(bits) for bits in (8, 16, 32, 64))
+I8, I32, I64 = (integer(bits) for bits in (8, 32, 64))
 U8, U16, U32, U64 = (integer(bits, signed=False) for bits in (8, 16, 32, 64))
 
 

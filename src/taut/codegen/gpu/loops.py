@@ -94,7 +94,7 @@ class _Loops(ThreadWriter):
         self._compute_in(row, self.passes.once_per_row(0))
         self._length = self._row_length()
         resident = self._copies_from(self._member) if threads.resident else []
-        across = exchanges(self.function, threads, kernel.lanes if kernel.vector >= kernel.outer else 1)
+        across = exchanges(threads, kernel.lanes if kernel.vector >= kernel.outer else 1)
         for stage, current in enumerate(self.passes.passes, 1):
             accumulators = {term: self.start_reduction(term) for term in current.reductions}
             self.start_scans(current.terms)

@@ -23,7 +23,7 @@ def barrier(function: Function) -> None:
     function.call("llvm.nvvm.barrier0", None)
 
 
-def exchanges(function: Function, threads: Threads, lanes: int) -> list[Exchange]:
+def exchanges(threads: Threads, lanes: int) -> list[Exchange]:
     """For `Accumulator.total`: they merge this many lanes, and leave the team's result with each of its members."""
     distances = [threads.spacing << bit for bit in range(threads.team.bit_length() - 1)]
     near, far = [d for d in distances if d < WARP], [d for d in distances if d >= WARP]

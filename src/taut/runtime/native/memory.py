@@ -95,10 +95,6 @@ class Allocator:
 
         os.register_at_fork(after_in_child=start_afresh)
 
-    @property
-    def pooled_bytes(self) -> int:
-        return ctypes.c_int64.from_address(self._address).value
-
     def _pool(self, f: Function) -> Record:
         return Record(_Pool, f.constant(self._address, PTR))
 
