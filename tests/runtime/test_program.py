@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from random_graphs import check, seeds
-from running import doubler, node_for, program_for
+from running import doubler, node_for, program_for, run_script
 
 from taut.dtypes import as_dtype
 from taut.errors import ExpressionError, NonFiniteError, SchemaError
-from taut.graph import Operation, apply, data, index, input_node, reduce, take, transpose
+from taut.graph import Operation, apply, data, index, input_node, lay_out, reduce, take, transpose
 from taut.planner.plan import Launch
 from taut.runtime import kernels, structures
 from taut.runtime.program import Program, compute
@@ -217,6 +217,15 @@ def test_what_a_library_call_returns_is_the_callers_own(function):
         assert not np.shares_memory(result, x) and not np.shares_memory(result, TABLE)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "complex64"], ids=["kernel", "library call"])
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
+def test_lay_out_keeps_its_order(dtype, order):
+    x = np.asfortranarray(np.arange(60).reshape(3, 4, 5), dtype)
+    (result,) = compute([lay_out(data(x), order)])
+    assert result.transpose(order).flags.c_contiguous
+    assert_array_equal(result, x, strict=True)
+
+
 def test_a_fresh_array_from_a_library_call_is_not_copied():
     addresses = []
 
@@ -356,3 +365,14 @@ def test_the_cache_is_bounded(monkeypatch):
         cache.find([apply("negative", data(np.ones(length)))], {}, {}, False)
     gc.collect()
     assert len(alive) == 5
+
+
+def test_nothing_is_written_to_disk_so_a_home_may_be_read_only(tmp_path):
+    run_script(
+        """
+        os.chdir(os.environ["HOME"])
+        assert doubles_correctly(0) and taut.evaluate("sum(x)", x=np.ones(3)) == taut.fuse(np.sum)(np.ones(3)) == 3
+        """,
+        **dict.fromkeys(["HOME", "XDG_CACHE_HOME", "TMPDIR"], str(tmp_path)),
+    )
+    assert list(tmp_path.iterdir()) == []
