@@ -159,6 +159,13 @@ def test_sums_are_within_the_pairwise_bound_on_any_number_of_threads(shape, axis
     assert len(set(results)) == 1
 
 
+@pytest.mark.parametrize(("shape", "axis"), [((100_000,), None), ((9, 1000), 1), ((1000, 9), 0)])
+def test_a_product_of_floats_is_made_in_order(shape, axis):
+    factors = np.resize([1e200, 1e-200], shape[axis or 0]).reshape((-1, 1) if axis == 0 else -1)
+    x = factors * (1 + normal(*shape, dtype="float64") / 1000)
+    np.testing.assert_array_equal(taut.fuse(lambda x: x.prod(axis=axis), strict=True)(x), x.prod(axis=axis))
+
+
 def test_results_follow_their_operands_layout():
     x = np.asfortranarray(normal(30, 40))
     assert taut.fuse(lambda x: x * 2, strict=True)(x).flags.f_contiguous

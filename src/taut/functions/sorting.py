@@ -81,7 +81,7 @@ def argsort(a: Operand, axis: int | None = -1, kind: str | None = None, *, stabl
 def _partitioned(operation: Operation, x: Node, axis: int, kth: Any) -> Node:
     places = tuple(map(operator.index, kth if isinstance(kth, (list, tuple, range, np.ndarray)) else (kth,)))
     length = x.shape[axis]
-    if isinstance(length, int) and not all(-length <= k < length for k in places):
+    if isinstance(length, int) and 0 not in x.shape and not all(-length <= k < length for k in places):
         raise SchemaError(f"error in {operation.name}: kth={kth} is out of range for axis {axis} of {x.describe()}")
     return operation(x, kth=places, axis=axis)
 

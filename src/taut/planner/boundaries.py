@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from math import prod
 
+from taut.dtypes import is_float
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
@@ -25,6 +26,11 @@ _CONTEXT_LIMIT = 32
 
 def reduced_length(node: Node) -> int:
     return prod(node.args[0].dims[axis] for axis in node.attrs["axes"])
+
+
+def is_float_product(reduction: Node) -> bool:
+    """Such a reduction is made in order, in one piece."""
+    return reduction.op.name == "prod" and is_float(reduction.dtype)
 
 
 def is_short_stack(node: Node) -> bool:
@@ -114,6 +120,8 @@ class Boundaries:
         whole = len(axes) == operand.ndim
         if length == 1 or (length <= SHUFFLE_LIMIT and not whole):
             self.unrolled.add(reduction)
+            return
+        if is_float_product(reduction):
             return
         strides = self.strides[operand]
         innermost = innermost_axis(operand.dims, strides, longer_than=4)

@@ -245,7 +245,7 @@ def _has_passes(nest: Nest) -> bool:
 def _for_rows(nest: Nest, lanes: int, lengths: list[int]) -> Threads:
     rows, length = prod(lengths[: nest.outer]), prod(lengths[nest.outer :])
     most = _most_copies(nest, lanes, _ROW_ELEMENTS)
-    if any(term.op == "scan" for term in nest.terms):  # each total is rounded before the next value is added
+    if nest.is_sequential:  # each result is rounded before the next value joins it
         return Threads(WARP, min(most, length), 1)
     if nest.vector >= nest.outer:
         spacing = 1

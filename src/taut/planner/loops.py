@@ -58,8 +58,7 @@ def _vector_cost(nest: Nest, loop: list[int], loops: list[list[int]], work: int,
 def arrange(nest: Nest, across_outputs: bool = False, cost: Callable[[list[int]], float] | None = None) -> Nest:
     """`across_outputs` keeps the vector axis among the outer ones. `cost` rates a loop for it, in place of a CPU."""
     outer, inner = runs(nest)
-    scans = any(term.op == "scan" for term in nest.terms)
-    candidates = outer + ([] if across_outputs or scans else inner[-1:] if nest.is_ordered else inner)
+    candidates = outer + ([] if across_outputs or nest.is_sequential else inner[-1:] if nest.is_ordered else inner)
 
     def length(loop: list[int]) -> int:
         return prod(nest.lengths[axis] for axis in loop)

@@ -83,9 +83,15 @@ class Nest:
         return masks
 
     @property
+    def is_sequential(self) -> bool:
+        """Whether one lane must take a whole row. A product of floats could overflow in another order."""
+        products = (term for term in self.terms if term.op == "reduce" and term.detail == "prod")
+        return any(term.op == "scan" for term in self.terms) or any(is_float(term.dtype) for term in products)
+
+    @property
     def is_ordered(self) -> bool:
         """Whether the inner loops must run in the order given."""
-        return any(term.op == "scan" or (term.op == "reduce" and len(term.args) == 2) for term in self.terms)
+        return self.is_sequential or any(term.op == "reduce" and len(term.args) == 2 for term in self.terms)
 
     @property
     def can_fail(self) -> bool:

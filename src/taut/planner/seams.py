@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from taut import graph
 from taut.graph import Node
 from taut.graph.movement import CONCATENATE
-from taut.planner.boundaries import reduced_length
+from taut.planner.boundaries import is_float_product, reduced_length
 from taut.planner.kernel import COMBINERS
 from taut.planner.nest import SHUFFLE_LIMIT
 from taut.planner.simplify import KERNEL_REDUCTIONS, is_library_call
@@ -35,7 +35,7 @@ def reduce_in_parts(roots: Sequence[Node]) -> list[Node]:
             if len(found) < _PART_LIMIT:
                 seams[node] = found
         elif node.op.name in COMBINERS and node.op in KERNEL_REDUCTIONS and reduced_length(node) > SHUFFLE_LIMIT:
-            return _in_parts(node, seams.get(args[0], frozenset()))
+            return node if is_float_product(node) else _in_parts(node, seams.get(args[0], frozenset()))
         return node
 
     return graph.interpret(roots, visit)
