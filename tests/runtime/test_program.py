@@ -376,3 +376,12 @@ def test_nothing_is_written_to_disk_so_a_home_may_be_read_only(tmp_path):
         **dict.fromkeys(["HOME", "XDG_CACHE_HOME", "TMPDIR"], str(tmp_path)),
     )
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_graph_past_the_limit_is_refused_before_it_is_planned(monkeypatch):
+    monkeypatch.setattr("taut.runtime.program.MAX_NODES", 100)
+    y = data(np.ones(3))
+    for _ in range(100):
+        y = apply("negative", y)
+    with pytest.raises(ExpressionError, match="has 101 nodes, and at most 100"):
+        compute([y])

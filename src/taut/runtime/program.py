@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from taut.dtypes import Array
-from taut.errors import NonFiniteError
+from taut.errors import ExpressionError, NonFiniteError
 from taut.graph import Node, topological
 from taut.graph.leaves import DATA
 from taut.planner.plan import Plan
@@ -17,6 +17,8 @@ from taut.runtime.structures import ProgramCache
 
 if TYPE_CHECKING:
     from taut.runtime.native.calls import CallPath
+
+MAX_NODES = 1_000_000  # which would take over a minute to plan
 
 
 def native_path(lost_nanoseconds: float) -> "CallPath | None":
@@ -47,6 +49,9 @@ class Program:
         self.outputs, self.inputs, self.writes = outputs, inputs, writes
         listed = set(inputs)
         nodes = topological([*outputs, *writes, *writes.values()], listed)
+        if len(nodes) > MAX_NODES:
+            problem = f"the expression has {len(nodes):,} nodes, and at most {MAX_NODES:,} can be compiled at once"
+            raise ExpressionError(f"error in eval: {problem}; evaluate a part of it first")
         own = [node for node in nodes if node.op is DATA and node not in listed]
         held = [node.attrs["array"] for node in own]
         if DeviceArray in map(type, (*examples, *held)):
