@@ -54,7 +54,7 @@ class Scope(dict[str, Any]):
     def __init__(self, membrane: Membrane, function: FunctionType) -> None:
         super().__init__(__name__=function.__globals__.get("__name__", ""), __builtins__={"__import__": self._import})
         self.membrane = membrane
-        self.spaces = function.__globals__, function.__builtins__  # type: ignore[attr-defined]
+        self.spaces = function.__globals__, function.__builtins__
 
     def __missing__(self, name: str) -> Any:
         for space in self.spaces:
