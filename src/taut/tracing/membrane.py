@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterator
 from enum import Enum
 from functools import wraps
+from operator import attrgetter
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -54,7 +55,7 @@ class Scope(dict[str, Any]):
     def __init__(self, membrane: Membrane, function: FunctionType) -> None:
         super().__init__(__name__=function.__globals__.get("__name__", ""), __builtins__={"__import__": self._import})
         self.membrane = membrane
-        self.spaces = function.__globals__, function.__builtins__
+        self.spaces = attrgetter("__globals__", "__builtins__")(function)  # mypy forgets the second in its cache
 
     def __missing__(self, name: str) -> Any:
         for space in self.spaces:
