@@ -239,3 +239,10 @@ def test_a_write_that_changes_nothing_still_needs_a_writable_array():
     x.flags.writeable = False
     with pytest.raises(ValueError, match="read-only"):
         f(x)
+
+
+@pytest.mark.parametrize("finish", [lambda y: y, lambda y: y * 2 + 1])
+def test_finite_does_not_blame_a_value_that_a_mask_discarded(finish):
+    with pytest.raises(taut.NonFiniteError, match=r"sqrt\(-3.0\)") as caught:
+        taut.fuse(lambda a: finish(np.sqrt(a)[a != -1]), finite=True)(np.array([1.0, -1, 2, -3]))
+    assert (caught.value.operation, caught.value.index) == ("sqrt", (3,))

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from taut import functions
 from taut.dtypes import Array
 from taut.errors import DeviceError, NonFiniteError
 from taut.graph import Node
 from taut.planner.plan import LibraryCall
 from taut.runtime import devices
 from taut.runtime.cuda.arrays import DeviceArray
-from taut.runtime.finite import all_finite, locate, non_finite
+from taut.runtime.finite import all_finite, diagnose, locate, non_finite
 from taut.runtime.matching import follow
 from taut.runtime.program import Program, compute
 from taut.runtime.routes import Route
@@ -60,6 +61,7 @@ class Engine:
         self.keeps_backups = definition.finite
         self._backups: dict[int, tuple[Array, Array]] = {}
         self._suspect: NonFiniteError | None = None  # of a bad value that a `where` may yet discard
+        self._sources: list[tuple[Array, Node, dict[Node, Any]]] = []  # the values computed with it, and from what
 
     def program(self, outputs: Sequence[Node], feeds: Mapping[Node, Any], writes: Mapping[Node, Node]) -> Program:
         program = Program(outputs, list(feeds), list(feeds.values()), writes, self.definition.finite)
@@ -95,6 +97,7 @@ class Engine:
         except NonFiniteError as error:
             raise self._traced_back(error) from None
         self._suspect = found
+        self._sources = [(value, x, dict(feeds)) for x, value in zip(outputs, values, strict=True)]
         return values
 
     def _traced_back(self, error: NonFiniteError) -> NonFiniteError:
@@ -123,6 +126,17 @@ class Engine:
                 check_finite(values, name, Note.here("").location)
             except NonFiniteError as error:
                 self._suspect = error
+
+    def selected(self, array: Any, key: Any) -> None:
+        """NumPy has indexed an array, which may have discarded the suspect and kept another bad value."""
+        for value, node, feeds in self._sources:
+            if type(array) is np.ndarray and array.__array_interface__ == value.__array_interface__:
+                try:
+                    diagnose([functions.getitem(node, key)], feeds)
+                except NonFiniteError as error:
+                    self._suspect = self._traced_back(error)
+                except functions.Unsupported:
+                    return
 
     def finished(self, values: Iterable[Any]) -> None:
         """Check the call's results, and what it has written outside kernels."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -65,8 +66,11 @@ def call_pure(
     if tracer.tail is not None and recording.guarding:
         return tracer.tail.call(function, args, kwargs)
     tracer.tail = None
-    result = function(*tracer.membrane.leave(args), **tracer.membrane.leave(kwargs))
+    given = tracer.membrane.leave(args)
+    result = function(*given, **tracer.membrane.leave(kwargs))
     if engine.definition.finite:
+        if function is operator.getitem:
+            engine.selected(*given)
         engine.returned(name, leaves(result))
     return mapped(tracer.membrane.enter, result)
 
