@@ -11,7 +11,7 @@ from taut.codegen.accumulators import SUM_RUN, Accumulator, FloatSum
 from taut.codegen.conversions import memory_type, register_type
 from taut.codegen.cpu.transposing import TransposingWriter
 from taut.codegen.function import Module, Variable
-from taut.codegen.ir import BOOL, I32, I64, PTR, U8, U64, Value, halves
+from taut.codegen.ir import BOOL, I32, I64, PTR, U8, U64, Type, Value, halves
 from taut.codegen.passes import Pass
 from taut.planner.kernel import Kernel, Store, Streaming
 
@@ -131,14 +131,13 @@ class _Loops(TransposingWriter):
         with ExitStack() as loops:
             for axis in range(kernel.outer, kernel.outer + kernel.inner):
                 loops.enter_context(self._loop(axis, function.constant(0), self._inner_length(axis), aligned))
-                for term in sorted(current.recalled):
-                    if axis + 1 == kernel.outer + kernel.inner:
-                        self._recall(term)
-                if axis + 1 == kernel.outer + kernel.inner or not current.recalled:
+                if not current.recalled:
                     self._compute_ready(computed)
+            for term in sorted(current.recalled):
+                self._recall(term)
+            self._compute_ready(computed)
             for term in self._rows.keys() & computed:
-                value = self.values[term]
-                function.store(self._row_address(term), value.to(U8) if value.type == BOOL else value)
+                function.store(self._row_address(term), self.values[term].to(self._row_type(term)))
             self._look_ahead(current)
             self._accumulate(accumulators)
             if countdown is not None:
@@ -189,26 +188,27 @@ class _Loops(TransposingWriter):
             for accumulator in sums:
                 accumulator.fold()
 
+    def _row_type(self, term: int) -> Type:
+        type = register_type(self.kernel.terms[term].dtype)
+        return U8 if type == BOOL else type
+
+    def _with_lanes(self, count: Value) -> Value:
+        """Rows that are reduced side by side keep a whole vector at each position."""
+        return count * self.kernel.lanes if self.kernel.vector < self.kernel.outer else count
+
     def _row_buffer(self, term: int) -> Value:
-        size = self.function.constant(max(8, register_type(self.kernel.terms[term].dtype).bits) // 8)
+        size = self.function.constant(self._row_type(term).bits // 8)
         for axis in range(self.kernel.outer, self.kernel.outer + self.kernel.inner):
             size *= self.word(axis)
-        return (
-            self.function.stack(size * self.kernel.lanes)
-            if self.kernel.vector < self.kernel.outer
-            else self.function.stack(size)
-        )
+        return self.function.stack(self._with_lanes(size))
 
     def _row_address(self, term: int) -> Value:
-        kernel, type = self.kernel, register_type(self.kernel.terms[term].dtype)
+        kernel = self.kernel
         position = self.indices[kernel.outer]
         for axis in range(kernel.outer + 1, kernel.outer + kernel.inner):
             position = position * self.word(axis) + self.indices[axis]
-        return self._rows[term].offset(
-            position * kernel.lanes if kernel.vector < kernel.outer else position, U8 if type == BOOL else type
-        )
+        return self._rows[term].offset(self._with_lanes(position), self._row_type(term))
 
     def _recall(self, term: int) -> None:
-        type = register_type(self.kernel.terms[term].dtype)
-        loaded = self.function.load(self._row_address(term), U8 if type == BOOL else type, self.lanes(term))
-        self.values[term] = loaded.ne(0) if type == BOOL else loaded
+        loaded = self.function.load(self._row_address(term), self._row_type(term), self.lanes(term))
+        self.values[term] = loaded.ne(0) if self.kernel.terms[term].dtype.kind == "b" else loaded
