@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from taut import graph
-from taut.functions.pointwise import IMAG, REAL
 from taut.functions.products import matmul
 from taut.functions.views import moveaxis
 from taut.graph import Node
+from taut.graph.complexes import IMAG, REAL
 from taut.graph.movement import VIEWS
 
 _MOST_POINTS = 2048  # at which the matrices of a float32 `rfft` take 17 MB

@@ -13,6 +13,7 @@ from taut.formula import texts
 from taut.functions import FUNCTIONS, METHODS, PROPERTIES, call_ufunc, getitem
 from taut.functions.operands import tensor
 from taut.graph import Node, Operand
+from taut.graph.complexes import COMPLEX, IMAG, REAL
 from taut.graph.sizes import volume
 
 # Each is the stem of the operator's special method.
@@ -36,12 +37,9 @@ MODULE_NAMES = ("np", "numpy")
 def _part(name: str, value: Operand) -> Any:
     """`real` or `imag`. A formula never writes through them, so unlike NumPy's they may be copies."""
     x = tensor(value)
-    return _COMPLEX_PART(x, name=name) if x.dtype.kind == "c" else METHODS[name](x)
+    return (REAL if name == "real" else IMAG)(x) if x.dtype.kind == "c" else METHODS[name](x)
 
 
-_COMPLEX_PART = graph.Operation(
-    "complex_part", lambda x, name: (x.shape, np.finfo(x.dtype).dtype), lambda x, name: getattr(x, name).copy()
-)
 _PARTS = {name: partial(_part, name) for name in ("real", "imag")}
 
 ATTRIBUTES: dict[str, Callable[[Node], Any]] = {
@@ -60,16 +58,7 @@ def _cast(dtype: str, x: Operand) -> Any:
 
 
 def _complex(real: Operand, imaginary: Operand) -> Node:
-    # `real + 1j * imaginary` would turn an infinite imaginary part into a NaN real one.
-    parts = FUNCTIONS[np.broadcast_arrays](_cast("float64", real), _cast("float64", imaginary))
-    return _JOIN_PARTS(*parts)
-
-
-def _joined(real: Any, imaginary: Any) -> Any:
-    return np.stack([real, imaginary], axis=-1).view(complex)[..., 0]
-
-
-_JOIN_PARTS = graph.Operation("complex", lambda real, _: (real.shape, np.dtype(complex)), _joined)
+    return COMPLEX(_cast("float64", real), _cast("float64", imaginary))
 
 
 def _ufunc(ufunc: np.ufunc, *operands: Operand, **options: Any) -> Any:

@@ -12,9 +12,10 @@ from taut.errors import DTypeError, SchemaError
 from taut.functions.arithmetic import absolute, add, divide, equal, isnan, maximum, minimum, multiply, subtract
 from taut.functions.creation import zeros_like
 from taut.functions.operands import Unsupported, arrays, check_cast, concrete, keep_weak, operand, stored_as, tensor
-from taut.functions.operations import composite, library, same_shape
+from taut.functions.operations import composite
 from taut.functions.views import real
 from taut.graph import Node, Operand, apply
+from taut.graph.complexes import IMAG, REAL
 from taut.graph.leaves import CONSTANT
 from taut.graph.sizes import may_equal
 
@@ -189,9 +190,6 @@ def polyval(p: Operand, x: Operand) -> Node:
     for coefficient in arrays(coefficients):
         result = add(multiply(result, node), coefficient)
     return result
-
-
-REAL, IMAG = library(np.real, same_shape), library(np.imag, same_shape)
 
 
 def real_part(x: Node) -> Node:

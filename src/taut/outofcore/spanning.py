@@ -10,7 +10,7 @@ from taut.outofcore.rules import MOVES, Rule, Step, elementwise
 _ALONG_AN_AXIS = ("cumsum", "cumprod", "accumulate", "sort", "argsort", "partition", "argpartition")
 _ON_MATRICES = ("inv", "det", "cholesky", "eigvalsh", "svdvals", "pinv", "matrix_power")
 # For each, the operand that has one value for each of the result's. The others are tables.
-_LOOK_UPS = {"real": 0, "imag": 0, "interp": 0, "isin": 0, "digitize": 0, "total_weight": 0, "searchsorted": 1}
+_LOOK_UPS = {"interp": 0, "isin": 0, "digitize": 0, "total_weight": 0, "searchsorted": 1}
 
 
 def _spanning(region: Region, shape: tuple[int, ...], axes: Container[int]) -> Region:
