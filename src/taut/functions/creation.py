@@ -72,7 +72,7 @@ empty, empty_like = zeros, zeros_like
 def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) -> Node:
     if stop is None:
         start, stop = 0, start
-    if isinstance(stop, Size) and (start, step) == (0, 1):
+    if isinstance(stop, Size) and graph.sizes.is_whole(stop) and (start, step) == (0, 1):
         return graph.astype(graph.iota(stop), INT64 if dtype is None else dtype)
     start, stop, step = (concrete(bound, "a range") for bound in (start, stop, 1 if step is None else step))
     target = np.result_type(INT64, *map(np.asarray, (start, stop, step))) if dtype is None else as_dtype(dtype)

@@ -11,7 +11,7 @@ from taut.errors import DTypeError, ExpressionError
 from taut.graph import Dim, Node, Operand, Shape, Size
 from taut.graph.leaves import CONSTANT, SIZE
 
-_PLAIN = (np.ndarray, np.memmap)
+_PLAIN = (np.ndarray, np.memmap, Size)
 
 
 class Unsupported(ExpressionError):

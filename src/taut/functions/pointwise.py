@@ -11,13 +11,22 @@ from taut.dtypes import BOOL, FLOAT64, DType
 from taut.errors import DTypeError, SchemaError
 from taut.functions.arithmetic import absolute, add, divide, equal, isnan, maximum, minimum, multiply, subtract
 from taut.functions.creation import zeros_like
-from taut.functions.operands import Unsupported, arrays, check_cast, concrete, keep_weak, operand, stored_as, tensor
+from taut.functions.operands import (
+    Unsupported,
+    arrays,
+    check_cast,
+    concrete,
+    fixed,
+    keep_weak,
+    operand,
+    stored_as,
+    tensor,
+)
 from taut.functions.operations import composite
 from taut.functions.views import real
 from taut.graph import Node, Operand, apply
 from taut.graph.complexes import IMAG, REAL
 from taut.graph.leaves import CONSTANT
-from taut.graph.sizes import may_equal
 
 __all__ = [
     "allclose", "angle", "around", "array_equal", "clip", "fix", "imag", "isclose", "isneginf", "isposinf",
@@ -139,7 +148,8 @@ def allclose(a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8,
 
 def array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> Node:
     x, y = tensor(a1), tensor(a2)
-    if x.ndim != y.ndim or not all(map(may_equal, x.shape, y.shape)):
+    pairs = [(a, b) for a, b in zip(x.shape, y.shape, strict=False) if a != b]
+    if x.ndim != y.ndim or any(fixed(a, "array_equal") != fixed(b, "array_equal") for a, b in pairs):
         return graph.constant(False)
     return graph.reduce("all", _or_both_nan(equal(x, y), x, y, equal_nan))
 

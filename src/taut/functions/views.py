@@ -73,7 +73,7 @@ def rollaxis(a: Operand, axis: int, start: int = 0) -> Node:
 def squeeze(a: Operand, axis: Any = None) -> Node:
     x = tensor(a)
     if axis is None or (not x.ndim and axis in (0, -1)):
-        axis = [k for k, dim in enumerate(x.shape) if dim == 1]
+        axis = [k for k, dim in enumerate(x.shape) if fixed(dim, "squeeze without `axis`") == 1]
     axes = normalize_axes("squeeze", axis, x.ndim)
     if any(x.shape[k] != 1 for k in axes):
         raise SchemaError(f"error in squeeze: axis {axis} of {x.describe()} does not have length 1")

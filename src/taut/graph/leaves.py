@@ -52,8 +52,10 @@ def constant(value: Any) -> Node:
 
 
 def size_node(size: Dim) -> Node:
-    """An axis's length as a weak integer."""
-    return constant(size) if isinstance(size, int) else Node(SIZE, (), {"size": size}, (), INT64, weak=True)
+    """An axis's length, or a number calculated from lengths, as a scalar. A length is weak."""
+    if not isinstance(size, Size):
+        return constant(size)
+    return Node(SIZE, (), {"size": size}, (), np.dtype(size.kind), weak=size.kind in _WEAK_DTYPES)
 
 
 def iota(size: Dim) -> Node:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
-from typing import NamedTuple, TypeAlias
+from numbers import Integral, Real
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from taut.errors import SchemaError
+from taut.graph.symbols import CONVERT, asked_by_user, refuse, refusing
 
 
 class Slice(NamedTuple):
@@ -45,14 +48,47 @@ class Quotient:
         return f"({self.dividend})//({self.divisor})"
 
 
-Factor: TypeAlias = str | Sliced | Quotient
-
-
 @dataclass(frozen=True)
+class Calculation:
+    """Python's own arithmetic on lengths and numbers, where it gives no polynomial: `h / 128`, `round(h * 0.7)`."""
+
+    function: Callable[..., Any]
+    operands: tuple[Size | float, ...]
+    kind: type  # int, float, or the type of a NumPy scalar
+
+    def __str__(self) -> str:
+        return f"{self.function.__name__}({', '.join(map(str, self.operands))})"
+
+
+Factor: TypeAlias = str | Sliced | Quotient | Calculation
+
+
+def is_whole(number: Any) -> bool:
+    return issubclass(number.kind if isinstance(number, Size) else type(number), (int, Integral))
+
+
+def _calculate(function: Callable[..., Any], *operands: Any) -> Any:
+    if not all(isinstance(x, (Size, Real)) for x in operands):
+        return NotImplemented
+    if function is operator.pow and is_whole(operands[0]) and type(operands[1]) is int and operands[1] >= 0:
+        return volume([operands[0]] * operands[1])
+    sample = function(*(x.kind(1) if isinstance(x, Size) else x for x in operands))
+    return Size.of(Calculation(function, operands, type(sample)))
+
+
+def _calculating(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    return lambda *operands: _calculate(function, *(operands[::-1] if reflected else operands))
+
+
+@dataclass(frozen=True, eq=False)
 class Size:
-    """A polynomial in named axes, in a canonical form so that equal lengths compare equal."""
+    """A polynomial in named axes, in a canonical form so that equal lengths compare equal.
+
+    To users it is a Python number. One that is a float is a single `Calculation`, so that its order of rounding stays.
+    """
 
     terms: tuple[tuple[tuple[Factor, ...], int], ...]
+    __array_ufunc__: ClassVar[Callable[..., Any]]  # set where Expr is defined
 
     @staticmethod
     def of(factor: Factor) -> Size:
@@ -66,25 +102,43 @@ class Size:
                 return name
         return None
 
+    @property
+    def kind(self) -> type:
+        factor = self.terms[0][0][0]
+        return factor.kind if isinstance(factor, Calculation) else int
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Size) and self.terms == other.terms:
+            return True
+        if isinstance(other, (Size, int, Real)) and asked_by_user():
+            refuse(f"{self} == {other}")
+        return NotImplemented
+
+    def __hash__(self) -> int:
+        return refuse(f"{self} in {{...}}") if asked_by_user() else hash(self.terms)
+
+    def __bool__(self) -> bool:
+        return refuse(f"{self} != 0") if asked_by_user() else True
+
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, (Size, int, Integral)):
-            return NotImplemented
+        if not (is_whole(self) and is_whole(other)):
+            return _calculate(operator.add, self, other)  # type: ignore[no-any-return]
         return _polynomial(self.terms + _terms(other))
 
     def __mul__(self, other: Dim) -> Dim:
-        if not isinstance(other, (Size, int, Integral)):
-            return NotImplemented
+        if not (is_whole(self) and is_whole(other)):
+            return _calculate(operator.mul, self, other)  # type: ignore[no-any-return]
         return _polynomial((f + g, a * b) for f, a in self.terms for g, b in _terms(other))
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + other * -1 if isinstance(other, (Size, int, Integral)) else NotImplemented
+        return self + other * -1 if isinstance(other, (Size, int, Real)) else NotImplemented
 
     def __rsub__(self, other: Dim) -> Dim:
         return self * -1 + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        if not isinstance(other, (Size, int, Integral)):
-            return NotImplemented
+        if not (is_whole(self) and is_whole(other)):
+            return _calculate(operator.floordiv, self, other)  # type: ignore[no-any-return]
         if len(divisor := _terms(other)) == 1:
             cancelled, scale = Counter(divisor[0][0]), divisor[0][1]
             if all(a % scale == 0 and cancelled <= Counter(f) for f, a in self.terms):
@@ -92,10 +146,26 @@ class Size:
         return Size.of(Quotient(self, other))
 
     def __rfloordiv__(self, other: Dim) -> Dim:
-        return Size.of(Quotient(other, self))
+        whole = is_whole(self) and is_whole(other)
+        return Size.of(Quotient(other, self)) if whole else _calculate(operator.floordiv, other, self)
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __divmod__(self, other: Dim) -> tuple[Dim, Dim]:
+        return self // other, self % other
 
     __radd__ = __add__
     __rmul__ = __mul__
+    __truediv__, __rtruediv__ = _calculating(operator.truediv), _calculating(operator.truediv, reflected=True)
+    __mod__, __rmod__ = _calculating(operator.mod), _calculating(operator.mod, reflected=True)
+    __pow__, __rpow__ = _calculating(operator.pow), _calculating(operator.pow, reflected=True)
+    __abs__, __floor__, __ceil__ = _calculating(abs), _calculating(math.floor), _calculating(math.ceil)
+    __lt__, __le__, __gt__, __ge__ = (refusing(f"{{}} {symbol} {{}}") for symbol in ("<", "<=", ">", ">="))
+    __int__, __float__ = refusing("int({})", CONVERT), refusing("float({})", CONVERT)
+
+    def __round__(self, digits: None = None) -> Any:
+        return _calculate(round, self) if digits is None else refuse(f"round({self}, {digits})", CONVERT)
 
     def __repr__(self) -> str:
         products = ("*".join(map(str, f if f and a == 1 else (a, *f))) for f, a in self.terms)
@@ -143,7 +213,9 @@ def sliced_length(whole: Dim, part: Slice) -> Dim:
 def resolve(dim: Dim, lengths: Mapping[str, Dim]) -> Dim:
     """`dim` with the given lengths in place of their names."""
 
-    def value(factor: Factor) -> Dim:
+    def value(factor: Factor) -> Any:
+        if isinstance(factor, Calculation):
+            return factor.function(*(resolve(x, lengths) if isinstance(x, Size) else x for x in factor.operands))
         if isinstance(factor, str):
             return lengths.get(factor, Size.of(factor))
         if isinstance(factor, Sliced):
@@ -151,6 +223,8 @@ def resolve(dim: Dim, lengths: Mapping[str, Dim]) -> Dim:
         divisor = resolve(factor.divisor, lengths)
         return resolve(factor.dividend, lengths) // divisor if divisor else 0
 
+    if isinstance(dim, Size) and not is_whole(dim):
+        return value(dim.terms[0][0][0])  # type: ignore[no-any-return]
     return dim if isinstance(dim, int) else sum(volume(map(value, f)) * a for f, a in dim.terms)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from taut import functions, graph
 from taut.dtypes import Array, DType, as_dtype
 from taut.errors import DTypeError, ExpressionError, SchemaError
-from taut.graph import Node, Operation, Shape, reference
+from taut.graph import Node, Operation, Shape, Size, reference
 from taut.graph.leaves import INPUT
 from taut.runtime.devices import CPU, any_gpu_is_in_use, device_of, find_device
 from taut.schema import Schema
@@ -229,6 +229,19 @@ def evaluated(array: Array, name: str | None = None) -> Expr:
 
 
 Arithmetic._wrap = staticmethod(wrap)
+
+
+_REFLECTED = {"add": "radd", "subtract": "rsub", "multiply": "rmul", "divide": "rtruediv", "floor_divide": "rfloordiv"}
+
+
+def _ufunc_of_lengths(size: Size, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+    """An expression, except that an operator after a NumPy scalar gives a length, which can be part of a shape."""
+    if isinstance(operands[0], np.number) and ufunc.__name__ in _REFLECTED and method == "__call__" and not options:
+        return getattr(size, f"__{_REFLECTED[ufunc.__name__]}__")(operands[0])
+    return getattr(ufunc, method)(*(Expr(x) if isinstance(x, Size) else x for x in operands), **options)
+
+
+Size.__array_ufunc__ = _ufunc_of_lengths
 
 
 def _detached(leaf: Node) -> Node:
