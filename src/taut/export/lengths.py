@@ -1,15 +1,18 @@
-"""Named and derived axis lengths as int32 arithmetic on the inputs' shapes, which keeps them dynamic."""
+"""Named and derived axis lengths as arithmetic on the inputs' shapes, which keeps them dynamic."""
 
+import math
+import operator
 from collections.abc import Sequence
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
-from taut.dtypes import INT32
+from taut.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_float
 from taut.errors import ExpressionError
 from taut.export import portable
-from taut.graph import Dim, Node, Size, Slice, apply, constant, index
-from taut.graph.sizes import Factor, Sliced
+from taut.graph import Dim, Node, Size, Slice, apply, astype, constant, index
+from taut.graph.sizes import Calculation, Factor, Quotient, Sliced, is_whole
 
 
 def forwards(part: Slice) -> Slice:
@@ -21,34 +24,72 @@ def forwards(part: Slice) -> Slice:
     return Slice(*(max(-portable.FAR, min(bound, portable.FAR)) for bound in bounds))
 
 
+_UFUNCS = {"mul": "multiply", "truediv": "divide", "floordiv": "floor_divide", "mod": "remainder", "pow": "power"}
+_UFUNCS |= {"abs": "absolute", "round": "rint"}
+_STEPS = (round, math.floor, math.ceil, operator.floordiv, operator.mod)
+
+
+def _stays_short(dim: Dim) -> bool:
+    """Whether this is a sum of counts of elements, which fits int32 where `n * n` or `n * 1000` may not."""
+    return not isinstance(dim, Size) or all(not f or (abs(a) == 1 and len(set(f)) == len(f)) for f, a in dim.terms)
+
+
 class Lengths:
-    def __init__(self, inputs: Sequence[Node]) -> None:
-        self._known: dict[Dim, Node] = {}
+    def __init__(self, inputs: Sequence[Node], has_doubles: bool) -> None:
+        self._has_doubles = has_doubles
+        self._named: dict[str, Node] = {}
         for x in inputs:
             shape = portable.make("bare_shape", (x,), (x.ndim,), INT32)
             for axis, dim in enumerate(x.shape):
-                if isinstance(dim, Size):
-                    self._known.setdefault(dim, index(shape, axis))
+                if isinstance(dim, Size) and dim.name:
+                    self._named.setdefault(dim.name, index(shape, axis))
 
-    def of(self, dim: Dim) -> Node:
-        if isinstance(dim, int):
-            return constant(np.int32(dim))
-        if dim not in self._known:
-            products = [
-                reduce(partial(apply, "multiply"), map(self._factor, factors), self.of(scale))
-                for factors, scale in dim.terms
-            ]
-            self._known[dim] = reduce(partial(apply, "add"), products)
-        return self._known[dim]
+    def of(self, number: Size | float, dtype: DType) -> Node:
+        """A length, or a number calculated from lengths, in this dtype."""
+        if not isinstance(number, Size):
+            return astype(constant(number), dtype)
+        if not is_whole(number):
+            # Python calculates in float64. A target without it may use float32 where that is all that is wanted.
+            rounded = not self._has_doubles and is_float(dtype) and dtype != FLOAT64
+            return astype(self._factor(number.terms[0][0][0], FLOAT32 if rounded else np.dtype(number.kind)), dtype)
+        working = INT32 if dtype == INT32 or number.name else INT64
+        products = [
+            reduce(partial(apply, "multiply"), [self._factor(f, working) for f in factors], self.of(scale, working))
+            for factors, scale in number.terms
+        ]
+        return astype(reduce(partial(apply, "add"), products), dtype)
 
-    def _factor(self, factor: Factor) -> Node:
+    def _factor(self, factor: Factor, dtype: DType) -> Node:
+        if isinstance(factor, Calculation):
+            return astype(self._calculated(factor, dtype), dtype)
         if isinstance(factor, Sliced):
-            return _sliced_length(self.of(factor.whole), factor.part)
-        if not isinstance(factor, str):
-            return apply("floor_divide", self.of(factor.dividend), self.of(factor.divisor))
-        if Size.of(factor) not in self._known:
+            return astype(_sliced_length(self.of(factor.whole, INT32), factor.part), dtype)
+        if isinstance(factor, Quotient):
+            return astype(self._divided("floor_divide", factor.dividend, factor.divisor), dtype)
+        if factor not in self._named:
             raise ExpressionError(f"error in export: no input has the axis {factor!r}, so its length is unknown")
-        return self._known[Size.of(factor)]
+        return astype(self._named[factor], dtype)
+
+    def _divided(self, name: str, *operands: Any) -> Node:
+        return apply(name, *(self.of(x, INT32 if all(map(_stays_short, operands)) else INT64) for x in operands))
+
+    def _calculated(self, step: Calculation, dtype: DType) -> Node:
+        name = _UFUNCS.get(step.function.__name__, step.function.__name__)
+        if name in ("floor", "ceil") and (ratio := _ratio(step.operands[0])):
+            return self._divided("floor_divide", ratio[0] + (ratio[1] - 1 if name == "ceil" else 0), ratio[1])
+        if all(map(is_whole, step.operands)) and name in ("remainder", "absolute", "rint", "floor", "ceil"):
+            return self._divided("positive" if name == "rint" else name, *step.operands)
+        if step.function in _STEPS or not is_float(dtype):  # a last digit could change these by a whole step
+            dtype = np.dtype(step.kind) if issubclass(step.kind, np.floating) else FLOAT64
+        return apply(name, *(self.of(x, dtype) for x in step.operands))
+
+
+def _ratio(number: Any) -> tuple[Any, ...] | None:
+    """The operands of `a / b`, if they are integers and `b` is a positive constant."""
+    factor = None if is_whole(number) else number.terms[0][0][0]
+    if isinstance(factor, Calculation) and factor.function is operator.truediv and all(map(is_whole, factor.operands)):
+        return factor.operands if not isinstance(factor.operands[1], Size) and factor.operands[1] > 0 else None
+    return None
 
 
 def _sliced_length(whole: Node, part: Slice) -> Node:

@@ -16,7 +16,7 @@ from taut.export.promotion import narrowed, promoted, widened
 from taut.export.spectra import without_spectra
 from taut.export.target import Target, value_operands
 from taut.gradients.definitions import definition
-from taut.graph import Node, astype, data, interpret, topological
+from taut.graph import Node, data, interpret, rebuild, topological
 from taut.graph.elementwise import CAST, WHERE
 from taut.graph.leaves import CONSTANT, DATA, SIZE, WEAKEN
 from taut.graph.reference import evaluate_node
@@ -48,7 +48,9 @@ def lower(roots: Sequence[Node], leaves: Mapping[Node, Node], target: Target) ->
         except _NoKernelError as error:
             raise refusal(target.name, node, str(error)) from None
 
-    lowered = interpret(without_spectra(roots), visit, leaves)
+    lowered = interpret(
+        without_spectra([CAST(x, dtype=x.dtype) if x.weak or x.op is SIZE else x for x in roots]), visit, leaves
+    )
     for node in topological([*leaves.values(), *lowered]):  # inputs and constants, which no kernel has vouched for
         if name_of(node.dtype) not in target.dtypes:
             raise refusal(target.name, node, f"{name_of(node.dtype)} is not exported")
@@ -58,7 +60,7 @@ def lower(roots: Sequence[Node], leaves: Mapping[Node, Node], target: Target) ->
 class _Lowering:
     def __init__(self, leaves: Mapping[Node, Node], target: Target) -> None:
         self._target = target
-        self._lengths = Lengths(list(leaves.values()))
+        self._lengths = Lengths(list(leaves.values()), target.has_doubles)
         self._settled = {**leaves, **{leaf: leaf for leaf in leaves.values()}}
         self._distinct: dict[Hashable, Node] = {}  # rules ask for the same lengths, casts and constants many times
 
@@ -75,17 +77,21 @@ class _Lowering:
         if node.op is CONSTANT or node.op is DATA:
             return self._literal(np.asarray(evaluate_node(node, ())))
         if node.op is SIZE:
-            return self._lower(astype(self._lengths.of(node.attrs["size"]), node.dtype))
+            return node  # it is calculated in the dtype that its reader wants
         if node.op is WEAKEN:
             return args[0]
+        if node.op is CAST and args[0].op is SIZE:
+            return self._lower(self._lengths.of(args[0].attrs["size"], node.dtype))
         settled = self._held(Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin))
         if self._target.keeps(node):
-            return settled
+            return rebuild(settled, [self._lower(_as_array(x)) for x in args])
         if _is_foldable(settled):
             return self._folded(node, args)
         # Both of these depend on which operands are weak, which only the original node knows.
         if (explicit := definition(node) or promoted(node)) is not None:
             return self._lower(explicit)
+        if any(x.op is SIZE for x in args):
+            return self._lower(rebuild(node, [_as_array(x) for x in args]))
         if isinstance(node.op, UserOperation):  # whatever its name, it is not one of the operations below
             raise _NoKernelError("give the Op a `define` method or, for TensorFlow, a `create_operation` method")
         if (shortcut := _shortcut(settled)) is not None:
@@ -111,6 +117,10 @@ class _Lowering:
             arrays = [array.item() if x.weak else array for x, array in zip(node.args, arrays, strict=True)]
         with np.errstate(all="ignore"):
             return self._literal(np.asarray(evaluate_node(node, arrays), node.dtype))
+
+
+def _as_array(x: Node) -> Node:
+    return CAST(x, dtype=x.dtype) if x.op is SIZE else x
 
 
 def _is_foldable(node: Node) -> bool:
@@ -153,7 +163,7 @@ def _rewritten(node: Node, target: Target) -> Node:
     attempts = (widened, rules.rewrite) if dtypes == {"uint64"} else (rules.rewrite, widened)
     if (replacement := attempts[0](node) or attempts[1](node)) is not None:
         return replacement
-    if "float64" in dtypes and "float64" not in target.kernels["add"].dtypes:
+    if "float64" in dtypes and not target.has_doubles:
         advice = "write `.astype(np.float32)` on the operands, or export with `single_precision=True`"
         raise _NoKernelError(f"NumPy's rules make this float64, in which it computes nothing; {advice}")
     raise _NoKernelError(f"it has no kernel for {node.op.name.removeprefix('bare_')} on such operands")

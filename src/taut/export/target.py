@@ -36,6 +36,10 @@ class Target:
     narrows: bool = False  # whether float32 stands in for float64
     keeps: Callable[[Node], bool] = lambda node: False  # nodes that it writes itself, whatever they are
 
+    @property
+    def has_doubles(self) -> bool:
+        return "float64" in self.kernels["add"].dtypes
+
     def runs(self, node: Node) -> bool:
         kernel = self.kernels.get(node.op.name)
         if kernel is None or max(x.ndim for x in (node, *node.args)) > kernel.max_rank:
