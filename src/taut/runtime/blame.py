@@ -22,6 +22,12 @@ Part: TypeAlias = tuple[Node, tuple[int | slice, ...]]
 _ALL = slice(None)
 
 
+class InGradient(Location):
+    """The place of an operation, as the origin of the nodes that compute its gradient."""
+
+    operation: str
+
+
 def _moved_operands(node: Node) -> int:
     """How many of the first operands this node only copies elements from. Any others are indices."""
     if node.op in VIEWS or node.op in (LAY_OUT, TAKE, WEAKEN):
@@ -206,6 +212,8 @@ class Replay:
             parts = [(arg, _broadcast_index(index, arg.dims)) for arg in node.args]
         operands = ", ".join(_describe(self._read(part)) for part in parts)
         name, shown = (composite or node).op.name, self.shown_index(node, index, composite)
+        if isinstance(node.origin, InGradient):
+            name = f"the gradient of {node.origin.operation}"
         message = f"error in {name}: {node.op.name}({operands}) gave {self._read((node, index))!s} at index {shown}"
         return _error(message, node.location, effect, name, shown)
 
