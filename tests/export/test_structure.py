@@ -95,8 +95,6 @@ def test_movements_and_reductions(target, dtype, named):
     x = taut.placeholder("x", ("n", "m", 3) if named else (4, 5, 3), dtype)
     index = taut.placeholder("index", ("k",) if named else (4,), "int64")
     outputs = movements(x, index) | reductions(x, index)
-    if target == "onnx" and named and dtype != "float32":  # it has no exact product of integers on a named axis
-        outputs = {name: value for name, value in outputs.items() if name not in ("prod0", "prod1", "prod2")}
     if target == "tflite" and named:  # XNNPACK raises an error for an empty product
         del outputs["empty_matmul"]
     run = LOADERS[target](outputs)

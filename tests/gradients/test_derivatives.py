@@ -53,7 +53,9 @@ def test_every_primitive_has_a_rule_or_a_reason():
     assert set(COSTS) - {*elementwise.RULES, *elementwise.STEPS} == DISCRETE | WITHOUT_DERIVATIVE
 
 
-@pytest.mark.parametrize("name", sorted({*elementwise.RULES, *elementwise.STEPS} - {"astype", "where", "ldexp"}))
+@pytest.mark.parametrize(
+    "name", sorted({*elementwise.RULES, *elementwise.STEPS} - {"astype", "where", "ldexp", "sinc"})
+)
 def test_elementwise(name):
     operands = [uniform(3, 4) + (name == "arccosh"), uniform(4, high=0.8)]
     if name in ("absolute", "fabs", "copysign", "remainder", "fmod", "arctan2", "cbrt"):
@@ -100,6 +102,11 @@ ONE_OPERAND = {
     "ldexp": lambda x: np.ldexp(x, 2),
     "powers": lambda x: x**2 + x**3 + 2**x + x**0.5 + x**-1,
     "softmax": softmax,
+    "sinc": np.sinc,
+    "logistic curves": lambda x: x[0] / (x + x[1] * np.exp(-x[2])) + np.log10(x[0] / 2**x - np.exp2(-9 * x) + 3),
+    "shares": lambda x: np.exp(x) / (np.exp(x) + np.exp(x[0])) + (10**x - x[0]) ** -1.5 + np.log1p(x * np.exp(x[0])),
+    "hyperbolic": lambda x: np.log(np.cosh(x)) + 1 / np.sinh(x) ** 2 + x / np.expm1(x) + np.log(3 - np.exp(x)),
+    "squared roots": lambda x: np.hypot(x, x[0]) ** 2 + np.sqrt(x) ** 2 + x.std(axis=0) ** 2,
     "sort": lambda x: np.sort(x, axis=1),
     "median": lambda x: np.median(x, axis=1) + np.median(x, axis=(0, 2))[0],
     "quantile": lambda x: np.quantile(x, [0.3, 1], axis=0, keepdims=True),
@@ -137,5 +144,5 @@ def test_broadcasting(shape):
 def test_products_of_zeros(zeros):
     values = uniform(5)
     values[zeros] = 0
-    check(lambda x: x.prod(), values)
-    check(lambda x: x.cumprod(), values, order=1)
+    check(lambda x: x.prod(), values, order=3)
+    check(lambda x: x.cumprod(), values, order=3)

@@ -1,18 +1,22 @@
 """The reverse walk. Each node is visited once, after everything that uses it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable
+from typing import Any, TypeAlias
 
 from taut import graph
 from taut.dtypes import is_float
 from taut.errors import ExpressionError
 from taut.functions.operands import stretched
-from taut.gradients import elementwise, movement, reductions
+from taut.gradients import elementwise, movement, reductions, roots
 from taut.gradients.cotangent import Cotangent, total, unbroadcast
 from taut.gradients.definitions import definition
-from taut.graph import Node
+from taut.gradients.exponentials import Exponentials
+from taut.graph import Location, Node
+from taut.runtime.blame import InGradient
 from taut.tensors import UserOperation, to_node, wrap
+
+Parts: TypeAlias = Iterable[tuple[Node, Cotangent | None]]
 
 
 def backward(
@@ -20,7 +24,7 @@ def backward(
 ) -> dict[Node, Cotangent]:
     """The gradients of those of the wanted nodes that reach `root`."""
     order = graph.topological([root], stop)
-    active = set(wanted)
+    active, kept, known = set(wanted), {*wanted, *stop}, {*order, *_nodes([seed])}
     for node in order:
         if node not in stop and _is_continuous(node) and not active.isdisjoint(node.args):
             active.add(node)
@@ -29,15 +33,31 @@ def backward(
     for node in reversed(order):
         if node not in parts:
             continue
-        gradient = total(parts.pop(node))
+        made = [gradient := total(parts.pop(node))]
         if node in wanted:
             found[node] = gradient
-        positions = [k for k, x in enumerate(node.args) if x in active]
-        if positions and node in active and node not in stop:
-            for operand, part in _pull_back(node, gradient, positions):
-                if part is not None:
-                    parts[operand].append(part)
+        if node in active and node not in stop and not active.isdisjoint(node.args):
+            for operand, part in _pull_back(node, gradient, active, kept):
+                if part is not None and operand in active:
+                    made.append(part.in_dtype_of(operand))
+                    parts[operand].append(made[-1])
+        _attribute(made, node, known)
     return found
+
+
+def _nodes(gradients: Iterable[Cotangent]) -> list[Node]:
+    return [x for gradient in gradients for x in (gradient.value, gradient.mask) if x is not None]
+
+
+def _attribute(made: list[Cotangent], forward: Node, known: set[Node]) -> None:
+    """Place the new nodes at the operation whose gradient they compute, where a message can point."""
+    place = forward.location or Location("<unknown>", 0)
+    origin = InGradient(*place)
+    origin.operation = place.operation if isinstance(place, InGradient) else forward.op.name
+    for node in graph.topological(_nodes(made), known):
+        if node.args and node not in known:
+            node.origin = origin
+            known.add(node)
 
 
 def _is_continuous(node: Node) -> bool:
@@ -49,28 +69,37 @@ def _refusal(node: Node, reason: str) -> ExpressionError:
     return ExpressionError(f"error in grad: {node.op.name}{place} {reason}")
 
 
-def _pull_back(node: Node, gradient: Cotangent, positions: list[int]) -> Sequence[tuple[Node, Cotangent | None]]:
-    name, operands = node.op.name, [node.args[k] for k in positions]
-    parts: list[Cotangent | None]
-    if any(x.dtype.kind == "c" for x in (node, *operands)):
+def _pull_back(node: Node, gradient: Cotangent, active: set[Node], kept: set[Node]) -> Parts:
+    name, positions = node.op.name, [k for k, x in enumerate(node.args) if x in active]
+    if any(x.dtype.kind == "c" for x in (node, *(node.args[k] for k in positions))):
         raise _refusal(node, "has complex values, and only real ones are differentiated")
-    if isinstance(node.op, UserOperation) and hasattr(node.op.instance, "gradient"):
-        every = _users_own(node, node.op.instance, gradient)
-        parts = [every[k] for k in positions]
-    elif (defined := definition(node)) is not None:
-        return list(backward(defined, gradient, set(operands), stop=set(node.args)).items())
-    elif isinstance(node.op, UserOperation):
-        raise _refusal(node, "has no derivative: give the Op a `define` or a `gradient` method")
+    if isinstance(node.op, UserOperation):
+        if hasattr(node.op.instance, "gradient"):
+            return zip(node.args, _users_own(node, node.op.instance, gradient), strict=True)
     elif name in elementwise.RULES:
-        every = elementwise.pull_back(node, gradient)
-        parts = [every[k] for k in positions]
-    elif name in movement.RULES:
-        parts = [movement.pull_back(node, gradient, k) for k in positions]
-    elif name in reductions.RULES:
-        parts = [reductions.RULES[name](node, gradient, k) for k in positions]
-    else:
+        return _elementwise(node, gradient, active, kept)
+    if (defined := definition(node)) is not None:
+        return _by_way_of(defined, node, gradient, active)
+    if isinstance(node.op, UserOperation):
+        raise _refusal(node, "has no derivative: give the Op a `define` or a `gradient` method")
+    if (rule := movement.pull_back if name in movement.RULES else reductions.RULES.get(name)) is None:
         raise _refusal(node, "has no derivative")
-    return [(x, part and part.in_dtype_of(x)) for x, part in zip(operands, parts, strict=True)]
+    return [(node.args[k], rule(node, gradient, k)) for k in positions]
+
+
+def _by_way_of(defined: Node, node: Node, gradient: Cotangent, active: set[Node]) -> Parts:
+    """The gradients of a node's operands, through another formula on them."""
+    return backward(defined, gradient, active.intersection(node.args), stop=set(node.args)).items()
+
+
+def _elementwise(node: Node, gradient: Cotangent, active: set[Node], kept: set[Node]) -> Parts:
+    if (smooth := roots.without_root(node, kept)) is not None:
+        return _by_way_of(smooth[1], smooth[0], gradient, active)
+    if (parts := Exponentials(node, kept).pull_back(wrap(gradient.value))) is not None:
+        return [(x, unbroadcast(Cotangent(to_node(part), gradient.mask), node.shape, x)) for x, part in parts]
+    if roots.has_corner(node, active):
+        gradient = gradient.only(graph.apply("not_equal", node, 0))
+    return zip(node.args, elementwise.pull_back(node, gradient), strict=True)
 
 
 def _users_own(node: Node, instance: Any, gradient: Cotangent) -> list[Cotangent | None]:

@@ -6,6 +6,7 @@ zero. Rules use `y` wherever they can, so that a kernel computes a costly functi
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,12 +38,40 @@ def _divide(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
 
 def _power(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
     # a ** 0 and 0 ** b are constant, but the formulas alone give 0 * inf for them.
-    return g * b * np.power(np.where(b == 0, np.where(a == 0, 1, a), a), b - 1), g * y * np.log(np.where(a == 0, 1, a))
+    base = np.where(b == 0, np.where(np.isinf(1 / a), 1, a), a)
+    return g * b * np.power(base, b - 1), g * y * np.log(np.where(y == 0, 1, np.where(a == 0, 1, a)))
+
+
+def _cosine(side: Value, length: Value) -> Value:
+    return np.where(np.isinf(side), np.sign(side), side / length)
+
+
+def _hypot(g: Value, y: Value, a: Value, b: Value) -> tuple[Chosen, Chosen]:
+    return Chosen(g * _cosine(a, y), y != 0), Chosen(g * _cosine(b, y), y != 0)
 
 
 def _arctan2(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
     length = np.hypot(a, b)
-    return g * (b / length) / length, -g * (a / length) / length
+    return g * _cosine(b, length) / length, -g * _cosine(a, length) / length
+
+
+def _logaddexp(exp: Callable[[Value], Value], g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
+    # exp(a - y) has only the digits that are left of y's last places, and its own derivative cancels.
+    odds = exp(np.where(np.isinf(a) & (a == b), 0, b - a))
+    return g / (1 + odds), g / (1 + 1 / odds)
+
+
+def _tanh(g: Value, y: Value, x: Value) -> Value:
+    # 1 - y * y has no digits left once y is near 1. Unlike abs, the choice of a side leaves no corner at zero.
+    return g * (np.exp(np.where(x < 0, x, -x) * 2) * np.square(1 + np.where(x < 0, -y, y)))
+
+
+def _sinc(g: Value, y: Value, x: Value) -> Value:
+    # Near zero the two terms cancel, so the series takes over. It is complete to float64's precision there.
+    turned, series = np.pi * x, 0.0
+    for k in range(9, 0, -1):
+        series = series * (turned * turned) + (-1) ** k * 2 * k / math.factorial(2 * k + 1)
+    return g * np.where(abs(turned) < 1, np.pi * turned * series, (np.cos(turned) - y) / x)
 
 
 def _gaussian(x: Value) -> Value:
@@ -75,10 +104,11 @@ _UNARY: dict[str, Callable[[Value, Value, Value], Value]] = {
     "arctan": lambda g, y, x: g / (1 + x * x),
     "sinh": lambda g, y, x: g * np.cosh(x),
     "cosh": lambda g, y, x: g * np.sinh(x),
-    "tanh": lambda g, y, x: g * (1 - y * y),
+    "tanh": _tanh,
     "arcsinh": lambda g, y, x: g / np.hypot(x, 1),
     "arccosh": lambda g, y, x: g / (np.sqrt(x - 1) * np.sqrt(x + 1)),
     "arctanh": lambda g, y, x: g / ((1 - x) * (1 + x)),
+    "sinc": _sinc,
     "erf": lambda g, y, x: g * _gaussian(x),
     "erfc": lambda g, y, x: -g * _gaussian(x),
 }
@@ -93,12 +123,12 @@ _OTHERS: dict[str, Callable[..., tuple[Value, ...]]] = {
     "fmod": lambda g, y, a, b: (g, -g * np.rint((a - y) / b)),
     "copysign": lambda g, y, a, b: (g * np.sign(a) * np.sign(y), None),
     "heaviside": lambda g, y, a, b: (None, Chosen(g, a == 0)),
-    "hypot": lambda g, y, a, b: (Chosen(g * a / y, y != 0), Chosen(g * b / y, y != 0)),
+    "hypot": _hypot,
     "arctan2": _arctan2,
     "ldexp": lambda g, y, a, b: (np.ldexp(g, b), None),
     "nextafter": lambda g, y, a, b: (g, None),
-    "logaddexp": lambda g, y, a, b: (g * np.exp(a - y), g * np.exp(b - y)),
-    "logaddexp2": lambda g, y, a, b: (g * np.exp2(a - y), g * np.exp2(b - y)),
+    "logaddexp": partial(_logaddexp, np.exp),
+    "logaddexp2": partial(_logaddexp, np.exp2),
     "where": lambda g, y, condition, a, b: (None, Chosen(g, condition), Chosen(g, ~condition)),
 }
 RULES = _UNARY | _OTHERS

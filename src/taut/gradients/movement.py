@@ -89,8 +89,17 @@ RULES: dict[str, Transpose] = {
 }
 
 
+def _leaves_some_out(node: Node, position: int) -> bool:
+    if node.op is INDEX:
+        return not _only_reshapes(node)
+    return node.op.name in ("take", "scatter") or (node.op is UPDATE and position == 0)
+
+
 def pull_back(node: Node, gradient: Cotangent, position: int) -> Cotangent:
     if gradient.mask is None and not gradient.value.ndim and (node.op is TRANSPOSE or _only_reshapes(node)):
         return gradient  # the same for every element, however they are arranged
     rule = RULES[node.op.name]
+    if gradient.mask is None and node.args[position].args and _leaves_some_out(node, position):
+        # What is not read adds exactly zero, even where its own derivative is not finite.
+        gradient = Cotangent(gradient.value, graph.constant(True), zeroed=True)
     return gradient.through(lambda g: rule(node, position, stretched(g, node.shape)))

@@ -3,16 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from taut import graph
 from taut.functions.operands import stretched
 from taut.functions.products import matmul
-from taut.functions.views import flip, matrix_transpose
+from taut.functions.views import flip, matrix_transpose, moveaxis
 from taut.gradients.cotangent import Cotangent, unbroadcast
+from taut.gradients.recurrence import RECURRENCE, delayed, products_before, recurrence_from_end
 from taut.graph import Node, apply
-from taut.graph.sizes import broadcast_shapes
-from taut.tensors import to_node, wrap
+from taut.graph.sizes import broadcast_shapes, volume
 
 
 def _kept(node: Node, x: Node) -> Node:
@@ -37,14 +35,14 @@ def _extreme(node: Node, gradient: Cotangent, position: int) -> Cotangent:
 
 
 def _prod(node: Node, gradient: Cotangent, position: int) -> Cotangent:
-    spread, x = _sum(node, gradient, position), wrap(graph.astype(node.args[0], node.dtype))
-    over = {"axis": node.attrs["axes"], "keepdims": True}
-    is_zero = x == 0
-    nonzero, zeros = np.where(is_zero, 1, x), np.where(is_zero, x, 0)
-    other_zeros = is_zero.sum(**over) - is_zero
-    # A single other zero is written as itself, not as 0, so that the second derivative is right too.
-    factor = np.where(other_zeros > 1, 0, np.where(other_zeros == 1, zeros.sum(**over) - zeros, 1))
-    return Cotangent(to_node(wrap(spread.value) * factor * (nonzero.prod(**over) / nonzero)), spread.mask)
+    spread, axes = _sum(node, gradient, position), node.attrs["axes"]
+    front = range(len(axes))
+    x = moveaxis(graph.astype(node.args[0], node.dtype), axes, front)
+    rows = graph.reshape(x, (volume(x.shape[: len(axes)]), *x.shape[len(axes) :]))
+    others = apply("multiply", products_before(rows, 0), flip(products_before(flip(rows, 0), 0), 0))
+    return Cotangent(
+        apply("multiply", spread.value, moveaxis(graph.reshape(others, x.shape), front, axes)), spread.mask
+    )
 
 
 def _sum_from_end(node: Node, x: Node) -> Node:
@@ -52,22 +50,19 @@ def _sum_from_end(node: Node, x: Node) -> Node:
     return flip(graph.scan("cumsum", flip(stretched(x, node.shape), axis), axis), axis)
 
 
-def _cumprod(node: Node, gradient: Cotangent, position: int) -> Cotangent:
-    x, axis = wrap(graph.astype(node.args[0], node.dtype)), node.attrs["axis"]
-    is_zero = x == 0
-    zeros_so_far = is_zero.cumsum(axis)
-    first_zero = is_zero & (zeros_so_far == 1)
+def _carried_back(node: Node, gradient: Cotangent) -> Cotangent:
+    """The gradient of each running value, with what the later ones owe to it through the first operand's factors."""
+    factors = graph.astype(node.args[0], node.dtype)
+    mask = gradient.through(partial(_sum_from_end, node)).mask
+    if mask is not None:  # a factor past the last value that counts may be NaN
+        factors = graph.where(mask, factors, 0)
+    return Cotangent(recurrence_from_end(factors, stretched(gradient.settled, node.shape), node.attrs["axis"]), mask)
 
-    def later_total(products: Node) -> Node:
-        return (
-            Cotangent(apply("multiply", gradient.value, products), gradient.mask)
-            .through(partial(_sum_from_end, node))
-            .value
-        )
 
-    before = wrap(later_total(node)) / np.where(is_zero, 1, x)
-    at_first_zero = wrap(later_total(to_node(np.where(first_zero, 1, x).cumprod(axis))))
-    return Cotangent(to_node(np.where(first_zero, at_first_zero, before)))
+def _running_product(node: Node, gradient: Cotangent, position: int) -> Cotangent:
+    carried = _carried_back(node, gradient)
+    before = delayed(node, node.attrs["axis"], int(node.op is not RECURRENCE))
+    return carried if position else Cotangent(apply("multiply", carried.value, before), carried.mask)
 
 
 def _matmul(node: Node, gradient: Cotangent, position: int) -> Cotangent:
@@ -100,7 +95,7 @@ RULES: dict[str, Callable[[Node, Cotangent, int], Cotangent]] = {
     "min": _extreme,
     "prod": _prod,
     "cumsum": lambda node, gradient, position: gradient.through(partial(_sum_from_end, node)),
-    "cumprod": _cumprod,
+    **dict.fromkeys(("cumprod", "recurrence"), _running_product),
     "matmul": _matmul,
     "broadcast_to": lambda node, gradient, position: unbroadcast(gradient, node.shape, node.args[0]),
 }

@@ -10,6 +10,7 @@ from taut.graph import Node, apply
 from taut.graph.leaves import CONSTANT
 from taut.graph.reference import evaluate
 from taut.graph.walk import attribute_key
+from taut.runtime.blame import InGradient
 
 
 def simplify(roots: Sequence[Node], untouched: Iterable[Node]) -> list[Node]:
@@ -18,7 +19,9 @@ def simplify(roots: Sequence[Node], untouched: Iterable[Node]) -> list[Node]:
     distinct: dict[Hashable, Node] = {}
 
     def visit(node: Node, args: list[Node]) -> Node:
-        node = _simplest(graph.rebuild(node, args))
+        origin, node = node.origin, _simplest(graph.rebuild(node, args))
+        if node.args and node not in known and not isinstance(node.origin, InGradient):
+            node.origin = origin
         if node in known or not (node.args or node.op is CONSTANT):
             return node
         return distinct.setdefault((node.op, node.args, attribute_key(node)), node)

@@ -1,15 +1,16 @@
 """Reductions and running totals in the dtype that NumPy accumulates in, with NaN as the extreme of any values."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
 from taut.dtypes import BOOL, FLOAT32, INT64, is_float
 from taut.export import portable
-from taut.export.portable import reshaped, stretched
+from taut.export.portable import counted, gathered, reshaped, stretched
 from taut.export.rules.values import NodeRule
-from taut.functions.operands import along
-from taut.graph import Node, apply, astype, concatenate, constant, index, reduce, update, where
+from taut.functions.operands import along, spread
+from taut.graph import Node, apply, astype, concatenate, constant, index, reduce, where
 
 
 def _bare(name: str, x: Node, node: Node) -> Node:
@@ -85,14 +86,33 @@ def _total_by_scanning(scan: str, identity: int, node: Node) -> Node | None:
     return reshaped(x, node.shape)
 
 
-def _cumprod_by_doubling(node: Node) -> Node | None:
-    (x,), axis = node.args, node.attrs["axis"]
-    if not isinstance(length := x.shape[axis], int):
-        return None
-    for step in range(max(length - 1, 0).bit_length()):
-        later, earlier = along(axis, slice(2**step, None)), along(axis, slice(-(2**step)))
-        x = update(x, later, apply("multiply", index(x, later), index(x, earlier)))
+def _doubling(x: Node, axis: int) -> Iterator[Callable[[Node, int], Node]]:
+    """Functions that move values along the axis by 1, 2, 4 and so on, and fill the first places with a number."""
+    length = x.shape[axis]
+    places = counted(length)
+
+    def moved(step: int, values: Node, fill: int) -> Node:
+        earlier = gathered(values, apply("maximum", apply("subtract", places, step), 0), axis)
+        return where(spread(apply("less", places, step), axis, x.ndim), fill, earlier)
+
+    steps = (max(length - 1, 0) if isinstance(length, int) else portable.FAR).bit_length()
+    return (partial(moved, 2**k) for k in range(steps))
+
+
+def _cumprod_by_doubling(node: Node) -> Node:
+    (x,) = node.args
+    for moved in _doubling(x, node.attrs["axis"]):
+        x = apply("multiply", x, moved(x, 1))
     return x
+
+
+def _recurrence(node: Node) -> Node:
+    a, h = node.args
+    for moved in _doubling(h, node.attrs["axis"]):
+        started = apply("not_equal", moved(stretched(constant(np.int32(1)), h.shape), 0), 0)
+        h = where(started, apply("add", h, apply("multiply", a, moved(h, 0))), h)
+        a = apply("multiply", a, moved(a, 1))
+    return h
 
 
 RULES: dict[str, NodeRule] = {
@@ -107,5 +127,6 @@ RULES: dict[str, NodeRule] = {
     "bare_any": _any_by_counting,
     "bare_argmax": partial(_position_by_comparing, "max"),
     "bare_argmin": partial(_position_by_comparing, "min"),
+    "recurrence": _recurrence,
     "bare_cumprod": _cumprod_by_doubling,
 }
