@@ -9,6 +9,7 @@ import numpy as np
 from taut import graph
 from taut.errors import SchemaError
 from taut.graph import reference
+from taut.graph.complexes import COMPLEX, IMAG, REAL
 
 DTYPES = [
     "bool",
@@ -78,6 +79,8 @@ def seeds(usual):
 
 
 class RandomGraph:
+    dtypes, unary, binary = DTYPES, UNARY, BINARY
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
@@ -117,7 +120,7 @@ class RandomGraph:
         return whole.transpose(np.argsort(order))[(*(slice(None, None, step) for step in steps), ...)]
 
     def new_input(self, shape, array=None):
-        array = self.array(shape, self.random.choice(DTYPES)) if array is None else array
+        array = self.array(shape, self.random.choice(self.dtypes)) if array is None else array
         node = graph.input_node(f"x{len(self.feeds)}", shape, array.dtype)
         self.feeds[node] = self.values[node] = array
         return node
@@ -171,10 +174,10 @@ class RandomGraph:
         return graph.apply("add", x, 0) if x.dtype.kind == "f" else x
 
     def step_unary(self, x):
-        return graph.apply(self.random.choice(UNARY), x)
+        return graph.apply(self.random.choice(self.unary), x)
 
     def step_binary(self, x):
-        name, operands = self.random.choice(BINARY), [x, self.partner(x.shape)]
+        name, operands = self.random.choice(self.binary), [x, self.partner(x.shape)]
         self.random.shuffle(operands)
         result = graph.apply(name, *operands)
         return self.unsigned_zeros(result) if name in ("maximum", "minimum") else result
@@ -264,15 +267,63 @@ class RandomGraph:
         return graph.apply("add", costly, self.unsigned_zeros(graph.reduce("min", costly, axis, keepdims=True)))
 
 
+class RandomComplexGraph(RandomGraph):
+    """The parts stay whole and small, so that neither the order of a sum nor the rounding of a product shows."""
+
+    dtypes = ("complex64", "complex128", "complex128", "float32", "int16")
+    unary = ("negative", "conjugate", "square", "isnan", "logical_not")
+    binary = ("add", "add", "subtract", "multiply", "multiply", "less", "equal")
+
+    def array(self, shape, dtype):
+        array = super().array(shape, dtype)
+        if array.dtype.kind == "c":
+            array.imag = self.numbers.integers(-9, 10, shape)
+        return array
+
+    def add(self, node):
+        if node is not None and np.prod(node.shape) <= 4 * self.limit and self.castable(node):
+            super().add(node)
+
+    def castable(self, x):
+        return bool(np.all(np.abs(self.value(x)) < 2000)) or not self.nodes
+
+    def step_parts(self, x):
+        z = graph.astype(x, "complex64") if x.dtype.kind != "c" else x
+        return self.random.choice([REAL(z), IMAG(z), COMPLEX(IMAG(z), REAL(z)), graph.apply("multiply", z, 1 - 2j)])
+
+    def step_library(self, x):
+        return _NEGATED_BY_NUMPY(x) if x.dtype.kind == "c" else None
+
+    def step_cast(self, x):
+        return graph.astype(x, self.random.choice([*self.dtypes, "bool"])) if np.isfinite(self.value(x)).all() else None
+
+    def step_reduce(self, x, keepdims=False):
+        axes = tuple(self.random.sample(range(x.ndim), self.random.randint(min(1, x.ndim), x.ndim)))
+        is_exact = np.abs(self.value(x)).sum() < 2**23
+        return graph.reduce("sum" if is_exact else "any", x, axes, keepdims or self.random.random() < 0.5)
+
+    def step_normalize(self, x):
+        return graph.apply("subtract", x, self.step_reduce(x, keepdims=True))
+
+    def step_two_passes(self, x):
+        return self.step_normalize(self.step_normalize(x))
+
+
+_NEGATED_BY_NUMPY = graph.Operation("negated", lambda z: (z.shape, z.dtype), np.negative)
+
+
 def assert_identical(got, want):
     """The same dtype, shape and values, zeros' signs included."""
     np.testing.assert_array_equal(got, want, strict=True)
+    if want.dtype.kind == "c":
+        assert_identical(got.real, want.real)
+        assert_identical(got.imag, want.imag)
     if want.dtype.kind == "f":
         np.testing.assert_array_equal(np.signbit(got)[got == 0], np.signbit(want)[want == 0])
 
 
-def check(seed, compute):
-    case = RandomGraph(seed)
+def check(seed, compute, kind=RandomGraph):
+    case = kind(seed)
     expected = [value.copy() for value in reference.evaluate([*case.outputs, *case.writes.values()], case.feeds)]
     after = {node: array.copy() for node, array in case.feeds.items()}
     after |= dict(zip(case.writes, expected[len(case.outputs) :], strict=True))

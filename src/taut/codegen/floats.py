@@ -176,7 +176,7 @@ def all_mended(usual: Sequence[Value], unusual: Value, general: Callable[[], Seq
     with function.when(unusual.any(), rare=True):
         for result, value in zip(results, general(), strict=True):
             result.set(value)
-    return [result.value for result in results]
+    return [function.final(result) for result in results]
 
 
 def mended(usual: Value, unusual: Value, general: Callable[[], Value]) -> Value:

@@ -6,7 +6,7 @@ is written once, outside every loop that it does not depend on, and variables be
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -166,6 +166,19 @@ class Function:
     def variable(self, initial: Value) -> Variable:
         self._variables.append(Variable(initial))
         return self._variables[-1]
+
+    def final(self, variable: Variable) -> Value:
+        """The variable's value. It ends here, so that later branches need not track it."""
+        self._variables.remove(variable)
+        return variable.value
+
+    def once(self, key: str, count: int, write: Callable[[], Sequence[Value]]) -> list[Value]:
+        """The `count` results of pure code that branches. It is written only if no open scope has them yet."""
+        keys = [f"{key} {position}" for position in range(count)]
+        if keys[0] not in self._shared:
+            self._shared.update(zip(keys, write(), strict=True))
+            self._scopes[-1].shared += keys
+        return [self._shared[key] for key in keys]
 
     @contextmanager
     def loop(self) -> Iterator[Loop]:

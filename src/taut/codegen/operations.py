@@ -223,6 +223,7 @@ _ROUNDING: dict[str, Row] = {
     **elementary.FUNCTIONS,
     **dict.fromkeys(("deg2rad", "radians"), partial(_times_ratio, math.pi, 180.0)),
     **dict.fromkeys(("rad2deg", "degrees"), partial(_times_ratio, 180.0, math.pi)),
+    "multiply_add": floats.fma,
     "divide": division.float_divide,
     "reciprocal": lambda x: 1.0 / x,
     "sqrt": floats.sqrt,

@@ -8,6 +8,7 @@ from taut.codegen.accumulators import Accumulator, accumulator
 from taut.codegen.conversions import from_memory, memory_type, register_type
 from taut.codegen.floats import fma
 from taut.codegen.function import Function, Variable
+from taut.codegen.guards import Guard, find_guards
 from taut.codegen.ir import BOOL, I32, Type, Value, halves, integer
 from taut.codegen.passes import Passes
 from taut.planner.kernel import BROKE_REQUIREMENT, COMBINERS, SAW_NON_FINITE, Access, Kernel, Term
@@ -21,7 +22,11 @@ class TermWriter(ABC):
         self.values: dict[int, Value] = {}
         self._scans: dict[int, Variable] = {}
         self._alarms: dict[tuple[Type, int], Variable] = {}
+        self._guards = find_guards(kernel, self.passes.masks, self.passes.kept)
+        self._users: list[set[int]] = [set() for _ in kernel.terms]
         for position, term in enumerate(kernel.terms):
+            for arg in term.args:
+                self._users[arg].add(position)
             if term.op in ("watch_finite", "require") and (key := self._alarm_key(position)) not in self._alarms:
                 self._alarms[key] = function.variable(function.constant(0, *key))
 
@@ -39,9 +44,51 @@ class TermWriter(ABC):
     def lanes(self, term: int) -> int:
         return self.kernel.lanes if self.passes.masks[term] >> self.kernel.vector & 1 else 1
 
-    def compute(self, terms: Iterable[int]) -> None:
+    def compute(self, terms: Iterable[int], entered: frozenset[Guard] = frozenset()) -> None:
+        """A term with a guard that has not been `entered` waits for the `where` that needs it."""
+        waiting: set[int] = set()
+        for position in terms:
+            if not self._guards[position] <= entered:
+                waiting.add(position)
+                continue
+            for place, choice in enumerate(args := self.kernel.terms[position].args):
+                if choice in waiting:
+                    self._compute_choice(choice, Guard(args[0], place == 1), waiting, entered)
+            self._define([position])
+        self._define(sorted(waiting))
+
+    def _define(self, terms: Iterable[int]) -> None:
         for position in terms:
             self.values[position] = self._value(position, self.kernel.terms[position]).splat(self.lanes(position))
+
+    def _cone(self, roots: Iterable[int], among: set[int]) -> set[int]:
+        found, pending = set(), list(roots)
+        while pending:
+            if (term := pending.pop()) in among and term not in found:
+                found.add(term)
+                pending += self.kernel.terms[term].args
+        return found
+
+    def _compute_choice(self, choice: int, guard: Guard, waiting: set[int], entered: frozenset[Guard]) -> None:
+        needed = self._cone([choice], waiting)
+        waiting -= needed
+        shared = self._cone([term for term in needed if guard not in self._guards[term]], needed)
+        self._define(sorted(shared))
+        if not (block := needed - shared):
+            return
+        function, condition = self.function, self.values[guard.condition]
+        results = {
+            term: function.variable(
+                function.constant(0, register_type(self.kernel.terms[term].dtype), self.lanes(term))
+            )
+            for term in sorted(block)
+            if not self._users[term] <= block
+        }
+        with function.when((condition if guard.truth else ~condition).any()):
+            self.compute(sorted(block), entered | {guard})
+            for term, result in results.items():
+                result.set(self.values[term])
+        self.values.update({term: function.final(result) for term, result in results.items()})
 
     def _value(self, position: int, term: Term) -> Value:
         args = [self.values[arg] for arg in term.args]

@@ -1,14 +1,15 @@
 """Decides which nodes get a buffer. Every other node is computed inside the kernels that use it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 from math import prod
 
 from taut.dtypes import is_float
-from taut.graph import Node
+from taut.graph import Node, Operation
 from taut.graph.leaves import CONSTANT
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
 from taut.graph.walk import attribute_key
+from taut.planner.complexes import PARTS
 from taut.planner.indices import key_ranges, squeezed, volume
 from taut.planner.layouts import Strides, innermost_axis, natural_strides
 from taut.planner.machine import Machine
@@ -22,6 +23,7 @@ _RECOMPUTE_LIMIT = 40
 SIZE_LIMIT = 600
 _DEPTH_LIMIT = 80
 _CONTEXT_LIMIT = 32
+_ADDRESSED = VIEWS | {*PARTS}  # a kernel finds these in their operand's memory
 
 
 def reduced_length(node: Node) -> int:
@@ -86,10 +88,10 @@ class Boundaries:
             node = user
         return node
 
-    def _store_for_addressing(self, node: Node, reason: str) -> None:
+    def _store_for_addressing(self, node: Node, reason: str, views_of: Container[Operation] = VIEWS) -> None:
         """Make `node` a view of a buffer."""
         views = []
-        while node.op in VIEWS and node not in self.stored:
+        while node.op in views_of and node not in self.stored:
             views.append(node)
             node = node.args[0]
         shrinks = views and node not in self.stored and volume(views[0]) < volume(node)
@@ -104,7 +106,7 @@ class Boundaries:
                 for arg in node.args:
                     self._store_for_addressing(arg, f"{node.op.name} needs it in memory")
             elif node.op is GATHER:
-                self._store_for_addressing(node.args[0], "it is indexed by an array")
+                self._store_for_addressing(node.args[0], "it is indexed by an array", _ADDRESSED)
             elif node.op is UPDATE and node.args[0].op is UPDATE and len(self.users[node.args[0]]) > 1:
                 if self._share(node, 0)[0] > 0.75:  # one at a time, small writes can each be made in place
                     self.store(node.args[0], "it is read between two assignments")
@@ -129,7 +131,7 @@ class Boundaries:
             self.split.add(reduction)
 
     def _own_cost(self, node: Node) -> int:
-        return 0 if node.op in VIEWS or node.op in LEAVES or node.op is LAY_OUT else COSTS.get(node.op.name, 1)
+        return 0 if node.op in _ADDRESSED or node.op in LEAVES or node.op is LAY_OUT else COSTS.get(node.op.name, 1)
 
     def _limit_recomputation(self) -> None:
         """Store what different kernels, or different indices in one kernel, would compute too often."""
@@ -159,7 +161,7 @@ class Boundaries:
             repeats = sum(needs.values()) - 1
             if (
                 node not in self.crossing
-                and node.op not in VIEWS
+                and node.op not in _ADDRESSED
                 and (repeats * costs[node] > _RECOMPUTE_LIMIT or len(needs) > _CONTEXT_LIMIT)
             ):
                 self.store(node, "it is costly and used in several places")

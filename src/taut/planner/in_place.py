@@ -2,6 +2,9 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from math import gcd
+
+import numpy as np
 
 from taut.graph import Node
 from taut.planner.boundaries import Boundaries
@@ -44,9 +47,16 @@ def write_back(groups: list[Group], targets: Mapping[Node, Node], grouper: Group
 
 
 def _copying(source: Node, target: Node, memory: Memory) -> Nest:
-    axes = [axis for axis, length in enumerate(source.dims) if length != 1]
-    start, end = (Place(node, 0, tuple(memory.own(node).strides[axis] for axis in axes)) for node in (source, target))
-    return Nest(squeezed(source.dims), len(axes), (Term("load", source.dtype, (), start),), ((0, end),))
+    """Each element moves as one or more unsigned integers, so that any dtype keeps its bytes."""
+    word = np.dtype(f"u{gcd(source.dtype.itemsize, 8)}")
+    count = source.dtype.itemsize // word.itemsize
+    lengths = (*source.dims, count)
+    axes = [axis for axis, length in enumerate(lengths) if length != 1]
+    start, end = (
+        Place(node, 0, tuple((*memory.own(node).field(0, count).strides, 1)[axis] for axis in axes))
+        for node in (source, target)
+    )
+    return Nest(squeezed(lengths), len(axes), (Term("load", word, (), start),), ((0, end),))
 
 
 def reuse_buffers(groups: list[Group], boundaries: Boundaries, memory: Memory) -> dict[Hashable, Hashable]:
@@ -60,7 +70,8 @@ def reuse_buffers(groups: list[Group], boundaries: Boundaries, memory: Memory) -
         for source in _copied_buffers(group):
             if not isinstance(source, Node) or source.op in LEAVES or source in boundaries.library:
                 continue
-            alike = source.shape == node.shape and memory.own(source).strides == memory.own(node).strides
+            alike = (source.shape, source.dtype) == (node.shape, node.dtype)
+            alike = alike and memory.own(source).strides == memory.own(node).strides
             if alike and last_reader[source] is group and source not in boundaries.roots:
                 renamed = [nest.renaming(source, node) for nest in group.nests]
                 if (nests := overwrite(renamed, node)) is not None:

@@ -12,10 +12,12 @@ import numpy as np
 
 from taut.dtypes import BOOL, INT32, INT64, DType, is_float
 from taut.graph import Node, Slice
+from taut.graph.complexes import COMPLEX, part_dtype
 from taut.graph.elementwise import CAST
 from taut.graph.leaves import CONSTANT, IOTA, WEAKEN
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
 from taut.planner.boundaries import Boundaries, reduced_length
+from taut.planner.complexes import PARTS
 from taut.planner.indices import (
     ZERO,
     Affine,
@@ -35,6 +37,8 @@ from taut.planner.memory import Address, Memory
 from taut.planner.nest import Nest, Place
 from taut.planner.regions import Region
 from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, KERNEL_SCANS
+
+_BYTE = np.dtype(np.uint8)
 
 
 class Refine(Exception):
@@ -71,6 +75,7 @@ class Lowering:
         self._terms: dict[Term, int] = {}
         self._values: dict[tuple[Node, Index], int] = {}
         self._stores: list[tuple[int, Place]] = []
+        self._moved_bools: dict[int, Term] = {}
         self._reducing = False
         self.computed: set[Node] = set()
 
@@ -79,15 +84,38 @@ class Lowering:
         for bare in self._region.copies(where):
             given = iter(bare)
             index = tuple([ZERO if length == 1 else next(given) for length in node.dims])
-            term = self._compute(node, index) if compute else self._value(node, index)
-            self._stores.append((term, self._place(target, index)))
+            if node.dtype.kind == "c":
+                for which in range(len(PARTS)):
+                    term = self._compute_part(node, index, which) if compute else self._part(node, index, which)
+                    self._stores.append((term, self._place(target.field(which, len(PARTS)), index)))
+            else:
+                term = self._compute(node, index) if compute else self._value(node, index)
+                self._stores.append((self._with_its_bytes(term), self._place(target, index)))
 
     def nest(self) -> Nest:
         lengths = tuple([self._region.lengths[axis] for axis in self._axes])
-        return Nest(lengths, len(self._region.outer_loops), tuple(self._terms), tuple(self._stores))
+        nest = Nest(lengths, len(self._region.outer_loops), tuple(self._terms), tuple(self._stores))
+        return nest.storing(nest.stores) if self._moved_bools else nest
+
+    def _with_its_bytes(self, term: int) -> int:
+        """A bool that is only moved is stored as the byte that was loaded, which need not be 0 or 1."""
+        if term not in self._moved_bools:
+            return term
+        op, _, args, detail = self._moved_bools[term]
+        if op == "where":
+            choices = [
+                self._with_its_bytes(arg) if arg in self._moved_bools else self._term("astype", _BYTE, [arg])
+                for arg in args[1:]
+            ]
+            args = args[0], *choices
+        return self._term(op, _BYTE, args, detail)
 
     def _term(self, op: str, dtype: DType, args: Sequence[int] = (), detail: Any = None) -> int:
-        return self._terms.setdefault(Term(op, dtype, tuple(args), detail), len(self._terms))
+        term = Term(op, dtype, tuple(args), detail)
+        number = self._terms.setdefault(term, len(self._terms))
+        if dtype.kind == "b" and (op == "load" or (op == "where" and self._moved_bools.keys() & args[1:])):
+            self._moved_bools[number] = term
+        return number
 
     def _scalar(self, value: Any, dtype: DType, owner: object) -> int:
         # Each owner has its own word, so that strides that happen to be equal do not change the kernel.
@@ -119,14 +147,12 @@ class Lowering:
         self.computed.add(node)
         if node.op is CAST and node.dtype.kind in "iuf" and (counter := self._narrow_position(node, index)) is not None:
             return counter
+        if node.op in PARTS:
+            return self._part(node.args[0], index, PARTS.index(node.op))
         if node.op.elementwise:
             return self._term(node.op.name, node.dtype, [self._operand(node, arg, index) for arg in node.args])
         if node.op in VIEWS:
-            try:
-                inner = operand_index(node, index, self._region.lengths)
-            except NotAffine as failure:
-                self._not_affine(node, failure)
-            return self._value(node.args[0], inner)
+            return self._value(node.args[0], self._viewed(node, index))
         if node.op in (LAY_OUT, WEAKEN):
             return self._value(node.args[0], index)
         if node.op is CONSTANT:
@@ -143,6 +169,26 @@ class Lowering:
             return self._scanned(node, index)
         assert node.op in KERNEL_REDUCTIONS, node
         return self._unrolled(node, index) if node in self._boundaries.unrolled else self._reduced(node, index)
+
+    def _viewed(self, view: Node, index: Index) -> Index:
+        try:
+            return operand_index(view, index, self._region.lengths)
+        except NotAffine as failure:
+            self._not_affine(view, failure)
+
+    def _part(self, z: Node, index: Index, which: int) -> int:
+        """The real or the imaginary part of a complex node. Memory holds the two in turn."""
+        if (address := self._memory.find(z, self._section)) is None:
+            return self._compute_part(z, index, which)
+        return self._load(part_dtype(z.dtype), address.field(which, len(PARTS)), index)
+
+    def _compute_part(self, z: Node, index: Index, which: int) -> int:
+        self.computed.add(z)
+        if z.op is COMPLEX:
+            return self._operand(z, z.args[which], index)
+        if z.op is CONSTANT:
+            return self._scalar(PARTS[which].reference(z.attrs["value"]), part_dtype(z.dtype), (z, which))
+        return self._part(z.args[0], self._viewed(z, index) if z.op in VIEWS else index, which)
 
     def _narrow_position(self, cast: Node, index: Index) -> int | None:
         """A cast of a counter, without the int64 that would halve the lanes of the whole kernel."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from taut.graph import Node
 from taut.graph.movement import RESHAPE, VIEWS
 from taut.planner.boundaries import Boundaries
+from taut.planner.complexes import PARTS
 from taut.planner.indices import dense_strides
 from taut.planner.layouts import Strides, memory_order, view_strides
 
@@ -14,6 +15,10 @@ class Address(NamedTuple):
     buffer: Hashable  # the stored node
     offset: int
     strides: Strides
+
+    def field(self, position: int, count: int) -> "Address":
+        """Where one of the `count` equal fields of each element is, in units of a field."""
+        return Address(self.buffer, count * self.offset + position, tuple([count * stride for stride in self.strides]))
 
 
 class Memory:
@@ -36,8 +41,10 @@ class Memory:
         """None if a kernel of this section has to compute the node."""
         if self._boundaries.is_loaded(node, section):
             return self.own(node)
-        if node.op not in VIEWS or (source := self.find(node.args[0], section)) is None:
+        if (node.op not in VIEWS and node.op not in PARTS) or (source := self.find(node.args[0], section)) is None:
             return None
+        if node.op in PARTS:
+            return source.field(PARTS.index(node.op), len(PARTS))
         if (node, source) not in self._views:
             viewed = view_strides(node, source.strides)
             self._views[node, source] = viewed and Address(source.buffer, source.offset + viewed[0], viewed[1])

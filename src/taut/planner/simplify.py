@@ -1,7 +1,7 @@
 """Brings a graph to the form that the planner works on.
 
 Composites are expanded, every conversion is a node, constants are folded, equal nodes are shared, reductions keep their
-axes and work in one dtype, and what NumPy would raise an error for becomes a requirement.
+axes and work in one dtype, complex arithmetic is real, and what NumPy would raise an error for becomes a requirement.
 """
 
 from collections.abc import Hashable, Sequence
@@ -12,12 +12,15 @@ import numpy as np
 from taut import graph
 from taut.dtypes import BOOL, FLOAT32, INT32, INT64, DType, fits_kernels, is_float
 from taut.graph import Node, Operation, Slice
+from taut.graph.algebra import MULTIPLY_ADD
+from taut.graph.complexes import COMPLEX
 from taut.graph.elementwise import CAST, COMPARISONS, WATCH_FINITE, WHERE
 from taut.graph.leaves import CONSTANT, DATA, INPUT, IOTA, WEAKEN
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, RESHAPE, TAKE, UPDATE, VIEWS
 from taut.graph.reductions import REDUCTIONS, SCANS, without_axes
 from taut.graph.reference import evaluate_node
 from taut.graph.walk import attribute_key
+from taut.planner.complexes import PARTS, has_parts, split_complex
 from taut.planner.indices import key_ranges, squeezed
 from taut.planner.primitives import COSTS
 from taut.planner.rewrites import cheaper
@@ -29,14 +32,15 @@ GATHER = Operation("gather", TAKE.infer, TAKE.reference)
 KERNEL_REDUCTIONS = frozenset(op for op in REDUCTIONS.values() if op.expand is None)
 KERNEL_SCANS = frozenset(SCANS.values())
 LEAVES = frozenset({INPUT, DATA, CONSTANT})
-_STRUCTURAL = VIEWS | KERNEL_REDUCTIONS | KERNEL_SCANS | {IOTA, WEAKEN, LAY_OUT, CONCATENATE, UPDATE, GATHER, REQUIRE}
+_MOVE_PARTS = VIEWS | {*PARTS, COMPLEX, LAY_OUT}  # all that kernels do with complex nodes
+_STRUCTURAL = _MOVE_PARTS | KERNEL_REDUCTIONS | KERNEL_SCANS | {IOTA, WEAKEN, CONCATENATE, UPDATE, GATHER, REQUIRE}
 
 
 def library_reason(node: Node) -> str | None:
     """Why NumPy computes this node, if it does."""
     if node.op in LEAVES:
         return None
-    if not (node.op in _STRUCTURAL or (node.op.elementwise and node.op.name in COSTS)):
+    if not (node.op in _STRUCTURAL or node.op is MULTIPLY_ADD or (node.op.elementwise and node.op.name in COSTS)):
         return f"{node.op.name} is a library call"
     return _unsuitable(node)
 
@@ -47,7 +51,7 @@ def is_library_call(node: Node) -> bool:
 
 def _unsuitable(node: Node) -> str | None:
     for part in (node, *node.args):
-        if not fits_kernels(part.dtype):
+        if not (fits_kernels(part.dtype) or (node.op in _MOVE_PARTS and has_parts(part.dtype))):
             return f"kernels do not compute on {part.dtype}"
         if 0 in part.shape:
             return "an array is empty"
@@ -66,6 +70,7 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
         key = node.op, node.args, attribute_key(node)
         if key not in shared:
             simpler = _rewrite(node)
+            simpler = (split_complex(node) or node) if simpler is node else simpler
             if simpler is node:
                 shared[key] = finished[node] = node
             else:
@@ -77,11 +82,14 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
         return shared[key]
 
     with np.errstate(all="ignore"):
-        return graph.interpret(roots, visit)
+        simplified = graph.interpret(roots, visit)
+    return [root.args[0] if root.op is WEAKEN and root.dtype.kind == "c" else root for root in simplified]
 
 
 def _rewrite(node: Node) -> Node:
     """One step towards the planner's form. `node` itself if it is in that form."""
+    if node.op in PARTS or (node.op is MULTIPLY_ADD and not _unsuitable(node)):
+        return node
     if (expanded := graph.definition(node)) is not None:
         return expanded
     if node.op is WEAKEN and node.args[0].op is CONSTANT:
@@ -90,7 +98,7 @@ def _rewrite(node: Node) -> Node:
         return _elementwise(node)
     if node.op in VIEWS:
         return _view(node)
-    if node.op is CONCATENATE and fits_kernels(node.dtype):
+    if node.op is CONCATENATE and (fits_kernels(node.dtype) or has_parts(node.dtype)):
         return _concatenation(node)
     if node.op is UPDATE and 0 not in node.shape and not all(key_ranges(node.attrs["key"], node.dims)):
         return node.args[0]

@@ -1,5 +1,7 @@
 """Writes an angle as a whole number of quarter turns and a rest of at most an eighth of a turn."""
 
+from functools import partial
+
 from taut.codegen.elementary.coefficients import HALF_PI, HALF_PI_UNFUSED, TWO_OVER_PI
 from taut.codegen.floats import all_mended, bits_of, copysign, fabs, fma, format_of, ordered_sum, product
 from taut.codegen.function import Function
@@ -25,7 +27,8 @@ def quadrant(x: Value, *, with_lost: bool = False) -> list[Value]:
         near = [shifted, *ordered_sum(rest, -fma(turns, last, step_lost - lost))]
     else:
         near = [shifted, fma(turns, -last, fma(turns, -middle, rest))]
-    return all_mended(near, _is_far(x), lambda: _with_far_lanes(x, near))
+    mend = partial(all_mended, near, _is_far(x), partial(_with_far_lanes, x, near))
+    return x.function.once(f"quadrant {len(near)} {x}", len(near), mend)  # a sine and a cosine share it
 
 
 def _is_far(x: Value) -> Value:

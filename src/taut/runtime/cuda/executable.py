@@ -21,11 +21,12 @@ Step: TypeAlias = Callable[[Sequence[Any]], None]  # takes what holds each slot
 class HostScalar:
     """A kernel takes its bits in the place of an address."""
 
-    __slots__ = ("address", "array")
+    __slots__ = ("address", "array", "bits")
 
     def __init__(self, value: Any, dtype: DType) -> None:
         self.array = np.asarray(value, dtype)
-        self.address = int.from_bytes(self.array.tobytes()[:8], "little", signed=True)
+        self.bits = self.array.tobytes()
+        self.address = int.from_bytes(self.bits[:8], "little", signed=True)
 
 
 class DeviceExecutable:
@@ -71,12 +72,17 @@ class DeviceExecutable:
             (position, self._places[buffer][0], self._places[buffer][1] + offset)
             for position, (buffer, offset) in enumerate(step.pointers)
         ]
+        # An offset into a scalar that is passed by value selects its imaginary part.
+        inner = [place for place in places if place[0] in step.kernel.grid.by_value and place[2]]
+        places = [place for place in places if place not in inner]
         shape = step.tiles, 1, 1, step.kernel.grid.threads.block, 1, 1
         arguments = (kernel.function, *shape, 0, device.stream, parameters.buffer_info()[0], 0)
 
         def run(holders: Sequence[Any], kept: object = (kernel, parameters)) -> None:
             for position, slot, offset in places:
                 parameter[position] = holders[slot].address + offset
+            for position, slot, offset in inner:
+                parameter[position] = int.from_bytes(holders[slot].bits[offset : offset + 8], "little", signed=True)
             if launch(*arguments)[0]:  # as it does if this thread has another context, or none
                 device.call("cuLaunchKernel", *arguments)
 

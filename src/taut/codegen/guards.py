@@ -1,0 +1,38 @@
+"""Finds the terms that only one choice of a `where` needs, so that a vector in which no lane takes it can skip them.
+
+No result changes: what a skipped term would have held is never selected.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from taut.planner.kernel import Kernel
+from taut.planner.nest import term_cost
+
+_WORTH_A_BRANCH = 24  # in the units of COSTS
+_ALWAYS_RUN = frozenset({"scalar", "load", "position", "require", "watch_finite", "reduce", "scan"})
+
+
+class Guard(NamedTuple):
+    """It holds in the lanes where the term `condition` has this truth."""
+
+    condition: int
+    truth: bool
+
+
+def find_guards(kernel: Kernel, masks: Sequence[int], kept: Iterable[int]) -> list[frozenset[Guard]]:
+    """For each term, the guards that all hold wherever its value matters."""
+    none: frozenset[Guard] = frozenset()
+    found = dict.fromkeys([*kept, *(store.term for store in kernel.stores)], none)
+    costs: Counter[Guard] = Counter()
+    for position in reversed(range(len(kernel.terms))):
+        term = kernel.terms[position]
+        own = found[position] = none if term.op in _ALWAYS_RUN else found.get(position, none)
+        costs.update(dict.fromkeys(own, term_cost(term)))
+        for place, arg in enumerate(term.args):
+            guards = own | {Guard(term.args[0], place == 1)} if term.op == "where" and place else own
+            # What changes less often than its user is computed outside the user's loop.
+            found[arg] = found.get(arg, guards) & guards if masks[arg] == masks[position] else none
+    worthwhile = {guard for guard, cost in costs.items() if cost >= _WORTH_A_BRANCH}
+    return [found[position] & worthwhile for position in range(len(kernel.terms))]
