@@ -16,7 +16,7 @@ INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
-_ML_PREFIXES = ("bfloat16", "float8_", "int4", "uint4", "int2", "uint2")
+_ML_PREFIXES = ("bfloat16", "float8_", "float4_", "int4", "uint4", "int2", "uint2")
 _KERNEL_NAMES = frozenset(
     {"bool", "float16", "bfloat16", "float32", "float64"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}

@@ -91,3 +91,35 @@ def test_the_first_difference_follows_the_references_order(command):
     command("diff", "a.safetensors:z", "b.safetensors")
     command("diff", "a.safetensors:extra", "b.safetensors:z")
     assert "no tensor to compare" in command.error("diff", "a.safetensors", "b.safetensors", "-f", "nothing")
+
+
+def dump(path, inputs, outputs, **layers):
+    tensors = taut.formats.Tensors(layers)
+    tensors.metadata = {"inputs": inputs, "outputs": outputs}
+    taut.save(path, tensors)
+
+
+def test_twins_inputs_and_outputs_are_paired_by_position_and_the_rest_is_counted(command):
+    dump("a.safetensors", ["image"], ["softmax"], image=[1.0], conv=[2.0], softmax=[0.5])
+    dump("b.safetensors", ["in"], ["out"], **{"in": [1.0], "quantize": [1.0], "conv": [2.0], "out": [0.0]})
+    report = command.json("diff", "a.safetensors", "b.safetensors", "--common", status=1)
+    assert [(row["name"], row["ok"]) for row in report["tensors"]] == [
+        ("image", True),
+        ("conv", True),
+        ("softmax", False),
+    ]
+    assert report["skipped"] == [{"name": "quantize", "only_in": "b.safetensors"}]
+    output = command("diff", "a.safetensors", "b.safetensors", "--common", "--atol", 1).stdout
+    assert "softmax / out" in output and "1 skipped, only in b.safetensors: quantize" in output
+
+
+def test_a_prefix_is_stripped_and_layers_are_in_natural_order(command):
+    names = ["h.1.w", "h.10.w", "h.2.w"]
+    taut.save("a.safetensors", dict.fromkeys(names, 1))
+    taut.save("b.npz", {f"_orig_mod.module.{name}": 1 + (name != "h.1.w") for name in names})
+    prefixes = "--strip-prefix", "module.", "--strip-prefix", "_orig_mod."
+    report = command.json("diff", "a.safetensors", "b.npz", *prefixes, status=1)
+    assert report["first_difference"] == "h.2.w" and len(report["tensors"]) == 3
+    assert [row["name"] for row in command.json("inspect", "a.safetensors")["tensors"]] == ["h.1.w", "h.2.w", "h.10.w"]
+    taut.save("c.npz", {"w": 1, "module.w": 2})
+    assert "one name without the prefix" in command.error("diff", "c.npz", "c.npz", *prefixes)

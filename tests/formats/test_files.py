@@ -139,7 +139,7 @@ def test_codes_are_never_written_bare(tmp_path):
 def test_safetensors_are_aligned(tmp_path):
     taut.save(tmp_path / "a.safetensors", {"byte": np.zeros(3, "u1"), "half": np.zeros(1, "f2"), "wide": np.zeros(1)})
     with open_source(tmp_path / "a.safetensors", Expectation("load", None, None)) as source:
-        assert [entry.offset % entry.stored.itemsize for entry in source.entries.values()] == [0, 0, 0]
+        assert [entry.offset % entry.stored.itemsize for _, entry in source.members.values()] == [0, 0, 0]
 
 
 def test_large_files_are_read_on_threads(tmp_path):

@@ -48,13 +48,27 @@ def test_a_raster_with_missing_values():
     assert json.loads(command("inspect", "nir.npy", "--json", *missing).stdout)["tensors"][0]["nan"] == 1
 
 
-def test_narrow_integers_that_can_wrap_are_warned_of():
-    np.save("a.npy", np.uint16([40000]))
-    wrapped = command("eval", "max(x + x)", "x=a.npy")
-    assert wrapped.stdout == "14464\n" and "add is computed in uint16, which can wrap" in wrapped.stderr
-    for arguments in (["max(x + x)", "--dtype", "float32"], ["sum(x) * 2.0"]):
-        result = command("eval", *arguments, "x=a.npy")
-        assert (result.stdout, result.stderr) == ("80000.0\n", "")
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32"])
+def test_integer_arithmetic_does_not_wrap(dtype):
+    top = int(np.iinfo(dtype).max)
+    np.save("a.npy", np.array([top, 1], dtype))
+    np.save("b.npy", np.array([top - 1, 3], dtype))
+    files = "a=a.npy", "b=b.npy"
+    for formula, expected in [
+        ("max(a + b)", 2 * top - 1),
+        ("min(a - b)", -2),
+        ("sum(a) - sum(b)", -1),
+        ("sum(abs(a - b))", 3),
+        ("min((a - b) / (a + b))", -0.5),
+        ("sum(a - b < 0)", 1),
+        ("max(~(a - a + 1))", top - 1),
+        ("sum(a * 2 - b)", top),
+    ]:
+        assert command("eval", formula, *files[: 1 + ("b" in formula.replace("abs", ""))]).stdout == f"{expected}\n"
+    command("eval", "(a + b) // 2", *files, "-o", "mean.npy")
+    np.testing.assert_array_equal(np.load("mean.npy"), np.array([top - 1, 2], dtype), strict=True)
+    assert f"holds -2, which {dtype} cannot hold" in command("eval", "a - b", *files, "-o", "c.npy", status=2).stderr
+    assert command("eval", "max(a - b)", *files, "--wrap").stdout == f"{top - 1}\n"
 
 
 def test_converting_the_dtype_converts_real_values():
@@ -66,7 +80,7 @@ def test_converting_the_dtype_converts_real_values():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["median(x)", "x=a.npy", "--memory", "50kB"], "error in median: it needs 400x90 values"),
+        (["sort(ravel(x))", "x=a.npy", "--memory", "50kB"], "error in sort: it needs 36000 values"),
         (["x", "x=a.json", "--memory", "50kB"], "a.json is JSON and must be read whole"),
         (["x", "x=a.npy", "--memory", "plenty"], "'plenty' is not an amount of memory"),
         (["x", "x=a.npy", "--dtype", "real"], "'real' is not a concrete dtype"),
@@ -89,5 +103,5 @@ def test_a_refusal_gives_the_budget_that_was_asked_for():
 def test_a_tensor_is_picked_after_a_folders_slash_but_not_from_an_unknown_format():
     taut.save("scene.zarr", {"red": np.arange(4), "nir": X})
     assert command("eval", "sum(x)", "x=scene.zarr/:red").stdout == "6\n"
-    open("scene.h5", "wb").close()
-    assert "scene.h5: the name must end in one of .npy" in command("inspect", "scene.h5:red", status=2).stderr
+    open("scene.tif", "wb").close()
+    assert "scene.tif: the name must end in one of .npy" in command("inspect", "scene.tif:red", status=2).stderr

@@ -206,8 +206,8 @@ def test_memory_stays_within_the_budget(lazy, formula):
     ("formula", "message"),
     [
         ("sort(x.ravel())", "error in sort: it needs 31853 values of 31853 float64 at once"),
-        ("x - median(x)", "error in median: it needs 601x53 values"),
-        ("concatenate([x[:, 0], median(x)[None], x[:, 1]])", "error in median"),
+        ("x - nanargmax(x)", "error in nanargmax: it needs 601x53 values"),
+        ("concatenate([x[:, 0], nanargmax(x)[None], x[:, 1]])", "error in nanargmax"),
     ],
 )
 def test_what_cannot_fit_is_refused_before_any_work(lazy, bytes_read, tmp_path, formula, message):

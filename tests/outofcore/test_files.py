@@ -15,6 +15,7 @@ import zarr
 from formats.samples import quantized
 
 import taut
+from taut.dtypes import as_dtype
 from taut.outofcore.sinks import RawSink
 
 X = np.random.default_rng(0).standard_normal((300, 70)).astype(np.float32)
@@ -99,6 +100,14 @@ def test_h5py(options):
     assert np.array_equal(np.load("b.npy"), X[::-1] - X.max(axis=0))
     with pytest.raises(taut.FormatError, match="was closed"):
         x.sum().eval()
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "int4", "complex64"])
+def test_dtypes_that_kernels_do_not_compute_on(dtype):
+    values = X.astype(as_dtype(dtype))
+    taut.save("a.safetensors", values)
+    taut.save("b.safetensors", taut.open("a.safetensors")[:, :69], memory=60_000)
+    assert np.array_equal(taut.load("b.safetensors"), values[:, :69])
 
 
 def test_stored_forms(lazy):
@@ -275,10 +284,9 @@ def test_large_nodata_values_are_not_rounded_beside_others(lazy):
 @pytest.mark.parametrize(
     ("function", "name"),
     [
-        (np.histogram, "histogram"),
+        (lambda x: np.histogram(x, "auto"), "histogram"),
         (np.unique, "unique"),
         (lambda x: x.nonzero(), "nonzero"),
-        (lambda x: x[x > 0], "indexing with a mask"),
     ],
 )
 def test_what_only_numpy_computes_is_refused_by_name(function, name):

@@ -13,17 +13,19 @@ from taut.cli.inputs import (
     Reading,
     Volumes,
     filter_option,
-    flat_blocks,
     json_option,
     raw_option,
     reading_options,
 )
 from taut.cli.measuring import is_numeric, measure_for
+from taut.cli.pairing import Pair, pairs_of
 from taut.graph.sizes import describe_shape
+from taut.outofcore.evaluation import flat_blocks
 from taut.outofcore.progress import progress
 
 _SAME, _CLOSE = "same", "close"
 _MEASURED = ("max_error", "cosine", "snr_db")
+_MOST_NAMED = 5
 _WORK = 4  # of comparing a value, against that of its statistics
 
 
@@ -59,14 +61,18 @@ def _finite(_context: click.Context, _option: click.Parameter, value: float | No
 @click.option("--rtol", type=click.FloatRange(0), callback=_finite, help="See --atol. Both are 0 unless given.")
 @click.option("--min-cosine", type=click.FloatRange(-1, 1), callback=_finite, help="The least cosine similarity.")
 @click.option("--min-snr", type=float, callback=_finite, metavar="DB", help="The least signal-to-noise ratio.")
-@click.option("--common", is_flag=True, help="Pass over tensors that only one of the files has.")
+@click.option("--common", is_flag=True, help="Skip and count the tensors that only one file has.")
+@click.option(
+    "--strip-prefix", "prefixes", metavar="TEXT", multiple=True,
+    help="Pair names without this start, such as module. May be repeated.",
+)  # fmt: skip
 @filter_option
 @raw_option
 @json_option
 @reading_options
 def diff(
-    reference: str, other: str, common: bool, patterns: tuple[str, ...], raw: bool, as_json: bool,
-    reading: Reading, **limits: float | None,
+    reference: str, other: str, common: bool, prefixes: tuple[str, ...], patterns: tuple[str, ...], raw: bool,
+    as_json: bool, reading: Reading, **limits: float | None,
 ) -> None:  # fmt: skip
     """Compare the tensors of the same name in two files, each given as FILE or FILE:TENSOR.
 
@@ -76,37 +82,29 @@ def diff(
         Input("diff", reference, reading, raw=raw) as a,
         Input("diff", other, reading, raw=raw) as b,
     ):
-        pairs = _pairs(a, b, patterns, common)
-        volumes = a.volumes(name for name, _ in pairs if name is not None)
+        pairs = pairs_of(a, b, patterns, prefixes)
+        skipped = [pair for pair in pairs if common and None in pair]
+        pairs = [pair for pair in pairs if not (common and None in pair)]
+        a.require(pairs or not (patterns or common), f"it has no tensor to compare with one in {b.path}")
+        volumes = a.volumes(name for name, _ in pairs if name is not None and name not in a.unreadable)
         with progress("diff", volumes.total(), " values") as advance:
             rows = [_row(a, b, pair, Limits(**limits), volumes, advance) for pair in pairs]
     failed = [row["name"] for row in rows if not row["ok"]]
     if as_json:
-        print_json({"ok": not failed, "first_difference": next(iter(failed), None), "tensors": rows})
+        left_out = [{"name": x or y, "only_in": (b if x is None else a).path} for x, y in skipped]
+        print_json(
+            {"ok": not failed, "first_difference": next(iter(failed), None), "tensors": rows, "skipped": left_out}
+        )
     else:
         _print_rows(rows, failed)
+        for file, names in (
+            (a, [x for x, _ in skipped if x is not None]),
+            (b, [y for _, y in skipped if y is not None]),
+        ):
+            if names:
+                listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if names[_MOST_NAMED:] else "")
+                click.echo(printable(f"{len(names)} skipped, only in {file.path}: {listed}"))
     click.get_current_context().exit(1 if failed else 0)
-
-
-Pair = tuple[str | None, str | None]
-
-
-def _pairs(a: Input, b: Input, patterns: tuple[str, ...], common: bool) -> list[Pair]:
-    """Names in the reference's order. Two single tensors are compared whatever they are called."""
-    a.filter(patterns)
-    b.filter(patterns)
-    if len(a.names) == len(b.names) == 1 and (a.lone or b.lone):
-        return [(a.names[0], b.names[0])]
-    for picked, whole in ((a, b), (b, a)):
-        if picked.picked in whole.names:
-            whole.names = picked.names
-    in_a, in_b = set(a.names), set(b.names)
-    pairs = [
-        (name if name in in_a else None, name if name in in_b else None) for name in dict.fromkeys(a.names + b.names)
-    ]
-    pairs = [pair for pair in pairs if None not in pair] if common else pairs
-    a.require(pairs or not (patterns or common), f"it has no tensor to compare with one in {b.path}")
-    return pairs
 
 
 def _row(
@@ -116,6 +114,8 @@ def _row(
     measured: tuple[float | None, ...] = (None, None, None)
     if first is None or second is None:
         name, result = first or second or "", f"only in {(b if first is None else a).path}"
+    elif reason := a.unreadable.get(first) or b.unreadable.get(second):
+        name, result = first, f"not compared: {reason}"
     else:
         name, (x, y) = first, (a.header(first), b.header(second))
         if x.shape != y.shape:
@@ -130,6 +130,7 @@ def _row(
             measured = (found.largest, found.cosine, found.snr) if is_numeric(x.dtype) else measured
     return {
         "name": name,
+        **({} if second in (None, name) else {"other_name": second}),
         **dict(zip(_MEASURED, measured, strict=True)),
         "result": result,
         "ok": result in (_SAME, _CLOSE),
@@ -137,7 +138,8 @@ def _row(
 
 
 def _print_rows(rows: list[dict[str, Any]], failed: list[str]) -> None:
-    table = [[row[key] for key in ("name", *_MEASURED, "result")] for row in rows]
+    names = [f"{row['name']} / {row['other_name']}" if "other_name" in row else row["name"] for row in rows]
+    table = [[name, *(row[key] for key in (*_MEASURED, "result"))] for name, row in zip(names, rows, strict=True)]
     print_table(["name", "max error", "cosine", "SNR dB", "result"], table, {"name", "result"})
     first = f"; the first is {printable(failed[0])}" if failed else ""
     click.echo(f"{len(failed)} of {len(rows)} tensors differ{first}")

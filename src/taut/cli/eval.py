@@ -7,20 +7,20 @@ import click
 import numpy as np
 
 from taut.cli.console import printable
-from taut.cli.inputs import Input, Reading, flat_blocks, raw_option, reading_options, scheduler_option
+from taut.cli.inputs import Input, Reading, raw_option, reading_options, scheduler_option
 from taut.cli.measuring import is_numeric, measure_for
+from taut.cli.outputs import Target
 from taut.cli.statistics import statistics_of
 from taut.cli.tables import describe, print_rows
-from taut.cli.wrapping import wrapping_warning
-from taut.formats.records import UNNAMED, Contents, Header
+from taut.cli.wrapping import narrowed, without_wrapping
+from taut.formats.records import Header
 from taut.formats.source import blocks_of
 from taut.formula import parse
 from taut.graph import Node
 from taut.outofcore.cluster import connected
-from taut.outofcore.evaluation import computed
+from taut.outofcore.evaluation import computed, flat_blocks
 from taut.outofcore.preparing import prepare
 from taut.outofcore.progress import progress
-from taut.outofcore.saving import Output
 from taut.outofcore.targets import byte_size
 from taut.schema import Schema
 
@@ -42,33 +42,34 @@ class _FormulaFirst(click.Command):
 @click.command("eval", cls=_FormulaFirst)
 @click.argument("formula")
 @click.argument("bindings", nargs=-1, metavar="[NAME=FILE[:TENSOR] | NAME=NUMBER]...")
-@click.option("-o", "--output", metavar="FILE", help="Save the result here, instead of printing a summary.")
+@click.option("-o", "--output", metavar="FILE[:TENSOR]", help="Save the result here, instead of printing a summary.")
+@click.option("--wrap", is_flag=True, help="Let integer arithmetic wrap around, as NumPy's does.")
 @click.option("--finite", is_flag=True, help="Stop at a NaN or an infinity, and name the operation that made it.")
 @raw_option
 @scheduler_option
 @reading_options
 def evaluate_formula(
-    formula: str, bindings: tuple[str, ...], output: str | None, finite: bool, raw: bool, scheduler: str | None,
-    reading: Reading,
+    formula: str, bindings: tuple[str, ...], output: str | None, wrap: bool, finite: bool, raw: bool,
+    scheduler: str | None, reading: Reading,
 ) -> None:  # fmt: skip
     """Compute FORMULA as fused kernels. Each name in it is given a tensor from a file, or a number.
 
     \b
         taut eval "(x - mean(x, axis=0)) / std(x, axis=0)" x=in.npy -o out.npy
     """
-    file = None if output is None else Output(output.lstrip(" "), None, "eval")
-    budget = reading.budget
+    target = None if output is None else Target("eval", output.lstrip(" "), None)
+    budget, inputs = reading.budget, list[Input]()
     with ExitStack() as opened:
-        values = {name: _value(name, text, raw, reading, opened) for name, text in _named(bindings).items()}
-        result = parse(formula.strip(), values)
-        if warning := wrapping_warning(result):
-            click.echo(warning, err=True)
-        header, [result] = Header(Schema(result.shape, result.dtype)), prepare([result], {}, finite, budget)
+        values = {name: _value(name, text, raw, reading, opened, inputs) for name, text in _named(bindings).items()}
+        parsed = parse(formula.strip(), values)
+        result = parsed if wrap else without_wrapping(parsed)
         client = opened.enter_context(connected(scheduler))
-        if file is None:
-            _print_summary(header, result, budget, client)
+        if target is None:
+            header = Header(Schema(result.shape, result.dtype))
+            _print_summary(header, prepare([result], {}, finite, budget)[0], budget, client)
         else:
-            file.write(Contents.of_one(header), {UNNAMED: result}, budget, client)
+            header = Header(Schema(parsed.shape, parsed.dtype))
+            target.write_one(header, narrowed(result, parsed.dtype), inputs, budget, client, finite)
 
 
 def _named(bindings: tuple[str, ...]) -> dict[str, str]:
@@ -83,11 +84,12 @@ def _named(bindings: tuple[str, ...]) -> dict[str, str]:
     return named
 
 
-def _value(name: str, text: str, raw: bool, reading: Reading, opened: ExitStack) -> Any:
+def _value(name: str, text: str, raw: bool, reading: Reading, opened: ExitStack, inputs: list[Input]) -> Any:
     for number in (int, float, complex):
         with suppress(ValueError):
             return number(text)
     file = opened.enter_context(Input("eval", text, reading, raw=raw))
+    inputs.append(file)
     file.require(len(file.names) == 1, f"pick one tensor, as {file.path}:TENSOR")
     return file.node(file.names[0], name)
 

@@ -7,7 +7,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
 from typing import Any, NamedTuple, Self
 
 import click
@@ -15,30 +14,29 @@ import click
 from taut.cli.measuring import is_numeric
 from taut.dtypes import Array, DType
 from taut.errors import FormatError
+from taut.formats.cf import is_coordinate
 from taut.formats.expectation import Expectation
 from taut.formats.files import FORMATS
-from taut.formats.layout import LaidOutFile
+from taut.formats.members import Placed
 from taut.formats.records import Header, located
-from taut.formats.source import BLOCK_VALUES
+from taut.formats.source import natural_key
 from taut.graph import Node
 from taut.outofcore.budget import budget_of
-from taut.outofcore.evaluation import blocks, computed
-from taut.outofcore.opening import converted, open_within, stored_node
+from taut.outofcore.evaluation import block_length, computed, flat_blocks
+from taut.outofcore.opening import open_within
+from taut.outofcore.origins import ORIGINS, tensor_node
 from taut.outofcore.preparing import prepare
-from taut.outofcore.targets import Streamed
-from taut.schema import Schema
 
 Volumes = Counter[DType]  # how many values are stored in each dtype
 
 _WITH_TENSOR = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, FORMATS))})/?):(.*)", re.IGNORECASE | re.DOTALL)
 _MOST_LISTED = 8
-_BUDGET_PER_VALUE = 256  # of a flat block, which leaves room for its copies in wider dtypes
 
 filter_option = click.option(
     "-f", "--filter", "patterns", metavar="TEXT", multiple=True,
     help="Only tensors whose name has this text, or matches this pattern with * and ?. May be repeated.",
 )  # fmt: skip
-raw_option = click.option("--raw", is_flag=True, help="Use quantized tensors' integer codes, not their real values.")
+raw_option = click.option("--raw", is_flag=True, help="Use quantized or packed tensors' codes, not their real values.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 scheduler_option = click.option(
     "--scheduler", metavar="ADDRESS", help="Compute on this Dask scheduler's workers, which must see the same files."
@@ -67,7 +65,7 @@ def _number(text: str) -> float:
 
 
 _READING_OPTIONS = (
-    click.option("--dtype", help="Convert the inputs' numbers to this dtype, such as float32."),
+    click.option("--dtype", help="Convert the inputs' numbers to this dtype, such as float32 or bf16."),
     click.option("--nodata", type=_number, metavar="NUMBER", multiple=True, help="A value to read as NaN. Repeatable."),
     click.option("--memory", metavar="AMOUNT", help="The memory to work in, such as 2GB.  [default: 256MB]"),
     click.option(
@@ -92,23 +90,7 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
     return not patterns or any(pattern in name or fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _block_length(budget: int) -> int:
-    return min(BLOCK_VALUES, max(budget // _BUDGET_PER_VALUE, 1))
-
-
-def flat_blocks(
-    nodes: Sequence[Node], budget: int, command: str, advance: Callable[[int], object], client: Any = None
-) -> Iterator[list[Array]]:
-    """Short flat blocks from the same places in prepared nodes, in whichever order is the quickest to read."""
-    length = _block_length(budget)
-    with closing(blocks(Streamed(nodes, in_order=False, reserved=budget // 4), budget, command, client)) as stream:
-        for arrays in stream:
-            for start in range(0, arrays[0].size, length):
-                yield [array.reshape(-1)[start : start + length] for array in arrays]
-            advance(arrays[0].size)
-
-
-def _path_and_tensor(argument: str) -> tuple[str, str | None]:
+def path_and_tensor(argument: str) -> tuple[str, str | None]:
     if os.path.exists(argument):
         return argument, None
     if found := _WITH_TENSOR.fullmatch(argument):
@@ -121,14 +103,17 @@ class Input:
     """An open file, and the tensors that the command line picks from it. Unless `raw`, they have their real values."""
 
     def __init__(self, command: str, argument: str, reading: Reading, *, raw: bool) -> None:
-        self.path, self.picked = _path_and_tensor(argument)
+        self.path, self.picked = path_and_tensor(argument)
         self._raw, self._where = raw, located(f"error in {command}: {self.path}")
         self._command, self._reading, self.budget = command, reading, reading.budget
         self.source = open_within(self.path, Expectation(command, None, reading.max_bytes), self.budget)
         self.names = list(self.source.contents.headers)
+        self.unreadable = dict(self.source.contents.unreadable)
         if self.picked is not None:
+            with self._where:
+                self.source.contents.require_readable([self.picked])
             self.require(self.picked in self.names, f"it has no tensor {self.picked!r}", like=self.picked)
-            self.names = [self.picked]
+            self.names, self.unreadable = [self.picked], {}
 
     @property
     def lone(self) -> bool:
@@ -136,6 +121,16 @@ class Input:
 
     def filter(self, patterns: Sequence[str]) -> None:
         self.names = [name for name in self.names if matches(name, patterns)]
+        self.unreadable = {name: reason for name, reason in self.unreadable.items() if matches(name, patterns)}
+
+    def sort(self) -> None:
+        """Put the names in natural order if the file has layer.10 before layer.2. Any other order may be meant."""
+        keys, last = [natural_key(name) for name in self.names], dict[tuple[str, ...], list[Any]]()
+        for key in () if self.ports("outputs") else keys:  # a dump is in running order
+            if last.setdefault(family := tuple(key[::2]), key) > key:
+                self.names.sort(key=natural_key)
+                return
+            last[family] = key
 
     def require(self, condition: object, problem: str, like: str = "") -> None:
         """Unless `condition` holds, stop with the problem and the names that the user may have meant."""
@@ -148,6 +143,15 @@ class Input:
         with self._where:
             raise FormatError(f"{problem}; it holds {listed or 'no tensors'}")
 
+    def require_readable(self, remedy: str) -> None:
+        with self._where:
+            self.source.contents.require_readable(self.unreadable, remedy)
+
+    def ports(self, role: str) -> list[str]:
+        """The "inputs" or the "outputs" of the model whose layers the file holds, if it is a dump."""
+        names = self.source.contents.metadata.get(role)
+        return names if isinstance(names, list) and all(name in self.names for name in names) else []
+
     def stored_header(self, name: str) -> Header:
         return self.source.contents.headers[name]
 
@@ -157,19 +161,20 @@ class Input:
             volumes[header.dtype] += header.volume
         return volumes
 
-    def node(self, name: str, shown: str | None = None) -> Node:
-        """The tensor's values as the options ask for them. Masks and text are left as they are."""
-        stored = stored_node(self.source, name, self.path, shown or name)
-        if not is_numeric(stored.dtype) or stored.dtype.kind == "b":
-            return stored
-        params = None if self._raw else self.stored_header(name).quantization
-        return converted(stored, self._reading.dtype, self._reading.nodata, params, f"{self._command}: {self.path}")
+    def is_data(self, name: str) -> bool:
+        """Whether --dtype and --nodata apply, which they do not to masks, to text, or to a dataset's coordinates."""
+        header = self.stored_header(name)
+        return is_numeric(header.dtype) and header.dtype.kind != "b" and (self.lone or not is_coordinate(name, header))
+
+    def node(self, name: str, shown: str | None = None, raw: bool = False) -> Node:
+        """The tensor's values as the options ask for them."""
+        dtype, nodata = (self._reading.dtype, self._reading.nodata) if self.is_data(name) else (None, None)
+        operation = f"{self._command}: {self.path}"
+        return tensor_node(self.source, name, operation, shown, raw=raw or self._raw, dtype=dtype, nodata=nodata)
 
     def header(self, name: str) -> Header:
         """The header of the values that `node`, `array` and `blocks` give."""
-        stored, dtype = self.stored_header(name), self.node(name).dtype
-        params = stored.quantization if self._raw and dtype == stored.dtype else None
-        return stored._replace(schema=Schema(stored.shape, dtype), quantization=params)
+        return ORIGINS[self.node(name)].header
 
     def prepared(self, name: str) -> Node:
         return prepare([self.node(name)], {}, False, self.budget)[0]
@@ -179,11 +184,12 @@ class Input:
 
     def blocks(self, name: str, advance: Callable[[int], object] = lambda _: None) -> Iterator[Array]:
         """Flat blocks, in any order. `advance` is told how many values they have."""
-        is_converted = self._reading.dtype or self._reading.nodata or self.stored_header(name).quantization
-        if is_converted or not isinstance(self.source, LaidOutFile):
+        header, member = self.stored_header(name), self.source.members[name]
+        is_converted = self._reading.dtype or self._reading.nodata or header.quantization or header.packing
+        if is_converted or not isinstance(member, Placed) or not member.entry.is_dense:
             yield from (block for (block,) in flat_blocks([self.prepared(name)], self.budget, self._command, advance))
             return
-        for block in self.source.stored_blocks(name, _block_length(self.budget)):  # planning would outlast the reads
+        for block in member.stored_blocks(block_length(self.budget)):  # planning would outlast the reads
             yield block
             advance(len(block))
 

@@ -10,6 +10,8 @@ from taut.cli.inputs import Input, Reading, filter_option, json_option, matches,
 from taut.cli.measuring import is_numeric, measure_for
 from taut.cli.statistics import Statistics, statistics_of
 from taut.cli.tables import Row, describe, print_rows
+from taut.formats.members import Encoded, Sliced
+from taut.formats.records import describe_unreadable
 from taut.formats.source import ModelFile
 from taut.outofcore.progress import progress
 
@@ -30,22 +32,40 @@ def inspect(file: str, patterns: tuple[str, ...], raw: bool, as_json: bool, plot
         histograms.check_plot(plot)
     with Input("inspect", file, reading, raw=raw) as opened:
         opened.filter(patterns)
+        opened.sort()
         measured = _measure(opened)
-        rows = [describe(name, opened.stored_header(name), measured.get(name)) for name in opened.names]
+        rows = [_row(opened, name, measured.get(name)) for name in opened.names]
         if isinstance(opened.source, ModelFile) and opened.picked is None:
             rows = [row for row in _model_rows(opened.source.model, rows) if matches(row["name"], patterns)]
-        opened.require(rows or not patterns, "no tensor matches the filter")
+        opened.require(rows or opened.unreadable or not patterns, "no tensor matches the filter")
         if plot is not None:
             _plot(plot, opened, measured)
         metadata = dict(opened.source.contents.metadata)
     if as_json:
-        print_json({"file": opened.path, "metadata": metadata, "tensors": [_as_json(row) for row in rows]})
+        print_json(
+            {
+                "file": opened.path,
+                "metadata": metadata,
+                "tensors": [_as_json(row) for row in rows],
+                "unreadable": opened.unreadable,
+            }
+        )
         return
     print_rows(rows)
     size = sum(row["bytes"] for row in rows if row["name"] in opened.source.contents.headers)
     click.echo(f"{len(rows)} {'tensor' if len(rows) == 1 else 'tensors'}, {size:,} bytes of values")
+    for name, reason in opened.unreadable.items():
+        click.echo(printable(describe_unreadable(name, reason)))
     if metadata:
         click.echo(printable(f"metadata: {metadata!r:.500}"))
+
+
+def _row(file: Input, name: str, statistics: Statistics | None) -> Row:
+    """A tensor is listed as it is stored, whatever values the statistics are of."""
+    row, member = describe(name, file.stored_header(name), statistics), file.source.members[name]
+    if isinstance(member, Sliced) and isinstance(blocks := member.array, Encoded):
+        row |= {"bytes": blocks.byte_size, "dtype": blocks.encoding.name or row["dtype"]}
+    return row
 
 
 def _measure(file: Input) -> dict[str, Statistics]:

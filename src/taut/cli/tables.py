@@ -18,7 +18,8 @@ def describe(name: str, header: Header | None, statistics: Statistics | None) ->
     row: Row = {"name": name, **dict.fromkeys(("shape", "dtype", "bytes", "quantization", *_MEASURED)), "metadata": {}}
     if header is not None:
         row |= {"shape": header.shape, "dtype": dtype_label(header.dtype), "bytes": header.byte_size}
-        row |= {"quantization": header.quantization, "metadata": dict(header.metadata)}
+        packing = header.packing if header.packing and str(header.packing) else None
+        row |= {"quantization": header.quantization or packing, "metadata": dict(header.metadata)}
     return row if statistics is None else row | statistics.report()
 
 

@@ -1,18 +1,42 @@
-"""Finds arithmetic that can wrap around, which users of 8-bit and 16-bit images and rasters seldom mean."""
+"""Integer arithmetic that does not wrap around, which users of 8-bit and 16-bit images and rasters never mean."""
+
+import numpy as np
 
 from taut import graph
-from taut.dtypes import name_of
+from taut.dtypes import INT64, DType
+from taut.formats.casting import checked_cast
 from taut.graph import Node
 
 _CAN_WRAP = (
-    "add", "subtract", "multiply", "power", "square", "negative", "left_shift", "matmul", "correlate", "convolve",
+    "add", "subtract", "multiply", "power", "square", "negative", "absolute", "left_shift", "matmul", "dot",
+    "correlate", "convolve", "einsum", "tensordot",
 )  # fmt: skip
+_NEED_THEIR_WIDTH = ("invert", "bitcast", "bitwise_count")
+_REMEDY = "give a wider --dtype, such as int64 or float64, or --wrap to wrap around"
 
 
-def wrapping_warning(result: Node) -> str | None:
-    """About the first operation that computes in a narrow integer dtype."""
-    for node in graph.topological([result]):
-        if node.op.name in _CAN_WRAP and node.dtype.kind in "iu" and node.dtype.itemsize <= 2:
-            problem = f"{node.op.name} is computed in {name_of(node.dtype)}, which can wrap around"
-            return f"taut: warning: {problem}. To compute in floats, give --dtype float32."
-    return None
+def narrowed(x: Node, dtype: DType) -> Node:
+    """A result in the dtype that NumPy gives it, or an error as it runs if that cannot hold it."""
+    return checked_cast(x, dtype, "error in eval: the result", _REMEDY)
+
+
+def without_wrapping(result: Node) -> Node:
+    """The formula with its integer arithmetic in int64. Integers that come from that stay wide, and floats do not."""
+
+    def visit(node: Node, args: list[Node]) -> Node:
+        is_signed_wide = node.dtype == INT64 or (node.op.name == "absolute" and node.dtype.kind == "u")
+        goes_below_zero = node.op.name in ("subtract", "negative")
+        if node.op.name in _CAN_WRAP and node.dtype.kind in "iu" and not is_signed_wide:
+            if (
+                node.dtype != np.uint64
+                or goes_below_zero
+                or any(arg.dtype.kind == "i" and not arg.weak for arg in args)
+            ):
+                args = [arg if arg.weak or arg.dtype.kind not in "biu" else narrowed(arg, INT64) for arg in args]
+        elif node.op.name in _NEED_THEIR_WIDTH:
+            args = [narrowed(new, old.dtype) for new, old in zip(args, node.args, strict=True)]
+        rebuilt = graph.rebuild(node, args)
+        stays_wide = rebuilt is node or (node.dtype.kind in "iu" and rebuilt.dtype.kind in "iu")
+        return rebuilt if stays_wide else graph.astype(rebuilt, node.dtype)
+
+    return graph.interpret([result], visit)[0]

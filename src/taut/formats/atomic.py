@@ -7,9 +7,9 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO
 
-Path: TypeAlias = str | os.PathLike[str]
+from taut.formats.handles import Path, set_aside
 
 _WORTH_RESERVING = 1 << 18
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # from Linux's fcntl.h and fs.h
@@ -32,11 +32,15 @@ def replacing(path: Path, size: int = 0) -> Iterator[BinaryIO]:
     try:
         with open(temporary, "xb") as file:
             if old is not None:
-                _inherit(file.fileno(), old)
+                _inherit(temporary, old)
             if size >= _WORTH_RESERVING:
                 _reserve(file.fileno(), size)
             yield file
-        os.replace(temporary, target)
+        try:
+            os.replace(temporary, target)
+        except PermissionError:  # Windows replaces no file that is open, as one that was also an input is
+            set_aside(target)
+            os.replace(temporary, target)
     except BaseException as error:
         with suppress(OSError):
             os.unlink(temporary)
@@ -69,9 +73,9 @@ def replacing_folder(path: Path) -> Iterator[str]:
 
 def _exchange(new: str, old: str) -> None:
     """Swap two folders: in one step where the system can, and otherwise with a moment in which `old` is missing."""
-    swap = getattr(ctypes.CDLL(None), "renameat2", None)
-    if swap is not None and swap(_AT_FDCWD, os.fsencode(new), _AT_FDCWD, os.fsencode(old), _RENAME_EXCHANGE) == 0:
-        return
+    with suppress(AttributeError, OSError, TypeError):  # only Linux has the call
+        if ctypes.CDLL(None).renameat2(_AT_FDCWD, os.fsencode(new), _AT_FDCWD, os.fsencode(old), _RENAME_EXCHANGE) == 0:
+            return
     aside = f"{new}.old"
     try:
         os.rename(old, aside)
@@ -96,9 +100,10 @@ def _existing(path: str) -> os.stat_result | None:
     return status
 
 
-def _inherit(new: int | str, old: os.stat_result) -> None:
+def _inherit(new: str, old: os.stat_result) -> None:
     with suppress(PermissionError):  # only root may give a file away, and some file systems have no modes
-        os.chown(new, old.st_uid, old.st_gid)
+        if hasattr(os, "chown"):
+            os.chown(new, old.st_uid, old.st_gid)
     with suppress(PermissionError):
         os.chmod(new, stat.S_IMODE(old.st_mode))
 

@@ -18,6 +18,7 @@ from taut.formats.json import documents, oip, own, tinychain
 from taut.formats.json.numbers import PIECE_BYTES, ListReader, part_dtype
 from taut.formats.json.text import VALUES_START, MalformedError, parse
 from taut.formats.json.values import wrong_count
+from taut.formats.layout import unpack_nibbles
 from taut.formats.records import Contents, Header
 from taut.formats.source import BLOCK_VALUES, blocks_of
 from taut.schema import Schema
@@ -68,15 +69,27 @@ def _safetensors(start: bytearray, expectation: Expectation) -> Decoder[None]:
     contents, entries, size = safetensors.parse_header(bytes((yield from _take(length))), length)
     expectation.check(contents)
     yield contents
+    position = safetensors.LENGTH_BYTES + length
     for name, entry in entries.items():
-        width = entry.stored.itemsize
+        yield from _skip(entry.offset - position, size)
+        position = entry.offset
         for first in range(0, entry.header.volume, BLOCK_VALUES):
-            needed = min(BLOCK_VALUES, entry.header.volume - first) * width
-            data = yield from _take(needed)
+            needed = entry.bytes_for(min(BLOCK_VALUES, entry.header.volume - first))
+            data = np.frombuffer((yield from _take(needed)), np.uint8)
+            position += len(data)
             if len(data) < needed:
-                end = entry.offset + first * width + len(data)
-                raise FormatError(f"the stream ends after {end} of its {size} bytes, in {entry.header.label}")
-            yield Chunk(name, first, entry.decode(np.frombuffer(data, entry.stored)))
+                raise FormatError(f"the stream ends after {position} of its {size} bytes, in {entry.header.label}")
+            raw = unpack_nibbles(data, entry.stored) if entry.in_nibbles else data.view(entry.stored)
+            yield Chunk(name, first, entry.decode(raw))
+    yield from _skip(size - position, size)
+
+
+def _skip(count: int, size: int) -> Decoder[None]:
+    """Pass over the bytes of tensors that cannot be read."""
+    while count:
+        if not (piece := (yield min(count, _BINARY_PIECE))):
+            raise FormatError(f"the stream ends before its {size} bytes")
+        count -= len(piece)
 
 
 class _Head(NamedTuple):

@@ -1,6 +1,5 @@
 """What a caller of a decoder expects: `schema=` and `max_bytes=`."""
 
-import copy
 from collections.abc import Mapping
 from numbers import Real
 from typing import Any, TypeAlias
@@ -46,6 +45,7 @@ class Expectation:
                 raise FormatError(f"the values would take {size} bytes, past the limit of {limit} (max_bytes)")
 
     def _check_schemas(self, contents: Contents) -> None:
+        contents.require_readable(self.schema if isinstance(self.schema, Mapping) else ())
         if isinstance(self.schema, Mapping) and (
             missing := [name for name in self.schema if name not in contents.headers]
         ):
@@ -78,7 +78,7 @@ class Expectation:
             tensors[name] = header.tensor(arrays[name])
             if contents.lone:
                 return tensors[name]
-        tensors.metadata = copy.deepcopy(contents.metadata) if contents.metadata else {}
+        tensors.describe_file(contents)
         return tensors
 
     def _label(self, contents: Contents, name: str) -> str:

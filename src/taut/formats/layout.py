@@ -1,16 +1,17 @@
 """Files whose tensors are plain bytes at known offsets, as in .npy and .safetensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from taut.dtypes import Array, DType, name_of
 from taut.errors import FormatError
-from taut.formats.atomic import Path, replacing
-from taut.formats.positioned import PositionedFile, Read, bytes_of
+from taut.formats.atomic import replacing
+from taut.formats.handles import Path
+from taut.formats.positioned import bytes_of
 from taut.formats.records import Contents, Header, ValuesOf
-from taut.formats.source import Source
 
 _PACKED = ("int4", "uint4", "int2", "uint2")
 
@@ -21,11 +22,28 @@ class Entry(NamedTuple):
     header: Header
     offset: int
     stored: DType  # differs from the tensor's dtype in byte order, or as in `stored_dtype`
-    fortran: bool = False
+    strides: tuple[int, ...] | None = None  # in values, unless they are in C order
+    in_nibbles: bool = False  # whether two values share a byte, the first in its low half
+
+    @property
+    def span(self) -> int:
+        """How many stored values there are from the first of the tensor's to the last."""
+        if self.strides is None or not self.header.volume:
+            return self.header.volume
+        return 1 + sum((length - 1) * stride for length, stride in zip(self.header.shape, self.strides, strict=True))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the values are in C or in Fortran order, without gaps."""
+        shape = self.header.shape
+        return self.strides in (None, tuple(math.prod(shape[:axis]) for axis in range(len(shape))))
 
     @property
     def byte_size(self) -> int:
-        return self.header.volume * self.stored.itemsize
+        return self.bytes_for(self.span)
+
+    def bytes_for(self, count: int) -> int:
+        return -(-count // 2) if self.in_nibbles else count * self.stored.itemsize
 
     def decode(self, raw: Array) -> Array:
         """Some of the stored values as the tensor's own. `raw` may be changed."""
@@ -41,14 +59,41 @@ class Entry(NamedTuple):
 
     def encode(self, values: Array) -> memoryview:
         """The bytes to store for some of the tensor's values, in C order."""
-        return bytes_of(np.ascontiguousarray(values, self.stored))
+        data = np.ascontiguousarray(values, self.stored)
+        if not self.in_nibbles:
+            return bytes_of(data)
+        if data.size % 2:
+            raise FormatError(
+                f"two {name_of(self.stored)} values share a byte, so there cannot be {data.size} in a chunk"
+            )
+        codes = data.reshape(-1).view(np.uint8)
+        return bytes_of(codes[::2] & 15 | codes[1::2] << 4)
 
     def shaped(self, flat: Array) -> Array:
-        return flat.reshape(self.header.shape, order="F" if self.fortran else "C")
+        """The tensor in the values of its span."""
+        if self.strides is None or not flat.size:
+            return flat.reshape(self.header.shape)
+        strides = [stride * flat.itemsize for stride in self.strides]
+        array = np.ndarray(self.header.shape, flat.dtype, flat.view(np.uint8), strides=strides)
+        return array if array.flags.f_contiguous else array.copy()
+
+
+def unpack_nibbles(data: Array, dtype: DType) -> Array:
+    """The low and then the high half of each byte."""
+    return np.stack([data & 15, data >> 4], -1).reshape(-1).view(dtype)
+
+
+def _in_pairs(pieces: Iterable[Array]) -> Iterator[Array]:
+    """The same values, in flat pieces of even lengths."""
+    left: list[Array] = []
+    for piece in pieces:
+        flat = np.concatenate([*left, piece.reshape(-1)])
+        left = [flat[-1:].copy()] if flat.size % 2 else []
+        yield flat[: flat.size - len(left)]
 
 
 class Layout(NamedTuple):
-    """A whole file. `entries` are in the order of their offsets, and cover it from the end of its header to `size`."""
+    """A whole file of `size` bytes. `entries` are in the order of their offsets."""
 
     contents: Contents
     entries: dict[str, Entry]
@@ -79,31 +124,4 @@ def save_laid_out(plan: Planner, path: Path, contents: Contents, values_of: Valu
     with replacing(path, layout.size) as file:
         file.write(prefix)
         for name, entry in layout.entries.items():
-            file.writelines(map(entry.encode, values_of(name)))
-
-
-class LaidOutFile(Source):
-    """An open .npy or .safetensors file."""
-
-    def __init__(self, read_layout: Callable[[Read], Layout], path: Path) -> None:
-        self.file = PositionedFile(path)
-        self.contents, self.entries, _ = check_size(read_layout(self.file.reader()), self.file.size)
-
-    def arrays(self, names: Sequence[str]) -> list[Array]:
-        entries = [self.entries[name] for name in names]
-        raws = [np.empty(entry.header.volume, entry.stored) for entry in entries]
-        self.file.read_into([(entry.offset, bytes_of(raw)) for entry, raw in zip(entries, raws, strict=True)])
-        return [entry.shaped(entry.decode(raw)) for entry, raw in zip(entries, raws, strict=True)]
-
-    def stored_blocks(self, name: str, length: int) -> Iterator[Array]:
-        """One tensor's values in the file's order, through one buffer: each block overwrites the one before."""
-        entry = self.entries[name]
-        volume = entry.header.volume
-        buffer = np.empty(min(volume, length), entry.stored)
-        for start in range(0, volume, length):
-            raw = buffer[: volume - start]
-            self.file.read_into([(entry.offset + start * raw.itemsize, bytes_of(raw))])
-            yield entry.decode(raw)
-
-    def close(self) -> None:
-        self.file.close()
+            file.writelines(map(entry.encode, _in_pairs(values_of(name)) if entry.in_nibbles else values_of(name)))

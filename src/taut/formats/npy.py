@@ -1,6 +1,7 @@
 """NumPy's .npy: one array, with no room for a name, metadata or quantization. Nothing is ever unpickled."""
 
 import io
+import math
 import tokenize
 import warnings
 from functools import lru_cache
@@ -13,6 +14,11 @@ from taut.formats.layout import Entry, Layout
 from taut.formats.positioned import Read
 from taut.formats.records import UNNAMED, Contents, Header, declared_schema
 
+
+class OddArrayError(FormatError):
+    """What is not corrupt, but is not a tensor either."""
+
+
 _MAX_HEADER = 10_000  # NumPy's own limit, which protects `ast`
 _KINDS = "biufcSUmM"
 _USER_DEFINED = 2  # as the dtypes of ml_dtypes are, though one has the kind of a float
@@ -22,12 +28,12 @@ _LENGTH_BYTES = {b"\x01\x00": 2, b"\x02\x00": 4, b"\x03\x00": 4}
 def read_layout(read: Read) -> Layout:
     start = read(numpy_format.MAGIC_LEN)
     if not start.startswith(numpy_format.MAGIC_PREFIX):
-        raise FormatError(f"this is not a .npy file: it starts with {start!r}" if start else "the file is empty")
+        raise OddArrayError(f"this is not a .npy file: it starts with {start!r}" if start else "the file is empty")
     if (width := _LENGTH_BYTES.get(start[-2:])) is None:
         raise FormatError("the .npy version, in bytes 6 and 7, is unknown")
     length = int.from_bytes(read(width), "little")
     if length > _MAX_HEADER:
-        raise FormatError(f"the header claims {length} bytes, past the limit of {_MAX_HEADER}")
+        raise OddArrayError(f"the header claims {length} bytes, past the limit of {_MAX_HEADER}")
     if len(text := read(length)) < length:
         raise FormatError(f"the file is cut short inside its header of {length} bytes")
     return _layout(_parse_header(text)._replace(offset=len(start) + width + length))
@@ -42,10 +48,12 @@ def _parse_header(text: bytes) -> Entry:
     except (ValueError, TypeError, LookupError, SyntaxError, RecursionError, MemoryError, tokenize.TokenError) as error:
         raise FormatError(f"the header is corrupt: {text.strip()!r:.120}") from error
     if stored.hasobject:
-        raise FormatError("it holds pickled Python objects, and taut never unpickles")
+        raise OddArrayError("it holds pickled Python objects, and taut never unpickles")
     if stored.kind not in _KINDS or not stored.itemsize:
-        raise FormatError(f"it holds {stored!s:.120} values, which are not numbers, strings or times")
-    return Entry(Header(declared_schema(shape, as_dtype(stored))), 0, stored, fortran and len(shape) > 1)
+        raise OddArrayError(f"it holds {stored!s:.120} values, which are not numbers, strings or times")
+    schema = declared_schema(shape, as_dtype(stored))
+    strides = tuple(math.prod(shape[:axis]) for axis in range(len(shape))) if fortran and len(shape) > 1 else None
+    return Entry(Header(schema), 0, stored, strides)
 
 
 def _layout(entry: Entry, name: str = UNNAMED) -> Layout:

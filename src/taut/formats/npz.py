@@ -1,28 +1,25 @@
 """NumPy's .npz: a zip archive of .npy files. Whatever else taut keeps is in one more member, which holds JSON."""
 
-import os
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from functools import partial
+from typing import IO, Any
 
-import numpy as np
-
-from taut.dtypes import Array
 from taut.errors import FormatError
 from taut.formats import npy
-from taut.formats.atomic import Path, replacing
+from taut.formats.atomic import replacing
+from taut.formats.handles import Handle, Path
 from taut.formats.json.text import dump, parse
 from taut.formats.layout import Entry, check_size, stored_dtype
+from taut.formats.members import Zipped
 from taut.formats.notes import MAX_NOTES, annotate, notes_of
-from taut.formats.positioned import bytes_of
 from taut.formats.records import Contents, ValuesOf, located
 from taut.formats.source import Source
 
 _NOTES = "__taut__.json"
 _LONE = b"taut: one tensor"  # the archive's comment, which np.load does not list as it would a member
-_PIECE = 1 << 18
 _GREATEST_RATIO = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 
 
@@ -38,67 +35,49 @@ def _zip_errors() -> Iterator[None]:
         raise FormatError(f"the archive is corrupt: {str(error) or 'it is cut short'}") from error
 
 
-class NpzFile(Source):
-    """An open archive. Its checksums find a member that changed after it was opened."""
-
-    def __init__(self, path: Path) -> None:
-        self._members: dict[str, tuple[zipfile.ZipInfo, Entry]] = {}
-        with _zip_errors():
-            self._archive = zipfile.ZipFile(path)
-            self.contents = self._read_contents(os.path.getsize(path))
-
-    def _read_contents(self, size: int) -> Contents:
-        members = [info for info in self._archive.infolist() if not _is_clutter(info)]
-        if sum(info.compress_size for info in members) > size:
-            raise FormatError(f"its members claim more than its {size} bytes")
-        notes = None
-        for info in members:
+def open_file(path: Path) -> Source:
+    """The archive's checksums find a member that changed after it was opened."""
+    with _zip_errors(), (handle := Handle(path, zipfile.ZipFile)) as archive:
+        infos = [info for info in archive.infolist() if not _is_clutter(info)]
+        if sum(info.compress_size for info in infos) > handle.size:
+            raise FormatError(f"its members claim more than its {handle.size} bytes")
+        notes, found, unreadable = None, {}, {}
+        for info in infos:
+            name = info.filename.removesuffix(".npy")
             with located(repr(info.filename)):
                 _check_ratio(info)
-                if info.filename != _NOTES:
-                    self._add(info)
-                elif info.file_size > MAX_NOTES:
-                    raise FormatError(f"it claims {info.file_size} bytes, past the limit of {MAX_NOTES}")
-                else:
-                    notes = parse(self._archive.read(info), cut=False)
-        schemas = {name: entry.header.schema for name, (_, entry) in self._members.items()}
-        return annotate(schemas, notes, lone=self._archive.comment == _LONE)
+                if name in found or name in unreadable:
+                    raise FormatError("it appears twice")
+                if info.filename == _NOTES:
+                    notes = _notes(archive, info)
+                    continue
+                try:
+                    with archive.open(info) as member:
+                        [entry] = check_size(npy.read_layout(member.read), info.file_size).entries.values()
+                    found[name] = info, entry
+                except npy.OddArrayError as error:
+                    if len(infos) == 1:
+                        raise
+                    unreadable[name] = str(error)
+        schemas = {name: entry.header.schema for name, (_, entry) in found.items()}
+        contents = annotate(schemas, notes, lone=archive.comment == _LONE and not unreadable)
+    members = {
+        name: Zipped(partial(_member, handle, info), entry._replace(header=contents.headers[name]))
+        for name, (info, entry) in found.items()
+    }
+    return Source(contents._replace(unreadable=unreadable), members, [handle])
 
-    def _add(self, info: zipfile.ZipInfo) -> None:
-        name = info.filename.removesuffix(".npy")
-        if name in self._members:
-            raise FormatError("it appears twice")
-        with self._archive.open(info) as member:
-            [entry] = check_size(npy.read_layout(member.read), info.file_size).entries.values()
-        self._members[name] = info, entry
 
-    def arrays(self, names: Sequence[str]) -> list[Array]:
-        return [self._array(name) for name in names]
+def _notes(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Any:
+    if info.file_size > MAX_NOTES:
+        raise FormatError(f"it claims {info.file_size} bytes, past the limit of {MAX_NOTES}")
+    return parse(archive.read(info), cut=False)
 
-    def entry(self, name: str) -> Entry:
-        return self._members[name][1]._replace(header=self.contents.headers[name])
 
-    @contextmanager
-    def member(self, name: str) -> Iterator[IO[bytes]]:
-        """A tensor's .npy file."""
-        with _zip_errors(), self._archive.open(self._members[name][0]) as member:
-            yield member
-
-    def _array(self, name: str) -> Array:
-        entry = self.entry(name)
-        raw = np.empty(entry.header.volume, entry.stored)
-        buffer = bytes_of(raw)
-        with self.member(name) as member:
-            member.read(entry.offset)
-            while buffer:
-                if not (piece := member.read(min(_PIECE, len(buffer)))):
-                    raise FormatError(f"{member.name!r} is cut short")
-                buffer[: len(piece)] = piece
-                buffer = buffer[len(piece) :]
-        return entry.shaped(entry.decode(raw))
-
-    def close(self) -> None:
-        self._archive.close()
+@contextmanager
+def _member(handle: Handle[zipfile.ZipFile], info: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+    with _zip_errors(), handle as archive, archive.open(info) as member:
+        yield member
 
 
 def _is_clutter(info: zipfile.ZipInfo) -> bool:

@@ -1,19 +1,18 @@
-"""Positioned reads from a file that may change while it is open.
+"""Reads and writes at given offsets, from any thread.
 
 A memory map would turn truncation into a bus error, and an overwrite into a mix of old and new values.
 """
 
-import errno
+import io
 import os
-import stat
+import threading
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from taut.dtypes import Array
-from taut.errors import FormatError
-from taut.formats.atomic import Path
+from taut.formats.handles import Handle, Path, identity_of
 from taut.runtime.threads import get_threads
 
 Read: TypeAlias = Callable[[int], bytes]  # the next so many bytes, or fewer at the end
@@ -21,42 +20,49 @@ Read: TypeAlias = Callable[[int], bytes]  # the next so many bytes, or fewer at 
 _SPAN = 1 << 22  # what one thread reads at a time
 _WORTH_THREADS = 1 << 23
 
+_seeking = threading.Lock()  # Windows has no positioned calls, so there threads take turns with a file's position
+
 
 def bytes_of(array: Array) -> memoryview:
     """The memory of a C-contiguous array. The buffer protocol alone does not take bfloat16 or an empty axis."""
     return array.reshape(-1).view(np.uint8).data
 
 
-def identity_of(status: os.stat_result) -> tuple[int, int]:
-    """What changes when a file is written, and is the same on every machine that shares it."""
-    return status.st_size, status.st_mtime_ns
+def _read_at(file: io.FileIO, offset: int, buffer: memoryview) -> int:
+    if hasattr(os, "preadv"):
+        return os.preadv(file.fileno(), [buffer], offset)
+    with _seeking:
+        file.seek(offset)
+        return file.readinto(buffer) or 0
 
 
-class PositionedFile:
-    """An open file that any thread may read. Reads give the bytes that it held when it was opened, or an error."""
+def write_at(descriptor: int, offset: int, data: memoryview) -> None:
+    while data:
+        if hasattr(os, "pwrite"):
+            count = os.pwrite(descriptor, data, offset)
+        else:
+            with _seeking:
+                os.lseek(descriptor, offset, os.SEEK_SET)
+                count = os.write(descriptor, data)
+        offset, data = offset + count, data[count:]
 
-    _descriptor = -1
+
+class PositionedFile(Handle[io.FileIO]):
+    """A file that any thread may read. Reads give the bytes that it held when it was opened, or an error."""
 
     def __init__(self, path: Path) -> None:
-        self.path = os.fspath(path)
-        self.absolute_path = self.path if self.path.startswith(os.sep) else os.getcwd() + os.sep + self.path
-        self._descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # opening a pipe must not wait for a writer
-        status = os.fstat(self._descriptor)
-        if stat.S_ISDIR(status.st_mode):
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self.path)
-        if not stat.S_ISREG(status.st_mode):
-            raise FormatError("this is not a regular file: read a pipe with taut.read")
-        self.size, self.identity = status.st_size, identity_of(status)
+        super().__init__(path, io.FileIO)
 
-    def reader(self) -> Read:
-        """A function for reading the header, from the start of the file on."""
-        offset = 0
+    def reader(self, offset: int = 0) -> Read:
+        """A function for reading a header, from this offset on."""
 
         def read(count: int) -> bytes:
             nonlocal offset
-            data = os.pread(self._descriptor, min(count, self.size - offset), offset)
+            data = bytearray(max(min(count, self.size - offset), 0))
+            with self as file:
+                self._fill(file, offset, memoryview(data))
             offset += len(data)
-            return data
+            return bytes(data)
 
         return read
 
@@ -67,34 +73,23 @@ class PositionedFile:
             for offset, buffer in targets
             for start in range(0, len(buffer), _SPAN)
         ]
-        if len(spans) > 1 and sum(len(buffer) for _, buffer in spans) >= _WORTH_THREADS and get_threads() > 1:
-            self._fill_on_threads(spans)
-        else:
-            for span in spans:
-                self._fill(span)
-        if identity_of(os.fstat(self._descriptor)) != self.identity:
-            raise self._changed()
+        with self as file:
+            if len(spans) > 1 and sum(len(buffer) for _, buffer in spans) >= _WORTH_THREADS and get_threads() > 1:
+                self._fill_on_threads(file, spans)
+            else:
+                for span in spans:
+                    self._fill(file, *span)
+            if identity_of(os.fstat(file.fileno())) != self.identity:
+                raise self.changed()
 
-    def _fill_on_threads(self, spans: list[tuple[int, memoryview]]) -> None:
+    def _fill_on_threads(self, file: io.FileIO, spans: list[tuple[int, memoryview]]) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(get_threads()) as pool:
-            list(pool.map(self._fill, spans))
+            list(pool.map(lambda span: self._fill(file, *span), spans))
 
-    def _fill(self, span: tuple[int, memoryview]) -> None:
-        offset, buffer = span
+    def _fill(self, file: io.FileIO, offset: int, buffer: memoryview) -> None:
         while buffer:
-            count = os.preadv(self._descriptor, [buffer], offset)
-            if not count:
-                raise self._changed()
+            if not (count := _read_at(file, offset, buffer)):
+                raise self.changed()
             offset, buffer = offset + count, buffer[count:]
-
-    def _changed(self) -> FormatError:
-        return FormatError(f"{self.path} changed while it was open")
-
-    def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, -1
-        if descriptor >= 0:
-            os.close(descriptor)
-
-    __del__ = close

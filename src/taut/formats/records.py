@@ -1,16 +1,19 @@
 """What the formats have in common: headers, a file's contents, and messages that say where a fault is."""
 
+import copy
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from taut.dtypes import Array, DType, as_dtype
 from taut.errors import FormatError, SchemaError
 from taut.foreign import shared_array
+from taut.formats.cf import PACKING_KEYS, Packing
 from taut.quantization import QuantizationParams
 from taut.schema import MAX_BYTES, MAX_RANK, Schema
 from taut.tensors import Tensor, adopt, tensor
@@ -18,6 +21,8 @@ from taut.tensors.readable import Readable
 
 # A writer asks for each tensor's values when it reaches them. They come in pieces of any shape, in C order.
 ValuesOf: TypeAlias = Callable[[str], Iterable[Array]]
+
+T = TypeVar("T")
 
 UNNAMED = "tensor"  # the key of a lone tensor that has no name
 TEXT: DType = np.dtypes.StringDType()
@@ -33,6 +38,7 @@ class Header(NamedTuple):
     name: str | None = None
     metadata: Mapping[str, Any] = {}
     quantization: QuantizationParams | None = None
+    packing: Packing | None = None  # which its metadata declares
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,6 +60,13 @@ class Header(NamedTuple):
     def label(self) -> str:
         return "the tensor" if self.name is None else f"tensor {self.name!r}"
 
+    def unpacked(self) -> "Header":
+        """The header of the real values, where the stored ones are packed."""
+        if self.packing is None:
+            return self
+        metadata = {key: value for key, value in self.metadata.items() if key not in PACKING_KEYS}
+        return Header(_valid_schema(self.shape, self.packing.dtype), self.name, metadata)
+
     def tensor(self, array: Array) -> Tensor:
         """A tensor that takes over the array."""
         return adopt(array, self.name, self.metadata, self.quantization)
@@ -72,16 +85,61 @@ class Contents(NamedTuple):
     headers: dict[str, Header]
     lone: bool = False
     metadata: Mapping[str, Any] = {}
+    unreadable: Mapping[str, str] = {}  # the file's other members, each with the reason
+    groups: Mapping[str, Mapping[str, Any]] = {}  # the attributes of the groups within it, by path
+
+    def unpacked(self) -> "Contents":
+        if all(header.packing is None for header in self.headers.values()):
+            return self
+        return self._replace(headers={name: header.unpacked() for name, header in self.headers.items()})
+
+    def require_readable(self, names: Iterable[str] | None = None, remedy: str = "") -> None:
+        """Raise if any of these members, or without names any member, cannot be read."""
+        for name in self.unreadable if names is None else names:
+            if name in self.unreadable:
+                raise FormatError(describe_unreadable(name, self.unreadable[name]) + remedy)
+
+    def warn_of_unreadable(self, place: str) -> None:
+        if self.unreadable:
+            first = describe_unreadable(*next(iter(self.unreadable.items())))
+            message = f"{place}: {len(self.unreadable)} of its members are left out, and listed in .unreadable: {first}"
+            warnings.warn(message, stacklevel=3)
 
     @staticmethod
     def of_one(header: Header) -> "Contents":
         return Contents({UNNAMED if header.name is None else header.name: header}, True)
 
 
-class Tensors(dict[str, Tensor]):
-    """Tensors by name, in their file's order, with the `metadata` of the file as a whole."""
+def describe_unreadable(name: str, reason: str) -> str:
+    return f"{name!r:.200} cannot be read: {reason}"
+
+
+class _UnreadableError(FormatError, KeyError):
+    __str__ = FormatError.__str__
+
+
+class Named(dict[str, T]):
+    """A file's tensors by name, in its order, with the `metadata` of the file as a whole.
+
+    `unreadable` gives the reason for each member that is left out.
+    """
 
     metadata: Mapping[str, Any] = {}
+    unreadable: Mapping[str, str] = {}
+    groups: Mapping[str, Mapping[str, Any]] = {}
+
+    def describe_file(self, contents: Contents) -> None:
+        self.metadata = copy.deepcopy(contents.metadata) if contents.metadata else {}
+        self.unreadable, self.groups = dict(contents.unreadable), contents.groups
+
+    def __missing__(self, name: str) -> T:
+        if name in self.unreadable:
+            raise _UnreadableError(describe_unreadable(name, self.unreadable[name]))
+        raise KeyError(name)
+
+
+class Tensors(Named[Tensor]):
+    """What `load` gives for a file of several tensors."""
 
 
 class located:
@@ -161,5 +219,9 @@ def split(value: Any, split_one: Callable[[Any], tuple[Header, Any]] = split_one
         if not isinstance(name, str):
             raise FormatError(f"a tensor's name must be a string, not {name!r:.80}")
         header, arrays[name] = split_one(item)
-        headers[name] = Header(header.schema, name, header.metadata, header.quantization)
-    return Contents(headers, False, value.metadata if isinstance(value, Tensors) else {}), arrays
+        headers[name] = header._replace(name=name)
+    if not isinstance(value, Named):
+        return Contents(headers), arrays
+    if lost := [name for name in value.unreadable if name not in value]:
+        raise FormatError(f"{lost[0]!r:.200} could not be read, and would be lost: to do without it, clear .unreadable")
+    return Contents(headers, False, value.metadata, {}, value.groups), arrays

@@ -3,6 +3,7 @@
 Its own metadata is text under text keys, for the file as a whole. Whatever else taut keeps is JSON under one key there.
 """
 
+import re
 from functools import cache, lru_cache
 from typing import Any
 
@@ -19,6 +20,8 @@ LENGTH_BYTES = 8
 
 _LONGEST_REMEMBERED = 4096
 _METADATA, _NOTES = "__metadata__", "__taut__"
+_DTYPE_CODE = re.compile(r"[A-Z]+\d+(_[A-Z\d]+)*")  # such as F6_E2M3, or one that the format has yet to get
+_IN_NIBBLES = "float4_e2m1fn"
 _DTYPE_NAMES = {
     "BOOL": "bool",
     **{f"{sign}{bits}": f"{name}{bits}" for sign, name in (("I", "int"), ("U", "uint")) for bits in (8, 16, 32, 64)},
@@ -30,6 +33,7 @@ _DTYPE_NAMES = {
     "F8_E5M2": "float8_e5m2",
     "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
+    "F4": "float4_e2m1fn",
 }
 _CODES = {name: code for code, name in _DTYPE_NAMES.items()}
 
@@ -69,38 +73,57 @@ def _layout(text: bytes) -> Layout:
         metadata = table.pop(_METADATA, None) or {}
         if type(metadata) is not dict or any(type(value) is not str for value in metadata.values()):
             raise FormatError(f'"{_METADATA}" must be an object of strings')
-    schemas, ranges = {}, {}
+    schemas, ranges, unreadable = {}, {}, {}
     for name, description in table.items():
         with located("tensor", name):
-            schemas[name], ranges[name] = _read_description(description)
-    contents = _contents(schemas, metadata)
+            ranges[name] = _offsets(description)
+            if (code := member(description, "dtype", str)) in _DTYPE_NAMES:
+                schemas[name] = _schema(member(description, "shape", list), code, ranges[name])
+            else:
+                unreadable[name] = f"the dtype {show(code)} is not one of {', '.join(_DTYPE_NAMES)}"
+                if not _DTYPE_CODE.fullmatch(code):
+                    raise FormatError(unreadable[name])
+    contents = _contents(schemas, metadata)._replace(unreadable=unreadable)
+    if not schemas:
+        contents.require_readable()
     entries, end = {}, 0
     for name in sorted(ranges, key=ranges.__getitem__):
         if ranges[name][0] != end:
             raise FormatError(
                 f"tensor {name!r} starts at offset {ranges[name][0]}, but the bytes before it end at {end}"
             )
-        entries[name] = Entry(contents.headers[name], LENGTH_BYTES + len(text) + end, schemas[name].dtype)
+        if name in schemas:
+            entries[name] = _entry(contents.headers[name], LENGTH_BYTES + len(text) + end, schemas[name].dtype)
         end = ranges[name][1]
+    if unreadable:
+        contents = contents._replace(lone=False)
     return Layout(contents, entries, LENGTH_BYTES + len(text) + end)
 
 
-def _read_description(description: Any) -> tuple[Schema, list[int]]:
+def _entry(header: Header, offset: int, stored: DType) -> Entry:
+    if (in_nibbles := name_of(stored) == _IN_NIBBLES) and header.volume % 2:
+        raise FormatError(f"safetensors puts two {_IN_NIBBLES} values in a byte, so it cannot hold {header.schema}")
+    return Entry(header, offset, stored, None, in_nibbles)
+
+
+def _offsets(description: Any) -> list[int]:
     if type(description) is not dict:
         raise FormatError(f"it must be an object, not {show(description)}")
-    schema = declared_schema(member(description, "shape", list), _dtype(member(description, "dtype", str)))
-    offsets = member(description, "data_offsets", list)
-    if list(map(type, offsets)) != [int, int]:
-        raise FormatError('"data_offsets" must be two integers')
-    if offsets[1] - offsets[0] != schema.byte_size:
-        raise FormatError(f"{schema} takes {schema.byte_size} bytes, but its offsets are {offsets}")
-    return schema, offsets
+    offsets: list[int] = member(description, "data_offsets", list)
+    if list(map(type, offsets)) != [int, int] or offsets[1] < offsets[0]:
+        raise FormatError('"data_offsets" must be two integers, in order')
+    return offsets
+
+
+def _schema(shape: list[Any], code: str, offsets: list[int]) -> Schema:
+    schema = declared_schema(shape, _dtype(code))
+    if offsets[1] - offsets[0] != (size := _entry(Header(schema), 0, schema.dtype).byte_size):
+        raise FormatError(f"{schema} takes {size} bytes, but its offsets are {offsets}")
+    return schema
 
 
 @cache
 def _dtype(code: str) -> DType:
-    if code not in _DTYPE_NAMES:
-        raise FormatError(f"the dtype {show(code)} is not one of {', '.join(_DTYPE_NAMES)}")
     return as_dtype(_DTYPE_NAMES[code])
 
 
@@ -119,7 +142,7 @@ def plan(contents: Contents) -> tuple[bytes, Layout]:
     # The widest dtypes come first, so that every tensor is aligned. The header keeps the caller's order.
     entries, end = {}, 0
     for name in sorted(headers, key=lambda name: -headers[name].dtype.itemsize):
-        entries[name] = entry = Entry(headers[name], end, stored_dtype(headers[name].dtype))
+        entries[name] = entry = _entry(headers[name], end, stored_dtype(headers[name].dtype))
         end += entry.byte_size
     metadata = _file_metadata(contents)
     text = dump(({_METADATA: metadata} if metadata else {}) | {name: _describe(entries[name]) for name in headers})
@@ -127,7 +150,7 @@ def plan(contents: Contents) -> tuple[bytes, Layout]:
     if len(text) > MAX_NOTES:
         raise FormatError(f"the header would take {len(text)} bytes, and safetensors allows {MAX_NOTES}")
     start = LENGTH_BYTES + len(text)
-    entries = {name: Entry(entry.header, start + entry.offset, entry.stored) for name, entry in entries.items()}
+    entries = {name: entry._replace(offset=start + entry.offset) for name, entry in entries.items()}
     return len(text).to_bytes(LENGTH_BYTES, "little") + text, Layout(contents, entries, start + end)
 
 

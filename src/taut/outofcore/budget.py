@@ -26,9 +26,9 @@ def as_bytes(amount: Amount, operation: str) -> int:
     return size
 
 
-def describe_bytes(size: float) -> str:
-    power = min((len(f"{size:.0f}") - 1) // 3, len(_PREFIXES))
-    return f"{round(size / 1000**power, 1):g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+def describe_bytes(size: float, digits: int = 1) -> str:
+    power = next((k for k in range(len(_PREFIXES)) if round(size / 1000**k, digits) < 1000), len(_PREFIXES))
+    return f"{round(size / 1000**power, digits):.15g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
 
 
 def get_memory() -> int:
@@ -55,7 +55,13 @@ class set_memory:
         _chosen = self._before
 
 
-def refusal(operation: str, problem: str, needed: int, budget: int, remedy: str = "") -> ExpressionError:
-    amounts = f"which takes {describe_bytes(needed)}, and the memory budget is {describe_bytes(budget)}"
+def refusal(operation: str, problem: str, size: int, budget: int, needed: int = 0, remedy: str = "") -> ExpressionError:
+    """`size` is that of what the problem names, and `needed` a budget that also has room for the work on it."""
+    digits = next((n for n in range(1, 13) if describe_bytes(max(size, needed), n) != describe_bytes(budget, n)), 1)
+    amounts = f"which takes {describe_bytes(size, digits)}"
+    if needed > size:
+        step = 10 ** max(len(str(needed)) - 2, 0)  # rounded up, so that the figure is enough as a budget
+        amounts += f", or {describe_bytes(-(-needed // step) * step, digits)} with room to work"
     remedy = f"{remedy}raise the budget (memory=, taut.set_memory, --memory)"
+    amounts += f", and the memory budget is {describe_bytes(budget, digits)}"
     return ExpressionError(f"error in {operation}: {problem}, {amounts}: {remedy}")

@@ -1,25 +1,29 @@
 """Expressions over lazy sources as values in memory, as a stream of blocks, or as a description of their passes."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 from taut.dtypes import Array
 from taut.formats.layout import Entry
 from taut.formats.records import Header
+from taut.formats.source import BLOCK_VALUES
 from taut.graph import Node
 from taut.graph.sizes import describe_shape
-from taut.outofcore.budget import Amount, budget_of, describe_bytes, get_memory, refusal
+from taut.outofcore.budget import Amount, budget_of, describe_bytes
 from taut.outofcore.fitting import program_of
-from taut.outofcore.planning import Stage, budget_to_hold, plan
+from taut.outofcore.planning import Stage, plan
 from taut.outofcore.preparing import prepare
 from taut.outofcore.regions import whole
 from taut.outofcore.running import run, stream
 from taut.outofcore.sinks import RawSink
-from taut.outofcore.targets import Copy, Streamed, byte_size
+from taut.outofcore.targets import Copy, Streamed
 from taut.runtime.program import Program
 from taut.schema import Schema
 from taut.tensors import to_node
 from taut.tensors.evaluation import Survey
+
+_BUDGET_PER_VALUE = 256  # of a flat block, which leaves room for its copies in wider dtypes
 
 
 def computed(roots: Sequence[Node], budget: int, client: Any, operation: str) -> list[Array]:
@@ -47,27 +51,31 @@ def evaluate(*expressions: Any, finite: bool = False, memory: Amount | None = No
     return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
 
-class Streaming:
-    """The `taut.tensors.Source` of every lazy tensor."""
+def block_length(budget: int) -> int:
+    return min(BLOCK_VALUES, max(budget // _BUDGET_PER_VALUE, 1))
 
-    def evaluate(self, roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool) -> list[Array]:
-        budget = get_memory()
-        return computed(prepare(roots, feeds, finite, budget), budget, None, "eval")
 
-    def require_whole(self, operand: Node, operation: str) -> None:
-        if all(isinstance(length, int) for length in operand.shape):
-            needed, budget = budget_to_hold(byte_size(operand)), get_memory()
-            if needed > budget:
-                raise refusal(operation, f"it needs all of {operand.describe()} at once", needed, budget)
+def flat_blocks(
+    nodes: Sequence[Node], budget: int, operation: str, advance: Callable[[int], object] = lambda _: None,
+    client: Any = None, *, in_order: bool = False, shows_progress: bool = False,
+) -> Iterator[list[Array]]:  # fmt: skip
+    """Short flat blocks from the same places in prepared nodes, in C order or in whichever is the quickest to read."""
+    length, output = block_length(budget), Streamed(nodes, in_order=in_order, reserved=budget // 4)
+    with closing(blocks(output, budget, operation, client, shows_progress=shows_progress)) as stream:
+        for arrays in stream:
+            for start in range(0, arrays[0].size, length):
+                yield [array.reshape(-1)[start : start + length] for array in arrays]
+            advance(arrays[0].size)
 
-    def explain(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> Iterator[str | Program]:
-        budget = get_memory()
-        for stage in plan([_as_if_saved(root) for root in prepare(roots, feeds, False, budget)], budget, "explain"):
-            sweep, tiling = stage
-            if sweep.stores:
-                yield _summary(stage)
-            if tiling.blocks and (sweep.stores or any(node.args and node not in sweep.held for node in sweep.order)):
-                yield program_of(sweep, whole(tiling.block))
+
+def explained(roots: Sequence[Node], budget: int) -> Iterator[str | Program]:
+    """A summary of each pass for prepared roots, followed by the program for one of its blocks."""
+    for stage in plan([_as_if_saved(root) for root in roots], budget, "explain"):
+        sweep, tiling = stage
+        if sweep.stores:
+            yield _summary(stage)
+        if tiling.blocks and (sweep.stores or any(node.args and node not in sweep.held for node in sweep.order)):
+            yield program_of(sweep, whole(tiling.block))
 
 
 def _as_if_saved(node: Node) -> Copy:

@@ -13,12 +13,15 @@ from taut.graph.movement import CONCATENATE, TAKE, UPDATE
 from taut.graph.sizes import describe_shape
 from taut.outofcore.budget import refusal
 from taut.outofcore.passes import Pass
+from taut.outofcore.preparing import asked_as
 from taut.outofcore.regions import Lengths, Region, clipped, shape_of, tiles, volume_of, whole
 from taut.outofcore.spanning import is_local
 from taut.outofcore.stores import store_of
 from taut.outofcore.tiling import Tiling, choose, ever_smaller, measure, sample
 from taut.runtime.program import Program
 from taut.runtime.scratch import pack_temporaries
+
+_SMALL_PART = 64  # what takes under one part in so many of a block's memory is not why it does not fit
 
 
 def program_of(sweep: Pass, region: Region) -> Program:
@@ -57,7 +60,8 @@ def _kinds_of_block(sweep: Pass, block: Lengths) -> Iterator[Region]:
 class Fitting:
     """`room` is what the values that are held leave of the budget."""
 
-    def __init__(self, sweep: Pass, room: int, budget: int, threads: int) -> None:
+    def __init__(self, sweep: Pass, room: int, budget: int, threads: int, operation: str) -> None:
+        self._operation = operation
         self._sweep, self._room, self._budget, self._threads = sweep, room, budget, threads
         self._hard: list[Region] = []  # blocks of earlier tilings that did not fit
 
@@ -110,15 +114,22 @@ class Fitting:
             )
         memory, region = min(needs, key=itemgetter(0))
         built, _ = sweep.block(region)
-        suspects = [(0, sweep.targets[0].node.op.name, "it needs at least one block")]
+        suspects = []
         for node, step in built.steps:
             if not is_local(node) or node.op is TAKE:
                 operand, part = max(step.needs, key=lambda need: volume_of(need[1]))
                 problem = f"it needs {describe_shape(shape_of(part))} values of {operand.describe()} at once"
-                suspects.append((volume_of(part) * operand.dtype.itemsize, node.op.name, problem))
+                suspects.append((volume_of(part) * operand.dtype.itemsize, asked_as(node), problem))
         for node, _ in built.inputs.values():
             if (store := store_of(node)) is not None and store.chunks:
                 problem = f"it needs a whole chunk of {describe_shape(store.chunks)} values"
                 suspects.append((math.prod(store.chunks) * node.dtype.itemsize, f"reading {store.label}", problem))
-        _, operation, problem = max(suspects)
-        return refusal(operation, problem, memory + self._budget - self._room, self._budget)
+        size, operation, problem = max(suspects, default=(0, "", ""))
+        if size * _SMALL_PART < memory:
+            size, operation, problem = (
+                memory,
+                self._operation,
+                f"its smallest block is {describe_shape(shape_of(region))}",
+            )
+        held = self._budget - self._room
+        return refusal(operation, problem, size, self._budget, memory + held)

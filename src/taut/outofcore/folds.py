@@ -11,6 +11,7 @@ from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, fits_kernels, is_float
 from taut.graph import Node, Operation, apply, astype
 from taut.graph.movement import RESHAPE
+from taut.outofcore.quantiles import DIGIT_COUNTS
 from taut.outofcore.regions import FIRST, Region, overlap, shape_of, view_of, whole
 from taut.outofcore.rules import Need
 from taut.outofcore.spanning import rule_for
@@ -205,11 +206,35 @@ class _Product(Fold):
         return [old[0] + new[0]]
 
 
+class _Digits(Fold):
+    """The counts of one pass of a radix selection."""
+
+    dtypes = (INT64,)
+
+    def __init__(self, node: Node) -> None:
+        self.node, self.operands, self.axes, self._state = node, node.args, node.attrs["over"], []
+        self.shape = node.args[0].dims
+
+    def _kept(self, region: Region) -> Region:
+        return (*super()._kept(region), *whole(self.node.dims[-2:]))
+
+    def needs(self, region: Region) -> list[Need]:
+        return [(self.operands[0], region), *((known, self._kept(region)[:-1]) for known in self.operands[1:])]
+
+    def results(self, parts: list[Node]) -> list[Node]:
+        return [graph.rebuild(self.node, parts)]
+
+    def _merged(self, old: State, new: State) -> State:
+        return [old[0] + new[0]]
+
+
 def fold_for(node: Node) -> Fold | None:
     """The target that computes this node from blocks that do not span its axes, if there is one."""
     x, name = node.args[0], node.op.name
     if type(node.op) is not Operation or 0 in x.dims or not (fits_kernels(x.dtype) or x.dtype.kind == "c"):
         return None
+    if node.op is DIGIT_COUNTS:
+        return _Digits(node)
     if name == "matmul":
         return _Product(node) if node.args[1].ndim <= 2 and 0 not in node.dims else None
     if name in ("argmin", "argmax"):

@@ -1,90 +1,72 @@
 """`taut.open`."""
 
 import mmap
-import numbers
 import os
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from taut import graph
-from taut.dtypes import FLOAT32, FLOAT64, Array, DType, as_dtype, is_float, is_integer, name_of
-from taut.errors import DTypeError, FormatError, SchemaError
+from taut.errors import DTypeError, FormatError
 from taut.formats import zarr
-from taut.formats.atomic import Path
+from taut.formats.cf import is_coordinate
 from taut.formats.expectation import Expectation
-from taut.formats.files import extension_of, open_source
-from taut.formats.layout import LaidOutFile
-from taut.formats.positioned import identity_of
-from taut.formats.source import InMemory, Source
-from taut.graph import Node
+from taut.formats.files import open_source
+from taut.formats.handles import Path, identity_of
+from taut.formats.records import Named
+from taut.formats.source import Source
 from taut.outofcore.budget import get_memory, refusal
-from taut.outofcore.evaluation import Streaming
-from taut.outofcore.raw import RawStore, UnpackedStore
+from taut.outofcore.origins import Missing, converted, tensor_node
 from taut.outofcore.regions import Region
 from taut.outofcore.stores import SlicedStore, Store
-from taut.quantization import QuantizationParams, code_range, dequantize_node
+from taut.outofcore.streaming import leaf_of
 from taut.schema import Schema
-from taut.tensors import Arithmetic, to_node, wrap
+from taut.tensors import Arithmetic, Expr, to_node, wrap
 
-Missing = float | Sequence[float] | Array | None
+if TYPE_CHECKING:
+    from taut.formats.typing import ExprOrExprs
 
-_STREAMING = Streaming()
+
+class Exprs(Named[Expr]):
+    """What `open` gives for a file of several tensors."""
+
+    source: Source
 
 
+@overload
+def open(source: Path, dtype: Any = None, nodata: Missing = None, *, raw: bool = False) -> "ExprOrExprs": ...
+@overload
+def open(source: object, dtype: Any = None, nodata: Missing = None, *, raw: bool = False) -> Expr: ...
 def open(source: Any, dtype: Any = None, nodata: Missing = None, *, raw: bool = False) -> Any:
     """A lazy Expr over a file, or over any object with a shape, a dtype and slicing. Values are read when needed.
 
     A file of several tensors gives a dict of them. `dtype` converts the values, and those equal to `nodata`, a number
-    or several, become NaN. A quantized tensor gives its real values, or with `raw=True` its codes.
+    or several, become NaN. A quantized or packed tensor gives its real values, or with `raw=True` its codes.
     """
-    if isinstance(source, Arithmetic):
-        return wrap(converted(to_node(source), dtype, nodata, None, "open"))
     if not isinstance(source, (str, os.PathLike)):
-        store = _sliced(source)
-        return wrap(converted(_leaf(store, store.label), dtype, nodata, None, "open"))
-    opened = open_within(source, Expectation("open", None, None), get_memory())
-    lazy = {}
+        node = to_node(source) if isinstance(source, Arithmetic) else leaf_of(store := _sliced(source), store.label)
+        return wrap(converted(node, node, dtype, nodata, "open"))
+    lazy = Exprs()
+    lazy.source = opened = open_within(source, Expectation("open", None, None), get_memory())
+    stem = os.path.splitext(os.path.basename(os.path.normpath(source)))[0]
     for name, header in opened.contents.headers.items():
-        node = stored_node(opened, name, os.fspath(source), header.name or _stem(source))
-        lazy[name] = wrap(converted(node, dtype, nodata, None if raw else header.quantization, "open"))
+        options = {} if not opened.contents.lone and is_coordinate(name, header) else {"dtype": dtype, "nodata": nodata}
+        lazy[name] = wrap(tensor_node(opened, name, "open", header.name or stem, raw=raw, **options))
+    lazy.describe_file(opened.contents)
+    opened.contents.warn_of_unreadable(opened.path)
     return next(iter(lazy.values())) if opened.contents.lone else lazy
 
 
-def _stem(path: Path) -> str:
-    return os.path.splitext(os.path.basename(os.path.normpath(path)))[0]
-
-
 def open_within(path: Path, expectation: Expectation, budget: int) -> Source:
-    """An open file. JSON can only be parsed whole, so it must fit in the budget."""
-    if extension_of(path) == ".json" and (size := os.path.getsize(path)) > budget:
-        raise refusal(expectation.operation, f"{os.fspath(path)} is JSON and must be read whole", size, budget)
-    return open_source(path, expectation)
+    """An open file. One that can only be read whole must fit in the budget."""
 
+    def require_room(file: str, reason: str) -> None:
+        if (size := os.path.getsize(file)) > budget:
+            raise refusal(expectation.operation, f"{file} {reason}", size, budget)
 
-def stored_node(source: Source, name: str, path: str, shown: str) -> Node:
-    """A leaf for one tensor of an open file, as it is stored. Formulas and messages call it `shown`."""
-    label = path if source.contents.lone else f"{path}:{name}"
-    if isinstance(source, InMemory):
-        return graph.data(source.arrays([name])[0], name=shown)
-    if isinstance(source, LaidOutFile):
-        return _leaf(RawStore(source.file, source.entries[name], label), shown)
-    if isinstance(source, zarr.ZarrFolder):
-        array = source.members[name]
-        return graph.astype(
-            _leaf(SlicedStore(array, label, zarr.Snapshot(array)), shown), source.contents.headers[name].dtype
-        )
-    from taut.formats.npz import NpzFile  # zipfile is slow to import
-
-    assert isinstance(source, NpzFile)
-    return _leaf(UnpackedStore(partial(source.member, name), source.entry(name), label), shown)
-
-
-def _leaf(store: Store, name: str) -> Node:
-    return graph.input_node(name, store.shape, store.dtype, source=_STREAMING, store=store)
+    return open_source(path, expectation, require_room)
 
 
 def _sliced(array: Any) -> Store:
@@ -120,32 +102,3 @@ def _check_for(array: Any, label: str) -> Callable[[Region], None] | None:
 def _require(is_unchanged: Callable[[], bool], label: str, _: Region) -> None:
     if not is_unchanged():
         raise FormatError(f"the file of {label} changed, or was closed, while it was open")
-
-
-def converted(stored: Node, dtype: Any, nodata: Missing, params: QuantizationParams | None, operation: str) -> Node:
-    """Stored values as real ones of `dtype`, with NaN where they equal `nodata`."""
-    values = stored if params is None else dequantize_node(stored, params)
-    markers = [] if nodata is None else list(np.array(nodata, object).flat)  # as objects, which keep large integers
-    if dtype is None and markers and not is_float(values.dtype):
-        dtype = FLOAT32 if values.dtype.itemsize <= 2 else FLOAT64  # which hold every such integer
-    target = values.dtype if dtype is None else as_dtype(dtype, operation)
-    values = graph.astype(values, target)
-    if not markers:
-        return values
-    if not is_float(target):
-        raise DTypeError(f"error in {operation}: nodata becomes NaN, which {name_of(target)} cannot hold")
-    missing = (graph.apply("equal", stored, _as_stored(marker, stored.dtype, operation)) for marker in markers)
-    return graph.where(reduce(partial(graph.apply, "logical_or"), missing), target.type("nan"), values)
-
-
-def _as_stored(marker: Any, dtype: DType, operation: str) -> Any:
-    """A negative marker in unsigned values is what storing it there made of it: -9999 in uint16 is 55537."""
-    if isinstance(marker, numbers.Real) and is_float(dtype):
-        with np.errstate(over="ignore"):
-            if np.isinf(stored := dtype.type(marker)) == np.isinf(float(marker)):
-                return stored
-    elif isinstance(marker, numbers.Real) and is_integer(dtype) and float(marker).is_integer():
-        (low, high), number = code_range(dtype), int(marker)  # type: ignore[call-overload]
-        if (low or -(high + 1) // 2) <= number <= high:
-            return dtype.type(number if number >= low else number + high + 1)
-    raise SchemaError(f"error in {operation}: nodata is {marker!r}, which {name_of(dtype)} values cannot hold")

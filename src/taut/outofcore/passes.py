@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taut import graph
-from taut.dtypes import Array
+from taut.dtypes import Array, fits_kernels
 from taut.errors import NonFiniteError
 from taut.graph import Node
 from taut.graph.leaves import IOTA
@@ -77,13 +77,19 @@ class Pass:
         feeds = self.read(block, held, arena)
         copies = [piece for piece in pieces if not isinstance(self.targets[piece.number], Fold)]
         partials = [piece for piece in pieces if isinstance(self.targets[piece.number], Fold)]
-        outputs = [node for piece in partials for node in piece.results]
-        writes: dict[Node, Node] = {}
+        # Only kernels write into a given buffer. NumPy makes its own, for the dtypes that they do not compute on.
+        fresh, writes = [], dict[Node, Node]()
         for piece in copies:
-            piece.results[:] = [_buffer_for(node, feeds, writes, arena) for node in piece.results]
+            if all(fits_kernels(node.dtype) or _is_at_hand(node, feeds) for node in piece.results):
+                piece.results[:] = [_buffer_for(node, feeds, writes, arena) for node in piece.results]
+            else:
+                fresh.append(piece)
+        outputs = [node for piece in (*partials, *fresh) for node in piece.results]
         with computing:
             values = iter(_computed(block, outputs, feeds, writes) if outputs or writes else ())
         returned = [piece._replace(results=[next(values) for _ in piece.results]) for piece in partials]
+        for piece in fresh:
+            piece.results[:] = [np.require(next(values), requirements="C") for _ in piece.results]
         for piece in copies:
             if (target := self.targets[piece.number]).sink is None:
                 returned.append(piece)
@@ -111,9 +117,13 @@ def _travels(target: Target) -> bool:
     return target.sink is None or target.sink.travels
 
 
+def _is_at_hand(result: Node, feeds: Mapping[Node, Array]) -> bool:
+    return result in feeds and feeds[result].flags.c_contiguous
+
+
 def _buffer_for(result: Node, feeds: dict[Node, Array], writes: dict[Node, Node], arena: Arena) -> Array:
     """The array that will hold a result. Values that are only copied need no kernel."""
-    if result in feeds and feeds[result].flags.c_contiguous:
+    if _is_at_hand(result, feeds):
         return feeds[result]
     buffer = graph.input_node("out", result.shape, result.dtype)
     feeds[buffer], writes[buffer] = arena.take(result.dims, result.dtype), graph.astype(result, result.dtype)

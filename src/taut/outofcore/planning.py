@@ -32,8 +32,8 @@ class Stage(NamedTuple):
 
 
 class _Planner:
-    def __init__(self, outputs: Sequence[Target], budget: int) -> None:
-        self.outputs, self.budget = outputs, budget
+    def __init__(self, outputs: Sequence[Target], budget: int, operation: str) -> None:
+        self.outputs, self.budget, self.operation = outputs, budget, operation
         self.order = graph.topological([node for output in outputs for node in output.operands])
         self.threads = get_threads() + 1  # one more, to read or write while the others compute
         self.room = budget - sum(output.held_bytes for output in outputs)
@@ -119,7 +119,9 @@ class _Planner:
     def stages(self, held: frozenset[Node]) -> list[Stage]:
         room = self.room_beside(held)
         return [
-            Stage(sweep, Fitting(sweep, room, self.budget, self.threads).settle(self.tiling(sweep, room)))
+            Stage(
+                sweep, Fitting(sweep, room, self.budget, self.threads, self.operation).settle(self.tiling(sweep, room))
+            )
             for sweep in self.passes(held)
         ]
 
@@ -139,9 +141,10 @@ def plan(outputs: Sequence[Target], budget: int, operation: str) -> list[Stage]:
     """The passes that make the outputs, in order. What cannot be done within the budget is refused."""
     kept = sum(output.held_bytes for output in outputs)
     if (needed := budget_to_hold(kept)) > budget:
-        problem = f"the result is {max(outputs, key=lambda output: output.held_bytes).node.describe()}"
-        raise refusal(operation, problem, needed, budget, "write it to a file with taut.save, or ")
-    planner = _Planner(outputs, budget)
+        largest = max(outputs, key=lambda output: output.held_bytes).node.describe()
+        problem = f"the result is {largest}" + (f" and {len(outputs) - 1} more" if len(outputs) > 1 else "")
+        raise refusal(operation, problem, kept, budget, needed, "write it to a file with taut.save, or ")
+    planner = _Planner(outputs, budget, operation)
     held, safest = planner.best_held(), frozenset(planner.holdable)
     try:
         return planner.stages(held)

@@ -3,14 +3,21 @@
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from taut import graph
 from taut.dtypes import FLOAT32, fits_kernels, is_float
+from taut.functions import FUNCTIONS
 from taut.functions.operands import part
-from taut.graph import Node
+from taut.functions.statistics import CORRCOEF, COV
+from taut.graph import Node, Operation
+from taut.graph.complexes import IMAG, REAL
 from taut.graph.leaves import DATA
 from taut.graph.movement import RESHAPE, TAKE
 from taut.graph.reductions import REDUCTIONS, SCANS
+from taut.outofcore import quantiles
 from taut.outofcore.folds import SPREADS
 from taut.outofcore.rules import is_counter, reshaped_in_steps
 from taut.outofcore.stores import store_of
@@ -19,28 +26,96 @@ from taut.runtime.finite import watch
 from taut.runtime.program import compute
 
 _SHORTEST_SEGMENT = 64
+_ASKED_AS: WeakKeyDictionary[Node, str] = WeakKeyDictionary()
 
 
 def prepare(roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool, budget: int) -> list[Node]:
     """The graph with its feeds as data, and with only operations that have a rule or no definition."""
     fed = {node: graph.data(value, name=node.attrs.get("name")) for node, value in feeds.items()}
     roots = graph.substitute(roots, fed) if fed else roots
-    roots = graph.expand(watch(roots) if finite else roots, _stays_whole)
+    roots = _expanded(watch(roots) if finite else roots)
     lazy: set[Node] = set()
 
     def visit(node: Node, args: list[Node]) -> Node:
+        if node.op.name in quantiles.NAMES and args[1:] and args[1] not in lazy and args[1].args:
+            args[1] = args[1] if args[1].weak else _known(args[1], budget)
         if node.op is TAKE and args[0] in lazy:
             args[1:] = [index if index in lazy or is_counter(index) else _known(index, budget) for index in args[1:]]
-        node = graph.rebuild(node, args)
+        name, node = asked_as(node), graph.rebuild(node, args)
+        if name != node.op.name:
+            _ASKED_AS[node] = name
         if node.op is RESHAPE:
             node = reshaped_in_steps(node)
         elif node.op is SCANS["cumsum"]:
             node = _running_total(node, budget)
+        elif not lazy.isdisjoint(args) and (rewritten := _in_passes(node, budget)) is not node:
+            node = _in_place_of(node, rewritten)
         if store_of(node) is not None or not lazy.isdisjoint(args):
             lazy.add(node)
         return node
 
     return graph.interpret(roots, visit)
+
+
+def asked_as(node: Node) -> str:
+    """The name of the operation that the user called, of which a prepared node may be only a part."""
+    return _ASKED_AS.get(node, node.op.name)
+
+
+def _expanded(roots: Sequence[Node]) -> list[Node]:
+    def visit(node: Node, args: list[Node]) -> Node:
+        node = graph.rebuild(node, args)
+        defined = None if _stays_whole(node) else graph.definition(node)
+        if defined is None:
+            return node
+        return _in_place_of(node, graph.interpret([defined], visit, {arg: arg for arg in args})[0])
+
+    return graph.interpret(roots, visit)
+
+
+def _in_place_of(node: Node, result: Node) -> Node:
+    """Messages about the parts of a rewritten node give its name and its line."""
+    for added in graph.topological([result], node.args):
+        if added.args and added not in node.args:
+            added.origin, _ASKED_AS[added] = node.origin, asked_as(node)
+    return result
+
+
+def _in_passes(node: Node, budget: int) -> Node:
+    """A library call on lazy values as reductions that can be merged, where it has such a form and needs it."""
+    if type(node.op) is not Operation:
+        return node
+    if node.op.name in quantiles.NAMES:
+        return quantiles.by_selection(node, budget)
+    if node.op in (COV, CORRCOEF) and sum(map(byte_size, node.args)) > budget // 32:
+        return _covariance(node)
+    if node.op.name in SPREADS and node.args[0].dtype.kind == "c" and node.attrs.get("dtype", node.dtype).kind == "f":
+        parts = [REAL(node.args[0]), IMAG(node.args[0])]
+        variance = graph.apply("add", *(REDUCTIONS["var"](x, **node.attrs) for x in parts))
+        return graph.apply("sqrt", variance) if node.op.name == "std" else variance
+    return node
+
+
+def _covariance(node: Node) -> Node:
+    """One pass finds the variables' means, and a second sums the products of the distances from them."""
+    columns = []
+    for number, x in enumerate(node.args):
+        is_rows = node.attrs["rowvar"] or (number and x.dims[0] == 1)
+        columns.append(
+            graph.index(x, (slice(None), None)) if x.ndim == 1 else graph.transpose(x, (1, 0)) if is_rows else x
+        )
+    x = graph.astype(graph.concatenate(columns, 1) if columns[1:] else columns[0], node.dtype)
+    centred = graph.apply("subtract", x, graph.reduce("mean", x, 0, keepdims=True))
+    other = graph.apply("conjugate", centred) if x.dtype.kind == "c" else centred
+    sums = FUNCTIONS[np.dot](graph.transpose(centred, (1, 0)), other)
+    if node.op is COV:
+        lost = int(not node.attrs["bias"]) if node.attrs["ddof"] is None else node.attrs["ddof"]
+        result = graph.apply("divide", sums, float(max(x.dims[0] - lost, 0)))
+    else:
+        lengths = graph.apply("sqrt", graph.reduce("sum", graph.apply("square", graph.apply("absolute", centred)), 0))
+        result = graph.apply("divide", graph.apply("divide", sums, graph.index(lengths, (slice(None), None))), lengths)
+        result = result if x.dtype.kind == "c" else graph.apply("minimum", graph.apply("maximum", result, -1), 1)
+    return graph.reshape(result, node.shape)
 
 
 def _stays_whole(node: Node) -> bool:
@@ -79,7 +154,6 @@ def _in_segments(node: Node, budget: int) -> Node:
         graph.apply("add", part(own, axis, 1), part(ends, axis, None, -1)),
         graph.apply("add", graph.index(tail, (*[slice(None)] * axis, None)), part(ends, axis, -1)),
     ]
-    result = graph.concatenate([graph.reshape(piece, (*before, -1, *after)) for piece in pieces], axis)
-    for added in graph.topological([result], node.args):
-        added.origin = added.origin if added in node.args else node.origin
-    return result
+    return _in_place_of(
+        node, graph.concatenate([graph.reshape(piece, (*before, -1, *after)) for piece in pieces], axis)
+    )

@@ -1,18 +1,21 @@
 """Regions of tensors that lie in a file as plain bytes, read and written at their offsets."""
 
 import math
+import os
 import shutil
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from itertools import islice, product
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from taut.dtypes import Array
-from taut.errors import FormatError
+from taut.formats.handles import set_aside
 from taut.formats.layout import Entry
 from taut.formats.positioned import PositionedFile, bytes_of
 from taut.outofcore.arena import Arena
@@ -63,31 +66,34 @@ def placed(
 
 
 class RawStore(Store):
-    """A tensor in a .npy or .safetensors file. A column-major one is read as the row-major transpose that it is."""
+    """A tensor's bytes in a file. One that is not in C order is read as the transpose of one that nearly is."""
 
     def __init__(self, file: PositionedFile, entry: Entry, label: str) -> None:
         self.file, self.entry, self.label = file, entry, label
         self.shape, self.dtype = entry.header.shape, entry.header.dtype
-        self._direction = -1 if entry.fortran else 1
-        self._strides = strides_of(self.shape[:: self._direction], entry.stored.itemsize)
+        strides = entry.strides or strides_of(self.shape, 1)
+        self._order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+        self._strides = tuple(strides[axis] * entry.stored.itemsize for axis in self._order)
+
+    def _as_stored(self, region: Region) -> Region:
+        return tuple([region[axis] for axis in self._order])
 
     def _runs(self, region: Region) -> Runs:
         return min(ways_to_cover(region, self._strides, self.entry.stored.itemsize), key=lambda runs: runs.time)
 
     def cost(self, region: Region, spare: int) -> Cost:
-        runs, size = self._runs(region[:: self._direction]), volume_of(region) * self.entry.stored.itemsize
+        runs, size = self._runs(self._as_stored(region)), volume_of(region) * self.entry.stored.itemsize
         decoded = 0 if self.entry.stored == self.dtype else 2 * size
         return Cost(runs.time, min(runs.size, size + spare) + decoded, runs.size)
 
     def read(self, region: Region, spare: int, arena: Arena) -> Array:
-        region, stored = region[:: self._direction], self.entry.stored
+        region, stored = self._as_stored(region), self.entry.stored
         runs = self._runs(region)
         if runs.size <= volume_of(region) * stored.itemsize + spare:
             raw = self._read_runs(region, runs, arena)
         else:
             raw = self._read_sparse(region, spare, arena.take(shape_of(region), stored))
-        values = self.entry.decode(raw)
-        return values.T if self.entry.fortran else values
+        return self.entry.decode(raw).transpose(np.argsort(self._order))
 
     def _read_runs(self, region: Region, runs: Runs, arena: Arena) -> Array:
         buffer = arena.take((runs.size,), np.dtype(np.uint8))
@@ -113,15 +119,30 @@ class RawStore(Store):
             values[as_key(places)] = self._read_runs(part(places), self._runs(part(places)), staging)
         return values
 
+
+class ScratchFile(PositionedFile):
+    """A file in the temporary folder, which `fill` writes. It is removed with this object."""
+
+    def __init__(self, fill: Callable[[IO[bytes]], object]) -> None:
+        descriptor, path = tempfile.mkstemp(prefix="taut-")
+        remove = weakref.finalize(self, _remove, path, os.getpid())
+        try:
+            with open(descriptor, "wb") as output:
+                fill(output)
+        except BaseException:
+            remove()
+            raise
+        super().__init__(path)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self.file.absolute_path, self.file.identity, self.entry, self.label)
+        raise TypeError("it is in a temporary file, which workers do not see")
 
 
-def _reopened(path: str, identity: tuple[int, ...], entry: Entry, label: str) -> RawStore:
-    file = PositionedFile(path)
-    if file.identity != identity:
-        raise FormatError(f"{path} changed while it was open")
-    return RawStore(file, entry, label)
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # and not a fork of it
+        set_aside(path)
+        with suppress(OSError):
+            os.unlink(path)
 
 
 class UnpackedStore(RawStore):
@@ -134,10 +155,8 @@ class UnpackedStore(RawStore):
     def read(self, region: Region, spare: int, arena: Arena) -> Array:
         with self._lock:
             if self.file is None:
-                with self._open_member() as member, tempfile.NamedTemporaryFile() as copy:
-                    shutil.copyfileobj(member, copy)
-                    copy.flush()
-                    self.file = PositionedFile(copy.name)
+                with self._open_member() as member:
+                    self.file = ScratchFile(partial(shutil.copyfileobj, member))
         return super().read(region, spare, arena)
 
     def release(self) -> None:

@@ -1,21 +1,31 @@
 """`taut.save`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from taut import formats, graph
-from taut.errors import ExpressionError
-from taut.formats import zarr
-from taut.formats.atomic import Path, replacing
-from taut.formats.files import FORMATS, check_dialect, extension_of, saver_for
+from taut.errors import ExpressionError, FormatError
+from taut.formats import zarr_drafts
+from taut.formats.atomic import replacing
+from taut.formats.cf import dimensions_of
+from taut.formats.files import FORMATS, check_target, extension_of, saver_for
+from taut.formats.handles import Path
 from taut.formats.json.documents import Dialect
-from taut.formats.layout import Planner
+from taut.formats.layout import Layout
+from taut.formats.positioned import write_at
 from taut.formats.records import Contents, Header, located, split, split_one
+from taut.formats.source import Source
+from taut.formats.zarr import ZarrFolder
 from taut.graph import Node
+from taut.outofcore import editing
 from taut.outofcore.budget import Amount, budget_of
+from taut.outofcore.dimensions import labelled
 from taut.outofcore.evaluation import blocks
+from taut.outofcore.opening import Exprs
+from taut.outofcore.origins import ORIGINS, Origin, origins_of
 from taut.outofcore.planning import plan
 from taut.outofcore.preparing import prepare
 from taut.outofcore.running import run
@@ -42,47 +52,101 @@ def save(
     """
     items = value.values() if isinstance(value, Mapping) else [value]
     asks_for_blocks = finite or memory is not None or client is not None or extension_of(path) == ".zarr"
-    if not (asks_for_blocks or any(isinstance(item, Expr) and Survey([item.node]).source for item in items)):
+    expressions = [item.node for item in items if isinstance(item, Expr)]
+    if not (asks_for_blocks or Survey(expressions).source or origins_of(expressions)):
         formats.save(path, value, dialect=dialect)
         return
     output = Output(path, dialect, "save")
     with located("error in save"):
         contents, nodes = split(value, _header_and_node)
-    survey, budget = Survey(list(nodes.values())), budget_of(memory, "save")
-    if survey.assignments:
+    if (survey := Survey(list(nodes.values()))).assignments:
         survey.settle()
         raise ExpressionError("error in save: an assignment cannot be streamed: evaluate it first")
-    roots = prepare(*survey.fed({}, "save"), finite, budget)
-    output.write(contents, dict(zip(nodes, roots, strict=True)), budget, client)
+    origins, budget = origins_of(nodes.values()).values(), budget_of(memory, "save")
+    if (base := output.base_among(origin.source for origin in origins)) is not None:
+        with output.where:
+            read = {origin.name for origin in origins if editing.base_among(path, [origin.source])}
+            contents, nodes = _onto(base, read, contents, nodes, value)
+    output.write(contents, nodes, budget, client, finite=finite, base=base)
 
 
 def _header_and_node(value: Any) -> tuple[Header, Node]:
     if isinstance(value, Expr) and value.device == "cpu":
-        return Header(value.schema), value.node
+        origin = ORIGINS.get(value.node)
+        return Header(value.schema) if origin is None else origin.header, value.node
     header, array = split_one(value)
     return header, graph.data(on_host(array), name=header.name)
+
+
+def _onto(
+    base: Source, read: set[str], contents: Contents, nodes: dict[str, Node], value: Any
+) -> tuple[Contents, dict[str, Node]]:
+    """A lone result replaces the tensor that it was computed from. A mapping is all that the file is to hold."""
+    if contents.lone:
+        name, [header], [node] = editing.sole_name(base, read), contents.headers.values(), nodes.values()
+        return editing.edited(base, {name: header}, {name: node}), {name: node}
+    is_own = isinstance(value, Exprs) and value.source.location == base.location
+    if not is_own and (lost := [name for name in base.contents.headers if name not in nodes and name not in read]):
+        remedy = "save the dict that open gave, after changing or deleting its items"
+        raise FormatError(f"it is also an input, and its tensor {lost[0]!r:.200} would be lost: {remedy}")
+    # What is saved as it was opened stays as it is stored, and so keeps its quantization or its packing.
+    same = {name for name, node in nodes.items() if _is_unchanged(ORIGINS.get(node), base, name)}
+    headers = {
+        name: base.contents.headers[name] if name in same else header for name, header in contents.headers.items()
+    }
+    nodes = {name: node for name, node in nodes.items() if name not in same}
+    edited = editing.edited(base, headers, nodes, keeps_others=False)._replace(lone=False)
+    return edited._replace(metadata=contents.metadata, unreadable={}) if is_own else edited, nodes
+
+
+def _is_unchanged(origin: Origin | None, base: Source, name: str) -> bool:
+    return origin is not None and (origin.source.location, origin.name, origin.is_converted) == (
+        base.location,
+        name,
+        False,
+    )
 
 
 class Output:
     """A file to be written. A wrong name is refused when this is made."""
 
     def __init__(self, path: Path, dialect: str | None, operation: str) -> None:
-        self._path, self._operation, self._extension = path, operation, extension_of(path)
-        self._where = located(f"error in {operation}: {os.fspath(path)}")
-        with self._where:
-            check_dialect(path, dialect)
-        if self._extension != ".zarr":
+        self.path, self._operation, self.is_zarr = path, operation, extension_of(path) == ".zarr"
+        self.where = located(f"error in {operation}: {os.fspath(path)}")
+        with self.where:
+            check_target(path, dialect)
+        if not self.is_zarr:
             self._write_in_order = saver_for(path, dialect, operation)
 
-    def write(self, contents: Contents, roots: Mapping[str, Node], budget: int, client: Any = None) -> None:
-        """`roots` are prepared. Whatever is refused is refused before the file is begun."""
-        is_pipe = os.path.exists(self._path) and not os.path.isfile(self._path)
-        if self._extension == ".zarr":
-            self._write_zarr(contents, roots, budget, client)
-        elif (planner := FORMATS[self._extension].plan) and not is_pipe:
-            self._write_laid_out(planner, contents, roots, budget, client)
-        else:
+    def base_among(self, sources: Iterable[Source]) -> Source | None:
+        """The one of the inputs that this file is."""
+        with self.where:
+            return editing.base_among(self.path, sources)
+
+    def write(
+        self, contents: Contents, nodes: Mapping[str, Node], budget: int, client: Any = None, *, finite: bool = False,
+        base: Source | None = None,
+    ) -> None:  # fmt: skip
+        """Tensors without a node are kept from `base`. What does not fit is refused before the file is begun."""
+        roots = self._prepared(nodes, finite, budget)
+        if self.is_zarr:
+            self._write_zarr(contents, nodes, roots, budget, client, base)
+            return
+        is_pipe, planner = (
+            os.path.exists(self.path) and not os.path.isfile(self.path),
+            FORMATS[extension_of(self.path)].plan,
+        )
+        with self.where:
+            roots |= self._prepared(editing.kept_nodes(base, contents, nodes) if base else {}, False, budget)
+            planned = planner(contents) if planner and not is_pipe else None
+        if planned is None or any(entry.in_nibbles for entry in planned[1].entries.values()):
             self._write_streams(contents, roots, budget, client)
+        else:
+            self._write_laid_out(*planned, roots, budget, client)
+
+    def _prepared(self, nodes: Mapping[str, Node], finite: bool, budget: int) -> dict[str, Node]:
+        roots = prepare(*Survey(list(nodes.values())).fed({}, self._operation), finite, budget)
+        return dict(zip(nodes, roots, strict=True))
 
     def _write_streams(self, contents: Contents, roots: Mapping[str, Node], budget: int, client: Any) -> None:
         streams = {
@@ -96,24 +160,36 @@ class Output:
                 stream.close()
 
     def _write_laid_out(
-        self, planner: Planner, contents: Contents, roots: Mapping[str, Node], budget: int, client: Any
+        self, prefix: bytes, layout: Layout, roots: Mapping[str, Node], budget: int, client: Any
     ) -> None:
-        with self._where:
-            prefix, layout = planner(contents)
         sinks = {name: RawSink(entry) for name, entry in layout.entries.items()}
         stages = plan([Copy(roots[name], sink) for name, sink in sinks.items()], budget, self._operation)
-        with replacing(self._path, layout.size) as file:
+        with replacing(self.path, layout.size) as file:
             for sink in sinks.values():
                 sink.descriptor = file.fileno()
             run(stages, client, self._operation)
-            file.write(prefix)  # last, so that what a killed process leaves is not a file of this format
+            write_at(file.fileno(), 0, memoryview(prefix))  # last, so that no reader takes what a kill leaves
 
-    def _write_zarr(self, contents: Contents, roots: Mapping[str, Node], budget: int, client: Any) -> None:
-        with self._where:
-            zarr.check_writable(self._path, contents)
+    def _write_zarr(
+        self, contents: Contents, nodes: Mapping[str, Node], roots: Mapping[str, Node], budget: int, client: Any,
+        base: Source | None,
+    ) -> None:  # fmt: skip
+        assert base is None or isinstance(base, ZarrFolder)
+        contents, written = labelled(contents, nodes, os.fspath(self.path))
+        prepared = {nodes[name]: root for name, root in roots.items()}
+        roots = {name: prepared.get(node, node) for name, node in written.items()}
+        # xarray opens only groups, so that is where a lone tensor with dimensions goes, unless it came as an array.
+        sources = [base] if base else [origin.source for origin in origins_of(nodes.values()).values()]
+        is_array = sources and all(isinstance(source, ZarrFolder) and not source.is_in_dataset for source in sources)
+        is_labelled = any(dimensions_of(header) is not None for header in contents.headers.values())
+        in_group = not contents.lone or (base.is_group if base else is_labelled and not is_array)
+        if not in_group:
+            roots = dict(islice(roots.items(), 1))
+        with self.where:
+            zarr_drafts.check_writable(self.path, contents, roots, in_group)
         sinks = {name: ZarrSink(root.dtype) for name, root in roots.items()}
         stages = plan([Copy(roots[name], sink) for name, sink in sinks.items()], budget, self._operation)
-        with zarr.drafting(self._path, contents) as draft:
+        with zarr_drafts.drafting(self.path, contents, in_group, base) as draft:
             for name, sink in sinks.items():
                 sink.create = partial(draft.create, name)
             run(stages, client, self._operation)

@@ -1,6 +1,5 @@
 """Where results go, a region at a time and in any order."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from taut.dtypes import Array, DType
 from taut.formats.layout import Entry
+from taut.formats.positioned import write_at
 from taut.outofcore.raw import Runs, placed, strides_of, ways_to_cover
 from taut.outofcore.regions import Lengths, Region, as_key, view_of, volume_of
 from taut.outofcore.stores import Cost, chunk_cost
@@ -67,9 +67,7 @@ class RawSink(Sink):
     def write(self, region: Region, values: Array) -> None:
         data = self._entry.encode(values)
         for offset, run in placed(self._runs(region), region, self._strides, self._entry.offset, data):
-            while run:
-                count = os.pwrite(self.descriptor, run, offset)
-                offset, run = offset + count, run[count:]
+            write_at(self.descriptor, offset, run)
 
 
 class ZarrSink(Sink):

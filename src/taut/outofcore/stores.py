@@ -9,6 +9,7 @@ import numpy as np
 
 from taut.dtypes import Array, DType, as_dtype
 from taut.errors import FormatError
+from taut.formats.zarr import chunks_of
 from taut.graph import Node
 from taut.graph.sizes import describe_shape
 from taut.outofcore.arena import Arena
@@ -63,7 +64,7 @@ class SlicedStore(Store):
     def __init__(self, array: Any, label: str, check: Callable[[Region], None] | None = None) -> None:
         self.array, self.label, self._check = array, label, check
         self.shape, self.dtype = tuple(map(int, array.shape)), as_dtype(array.dtype, "open")
-        chunks = getattr(array, "chunks", None)
+        chunks = chunks_of(array)
         if isinstance(chunks, tuple) and all(type(length) is int and length for length in chunks):
             self.chunks = chunks
 

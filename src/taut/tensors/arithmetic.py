@@ -162,17 +162,18 @@ def _lift_view(parent: Arithmetic, node: Node) -> Expr:
     return result
 
 
-def _require_room(operand: Node, eager: Callable[..., Any]) -> None:
+def _source_of(operand: Node) -> Any:
     leaves = (node for node in graph.topological([operand]) if node.op is INPUT and "source" in node.attrs)
-    if (leaf := next(leaves, None)) is not None:
-        names = {operator.getitem: "indexing with a mask", _with_item: "assignment"}
-        leaf.attrs["source"].require_whole(operand, names.get(eager) or getattr(eager, "__name__", "numpy"))
+    return next((leaf.attrs["source"] for leaf in leaves), None)
 
 
 def _call_eagerly(eager: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    for operand in _items([args, *options.values()]):
-        if isinstance(operand, Arithmetic):
-            _require_room(operand._operand(), eager)
+    operands = (x._operand() for x in _items([args, *options.values()]) if isinstance(x, Arithmetic))
+    if lazy := [operand for operand in operands if _source_of(operand) is not None]:
+        names = {operator.getitem: "indexing with a mask", _with_item: "assignment"}
+        name = names.get(eager) or getattr(eager, "__name__", "numpy")
+        if (streamed := _source_of(lazy[0]).call(name, lazy, args, options)) is not NotImplemented:
+            return streamed
     return eager(*_mapped(_compute, args), **{name: _mapped(_compute, value) for name, value in options.items()})
 
 

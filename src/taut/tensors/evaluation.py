@@ -29,8 +29,8 @@ class Source(Protocol):
     def evaluate(self, roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool) -> list[Array]:
         """What `runtime.program.compute` gives, for a graph in which every input is fed or is a source."""
 
-    def require_whole(self, operand: Node, operation: str) -> None:
-        """Refuse an operation that NumPy must compute, if this operand of it cannot be held in memory."""
+    def call(self, operation: str, operands: Sequence[Node], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+        """Do NumPy's call in blocks, or refuse it. The result is NotImplemented if the lazy operands fit in memory."""
 
     def explain(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> Iterator[str | Program]:
         """A summary of each pass over the sources, followed by the program for one of its blocks."""
