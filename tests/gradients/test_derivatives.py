@@ -14,6 +14,7 @@ from taut.tensors import wrap
 DISCRETE = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "isnan", "isinf", "isfinite"}
 DISCRETE |= {"signbit", "invert", "left_shift", "right_shift", "bitwise_count", "logical_not"}
 DISCRETE |= {f"{kind}_{name}" for kind in ("logical", "bitwise") for name in ("and", "or", "xor")}
+COMPOSITES = {*elementwise.RULES, *elementwise.STEPS} - set(COSTS)  # tested through the functions that build them
 WITHOUT_DERIVATIVE = {"bitcast"}  # the bits of a float are no function of its value to first order
 
 
@@ -54,7 +55,7 @@ def test_every_primitive_has_a_rule_or_a_reason():
 
 
 @pytest.mark.parametrize(
-    "name", sorted({*elementwise.RULES, *elementwise.STEPS} - {"astype", "where", "ldexp", "sinc"})
+    "name", sorted({*elementwise.RULES, *elementwise.STEPS} - {"astype", "where", "ldexp", *COMPOSITES})
 )
 def test_elementwise(name):
     operands = [uniform(3, 4) + (name == "arccosh"), uniform(4, high=0.8)]

@@ -7,10 +7,19 @@ subclass of it, and raises `Unsupported` for a call that the graph cannot expres
 from taut.functions.indexing import getitem, is_basic, setitem
 from taut.functions.operands import Unsupported
 from taut.functions.products import MATMUL
-from taut.functions.tables import ALIASES, FUNCTIONS, METHODS, PROPERTIES, VIEW_METHODS, VIEWS, call_ufunc
+from taut.functions.tables import (
+    ALIASES,
+    FUNCTIONS,
+    METHODS,
+    PROPERTIES,
+    VIEW_METHODS,
+    VIEWS,
+    call_ufunc,
+    scipy_definition,
+)
 from taut.functions.ufuncs import OPERATORS, result_into, truncate_div
 
 __all__ = [
     "ALIASES", "FUNCTIONS", "MATMUL", "METHODS", "OPERATORS", "PROPERTIES", "VIEWS", "VIEW_METHODS", "Unsupported",
-    "call_ufunc", "getitem", "is_basic", "result_into", "setitem", "truncate_div",
+    "call_ufunc", "getitem", "is_basic", "result_into", "scipy_definition", "setitem", "truncate_div",
 ]  # fmt: skip

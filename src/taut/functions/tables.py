@@ -19,6 +19,7 @@ from taut.functions import (
     joins,
     linalg,
     pointwise,
+    probabilities,
     products,
     queries,
     reductions,
@@ -105,3 +106,9 @@ VIEW_METHODS = frozenset(
 )
 
 call_ufunc = _guarded("the ufunc", ufuncs.call_ufunc)
+
+
+def scipy_definition(function: Any) -> Definition | None:
+    """The definition of one of SciPy's functions that is not a ufunc, or of a method of `scipy.stats.norm`."""
+    definition = probabilities.find_definition(function)
+    return definition and _guarded(function.__name__, definition)

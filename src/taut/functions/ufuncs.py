@@ -1,6 +1,5 @@
 """Calls of ufuncs and of their methods, and ndarray's operators."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -14,6 +13,8 @@ from taut.functions import products
 from taut.functions.arithmetic import absolute, add, divide, subtract
 from taut.functions.folds import accumulate, fold
 from taut.functions.operands import Unsupported, check_cast, operand, stored_as, stretched, tensor
+from taut.functions.probabilities import from_scipy
+from taut.functions.special import SPECIAL
 from taut.graph import Node, Operand, apply
 from taut.graph.elementwise import kind_of
 from taut.graph.leaves import CONSTANT
@@ -41,7 +42,9 @@ _COMPOSED: dict[np.ufunc, Callable[..., Any]] = {
     np.matvec: products.matvec,
     np.vecmat: products.vecmat,
 }
-_SCIPY: dict[str, Callable[[Node], Node]] = {
+_SCIPY: dict[str, Callable[..., Node]] = {
+    **SPECIAL,
+    "psi": SPECIAL["digamma"],
     "erf": partial(apply, "erf"),
     "erfc": partial(apply, "erfc"),
     "expit": expit,
@@ -49,13 +52,14 @@ _SCIPY: dict[str, Callable[[Node], Node]] = {
 
 
 def _call_foreign(ufunc: np.ufunc, operands: list[Node]) -> Node:
-    """Other libraries' ufuncs may have side effects, so only those known by name join the graph."""
+    """Other libraries' ufuncs may have side effects, so only SciPy's special functions join the graph."""
     name = ufunc.__name__
-    if name in _SCIPY and getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
-        dtype = ufunc.resolve_dtypes((operands[0].dtype, None))[-1]
-        if dtype.kind == "f":
-            return _SCIPY[name](graph.astype(operands[0], dtype))
-    raise Unsupported(f"the ufunc {name} is not NumPy's")
+    if from_scipy("special", name) is not ufunc or ufunc.nout != 1 or ufunc.signature:
+        raise Unsupported(f"the ufunc {name} is not NumPy's")
+    call = apply(ufunc, *operands)
+    if name not in _SCIPY or call.dtype.kind != "f":
+        return call
+    return _SCIPY[name](*(graph.astype(x, call.dtype) for x in operands))
 
 
 def _in_loop(ufunc: np.ufunc, operands: list[Node], dtype: Any, casting: Any) -> list[Node]:

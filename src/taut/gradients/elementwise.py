@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from taut import graph
+from taut.gradients import special
 from taut.gradients.cotangent import Cotangent, unbroadcast
 from taut.graph import Node
 from taut.tensors import to_node, wrap
@@ -131,9 +132,9 @@ _OTHERS: dict[str, Callable[..., tuple[Value, ...]]] = {
     "logaddexp2": partial(_logaddexp, np.exp2),
     "where": lambda g, y, condition, a, b: (None, Chosen(g, condition), Chosen(g, ~condition)),
 }
-RULES = _UNARY | _OTHERS
+RULES = _UNARY | _OTHERS | special.RULES
 # Flat between their steps, so the gradient is zero.
-STEPS = frozenset({"floor", "ceil", "trunc", "rint", "sign", "floor_divide"})
+STEPS = frozenset({"floor", "ceil", "trunc", "rint", "sign", "floor_divide", "cancelling_shift"})
 
 
 def pull_back(node: Node, gradient: Cotangent) -> list[Cotangent | None]:

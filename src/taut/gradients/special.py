@@ -1,0 +1,46 @@
+"""Derivatives of SciPy's special functions. That of digamma is the derivative of its own formulas."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from taut.functions.special import LOG_ROOT_TWO_PI, SPECIAL
+from taut.tensors import to_node, wrap
+
+Value: TypeAlias = Any  # an Expr
+
+
+def _digamma(x: Value) -> Value:
+    return wrap(SPECIAL["digamma"](to_node(x)))
+
+
+def _betaln(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
+    shared = _digamma(a + b)
+    return g * (_digamma(a) - shared), g * (_digamma(b) - shared)
+
+
+def _log_ndtr(g: Value, y: Value, x: Value) -> Value:
+    # Far to the left the exponent is a small difference of large numbers, so Laplace's continued fraction takes over.
+    fraction = -x
+    for k in range(24, 0, -1):
+        fraction = k / fraction - x
+    return g * np.where(x < -6, fraction, np.exp(x * x * -0.5 - LOG_ROOT_TWO_PI - y))
+
+
+def _over(x: Value, y: Value) -> Value:
+    """`x / y`, but 0 where both are zero, since `0 * log(y)` is constant."""
+    return x / np.where((x == 0) & (y == 0), 1, y)
+
+
+RULES: dict[str, Callable[..., Any]] = {
+    "gammaln": lambda g, y, x: g * _digamma(x),
+    "betaln": _betaln,
+    "ndtr": lambda g, y, x: g * np.exp(x * x * -0.5) / math.sqrt(math.tau),
+    "log_ndtr": _log_ndtr,
+    "ndtri": lambda g, y, p: g * np.exp(y * y * 0.5) * math.sqrt(math.tau),
+    "logit": lambda g, y, p: g / (p * (1 - p)),
+    "xlogy": lambda g, y, a, b: (g * np.log(b), g * _over(a, b)),
+    "xlog1py": lambda g, y, a, b: (g * np.log1p(b), g * _over(a, 1 + b)),
+}
