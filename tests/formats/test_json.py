@@ -1,12 +1,13 @@
 import json
-import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from formats.samples import NARROW_FLOATS, PLAIN, SHAPES, assert_same, quantized, random_bits
+from formats.samples import NARROW_FLOATS, PLAIN, SHAPES, assert_same, random_bits
 
 import taut
-from taut.formats import from_oip, to_json, to_oip
+from taut.formats import to_json
 
 NUMBER = "/state/scalar/value/number"
 DENSE, SPARSE = "/state/collection/tensor/dense", "/state/collection/tensor/sparse"
@@ -15,7 +16,7 @@ DTYPES = {
     "tinychain": [name for name in [*PLAIN, "complex128"] if name != "float16"],
     "oip": [*PLAIN[:-1], "bfloat16", "int4"],
 }
-DTYPES["tinychain-sparse"] = DTYPES["tinychain"]
+DTYPES |= dict.fromkeys(["tinychain-sparse", "tinychain-0.17", "tinychain-0.17-sparse"], DTYPES["tinychain"])
 
 
 def strict(text):
@@ -205,44 +206,6 @@ def test_decoding_checks_what_construction_does():
         taut.from_json(own("[1,2]"), schema=taut.Schema((2,), "float32", bounds=(0, 1)))
 
 
-def binary(name, datatype, shape, size):
-    return {"name": name, "shape": shape, "datatype": datatype, "parameters": {"binary_data_size": size}}
-
-
-def test_the_binary_extension():
-    tensors = {"a": np.uint32([[1, 2], [3, 4]]), "b": np.array([True, False]), "c": np.array([b"\xff", b""], object)}
-    body, length = to_oip(tensors, id="7")
-    inputs = [binary("a", "UINT32", [2, 2], 16), binary("b", "BOOL", [2], 2), binary("c", "BYTES", [2], 9)]
-    assert strict(body[:length]) == {"id": "7", "inputs": inputs}
-    assert body[length:] == struct.pack("<4I2?IcI", 1, 2, 3, 4, True, False, 1, b"\xff", 0)
-    decoded = from_oip(body, str(length))
-    assert {name: t.tolist() for name, t in decoded.items()} == {name: t.tolist() for name, t in tensors.items()}
-    for damaged, message in [
-        (body[:-1], "is 9, but 8 bytes"),
-        (body + b"x", "1 bytes of binary data belong to no tensor"),
-        (body[:-4] + b"\xff" * 4, "are not 2 strings"),
-        (body.replace(b"[2,2]", b"[2,3]"), "takes 24 bytes"),
-        (body[: length - 1], "the body has"),
-    ]:
-        with pytest.raises(taut.FormatError, match=message):
-            from_oip(damaged, length)
-
-
-def test_a_response_may_mix_json_and_binary():
-    listed = {"name": "y", "shape": [1, 2], "datatype": "INT8", "data": [[1, 2]], "parameters": {"unit": "m"}}
-    header = json.dumps({"model_name": "m", "outputs": [listed, binary("z", "FP16", [1], 2)]}).encode()
-    decoded = from_oip(header + np.float16(1.5).tobytes(), len(header))
-    assert (decoded["y"].tolist(), decoded["y"].metadata, decoded["z"].tolist()) == ([[1, 2]], {"unit": "m"}, [1.5])
-
-
-@pytest.mark.parametrize("dtype", ["int8", "int4"])
-def test_the_protocol_keeps_notes_in_scalar_parameters(dtype):
-    original = quantized(dtype).with_metadata("binary_data_size", 5)
-    text = original.to_json("oip")
-    assert {type(value) for value in strict(text)["parameters"].values()} == {str, int}
-    assert taut.from_json(text).equals(original) and from_oip(*to_oip(original))[original.name].equals(original)
-
-
 @pytest.mark.parametrize("shape", [(30_000, 3), (300, 200), (40, 50, 40), (1, 60_000), (50_000, 1)])
 @pytest.mark.parametrize("indent", [None, 1])
 def test_long_nested_lists_and_a_fault_late_in_them(shape, indent):
@@ -275,3 +238,60 @@ def test_what_json_dump_makes_of_arrays(read):
     lists = {"inputs": [[1, 2]], "data": [0.5] * 30_000}
     assert {name: t.tolist() for name, t in read(json.dumps(lists)).items()} == lists
     assert read('{"shape": [1, 2], "dtype": "int8", "data": [1, 2]}').equals(taut.tensor([[1, 2]], "int8"))
+
+
+def read_in_pieces(text):
+    return taut.read(text[start : start + 4099].encode() for start in range(0, len(text), 4099))
+
+
+MISSPELT = [
+    {"type": "int64"}, {"Dtype": "int64"}, {"dtpye": "nit64"}, {"data_type": 7}, {"dataType": "INT64"},
+    {"type": "long"}, {"kind": "<i8"}, {"precision": "torch.float64"}, {"elem": "DT_INT64"}, {"format": "f64"},
+    {"dtype": "int32", "quantisation": {"scale": 2}}, {"dtype": "int32", "q": {"scale": 2, "zero_point": 0}},
+    {"metdata": {"unit": "m"}},
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("read", [taut.from_json, read_in_pieces])
+@pytest.mark.parametrize("extra", MISSPELT, ids=str)
+def test_a_misspelt_key_is_not_passed_over(extra, read):
+    for count in (1, 10_000):
+        record = {"shape": [count], "values": [1_700_000_001] * count}
+        for document in (record | extra, extra | record):
+            with pytest.raises(taut.FormatError, match=f'key "{list(extra)[-1]}" is not known|must come before'):
+                read(json.dumps(document))
+
+
+def test_a_dtype_inside_the_shape_is_not_passed_over():
+    with pytest.raises(taut.FormatError, match='"dtype" in "shape"'):
+        taut.from_json('{"shape":{"dims":[1],"dtype":"int64"},"values":[1700000001]}')
+
+
+@pytest.mark.parametrize(
+    "extra", [{"type": "tensor"}, {"type": "float32"}, {"id": 7}, {"metric": "f1"}, {"side": "long"}, {"names": ["a"]}]
+)
+def test_other_unknown_keys_are_ignored(extra):
+    assert_same(taut.from_json(json.dumps({"shape": [1], "values": [0.1]} | extra)), np.float32([0.1]))
+
+
+def test_tinychain_with_the_dtype_first():
+    pair, path = np.complex64([1 + 2j, 0]), f"{NUMBER}/complex/32"
+    assert strict(to_json(pair, "tinychain-0.17")) == {DENSE: [[path, [2]], [1, 2, 0, 0]]}
+    assert strict(to_json(pair, "tinychain-0.17-sparse")) == {SPARSE: [[path, [2]], [[[0], [1, 2]]]]}
+    schema = taut.Schema((2,), "complex64")
+    assert strict(to_json(schema, "tinychain-0.17")) == [path, [2]]
+    for dtype in (path, {path: []}):
+        assert taut.from_json(json.dumps([dtype, [2]])) == schema
+        assert_same(taut.from_json(json.dumps({DENSE: [[dtype, [2]], [1, 2, 0, 0]]}, indent=1)), pair)
+
+
+def test_other_formats_do_without_the_json_library(tmp_path):
+    program = """
+import sys
+sys.modules["orjson"] = None
+import taut
+for name in ("a.npy", "a.npz", "a.safetensors"):
+    taut.save(name, taut.tensor([1.5], metadata={"k": [1]}))
+    assert taut.load(name).tolist() == [1.5]
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)

@@ -12,7 +12,7 @@ from formats.samples import SHAPES, assert_same, quantized, random_bits
 import taut
 from taut.formats import aencode, aread_chunks, encode, read_chunks, to_json
 
-STREAMED = [{"format": "safetensors"}, {}, {"dialect": "oip"}, {"dialect": "tinychain"}]
+STREAMED = [{"format": "safetensors"}, {}, {"dialect": "oip"}, {"dialect": "tinychain"}, {"dialect": "tinychain-0.17"}]
 each_format = pytest.mark.parametrize("options", STREAMED, ids=str)
 
 

@@ -28,7 +28,7 @@ MAX_BUFFERED = 1 << 28  # JSON that has to be read whole
 _HEAD_PIECE = 1 << 12
 _SMALL_DOCUMENT = 1 << 16
 _MOST_FALSE_STARTS = 8
-_LONGEST_START = 64
+_LONGEST_START = 256
 _NOT_SPACE = re.compile(rb"\S")
 _BINARY_PIECE = 1 << 20
 

@@ -3,29 +3,52 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from taut.dtypes import Array
 from taut.errors import FormatError
 from taut.formats.encoder import PIECE_VALUES, Encoder, Piece
 from taut.formats.expectation import DEFAULT_MAX_BYTES, Expectation, Expected
-from taut.formats.json import oip, own, tinychain
+from taut.formats.json import messages, oip, own, tinychain
 from taut.formats.json.numbers import PIECE_BYTES, parse_numbers, part_dtype
-from taut.formats.json.text import VALUES_START, MalformedError, Span, dump, member, parse, parse_around, plain, show
+from taut.formats.json.text import VALUES_START, Span, dump, member, parse, parse_around, plain, show
 from taut.formats.json.values import Found, dense, read_array
-from taut.formats.records import Contents, Header, ValuesOf, declared_schema, in_one_piece, located, split, split_one
+from taut.formats.records import (
+    Contents,
+    Header,
+    Tensors,
+    ValuesOf,
+    declared_schema,
+    in_one_piece,
+    located,
+    split,
+    split_one,
+)
 from taut.schema import Schema
 from taut.tensors import Tensor
 
-Dialect: TypeAlias = Literal["taut", "tinychain", "tinychain-sparse", "oip"]
+Dialect: TypeAlias = Literal["taut", "tinychain", "tinychain-sparse", "tinychain-0.17", "tinychain-0.17-sparse", "oip"]
 
-_ENCODERS: dict[str, Callable[[Header], Encoder]] = {
-    "taut": own.encoder,
-    "tinychain": tinychain.encoder,
-    "tinychain-sparse": partial(tinychain.encoder, sparse=True),
-    "oip": oip.encoder,
+
+class _Writer(NamedTuple):
+    encoder: Callable[[Header], Encoder]
+    schema_value: Callable[[Schema], Any]
+
+
+def _tinychain(*, sparse: bool, dtype_first: bool) -> _Writer:
+    encoder = partial(tinychain.encoder, sparse=sparse, dtype_first=dtype_first)
+    return _Writer(encoder, partial(tinychain.schema_value, dtype_first=dtype_first))
+
+
+_WRITERS = {
+    "taut": _Writer(own.encoder, Schema.to_value),
+    "tinychain": _tinychain(sparse=False, dtype_first=False),
+    "tinychain-sparse": _tinychain(sparse=True, dtype_first=False),
+    "tinychain-0.17": _tinychain(sparse=False, dtype_first=True),
+    "tinychain-0.17-sparse": _tinychain(sparse=True, dtype_first=True),
+    "oip": _Writer(oip.encoder, oip.schema_value),
 }
-DIALECTS = tuple(_ENCODERS)
+DIALECTS = tuple(_WRITERS)
 _LONGEST_REMEMBERED = 1024
 _ANYTHING = Expectation("from_json", None, None)
 _READING, _WRITING = located("error in from_json"), located("error in to_json")
@@ -61,7 +84,7 @@ def from_json(text: str | bytes, *, schema: Expected = None, max_bytes: int | No
     with _READING:
         if (tensor := _read_familiar(data, expectation)) is not None:
             return tensor
-        return finish(read_document(parse(data), expectation), expectation)
+        return _value_of(parse(data), expectation)
 
 
 def _as_bytes(text: object) -> bytes:
@@ -73,49 +96,49 @@ def _as_bytes(text: object) -> bytes:
     return bytes(text)
 
 
-def to_oip(tensors: Any, role: Literal["inputs", "outputs"] = "inputs", **fields: Any) -> tuple[bytes, int]:
-    """An inference request's or response's body in the binary extension, and its Inference-Header-Content-Length.
-
-    `fields` are the message's other members, such as `id` or `model_name`.
-    """
-    with located("error in to_oip"):
-        contents, arrays = split(tensors)
-        data = {name: oip.binary_data(header, arrays[name]) for name, header in contents.headers.items()}
-        header = dump(fields | {role: [oip.describe(contents.headers[name], len(data[name])) for name in data]})
-        return b"".join([header, *data.values()]), len(header)
-
-
 def from_oip(
-    body: bytes, header_length: int | str | None = None, *, schema: Expected = None, max_bytes: int | None = None
+    body: bytes,
+    header_length: int | str | bytes | None = None,
+    *,
+    schema: Expected = None,
+    max_bytes: int | None = None,
 ) -> Any:
-    """The tensors, by name, in an inference request or response whose JSON takes the first `header_length` bytes."""
+    """The Message in an inference request or response whose JSON takes the first `header_length` bytes."""
     expectation = Expectation("from_oip", schema, max_bytes)
+    body = _as_bytes(body) if isinstance(body, str) else body
     with located("error in from_oip"):
-        length = str(len(body) if header_length is None else header_length).strip()
+        given = len(body) if header_length is None else header_length
+        length = (given.decode("latin-1") if isinstance(given, (bytes, bytearray)) else str(given)).strip()
         if not length.isdecimal() or len(length) > 20 or int(length) > len(body):
             raise FormatError(f"the header's length is {header_length!r:.40}, but the body has {len(body)} bytes")
         try:
             document = parse(bytes(body[: int(length)]))
-        except MalformedError as error:
+        except FormatError as error:
             if header_length is None and b"binary_data_size" in body:
                 raise FormatError("the body has binary data: pass its Inference-Header-Content-Length") from error
             raise
-        attachment = oip.Attachment(memoryview(body)[int(length) :])
-        return finish(read_document(document, expectation, attachment), expectation)
+        if oip.is_description(document):
+            raise FormatError('"data" is missing')
+        value = _value_of(document, expectation, oip.Attachment(memoryview(body)[int(length) :]))
+        return messages.Message(value, document) if type(value) is Tensors and messages.role_of(document) else value
+
+
+def _value_of(document: Any, expectation: Expectation, attachment: oip.Attachment | None = None) -> Any:
+    if expectation.schema is None and messages.describes_model(document):
+        return messages.ModelSchemas(document)
+    return finish(read_document(document, expectation, attachment), expectation)
 
 
 def encoder_for(dialect: str) -> Callable[[Header], Encoder]:
-    if dialect not in _ENCODERS:
+    if dialect not in _WRITERS:
         raise FormatError(f"the dialect {dialect!r} is not one of {', '.join(DIALECTS)}")
-    return _ENCODERS[dialect]
+    return _WRITERS[dialect].encoder
 
 
 def print_schema(schema: Schema, dialect: str) -> bytes:
     encoder_for(dialect)
     schema.validate("to_json")
-    if dialect == "taut":
-        return dump(schema.to_value())
-    return dump(oip.schema_value(schema) if dialect == "oip" else tinychain.schema_value(schema))
+    return dump(_WRITERS[dialect].schema_value(schema))
 
 
 def print_document(
@@ -132,8 +155,12 @@ def print_document(
     for number, name in enumerate(encoders):
         yield (b"," if number else b"") + (b"" if request else dump(name) + b":")
         yield from encoders[name].whole(values_of(name))
-    metadata = b',"metadata":' + dump(contents.metadata) if contents.metadata else b""
-    yield b"]}" if request else b"}%b}" % metadata
+    yield b"]" if request else b"}"
+    if contents.metadata and request:
+        yield b',"parameters":' + dump(oip.as_parameters(contents.metadata))
+    elif contents.metadata:
+        yield b',"metadata":' + dump(contents.metadata)
+    yield b"}"
 
 
 Decoded: TypeAlias = Schema | tuple[Contents, dict[str, Array]]
@@ -144,10 +171,7 @@ def finish(decoded: Decoded, expectation: Expectation) -> Any:
 
 
 def read_document(document: Any, expectation: Expectation, attachment: oip.Attachment | None = None) -> Decoded:
-    if _is_schema(document):
-        with located("the schema", declared=True):
-            schema = Schema.from_value(document)
-            schema.validate("from_json")
+    if (schema := _schema_in(document, expectation)) is not None:
         expectation.check_schema(schema)
         return schema
     attachment = attachment or oip.Attachment()
@@ -158,6 +182,8 @@ def read_document(document: Any, expectation: Expectation, attachment: oip.Attac
         found = dict.fromkeys(contents.headers, one)
     else:
         metadata = {} if document.get("metadata") is None else plain(member(document, "metadata", dict))
+        if messages.role_of(document):
+            metadata |= oip.read_parameters(document)[0]
         contents = Contents({name: one.header._replace(name=name) for name, one in found.items()}, False, metadata)
     if attachment.left:
         raise FormatError(f"{len(attachment.left)} bytes of binary data belong to no tensor")
@@ -211,8 +237,17 @@ def header_around(head: bytes, tail: bytes) -> Header:
     raise FormatError("the keys of two dialects are mixed")
 
 
-def _is_schema(document: Any) -> bool:
-    return type(document) is list and list(map(type, document[:2])) in ([list, str], [list, dict])
+def _schema_in(document: Any, expectation: Expectation) -> Schema | None:
+    """The Schema of a document that holds nothing else."""
+    if oip.is_description(document) and expectation.schema is None:
+        return oip.read_schema(document)
+    kinds = list(map(type, document[:2])) if type(document) is list else None
+    if kinds not in ([list, str], [list, dict], [str, list], [dict, list]):
+        return None
+    with located("the schema", declared=True):
+        schema = Schema.from_value(document)
+        schema.validate("from_json")
+    return schema
 
 
 def _find_several(document: Any, expectation: Expectation, attachment: oip.Attachment) -> dict[str, Found] | None:
@@ -220,10 +255,10 @@ def _find_several(document: Any, expectation: Expectation, attachment: oip.Attac
         return None
     if "tensors" in document:
         members = list(member(document, "tensors", dict).items())
+    elif role := messages.role_of(document):
+        members = list(messages.entries(document, role))
     elif _holds_plain_lists(document):
         members = list(document.items())
-    elif role := next((key for key in ("inputs", "outputs") if key in document), None):
-        members = [(_name_of(item, role), item) for item in member(document, role, list)]
     else:
         return None
     found = {}
@@ -242,12 +277,6 @@ def _holds_plain_lists(document: dict[str, Any]) -> bool:
     return all(
         type(item) is Span or (type(item) is list and item and type(item[0]) is not dict) for item in document.values()
     )
-
-
-def _name_of(item: Any, role: str) -> str:
-    if type(item) is not dict or type(item.get("name")) is not str:
-        raise FormatError(f'each of the "{role}" must be an object with a "name"')
-    return str(item["name"])
 
 
 def find_tensor(document: Any, expectation: Expectation, attachment: oip.Attachment, name: str | None = None) -> Found:

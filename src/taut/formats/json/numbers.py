@@ -1,19 +1,18 @@
 """Flat lists of JSON values, to and from arrays, exactly.
 
-orjson prints and simdjson parses. What they would alter or cannot read takes a slower way, one value at a time, which
-also finds what to blame in a message.
+orjson prints and parses. What it would alter or cannot read takes a slower way, one value at a time, which also finds
+what to blame in a message. It is imported on first use, since the other formats do without it.
 """
 
 import math
+import operator
 import re
-import threading
+import struct
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
-import orjson
-import simdjson
 
 from taut.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, is_float, is_integer, name_of
 from taut.errors import FormatError
@@ -22,16 +21,12 @@ from taut.quantization import code_range
 from taut.schema import MAX_RANK
 
 SPELLINGS = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
-PIECE_BYTES = 1 << 17  # text and the parser's tables for this much stay in the cache
+PIECE_BYTES = 1 << 16  # this much text and the Python numbers made of it stay in the cache
 
 _UINT64: DType = np.dtype(np.uint64)
 _PRINTED_AS_THEY_ARE = frozenset(map(np.dtype, "?bBhHiIqQfd"))
-_BUFFER_TYPES = {"f": "d", "i": "i", "u": "u"}
-_PLAIN_FLOAT32 = 1e-25, 1e38  # magnitudes between these need no care when they are narrowed
-_EXPONENT, _NULL, _MINUS = b"en-"  # searching for one byte is quickest when it is given as an integer
-_UNREADABLE = ValueError, TypeError, RuntimeError
-_LONG_ROW = 32  # from which asking each row its length is quicker than a pass over the text
-_NOT_OUTLINE = bytes(set(range(256)) - set(b"[,]"))
+_LARGEST_PLAIN = 1e38  # well within float32's range
+_EXPONENT, _NULL, _MINUS, _TRUE, _FALSE = b"en-tf"  # a search for one byte is quickest when it is given as an integer
 _LONGEST_VALUE = 1 << 20
 _EXACT_IN_FLOAT64 = 2**53
 _INTEGER_MINUS_ZERO = re.compile(rb"-(?<![eE]-)0(?![.\deE])")
@@ -54,6 +49,8 @@ def print_values(values: Array, _start: int = 0) -> memoryview:
 
 def print_list(values: Array) -> bytes:
     """A flat, contiguous array as a JSON list. A complex value is its two parts, one after the other."""
+    import orjson
+
     if values.dtype not in _PRINTED_AS_THEY_ARE:
         if values.dtype.kind in "OSTU":
             return dump(_texts(values))
@@ -122,86 +119,47 @@ class ListReader:
             raise FormatError(f"invalid JSON at byte {self._offset + error.offset - 1}: {error.problem}") from None
 
 
-class _Parsers(threading.local):
-    """A parser keeps its tables for the next text, so there is one for each thread and only for short texts."""
+def parse_numbers(text: bytes, dtype: DType, first: int = 0, *, nested: bool = False) -> Array | None:
+    """The numbers in a flat list, or in `nested` lists in their shape. It is None where the slower way is needed."""
+    import orjson
 
-    def __init__(self) -> None:
-        self.kept = simdjson.Parser()
-
-
-_parsers = _Parsers()
-
-
-def parse_numbers(text: bytes, dtype: DType, first: int = 0) -> Array | None:
-    """The numbers in a flat list, or None if it holds anything that simdjson does not read as `dtype`."""
-    if (read := _parse_with_simdjson(text, dtype)) is None:
-        return None
-    values = read[1]
-    del read  # the parser is busy while a list from it lives
-    return _checked(values, text, dtype, first)
-
-
-def parse_nested(text: bytes, dtype: DType) -> Array | None:
-    """`parse_numbers` for lists of lists, in their shape. It is None for ragged ones, which simdjson would flatten."""
-    if (read := _parse_with_simdjson(text, dtype)) is None:
-        return None
-    shape, values = _nested_shape(read[0], text, len(read[1])), read[1]
-    del read
-    if shape is None:
-        return None
-    checked = _checked(values, text, dtype, 0)
-    return None if checked is None else checked.reshape(shape)
-
-
-def _nested_shape(outer: Any, text: bytes, count: int) -> list[int] | None:
-    """The shape of the first lists, if all have it and they hold `count` numbers."""
-    shape, first = [len(outer)], outer
-    while shape[-1] and type(first := first[0]) is simdjson.Array and len(shape) < MAX_RANK:
-        shape.append(len(first))
-    if count != math.prod(shape) or not count:
-        return None
-    if len(shape) == 2 and shape[1] >= _LONG_ROW:
-        lists = np.count_nonzero(np.frombuffer(text, np.uint8) == ord("["))
-        is_regular = lists == 1 + shape[0] and all(type(row) is type(outer) and len(row) == shape[1] for row in outer)
-        return shape if is_regular else None
-    outline = b""
-    for length in reversed(shape):
-        outline = b"[%b]" % (outline + (b"," + outline) * (length - 1))
-    return shape if text.translate(None, _NOT_OUTLINE) == outline else None
-
-
-def _parse_with_simdjson(text: bytes, dtype: DType) -> tuple[Any, Array] | None:
-    """The outer list, and all its numbers in 64 bits."""
-    if (wide := _wide_dtype(dtype)) is None:
+    # Python's booleans would pass for numbers.
+    if (wide := _wide_dtype(dtype)) is None or _TRUE in text or _FALSE in text:
         return None
     try:
-        outer = (_parsers.kept if len(text) <= 2 * PIECE_BYTES else simdjson.Parser()).parse(text)
-        return outer, np.frombuffer(outer.as_buffer(of_type=_BUFFER_TYPES[wide.kind]), wide)
-    except _UNREADABLE:
+        items = orjson.loads(text)
+        shape, items = flatten(items) if nested else ((), items)
+        # struct unboxes a list three times as fast as NumPy does, and refuses a float where it packs integers.
+        values = np.frombuffer(bytearray(struct.Struct(f"{len(items)}{wide.char}").pack(*items)), wide)
+    except (ValueError, struct.error):
         return None
-
-
-def _checked(values: Array, text: bytes, dtype: DType, first: int) -> Array | None:
-    """What simdjson read from `text`, as `dtype`."""
-    if values.dtype != FLOAT64 or not len(values):
-        return _narrowed(values, dtype, first)
-    if dtype == FLOAT64 and not (_MINUS in text and np.count_nonzero(values == 0)):
-        return values
-    magnitudes = np.abs(values)
-    least, greatest = magnitudes.item(magnitudes.argmin()), magnitudes.item(magnitudes.argmax())  # quicker than min
-    if least == 0 and _may_have_minus_zero(text):
-        mended, count = _INTEGER_MINUS_ZERO.subn(b"-0.0", text)  # which simdjson reads as the integer 0
+    if wide == FLOAT64 and items and _may_have_minus_zero(values, text):
+        mended, count = _INTEGER_MINUS_ZERO.subn(b"-0.0", text)  # which orjson reads as the integer 0
         if count:
-            return parse_numbers(mended, dtype, first)
-    if dtype == FLOAT32 and greatest < _PLAIN_FLOAT32[1]:
-        tiny = least < _PLAIN_FLOAT32[0] and np.count_nonzero(magnitudes < _PLAIN_FLOAT32[0])
-        if not tiny or tiny == np.count_nonzero(magnitudes == 0):
-            return values.astype(FLOAT32)
-    return _narrowed(values, dtype, first)
+            return parse_numbers(mended, dtype, first, nested=nested)
+    values = _narrowed(values, dtype, first)
+    return values.reshape(shape) if nested else values
 
 
-def _may_have_minus_zero(text: bytes) -> bool:
-    if _MINUS not in text:
+def flatten(values: Any) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape of nested lists, and their items in row-major order."""
+    shape: tuple[int, ...] = ()
+    level = [values]
+    while level and type(level[0]) is list:
+        if len(shape) == MAX_RANK:
+            raise FormatError(f"the lists are nested more than {MAX_RANK} deep")
+        length = len(level[0])
+        if set(map(type, level)) != {list} or set(map(len, level)) != {length}:
+            index, row = next((n, row) for n, row in enumerate(level) if type(row) is not list or len(row) != length)
+            at = "".join(f"[{coordinate}]" for coordinate in np.unravel_index(index, shape))
+            actual = f"has length {len(row)}" if type(row) is list else f"is {show(row)}"
+            raise FormatError(f"the lists are ragged: {at} {actual}, but the first has length {length}")
+        shape, level = (*shape, length), reduce(operator.iadd, level, [])
+    return shape, level
+
+
+def _may_have_minus_zero(values: Array, text: bytes) -> bool:
+    if _MINUS not in text or np.count_nonzero(values) == len(values):
         return False
     codes = np.frombuffer(text, np.uint8)
     return bool(np.count_nonzero((codes[:-2] == ord("-")) & (codes[1:-1] == ord("0")) & (codes[2:] != ord("."))))
@@ -214,10 +172,20 @@ def _wide_dtype(dtype: DType) -> DType | None:
     return FLOAT64 if is_float(dtype) else None
 
 
+def _are_plain(values: Array) -> bool:
+    """Whether float64 values need no care when they are narrowed to float32."""
+    if not len(magnitudes := np.abs(values)):
+        return True
+    least, greatest = magnitudes.item(magnitudes.argmin()), magnitudes.item(magnitudes.argmax())  # quicker than min
+    return greatest < _LARGEST_PLAIN and (least > _NEAR_MIDPOINT or not np.count_nonzero(magnitudes == _NEAR_MIDPOINT))
+
+
 def _narrowed(values: Array, dtype: DType, first: int) -> Array:
     """Finite float64 or 64-bit integers as `dtype`, which must hold them."""
     if values.dtype == dtype:
         return values
+    if dtype == FLOAT32 and _are_plain(values):
+        return values.astype(FLOAT32)
     if values.dtype == FLOAT64:
         with np.errstate(all="ignore"):
             fits = np.isfinite(narrow := values.astype(dtype))

@@ -4,24 +4,25 @@ Metadata that is a string, a number or a boolean becomes a parameter. Whatever e
 """
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from taut.dtypes import Array, DType, name_of
+from taut.dtypes import FLOAT32, Array, DType, name_of
 from taut.errors import FormatError
 from taut.formats.encoder import Encoder, Piece
 from taut.formats.json.numbers import print_values
-from taut.formats.json.text import Span, dump, member, parse, show
+from taut.formats.json.text import Span, dump, member, parse, plain, show
 from taut.formats.json.values import Found, dense, listed_schema
 from taut.formats.layout import Entry, stored_dtype
 from taut.formats.notes import annotated, stored_notes
-from taut.formats.records import UNNAMED, Header, located
+from taut.formats.records import UNNAMED, Header, declared_schema, located
 from taut.schema import Schema
 
 _SIZE, _NOTES = "binary_data_size", "__taut__"
+_HALVES = ("float16", "bfloat16")  # Triton takes these in binary only, so in JSON they go as FP32, which holds them
 _LENGTH = struct.Struct("<I")
 _DTYPE_NAMES = {
     "BOOL": "bool",
@@ -44,20 +45,63 @@ def schema_value(schema: Schema) -> dict[str, Any]:
     return {"shape": [-1 if type(axis) is str else axis for axis in schema.shape], "datatype": datatype(schema.dtype)}
 
 
-def describe(header: Header, binary_size: int | None = None) -> dict[str, Any]:
-    """A tensor's object, without its data."""
+def is_description(document: Any) -> bool:
+    """Whether this says what a tensor must be, and has none of its values."""
+    if type(document) is not dict or not {"shape", "datatype"} <= document.keys() or "data" in document:
+        return False
+    return "values" not in document and not document.get("parameters")
+
+
+def read_schema(document: dict[str, Any], prefix: str = "") -> Schema:
+    """The inverse of `schema_value`. Each axis of any length gets a name of its own, since they need not agree."""
+    dims = member(document, "shape", list)
+    fixed = listed_schema([1 if length == -1 else length for length in dims], _dtype_name(document))
+    axes = [f"{prefix}dim{axis}" if dims[axis] == -1 else length for axis, length in enumerate(fixed.shape)]
+    return Schema(axes, fixed.dtype)
+
+
+def _dtype_name(document: dict[str, Any]) -> str:
+    if (code := member(document, "datatype", str)) not in _DTYPE_NAMES:
+        raise FormatError(f"the datatype {show(code)} is not one of {', '.join(_DTYPE_NAMES)}")
+    return _DTYPE_NAMES[code]
+
+
+def as_parameters(metadata: Mapping[str, Any], notes: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """The parameters of a tensor or a message."""
     parameters = {
         key: value
-        for key, value in header.metadata.items()
+        for key, value in metadata.items()
         if isinstance(value, (str, int, float)) and key not in (_SIZE, _NOTES)
     }
-    rest = {key: value for key, value in header.metadata.items() if key not in parameters}
-    if notes := stored_notes(header._replace(metadata=rest)):
-        parameters[_NOTES] = dump(notes).decode()
+    if rest := {key: value for key, value in metadata.items() if key not in parameters}:
+        notes = {**notes, "metadata": rest}
+    return parameters | {_NOTES: dump(notes).decode()} if notes else parameters
+
+
+def read_parameters(document: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The inverse of `as_parameters`: the metadata and the notes."""
+    parameters = {} if document.get("parameters") is None else member(document, "parameters", dict)
+    metadata = {key: value for key, value in parameters.items() if key not in (_SIZE, _NOTES)}
+    notes: Any = {}
+    if _NOTES in parameters:
+        with located(f'the parameter "{_NOTES}"'):
+            if type(notes := parse(member(parameters, _NOTES, str).encode(), cut=False)) is not dict:
+                raise FormatError(f"it must be an object, not {show(notes)}")
+            if notes.get("metadata") is not None:
+                metadata |= member(notes, "metadata", dict)
+    return plain(metadata), notes
+
+
+def describe(header: Header, binary_size: int | None = None) -> dict[str, Any]:
+    """A tensor's object, without its data."""
+    schema, notes = header.schema, stored_notes(header._replace(metadata={}))
+    if binary_size is None and name_of(header.dtype) in _HALVES:
+        schema, notes["widened"] = Schema(header.shape, FLOAT32), name_of(header.dtype)
+    parameters = as_parameters(header.metadata, notes)
     if binary_size is not None:
         parameters[_SIZE] = binary_size
     name = UNNAMED if header.name is None else header.name
-    return {"name": name, **schema_value(header.schema), **({"parameters": parameters} if parameters else {})}
+    return {"name": name, **schema_value(schema), **({"parameters": parameters} if parameters else {})}
 
 
 def encoder(header: Header) -> Encoder:
@@ -99,29 +143,20 @@ class Attachment:
 
 
 def find(document: dict[str, Any], attachment: Attachment) -> Found:
-    if (code := member(document, "datatype", str)) not in _DTYPE_NAMES:
-        raise FormatError(f"the datatype {show(code)} is not one of {', '.join(_DTYPE_NAMES)}")
-    stored = listed_schema(member(document, "shape", list), _DTYPE_NAMES[code])
-    parameters = {} if document.get("parameters") is None else dict(member(document, "parameters", dict))
-    header = _header(stored, member(document, "name", str) if "name" in document else None, parameters)
-    if _SIZE not in parameters:
+    stored = listed_schema(member(document, "shape", list), _dtype_name(document))
+    metadata, notes = read_parameters(document)
+    header = annotated(stored, member(document, "name", str) if "name" in document else None, notes, metadata)
+    if _SIZE not in (parameters := document.get("parameters") or {}):
+        if stored.dtype == FLOAT32 and notes.get("widened") in _HALVES:
+            header = header._replace(schema=declared_schema(stored.shape, notes["widened"]))
         return dense(header, member(document, "data", list, Span))
     if document.get("data"):
         raise FormatError(f'it has both "data" and "{_SIZE}"')
-    data = attachment.take(member(parameters, _SIZE, int))
-    if code != "BYTES" and len(data) != stored.byte_size:
+    data, is_text = attachment.take(member(parameters, _SIZE, int)), stored.dtype.hasobject
+    if not is_text and len(data) != stored.byte_size:
         raise FormatError(f'{stored} takes {stored.byte_size} bytes, but "{_SIZE}" is {len(data)}')
-    read: Callable[[Entry, memoryview], Array] = _read_strings if code == "BYTES" else _read_numbers
+    read: Callable[[Entry, memoryview], Array] = _read_strings if is_text else _read_numbers
     return Found(header, partial(read, Entry(header, 0, stored.dtype), data))
-
-
-def _header(stored: Schema, name: str | None, parameters: dict[str, Any]) -> Header:
-    notes: Any = {}
-    if _NOTES in parameters:
-        with located(f'the parameter "{_NOTES}"'):
-            notes = parse(member(parameters, _NOTES, str).encode(), cut=False)
-    metadata = {key: value for key, value in parameters.items() if key not in (_SIZE, _NOTES)}
-    return annotated(stored, name, notes, metadata)
 
 
 def _read_numbers(entry: Entry, data: memoryview) -> Array:

@@ -7,21 +7,19 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
-
-import orjson
 
 from taut.errors import FormatError
 
 MAX_DEPTH = 128
 
 # Where the dialects begin a list of values. In valid JSON none of these brackets can be inside a string, because the
-# quote before it follows a letter or a digit, and so closes one.
-VALUES_START = re.compile(rb'(?:"values"\s*:|"data"\s*:|/number/[\w/]{1,16}"\s*\]\s*,)\s*\[')
+# last quote before it follows a letter or a digit, and so closes one.
+VALUES_START = re.compile(rb'(?:"values"\s*:|"data"\s*:|/number/[\w/]{1,16}"(?:\s*,\s*\[[\d,\s]*\])?\s*\]\s*,)\s*\[')
 _PLAIN_LIST = re.compile(rb"\s*\[")
 _SURROGATES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]|(\\ud[89a-f])", re.IGNORECASE)  # the group is an unpaired one
+_ENCODER = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 _WORTH_CUTTING = 96
 _MARK = os.urandom(8).hex()  # a key that no document has
 
@@ -72,10 +70,8 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def dump(value: Any) -> bytes:
-    with suppress(TypeError):  # orjson takes no integer past 64 bits
-        return orjson.dumps(value)
     try:
-        return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+        return _ENCODER.encode(value).encode()
     except (TypeError, ValueError) as error:
         raise FormatError(f"{value!r:.80} cannot be written as JSON: {error}") from None
 

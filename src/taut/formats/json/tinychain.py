@@ -1,6 +1,7 @@
-"""TinyChain's JSON: a schema is [dims, dtype path], and a tensor is {path of its class: [schema, values]}.
+"""TinyChain's JSON: a tensor is {path of its class: [schema, values]}.
 
-A dense tensor's values are flat. A sparse one lists [coordinates, value] for each value that is not zero.
+A dense tensor's values are flat. A sparse one lists [coordinates, value] for each value that is not zero. A schema was
+[dims, dtype path] at first. Version 0.17 puts the dtype first, and no brackets around a dense complex value's parts.
 """
 
 import re
@@ -25,19 +26,23 @@ _TWO_NUMBERS = re.compile(rb"[^,]+,[^,]+")
 _ONE_VALUE = re.compile(rb"\[.*?\]|[^,]+")
 
 
-def schema_value(schema: Schema) -> list[Any]:
+def schema_value(schema: Schema, *, dtype_first: bool) -> list[Any]:
     if (path := _PATHS.get(name := name_of(schema.dtype))) is None:
         raise FormatError(f"TinyChain has no dtype for {name}")
-    return [schema.concrete_shape("to_json"), path]
+    dims = schema.concrete_shape("to_json")
+    return [path, dims] if dtype_first else [dims, path]
 
 
-def encoder(header: Header, *, sparse: bool = False) -> Encoder:
+def encoder(header: Header, *, sparse: bool, dtype_first: bool) -> Encoder:
     header.refuse_quantized("TinyChain's JSON")
-    head = b"{%b:[%b,[" % (dump(SPARSE if sparse else DENSE), dump(schema_value(header.schema)))
-    return Encoder(head, partial(_print_sparse, header.shape) if sparse else _print_dense, b"]]}")
+    schema = schema_value(header.schema, dtype_first=dtype_first)
+    head = b"{%b:[%b,[" % (dump(SPARSE if sparse else DENSE), dump(schema))
+    if sparse:
+        return Encoder(head, partial(_print_sparse, header.shape), b"]]}")
+    return Encoder(head, print_values if dtype_first else _print_paired, b"]]}")
 
 
-def _print_dense(values: Array, _start: int = 0) -> Piece:
+def _print_paired(values: Array, _start: int = 0) -> Piece:
     text = print_values(values)
     return _TWO_NUMBERS.sub(rb"[\g<0>]", bytes(text)) if values.dtype.kind == "c" else text
 
@@ -45,7 +50,7 @@ def _print_dense(values: Array, _start: int = 0) -> Piece:
 def _print_sparse(shape: tuple[int, ...], values: Array, start: int) -> bytes:
     kept = np.flatnonzero(values.view(np.uint8).reshape(len(values), -1).any(axis=1))  # by bits, which keeps -0.0
     places = np.transpose(np.unravel_index(kept + start, shape)).tolist() if shape else [[]] * len(kept)
-    texts = _ONE_VALUE.findall(_print_dense(values[kept]))
+    texts = _ONE_VALUE.findall(_print_paired(values[kept]))
     return b",".join([b"[%b,%b]" % (dump(place), text) for place, text in zip(places, texts, strict=True)])
 
 

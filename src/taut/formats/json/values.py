@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +13,12 @@ from taut.formats.json.numbers import (
     SPELLINGS,
     ListReader,
     convert,
+    flatten,
     is_exact_integer,
-    parse_nested,
     parse_numbers,
     part_dtype,
 )
-from taut.formats.json.text import Span, show
+from taut.formats.json.text import Span
 from taut.formats.records import TEXT, Header, declared_schema
 from taut.graph.sizes import describe_shape
 from taut.schema import MAX_RANK, Schema
@@ -68,7 +67,7 @@ def read_array(values: Any, dtype: DType | None) -> Array:
         if array is not None:
             return array
         values = values.parsed()
-    shape, items = _flatten(values)
+    shape, items = flatten(values)
     return convert(items, _items_dtype(items) if dtype is None else dtype).reshape(shape)
 
 
@@ -96,7 +95,7 @@ def _read_nested(span: Span, dtype: DType) -> Array | None:
     while start <= stop:
         end = found.end() if (found := row_end.search(text, start + PIECE_BYTES, stop)) else stop
         try:
-            part = parse_nested(b"".join([b"[", memoryview(text)[start:end], b"]"]), dtype)
+            part = parse_numbers(b"".join([b"[", memoryview(text)[start:end], b"]"]), dtype, nested=True)
         except FormatError:  # which counts values from the start of this part
             return None
         if part is None or not len(part) or (parts and part.shape[1:] != parts[0].shape[1:]):
@@ -104,22 +103,6 @@ def _read_nested(span: Span, dtype: DType) -> Array | None:
         parts.append(part)
         start = end + 1
     return np.concatenate(parts) if len(parts) > 1 else parts[0]
-
-
-def _flatten(values: Any) -> tuple[tuple[int, ...], list[Any]]:
-    shape: tuple[int, ...] = ()
-    level = [values]
-    while level and type(level[0]) is list:
-        if len(shape) == MAX_RANK:
-            raise FormatError(f"the lists are nested more than {MAX_RANK} deep")
-        length = len(level[0])
-        for index, row in enumerate(level):
-            if type(row) is not list or len(row) != length:
-                at = "".join(f"[{coordinate}]" for coordinate in np.unravel_index(index, shape))
-                actual = f"has length {len(row)}" if type(row) is list else f"is {show(row)}"
-                raise FormatError(f"the lists are ragged: {at} {actual}, but the first has length {length}")
-        shape, level = (*shape, length), list(chain.from_iterable(level))
-    return shape, level
 
 
 def _read_untyped(span: Span) -> Array | None:
