@@ -87,7 +87,7 @@ def test_all_stores_one_element():
     assert (pickle.loads(pickle.dumps(huge))[:2, -1] * 2).tolist() == [3, 3]
 
 
-@pytest.mark.parametrize(("count", "length"), [(6, 4), (2, 4), (1_000_003, 3), (300_000, 7001), (100_000, 60_000)])
+@pytest.mark.parametrize(("count", "length"), [(6, 4), (4, 4), (1_000_003, 3), (300_000, 7001), (100_000, 60_000)])
 def test_and_fill_repeats_at_every_size(count, length):
     pattern = np.arange(length, dtype="f4")
     built = taut.of("float32").with_shape(count).and_fill(pattern)
@@ -141,6 +141,10 @@ def test_ranges_do_not_accumulate_error():
         (lambda: taut.of(float).with_shape("n"), "has no length"),
         (lambda: six("int8").and_fill(), "at least one value"),
         (lambda: six("int8").and_fill([]), "at least one value"),
+        (lambda: six("int8").and_fill(*range(7)), "has room for 6 values, but more were given"),
+        (lambda: six("int8").and_fill(np.zeros((2, 4))), "has room for 6 values"),
+        (lambda: six("int8").and_fill(iter(int, 1)), "has room for 6 values"),
+        (lambda: six("int8").and_fill(np.ma.masked_equal([1, 2], 2)), "would lose its mask"),
         (lambda: six("int8").and_fill(1, 200), "int8 cannot hold 200, the value at position 1"),
         (lambda: six("int8").and_fill_from(0).to(200), "int8 cannot hold 200"),
         (lambda: six("int8").and_fill_from(1).to(5).step(0), "cannot be zero"),

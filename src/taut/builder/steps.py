@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from taut.builder.ranges import range_values, repeated
 from taut.builder.seeds import seed_key
 from taut.dtypes import Array, DType
 from taut.errors import SchemaError
+from taut.foreign import shared_array
 from taut.runtime.devices import find_device
 from taut.schema import Schema
 from taut.tensors import Tensor, adopt
@@ -35,10 +37,13 @@ class Shaped:
 
     def and_fill(self, *values: Any) -> Tensor:
         """The values, or the items of one sequence, repeated in row-major order until the tensor is full."""
-        pattern = held(_listed(values, self._schema.dtype), self._schema.dtype, "and_fill")
-        if not pattern.size:
+        dtype, volume = self._schema.dtype, self._schema.volume
+        listed = _listed(values, dtype, "and_fill", volume + 1)
+        if not len(listed):
             raise SchemaError("error in and_fill: it needs at least one value")
-        return self._built(repeated(pattern, self._schema.volume))
+        if 0 < volume < len(listed):
+            raise SchemaError(f"error in and_fill: {self._schema} has room for {volume} values, but more were given")
+        return self._built(repeated(held(listed, dtype, "and_fill"), volume))
 
     def and_fill_from(self, start: Any) -> "RangeFrom":
         """Begin a range, which `.to(end).step(size)` completes."""
@@ -97,7 +102,7 @@ class Placed:
 
     def vector(self, *values: Any) -> Tensor:
         """A tensor of rank 1, from the values or from the items of one sequence."""
-        elements = held(_listed(values, self._dtype), self._dtype, "vector")
+        elements = held(_listed(values, self._dtype, "vector"), self._dtype, "vector")
         return self.with_shape(elements.size)._built(elements)
 
 
@@ -116,12 +121,14 @@ def of(dtype: Any) -> Typed:
     return Typed(schema.dtype, "cpu")
 
 
-def _listed(values: tuple[Any, ...], dtype: DType) -> list[Any] | Array:
-    """A lone sequence stands for its items. Among objects, only a list or an array does."""
+def _listed(values: tuple[Any, ...], dtype: DType, operation: str, most: int | None = None) -> list[Any] | Array:
+    """A lone sequence stands for its items, of which `most` are taken. Among objects, only a list or an array does."""
     if len(values) == 1:
         (only,) = values
         if hasattr(only, "__array__") and not isinstance(only, np.generic):
-            return np.ravel(np.asarray(only.dequantize() if isinstance(only, Tensor) else only))
+            real = only.dequantize() if isinstance(only, Tensor) else only
+            shared = shared_array(real, operation)  # which refuses to drop a mask
+            return np.ravel(np.asarray(real) if shared is None else shared)
         if isinstance(only, list if dtype.kind == "O" else Iterable) and not isinstance(only, (str, bytes)):
-            return list(only)
+            return list(islice(only, most))
     return list(values)
