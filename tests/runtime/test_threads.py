@@ -58,6 +58,9 @@ def test_the_environment_sets_the_count(monkeypatch):
         ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "250000 100000", "a/memory.max": "4096"}, 3, 4096),
         ("0::/", {"cpu.max": "5000 100000"}, 1, None),
         ("3:cpu,cpuacct:/x", {"cpu,cpuacct/cpu.cfs_quota_us": "200", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 2, None),
+        ("3:cpuacct,cpu:/x", {"cpu,cpuacct/x/cpu.cfs_quota_us": "3", "cpu,cpuacct/x/cpu.cfs_period_us": "1"}, 3, None),
+        ("3:cpuacct,cpu:/x", {"cpu/cpu.cfs_quota_us": "200", "cpu/cpu.cfs_period_us": "100"}, 2, None),
+        ("0::/a/b", {"a/b/memory.max": "4096", "a/b/memory.high": "max", "a/memory.high": "1024"}, 16, 1024),
         ("1:cpu:/\n2:memory:/x y", {"cpu/cpu.cfs_quota_us": "-1", "memory/x y/memory.limit_in_bytes": "512"}, 16, 512),
     ],
 )
@@ -68,6 +71,12 @@ def test_control_groups_limit_cores_and_memory(groups, files, cores, memory, tmp
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert (quotas.usable_cores(tmp_path), quotas.usable_memory(tmp_path)) == (cores, memory or unlimited)
+
+
+def test_a_system_without_the_unix_calls_has_cores_and_memory(tmp_path, monkeypatch):
+    for name in ("sysconf", "sched_getaffinity"):
+        monkeypatch.delattr(os, name, raising=False)
+    assert quotas.usable_cores(tmp_path) == os.cpu_count() and quotas.usable_memory(tmp_path) > 2**33
 
 
 def test_every_tile_runs_once_on_any_number_of_threads(path):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,11 +18,17 @@ def _words(path: Path, separator: str | None = None) -> list[str]:
 
 def _groups(controller: str, root: Path) -> Iterator[Path]:
     """The folders of this process's groups and of their ancestors, whose limits bind too."""
+    base = root / "sys/fs/cgroup"
     for line in _words(root / "proc/self/cgroup", "\n"):
         _, controllers, name = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):  # version 2 names no controllers
-            group = Path(name.lstrip("/"))
-            yield from (root / "sys/fs/cgroup" / controllers / folder for folder in (group, *group.parents))
+        if not controllers:  # version 2
+            mounts = [base]
+        elif controller in controllers.split(","):  # a mount's name may list its controllers in another order
+            mounts = [mount for mount in base.glob("*") if controller in mount.name.split(",")]
+        else:
+            continue
+        group = Path(name.lstrip("/"))
+        yield from (mount / folder for mount in mounts for folder in (group, *group.parents))
 
 
 def usable_cores(root: Path = _ROOT) -> int:
@@ -34,9 +41,10 @@ def usable_cores(root: Path = _ROOT) -> int:
 
 
 def usable_memory(root: Path = _ROOT) -> int:
-    """In bytes."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    """In bytes. Windows has no `sysconf`, and gives no limit."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else sys.maxsize]
     for group in _groups("memory", root):
-        words = _words(group / "memory.max") + _words(group / "memory.limit_in_bytes")
-        limits += [int(word) for word in words if word.isdecimal()]
+        # Past memory.high a process is not killed, but it is slowed to a crawl.
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            limits += [int(word) for word in _words(group / name) if word.isdecimal()]
     return min(limits)
