@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from taut import capsules
 from taut.dtypes import Array, as_dtype
 from taut.errors import DeviceError, DTypeError
+
+_NARROW_NAMES = {code: name for name, code in capsules.NARROW_CODES.items()}
 
 
 def shared_array(source: Any, operation: str) -> Array | None:
@@ -28,14 +31,32 @@ def shared_array(source: Any, operation: str) -> Array | None:
 
 
 def _import_dlpack(source: Any, operation: str) -> Array:
-    if isinstance(getattr(source, "dtype", None), np.dtype):
-        return np.asarray(source)  # which, unlike NumPy's DLPack, knows bfloat16
+    if isinstance(getattr(source, "dtype", None), np.dtype) and hasattr(source, "__array__"):
+        return np.asarray(source)  # which knows every dtype of ml_dtypes
     if (torch := sys.modules.get("torch")) is not None and isinstance(source, torch.Tensor):
         source = source.detach().resolve_conj().resolve_neg()
-        if (name := str(source.dtype).removeprefix("torch.")).startswith(("bfloat16", "float8_")):
-            bits = source.view(torch.int16 if name == "bfloat16" else torch.uint8)
-            return _import_dlpack(bits, operation).view(as_dtype(name, operation))
+    exporter = _AsBits(source)
     try:
-        return np.from_dlpack(source)
+        array = np.from_dlpack(exporter)
     except (BufferError, RuntimeError) as error:
-        raise DeviceError(f"error in {operation}: cannot read {type(source).__name__} on the host: {error}") from error
+        kind = DTypeError if exporter.is_on_host else DeviceError
+        raise kind(f"error in {operation}: cannot read {type(source).__name__} on the host: {error}") from error
+    return array if exporter.narrow is None else array.view(as_dtype(exporter.narrow, operation))
+
+
+class _AsBits:
+    """An exporter whose bfloat16 and float8 values pass for unsigned integers, since NumPy would refuse them."""
+
+    narrow: str | None = None
+    is_on_host = False
+
+    def __init__(self, source: Any) -> None:
+        self._source = source
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._source.__dlpack__(**options)
+        found = capsules.description(capsule)
+        self.narrow, self.is_on_host = _NARROW_NAMES.get(found.code), found.device_type == capsules.CPU_TYPE
+        if self.narrow is not None:
+            found.code = capsules.UNSIGNED_CODE
+        return capsule

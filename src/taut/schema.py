@@ -6,7 +6,8 @@ import math
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypeAlias, Union, get_args, get_origin
 
 import numpy as np
 
@@ -188,9 +189,9 @@ class Schema:
 
     @classmethod
     def from_value(cls, value: Any) -> Schema:
-        """The inverse of `to_value`. The dtype may also be one of TinyChain's paths. The result is not validated."""
+        """The inverse of `to_value`. The dtype may be a TinyChain path, and come first. The result is not validated."""
         match value:
-            case [[*axes], dtype, *rest] if len(rest) <= 1:
+            case [[*axes], dtype, *rest] | [dtype, [*axes], *rest] if len(rest) <= 1:
                 if not all(map(_is_axis, axes)):
                     raise FormatError("error in from_value: each axis must be an integer or a name")
                 return cls(axes, _read_dtype(dtype), **_read_rules(*rest))
@@ -217,9 +218,12 @@ class Schema:
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
         """As the note of an `Annotated` field, hand this schema to the field's tensor type."""
-        if not hasattr(source, "_pydantic_field"):
+        kinds = get_args(source) if get_origin(source) in (Union, UnionType) else (source,)
+        tensors = [kind for kind in kinds if kind is not NoneType]
+        if len(tensors) != 1 or not hasattr(tensors[0], "_pydantic_field"):
             raise TypeError(f"a Schema in a pydantic field annotates Tensor or F32Tensor, not {source!r}")
-        return source._pydantic_field(self)
+        field = tensors[0]._pydantic_field(self)
+        return {"type": "nullable", "schema": field} if NoneType in kinds else field
 
 
 def require_finite(array: Array, operation: str) -> None:

@@ -1,4 +1,7 @@
+import copy
+import ctypes
 import json
+import pickle
 from typing import Annotated
 
 import numpy as np
@@ -101,6 +104,52 @@ def test_pydantic_reports_bad_fields(request_model, fields, cause):
         request_model(**fields)
 
 
+@pytest.fixture(scope="module")
+def batch_model():
+    pydantic = pytest.importorskip("pydantic")
+
+    class Batch(pydantic.BaseModel, validate_assignment=True):
+        ids: Annotated[Tensor, Schema(("b", "t"), "int64")]
+        mask: Annotated[Tensor | None, Schema(("b", "t"), "int64")] = None
+        weights: Annotated[F32Tensor | None, Schema(("b",), "float32")] = None
+        inner: "Batch | None" = None
+        after: Annotated[Tensor, Schema(("t",), "int64")] | None = None
+
+    return Batch
+
+
+def test_named_axes_agree_across_fields(batch_model):
+    refused = pytest.importorskip("pydantic").ValidationError
+    ids = [[1, 2, 3], [4, 5, 6]]
+    batch = batch_model(ids=ids, mask=ids, weights=[1, 2], inner={"ids": [[1]]}, after=[1, 2, 3])
+    for fields, cause in [({"mask": [[1, 1, 1]]}, "b is 2"), ({"weights": [1]}, "b is 2"), ({"after": [1]}, "t is 3")]:
+        with pytest.raises(refused, match=cause):
+            batch_model.model_validate_json(json.dumps(fields | {"inner": {"ids": [[1]]}, "ids": ids}))
+    with pytest.raises(refused, match="b is 2"):
+        batch.ids = [[1, 2, 3]]
+    alone = batch_model(ids=batch.mask, mask=None)
+    alone.ids = [[7]]
+    assert (alone.ids.tolist(), alone.mask, batch.ids.tolist()) == ([[7]], None, ids)
+
+
+def test_optional_fields_in_json(batch_model):
+    jsonschema = pytest.importorskip("jsonschema")
+    for batch in (batch_model(ids=[[1]]), batch_model(ids=[[1]], mask=[[0]], weights=[0.5])):
+        jsonschema.validate(batch.model_dump(mode="json"), batch_model.model_json_schema())
+        assert batch_model.model_validate_json(batch.model_dump_json()) == batch
+
+
+def test_models_compare_whole_and_their_tensors_elementwise(batch_model, request_model):
+    batch = batch_model(ids=[[1, 2]], mask=[[1, 0]])
+    assert batch == batch_model(ids=[[1, 2]], mask=[[1, 0]]) == copy.deepcopy(batch)
+    for ids, mask in ([[1, 3]], [[1, 0]]), ([[1, 2]], None), ([[1, 2]] * 2, [[1, 0]] * 2), ([[1, 2, 3]], None):
+        assert batch != batch_model(ids=ids, mask=mask) and batch_model(ids=ids, mask=mask) != batch
+    for other in (batch.mask, batch_model(ids=[[1, 3]]).ids, pickle.loads(pickle.dumps(batch.mask)), 1):
+        assert (batch.ids == other).tolist() == [[True, False]]
+    for anything in (taut.tensor([np.nan, 1]), taut.quantize(taut.tensor([1.0, 2]), taut.QuantizationParams(0.5))):
+        assert request_model(image=[[0, 1]], anything=anything) == request_model(image=[[0, 1]], anything=anything)
+
+
 @pytest.mark.parametrize("mode", ["validation", "serialization"])
 def test_the_json_schema_describes_what_is_written(request_model, mode):
     jsonschema = pytest.importorskip("jsonschema")
@@ -114,10 +163,51 @@ def test_the_json_schema_describes_what_is_written(request_model, mode):
 
 
 @pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
-def test_pytorchs_float8_is_read(name):
+def test_pytorchs_float8_goes_both_ways(name):
     torch = pytest.importorskip("torch")
     borrowed = taut.view(torch.tensor([0.5, -2]).to(getattr(torch, name)))
     assert (borrowed.dtype.name, borrowed.tolist()) == (name, [0.5, -2])
+    for exporter in (borrowed, borrowed.to_owned()):
+        back = torch.from_dlpack(exporter)
+        assert (back.dtype, back.tolist()) == (getattr(torch, name), [0.5, -2])
+
+
+class PlainExporter:
+    """It knows only DLPack's first version."""
+
+    def __init__(self, source):
+        self._source = source
+
+    def __dlpack__(self, stream=None):
+        return self._source.__dlpack__()
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"])
+def test_narrow_floats_from_any_exporter(name):
+    torch = pytest.importorskip("torch")
+    source = torch.tensor([0.5, 2]).to(getattr(torch, name))
+    borrowed = taut.view(PlainExporter(source))
+    assert (borrowed.dtype.name, borrowed.tolist(), borrowed.values.ctypes.data) == (name, [0.5, 2], source.data_ptr())
+
+
+def test_an_unknown_dtype_is_not_blamed_on_the_device():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(taut.SchemaError, match="dtype"):
+        taut.view(torch.zeros(2, dtype=torch.uint8).view(torch.float4_e2m1fn_x2))
+
+
+def test_a_capsule_says_whether_it_is_a_copy():
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+
+    def flags(exporter, copy):
+        capsule = exporter.__dlpack__(max_version=(1, 0), copy=copy)
+        address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+        return ctypes.c_uint64.from_address(address + 24).value
+
+    source = np.ones(2)
+    shared, copied = flags(source, False), flags(source, True)
+    assert [flags(taut.view(source), copy) for copy in (None, False, True)] == [shared, shared, copied]
+    assert flags(taut.tensor(source), None) == flags(taut.tensor(source, "bfloat16"), True) == copied != shared
 
 
 def test_a_refused_buffer_runs_no_assignment():

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from taut.capsules import CUDA_TYPE
 from taut.errors import DeviceError
-from taut.runtime.capsules import CUDA_TYPE
 from taut.runtime.cuda import driver
 from taut.runtime.cuda.arrays import DeviceArray, upload
 

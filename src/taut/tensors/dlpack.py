@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import numpy as np
-
+from taut import capsules
 from taut.dtypes import Array, name_of
-from taut.runtime import capsules
 from taut.runtime.devices import CPU, device_of, on_host
 
 
@@ -20,19 +18,19 @@ def export(array: Array, lender: Array | None, copy: bool | None, **options: Any
     # PyTorch aborts on negative strides, and DLPack has no byte order.
     portable = array.dtype.isnative and array.flags.aligned and min(array.strides, default=0) >= 0
     if lender is not None and lender.flags.writeable and portable and not copy:
-        array = lender
-    elif copy is not False:
-        array = array.astype(array.dtype.newbyteorder("="), order="C")
-    elif not portable:
+        return _capsule(lender, options)
+    if copy is not False:
+        return capsules.mark_copied(_capsule(array.astype(array.dtype.newbyteorder("="), order="C"), options))
+    if not portable:
         raise BufferError("error in __dlpack__: the values are reversed, unaligned or byte-swapped, and need a copy")
-    if name_of(array.dtype) == "bfloat16":
-        return _as_bfloat(array.view(np.uint16).__dlpack__(**options))
-    return array.__dlpack__(**options)
+    return _capsule(array, options)
 
 
-def _as_bfloat(capsule: Any) -> Any:
-    """NumPy cannot export bfloat16, so it exports the bits, and the type code is corrected here."""
-    capsules.description(capsule).code = capsules.BFLOAT_CODE
+def _capsule(array: Array, options: dict[str, Any]) -> Any:
+    if (code := capsules.NARROW_CODES.get(name_of(array.dtype))) is None:
+        return array.__dlpack__(**options)
+    capsule = array.view(f"u{array.itemsize}").__dlpack__(**options)
+    capsules.description(capsule).code = code
     return capsule
 
 
@@ -47,4 +45,4 @@ def _export_from_gpu(array: Any, is_borrowed: bool, copy: bool | None, dl_device
     if copy is False and not portable:
         raise BufferError("error in __dlpack__: the values are reversed, and need a copy")
     shares = copy is False or (is_borrowed and portable and not copy)
-    return lend(array if shares else array.copy(), **options)
+    return lend(array, **options) if shares else capsules.mark_copied(lend(array.copy(), **options))

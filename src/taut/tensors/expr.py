@@ -20,9 +20,10 @@ from taut.tensors.aliases import written_back
 from taut.tensors.arithmetic import Arithmetic, to_node
 from taut.tensors.compiled import Repeats
 from taut.tensors.evaluation import Survey, typed_array
+from taut.tensors.notebooks import as_html
 from taut.tensors.op import Op
 from taut.tensors.owned import Tensor, adopt, show, tensor
-from taut.tensors.printing import formula
+from taut.tensors.printing import formula, hides_values
 from taut.tensors.readable import Readable
 from taut.tensors.variables import Variable, assignment
 
@@ -195,8 +196,21 @@ class Expr(Readable):
             raise TypeError("only an expression over tensors can be pickled, as its values; export any other")
         return Expr, (self.eval(),)
 
-    def __str__(self) -> str:
+    @property
+    def formula(self) -> str:
+        """The computation as text, with the fewest brackets that keep its meaning."""
         return formula(self.node)
+
+    def __str__(self) -> str:
+        return repr(self) if hides_values(self.node) and Survey([self.node]).in_memory else self.formula
+
+    def _repr_html_(self) -> str | None:
+        if not Survey([self.node]).in_memory:
+            return None
+        try:
+            return as_html(f"Expr({formula(self.node, limit=400)}: {self.schema})", self._host())
+        except Exception:  # the plain repr says what is raised
+            return None
 
     def __repr__(self) -> str:
         heading = f"Expr({formula(self.node, limit=400)}: {self.schema}"

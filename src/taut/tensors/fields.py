@@ -4,18 +4,75 @@ import importlib
 import json
 import math
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from pydantic_core import core_schema
 
-from taut.errors import FormatError
+from taut.errors import FormatError, SchemaError
 from taut.schema import Schema
 from taut.tensors.evaluation import typed_array
+from taut.tensors.expr import Expr
 from taut.tensors.f32 import F32Tensor
 from taut.tensors.owned import Tensor, tensor
 from taut.tensors.readable import Readable
 
 _OPERATION = "a model field"
+
+
+class FieldTensor(Tensor):
+    """A Tensor in a model. It knows its field and its named axes, since pydantic shows a validator only values."""
+
+    __slots__ = ("_field", "_lengths")
+
+    _field: str | None
+    _lengths: dict[str, int]
+
+    def __eq__(self, other: object) -> Any:
+        """Elementwise, as ever. pydantic compares models by the truth of this, for each field."""
+        if other is None:
+            return False
+        if not (hasattr(self, "_field") and getattr(other, "_field", ()) == self._field):
+            return super().__eq__(other)
+        assert isinstance(other, Tensor)
+        try:
+            return _Comparison(super().__eq__(other)).between(self, other)
+        except SchemaError:  # the shapes or the dtypes have no elementwise comparison
+            return self.equals(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copies of a model compare like the model."""
+        if not hasattr(self, "_field"):
+            return super().__reduce__()
+        return _in_field, (self._sharing(Tensor), self._field, self._lengths)
+
+
+class FieldF32Tensor(F32Tensor):
+    """An F32Tensor in a model, which knows its named axes."""
+
+    __slots__ = ("_field", "_lengths")
+
+
+class _Comparison(Expr):
+    """One field of two models, compared elementwise. Its truth is whether the two tensors are the same."""
+
+    __slots__ = ("_compared",)
+
+    def between(self, left: Tensor, right: Tensor) -> Self:
+        self._compared = self.node, left, right
+        return self
+
+    def __bool__(self) -> bool:
+        node, left, right = getattr(self, "_compared", (None, self, self))
+        return left.equals(right) if node is self.node else super().__bool__()
+
+
+def _in_field(value: Tensor, name: str | None, lengths: dict[str, int]) -> Tensor:
+    kind = {Tensor: FieldTensor, F32Tensor: FieldF32Tensor}.get(type(value), type(value))
+    if kind not in (FieldTensor, FieldF32Tensor):  # a user's own subclass
+        return value
+    held: FieldTensor = value._sharing(kind)
+    held._field, held._lengths = name, lengths
+    return held
 
 
 def field(kind: type[Tensor], schema: Schema | None) -> Any:
@@ -27,7 +84,7 @@ def field(kind: type[Tensor], schema: Schema | None) -> Any:
     def describe(_: Any, handler: Any) -> dict[str, Any]:
         return dict(accepted if handler.mode == "validation" else record)
 
-    return core_schema.no_info_plain_validator_function(
+    return core_schema.with_info_plain_validator_function(
         partial(_validated, kind, schema),
         serialization=core_schema.plain_serializer_function_ser_schema(_written, when_used="json"),
         metadata={"pydantic_js_functions": [describe]},
@@ -38,13 +95,18 @@ def _written(value: Tensor) -> Any:
     return json.loads(value.to_json())
 
 
-def _validated(kind: type[Tensor], schema: Schema | None, value: Any) -> Tensor:
+def _validated(kind: type[Tensor], schema: Schema | None, value: Any, info: Any) -> Tensor:
     result = _read(value, schema)
     if issubclass(kind, F32Tensor) and not isinstance(result, kind):
         result = kind(result.shape, result, result.metadata)
+    own: dict[str, int] = {}
     if schema is not None:
-        schema.check(result, _OPERATION)
-    return result
+        lengths: dict[str, int] = {}
+        for name, other in (info.data or {}).items():
+            lengths |= getattr(other, "_lengths", {}) if isinstance(other, Tensor) and name != info.field_name else {}
+        schema.check(result, _OPERATION, lengths)
+        own = {axis: lengths[axis] for axis in schema.shape if type(axis) is str}
+    return _in_field(result, info.field_name, own)
 
 
 def _read(value: Any, schema: Schema | None) -> Tensor:

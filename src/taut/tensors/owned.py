@@ -18,6 +18,7 @@ from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, find_device,
 from taut.runtime.finite import without_repeats
 from taut.schema import Schema, require_finite
 from taut.tensors import metadata as json_metadata
+from taut.tensors.notebooks import as_html
 from taut.tensors.readable import Readable
 from taut.tensors.storage import copied_array, frozen, quietly_copied_array
 
@@ -205,13 +206,19 @@ class Tensor(Readable):
         stored = frozen(without_repeats(self._host()))
         return _restore, (stored, self.shape, self.device, self._name, self.metadata, self._quantization)
 
-    def __repr__(self) -> str:
+    def _heading(self) -> str:
         notes = [f"{self._name}: {self.schema}" if self._name else str(self.schema)]
         notes += [] if self.device == CPU else [f"on {self.device}"]
         notes += ["borrowed"] if self.borrowed else []
         notes += [] if self._quantization is None else [repr(self._quantization)]
         notes += [] if self._metadata == json_metadata.EMPTY else [f"metadata={self._metadata:.200}"]
-        return show(f"{type(self).__name__}({', '.join(notes)}", self._host())
+        return f"{type(self).__name__}({', '.join(notes)}"
+
+    def __repr__(self) -> str:
+        return show(self._heading(), self._host())
+
+    def _repr_html_(self) -> str:
+        return as_html(f"{self._heading()})", self._host())
 
     @classmethod
     def _pydantic_field(cls, schema: Schema | None) -> Any:

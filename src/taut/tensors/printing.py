@@ -98,6 +98,17 @@ def _element(value: Any) -> str:
     return repr(str(value)) if isinstance(value, str) else str(value)
 
 
+def _is_listed(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and 0 < array.size <= _LISTED_VALUES and not array.dtype.hasobject
+
+
+def hides_values(root: Node) -> bool:
+    """Whether the node reads tensors, and its formula is more than a list of its own values."""
+    if root.op is DATA:
+        return bool(root.attrs.get("name")) or not _is_listed(root.attrs["array"])
+    return any(node.op is DATA for node in graph.topological([root]))
+
+
 def _leaf(node: Node) -> Text:
     if node.op is CONSTANT:
         return _number(node.attrs["value"])
@@ -108,7 +119,7 @@ def _leaf(node: Node) -> Text:
         # A name such as conv/weight:0 must not read as a formula.
         return _text(Level.ATOM, name if name.replace(".", "_").isidentifier() else f"`{name}`")
     array = node.attrs["array"]
-    if not isinstance(array, np.ndarray) or not 0 < array.size <= _LISTED_VALUES or array.dtype.hasobject:
+    if not _is_listed(array):
         return _text(Level.ATOM, f"<{node.describe()}>")
     scalar = array.ndim == 0 and (is_float(array.dtype) or array.dtype.kind in "iu")
     return _number(on_host(array)[()]) if scalar else _text(Level.ATOM, _listed(on_host(array)))

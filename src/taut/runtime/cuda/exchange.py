@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from taut import capsules
 from taut.dtypes import Array, as_dtype, name_of
 from taut.errors import DeviceError
-from taut.runtime import capsules
 from taut.runtime.cuda import driver
 from taut.runtime.cuda.arrays import DeviceArray, at
 from taut.runtime.cuda.driver import LEGACY_STREAM, Device
