@@ -107,7 +107,8 @@ def test_an_output_that_the_model_lacks():
 @pytest.mark.parametrize(("dtype", "code"), [("float16", "FP16"), ("bfloat16", "BF16")])
 def test_half_precision_is_never_a_json_number(dtype, code):
     array = random_bits(dtype, (300,))
-    assert json.loads(text := to_json(array, "oip"))["datatype"] == "FP32"
+    text = to_json(array, "oip")
+    assert json.loads(text)["datatype"] == "FP32"
     assert_same(taut.from_json(text), array)
     body, length = to_oip({"x": array})
     assert json.loads(body[:length])["inputs"][0]["datatype"] == code
