@@ -1,4 +1,5 @@
 import random
+import re
 import tracemalloc
 
 import numpy as np
@@ -279,3 +280,24 @@ def test_sums_of_16_bit_floats_do_not_depend_on_the_budget(dtype, memory):
         found = evaluate(eval(formula, NAMES, {"x": x}), memory=memory)
         assert found.dtype == values.dtype
         np.testing.assert_allclose(np.asarray(found).astype(float), eval(formula, NAMES, {"x": exact}), rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("argsort(x.ravel(), stable=True)", "argsort: it needs 31853 values of 31853 float32 at once, which takes 127.4 kB"),
+        ("x - unique(x)[0]", "unique: it needs all of 601x53 float32 at once, which takes 127.4 kB"),
+        ("(x + 1).eval()", "eval: the result is 601x53 float32, which takes 127.4 kB"),
+        ("x.ravel()[abs(x).astype(int32)]", "take: it needs 31853 values of 31853 float32"),
+        ("x - argmax(x * 1j)", "argmax: it needs 31853 values of 31853 complex64 at once, which takes 254.8 kB"),
+    ],
+)
+def test_a_refusal_gives_the_true_size_and_operation(lazy, formula, message):
+    names = NAMES | {"x": lazy(X.astype("f4"))}
+    with taut.set_memory(100_000), pytest.raises(taut.ExpressionError, match=f"error in {message}"):
+        streamed(eval(formula, names))
+
+
+def test_a_budget_without_its_unit_is_refused_at_once(lazy):
+    with pytest.raises(taut.ExpressionError, match="give a unit, as in 16MB"):
+        streamed(lazy(X) + 1, memory=16)

@@ -56,12 +56,11 @@ class set_memory:
 
 
 def refusal(operation: str, problem: str, size: int, budget: int, needed: int = 0, remedy: str = "") -> ExpressionError:
-    """`size` is that of what the problem names, and `needed` a budget that also has room for the work on it."""
+    """`size` is that of what the problem names, and `needed` the least that the work on it takes."""
     digits = next((n for n in range(1, 13) if describe_bytes(max(size, needed), n) != describe_bytes(budget, n)), 1)
     amounts = f"which takes {describe_bytes(size, digits)}"
     if needed > size:
-        step = 10 ** max(len(str(needed)) - 2, 0)  # rounded up, so that the figure is enough as a budget
-        amounts += f", or {describe_bytes(-(-needed // step) * step, digits)} with room to work"
+        amounts += f", and {describe_bytes(needed, digits)} or more with room to work"
     remedy = f"{remedy}raise the budget (memory=, taut.set_memory, --memory)"
-    amounts += f", and the memory budget is {describe_bytes(budget, digits)}"
+    amounts += f", but the memory budget is {describe_bytes(budget, digits)}"
     return ExpressionError(f"error in {operation}: {problem}, {amounts}: {remedy}")

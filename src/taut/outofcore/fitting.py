@@ -118,8 +118,10 @@ class Fitting:
         for node, step in built.steps:
             if not is_local(node) or node.op is TAKE:
                 operand, part = max(step.needs, key=lambda need: volume_of(need[1]))
+                if (asked := asked_as(node)) is not node:
+                    operand = next((arg for arg in asked.args if arg.shape == operand.shape), operand)
                 problem = f"it needs {describe_shape(shape_of(part))} values of {operand.describe()} at once"
-                suspects.append((volume_of(part) * operand.dtype.itemsize, asked_as(node), problem))
+                suspects.append((volume_of(part) * operand.dtype.itemsize, asked.op.name, problem))
         for node, _ in built.inputs.values():
             if (store := store_of(node)) is not None and store.chunks:
                 problem = f"it needs a whole chunk of {describe_shape(store.chunks)} values"

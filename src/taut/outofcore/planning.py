@@ -23,6 +23,7 @@ from taut.runtime.threads import get_threads
 
 _MOST_TRIALS = 12  # each plans some passes again
 _MOST_SPARE = 1 << 20
+_TINY_BUDGET, _MOST_TINY_BLOCKS = 20_000, 20_000  # such a budget was surely meant in megabytes
 _NEARLY = 0.9  # targets whose lengths differ by less than this ratio share a pass
 
 
@@ -147,8 +148,12 @@ def plan(outputs: Sequence[Target], budget: int, operation: str) -> list[Stage]:
     planner = _Planner(outputs, budget, operation)
     held, safest = planner.best_held(), frozenset(planner.holdable)
     try:
-        return planner.stages(held)
+        stages = planner.stages(held)
     except ExpressionError:
         if held == safest:
             raise
-    return planner.stages(safest)  # the estimates had let a block do too much
+        stages = planner.stages(safest)  # the estimates had let a block do too much
+    if budget < _TINY_BUDGET and (count := sum(stage.tiling.blocks for stage in stages)) > _MOST_TINY_BLOCKS:
+        problem = f"a budget of {budget} bytes would cut the work into {count} blocks: give a unit, as in {budget}MB"
+        raise ExpressionError(f"error in {operation}: {problem}")
+    return stages

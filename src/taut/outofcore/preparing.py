@@ -26,7 +26,7 @@ from taut.runtime.finite import watch
 from taut.runtime.program import compute
 
 _SHORTEST_SEGMENT = 64
-_ASKED_AS: WeakKeyDictionary[Node, str] = WeakKeyDictionary()
+_ASKED_AS: WeakKeyDictionary[Node, Node] = WeakKeyDictionary()
 
 
 def prepare(roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool, budget: int) -> list[Node]:
@@ -41,9 +41,9 @@ def prepare(roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool, budg
             args[1] = args[1] if args[1].weak else _known(args[1], budget)
         if node.op is TAKE and args[0] in lazy:
             args[1:] = [index if index in lazy or is_counter(index) else _known(index, budget) for index in args[1:]]
-        name, node = asked_as(node), graph.rebuild(node, args)
-        if name != node.op.name:
-            _ASKED_AS[node] = name
+        asked, node = _ASKED_AS.get(node), graph.rebuild(node, args)
+        if asked is not None:
+            _ASKED_AS[node] = asked
         if node.op is RESHAPE:
             node = reshaped_in_steps(node)
         elif node.op is SCANS["cumsum"]:
@@ -57,9 +57,9 @@ def prepare(roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool, budg
     return graph.interpret(roots, visit)
 
 
-def asked_as(node: Node) -> str:
-    """The name of the operation that the user called, of which a prepared node may be only a part."""
-    return _ASKED_AS.get(node, node.op.name)
+def asked_as(node: Node) -> Node:
+    """The operation that the user called, of which a prepared node may be only a part."""
+    return _ASKED_AS.get(node, node)
 
 
 def _expanded(roots: Sequence[Node]) -> list[Node]:
