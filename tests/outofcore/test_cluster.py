@@ -40,6 +40,13 @@ def test_workers_read_and_write_zarr_themselves(client, monkeypatch):
     np.testing.assert_allclose(zarr.open("b.zarr")[:], STANDARDISED)
 
 
+def test_workers_open_an_hdf5_file_and_count_for_a_quantile(client):
+    with h5py.File("a.h5", "w") as file:
+        file["x"] = X.astype("f4")
+    found = evaluate(np.percentile(taut.open("a.h5")["x"], 99), client=client, memory=2_000_000)
+    assert found.item() == np.percentile(X.astype("f4"), 99)
+
+
 def test_other_files_small_results_and_library_calls(client, lazy):
     x = lazy(X)
     for path in ("b.npy", "b.npz"):

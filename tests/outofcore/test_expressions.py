@@ -1,5 +1,4 @@
 import random
-import re
 import tracemalloc
 
 import numpy as np
@@ -285,7 +284,10 @@ def test_sums_of_16_bit_floats_do_not_depend_on_the_budget(dtype, memory):
 @pytest.mark.parametrize(
     ("formula", "message"),
     [
-        ("argsort(x.ravel(), stable=True)", "argsort: it needs 31853 values of 31853 float32 at once, which takes 127.4 kB"),
+        (
+            "argsort(x.ravel(), stable=True)",
+            "argsort: it needs 31853 values of 31853 float32 at once, which takes 127.4 kB",
+        ),
         ("x - unique(x)[0]", "unique: it needs all of 601x53 float32 at once, which takes 127.4 kB"),
         ("(x + 1).eval()", "eval: the result is 601x53 float32, which takes 127.4 kB"),
         ("x.ravel()[abs(x).astype(int32)]", "take: it needs 31853 values of 31853 float32"),

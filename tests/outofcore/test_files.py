@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -81,6 +82,41 @@ def test_a_folder_of_something_else_is_not_replaced():
         with pytest.raises(taut.FormatError, match="not a Zarr array or group"):
             attempt()
     assert os.listdir("a.zarr") == ["notes.txt"]
+
+
+def test_replacing_a_store_keeps_the_files_that_are_not_zarrs():
+    taut.save("a.zarr", {"c/0": X, "old": X})
+    os.mkdir("a.zarr/notes")
+    for path in ("a.zarr/README", "a.zarr/notes/1"):
+        Path(path).write_text("mine")
+    taut.save("a.zarr", {"new": X})
+    assert sorted(os.listdir("a.zarr")) == ["README", "new", "notes", "zarr.json"] and os.listdir("a.zarr/notes") == [
+        "1"
+    ]
+
+
+@pytest.mark.parametrize("extension", EXTENSIONS)
+def test_an_input_is_replaced_only_by_what_has_reached_the_disk(extension, monkeypatch):
+    seen = []
+    taut.save(path := f"a.{extension}", [1])
+    monkeypatch.setattr(os, "fsync", lambda _: seen.append(taut.load(path).tolist()))
+    taut.save(path, taut.open(path) + 1)
+    assert seen and all(values == [1] for values in seen) and taut.load(path).tolist() == [2]
+
+
+def test_other_libraries_packed_arrays():
+    packing, codes = {"scale_factor": 0.5, "_FillValue": -1}, np.int16([3, -1])
+    zarr.create_array("a.zarr", data=codes, dimension_names=["n"], attributes=packing)
+    with h5py.File("a.h5", "w") as file, netCDF4.Dataset("a.nc", "w") as other:
+        file.create_dataset("x", data=codes).attrs.update(packing)
+        for array in (zarr.open("a.zarr"), file["x"]):
+            np.testing.assert_array_equal(taut.open(array), [1.5, np.nan])
+            assert taut.open(array, raw=True).tolist() == [3, -1]
+        other.createDimension("n", 1)
+        variable = other.createVariable("x", "i2", ["n"])
+        variable.scale_factor, variable[:] = 0.5, 1.5
+        with pytest.raises(taut.FormatError, match="says that it is int16, but gives float64"):
+            taut.open(variable).eval()
 
 
 def test_a_chunk_larger_than_the_budget_is_refused():

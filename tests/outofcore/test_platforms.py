@@ -2,6 +2,8 @@
 
 import os
 import resource
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -56,3 +58,15 @@ def test_with_only_the_calls_that_windows_has(extension, monkeypatch):
     taut.save(path := f"windows.{extension}", X)
     taut.save(path, taut.open(path)[::-1] + 1, memory=600_000 if extension == "zarr" else 100_000)
     assert np.array_equal(taut.load(path), X[::-1] + 1) and os.listdir() == [path]
+
+
+def test_binary_formats_need_no_json_library():
+    script = """
+import sys
+sys.modules["orjson"] = None
+import taut, taut.cli.convert, taut.cli.diff, taut.cli.eval, taut.cli.inspect
+for name in ("a.npy", "a.npz", "a.safetensors"):
+    taut.save(name, taut.tensor([1], metadata={"k": 1}))
+    assert taut.load(name).tolist() == [1]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

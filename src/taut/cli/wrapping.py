@@ -12,7 +12,7 @@ _CAN_WRAP = (
     "correlate", "convolve", "einsum", "tensordot",
 )  # fmt: skip
 _NEED_THEIR_WIDTH = ("invert", "bitcast", "bitwise_count")
-_REMEDY = "give a wider --dtype, such as int64 or float64, or --wrap to wrap around"
+_REMEDY = "give a wider --dtype, such as float64, or --wrap to wrap around"
 
 
 def narrowed(x: Node, dtype: DType) -> Node:

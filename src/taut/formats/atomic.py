@@ -7,12 +7,25 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import BinaryIO
 
 from taut.formats.handles import Path, set_aside
 
 _WORTH_RESERVING = 1 << 18
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # from Linux's fcntl.h and fs.h
+
+_is_durable = ContextVar("is_durable", default=False)
+
+
+@contextmanager
+def durably(is_wanted: bool) -> Iterator[None]:
+    """In this block a replacement reaches the disk before the old one goes, so that a power cut leaves one of them."""
+    token = _is_durable.set(is_wanted)
+    try:
+        yield
+    finally:
+        _is_durable.reset(token)
 
 
 @contextmanager
@@ -36,6 +49,9 @@ def replacing(path: Path, size: int = 0) -> Iterator[BinaryIO]:
             if size >= _WORTH_RESERVING:
                 _reserve(file.fileno(), size)
             yield file
+            if _is_durable.get():
+                file.flush()
+                os.fsync(file.fileno())
         try:
             os.replace(temporary, target)
         except PermissionError:  # Windows replaces no file that is open, as one that was also an input is
@@ -59,6 +75,8 @@ def replacing_folder(path: Path) -> Iterator[str]:
         if old is not None:
             _inherit(temporary, old)
         yield temporary
+        if _is_durable.get():
+            _sync_new_files(temporary)
         if old is None:
             os.rename(temporary, target)
         else:
@@ -69,6 +87,13 @@ def replacing_folder(path: Path) -> Iterator[str]:
         raise
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
+
+
+def _sync_new_files(folder: str) -> None:
+    for path in (os.path.join(inner, name) for inner, _, names in os.walk(folder) for name in names):
+        if stat.S_ISREG((status := os.lstat(path)).st_mode) and status.st_nlink == 1:
+            with suppress(PermissionError), open(path, "r+b") as file:  # Windows syncs only what is open for writing
+                os.fsync(file.fileno())
 
 
 def _exchange(new: str, old: str) -> None:

@@ -110,14 +110,12 @@ def extension_of(path: Path) -> str:
 
 
 def format_of(path: Path) -> Format:
-    if (found := FORMATS.get(extension_of(path))) is not None and not os.path.isdir(path):
+    if (found := FORMATS.get(extension_of(path))) is not None:
         return found
     os.stat(path)  # a missing file is the likelier mistake
     if os.path.isdir(path) and _module("zarr").is_store(path):  # such as an array within a group
         return FORMATS[".zarr"]
-    if found is None:
-        raise FormatError(f"the name must end in one of {', '.join(FORMATS)}")
-    return found
+    raise FormatError(f"the name must end in one of {', '.join(FORMATS)}")
 
 
 def check_target(path: Path, dialect: str | None) -> None:
@@ -160,11 +158,13 @@ def open_source(
     """Open a file of any format, and check its headers. Use the result in a `with` block."""
     with located(f"error in {expectation.operation}: {os.fspath(path)}"):
         source = _opened(format_of(path), Request(os.fspath(path), expectation, require_room))
-        source.path, source.location, contents = os.fspath(path), absolute(path), source.contents
+        source.path, contents = os.fspath(path), source.contents
+        source.location = source.handles[0].absolute_path if source.handles else absolute(path)
         try:
             if contents.unreadable and not contents.headers:
                 contents.require_readable()
-            expectation.check(contents if raw else contents.unpacked())
+            if expectation.schema is not None or expectation.max_bytes is not None:
+                expectation.check(contents if raw else contents.unpacked())
         except BaseException:
             source.close()
             raise

@@ -32,8 +32,10 @@ def identity_of(status: os.stat_result) -> Identity:
 
 
 def absolute(path: Path) -> str:
-    """Unlike `os.path.abspath`, this leaves ".." to the system, which knows where a link leads."""
-    return os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+    """On Unix ".." is left to the system, which knows where a link leads."""
+    if (name := os.fspath(path)).startswith(os.sep):
+        return name
+    return os.getcwd() + os.sep + name if os.sep == "/" else os.path.abspath(name)
 
 
 class Handle(Generic[T]):

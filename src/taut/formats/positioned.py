@@ -18,6 +18,7 @@ from taut.runtime.threads import get_threads
 Read: TypeAlias = Callable[[int], bytes]  # the next so many bytes, or fewer at the end
 
 _SPAN = 1 << 22  # what one thread reads at a time
+_AHEAD = 1 << 10  # most headers come in one read of this size
 _WORTH_THREADS = 1 << 23
 
 _seeking = threading.Lock()  # Windows has no positioned calls, so there threads take turns with a file's position
@@ -56,13 +57,17 @@ class PositionedFile(Handle[io.FileIO]):
     def reader(self, offset: int = 0) -> Read:
         """A function for reading a header, from this offset on."""
 
+        ahead = b""
+
         def read(count: int) -> bytes:
-            nonlocal offset
-            data = bytearray(max(min(count, self.size - offset), 0))
-            with self as file:
-                self._fill(file, offset, memoryview(data))
-            offset += len(data)
-            return bytes(data)
+            nonlocal offset, ahead
+            if count > len(ahead):
+                more = bytearray(max(min(max(count - len(ahead), _AHEAD), self.size - offset), 0))
+                with self as file:
+                    self._fill(file, offset, memoryview(more))
+                offset, ahead = offset + len(more), ahead + more
+            data, ahead = ahead[:count], ahead[count:]
+            return data
 
         return read
 

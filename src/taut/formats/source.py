@@ -32,7 +32,7 @@ def natural_key(name: str) -> list[Any]:
 
 
 class Source:
-    """`members` has the values of each of the contents' headers, and `handles` every file that they lie in."""
+    """`members` has the values of each of the contents' headers, and `handles` their files, its own first."""
 
     path = location = ""  # as the user gave it, and from the root
 

@@ -109,7 +109,7 @@ def _cf_attributes(array: Any, attributes: dict[str, Any], labels_scalars: bool)
     return attributes
 
 
-def _described(name: str | None, array: Any, labels_scalars: bool = False) -> tuple[Header, Member]:
+def described(name: str | None, array: Any, labels_scalars: bool = False) -> tuple[Header, Member]:
     if array.dtype.kind in "VO":
         raise FormatError(f"it holds {array.dtype!s:.120} values, which are not numbers, strings or times")
     attributes = array.attrs.asdict()
@@ -135,7 +135,7 @@ class ZarrFolder(Source):
         root = _node(self.folder)
         self.version, self.is_group = root.metadata.zarr_format, _is_group(root)
         if not self.is_group:
-            header, member = _described(None, root)
+            header, member = described(None, root)
             contents, self.array_paths = Contents.of_one(header), [""]
             super().__init__(contents, dict.fromkeys(contents.headers, member))
             return
@@ -145,7 +145,7 @@ class ZarrFolder(Source):
         has_dimensions = any(getattr(array.metadata, "dimension_names", None) for array in found.values())
         for name in dict.fromkeys([*order, *sorted(found, key=natural_key)]):
             if name in found:
-                listing.add(name, _described, found[name], has_dimensions or isinstance(note, str))
+                listing.add(name, described, found[name], has_dimensions or isinstance(note, str))
         contents, self.array_paths = listing.contents(as_metadata(attributes)), list(listing.headers)
         data = [name for name, header in listing.headers.items() if name == note or not is_coordinate(name, header)]
         if data == [note] and not listing.unreadable:
@@ -178,7 +178,7 @@ class ZarrFolder(Source):
             if dimension in os.listdir(group) and is_store(folder := os.path.join(group, dimension)):
                 with suppress(FormatError):
                     if not _is_group(node := _node(folder)):
-                        header, member = _described(dimension, node)
+                        header, member = described(dimension, node)
                         return (header, member) if is_coordinate(dimension, header) else None
             group = os.path.dirname(group)
         return None

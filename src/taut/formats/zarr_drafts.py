@@ -146,6 +146,19 @@ class Draft:
                 zarr.consolidate_metadata(self._folder, zarr_format=self._version)
 
 
+def _keep_other_files(old: str, new: str) -> None:
+    """Replacing a store deletes its arrays and groups, and nothing else that was put in its folders."""
+    for folder, folders, names in os.walk(old):
+        if is_store(folder):
+            folders[:] = [
+                name for name in folders if is_store(os.path.join(folder, name)) or not _CHUNK.fullmatch(name)
+            ]
+            names = [name for name in names if not (name in _DESCRIPTIONS or _CHUNK.fullmatch(name))]
+        for name in names:
+            os.makedirs(place := os.path.join(new, os.path.relpath(folder, old)), exist_ok=True)
+            _link_or_copy(os.path.join(folder, name), os.path.join(place, name))
+
+
 def _link_or_copy(old: str, new: str) -> None:
     """A description may be written again, so it must not share its bytes with the old store's."""
     with suppress(OSError):
@@ -160,3 +173,5 @@ def drafting(path: Path, contents: Contents, in_group: bool, base: ZarrFolder | 
     with replacing_folder(path) as folder:
         yield (draft := Draft(folder, contents, in_group, base))
         draft.finish()
+        if base is None:
+            _keep_other_files(os.path.realpath(path), folder)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from taut.dtypes import as_dtype
 from taut.errors import DTypeError, FormatError
 from taut.formats import zarr
-from taut.formats.cf import is_coordinate
+from taut.formats.cf import Packing, is_coordinate, packing_of
 from taut.formats.expectation import Expectation
 from taut.formats.files import open_source
 from taut.formats.handles import Path, identity_of
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 class Exprs(Named[Expr]):
     """What `open` gives for a file of several tensors."""
 
-    source: Source
+    location = ""
 
 
 @overload
@@ -45,11 +46,15 @@ def open(source: Any, dtype: Any = None, nodata: Missing = None, *, raw: bool = 
     A file of several tensors gives a dict of them. `dtype` converts the values, and those equal to `nodata`, a number
     or several, become NaN. A quantized or packed tensor gives its real values, or with `raw=True` its codes.
     """
+    if isinstance(source, Arithmetic):
+        return wrap(converted(node := to_node(source), node, dtype, nodata, "open"))
     if not isinstance(source, (str, os.PathLike)):
-        node = to_node(source) if isinstance(source, Arithmetic) else leaf_of(store := _sliced(source), store.label)
-        return wrap(converted(node, node, dtype, nodata, "open"))
+        stored = leaf_of(store := _sliced(source), store.label)
+        packing = None if raw else _packing_of(source)
+        return wrap(converted(packing.unpack(stored) if packing else stored, stored, dtype, nodata, "open"))
     lazy = Exprs()
-    lazy.source = opened = open_within(source, Expectation("open", None, None), get_memory())
+    opened = open_within(source, Expectation("open", None, None), get_memory())
+    lazy.location = opened.location
     stem = os.path.splitext(os.path.basename(os.path.normpath(source)))[0]
     for name, header in opened.contents.headers.items():
         options = {} if not opened.contents.lone and is_coordinate(name, header) else {"dtype": dtype, "nodata": nodata}
@@ -77,6 +82,14 @@ def _sliced(array: Any) -> Store:
     name = getattr(array, "name", None)
     label = (name.strip("/") if isinstance(name, str) else "") or type(array).__name__
     return SlicedStore(array, label, _check_for(array, label))
+
+
+def _packing_of(array: Any) -> Packing | None:
+    """Zarr's and h5py's arrays give their codes, and have the packing in their attributes."""
+    library, h5py = sys.modules.get("zarr"), sys.modules.get("h5py")
+    if library and isinstance(array, library.Array):
+        return zarr.described(None, array)[0].packing
+    return packing_of(array.attrs, as_dtype(array.dtype)) if h5py and isinstance(array, h5py.Dataset) else None
 
 
 def _check_for(array: Any, label: str) -> Callable[[Region], None] | None:

@@ -37,8 +37,6 @@ def prepare(roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool, budg
     lazy: set[Node] = set()
 
     def visit(node: Node, args: list[Node]) -> Node:
-        if node.op.name in quantiles.NAMES and args[1:] and args[1] not in lazy and args[1].args:
-            args[1] = args[1] if args[1].weak else _known(args[1], budget)
         if node.op is TAKE and args[0] in lazy:
             args[1:] = [index if index in lazy or is_counter(index) else _known(index, budget) for index in args[1:]]
         asked, node = _ASKED_AS.get(node), graph.rebuild(node, args)

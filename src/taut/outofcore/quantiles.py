@@ -14,8 +14,8 @@ import numpy as np
 from taut import graph
 from taut.dtypes import INT64, Array, DType, fits_kernels, is_float
 from taut.errors import SchemaError
-from taut.graph import Node, Operation, Shape
-from taut.graph.leaves import CONSTANT, DATA
+from taut.graph import Node, Operation, Shape, reference
+from taut.graph.leaves import INPUT
 
 NAMES = ("median", "quantile", "percentile", "nanmedian", "nanquantile", "nanpercentile")
 
@@ -155,10 +155,10 @@ def _levels(node: Node) -> Array | None:
     """The fractions that were asked for, if they are known."""
     if len(node.args) == 1:
         return np.array([0.5])
-    if (q := node.args[1]).op not in (CONSTANT, DATA):
+    if any(part.op is INPUT for part in graph.topological(node.args[1:])):
         return None
     whole = 100 if node.op.name.endswith("percentile") else 1
-    levels: Array = np.true_divide(q.attrs["array" if q.op is DATA else "value"], whole).astype(float).reshape(-1)
+    levels: Array = np.true_divide(reference.evaluate(node.args[1:])[0], whole).astype(float).reshape(-1)
     if not ((levels >= 0) & (levels <= 1)).all():
         raise SchemaError(f"error in {node.op.name}: q must be between 0 and {whole}")
     return levels

@@ -9,7 +9,7 @@ from typing import Any
 from taut import formats, graph
 from taut.errors import ExpressionError, FormatError
 from taut.formats import zarr_drafts
-from taut.formats.atomic import replacing
+from taut.formats.atomic import durably, replacing
 from taut.formats.cf import dimensions_of
 from taut.formats.files import FORMATS, check_target, extension_of, saver_for
 from taut.formats.handles import Path
@@ -85,7 +85,7 @@ def _onto(
     if contents.lone:
         name, [header], [node] = editing.sole_name(base, read), contents.headers.values(), nodes.values()
         return editing.edited(base, {name: header}, {name: node}), {name: node}
-    is_own = isinstance(value, Exprs) and value.source.location == base.location
+    is_own = isinstance(value, Exprs) and value.location == base.location
     if not is_own and (lost := [name for name in base.contents.headers if name not in nodes and name not in read]):
         remedy = "save the dict that open gave, after changing or deleting its items"
         raise FormatError(f"it is also an input, and its tensor {lost[0]!r:.200} would be lost: {remedy}")
@@ -129,15 +129,21 @@ class Output:
     ) -> None:  # fmt: skip
         """Tensors without a node are kept from `base`. What does not fit is refused before the file is begun."""
         roots = self._prepared(nodes, finite, budget)
-        if self.is_zarr:
-            self._write_zarr(contents, nodes, roots, budget, client, base)
-            return
+        with durably(base is not None):
+            if self.is_zarr:
+                self._write_zarr(contents, nodes, roots, budget, client, base)
+            else:
+                self._write_file(contents, roots, budget, client, base)
+
+    def _write_file(
+        self, contents: Contents, roots: dict[str, Node], budget: int, client: Any, base: Source | None
+    ) -> None:
         is_pipe, planner = (
             os.path.exists(self.path) and not os.path.isfile(self.path),
             FORMATS[extension_of(self.path)].plan,
         )
         with self.where:
-            roots |= self._prepared(editing.kept_nodes(base, contents, nodes) if base else {}, False, budget)
+            roots |= self._prepared(editing.kept_nodes(base, contents, roots) if base else {}, False, budget)
             planned = planner(contents) if planner and not is_pipe else None
         if planned is None or any(entry.in_nibbles for entry in planned[1].entries.values()):
             self._write_streams(contents, roots, budget, client)

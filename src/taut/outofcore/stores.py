@@ -83,6 +83,8 @@ class SlicedStore(Store):
             found = self.array[as_key(region)]
             if isinstance(found, np.ma.MaskedArray) and np.ma.getmask(found).any():
                 raise FormatError("it gives masked values, whose mask would be lost: fill them, and give nodata=")
+            if self.dtype.kind in "biu" and (given := np.asarray(found).dtype).kind in "fc":
+                raise FormatError(f"it says that it is {self.dtype}, but gives {given} values: open its file's path")
             values = np.asarray(found, self.dtype)
         except (RuntimeError, ValueError, EOFError) as error:
             self._require_unchanged(region)

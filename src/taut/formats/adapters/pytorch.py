@@ -28,10 +28,12 @@ _FIRST_SAFE = "2.10"  # earlier releases have known ways around weights_only
 _ZIP, _PICKLE = b"PK\x03\x04", b"\x80"
 _LOCAL_HEADER = struct.Struct("<26xHH")  # a zip member's, which ends in the lengths of its name and its extra field
 _GLOBAL = re.compile(r"GLOBAL (\S+)")
-_MOST_ITEMS = 10_000_000  # a small pickle can name the same list again and again
+_MOST_ITEMS = 1_000_000  # a small pickle can name the same list again and again
 
 
 def open_file(path: str, require_room: Callable[[str], None]) -> Source:
+    if (version := _torch().__version__) < _FIRST_SAFE:  # PyTorch's version compares by its numbers
+        raise MissingExtraError(f"reading checkpoints safely needs torch {_FIRST_SAFE}, not {version}")
     file = PositionedFile(path)
     if not (start := file.reader()(8)).startswith((_ZIP, _PICKLE)):
         raise FormatError(f"this is not a PyTorch checkpoint: it starts with {start!r}")
@@ -52,10 +54,7 @@ def open_file(path: str, require_room: Callable[[str], None]) -> Source:
 
 
 def _torch() -> Any:
-    torch = import_extra("torch", "torch")
-    if torch.__version__ < _FIRST_SAFE:  # PyTorch's version compares by its numbers
-        raise MissingExtraError(f"reading checkpoints safely needs torch {_FIRST_SAFE}, not {torch.__version__}")
-    return torch
+    return import_extra("torch", "torch")
 
 
 def _is_tensor(item: Any) -> bool:
