@@ -105,7 +105,7 @@ def test_operands_on_different_devices_are_refused(mix):
 
 def test_a_library_call_shows_its_copies():
     def gram(x):
-        return np.sort(2 * x[::-1] @ x.T, axis=0) + 1
+        return np.sort(2 * x[::-1] @ x.T, axis=None) + 1
 
     x = on_gpu(X)
     assert_identical(fetched(taut.fuse(gram)(x)), gram(X))

@@ -11,6 +11,7 @@ from taut.planner.kernel import Kernel
 from taut.planner.nest import term_cost
 
 _WORTH_A_BRANCH = 24  # in the units of COSTS
+_GATHER_COST = 8
 _ALWAYS_RUN = frozenset({"scalar", "load", "position", "require", "watch_finite", "reduce", "scan"})
 
 
@@ -28,8 +29,9 @@ def find_guards(kernel: Kernel, masks: Sequence[int], kept: Iterable[int]) -> li
     costs: Counter[Guard] = Counter()
     for position in reversed(range(len(kernel.terms))):
         term = kernel.terms[position]
-        own = found[position] = none if term.op in _ALWAYS_RUN else found.get(position, none)
-        costs.update(dict.fromkeys(own, term_cost(term)))
+        gathers = term.op == "load" and bool(term.args)
+        own = found[position] = none if term.op in _ALWAYS_RUN and not gathers else found.get(position, none)
+        costs.update(dict.fromkeys(own, _GATHER_COST if gathers else term_cost(term)))
         for place, arg in enumerate(term.args):
             guards = own | {Guard(term.args[0], place == 1)} if term.op == "where" and place else own
             # What changes less often than its user is computed outside the user's loop.

@@ -99,6 +99,8 @@ class TermWriter(ABC):
                 return from_memory(bits.bitcast(stored) if stored.kind == "f" else bits.to(stored), term.dtype)
             case "load":
                 return from_memory(self.load(term.detail, stored, args[0] if args else None), term.dtype)
+            case "moved":
+                return args[0]
             case "position":
                 return self.position(term.detail, stored)
             case "watch_finite" | "require":

@@ -7,6 +7,7 @@ subclass of it, and raises `Unsupported` for a call that the graph cannot expres
 from taut.functions.indexing import getitem, is_basic, setitem
 from taut.functions.operands import Unsupported
 from taut.functions.products import MATMUL
+from taut.functions.scatters import bincount_within, ufunc_at
 from taut.functions.tables import (
     ALIASES,
     FUNCTIONS,
@@ -21,5 +22,6 @@ from taut.functions.ufuncs import OPERATORS, result_into, truncate_div
 
 __all__ = [
     "ALIASES", "FUNCTIONS", "MATMUL", "METHODS", "OPERATORS", "PROPERTIES", "VIEWS", "VIEW_METHODS", "Unsupported",
-    "call_ufunc", "getitem", "is_basic", "result_into", "scipy_definition", "setitem", "truncate_div",
+    "bincount_within", "call_ufunc", "getitem", "is_basic", "result_into", "scipy_definition", "setitem",
+    "truncate_div", "ufunc_at",
 ]  # fmt: skip

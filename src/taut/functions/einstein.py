@@ -1,6 +1,7 @@
-"""`np.einsum`. A sum of products that is no larger than one of its operands fuses, and the rest are library calls."""
+"""`np.einsum`, as one sum of products or as matrix products."""
 
 from collections import Counter
+from collections.abc import Hashable, Sequence
 from functools import cache, reduce
 from typing import Any, TypeAlias
 
@@ -10,13 +11,15 @@ from taut import graph
 from taut.dtypes import DType, fits_kernels
 from taut.errors import SchemaError
 from taut.functions.arithmetic import multiply
-from taut.functions.operands import Unsupported, tensor
+from taut.functions.operands import Unsupported, stretched, tensor
+from taut.functions.products import matmul
 from taut.graph import Dim, Node, Operand, Operation, Shape
-from taut.graph.sizes import broadcast_shapes
+from taut.graph.sizes import broadcast_shapes, volume
 
 __all__ = ["einsum"]
 
 Labels: TypeAlias = tuple[str | int, ...]  # a letter for each axis; those under an ellipsis count back from -1
+Labelled: TypeAlias = tuple[Node, list[Hashable]]  # an operand, and the labels of its axes
 
 
 def _labels(term: str, hidden: int) -> Labels:
@@ -47,7 +50,16 @@ def _infer(*operands: Node, subscripts: str, optimize: Any) -> tuple[Shape, DTyp
     return tuple(lengths[label] for label in output), graph.result_dtype(*operands, operation="einsum")
 
 
-def _sum_of_products(*operands: Node, subscripts: str) -> Node:
+def has_diagonal(inputs: Sequence[Labels]) -> bool:
+    return any(len(set(labels)) < len(labels) for labels in inputs)
+
+
+def lengths_of(operands: Sequence[Node], inputs: Sequence[Labels]) -> dict[Hashable, Any]:
+    pairs = [pair for x, labels in zip(operands, inputs, strict=True) for pair in zip(labels, x.shape, strict=True)]
+    return {**dict(pairs), **{label: length for label, length in pairs if length != 1}}
+
+
+def sum_of_products(*operands: Node, subscripts: str) -> Node:
     """The definition of an einsum without diagonals. For a matrix product it is far slower than the library."""
     inputs, output = parse(subscripts, tuple(x.ndim for x in operands))
     every = list(dict.fromkeys([*output, *(label for labels in inputs for label in labels)]))
@@ -61,13 +73,51 @@ def _sum_of_products(*operands: Node, subscripts: str) -> Node:
     return graph.reduce("sum", products, tuple(range(len(output), len(every))), dtype=dtype)
 
 
+def _summed_to(term: Labelled, kept: Sequence[Hashable]) -> Labelled:
+    x, labels = term
+    axes = [axis for axis, label in enumerate(labels) if label not in kept]
+    return graph.reduce("sum", x, axes, dtype=x.dtype) if axes else x, [label for label in labels if label in kept]
+
+
+def _contracted(left: Labelled, right: Labelled, kept: Sequence[Hashable], lengths: dict[Hashable, Dim]) -> Labelled:
+    """Two operands as one batched matrix product."""
+    left, right = _summed_to(left, [*kept, *right[1]]), _summed_to(right, [*kept, *left[1]])
+    shared = [label for label in left[1] if label in right[1]]
+    batch, inner = [label for label in shared if label in kept], [label for label in shared if label not in kept]
+    rows, columns = ([label for label in labels if label not in shared] for _, labels in (left, right))
+
+    def grouped(term: Labelled, *groups: list[Hashable]) -> Node:
+        x, labels = term
+        whole = stretched(x, tuple(lengths[label] for label in labels))
+        ordered = graph.transpose(whole, [labels.index(label) for group in groups for label in group])
+        return graph.reshape(ordered, [volume(lengths[label] for label in group) for group in groups])
+
+    product = matmul(grouped(left, batch, rows, inner), grouped(right, batch, inner, columns))
+    labels = [*batch, *rows, *columns]
+    return graph.reshape(product, [lengths[label] for label in labels]), labels
+
+
+def as_matrix_products(*operands: Node, subscripts: str) -> Node:
+    """An einsum without diagonals, one operand at a time from the left."""
+    inputs, output = parse(subscripts, tuple(x.ndim for x in operands))
+    dtype, lengths = graph.result_dtype(*operands), lengths_of(operands, inputs)
+    terms: list[Labelled] = [(graph.astype(x, dtype), [*labels]) for x, labels in zip(operands, inputs, strict=True)]
+    result = terms.pop(0)
+    while terms:
+        operand = terms.pop(0)
+        result = _contracted(result, operand, [*output, *(label for _, labels in terms for label in labels)], lengths)
+    x, labels = _summed_to(result, output)
+    return graph.transpose(x, [labels.index(label) for label in output])
+
+
 def _expand(*operands: Node, subscripts: str, optimize: Any) -> Any:
     inputs, output = parse(subscripts, tuple(x.ndim for x in operands))
     every = {label for labels in inputs for label in labels}
-    no_diagonal = all(len(set(labels)) == len(labels) for labels in inputs)
     small = len(every) in (len(output), *map(len, inputs))
     numbers = all(fits_kernels(x.dtype) and x.dtype.itemsize >= 4 for x in operands)
-    return _sum_of_products(*operands, subscripts=subscripts) if no_diagonal and small and numbers else NotImplemented
+    if has_diagonal(inputs) or not (small and numbers):
+        return NotImplemented
+    return sum_of_products(*operands, subscripts=subscripts)
 
 
 def _einsum(*operands: Any, subscripts: str, optimize: Any) -> Any:

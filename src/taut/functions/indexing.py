@@ -15,7 +15,7 @@ from taut.graph.leaves import CONSTANT
 from taut.graph.sizes import broadcast_shapes, may_equal
 
 _ALL = slice(None)
-_ARRAY = "array"  # marks the places of a scatter's key that its operands fill
+ARRAY = "array"  # marks the places of a scatter's key that its operands fill
 
 
 def _is_basic(entry: Any) -> bool:
@@ -123,10 +123,19 @@ def getitem(x: Operand, key: Any) -> Node:
     return graph.index(node, tuple(entries)) if all(map(_is_basic, entries)) else _gather(node, entries)
 
 
+def marked_key(key: Any) -> tuple[tuple[Any, ...], list[Node]]:
+    """A key as a scatter's attribute, and the arrays that were in it."""
+    entries = _entries(key)
+    marked = tuple(
+        Slice(e.start, e.stop, e.step) if isinstance(e, slice) else e if _is_basic(e) else ARRAY for e in entries
+    )
+    return marked, [operand(entry) for entry in entries if not _is_basic(entry)]
+
+
 def scatter_key(key: tuple[Any, ...], indices: Iterable[Any]) -> tuple[Any, ...]:
     """The key that a scatter was given, with these indices in the places of its arrays."""
     remaining = iter(indices)
-    return tuple(next(remaining) if e == _ARRAY else slice(*e) if isinstance(e, Slice) else e for e in key)
+    return tuple(next(remaining) if e == ARRAY else slice(*e) if isinstance(e, Slice) else e for e in key)
 
 
 def _scattered(x: Any, value: Any, *indices: Any, key: tuple[Any, ...]) -> Any:
@@ -166,7 +175,5 @@ def setitem(x: Operand, key: Any, value: Operand) -> Node:
     elif not any(isinstance(entry, Node) and _is_mask(entry) for entry in indices):
         graph.update(_gather(node, entries), ..., new)  # raises now if the value does not fit
     _spelled_out(node, entries)
-    marked = tuple(
-        Slice(e.start, e.stop, e.step) if isinstance(e, slice) else e if _is_basic(e) else _ARRAY for e in entries
-    )
-    return SCATTER(node, new, *map(operand, indices), key=marked)
+    marked, arrays = marked_key(tuple(entries))
+    return SCATTER(node, new, *arrays, key=marked)

@@ -1,4 +1,4 @@
-"""`np.linalg`. Norms fuse, and the factorisations that have one result are library calls."""
+"""`np.linalg`. Norms fuse, and the factorisations that have one result are library calls, unless they are small."""
 
 import math
 import operator

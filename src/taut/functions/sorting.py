@@ -1,4 +1,4 @@
-"""Sorting, searching and order statistics. They are library calls."""
+"""Sorting, searching and order statistics. They are library calls, unless the planner inlines them."""
 
 import operator
 from collections.abc import Callable
@@ -143,9 +143,12 @@ def _infer_statistic(
     return reduced_shape(x.shape, axes, keepdims), sampled_dtype(function, 1, x.dtype)
 
 
-def _statistic(function: Callable[..., Any]) -> Callable[..., Node]:
-    name = function.__name__
-    operation = Operation(name, partial(_infer_statistic, function), partial(over_axes, function))
+def _over_axes(infer: Callable[..., tuple[Shape, DType]], *functions: Callable[..., Any]) -> list[Operation]:
+    return [Operation(f.__name__, partial(infer, f), partial(over_axes, f)) for f in functions]
+
+
+def _statistic(operation: Operation) -> Callable[..., Node]:
+    name = operation.name
 
     def definition(a: Operand, axis: Any = None, *, keepdims: bool = False) -> Node:
         x = tensor(a)
@@ -156,8 +159,9 @@ def _statistic(function: Callable[..., Any]) -> Callable[..., Node]:
     return definition
 
 
-median, nanmedian = _statistic(np.median), _statistic(np.nanmedian)
-nanargmin, nanargmax = _statistic(np.nanargmin), _statistic(np.nanargmax)
+MEDIAN, NANMEDIAN = _over_axes(_infer_statistic, np.median, np.nanmedian)
+median, nanmedian = map(_statistic, (MEDIAN, NANMEDIAN))
+nanargmin, nanargmax = map(_statistic, _over_axes(_infer_statistic, np.nanargmin, np.nanargmax))
 
 
 @cache
@@ -173,9 +177,8 @@ def _infer_quantile(
     return q.shape + reduced_shape(x.shape, axes, keepdims), dtype
 
 
-def _quantile(function: Callable[..., Any]) -> Callable[..., Node]:
-    name = function.__name__
-    operation = Operation(name, partial(_infer_quantile, function), partial(over_axes, function))
+def _quantile(operation: Operation) -> Callable[..., Node]:
+    name = operation.name
 
     def definition(a: Operand, q: Operand, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Node:
         x, levels = tensor(a), operand(q)
@@ -186,5 +189,6 @@ def _quantile(function: Callable[..., Any]) -> Callable[..., Node]:
     return definition
 
 
-percentile, quantile = _quantile(np.percentile), _quantile(np.quantile)
-nanpercentile, nanquantile = _quantile(np.nanpercentile), _quantile(np.nanquantile)
+PERCENTILE, QUANTILE = _over_axes(_infer_quantile, np.percentile, np.quantile)
+percentile, quantile = map(_quantile, (PERCENTILE, QUANTILE))
+nanpercentile, nanquantile = map(_quantile, _over_axes(_infer_quantile, np.nanpercentile, np.nanquantile))

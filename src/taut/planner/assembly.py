@@ -20,6 +20,8 @@ from taut.planner.widening import short_rows, widen
 
 def _prepare(nest: Nest, reason: str, splits: bool, machine: Machine) -> list[tuple[Nest, str]]:
     """The arranged nests that do the work of a lowered one, each with the reason for what it stores."""
+    if nest.vector >= 0:
+        return [(nest, reason)]
     repeated = "every row would compute it again"
     if machine.prepares(nest) and (rows := short_rows(nest)) is not None:
         return [(part, reason if part.typical_length else repeated) for part in widen(rows)]

@@ -15,7 +15,7 @@ from taut.planner.layouts import Strides, innermost_axis, natural_strides
 from taut.planner.machine import Machine
 from taut.planner.nest import SHUFFLE_LIMIT
 from taut.planner.primitives import COSTS
-from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, KERNEL_SCANS, LEAVES, REQUIRE, library_reason
+from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, KERNEL_SCANS, LEAVES, PUT, REQUIRE, library_reason
 
 # In the units of COSTS, for each element: about what it costs to store a value and load it again.
 _RECOMPUTE_LIMIT = 40
@@ -110,6 +110,10 @@ class Boundaries:
             elif node.op is UPDATE and node.args[0].op is UPDATE and len(self.users[node.args[0]]) > 1:
                 if self._share(node, 0)[0] > 0.75:  # one at a time, small writes can each be made in place
                     self.store(node.args[0], "it is read between two assignments")
+            elif node.op is PUT:
+                self.store(node, "its elements are stored one at a time")
+                for arg in node.args[1:]:
+                    self._store_for_addressing(arg, "a scatter reads it")
             elif node.op in KERNEL_SCANS:
                 self.store(node, "it is a running total")
             elif node.op in KERNEL_REDUCTIONS:

@@ -97,6 +97,13 @@ class Gpu:
         elements, outputs = prod(total.args[0].dims), prod(total.dims)
         return elements > 256 * _SMALL and self.splits(elements // outputs, outputs, along_memory=True)
 
+    @property
+    def scatters(self) -> bool:
+        return False
+
+    def sweeps(self, rows: int, columns: int) -> bool:
+        return False
+
     def prepares(self, nest: Nest) -> bool:
         return prod(nest.lengths) > 16 * _SMALL
 

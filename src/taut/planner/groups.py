@@ -15,7 +15,8 @@ from taut.planner.lowering import Lowering, NeedsBuffer, Refine, Seams
 from taut.planner.memory import Address, Memory
 from taut.planner.nest import SHUFFLE_LIMIT, Nest
 from taut.planner.regions import Region
-from taut.planner.simplify import KERNEL_REDUCTIONS, KERNEL_SCANS, LEAVES
+from taut.planner.scattering import scattering
+from taut.planner.simplify import KERNEL_REDUCTIONS, KERNEL_SCANS, LEAVES, PUT
 from taut.planner.widening import short_rows
 
 _MEMBER_LIMIT = 12
@@ -31,6 +32,11 @@ class Group:
     nests: list[Nest] = field(default_factory=list)
     computed: set[Node] = field(default_factory=set)
     is_library_call: bool = False
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its nests were made to measure, so that they cannot be lowered again into other buffers."""
+        return any(nest.carries for nest in self.nests)
 
 
 class _Kind(NamedTuple):
@@ -105,7 +111,9 @@ class Grouper:
 
     def _kind(self, node: Node, level: _Level) -> _Kind:
         boundaries, reduction = self._boundaries, self._reductions[node]
-        alone = node in boundaries.library or node in self._apart or node.op in KERNEL_SCANS or node.op is RESHAPE
+        alone = (
+            node in boundaries.library or node in self._apart or node.op in KERNEL_SCANS or node.op in (RESHAPE, PUT)
+        )
         if reduction is None:
             return _Kind(level, node if alone else None, _layout(node, self._memory.own(node).strides))
         (operand,), split = reduction.args, reduction in boundaries.split
@@ -170,6 +178,8 @@ class Grouper:
         if members[0].op is RESHAPE:  # its buffer is row-major, so it can be filled in its operand's shape
             (operand,) = members[0].args
             jobs = [(operand, jobs[0][1]._replace(strides=dense_strides(operand.dims)), False)]
+        elif members[0].op is PUT:  # its buffer starts as a copy of its first operand
+            jobs = [(members[0].args[0], jobs[0][1], False)]
         group, pieces = Group(members), 1
         shape = max((squeezed(node.dims) for node, _, _ in jobs), key=len)
         reduction = self._reductions.get(members[0])
@@ -199,6 +209,8 @@ class Grouper:
                 continue
             group.nests.append(nest)
             group.computed |= lowering.computed
+        if members[0].op is PUT:
+            group.nests.append(scattering(members[0], self._memory))
         return group
 
     def _divide(self, region: Region, seams: Seams, node: Node, target: Address) -> Sequence[Region]:
@@ -209,7 +221,11 @@ class Grouper:
         position = len(squeezed(node.dims[:nearest]))
         interleaves = any(axis == seams.axis for axis, _ in region.index[position].scales)
         together = interleaves or is_short_stack(seams.node)
-        if together and region.lengths[seams.axis] <= SHUFFLE_LIMIT and len(region.outer_loops) > 1:
+        if (
+            together
+            and region.lengths[seams.axis] <= SHUFFLE_LIMIT
+            and (len(region.outer_loops) > 1 or is_short_stack(seams.node))
+        ):
             return [region.unroll([seams.axis])]
         return region.cut(seams.axis, seams.positions)
 

@@ -17,7 +17,7 @@ from taut.planner.overwriting import is_copy, overwrite
 from taut.planner.simplify import LEAVES
 
 
-def _reads(group: Group, memory: Memory) -> set[Hashable]:
+def buffers_read(group: Group, memory: Memory) -> set[Hashable]:
     if group.is_library_call:
         return {address.buffer for arg in group.members[0].args if (address := memory.find(arg))}
     return {term.detail.buffer for nest in group.nests for term in nest.terms if term.op == "load"}
@@ -27,15 +27,15 @@ def write_back(groups: list[Group], targets: Mapping[Node, Node], grouper: Group
     """Have each new value of an input stored straight into it where that is safe, and copied there last otherwise."""
     if not targets:
         return groups
-    read = {buffer for group in groups for buffer in _reads(group, memory)}
+    read = {buffer for group in groups for buffer in buffers_read(group, memory)}
     groups.sort(key=lambda group: read.isdisjoint(group.members) and not targets.keys().isdisjoint(group.members))
     copies = []
     for position, group in enumerate(groups):
         written = [node for node in group.members if node in targets]
         later = groups[position + 1 :] if written else []
-        safe = written and read.isdisjoint(group.members)
+        safe = written and not group.is_fixed and read.isdisjoint(group.members)
         safe = safe and not any(nest.can_fail for other in (group, *later) for nest in other.nests)
-        if safe and not any(targets[node] in _reads(other, memory) for other in later for node in written):
+        if safe and not any(targets[node] in buffers_read(other, memory) for other in later for node in written):
             nests = grouper.lower_into(group.members, {node: memory.own(targets[node]) for node in written})
             for node in written:
                 nests = None if nests is None else overwrite(nests, targets[node])
@@ -61,7 +61,7 @@ def _copying(source: Node, target: Node, memory: Memory) -> Nest:
 
 def reuse_buffers(groups: list[Group], boundaries: Boundaries, memory: Memory) -> dict[Hashable, Hashable]:
     """Update a temporary in place where its last reader would mostly copy it. Returns the buffers that others took."""
-    last_reader = {buffer: group for group in groups for buffer in _reads(group, memory)}
+    last_reader = {buffer: group for group in groups for buffer in buffers_read(group, memory)}
     homes: dict[Hashable, Hashable] = {}
     for group in groups:
         if len(group.members) > 1 or any(nest.can_fail for nest in group.nests):

@@ -54,6 +54,7 @@ class Term(NamedTuple):
 
     - "scalar": the low bytes of word `detail`.
     - "load": the element at access `detail`. With an argument, that many elements further on.
+    - "moved": its first argument, which a store puts as many elements further on as its second says.
     - "position": the number that access `detail` computes.
     - "require": its first argument. The kernel reports a failure if the second is false.
     - "watch_finite": its argument. The kernel reports a NaN or an infinity.

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from taut.graph import Node
 from taut.graph.movement import CONCATENATE, LAY_OUT, RESHAPE, UPDATE, VIEWS
 from taut.planner.indices import NotAffine, combine, dense_strides, identity, operand_index, unflatten
-from taut.planner.simplify import is_library_call
+from taut.planner.simplify import PUT, is_library_call
 
 Strides: TypeAlias = tuple[int, ...]
 
@@ -58,7 +58,11 @@ def natural_strides(order: Sequence[Node], inputs: Mapping[Node, Strides]) -> di
     for node in order:
         if node in strides:
             continue
-        if not node.shape or (is_library_call(node) and node.op is not LAY_OUT and not node.op.elementwise):
+        if (
+            not node.shape
+            or node.op is PUT
+            or (is_library_call(node) and node.op is not LAY_OUT and not node.op.elementwise)
+        ):
             strides[node] = dense_strides(node.dims)
         elif node.op in VIEWS:
             viewed = view_strides(node, strides[node.args[0]])

@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple, Protocol
 
 from taut.graph import Node
+from taut.planner.jamming import jam, worth_jamming
 from taut.planner.kernel import Streaming
 from taut.planner.loops import arrange
 from taut.planner.nest import TRANSPOSE_BLOCK, Nest, Place
@@ -22,6 +23,10 @@ class Schedule(NamedTuple):
 
 
 class Machine(Protocol):
+    @property
+    def scatters(self) -> bool:
+        """Whether one thread is quick enough to store values one at a time."""
+
     def splits(self, length: int, outputs: int | None, along_memory: bool) -> bool:
         """Whether a reduction goes through partial results. `outputs` is None if it has no other axes."""
 
@@ -33,6 +38,9 @@ class Machine(Protocol):
 
     def reads_once(self, total: Node) -> bool:
         """Whether a variance should share the pass that makes this sum, at the price of more arithmetic."""
+
+    def sweeps(self, rows: int, columns: int) -> bool:
+        """Whether the reductions along both axes of such a matrix should share one pass."""
 
     def prepares(self, nest: Nest) -> bool:
         """Whether a nest is large enough to repay launches that only save it work."""
@@ -72,9 +80,13 @@ def _streaming(nest: Nest) -> Streaming:
 @dataclass(frozen=True)
 class Cpu:
     vector_bytes: int
+    scatters = True
 
     def reads_once(self, total: Node) -> bool:
         return False
+
+    def sweeps(self, rows: int, columns: int) -> bool:
+        return rows >= 64 and columns >= 32
 
     def prepares(self, nest: Nest) -> bool:
         return True
@@ -83,7 +95,7 @@ class Cpu:
         return arrange(nest, across_outputs)
 
     def pieces(self, nest: Nest) -> list[Nest]:
-        return [nest]
+        return jam(nest) if worth_jamming(nest) else [nest]
 
     def adapt(self, launch: Launch, nest: Nest) -> Launch:
         return launch
@@ -121,17 +133,20 @@ class Cpu:
             width = per_tile if nest.vector >= nest.outer else max(128, per_tile // 128 * 128)
             if streaming is Streaming.ALIGNING and nest.vector < nest.outer:
                 width = max(width, _LONG_ROW_BYTES)  # each tile has two ends too
-            tile = width, max(1, per_tile // last)
+            tile = last if nest.carries else width, max(1, per_tile // last)
         keeps_rows = row * (lanes if nest.vector < nest.outer else 1) <= _KEPT_ROW_ELEMENTS
         return Schedule(lanes, tile, nanoseconds, streaming, keeps_rows and nest.inner > 0, transposed)
 
     def _lanes(self, nest: Nest) -> int:
         """Several of the processor's vectors at once where the body is short, to hide latency and the loop's cost."""
+        if any(term.op == "moved" for term in nest.terms):
+            return 1  # two lanes could have the same position
         length, work = nest.typical_length or nest.lengths[nest.vector], nest.work()
         native = self.vector_bytes // nest.widest()
         # Each reduction keeps its state in registers, of which there are only sixteen.
         state = sum(2 * len(term.args) - 1 for term in nest.terms if term.op == "reduce")
         vectors = 1 if work > 400 or state > 5 or nest.scatters() else 2 if work > 24 or state > 2 else 4
+        vectors = 1 if nest.jammed else vectors
         # Without mask registers, LLVM carries 64 bools from one block to the next as 64 scalars.
         has_masks = self.vector_bytes >= 64 or all(term.dtype.kind != "b" for term in nest.terms)
         lanes = min(64 if has_masks else 32, native * vectors)

@@ -53,6 +53,8 @@ class Nest:
     blocks: int | None = None
     last_block: int = 0
     typical_length: int = 0  # of the vector axis in the nests that should share this one's kernel
+    jammed: bool = False  # it comes from `jam`, whose rows take one vector at a time
+    carries: bool = False  # a step on the last outer axis adds to what the one before stored, so tiles span that axis
 
     @property
     def inner(self) -> int:

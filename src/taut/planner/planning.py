@@ -9,13 +9,15 @@ from taut.planner.assembly import assemble
 from taut.planner.boundaries import Boundaries
 from taut.planner.groups import Grouper
 from taut.planner.in_place import reuse_buffers, write_back
+from taut.planner.inlining import inline_calls
 from taut.planner.layouts import Strides, memory_order, natural_strides
 from taut.planner.machine import Machine
 from taut.planner.memory import Memory
 from taut.planner.plan import Plan
 from taut.planner.seams import reduce_in_parts
-from taut.planner.simplify import LEAVES, simplify
+from taut.planner.simplify import LEAVES, PUT, simplify
 from taut.planner.spreads import share_a_pass
+from taut.planner.sweeps import fuse_sweeps
 
 
 def make_plan(
@@ -27,7 +29,7 @@ def make_plan(
 ) -> Plan:
     """`inputs` are all the input and data nodes, with these `strides`. `writes` maps inputs to their new values."""
     given = dict(zip(inputs, map(tuple, strides), strict=True))
-    simplified = share_a_pass(reduce_in_parts(simplify([*outputs, *writes.values()])), machine)
+    simplified = share_a_pass(reduce_in_parts(inline_calls(simplify([*outputs, *writes.values()]), machine)), machine)
     results: dict[Node, None] = {}
     for node in simplified[: len(outputs)]:
         if node in results or node.op in LEAVES:  # each result needs a buffer of its own
@@ -46,8 +48,11 @@ def make_plan(
         for arg in call.args:
             if arg.op in VIEWS and memory.find(arg) is None:
                 boundaries.store(arg, f"{call.op.name} needs it in memory")
+    for arg in (arg for node in boundaries.order if node.op is PUT for arg in node.args[1:]):
+        if memory.find(arg) is None:
+            boundaries.store(arg, "a scatter reads it")
     grouper = Grouper(boundaries, memory, targets)
-    groups = write_back(grouper.groups(), targets, grouper, memory)
+    groups = write_back(fuse_sweeps(grouper.groups(), targets, boundaries, memory, machine), targets, grouper, memory)
     homes = reuse_buffers(groups, boundaries, memory)
     return assemble(groups, list(results), given, homes, boundaries, memory, machine)
 

@@ -28,6 +28,8 @@ from taut.planner.rewrites import cheaper
 REQUIRE = Operation("require", lambda x, ok: (x.shape, x.dtype), lambda x, ok: x, elementwise=True)
 # A take whose indices are known to be in range.
 GATHER = Operation("gather", TAKE.infer, TAKE.reference)
+# A matrix, with values stored or combined at positions in each of its rows. Only `planner.scattering` computes it.
+PUT = Operation("put", lambda x, positions, values, combiner: (x.shape, x.dtype), NotImplemented)
 
 KERNEL_REDUCTIONS = frozenset(op for op in REDUCTIONS.values() if op.expand is None)
 KERNEL_SCANS = frozenset(SCANS.values())
@@ -40,7 +42,12 @@ def library_reason(node: Node) -> str | None:
     """Why NumPy computes this node, if it does."""
     if node.op in LEAVES:
         return None
-    if not (node.op in _STRUCTURAL or node.op is MULTIPLY_ADD or (node.op.elementwise and node.op.name in COSTS)):
+    if not (
+        node.op in _STRUCTURAL
+        or node.op is PUT
+        or node.op is MULTIPLY_ADD
+        or (node.op.elementwise and node.op.name in COSTS)
+    ):
         return f"{node.op.name} is a library call"
     return _unsuitable(node)
 
@@ -110,7 +117,7 @@ def _rewrite(node: Node) -> Node:
         return node.op(graph.astype(node.args[0], node.dtype), axis=node.attrs["axis"], dtype=node.dtype)
     if node.op is TAKE:
         source, *indices = node.args
-        return GATHER(source, *map(_in_range, indices, source.dims))
+        return GATHER(source, *map(in_range, indices, source.dims))
     return node
 
 
@@ -208,7 +215,7 @@ def _reduction(node: Node) -> Node:
     return result if node.attrs["keepdims"] else without_axes(result, axes)
 
 
-def _in_range(index: Node, length: int) -> Node:
+def in_range(index: Node, length: int) -> Node:
     """The index, counted from the start. One that is out of range breaks a requirement, and reads element 0."""
     narrow = index.dtype.itemsize <= 4 and index.dtype != np.uint32 and length < 2**31
     position = graph.astype(index, INT32 if narrow else INT64)

@@ -35,7 +35,7 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
     outer += [rank, nest.vector] if nest.vector < nest.outer else [rank]
     strides = dict(zip(outer, dense_strides([lengths[axis] for axis in outer]), strict=True))
     steps = tuple(strides.get(axis, 0) for axis in range(rank + 1))
-    first, second = _around_partials(nest.with_places(counting), steps, prod(lengths[axis] for axis in outer))
+    first, second = around_partials(nest.with_places(counting), steps, prod(lengths[axis] for axis in outer))
 
     axes = [*outer, *range(blocked, rank)]
     first = first.with_axes(axes, [lengths[axis] for axis in axes], len(outer))
@@ -47,7 +47,7 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
     return [replace(first, blocks=outer.index(rank), last_block=length - (count - 1) * block), second]
 
 
-def _around_partials(nest: Nest, steps: tuple[int, ...], size: int) -> tuple[Nest, Nest]:
+def around_partials(nest: Nest, steps: tuple[int, ...], size: int) -> tuple[Nest, Nest]:
     """What comes before the reductions end, and what comes after, joined by buffers with these steps."""
     first = list(nest.terms)
     stores = [(term, place) for term, place in nest.stores if any(place.steps[nest.outer :])]

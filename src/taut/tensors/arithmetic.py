@@ -304,7 +304,8 @@ class Arithmetic:
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         # The implementation does not dispatch again on operands inside containers that are not unpacked here.
         eager = getattr(function, "_implementation", function)
-        return call(functions.FUNCTIONS.get(function), eager, *args, **options)
+        # A histogram runs at once, so that it can take a file of any size.
+        return call(None if function is np.histogram else functions.FUNCTIONS.get(function), eager, *args, **options)
 
     # fmt: off
     __add__, __radd__ = _binary("add"), _binary("add", True)

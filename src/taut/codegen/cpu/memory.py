@@ -78,9 +78,14 @@ class VectorWriter(TermWriter):
         values = [self._stored_value(store) for store in stores]
         by_pointer: dict[int, dict[int, Value]] = defaultdict(dict)
         for store, value in zip(stores, values, strict=True):
-            by_pointer[store.access.pointer][store.access.offset] = value
+            if (term := self.kernel.terms[store.term]).op == "moved":
+                moved = self.values[term.args[1]].to(I64)
+                self.function.store(self.address(store.access, value.type).offset(moved, value.type), value)
+            else:
+                by_pointer[store.access.pointer][store.access.offset] = value
         for access in {store.access.pointer: store.access for store in stores}.values():
-            self.store_group(access, by_pointer[access.pointer])
+            if access.pointer in by_pointer:
+                self.store_group(access, by_pointer[access.pointer])
 
     def _stored_value(self, store: Store) -> Value:
         dtype, step = self.kernel.terms[store.term].dtype, store.access.steps[self.kernel.vector]

@@ -1,0 +1,59 @@
+"""Replaces library calls with graphs that kernels compute, on the shapes where that was measured to be quicker.
+
+Only the planner does this. Exports, gradients and messages see the operation that the user wrote. Where a replacement
+cannot vouch for its values, as for a singular matrix, it breaks a requirement, and NumPy gives the answer or the error.
+"""
+
+from collections.abc import Sequence
+
+from taut import graph
+from taut.dtypes import fits_kernels
+from taut.graph import Node
+from taut.planner.complexes import has_parts
+from taut.planner.inlining import factorizations, networks, products, scatters, searches
+from taut.planner.inlining.rules import Rules
+from taut.planner.machine import Machine
+from taut.planner.simplify import simplify
+
+_RULES: Rules = {
+    **products.RULES,
+    **factorizations.RULES,
+    **networks.RULES,
+    **searches.RULES,
+    **scatters.RULES,
+}
+
+
+def _fits(x: Node, takes_complex: bool) -> bool:
+    return 0 not in x.shape and (fits_kernels(x.dtype) or (takes_complex and has_parts(x.dtype)))
+
+
+def inlined(node: Node) -> Node | None:
+    """What kernels compute in place of a library call, if anything. It may hold calls that can be inlined in turn."""
+    rule = _RULES.get(node.op)
+    if rule is None or not all(_fits(x, takes_complex=node.op in products.RULES) for x in (node, *node.args)):
+        return None
+    replacement = rule(node, *node.args, **node.attrs)
+    if replacement is None:
+        return None
+    # A library call's result is row-major.
+    replacement = graph.astype(replacement, node.dtype)
+    replacement = graph.lay_out(replacement) if node.ndim > 1 else replacement
+    for part in graph.topological([replacement], node.args):
+        if part.args and part not in node.args:
+            part.origin = node.origin
+    return replacement
+
+
+def inline_calls(roots: Sequence[Node], machine: Machine) -> list[Node]:
+    """For a simplified graph, which stays so."""
+    if not any(node.op in _RULES for node in graph.topological(roots)):
+        return list(roots)
+
+    def visit(node: Node, args: list[Node]) -> Node:
+        node = graph.rebuild(node, args)
+        replacement = inlined(node) if machine.scatters or node.op not in scatters.RULES else None
+        return node if replacement is None else graph.interpret([replacement], visit, {arg: arg for arg in args})[0]
+
+    replaced = graph.interpret(roots, visit)
+    return replaced if replaced == list(roots) else simplify(replaced)

@@ -1,0 +1,138 @@
+"""`det`, `inv`, `solve` and `cholesky` of small matrices, as straight-line arithmetic on their elements.
+
+As in NumPy, the work is done in float64. NumPy itself takes over if a matrix is not finite, or is so near to singular
+that LAPACK, which rounds differently, might refuse it.
+"""
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import TypeAlias
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import FLOAT64
+from taut.functions import linalg
+from taut.functions.arithmetic import absolute, add, divide, equal, greater, less, multiply, sqrt, subtract
+from taut.functions.operands import stretched
+from taut.graph import Node, apply, where
+from taut.planner.inlining.rules import Rules
+from taut.planner.simplify import REQUIRE
+
+Matrix: TypeAlias = list[list[Node]]  # each element has a value for each matrix of the batch
+
+_LARGEST = 4
+# Rounding moves a determinant by a few times 2**-52 of the product of the columns' sizes, so this one is not zero.
+_LEAST_DETERMINANT = 2.0**-42
+_RANGE = 2.0**200  # no product of the pivots overflows or underflows, if each is within this factor of 1
+_ZERO, _ONE = graph.constant(np.float64(0)), graph.constant(np.float64(1))
+
+
+def _elements(x: Node) -> Matrix:
+    rows, columns = x.dims[-2:]
+    wide = graph.astype(x, FLOAT64)
+    return [[graph.index(wide, (..., i, j)) for j in range(columns)] for i in range(rows)]
+
+
+def _assembled(matrix: Matrix, holds: Node, batch: graph.Shape) -> Node:
+    def stacked(parts: Iterable[Node], axis: int) -> Node:
+        return graph.concatenate([graph.index(part, (..., None, *[slice(None)] * (-1 - axis))) for part in parts], axis)
+
+    return stacked(
+        (stacked((stretched(REQUIRE(stretched(x, batch), holds), batch) for x in row), -1) for row in matrix), -2
+    )
+
+
+def _every(conditions: Iterable[Node]) -> Node:
+    return reduce(lambda a, b: apply("logical_and", a, b), conditions)
+
+
+def _in_range(size: Node) -> Node:
+    return _every([less(size, _RANGE), greater(size, 1 / _RANGE)])
+
+
+def _eliminate(rows: Matrix) -> list[Node]:
+    """Gaussian elimination with partial pivoting, in place. Returns where each exchange of two rows was made."""
+    exchanges = []
+    for k in range(len(rows)):
+        for i in range(k + 1, len(rows)):
+            exchanges.append(larger := greater(absolute(rows[i][k]), absolute(rows[k][k])))
+            for j in range(k, len(rows[k])):
+                rows[k][j], rows[i][j] = where(larger, rows[i][j], rows[k][j]), where(larger, rows[k][j], rows[i][j])
+        pivot = where(equal(rows[k][k], 0), 1, rows[k][k])  # below a zero there are only zeros
+        for row in rows[k + 1 :]:
+            factor = divide(row[k], pivot)
+            for j in range(k + 1, len(row)):
+                row[j] = subtract(row[j], multiply(factor, rows[k][j]))
+    return exchanges
+
+
+def _column_sizes(rows: Matrix) -> list[Node]:
+    return [reduce(add, map(absolute, column)) for column in zip(*rows, strict=True)]
+
+
+def _determinant(rows: Matrix) -> Node:
+    return reduce(multiply, (row[k] for k, row in enumerate(rows)))
+
+
+def _det(node: Node, a: Node) -> Node | None:
+    if a.dims[-1] > _LARGEST:
+        return None
+    rows = _elements(a)
+    exchanges = _eliminate(rows)
+    sizes = [absolute(row[k]) for k, row in enumerate(rows)]
+    holds = _every(apply("logical_or", _in_range(size), equal(size, 0)) for size in sizes)
+    product = _determinant(rows)
+    if exchanges:
+        product = where(reduce(lambda a, b: apply("logical_xor", a, b), exchanges), apply("negative", product), product)
+    return REQUIRE(add(product, 0), holds)  # NumPy's zero is positive
+
+
+def _solved(left: Matrix, right: Matrix) -> tuple[Matrix, Node]:
+    """The solution, and where it can be trusted."""
+    count, sizes = len(left), _column_sizes(left)
+    rows = [own + given for own, given in zip(left, right, strict=True)]
+    _eliminate(rows)
+    regular = greater(absolute(_determinant(rows)), multiply(reduce(multiply, sizes), _LEAST_DETERMINANT))
+    for k in reversed(range(count)):
+        for j in range(count, len(rows[k])):
+            known = (multiply(rows[k][i], rows[i][j]) for i in reversed(range(k + 1, count)))
+            rows[k][j] = divide(reduce(subtract, known, rows[k][j]), rows[k][k])
+    return [row[count:] for row in rows], _every([regular, *map(_in_range, sizes)])
+
+
+def _inv(node: Node, a: Node) -> Node | None:
+    if (count := a.dims[-1]) > _LARGEST:
+        return None
+    identity = [[_ONE if i == j else _ZERO for j in range(count)] for i in range(count)]
+    return _assembled(*_solved(_elements(a), identity), node.shape[:-2])
+
+
+def _solve(node: Node, a: Node, b: Node) -> Node | None:
+    right = b if b.ndim > 1 else graph.index(b, (..., None))
+    if max(right.dims[-2:]) > _LARGEST:
+        return None
+    batch = node.shape[: -min(b.ndim, 2)]
+    return graph.reshape(_assembled(*_solved(_elements(a), _elements(right)), batch), node.shape)
+
+
+def _cholesky(node: Node, a: Node, upper: bool) -> Node | None:
+    if (count := a.dims[-1]) > _LARGEST:
+        return None
+    given = _elements(a)
+    lower = [[_ZERO] * count for _ in range(count)]
+    kept = []  # the share of each diagonal element that elimination leaves
+    for j in range(count):
+        for i in range(j, count):
+            products = (multiply(lower[i][k], lower[j][k]) for k in range(j))
+            rest = reduce(subtract, products, given[j][i] if upper else given[i][j])
+            lower[i][j] = sqrt(rest) if i == j else divide(rest, lower[j][j])
+        kept.append(lower[j][j])
+    diagonal = [given[k][k] for k in range(count)]
+    determinant = apply("square", reduce(multiply, kept))
+    definite = greater(determinant, multiply(reduce(multiply, diagonal), _LEAST_DETERMINANT))
+    factor = [list(column) for column in zip(*lower, strict=True)] if upper else lower
+    return _assembled(factor, _every([definite, *map(_in_range, diagonal)]), node.shape[:-2])
+
+
+RULES: Rules = {linalg.DET: _det, linalg.INV: _inv, linalg.SOLVE: _solve, linalg.CHOLESKY: _cholesky}

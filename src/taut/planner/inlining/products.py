@@ -1,0 +1,72 @@
+"""Matrix products and einsums as sums of products, where BLAS would spend its time on memory or on getting started."""
+
+from math import prod
+from typing import Any
+
+from taut import graph
+from taut.dtypes import BOOL, FLOAT32, FLOAT64, is_float
+from taut.functions import einstein
+from taut.functions.arithmetic import multiply
+from taut.functions.products import MATMUL
+from taut.graph import Node
+from taut.planner.inlining.rules import Rules
+
+_SHORT_SIDE = 4  # beside it the other two lengths may be anything
+_SMALL_SIDE = 8
+_SMALL_PRODUCT = 16**3  # multiplications for one pair of matrices
+_UNSPLIT = 32  # a longer sum across rows goes through partial results, which would outgrow the operands
+
+
+def _widened(x: Node, dtype: Any) -> Node:
+    """NumPy sums products of 16-bit floats in float32."""
+    x = graph.astype(x, dtype)
+    return graph.astype(x, FLOAT32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
+
+
+def _suits_kernels(node: Node, rows: int, inner: int, columns: int) -> bool:
+    if node.dtype.kind == "c":
+        return min(rows, columns) == 1 or max(inner, min(rows, columns)) <= _SHORT_SIDE
+    if node.dtype not in (FLOAT32, FLOAT64):  # which BLAS does not have
+        return inner <= _UNSPLIT or min(rows, columns) <= _SMALL_SIDE
+    _, middle, longest = sorted((rows, inner, columns))
+    if min(rows, columns) == 1:  # on rows of two or three vectors, kernels spend too long starting and ending
+        return not (16 <= middle < 40 and longest > 2048)
+    if min(rows, inner, columns) <= _SHORT_SIDE or max(inner, columns) <= _SMALL_SIDE:
+        return True
+    return node.ndim <= 2 and rows * inner * columns <= _SMALL_PRODUCT
+
+
+def _matmul(node: Node, a: Node, b: Node) -> Node | None:
+    left = a if a.ndim > 1 else graph.index(a, None)
+    right = b if b.ndim > 1 else graph.index(b, (..., None))
+    rows, (inner, columns) = left.dims[-2], right.dims[-2:]
+    # A batch of rows against one matrix is one product.
+    stacked = prod(left.dims[:-1]) if prod(right.dims[:-2]) == 1 else rows
+    if _suits_kernels(node, stacked, inner, columns):
+        left, right = graph.index(left, (..., None)), graph.index(right, (..., None, slice(None), slice(None)))
+        terms = multiply(_widened(left, node.dtype), _widened(right, node.dtype))
+        total = (
+            graph.reduce("any", terms, -2) if node.dtype == BOOL else graph.reduce("sum", terms, -2, dtype=terms.dtype)
+        )
+        return graph.reshape(total, node.shape)
+    if stacked == rows:
+        return None
+    return graph.reshape(
+        MATMUL(graph.reshape(left, (stacked, inner)), graph.reshape(right, (inner, columns))), node.shape
+    )
+
+
+def _einsum(node: Node, *operands: Node, subscripts: str, optimize: Any) -> Node | None:
+    """NumPy's own loops use no BLAS, and take a pair of operands no quicker than a matrix product does."""
+    inputs, output = einstein.parse(subscripts, tuple(x.ndim for x in operands))
+    if einstein.has_diagonal(inputs) or any(x.dtype.itemsize < 4 for x in operands):
+        return None
+    lengths = einstein.lengths_of(operands, inputs)
+    summed = [label for label in lengths if label not in output]
+    terms = prod(lengths[label] for label in summed)
+    if len(operands) == 2 and terms > _SMALL_SIDE and all(label in labels for label in summed for labels in inputs):
+        return einstein.as_matrix_products(*operands, subscripts=subscripts)
+    return einstein.sum_of_products(*operands, subscripts=subscripts) if terms <= _UNSPLIT else None
+
+
+RULES: Rules = {MATMUL: _matmul, einstein.EINSUM: _einsum}

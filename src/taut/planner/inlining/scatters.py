@@ -1,0 +1,123 @@
+"""Indexed writes, `ufunc.at`, `bincount` and histograms: kernels find the positions, and a `PUT` stores the values."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import FLOAT32, FLOAT64, INT32
+from taut.functions import indexing, scatters
+from taut.functions.arithmetic import absolute, add, divide, less, maximum, minimum, multiply, subtract
+from taut.functions.operands import length_of, part, stretched
+from taut.graph import Node, Slice, apply, where
+from taut.planner.indices import volume
+from taut.planner.inlining.rules import Rules
+from taut.planner.inlining.searches import ascending, search, suits
+from taut.planner.simplify import GATHER, PUT, REQUIRE, in_range
+
+_COMBINERS = ("add", "subtract", "multiply", "divide", "minimum", "maximum", "fmin", "fmax")
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_or", "logical_xor")
+_WIDEST_ASSIGNED = 8  # NumPy copies a longer row more quickly
+_MOST_ELEMENTS = 2**31
+_BLOCK = 65536  # values that one thread counts, as np.histogram takes them
+_MOST_EDGES = 1 << 16
+
+
+def _put(x: Node, value: Node, indices: tuple[Node, ...], key: tuple[Any, ...], combiner: str | None) -> Node | None:
+    """For a key of integer arrays on the first axes."""
+    count = len(indices)
+    if key[:count] != (indexing.ARRAY,) * count or any(entry not in (Slice(), ...) for entry in key[count:]):
+        return None
+    row = x.dims[count:]
+    if not indices or any(index.dtype.kind not in "iu" for index in indices) or volume(x) >= _MOST_ELEMENTS:
+        return None
+    if combiner is None and math.prod(row) > _WIDEST_ASSIGNED:
+        return None
+    checked = [graph.astype(in_range(index, length), INT32) for index, length in zip(indices, x.dims, strict=False)]
+    positions = checked[0]
+    for index, length in zip(checked[1:], x.dims[1:], strict=False):
+        positions = add(multiply(positions, length_of(length)), index)
+    for length in row:
+        positions = add(
+            multiply(graph.index(positions, (..., None)), length_of(length)), graph.astype(graph.iota(length), INT32)
+        )
+    if value.ndim:
+        fitted = graph.reshape(value, value.shape[max(value.ndim - positions.ndim, 0) :])
+        value = graph.reshape(stretched(fitted, positions.shape), (1, -1))
+    flat = graph.reshape(x, (1, -1)), graph.reshape(positions, (1, -1))
+    return graph.reshape(PUT(*flat, value, combiner=combiner), x.shape)
+
+
+def _assign(node: Node, x: Node, value: Node, *indices: Node, key: tuple[Any, ...]) -> Node | None:
+    return _put(x, value, indices, key, None)
+
+
+def _ufunc_at(node: Node, x: Node, value: Node, *indices: Node, ufunc: np.ufunc, key: tuple[Any, ...]) -> Node | None:
+    dtype, *others = set(ufunc.resolve_dtypes((x.dtype, value.dtype, None)))
+    if others or ufunc.__name__ not in _COMBINERS + _BITWISE or not np.can_cast(dtype, x.dtype, "same_kind"):
+        return None
+    return _put(x, graph.astype(value, dtype), indices, key, ufunc.__name__)
+
+
+def _totals(positions: Node, weights: tuple[Node, ...], bins: int, in_order: bool) -> Node:
+    """The count or the weight at each position. Unless the order matters, threads share long blocks of the values."""
+    values = graph.astype(weights[0], FLOAT64) if weights else graph.constant(np.int64(1))
+    count = positions.dims[0]
+    blocks = 1 if in_order else max(1, count // max(_BLOCK, 16 * bins))
+    whole = count // blocks * blocks
+
+    def added(totals: Node, start: int, stop: int) -> Node:
+        rows = [
+            graph.reshape(part(x, 0, start, stop), (totals.dims[0], -1)) if x.ndim else x for x in (positions, values)
+        ]
+        return PUT(totals, *rows, combiner="add")
+
+    totals = added(graph.broadcast_to(values.dtype.type(0), (blocks, bins)), 0, whole)
+    totals = graph.reduce("sum", totals, 0, keepdims=True) if blocks > 1 else totals
+    return graph.index(added(totals, whole, count) if whole < count else totals, 0)
+
+
+def _bincount(node: Node, x: Node, *weights: Node, length: int) -> Node | None:
+    if length >= _MOST_ELEMENTS:
+        return None
+    inside = apply("logical_and", apply("greater_equal", x, 0), less(x, length))
+    return _totals(REQUIRE(where(inside, graph.astype(x, INT32), 0), inside), weights, length, in_order=bool(weights))
+
+
+def _even_bin(x: Node, edges: Node) -> Node:
+    """For values between the first edge and the last. As in NumPy, arithmetic comes within one bin of the answer."""
+    first, last, bins = graph.index(edges, 0), graph.index(edges, -1), length_of(edges.dims[0] - 1)
+    width = subtract(last, first)
+    scaled = multiply(divide(subtract(x, first), REQUIRE(width, apply("isfinite", width))), graph.astype(bins, x.dtype))
+    guess = maximum(minimum(graph.astype(scaled, INT32), subtract(bins, 1)), 0)
+    below, above = less(x, GATHER(edges, guess)), apply("greater_equal", x, GATHER(edges, add(guess, 1)))
+    return subtract(add(guess, graph.astype(above, INT32)), graph.astype(below, INT32))
+
+
+def _histogram(node: Node, x: Node, edges: Node, *weights: Node, even: bool, range: Any) -> Node | None:
+    dtype, bins = np.result_type(x.dtype, edges.dtype), node.dims[0]
+    if bins > _MOST_EDGES or any(not even or w.dtype not in (FLOAT32, FLOAT64) for w in weights):
+        return None
+    if not (dtype in (FLOAT32, FLOAT64) if even else suits(edges, x)):
+        return None
+    values, table = graph.astype(x, dtype), graph.astype(edges, dtype)
+    if even:
+        if x.dtype.kind in "iu":  # NumPy compares integers with the range exactly
+            table = REQUIRE(table, less(absolute(table), 2.0**53))
+        found = _even_bin(values, table)
+    else:
+        table = ascending(table)
+        found = subtract(search(table, values, "right"), 1)
+    ends = apply("greater_equal", values, graph.index(table, 0)), apply("less_equal", values, graph.index(table, -1))
+    # The last bin includes its upper edge, and one more takes what is outside them all.
+    positions = where(apply("logical_and", *ends), minimum(found, length_of(bins - 1)), length_of(bins))
+    return part(_totals(positions, weights, bins + 1, in_order=False), 0, None, -1)
+
+
+RULES: Rules = {
+    indexing.SCATTER: _assign,
+    scatters.UFUNC_AT: _ufunc_at,
+    scatters.BINCOUNT: _bincount,
+    scatters.HISTOGRAM: _histogram,
+}
