@@ -33,4 +33,8 @@ def _find(code: CodeType) -> ast.FunctionDef | None:
     is_function = code.co_flags & inspect.CO_OPTIMIZED and ".0" not in code.co_varnames[:1]
     if not is_function or code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         return None
-    return read_definition(code)
+    if definition := read_definition(code):
+        return definition
+    from taut.syntax.lifter import lift_definition  # Most programs never need it.
+
+    return lift_definition(code)
