@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from described_models import described, detector, image_port
 from tflite_models import ModelBuilder
 
 import taut
@@ -49,3 +50,27 @@ def test_a_models_own_tensor_is_saved_with_its_quantization():
 def test_a_truncated_model(command):
     Path("m.tflite").write_bytes(Path("m.tflite").read_bytes()[:60])
     assert command.error("inspect", "m.tflite").startswith("taut: error in inspect: m.tflite: ")
+
+
+def test_inspect_begins_with_a_summary(command):
+    builder = detector()
+    builder.signature("detect", {"picture": 0}, {"boxes": builder.graph.outputs[0]})
+    builder.subgraph()
+    x = builder.input("v", (2,))
+    for kind in ("GELU", "ADD", "ADD"):
+        builder.operator(kind, [x], "sum", (2,))
+    Path("d.tflite").write_bytes(described(builder, [image_port(127.5, 64)], files={"labels\x1b.txt": "a"}))
+    summary = command.json("inspect", "d.tflite")["model"]
+    assert list(summary["operators"].items()) == [("ADD", 2), ("GELU", 1)]
+    assert summary["custom_operators"] == {"TFLite_Detection_PostProcess": 1}
+    assert summary["inputs"][0]["metadata"]["std"] == [64] and summary["outputs"][0]["shape"] is None
+    text = " ".join(command("inspect", "d.tflite").stdout.split())
+    assert text.startswith("subgraphs 2 inputs image: 1x10x20x3 float32") and "scalar" not in text
+    for part in ("mean 127.5", "detect(picture: 1x10x20x3 float32) -> (boxes: ? float32)", "license: MIT", r"\x1b.txt"):
+        assert part in text
+
+
+def test_damaged_metadata_does_not_hide_the_tensors(command):
+    Path("d.tflite").write_bytes(described(detector(), [image_port(0, 1)]).replace(b"M001", b"M999"))
+    listed = command.json("inspect", "d.tflite")
+    assert "M999" in listed["model"]["metadata"]["unreadable"] and len(listed["tensors"]) == 8

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from described_models import described, image_port
 from tflite_models import ModelBuilder, compressed_level, dense_level, detailed, record, sparse, string_bytes
 
 import taut
@@ -30,7 +31,8 @@ def varied_model():
     x = builder.input("x", (1,), shapeSignature=[-1])
     builder.signature("key", {"x": x}, {"y": builder.operator("ADD", [x, weights], "y", (1,), output=True)})
     builder.model.externalBufferGroups = [record("ExternalBufferGroup", name="w.bin")]
-    stream = io.BytesIO(builder.build())
+    builder.operator("CUSTOM", [x], "shapeless", ())
+    stream = io.BytesIO(described(builder, [image_port(1, 2)]))
     with zipfile.ZipFile(stream, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(zipfile.ZipInfo("labels.txt"), "a\nb", zipfile.ZIP_DEFLATED)
     return stream.getvalue()
@@ -41,6 +43,7 @@ def read_everything(content):
     try:
         model = Model(content)
         parts = [model.to_tensors, lambda: model.labels, lambda: model.signatures, lambda: model.outputs]
+        parts += [lambda: model.metadata, lambda: model.files]
         parts += [lambda graph=graph: graph.activations for graph in model.subgraphs]
         parts += [
             lambda t=t: (str(t), t.byte_size, t.quantization_params, t.has_rank and t.shape_signature) for t in model

@@ -6,11 +6,14 @@ import zipfile
 import ml_dtypes  # noqa: F401  (registers the narrow dtypes' names)
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from described_models import described
 from tflite_models import ModelBuilder, compressed_level, dense_level, detailed, record, sparse, string_bytes
 
 import taut
 from taut.tflite import Model, TensorType
+from taut.tflite.operators import BUILTINS
 
 equal = np.testing.assert_array_equal
 rng = np.random.default_rng(0)
@@ -92,6 +95,30 @@ def test_ranks_and_odd_shapes():
     for attribute in ("shape", "num_dims", "volume"):
         with pytest.raises(taut.SchemaError, match="not set"):
             getattr(unknown, attribute)
+
+
+def test_an_old_files_empty_shapes_are_scalars_only_where_they_can_be():
+    builder = ModelBuilder()
+    x, number = builder.input("x", (2, 3)), builder.input("number", ())
+    custom = builder.operator("CUSTOM", [number], "custom", ())
+    builder.operator("SUM", [custom], "after custom", ())
+    builder.operator("ADD", [x, number], "broadcast", ())
+    builder.operator("ADD", [builder.operator("SUM", [x], "total", ()), number], "more", ())
+    assert [t.name for t in Model(builder.build()) if t.has_rank and not t.shape] == ["number", "total", "more"]
+
+
+def test_operators_have_the_schemas_names():
+    theirs = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}
+    assert all(theirs[number] == name for number, name in enumerate(BUILTINS))
+    builder = ModelBuilder()
+    builder.operator("ADD", [], "y", (1,))
+    builder.model.operatorCodes[0].builtinCode = 9999
+    assert Model(builder.build()).subgraphs[0].operators[0].name == "BUILTIN_9999"
+
+
+def test_only_a_line_break_ends_a_label():
+    model = Model(described(ModelBuilder(), files={"labels.txt": "a\u2028b\r\n\rc\x0cd\n\n"}))
+    assert model.labels == ("a\u2028b", "", "c\x0cd")
 
 
 def test_names_subgraphs_and_signatures():

@@ -19,7 +19,7 @@ _COMMANDS = {
     "inspect": "List a file's tensors with their statistics.",
     "diff": "Compare the tensors in two files.",
     "convert": "Write a file's tensors in another format.",
-    "run": "Run a TFLite model on an input file.",
+    "run": "Run a TFLite model on a file or a folder.",
 }
 
 

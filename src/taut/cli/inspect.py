@@ -9,6 +9,7 @@ from taut.cli.console import print_json, printable
 from taut.cli.inputs import Input, Reading, filter_option, json_option, matches, raw_option, reading_options
 from taut.cli.measuring import is_numeric, measure_for
 from taut.cli.statistics import Statistics, statistics_of
+from taut.cli.summary import print_summary, summarize
 from taut.cli.tables import Row, describe, print_rows
 from taut.formats.members import Encoded, Sliced
 from taut.formats.records import describe_unreadable
@@ -35,7 +36,9 @@ def inspect(file: str, patterns: tuple[str, ...], raw: bool, as_json: bool, plot
         opened.sort()
         measured = _measure(opened)
         rows = [_row(opened, name, measured.get(name)) for name in opened.names]
+        summary = None
         if isinstance(opened.source, ModelFile) and opened.picked is None:
+            summary = summarize(opened.source.model)
             rows = [row for row in _model_rows(opened.source.model, rows) if matches(row["name"], patterns)]
         opened.require(rows or opened.unreadable or not patterns, "no tensor matches the filter")
         if plot is not None:
@@ -45,12 +48,15 @@ def inspect(file: str, patterns: tuple[str, ...], raw: bool, as_json: bool, plot
         print_json(
             {
                 "file": opened.path,
+                **({} if summary is None else {"model": summary}),
                 "metadata": metadata,
                 "tensors": [_as_json(row) for row in rows],
                 "unreadable": opened.unreadable,
             }
         )
         return
+    if summary is not None and not patterns:
+        print_summary(summary)
     print_rows(rows)
     size = sum(row["bytes"] for row in rows if row["name"] in opened.source.contents.headers)
     click.echo(f"{len(rows)} {'tensor' if len(rows) == 1 else 'tensors'}, {size:,} bytes of values")

@@ -1,72 +1,111 @@
 """`taut run`."""
 
+import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import click
 import numpy as np
 
-from taut.cli.console import print_json, print_table, printable
-from taut.cli.inputs import Input, Reading, json_option, raw_option
-from taut.cli.measuring import is_numeric
-from taut.dtypes import FLOAT32, Array
-from taut.graph.sizes import describe_shape
+from taut.cli import answers, drawing
+from taut.cli.answers import Answer, Picture, Reader, Result
+from taut.cli.console import print_json, printable
+from taut.cli.feeding import Feeder, Notes, Paths, is_image, samples_of
+from taut.cli.inputs import json_option, path_and_tensor, raw_option
+from taut.dtypes import Array
+from taut.errors import FormatError, SchemaError, TautError
+from taut.formats import Tensors
+from taut.formats.files import extension_of
 from taut.outofcore.saving import Output, save
-from taut.tensors import Tensor, adopt
+from taut.quantization import dequantize
+from taut.tensors import adopt
 from taut.tflite import Interpreter, Model, ModelTensor, Signature, images
-from taut.tflite.inputs import input_quantization, real_range
-from taut.tflite.labels import parse_labels
+from taut.tflite.archive import parse_lines
+from taut.tflite.detections import BOX_FORMATS
 from taut.tflite.session import Kernels
-
-_MOST_SHOWN = 12
-_MOST_RANKED_ROWS = 64
-_DEFAULT_PIXEL_RANGE = (0.0, 1.0)
 
 
 @click.command()
 @click.argument("model")
 @click.argument("files", nargs=-1, metavar="[[INPUT=]FILE[:TENSOR]]...")
-@click.option("--top", type=click.IntRange(1), default=5, show_default=True, help="How many classes to list.")
-@click.option("--labels", metavar="FILE", help="Class names, one a line.  [default: those appended to the model]")
+@click.option("-o", "--output", metavar="FILE", help="Save the outputs here.")
+@click.option("--plot", metavar="PICTURE", help="Draw the boxes or the mask on the image. For a folder, name a folder.")
 @click.option("--dump", metavar="FILE", help="Save the inputs and every layer's output here, for `taut diff`.")
+@click.option("--top", type=click.IntRange(1), help="How many to list.  [default: 5 classes, or every box]")
+@click.option("--labels", metavar="FILE", help="Class names, one a line.  [default: those appended to the model]")
+@click.option("--min-score", type=float, help="The least score of a box.  [default: the model's own, else 0.25]")
+@click.option("--box-format", type=click.Choice(list(BOX_FORMATS)), help="[default: the model's own, else yxyx]")
 @click.option("--signature", metavar="KEY", help="Call this signature, instead of the first subgraph.")
 @click.option("--kernels", type=click.Choice(get_args(Kernels)), default="default", help="LiteRT's kernels to use.")
 @click.option(
     "--pixel-range", type=(float, float), metavar="BLACK WHITE",
-    help="The real values of pixels 0 and 255.  [default: a quantized input's whole range, else 0 1]",
+    help="The real values of pixels 0 and 255.  [default: the model's own, else a quantized input's range, else 0 1]",
 )  # fmt: skip
 @click.option("--signed-pixels", is_flag=True, help="An image's bytes are int8, as in TFLite Micro's samples.")
+@click.option("--sample-rate", type=click.IntRange(1), metavar="HZ", help="[default: the model's own, else the clip's]")
 @click.option("--check-range/--no-check-range", default=True, help="Refuse values that do not suit an input's range.")
 @raw_option
 @json_option
 def run(
-    model: str, files: tuple[str, ...], top: int, labels: str | None, dump: str | None, signature: str | None,
-    kernels: Kernels, pixel_range: tuple[float, float] | None, signed_pixels: bool, check_range: bool, raw: bool,
-    as_json: bool,
+    model: str, files: tuple[str, ...], output: str | None, plot: str | None, dump: str | None, top: int | None,
+    labels: str | None, min_score: float | None, box_format: str | None, signature: str | None, kernels: Kernels,
+    pixel_range: tuple[float, float] | None, signed_pixels: bool, sample_rate: int | None, check_range: bool,
+    raw: bool, as_json: bool,
 ) -> None:  # fmt: skip
-    """Run a TFLite MODEL on one image or tensor file for each of its inputs, and list the top classes.
+    """Run a TFLite MODEL on an image, a WAV file or a tensor file for each input, or on each file in a folder.
 
     \b
-        taut run model.tflite photo.jpg --dump layers.safetensors
+        taut run detector.tflite photo.jpg --plot boxes.png
+        taut run model.tflite photos/ -o outputs.safetensors
     """
-    if dump is not None:
-        Output(dump, None, "run")  # refuses a wrong name before the model runs
-    interpreter = Interpreter(model, kernels=kernels)
-    classes = interpreter.model.labels if labels is None else parse_labels(Path(labels).read_bytes())
-    ports = interpreter.ports(signature)
-    values = [
-        _load(path, interpreter.model, tensor, pixel_range, signed_pixels)
-        for tensor, path in _paths(interpreter, ports, files).items()
-    ]
-    results = interpreter.run(*values, signature=signature, raw=raw, intermediates=bool(dump), check_range=check_range)
-    if dump is not None:
-        save(dump, _layers(interpreter, ports, results, raw))
-    _report({name: results[name] for name in ports.outputs if name in results}, classes, top, as_json)
+    interpreter, note = Interpreter(model, kernels=kernels), Notes()
+    paths = _paths(interpreter, interpreter.ports(signature), files)
+    samples = samples_of(paths, note)
+    runner = _Runner(
+        interpreter, signature, raw, dump is not None,
+        Feeder(interpreter.model, pixel_range, signed_pixels, sample_rate, check_range, note),
+        Reader(
+            interpreter.model, None if labels is None else parse_lines(Path(labels).read_bytes()), top, min_score,
+            box_format, note,
+        ),
+    )  # fmt: skip
+    plots = _plots(plot, samples)
+    read = [model, labels, *(path for one in samples.values() for path in one.values())]
+    _refuse_overwriting([output, dump, *plots.values()], read)
+    saved = _Saved(output, len(runner.ports.outputs) * len(samples))
+    dumped = _Saved(dump, len(runner.interpreter.activations(runner.ports)) if dump else 0)
+    reports, failures = [], 0
+    for name, one in samples.items():
+        try:
+            answer, layers = runner.run(one)
+            if plots:
+                runner.draw(plots[name], one, answer)
+        except (TautError, OSError) as error:
+            if not name:
+                raise
+            failures += 1  # one bad file must not cost the work on the others
+            note(f"taut: {name}: {error}")
+            reports.append({"file": name, "error": str(error)})
+            continue
+        saved.add(name, answer.results, raw, outputs=answer.results)
+        dumped.add(name, layers, raw, **runner.port_names(layers))
+        if as_json:
+            reports.append({"file": name, **answers.as_json(answer)} if name else answers.as_json(answer))
+            continue
+        if name:
+            click.echo(f"== {printable(name)}")
+        answers.print_answer(answer, top)
+    saved.save()
+    dumped.save()
+    if as_json:
+        print_json(reports[0] if "" in samples else {"files": reports})
+    if failures:
+        raise FormatError(f"error in run: {failures} of {len(samples)} files could not be run")
 
 
-def _paths(interpreter: Interpreter, ports: Signature, files: tuple[str, ...]) -> dict[ModelTensor, str]:
+def _paths(interpreter: Interpreter, ports: Signature, files: tuple[str, ...]) -> Paths:
     """Each input's file, in the inputs' order."""
     named = [file for file in files if "=" in file and not Path(file).exists()]
     pairs = (file.split("=", 1) for file in named)
@@ -74,47 +113,119 @@ def _paths(interpreter: Interpreter, ports: Signature, files: tuple[str, ...]) -
     return {tensor: paths[tensor] for tensor in ports.inputs.values()}
 
 
-def _load(path: str, model: Model, tensor: ModelTensor, pixel_range: tuple[float, float] | None, signed: bool) -> Array:
-    if Path(path).suffix.lower() in images.SUFFIXES:
-        pixels = images.read_pixels(path, tensor, signed)
-    else:
-        with Input("run", path, Reading(), raw=False) as file:
-            file.require(len(file.names) == 1, f"pick one tensor, as {file.path}:TENSOR")
-            pixels = file.array(file.names[0])
-        if pixel_range is None:
-            _note_unscaled(path, pixels, model, tensor)
-            return pixels
-        if pixels.dtype != np.uint8:
-            raise click.UsageError(f"--pixel-range is for images and uint8 tensors, but {path} holds {pixels.dtype}.")
-    params = input_quantization(model, tensor)
-    if pixel_range is None and params is None and tensor.tensor_type.is_integer:
-        return pixels
-    black, white = pixel_range or (_DEFAULT_PIXEL_RANGE if params is None else real_range(params))
-    if pixel_range is None:
-        click.echo(f"pixels 0 to 255 are taken as {black:.6g} to {white:.6g}; --pixel-range changes that", err=True)
-    return np.linspace(black, white, 256).astype(FLOAT32)[pixels]
+def _plots(plot: str | None, samples: Mapping[str, Paths]) -> dict[str, str]:
+    """Where each run's picture goes."""
+    if plot is None:
+        return {}
+    if not all(any(map(is_image, one.values())) for one in samples.values()):
+        raise click.UsageError("--plot draws on an image, so an input must be one.")
+    if "" in samples:
+        drawing.format_of(plot)
+        return {"": plot}
+    if Path(plot).suffix.lower() in drawing.FORMATS:
+        raise click.UsageError("With a folder of images, --plot names a folder for their pictures.")
+    return {name: os.path.join(plot, f"{name}.png") for name in samples}
 
 
-def _note_unscaled(path: str, values: Array, model: Model, tensor: ModelTensor) -> None:
-    """A float model records no range, and some do take 0 to 255, so this cannot be an error."""
-    if values.dtype.kind != "f" or values.ndim < 2 or not values.size or input_quantization(model, tensor):
-        return
-    if values.min() >= 0 and 100 < values.max() <= 255:
-        span = f"{values.min():.6g} to {values.max():.6g}"
-        click.echo(f"{path} spans {span}, like unscaled pixels; most float models take 0 to 1 or -1 to 1", err=True)
+def _refuse_overwriting(written: list[str | None], read: list[str | None]) -> None:
+    taken = {os.path.realpath(path_and_tensor(path)[0]) for path in filter(None, read)}
+    for path in filter(None, written):
+        if (real := os.path.realpath(path)) in taken:
+            raise FormatError(f"error in run: {path} is also an input or another output: give a new name")
+        taken.add(real)
 
 
-def _layers(interpreter: Interpreter, ports: Signature, results: Mapping[str, Array], raw: bool) -> dict[str, Tensor]:
+class _Saved:
+    """Gathers tensors for a file, if there is one. A wrong name is refused before the model runs."""
+
+    def __init__(self, path: str | None, count: int) -> None:
+        self._path, self._tensors = path, Tensors()
+        self._roles: dict[str, list[str]] = {"inputs": [], "outputs": []}
+        if path is not None:
+            Output(path, None, "run")
+            if extension_of(path) == ".npy" and count != 1:
+                raise FormatError(f"error in run: {path} holds one tensor, but there are {count}: use .safetensors")
+
+    def add(self, sample: str, results: Mapping[str, Result], raw: bool, **roles: Iterable[str]) -> None:
+        if self._path is None:
+            return
+        prefix = f"{sample}/" if sample else ""
+        for name, (tensor, values, _) in results.items():
+            self._tensors[prefix + name] = adopt(values, quantization=tensor.quantization_params if raw else None)
+        for role, names in roles.items():
+            self._roles[role] += [prefix + name for name in names]
+
+    def save(self) -> None:
+        if self._path is None or not self._tensors:
+            return
+        self._tensors.metadata = self._roles  # with these, `taut diff` pairs twins' inputs and outputs by position
+        save(self._path, next(iter(self._tensors.values())) if extension_of(self._path) == ".npy" else self._tensors)
+
+
+class _Runner(NamedTuple):
+    interpreter: Interpreter
+    signature: str | None
+    raw: bool
+    keeps_layers: bool
+    feeder: Feeder
+    reader: Reader
+
+    @property
+    def ports(self) -> Signature:
+        return self.interpreter.ports(self.signature)
+
+    def run(self, paths: Paths) -> tuple[Answer, dict[str, Result]]:
+        """The answer, and the layers if they are kept. A model's state carries over a clip's windows only."""
+        runs, weights = self.feeder.runs(paths)
+        options: dict[str, Any] = {"intermediates": self.keeps_layers, "check_range": self.feeder.check_range}
+        if self.interpreter.model.has_state:
+            self.interpreter.reset()
+        stored = [self.interpreter.run(*values, signature=self.signature, raw=True, **options) for values in runs]
+        tensors = self.interpreter.activations(self.ports) if self.keeps_layers else self.ports.outputs
+        results = {name: self._result(name, tensors[name], [one[name] for one in stored]) for name in stored[0]}
+        if weights is not None:
+            self.feeder.note("a long clip is run one window after another, and the mean of their scores is ranked")
+        outputs = {name: results[name] for name in self.ports.outputs if name in results}
+        answer = self.reader.answer(outputs, self._picture(paths, runs[0]), weights)
+        return answer, _layers(results, self.interpreter.model) if self.keeps_layers else {}
+
+    def _result(self, name: str, tensor: ModelTensor, windows: list[Array]) -> Result:
+        params = tensor.quantization_params
+        if len({codes.shape for codes in windows}) > 1:
+            raise SchemaError(f"error in run: {name!r} has another shape for each window: give one window at a time")
+        # Windows take the place of a batch of one.
+        join = np.concatenate if windows[0].shape[:1] == (1,) else np.stack
+        codes = join(windows) if len(windows) > 1 else windows[0]
+        real = codes if params is None else dequantize(codes, params)
+        return Result(tensor, codes if self.raw else real, real)
+
+    def _picture(self, paths: Paths, values: list[Array]) -> Picture | None:
+        for (tensor, path), pixels in zip(paths.items(), values, strict=True):
+            if is_image(path):
+                channels_first = images.layout_of(tensor).channels_first
+                height, width = pixels.shape[-2:] if channels_first else pixels.shape[-3:-1]
+                return Picture(images.upright_size(path), (width, height), channels_first)
+        return None
+
+    def draw(self, target: str, paths: Paths, answer: Answer) -> None:
+        image = images.read_image(next(filter(is_image, paths.values())), "RGB", self.feeder.signed_pixels)
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        drawing.draw(target, image, answer)
+
+    def port_names(self, layers: Mapping[str, Result]) -> dict[str, list[str]]:
+        names = {result.tensor: name for name, result in layers.items()}
+        sides = {"inputs": self.ports.inputs, "outputs": self.ports.outputs}
+        return {role: [names[tensor] for tensor in side.values() if tensor in names] for role, side in sides.items()}
+
+
+def _layers(results: Mapping[str, Result], model: Model) -> dict[str, Result]:
     """The activations, under names that a float model and its quantized twin share."""
-    tensors = interpreter.activations(ports)
-    short = {name: _layer_name(name, interpreter.model) for name in results}
+    short = {name: _layer_name(name, model) for name in results}
     uses = Counter(short.values())
-    layers = {}
-    for name, array in results.items():
-        is_free = uses[short[name]] == 1 and short[name] not in results
-        params = tensors[name].quantization_params if raw else None
-        layers[short[name] if is_free else name] = adopt(array, quantization=params)
-    return layers
+    return {
+        short[name] if uses[short[name]] == 1 and short[name] not in results else name: result
+        for name, result in results.items()
+    }
 
 
 def _layer_name(name: str, model: Model) -> str:
@@ -125,45 +236,3 @@ def _layer_name(name: str, model: Model) -> str:
     first = name.partition(";")[0]
     stem = first.rstrip("0123456789")
     return stem if first == name and stem in model and model[stem].has_data else first
-
-
-def _ranking(values: Array, classes: tuple[str, ...], top: int) -> list[dict[str, Any]] | None:
-    """The best classes, if this output is one list of scores, or those of each row if it is a batch of such lists."""
-    if not is_numeric(values.dtype) or values.dtype.kind in "bc" or values.size < 2:
-        return None
-    if values.size in values.shape:
-        return _best(values.ravel(), classes, top)
-    if values.ndim == 2 and len(values) <= _MOST_RANKED_ROWS:
-        return [{"row": row, **best} for row, scores in enumerate(values) for best in _best(scores, classes, top)]
-    return None
-
-
-def _best(scores: Array, classes: tuple[str, ...], top: int) -> list[dict[str, Any]]:
-    best = np.argsort(-scores.astype(float), kind="stable")[:top].tolist()
-    named = len(classes) == len(scores)
-    return [{"class": n, "score": scores[n].item(), "label": classes[n] if named else None} for n in best]
-
-
-def _report(outputs: Mapping[str, Array], classes: tuple[str, ...], top: int, as_json: bool) -> None:
-    rankings = {name: _ranking(values, classes, top) for name, values in outputs.items()}
-    if classes and all(len(classes) not in values.shape for values in outputs.values()):
-        click.echo(f"no output has one value for each of the {len(classes)} labels, so they are not shown", err=True)
-    if as_json:
-        print_json({"outputs": [_described(name, values, rankings[name]) for name, values in outputs.items()]})
-        return
-    for name, values in outputs.items():
-        click.echo(f"{printable(name)}: {describe_shape(values.shape)} {values.dtype}")
-        if ranking := rankings[name]:
-            titles = [title for title, value in ranking[0].items() if value is not None]
-            print_table(titles, [[row[title] for title in titles] for row in ranking], {"label"})
-        else:
-            click.echo(np.array2string(values.ravel(), threshold=_MOST_SHOWN, max_line_width=120))
-
-
-def _described(name: str, values: Array, ranking: list[dict[str, Any]] | None) -> dict[str, Any]:
-    plain = values.tolist() if values.dtype.kind not in "cO" else np.vectorize(_text, [object])(values).tolist()
-    return {"name": name, "shape": values.shape, "dtype": str(values.dtype), "top": ranking, "values": plain}
-
-
-def _text(value: Any) -> str:
-    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

@@ -23,7 +23,7 @@ def describe(name: str, header: Header | None, statistics: Statistics | None) ->
     return row if statistics is None else row | statistics.report()
 
 
-def _shape_text(shape: Sequence[Any] | None) -> str:
+def shape_text(shape: Sequence[Any] | None) -> str:
     """A question mark stands for an axis of any length, or for a shape of unknown rank."""
     return "?" if shape is None else describe_shape(tuple("?" if axis is None else axis for axis in shape))
 
@@ -32,5 +32,5 @@ def print_rows(rows: Sequence[Row]) -> None:
     """Columns that only some files need are left out where no tensor has anything in them."""
     optional = [title for title in ("quantization", "role") if any(row.get(title) for row in rows)]
     titles = ["name", "shape", "dtype", "bytes", *optional, *_MEASURED]
-    shown = [row | {"shape": _shape_text(row["shape"])} for row in rows]
+    shown = [row | {"shape": shape_text(row["shape"])} for row in rows]
     print_table(titles, [[row.get(title) for title in titles] for row in shown], {"name", "shape", "dtype", *optional})

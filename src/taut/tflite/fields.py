@@ -1,9 +1,13 @@
-"""The field numbers of the tables that are read, from TFLite's schema.fbs (version 3d)."""
+"""The field numbers of the tables that are read, from TFLite's schema.fbs (version 3d) and metadata_schema.fbs."""
 
 
 class Model:
     OPERATOR_CODES, SUBGRAPHS, DESCRIPTION, BUFFERS = range(1, 5)
-    SIGNATURES, EXTERNAL_GROUPS, EXTERNAL_BUFFERS = range(7, 10)
+    METADATA, SIGNATURES, EXTERNAL_GROUPS, EXTERNAL_BUFFERS = range(6, 10)
+
+
+class MetadataEntry:
+    NAME, BUFFER = range(2)
 
 
 class Subgraph:
@@ -67,5 +71,49 @@ class Operator:
 
 
 class OperatorCode:
-    OLD_BUILTIN_CODE = 0
+    OLD_BUILTIN_CODE, CUSTOM_CODE = range(2)
     BUILTIN_CODE = 3
+
+
+class ModelMetadata:
+    NAME, DESCRIPTION, VERSION, SUBGRAPHS, AUTHOR, LICENSE = range(6)
+
+
+class SubgraphMetadata:
+    INPUTS, OUTPUTS = range(2, 4)
+
+
+class TensorMetadata:
+    NAME, DESCRIPTION = range(2)
+    CONTENT, PROCESS_UNITS = range(3, 5)
+    FILES = 6
+
+
+class Union:
+    """Content and ProcessUnit, which each begin with a union."""
+
+    TYPE, VALUE = range(2)
+
+
+class BoundingBox:
+    INDEX, TYPE, COORDINATE_TYPE = range(3)
+
+
+class Audio:
+    SAMPLE_RATE, CHANNELS = range(2)
+
+
+class Normalization:
+    MEAN, STD = range(2)
+
+
+class ScoreCalibration:
+    TRANSFORMATION, DEFAULT_SCORE = range(2)
+
+
+class ScoreThresholding:
+    THRESHOLD = 0
+
+
+class AssociatedFile:
+    NAME, TYPE = 0, 2

@@ -107,6 +107,9 @@ class Table:
     def scalar(self, field: int, kind: Struct) -> int:
         return self._fields[field] and int(self._checked(kind.unpack_from, self.file.data, self.position_of(field))[0])
 
+    def number(self, field: int) -> float:
+        return float(np.uint32(self.scalar(field, UINT32)).view(np.float32))
+
     def table(self, field: int) -> Table | None:
         if not self._fields[field]:
             return None

@@ -8,7 +8,8 @@ from taut.dtypes import Array, is_float, is_integer, name_of
 from taut.errors import DTypeError, NonFiniteError, SchemaError
 from taut.quantization import QuantizationParams, Ties, code_range, quantize
 from taut.tensors import Tensor
-from taut.tflite.model import QUANTIZE, Model
+from taut.tflite.model import Model
+from taut.tflite.operators import QUANTIZE
 from taut.tflite.tensor import ModelTensor
 from taut.tflite.tensor_type import TensorType
 

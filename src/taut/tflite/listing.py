@@ -7,6 +7,7 @@ own properties.
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache, cached_property
 from struct import Struct
 
 import numpy as np
@@ -15,8 +16,9 @@ from taut.dtypes import FLOAT32, INT64
 from taut.quantization import QuantizationParams
 from taut.schema import MAX_RANK
 from taut.tflite.buffers import Buffers
-from taut.tflite.fields import Quantization, Subgraph, Tensor
+from taut.tflite.fields import Operator, Quantization, Subgraph, Tensor
 from taut.tflite.flatbuffer import OUTSIDE, FlatBuffer, Table
+from taut.tflite.operators import CUSTOM, DROPS_AXES, kind_of, read_kinds
 from taut.tflite.tensor import MOST_ELEMENTS, ModelTensor
 from taut.tflite.tensor_type import BY_FILE_NUMBER
 
@@ -29,14 +31,39 @@ _params = QuantizationParams.unchecked
 class Listing:
     """Makes a subgraph's tensors. It keeps none: a cycle would hold the file's bytes until the next collection."""
 
-    def __init__(self, table: Table, subgraph: int, buffers: Buffers, marks_ranks: Callable[[], bool]) -> None:
+    def __init__(
+        self, table: Table, subgraph: int, model: Table, buffers: Buffers, marks_ranks: Callable[[], bool]
+    ) -> None:
         self.file, self.subgraph, self.buffers, self.marks_ranks = table.file, subgraph, buffers, marks_ranks
+        self._table, self._model = table, model
         self._first, self.count = table.extent(Subgraph.TENSORS, 4)
 
     def checked_index(self, referrer: Table, index: int) -> int:
         if not 0 <= index < self.count:
             raise referrer.error(f"refers to tensor {index}, but subgraph {self.subgraph} has {self.count}")
         return index
+
+    @cached_property
+    def uninferred(self) -> set[int]:
+        """The results that have no shape because the converter could not tell it, and not because they are scalars."""
+        file, kinds, unknown = self.file, read_kinds(self._model), set[int]()
+
+        @cache
+        def has_axes(index: int) -> bool:
+            position = file.follow(self._first + 4 * index)
+            return Table(file, f"subgraph {self.subgraph}, tensor {index}", position).extent(Tensor.SHAPE, 4)[1] > 0
+
+        for operator in self._table.tables(Subgraph.OPERATORS, f"subgraph {self.subgraph}, operator"):
+            inputs, outputs = (
+                [index for index in operator.integers(field) if 0 <= index < self.count]
+                for field in (Operator.INPUTS, Operator.OUTPUTS)
+            )
+            if shapeless := [index for index in outputs if not has_axes(index)]:
+                code = kind_of(operator, kinds).code
+                keeps_axes = code not in DROPS_AXES and any(map(has_axes, inputs))
+                if code == CUSTOM or keeps_axes or not unknown.isdisjoint(inputs):
+                    unknown.update(shapeless)
+        return unknown
 
     def tensors(self, indices: Iterable[int]) -> Iterator[ModelTensor]:
         file, shapes = self.file, _Shapes()

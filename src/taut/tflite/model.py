@@ -1,4 +1,4 @@
-"""A .tflite file: its subgraphs, tensors, signatures and labels."""
+"""A .tflite file: its subgraphs, tensors, signatures, metadata and labels."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from taut.errors import FormatError
 from taut.tensors import Tensor
 from taut.tflite import fields
 from taut.tflite.buffers import Buffers
-from taut.tflite.flatbuffer import INT32, UINT8, UINT32, FlatBuffer, Table
+from taut.tflite.flatbuffer import UINT32, FlatBuffer, Table
 from taut.tflite.listing import Listing, any_marks_rank
+from taut.tflite.metadata import METADATA_ENTRY, Metadata, TensorMetadata, read_metadata
+from taut.tflite.operators import CUSTOM, DENSIFY, DEQUANTIZE, kind_of, read_kinds
 from taut.tflite.tensor import ModelTensor
+from taut.tflite.tensor_type import TensorType
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
-
-DEQUANTIZE, QUANTIZE, DENSIFY = 6, 114, 124  # of the schema's BuiltinOperator
 
 _IDENTIFIER = b"TFL3"
 _OTHER_STARTS = {b"": "it is empty", b"version ": "this is a Git LFS pointer, not the model: run git lfs pull"}
@@ -38,6 +39,11 @@ class Operator(NamedTuple):
     code: int  # the schema's BuiltinOperator
     inputs: tuple[ModelTensor, ...]
     outputs: tuple[ModelTensor, ...]
+    name: str  # a builtin's, or a custom operator's own
+
+    @property
+    def is_custom(self) -> bool:
+        return self.code == CUSTOM
 
 
 class Subgraph:
@@ -63,26 +69,18 @@ class Subgraph:
     @cached_property
     def operators(self) -> tuple[Operator, ...]:
         """In the order in which they run."""
-        codes = [
-            max(
-                code.scalar(fields.OperatorCode.OLD_BUILTIN_CODE, UINT8),
-                code.scalar(fields.OperatorCode.BUILTIN_CODE, INT32),
-            )
-            for code in self._root.tables(fields.Model.OPERATOR_CODES, "operator code")
-        ]
-        operators = []
+        kinds, operators = read_kinds(self._root), []
         for table in self._table.tables(fields.Subgraph.OPERATORS, f"subgraph {self.index}, operator"):
-            if (index := table.scalar(fields.Operator.CODE_INDEX, UINT32)) >= len(codes):
-                raise table.error(f"uses operator code {index}, but there are {len(codes)}")
+            code, name = kind_of(table, kinds)
             inputs, outputs = self._listed(table, fields.Operator.INPUTS), self._listed(table, fields.Operator.OUTPUTS)
-            operators.append(Operator(codes[index], inputs, outputs))
+            operators.append(Operator(code, inputs, outputs, name))
         return tuple(operators)
 
     @cached_property
     def activations(self) -> tuple[ModelTensor, ...]:
         """What the operators compute, in order, but for weights that are only unpacked from the file's."""
         unpacked: set[ModelTensor] = set()
-        for code, inputs, outputs in self.operators:
+        for code, inputs, outputs, _ in self.operators:
             if code in (DEQUANTIZE, DENSIFY) and all(tensor.has_data or tensor in unpacked for tensor in inputs):
                 unpacked.update(outputs)
         return tuple(tensor for step in self.operators for tensor in step.outputs if tensor not in unpacked)
@@ -104,10 +102,10 @@ class Model:
         path = os.fsdecode(source) if isinstance(source, (str, os.PathLike)) else None
         self._file = _from_bytes(source) if path is None else _from_file(path)
         self._root = self._file.root("the model")
-        buffers = Buffers(self._root, path)
+        self._buffers = buffers = Buffers(self._root, path)
         tables = self._root.tables(fields.Model.SUBGRAPHS, "subgraph")
         marks_ranks = cache(partial(any_marks_rank, tables))
-        listings = [Listing(table, index, buffers, marks_ranks) for index, table in enumerate(tables)]
+        listings = [Listing(table, index, self._root, buffers, marks_ranks) for index, table in enumerate(tables)]
         # Subgraphs that shared their lists of tensors could make a small file list billions.
         if sum(listing.count for listing in listings) > len(self.data) // 4:
             raise self._root.error(f"lists more tensors than its {len(self.data)} bytes can hold")
@@ -167,11 +165,60 @@ class Model:
         return Signature(index, ports(fields.Signature.INPUTS), ports(fields.Signature.OUTPUTS))
 
     @cached_property
-    def labels(self) -> tuple[str, ...]:
-        """The class names in the archive appended to the model, if there is one."""
-        from taut.tflite.labels import appended_labels
+    def metadata_entries(self) -> Mapping[str, memoryview]:
+        """The bytes that tools have stored in the model, by name."""
+        entries = {}
+        for table in self._root.tables(fields.Model.METADATA, "metadata entry"):
+            if (index := table.scalar(fields.MetadataEntry.BUFFER, UINT32)) >= self._buffers.count:
+                raise table.error(f"uses buffer {index}, but there are {self._buffers.count}")
+            entries[table.string(fields.MetadataEntry.NAME)] = self._buffers.numbered(index)
+        return MappingProxyType(entries)
 
-        return appended_labels(self._file)
+    @cached_property
+    def metadata(self) -> Metadata | None:
+        """What the model's author says of it, and of each of its `inputs` and `outputs`."""
+        stored = self.metadata_entries.get(METADATA_ENTRY)
+        return None if stored is None else read_metadata(bytes(stored), self.source)
+
+    def metadata_of(self, tensor: ModelTensor) -> TensorMetadata:
+        """What the metadata says of an input or an output, which may be nothing."""
+        if (metadata := self.metadata) is not None:
+            for tensors, described in ((self.inputs, metadata.inputs), (self.outputs, metadata.outputs)):
+                if tensor in tensors and len(tensors) == len(described):
+                    return described[tensors.index(tensor)]
+        return TensorMetadata()
+
+    @cached_property
+    def files(self) -> tuple[str, ...]:
+        """The names of the files in the zip archive that may be appended to the model."""
+        from taut.tflite.archive import appended_names
+
+        return appended_names(self._file)
+
+    def read_lines(self, name: str) -> tuple[str, ...]:
+        """The lines of one of the `files`."""
+        from taut.tflite.archive import appended_lines
+
+        return appended_lines(self._file, name)
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """The class names in the appended archive, if there are any."""
+        # An archive may also hold a tokenizer's vocabulary, and translations of the labels after the first list.
+        texts = [name for name in self.files if name.lower().endswith(".txt")]
+        named = [name for name in texts if "label" in name.lower()]
+        likely = named or [name for name in texts if "vocab" not in name.lower()]
+        return self.read_lines(likely[0]) if likely else ()
+
+    def labels_of(self, output: ModelTensor) -> tuple[str, ...]:
+        """The class names that the metadata gives this output, or else `labels`."""
+        name = self.metadata_of(output).label_file
+        return self.read_lines(name) if name is not None and name in self.files else self.labels
+
+    @cached_property
+    def has_state(self) -> bool:
+        """Whether a run may depend on the runs before it."""
+        return any(tensor.is_variable or tensor.tensor_type is TensorType.Resource for tensor in self.tensors)
 
     @property
     def has_separate_weights(self) -> bool:

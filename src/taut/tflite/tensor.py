@@ -175,9 +175,10 @@ class ModelTensor(TensorView):
     def _dims(self) -> tuple[int, ...] | None:
         if dims := self._read_dims(fields.Tensor.SHAPE):
             return tuple(map(abs, dims))
-        # Old files never mark a rank as known, so in them an empty shape is a scalar's.
-        is_old = not self._listing.marks_ranks()
-        return () if is_old or self._table.scalar(fields.Tensor.HAS_RANK, UINT8) or self.has_data else None
+        if self._table.scalar(fields.Tensor.HAS_RANK, UINT8) or self.has_data:
+            return ()
+        # Old files never mark a rank as known, so in them an empty shape is a scalar's wherever it can be.
+        return None if self._listing.marks_ranks() or self.index in self._listing.uninferred else ()
 
     @property
     def shape_signature(self) -> tuple[int | None, ...]:
