@@ -108,19 +108,6 @@ def test_a_costly_value_that_is_broadcast_is_computed_ahead():
     assert "exp" not in [term.op for term in second.kernel.terms]
 
 
-def test_a_long_loop_becomes_a_few_kernels_that_repeat():
-    def iterate(c):
-        x = y = c
-        for _ in range(300):
-            x, y = x * x - y * y + c, 2 * x * y + c
-        return x
-
-    plan = planned(iterate, normal(100) / 20)
-    assert len(plan.steps) < 30
-    assert max(len(step.kernel.terms) for step in plan.steps) < 700
-    assert len({step.kernel for step in plan.steps}) < 8
-
-
 def test_writes_in_a_loop_do_not_copy_the_array():
     def fill_rows(x):
         y = x * 2

@@ -4,19 +4,22 @@ import os
 import platform
 import subprocess
 import sys
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
 import pytest
-from random_graphs import RandomGraph, check, seeds
+from random_graphs import RandomComplexGraph, RandomGraph, check, seeds
 
-from taut.codegen.cpu import emit_kernel
+from taut.codegen import guards
+from taut.codegen.cpu import emit_kernel, stages
 from taut.codegen.function import Module
 from taut.codegen.machine_code import assembly
 from taut.codegen.target import AARCH64, Target
 from taut.planner import boundaries, machine
 from taut.planner.plan import Launch
 from taut.planner.planning import make_plan
+from taut.runtime import kernels
 from taut.runtime.program import compute
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -36,6 +39,16 @@ def test_plans_for_large_work_match_too(seed, monkeypatch):
     monkeypatch.setattr(machine, "_STREAMING_BYTES", 0)
     monkeypatch.setattr(machine, "_TILE_NANOSECONDS", 20)
     check(100_000 + seed, compute)
+
+
+@pytest.mark.parametrize("seed", seeds(40))
+def test_formulas_in_stages_match_too(seed, monkeypatch):
+    monkeypatch.setattr(machine, "_LONG_WORK", 0)
+    monkeypatch.setattr(stages, "_INLINE_LIMIT", 0)
+    monkeypatch.setattr(stages, "_STAGE", 1 + seed % 4)
+    monkeypatch.setattr(guards, "_WORTH_A_BRANCH", 1)
+    monkeypatch.setattr(kernels, "_cache", OrderedDict())
+    check(200_000 + seed, compute, RandomGraph if seed % 3 else RandomComplexGraph)
 
 
 def beside_unreadable_page(array, at_end):
@@ -73,12 +86,12 @@ def test_older_processors_give_the_same_bits(level):
 
 @pytest.mark.parametrize(("target", "vector_register"), [(AARCH64, ".4s"), (AVX512, "%zmm")])
 def test_kernels_compile_for_other_processors(target, vector_register):
-    module, kernels = Module(target), set()
+    module, found = Module(target), set()
     for seed in seeds(50):
         case = RandomGraph(seed)
         strides = [tuple(stride // array.itemsize for stride in array.strides) for array in case.feeds.values()]
         plan = make_plan(case.outputs, list(case.feeds), strides, case.writes, machine.Cpu(target.vector_bytes))
-        kernels |= {step.kernel for step in plan.steps if isinstance(step, Launch)}
-    for number, kernel in enumerate(kernels):
+        found |= {step.kernel for step in plan.steps if isinstance(step, Launch)}
+    for number, kernel in enumerate(found):
         emit_kernel(module, f"kernel{number}", kernel)
     assert vector_register in assembly(module)

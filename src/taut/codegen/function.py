@@ -6,7 +6,7 @@ is written once, outside every loop that it does not depend on, and variables be
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -20,6 +20,7 @@ class Module:
         self.target = target
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}  # external functions and globals, by name
+        self.names: dict[Hashable, str] = {}  # of the functions that are written once, by what they compute
 
     def function(self, name: str, result: Type | None, parameters: Sequence[Type], prefix: str = "") -> Function:
         """A new function. `prefix` is its linkage or calling convention."""

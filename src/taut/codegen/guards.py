@@ -12,7 +12,8 @@ from taut.planner.nest import term_cost
 
 _WORTH_A_BRANCH = 24  # in the units of COSTS
 _GATHER_COST = 8
-_ALWAYS_RUN = frozenset({"scalar", "load", "position", "require", "watch_finite", "reduce", "scan"})
+_DEEPEST = 8  # branches inside one another
+NOT_ARITHMETIC = frozenset({"scalar", "load", "moved", "position", "require", "watch_finite", "reduce", "scan"})
 
 
 class Guard(NamedTuple):
@@ -30,10 +31,11 @@ def find_guards(kernel: Kernel, masks: Sequence[int], kept: Iterable[int]) -> li
     for position in reversed(range(len(kernel.terms))):
         term = kernel.terms[position]
         gathers = term.op == "load" and bool(term.args)
-        own = found[position] = none if term.op in _ALWAYS_RUN and not gathers else found.get(position, none)
+        own = found[position] = none if term.op in NOT_ARITHMETIC and not gathers else found.get(position, none)
         costs.update(dict.fromkeys(own, _GATHER_COST if gathers else term_cost(term)))
         for place, arg in enumerate(term.args):
-            guards = own | {Guard(term.args[0], place == 1)} if term.op == "where" and place else own
+            is_choice = term.op == "where" and place > 0 and len(own) < _DEEPEST
+            guards = own | {Guard(term.args[0], place == 1)} if is_choice else own
             # What changes less often than its user is computed outside the user's loop.
             found[arg] = found.get(arg, guards) & guards if masks[arg] == masks[position] else none
     worthwhile = {guard for guard, cost in costs.items() if cost >= _WORTH_A_BRANCH}

@@ -22,11 +22,11 @@ class TermWriter(ABC):
         self.values: dict[int, Value] = {}
         self._scans: dict[int, Variable] = {}
         self._alarms: dict[tuple[Type, int], Variable] = {}
-        self._guards = find_guards(kernel, self.passes.masks, self.passes.kept)
-        self._users: list[set[int]] = [set() for _ in kernel.terms]
+        self.guards = find_guards(kernel, self.passes.masks, self.passes.kept)
+        self.users: list[set[int]] = [set() for _ in kernel.terms]
         for position, term in enumerate(kernel.terms):
             for arg in term.args:
-                self._users[arg].add(position)
+                self.users[arg].add(position)
             if term.op in ("watch_finite", "require") and (key := self._alarm_key(position)) not in self._alarms:
                 self._alarms[key] = function.variable(function.constant(0, *key))
 
@@ -48,7 +48,7 @@ class TermWriter(ABC):
         """A term with a guard that has not been `entered` waits for the `where` that needs it."""
         waiting: set[int] = set()
         for position in terms:
-            if not self._guards[position] <= entered:
+            if not self.guards[position] <= entered:
                 waiting.add(position)
                 continue
             for place, choice in enumerate(args := self.kernel.terms[position].args):
@@ -61,6 +61,9 @@ class TermWriter(ABC):
         for position in terms:
             self.values[position] = self._value(position, self.kernel.terms[position]).splat(self.lanes(position))
 
+    def _operand(self, term: int) -> Value:
+        return self.values[term]
+
     def _cone(self, roots: Iterable[int], among: set[int]) -> set[int]:
         found, pending = set(), list(roots)
         while pending:
@@ -72,17 +75,17 @@ class TermWriter(ABC):
     def _compute_choice(self, choice: int, guard: Guard, waiting: set[int], entered: frozenset[Guard]) -> None:
         needed = self._cone([choice], waiting)
         waiting -= needed
-        shared = self._cone([term for term in needed if guard not in self._guards[term]], needed)
+        shared = self._cone([term for term in needed if guard not in self.guards[term]], needed)
         self._define(sorted(shared))
         if not (block := needed - shared):
             return
-        function, condition = self.function, self.values[guard.condition]
+        function, condition = self.function, self._operand(guard.condition)
         results = {
             term: function.variable(
                 function.constant(0, register_type(self.kernel.terms[term].dtype), self.lanes(term))
             )
             for term in sorted(block)
-            if not self._users[term] <= block
+            if not self.users[term] <= block
         }
         with function.when((condition if guard.truth else ~condition).any()):
             self.compute(sorted(block), entered | {guard})
@@ -91,7 +94,7 @@ class TermWriter(ABC):
         self.values.update({term: function.final(result) for term, result in results.items()})
 
     def _value(self, position: int, term: Term) -> Value:
-        args = [self.values[arg] for arg in term.args]
+        args = list(map(self._operand, term.args))
         stored = memory_type(term.dtype)
         match term.op:
             case "scalar":

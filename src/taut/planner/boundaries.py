@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Container, Hashable, Mapping, Sequence
 from math import prod
+from typing import NamedTuple
 
 from taut.dtypes import is_float
 from taut.graph import Node, Operation
@@ -22,8 +23,14 @@ _RECOMPUTE_LIMIT = 40
 # LLVM's time grows faster than a kernel's size, and lowering recurses once for each level.
 SIZE_LIMIT = 600
 _DEPTH_LIMIT = 80
+_HELD_LIMIT = 512  # values that wait on the stack for a later stage
 _CONTEXT_LIMIT = 32
 _ADDRESSED = VIEWS | {*PARTS}  # a kernel finds these in their operand's memory
+
+
+class _Extent(NamedTuple):
+    size: float
+    depth: int
 
 
 def reduced_length(node: Node) -> int:
@@ -63,7 +70,7 @@ class Boundaries:
         self.crossing: set[Node] = set()
         self._require_buffers(machine)
         self._limit_recomputation()
-        self._limit_sizes()
+        self._limit_sizes(machine.stages_formulas())
         if self.crossing:
             self._limit_recomputation()
 
@@ -202,38 +209,54 @@ class Boundaries:
             return volume(node) / volume(node.args[0]), (node.op, attribute_key(node))
         return 1, None
 
-    def _limit_sizes(self) -> None:
+    def _limit_sizes(self, stages_formulas: bool) -> None:
         """Start a new section wherever a kernel would be too large, and store all that crosses into it."""
-        depths: dict[Node, int] = {}
+        whole: dict[Node, _Extent] = {}
+        bodies: dict[Node, _Extent] = {}  # without the formulas that run in stages
         uses_left = {node: len(users) for node, users in self.users.items()}
-        live: dict[Node, None] = {}
+        live: dict[Node, None] = {}  # the costly values that later nodes need
+        held: set[Node] = set()  # all that the section has touched and later nodes need
         section = 0
         for node in self.order:
-            operands = dict.fromkeys(node.args)
-            size, depth = self._measure(node, operands, depths)
-            if live and node not in self.library and (size > SIZE_LIMIT or depth > _DEPTH_LIMIT):
+            operands, is_staged = dict.fromkeys(node.args), stages_formulas and node.op.elementwise
+            body = self._measure(node, operands, bodies, is_staged)
+            is_full = body.size > SIZE_LIMIT or body.depth > _DEPTH_LIMIT or len(held) > _HELD_LIMIT
+            if live and is_full and node not in self.library:
                 for crossing in [other for other in live if other not in self.stored]:
                     self.store(crossing, "the kernel would be too large")
                     self.crossing.add(crossing)
                 live.clear()
+                held.clear()
                 section += 1
-                size, depth = self._measure(node, operands, depths)
-            self.sizes[node], depths[node], self.sections[node] = size, depth, section
+                body = self._measure(node, operands, bodies, is_staged)
+            bodies[node], self.sizes[node], self.sections[node] = body, body.size, section
+            size, depth = whole[node] = self._measure(node, operands, whole, is_staged=False)
             for arg in operands:
                 uses_left[arg] -= 1
                 if not uses_left[arg]:
                     live.pop(arg, None)
+                    held.discard(arg)
+                elif arg.op is not CONSTANT:
+                    held.add(arg)
             if node in uses_left and (depth > 8 or (size > 16 and node.op not in VIEWS)):
                 live[node] = None
-            elif node.op in VIEWS and self.sizes[node.args[0]] > 16:
+                held.add(node)
+            elif node.op in VIEWS and whole[node.args[0]].size > 16:
                 live[node.args[0]] = None
 
-    def _measure(self, node: Node, operands: Collection[Node], depths: Mapping[Node, int]) -> tuple[float, int]:
-        """The size and the depth of what a kernel computes for `node`. Users share a size, so that it counts once."""
+    def _measure(
+        self, node: Node, operands: Collection[Node], extents: Mapping[Node, _Extent], is_staged: bool
+    ) -> _Extent:
+        """Of what a kernel computes for `node`. Users share a size, so that it counts once."""
         inline = [arg for arg in operands if arg not in self.stored]
+        shares = [extents[arg].size / len(self.users[arg]) for arg in inline]
+        if is_staged:
+            loads = sum(4 / len(self.users[arg]) for arg in operands if arg in self.stored)
+            # A whole formula takes one level of recursion, which counts where it meets another kind of node.
+            depths = (extents[arg].depth + (not arg.op.elementwise) for arg in inline)
+            return _Extent(sum(shares) + loads, max(depths, default=0))
         in_turn = node.op is CONCATENATE and not is_short_stack(node)
-        shares = [self.sizes[arg] / len(self.users[arg]) for arg in inline]
         size = max(shares, default=0) if in_turn else sum(shares) + 4 * (len(operands) - len(inline))
         size *= reduced_length(node) if node in self.unrolled else 1
         size += 100 if node.op is UPDATE else 30 if node.op in KERNEL_REDUCTIONS else self._own_cost(node)
-        return size, 1 + max([depths[arg] for arg in inline], default=0)
+        return _Extent(size, 1 + max([extents[arg].depth for arg in inline], default=0))

@@ -75,6 +75,9 @@ class Gpu:
     aligned: bool = True  # every input starts at a multiple of VECTOR_BYTES
     scalars: frozenset[int] = frozenset()  # inputs of rank 0 that are passed by value
 
+    def stages_formulas(self) -> bool:
+        return False
+
     def splits(self, length: int, outputs: int | None, along_memory: bool) -> bool:
         outputs = outputs or 1
         if along_memory:

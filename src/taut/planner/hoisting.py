@@ -38,7 +38,7 @@ def _invariants(nest: Nest) -> dict[int, list[int]]:
     for term in nest.terms:
         strided = term.op == "load" and (term.args or abs(term.detail.steps[nest.vector]) > 1)
         own = float("-inf") if term.op in ("reduce", "scan") else _LEAST_COST if strided else term_cost(term)
-        costs.append(own + sum(costs[arg] for arg in term.args if masks[arg] or costs[arg] < 0))
+        costs.append(min(_COSTLY_SCALAR, own + sum(costs[arg] for arg in term.args if masks[arg] or costs[arg] < 0)))
 
     def pays(term: int) -> bool:
         mask = masks[term]

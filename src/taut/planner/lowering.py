@@ -65,6 +65,10 @@ class NeedsBuffer(Exception):
         self.reason = reason
 
 
+def _index_of_operand(user: Node, arg: Node, index: Index) -> Index:
+    return index if arg.shape == user.shape else broadcast_index(index, arg.dims)
+
+
 class Lowering:
     def __init__(self, boundaries: Boundaries, memory: Memory, region: Region, section: int | None) -> None:
         self._section = section
@@ -75,7 +79,8 @@ class Lowering:
         self._terms: dict[Term, int] = {}
         self._values: dict[tuple[Node, Index], int] = {}
         self._stores: list[tuple[int, Place]] = []
-        self._moved_bools: dict[int, Term] = {}
+        # A bool that is only moved is stored as the byte that was loaded, which need not be 0 or 1.
+        self._bytes: dict[int, int] = {}
         self._reducing = False
         self.computed: set[Node] = set()
 
@@ -90,31 +95,20 @@ class Lowering:
                     self._stores.append((term, self._place(target.field(which, len(PARTS)), index)))
             else:
                 term = self._compute(node, index) if compute else self._value(node, index)
-                self._stores.append((self._with_its_bytes(term), self._place(target, index)))
+                self._stores.append((self._bytes.get(term, term), self._place(target, index)))
 
     def nest(self) -> Nest:
         lengths = tuple([self._region.lengths[axis] for axis in self._axes])
         nest = Nest(lengths, len(self._region.outer_loops), tuple(self._terms), tuple(self._stores))
-        return nest.storing(nest.stores) if self._moved_bools else nest
-
-    def _with_its_bytes(self, term: int) -> int:
-        """A bool that is only moved is stored as the byte that was loaded, which need not be 0 or 1."""
-        if term not in self._moved_bools:
-            return term
-        op, _, args, detail = self._moved_bools[term]
-        if op == "where":
-            choices = [
-                self._with_its_bytes(arg) if arg in self._moved_bools else self._term("astype", _BYTE, [arg])
-                for arg in args[1:]
-            ]
-            args = args[0], *choices
-        return self._term(op, _BYTE, args, detail)
+        return nest.storing(nest.stores) if self._bytes else nest
 
     def _term(self, op: str, dtype: DType, args: Sequence[int] = (), detail: Any = None) -> int:
-        term = Term(op, dtype, tuple(args), detail)
-        number = self._terms.setdefault(term, len(self._terms))
-        if dtype.kind == "b" and (op == "load" or (op == "where" and self._moved_bools.keys() & args[1:])):
-            self._moved_bools[number] = term
+        number = self._terms.setdefault(Term(op, dtype, tuple(args), detail), len(self._terms))
+        if dtype.kind == "b" and op == "load":
+            self._bytes[number] = self._term(op, _BYTE, args, detail)
+        elif dtype.kind == "b" and op == "where" and not self._bytes.keys().isdisjoint(args[1:]):
+            choices = [self._bytes.get(arg) or self._term("astype", _BYTE, [arg]) for arg in args[1:]]
+            self._bytes[number] = self._term(op, _BYTE, [args[0], *choices])
         return number
 
     def _scalar(self, value: Any, dtype: DType, owner: object) -> int:
@@ -141,7 +135,22 @@ class Lowering:
         return self._term("load", dtype, moved, self._place(address, index))
 
     def _operand(self, user: Node, arg: Node, index: Index) -> int:
-        return self._value(arg, index if arg.shape == user.shape else broadcast_index(index, arg.dims))
+        return self._value(arg, _index_of_operand(user, arg, index))
+
+    def _compute_formula(self, root: Node, index: Index) -> None:
+        """Lower an elementwise node's elementwise operands without recursion, since a formula may be of any depth."""
+        pending = [(root, index, iter(root.args))]
+        while pending:
+            node, index, args = pending[-1]
+            for arg in args:
+                at = _index_of_operand(node, arg, index)
+                if arg.op.elementwise and (arg, at) not in self._values and not self._memory.find(arg, self._section):
+                    pending.append((arg, at, iter(arg.args)))
+                    break
+            else:
+                pending.pop()
+                if pending:
+                    self._value(node, index)
 
     def _compute(self, node: Node, index: Index) -> int:
         self.computed.add(node)
@@ -150,6 +159,7 @@ class Lowering:
         if node.op in PARTS:
             return self._part(node.args[0], index, PARTS.index(node.op))
         if node.op.elementwise:
+            self._compute_formula(node, index)
             return self._term(node.op.name, node.dtype, [self._operand(node, arg, index) for arg in node.args])
         if node.op in VIEWS:
             return self._value(node.args[0], self._viewed(node, index))

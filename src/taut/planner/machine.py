@@ -27,6 +27,9 @@ class Machine(Protocol):
     def scatters(self) -> bool:
         """Whether one thread is quick enough to store values one at a time."""
 
+    def stages_formulas(self) -> bool:
+        """Whether one kernel takes an elementwise formula of any length."""
+
     def splits(self, length: int, outputs: int | None, along_memory: bool) -> bool:
         """Whether a reduction goes through partial results. `outputs` is None if it has no other axes."""
 
@@ -57,6 +60,7 @@ class Machine(Protocol):
         """The launch that was encoded from this nest, with whatever else the processor needs."""
 
 
+_LONG_WORK, _LONG_CHAIN = 400, 80
 _TILE_NANOSECONDS = 700
 _KEPT_ROW_ELEMENTS = 32768
 _STREAMING_BYTES = 24 << 20
@@ -81,6 +85,9 @@ def _streaming(nest: Nest) -> Streaming:
 class Cpu:
     vector_bytes: int
     scatters = True
+
+    def stages_formulas(self) -> bool:
+        return True
 
     def reads_once(self, total: Node) -> bool:
         return False
@@ -145,11 +152,15 @@ class Cpu:
         native = self.vector_bytes // nest.widest()
         # Each reduction keeps its state in registers, of which there are only sixteen.
         state = sum(2 * len(term.args) - 1 for term in nest.terms if term.op == "reduce")
-        vectors = 1 if work > 400 or state > 5 or nest.scatters() else 2 if work > 24 or state > 2 else 4
-        vectors = 1 if nest.jammed else vectors
+        vectors = 1 if nest.jammed or state > 5 or nest.scatters() else 2 if work > 24 or state > 2 else 4
         # Without mask registers, LLVM carries 64 bools from one block to the next as 64 scalars.
         has_masks = self.vector_bytes >= 64 or all(term.dtype.kind != "b" for term in nest.terms)
         lanes = min(64 if has_masks else 32, native * vectors)
+        if not nest.jammed and (work > _LONG_WORK or (work > _LONG_CHAIN and nest.longest_chain() > _LONG_CHAIN)):
+            # It runs in stages, and each is a loop over the lanes.
+            lanes = min(128, 4 * lanes)
+            while lanes > max(length, native):
+                lanes //= 2
         lanes = max(lanes, TRANSPOSE_BLOCK) if nest.transposed else lanes
         if len(nest.lengths) - (nest.blocks is not None) == 1:
             return lanes if length >= lanes else 1

@@ -35,6 +35,11 @@ class Scratch:
     dtype: DType
 
 
+def lane_bytes(dtype: DType) -> int:
+    """A 16-bit float is computed as a float32."""
+    return max(dtype.itemsize, 4 * is_float(dtype))
+
+
 def term_cost(term: Term) -> int:
     if term.op in ("power", "floor_divide", "remainder") and not is_float(term.dtype):
         return 20
@@ -106,10 +111,17 @@ class Nest:
         """Roughly the instructions for one vector."""
         return sum(map(term_cost, self._vector_terms())) + len(self.stores)
 
+    def longest_chain(self) -> int:
+        """The most terms that each wait for the one before."""
+        depths: list[int] = []
+        for term in self.terms:
+            depths.append(1 + max([depths[arg] for arg in term.args], default=0))
+        return max(depths)
+
     def widest(self) -> int:
         """The bytes in the widest lane."""
         dtypes = [term.dtype for term in self._vector_terms()] + [self.terms[term].dtype for term, _ in self.stores]
-        return max(max(dtype.itemsize, 4 * is_float(dtype)) for dtype in dtypes)
+        return max(map(lane_bytes, dtypes))
 
     def traffic(self) -> int:
         """The bytes that it reads and writes."""

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from taut.codegen.accumulators import SUM_RUN, Accumulator, FloatSum
 from taut.codegen.conversions import memory_type, register_type
-from taut.codegen.cpu.transposing import TransposingWriter
+from taut.codegen.cpu.stages import StagingWriter
 from taut.codegen.function import Module, Variable
 from taut.codegen.ir import BOOL, I32, I64, PTR, U8, U64, Type, Value, halves
 from taut.codegen.passes import Pass
@@ -24,7 +24,7 @@ def emit_kernel(module: Module, name: str, kernel: Kernel) -> None:
     _Loops(module.function(name, I32, [PTR, PTR, I64, I64]), kernel, _KEPT_BYTES).write()
 
 
-class _Loops(TransposingWriter):
+class _Loops(StagingWriter):
     def write(self) -> None:
         function, kernel = self.function, self.kernel
         self._open = 0  # a bit for each axis whose index is known
