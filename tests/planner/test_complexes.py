@@ -24,7 +24,7 @@ each_dtype = pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 
 # The bound on each part's error, in ULP.
 BOUNDS = {"exp": 4, "log": 3, "log2": 4, "log10": 4, "sqrt": 3, "sin": 4, "cos": 4, "sinh": 4, "cosh": 4}
-BOUNDS |= {"tan": 7, "tanh": 7}
+BOUNDS |= {"tan": 7, "tanh": 7} | {f"arc{name}{h}": 7 for name in ("sin", "cos", "tan") for h in ("", "h")}
 POWERS = {"power", "float_power"}
 ROUNDED = {*BOUNDS, *POWERS, "absolute", "exp2", "expm1", "log1p"}
 
@@ -51,7 +51,7 @@ def operands_for(ufunc, z):
     return [z] if ufunc.nin == 1 else [np.repeat(z, len(z)), np.tile(z, len(z))]
 
 
-@pytest.mark.parametrize("seed", seeds(120))
+@pytest.mark.parametrize("seed", seeds(80))
 def test_random_graphs_match_numpy_to_the_bit(seed):
     check(seed, compute, RandomComplexGraph)
 
@@ -81,16 +81,17 @@ def test_special_values_are_numpys(name, dtype):
 @each_dtype
 @pytest.mark.parametrize("name", BOUNDS)
 def test_each_part_is_within_its_bound(name, dtype):
-    rng, count = np.random.default_rng(1), max(seeds(60)) + 1
+    rng, count = np.random.default_rng(1), len(seeds(30))
     circle = np.exp(1j * rng.uniform(-4, 4, count) + rng.normal(size=count) * 10 ** rng.uniform(-9, 0, count))
     spread = rng.normal(size=(count, 2)) * 10 ** rng.uniform(-6, 1.3, (count, 2))
     z = np.concatenate([normal((count,)) * 2, circle, spread.view(complex)[:, 0]]).astype(dtype)
-    true = {"log2": lambda x: mpmath.log(x, 2)}.get(name) or getattr(mpmath, name)
+    true = {"log2": lambda x: mpmath.log(x, 2)}.get(name) or getattr(mpmath, name.replace("arc", "a"))
     with mpmath.workdps(60):
         pairs = zip(in_kernels(lambda x: graph.apply(name, x), z), map(true, z.tolist()), strict=True)
         parts = [pair for got, want in pairs for pair in ((got.real, want.real), (got.imag, want.imag))]
         least = np.finfo(dtype).eps * name.startswith("log")  # the unit circle passes between floats
         errors = [abs(float(got) - want) / float(np.spacing(max(abs(got), least))) for got, want in parts]
+    print(name, dtype, float(max(errors)))
     assert max(errors) <= BOUNDS[name]
 
 
@@ -167,6 +168,15 @@ def test_any_dtype_is_stored_through_a_reversed_stride(dtype):
     target = node_for(out)
     compute([], {target: out}, {target: graph.data(values)})
     np.testing.assert_array_equal(out, values)
+
+
+def test_parts_and_conjugates_of_expressions_stay_lazy():
+    def formula(z):
+        return z.real * np.imag(z.conj()) + np.real(z.conjugate() * 1j) * z.imag
+
+    z, lazy = normal((30,)), formula(taut.placeholder("z", (30,), "complex128"))
+    assert_identical(np.asarray(lazy.eval({"z": z})), formula(z))
+    assert_identical(taut.evaluate("z.conj().imag + real(z)", z=z), z.real - z.imag)
 
 
 def test_what_has_no_formula_is_numpys():

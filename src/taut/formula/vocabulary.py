@@ -12,8 +12,9 @@ from taut import graph
 from taut.formula import texts
 from taut.functions import FUNCTIONS, METHODS, PROPERTIES, call_ufunc, getitem
 from taut.functions.operands import tensor
+from taut.functions.tables import PART_COPIES
 from taut.graph import Node, Operand
-from taut.graph.complexes import COMPLEX, IMAG, REAL
+from taut.graph.complexes import COMPLEX
 from taut.graph.sizes import volume
 
 # Each is the stem of the operator's special method.
@@ -32,15 +33,7 @@ CONSTANTS: dict[str, Any] = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan":
     name: name for name in _DTYPE_NAMES
 }
 MODULE_NAMES = ("np", "numpy")
-
-
-def _part(name: str, value: Operand) -> Any:
-    """`real` or `imag`. A formula never writes through them, so unlike NumPy's they may be copies."""
-    x = tensor(value)
-    return (REAL if name == "real" else IMAG)(x) if x.dtype.kind == "c" else METHODS[name](x)
-
-
-_PARTS = {name: partial(_part, name) for name in ("real", "imag")}
+_PARTS = {name: PART_COPIES[name] for name in ("real", "imag")}
 
 ATTRIBUTES: dict[str, Callable[[Node], Any]] = {
     **{name: METHODS[name] for name in PROPERTIES},
@@ -50,7 +43,7 @@ ATTRIBUTES: dict[str, Callable[[Node], Any]] = {
     "size": lambda x: volume(x.shape),
     "dtype": lambda x: x.dtype,
 }
-CALLABLE_METHODS = {name: method for name, method in METHODS.items() if name not in PROPERTIES}
+CALLABLE_METHODS = {name: method for name, method in (METHODS | PART_COPIES).items() if name not in PROPERTIES}
 
 
 def _cast(dtype: str, x: Operand) -> Any:

@@ -1,7 +1,7 @@
 """NumPy's function objects and ndarray's attribute names, mapped to their definitions."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -29,8 +29,9 @@ from taut.functions import (
     ufuncs,
     views,
 )
-from taut.functions.operands import Unsupported
-from taut.graph import Node, Operand
+from taut.functions.operands import Unsupported, tensor
+from taut.graph import Node, Operand, apply
+from taut.graph.complexes import IMAG, REAL
 
 Definition: TypeAlias = Callable[..., Any]
 
@@ -105,6 +106,16 @@ PROPERTIES = frozenset({"T", "mT", "real", "imag"})
 VIEW_METHODS = frozenset(
     {"T", "mT", "conj", "conjugate", "diagonal", "ravel", "real", "reshape", "squeeze", "swapaxes", "transpose"}
 )
+
+
+def _copying(name: str, of_complex: Callable[[Node], Node]) -> Definition:
+    return _guarded(name, lambda val: of_complex(x) if (x := tensor(val)).dtype.kind == "c" else METHODS[name](x))
+
+
+# NumPy's parts of a complex array are views. These are copies, for front ends that never write through them.
+PART_COPIES = {"real": _copying("real", REAL), "imag": _copying("imag", IMAG)} | {
+    name: _copying(name, partial(apply, "conjugate")) for name in ("conj", "conjugate")
+}
 
 call_ufunc = _guarded("the ufunc", ufuncs.call_ufunc)
 

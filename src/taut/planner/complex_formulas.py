@@ -170,9 +170,50 @@ def _tanh(z: Complex) -> Complex:
     return Complex(where(x == 0, x, re), where((y == 0) | (np.isinf(x) & ~np.isfinite(y)), np.copysign(0, y), im))
 
 
-def _turned(hyperbolic: Callable[[Complex], Complex], z: Complex) -> Complex:
-    """`-i f(i z)` for an odd f that is real on the real axis."""
-    im, re = hyperbolic(Complex(z.im, z.re))
+def _is_far(z: Complex) -> Real:
+    """Whether 1 is lost beside z."""
+    limit = 1 / np.finfo(z.re.dtype).eps
+    return (abs(z.re) > limit) | (abs(z.im) > limit)
+
+
+def _arc(z: Complex) -> tuple[Complex, Complex, Real]:
+    """For Kahan's formulas: the roots of `1 - z` and `1 + z`, and the imaginary part of arcsin(z)."""
+    below, above = _sqrt(Complex(1 - z.re, -z.im)), _sqrt(Complex(1 + z.re, z.im))
+    near = np.arcsinh(below.re * above.im - below.im * above.re)
+    return below, above, np.copysign(where(_is_far(z), _log(z).re + math.log(2), near), z.im)
+
+
+def _arcsin(z: Complex) -> Complex:
+    below, above, im = _arc(z)
+    re = np.arctan2(z.re, where(_is_far(z), abs(z.im), below.re * above.re - below.im * above.im))
+    return Complex(where(z.re == 0, z.re, re), im)
+
+
+def _arccos(z: Complex) -> Complex:
+    (below, above, im), far = _arc(z), _is_far(z)
+    angle = np.arctan2(where(far, abs(z.im), below.re), where(far, z.re, above.re))
+    return Complex(where(z.re == 0, math.pi / 2, where(far, angle, angle + angle)), -im)
+
+
+def _arccosh(z: Complex) -> Complex:
+    angle, length = _arccos(z)
+    return Complex(abs(length), np.copysign(angle, z.im))
+
+
+def _arctanh(z: Complex) -> Complex:
+    x, y, far = abs(z.re), z.im, _is_far(z)
+    at_pole = (x == 1) & (abs(y) < np.finfo(x.dtype).eps)  # where the square of y may vanish
+    near = np.log1p(4 * x / ((1 - x) * (1 - x) + y * y)) * 0.25
+    length = np.hypot(x * 0.5, y * 0.5)
+    re = where(far, x * 0.25 / length / length, where(at_pole, (math.log(2) - np.log(abs(y))) * 0.5, near))
+    im = np.arctan2(y + y, (1 - x) * (1 + x) - y * y) * 0.5
+    im = where(far & ~np.isnan(y) & (np.isinf(y) | ~np.isnan(x)), np.copysign(math.pi / 2, y), im)
+    return Complex(np.copysign(where(_isinf(z) | (x == 0), 0, re), z.re), im)
+
+
+def _turned(function: Callable[[Complex], Complex], z: Complex) -> Complex:
+    """`-i f(i z)` for an odd f that commutes with conjugation. It turns sinh into sin, and arcsin into arcsinh."""
+    im, re = function(Complex(z.im, z.re))
     return Complex(re, im)
 
 
@@ -267,4 +308,10 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "sin": partial(_turned, _sinh),
     "cos": lambda z: _cosh(Complex(-z.im, z.re)),
     "tan": partial(_turned, _tanh),
+    "arcsin": _arcsin,
+    "arccos": _arccos,
+    "arctan": partial(_turned, _arctanh),
+    "arcsinh": partial(_turned, _arcsin),
+    "arccosh": _arccosh,
+    "arctanh": _arctanh,
 }

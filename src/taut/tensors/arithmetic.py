@@ -17,6 +17,7 @@ from taut import functions, graph
 from taut.dtypes import Array, DType
 from taut.errors import DeviceError, DTypeError, ExpressionError
 from taut.foreign import shared_array
+from taut.functions.tables import PART_COPIES
 from taut.graph import Node, Operation, Shape, Size
 from taut.graph.leaves import INPUT, constant
 from taut.graph.node import caller
@@ -31,10 +32,12 @@ if TYPE_CHECKING:
 _SCALARS = (int, float, complex, np.generic, Size)
 _REMEMBERED = 256
 _LITERALS = (list, tuple, range, str, bytes)
+_METHODS = functions.METHODS | PART_COPIES
+_FUNCTIONS = functions.FUNCTIONS | {np.real: PART_COPIES["real"], np.imag: PART_COPIES["imag"]}
 _GIVE_VIEWS = {
     functions.getitem,
-    *(functions.FUNCTIONS[function] for function in functions.VIEWS),
-    *(functions.METHODS[name] for name in functions.VIEW_METHODS),
+    *(_FUNCTIONS[function] for function in functions.VIEWS),
+    *(_METHODS[name] for name in functions.VIEW_METHODS),
 }
 
 
@@ -238,7 +241,7 @@ def _method(name: str) -> Callable[..., Expr]:
         return member(*args, **options) if callable(member) else member
 
     def method(self: Arithmetic, /, *args: Any, **options: Any) -> Any:
-        return call(functions.METHODS.get(name), eager, self, *args, **options)
+        return call(_METHODS.get(name), eager, self, *args, **options)
 
     eager.__name__ = method.__name__ = name
     method.__doc__ = f"`numpy.ndarray.{name}`, as an expression."
@@ -305,7 +308,7 @@ class Arithmetic:
         # The implementation does not dispatch again on operands inside containers that are not unpacked here.
         eager = getattr(function, "_implementation", function)
         # A histogram runs at once, so that it can take a file of any size.
-        return call(None if function is np.histogram else functions.FUNCTIONS.get(function), eager, *args, **options)
+        return call(None if function is np.histogram else _FUNCTIONS.get(function), eager, *args, **options)
 
     # fmt: off
     __add__, __radd__ = _binary("add"), _binary("add", True)
