@@ -217,14 +217,15 @@ def _define_dequantize(codes: Node, scale: Node, zero: Node, blocks: Blocks) -> 
 
 
 def _dequantize_in_numpy(codes: Array, scale: Any, zero: Any, blocks: Blocks) -> Array:
+    """`zero` may be None where all zero points are 0."""
     if blocks is not None:
         block_of = np.arange(codes.shape[blocks[0]]) // blocks[1]
-        scale, zero = scale.take(block_of, blocks[0]), zero.take(block_of, blocks[0])
-    real = codes.astype(_working_dtype(codes.dtype))
-    if zero if type(zero) is int else np.count_nonzero(zero):
-        real -= np.asarray(zero, real.dtype)
+        scale, zero = scale.take(block_of, blocks[0]), None if zero is None else zero.take(block_of, blocks[0])
+    real = codes.astype(work := _working_dtype(codes.dtype))
+    if zero is not None:
+        real -= np.asarray(zero, work)
     real *= scale
-    return real.astype(FLOAT32, copy=False)
+    return real if work is FLOAT32 else real.astype(FLOAT32)
 
 
 _DEQUANTIZE = graph.Operation(
@@ -245,9 +246,14 @@ def dequantize_node(codes: Node, params: QuantizationParams) -> Node:
 
 
 def _dequantize_few(codes: Array, params: QuantizationParams) -> Array:
-    scale, zero = params.scale, params.zero_point
-    if (grid := params.grid_shape(codes.shape, "dequantize")) and len(grid) != scale.ndim:
-        scale, zero = scale.reshape(grid), zero.reshape(grid)
+    scale, zero, axis = params.scale, params.zero_point, params.axis
+    if type(scale) is float:
+        return _dequantize_in_numpy(codes, scale, zero or None, None)
+    zero = zero if np.count_nonzero(zero) else None
+    if params.block_size is None and axis == codes.ndim - 1 and scale.shape == codes.shape[-1:]:
+        return _dequantize_in_numpy(codes, scale, zero, None)  # the last axis broadcasts as it is
+    grid = params.grid_shape(codes.shape, "dequantize")
+    scale, zero = scale.reshape(grid), None if zero is None else zero.reshape(grid)
     return _dequantize_in_numpy(codes, scale, zero, _blocks(params))
 
 

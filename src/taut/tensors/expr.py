@@ -25,6 +25,7 @@ from taut.tensors.op import Op
 from taut.tensors.owned import Tensor, adopt, show, tensor
 from taut.tensors.printing import formula, hides_values
 from taut.tensors.readable import Readable
+from taut.tensors.storage import frozen
 from taut.tensors.variables import Variable, assignment
 
 if TYPE_CHECKING:
@@ -130,6 +131,12 @@ class Expr(Readable):
         result, self._value = recall.evaluate(node, named, finite)
         self._repeats = Repeats(node) if self._value is None else None
         return result
+
+    def _shared(self, operation: str) -> Array:
+        if self._value is not None and self._alias is None and type(array := self._value.array) is np.ndarray:
+            array.setflags(False)  # type: ignore[call-arg]  # by position, which takes half the time
+            return frozen(array)
+        return super()._shared(operation)
 
     def assign(self, value: Any) -> Expr:
         """An expression that, when evaluated, stores `value` in this variable and gives it."""

@@ -25,12 +25,11 @@ class Buffers:
     def numbered(self, index: int) -> memoryview:
         """The bytes of one of the `count` buffers in the model's own file."""
         file = self._file
-        position = file.follow(self._first + 4 * index)
         try:
-            layout = file.layout(position)
+            position, layout = file.linked(link := self._first + 4 * index)
             start, size = file.vector(position, layout[fields.Buffer.DATA], 1)
         except OUTSIDE:
-            raise file.outside(f"buffer {index}", position) from None
+            raise file.outside(f"buffer {index}", file.follow(link)) from None
         if not size and layout[fields.Buffer.OFFSET]:
             start, size = _extent_after_flatbuffer(Table(file, f"buffer {index}", position))
         return self._data[start : start + size]

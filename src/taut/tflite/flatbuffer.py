@@ -16,6 +16,7 @@ UINT8, INT32, UINT32, UINT64 = Struct("<B"), Struct("<i"), Struct("<I"), Struct(
 OUTSIDE = IndexError, struct.error  # what reading past the end of the file raises
 
 _MOST_FIELDS = 16  # more than any table has that is read here; later fields are skipped
+_OFFSETS = [Struct(f"<{count}H") for count in range(_MOST_FIELDS + 1)]
 
 T = TypeVar("T")
 
@@ -43,13 +44,22 @@ class FlatBuffer:
 
     def layout(self, table: int) -> tuple[int, ...]:
         """Each field's offset in the table at this position."""
-        if (position := table - self._signed[table >> 2]) < 0 or table & 3:
+        if table & 3:
             raise IndexError
-        return self._layouts.get(position) or self._read_layout(position)
+        return self._layouts.get(position := table - self._signed[table >> 2]) or self._read_layout(position)
+
+    def linked(self, link: int) -> tuple[int, tuple[int, ...]]:
+        """`follow` and `layout` in one call: the position and the layout of the table to which a word points."""
+        table = link + self._words[link >> 2]
+        if (link | table) & 3:
+            raise IndexError
+        return table, self._layouts.get(position := table - self._signed[table >> 2]) or self._read_layout(position)
 
     def _read_layout(self, position: int) -> tuple[int, ...]:
+        if position < 0:
+            raise IndexError
         count = min(max(struct.unpack_from("<H", self.data, position)[0] // 2 - 2, 0), _MOST_FIELDS)
-        self._layouts[position] = struct.unpack_from(f"<{count}H", self.data, position + 4) + (0,) * _MOST_FIELDS
+        self._layouts[position] = _OFFSETS[count].unpack_from(self.data, position + 4) + (0,) * _MOST_FIELDS
         return self._layouts[position]
 
     def word(self, table: int, offset: int) -> int:
@@ -71,6 +81,10 @@ class FlatBuffer:
         if (link | start) & 3 or start + count * item_size > self._size:
             raise IndexError
         return start, count
+
+    def integers(self, table: int, offset: int) -> list[int]:
+        start, count = self.vector(table, offset, 4)
+        return self._signed[start >> 2 : (start >> 2) + count].tolist()
 
     def text(self, table: int, offset: int) -> str:
         start, size = self.vector(table, offset, 1)
@@ -127,9 +141,12 @@ class Table:
         return np.frombuffer(self.file.data, dtype, count, start)
 
     def integers(self, field: int) -> tuple[int, ...]:
+        return tuple(self._checked(self.file.integers, self._position, self._fields[field]))
+
+    def links(self, field: int) -> range:
+        """The positions of the words that point to a vector's tables."""
         start, count = self.extent(field, 4)
-        return struct.unpack_from(f"<{count}i", self.file.data, start)
+        return range(start, start + 4 * count, 4)
 
     def tables(self, field: int, label: str) -> list[Table]:
-        start, count = self.extent(field, 4)
-        return [Table(self.file, f"{label} {n}", self.file.follow(start + 4 * n)) for n in range(count)]
+        return [Table(self.file, f"{label} {n}", self.file.follow(link)) for n, link in enumerate(self.links(field))]

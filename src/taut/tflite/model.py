@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property, partial
+from functools import cached_property
 from itertools import chain
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
@@ -14,9 +14,10 @@ from taut.tensors import Tensor
 from taut.tflite import fields
 from taut.tflite.buffers import Buffers
 from taut.tflite.flatbuffer import UINT32, FlatBuffer, Table
-from taut.tflite.listing import Listing, any_marks_rank
+from taut.tflite.listing import Listing
 from taut.tflite.metadata import METADATA_ENTRY, Metadata, TensorMetadata, read_metadata
 from taut.tflite.operators import CUSTOM, DENSIFY, DEQUANTIZE, kind_of, read_kinds
+from taut.tflite.ranks import Ranks
 from taut.tflite.tensor import ModelTensor
 from taut.tflite.tensor_type import TensorType
 
@@ -104,8 +105,8 @@ class Model:
         self._root = self._file.root("the model")
         self._buffers = buffers = Buffers(self._root, path)
         tables = self._root.tables(fields.Model.SUBGRAPHS, "subgraph")
-        marks_ranks = cache(partial(any_marks_rank, tables))
-        listings = [Listing(table, index, self._root, buffers, marks_ranks) for index, table in enumerate(tables)]
+        ranks = Ranks(self._root, tables)
+        listings = [Listing(table, index, buffers, ranks) for index, table in enumerate(tables)]
         # Subgraphs that shared their lists of tensors could make a small file list billions.
         if sum(listing.count for listing in listings) > len(self.data) // 4:
             raise self._root.error(f"lists more tensors than its {len(self.data)} bytes can hold")

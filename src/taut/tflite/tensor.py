@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 MOST_ELEMENTS = 2**58  # of 16 bytes each, with room to spare in a signed 64-bit size
 
+_NO_DATA = memoryview(b"")
+
 
 if TYPE_CHECKING:
     from functools import cached_property as _once
@@ -32,12 +34,12 @@ else:
         """`cached_property` without the lock that it takes in Python 3.11, which costs more than most fields here."""
 
         def __init__(self, method):
-            self.method, self.__doc__ = method, method.__doc__
+            self.method, self.name, self.__doc__ = method, method.__name__, method.__doc__
 
         def __get__(self, instance, owner=None):
             if instance is None:
                 return self
-            value = instance.__dict__[self.method.__name__] = self.method(instance)
+            setattr(instance, self.name, value := self.method(instance))  # `__dict__` would slow every later read
             return value
 
 
@@ -113,22 +115,25 @@ class TensorView(ABC):
         values.setflags(write=False)
         return values
 
+    def _shaped(self) -> Array:
+        return self.as_slice().reshape(self.shape)
+
     def to_tensor(self, name: str | None = None) -> Tensor:
         """The values in their shape, with the quantization, and with the tensor's name unless another is given."""
-        return adopt(self.as_slice().reshape(self.shape), name=name or self.name, quantization=self.quantization_params)
+        return adopt(self._shaped(), name=name or self.name, quantization=self.quantization_params)
 
     def dequantize(self) -> Expr:
         """The real values, in the dense shape: float32 for integers, and a float tensor's own."""
         if (params := self.quantization_params) is not None:
-            return dequantize_lazily(self.as_slice().reshape(self.shape), params, self.name)
+            return dequantize_lazily(self._shaped(), params, self.name)
         if self._has_opaque_codes or self.dtype is None or self.dtype.hasobject:
             what = "has a custom quantization" if self._has_opaque_codes else "does not hold numbers"
             raise DTypeError(f"error in dequantize: {self} {what}")
-        node = graph.data(self.as_slice().reshape(self.shape), name=self.name)
+        node = graph.data(self._shaped(), name=self.name)
         return wrap(node if is_float(self.dtype) or self.dtype.kind == "c" else graph.astype(node, FLOAT32))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.as_slice().reshape(self.shape), dtype, copy=copy)
+        return np.array(self._shaped(), dtype, copy=copy)
 
     def __repr__(self) -> str:
         return f"{self.name}: {'x'.join(map(str, self._dims or ()))} {self.tensor_type}"
@@ -162,7 +167,7 @@ class ModelTensor(TensorView):
             raise self._listing.file.outside(self._table.what, self._position) from None
 
     def _read_dims(self, field: int) -> tuple[int, ...]:
-        if not (rank := self._table.extent(field, 4)[1]):
+        if not self._layout[field] or not (rank := self._table.extent(field, 4)[1]):
             return ()
         if rank > MAX_RANK:
             raise self._error(f"has {rank} axes, and the limit is {MAX_RANK}")
@@ -175,10 +180,8 @@ class ModelTensor(TensorView):
     def _dims(self) -> tuple[int, ...] | None:
         if dims := self._read_dims(fields.Tensor.SHAPE):
             return tuple(map(abs, dims))
-        if self._table.scalar(fields.Tensor.HAS_RANK, UINT8) or self.has_data:
-            return ()
-        # Old files never mark a rank as known, so in them an empty shape is a scalar's wherever it can be.
-        return None if self._listing.marks_ranks() or self.index in self._listing.uninferred else ()
+        is_marked = self._layout[fields.Tensor.HAS_RANK] and self._table.scalar(fields.Tensor.HAS_RANK, UINT8)
+        return () if is_marked or self.has_data or self._listing.ranks.is_scalar(self.subgraph, self.index) else None
 
     @property
     def shape_signature(self) -> tuple[int | None, ...]:
@@ -191,11 +194,14 @@ class ModelTensor(TensorView):
     @_once
     def data(self) -> memoryview:
         """The bytes as the file stores them."""
-        buffers = self._listing.buffers
         if self._is_separate:
-            return buffers.separate(self._table, self._word(fields.Tensor.EXTERNAL_BUFFER))
+            return self._listing.buffers.separate(self._table, self._word(fields.Tensor.EXTERNAL_BUFFER))
+        return self._buffer()
+
+    def _buffer(self) -> memoryview:
+        buffers = self._listing.buffers
         if not (index := self._word(fields.Tensor.BUFFER)):
-            return memoryview(b"")
+            return _NO_DATA
         if index >= buffers.count:
             raise self._error(f"uses buffer {index}, but there are {buffers.count}")
         return buffers.numbered(index)
@@ -206,7 +212,10 @@ class ModelTensor(TensorView):
 
     @_once
     def has_data(self) -> bool:
-        return self._is_separate or bool(self.data)
+        if self._layout[fields.Tensor.EXTERNAL_BUFFER] and self._is_separate:
+            return True
+        self.data = self._buffer()
+        return bool(self.data)
 
     @property
     def byte_size(self) -> int:
@@ -229,7 +238,7 @@ class ModelTensor(TensorView):
         return scales.read_params(table, self._dims or (), dtype, self._values_of)
 
     def _values_of(self, index: int) -> Array:
-        other = next(self._listing.tensors([self._listing.checked_index(self._table, index)]))
+        other = self._listing.tensors([self._listing.checked_index(self._table, index)])[0]
         if not other.has_data:
             raise self._error(f"takes its scales or zero points from tensor {index}, which has no data")
         return other.as_slice()
@@ -245,6 +254,16 @@ class ModelTensor(TensorView):
         if table is None or not scales.has_misplaced_axis(table, self._dims or ()):
             return None
         return table.position_of(fields.Quantization.AXIS)
+
+    def _shaped(self) -> Array:
+        """Plain numbers are viewed in one step, which is most of the time that a small tensor takes."""
+        kind, dims = self.tensor_type, self._dims
+        if dims and kind.is_plain and not self._layout[fields.Tensor.SPARSITY] and self.has_data:
+            try:
+                return np.ndarray(dims, kind.dtype, self.data)
+            except TypeError:  # there are too few bytes, which `as_slice` puts into words
+                pass
+        return super()._shaped()
 
     def _elements(self) -> Array:
         if not self.is_sparse or (layout := self._table.table(fields.Tensor.SPARSITY)) is None:

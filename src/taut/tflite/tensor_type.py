@@ -52,6 +52,11 @@ class TensorType(IntEnum):
         return {TensorType.Int4: 4, TensorType.UInt4: 4, TensorType.Int2: 2}.get(self, 8 * self.dtype.itemsize)
 
     @cached_property
+    def is_plain(self) -> bool:
+        """Whether any stored bytes are valid values as NumPy has them."""
+        return self.bits >= 8 and self is not TensorType.Bool
+
+    @cached_property
     def is_integer(self) -> bool:
         return "Int" in self.name
 
