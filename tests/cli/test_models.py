@@ -74,3 +74,19 @@ def test_damaged_metadata_does_not_hide_the_tensors(command):
     Path("d.tflite").write_bytes(described(detector(), [image_port(0, 1)]).replace(b"M001", b"M999"))
     listed = command.json("inspect", "d.tflite")
     assert "M999" in listed["model"]["metadata"]["unreadable"] and len(listed["tensors"]) == 8
+
+
+def test_an_onnx_model_has_a_summary_too(command):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17, "acme": 1]>
+        g (float[batch, ?, 3] x, float[1] w) => (int64[] y, seq(float[2]) z) <float[1] w = {2}> {
+            a = Mul(x, w)  b = Mul(a, w)  c = Relu(b)  y, z = acme.Decode(c)
+        }
+    """)
+    onnx.save(model, "m.onnx")
+    summary = command.json("inspect", "m.onnx")["model"]
+    assert (summary["operators"], summary["custom_operators"]) == ({"Mul": 2, "Relu": 1}, {"acme.Decode": 1})
+    ports = [(port["name"], port["shape"], port["dtype"]) for port in summary["inputs"] + summary["outputs"]]
+    assert ports == [("x", ["batch", None, 3], "float32"), ("y", None, "int64"), ("z", None, "sequence")]
+    assert "opsets: ai.onnx 17, acme 1" in command("inspect", "m.onnx").stdout

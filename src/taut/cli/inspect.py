@@ -36,7 +36,7 @@ def inspect(file: str, patterns: tuple[str, ...], raw: bool, as_json: bool, plot
         opened.sort()
         measured = _measure(opened)
         rows = [_row(opened, name, measured.get(name)) for name in opened.names]
-        summary = None
+        summary = opened.source.summary if opened.picked is None else None
         if isinstance(opened.source, ModelFile) and opened.picked is None:
             summary = summarize(opened.source.model)
             rows = [row for row in _model_rows(opened.source.model, rows) if matches(row["name"], patterns)]

@@ -1,4 +1,4 @@
-"""What `taut inspect` says of a TFLite model before it lists the tensors."""
+"""What `taut inspect` says of a model before it lists the tensors."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LONGEST_TEXT = 300
 
 
 def summarize(model: Model) -> dict[str, Any]:
-    """Plain data. Operators are counted in every subgraph, the commonest first."""
+    """A TFLite model as plain data. Operators are counted in every subgraph, the commonest first."""
     operators = [operator for subgraph in model.subgraphs for operator in subgraph.operators]
     try:
         metadata, notes = _metadata(model), {t: model.metadata_of(t) for t in (*model.inputs, *model.outputs)}

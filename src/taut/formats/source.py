@@ -35,6 +35,7 @@ class Source:
     """`members` has the values of each of the contents' headers, and `handles` their files, its own first."""
 
     path = location = ""  # as the user gave it, and from the root
+    summary: Mapping[str, Any] | None = None  # of the graph, if the file is a model that is not kept in memory
 
     def __init__(self, contents: Contents, members: Mapping[str, Member], handles: Sequence[Handle[Any]] = ()) -> None:
         self.contents, self.members, self.handles = contents, members, handles

@@ -8,6 +8,7 @@ import numpy as np
 from taut.dtypes import as_dtype
 from taut.errors import FormatError, import_extra
 from taut.formats.adapters import beside
+from taut.formats.adapters.onnx_summary import summarize
 from taut.formats.layout import Entry
 from taut.formats.members import Member, placed
 from taut.formats.positioned import PositionedFile
@@ -38,7 +39,9 @@ def open_file(path: str, require_room: Callable[[str], None]) -> Source:
             )
         listing.unreadable |= {sparse.values.name: "it is a sparse tensor" for sparse in graph.sparse_initializer}
     metadata = {entry.key: entry.value for entry in model.metadata_props}
-    return Source(listing.contents(metadata), listing.members, list(files.values()))
+    source = Source(listing.contents(metadata), listing.members, list(files.values()))
+    source.summary = summarize(model, [graph for _, graph in _graphs(model.graph, "")])
+    return source
 
 
 def _graphs(graph: Any, scope: str) -> Iterator[tuple[str, Any]]:
