@@ -64,6 +64,7 @@ def test_a_store_that_is_read_and_saved(dataset, read):
         ("t - nanmean(t, axis=0)", lambda t: t - t.mean("time")),
         ("nanmax(t[1::2], axis=2).T", lambda t: t[1::2].max("x").T),
         ("cumsum(t[::-1, 0], axis=0)", lambda t: t[::-1, 0].drop_vars("y").cumsum("time")),
+        ("t[:, :, [2, 0]]", lambda t: t[:, :, [2, 0]]),
         ("nanmedian(t)", lambda t: t.median()),
     ],
 )

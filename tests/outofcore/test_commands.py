@@ -71,6 +71,11 @@ def test_integer_arithmetic_does_not_wrap(dtype):
     assert command("eval", "max(a - b)", *files, "--wrap").stdout == f"{top - 1}\n"
 
 
+def test_a_percentile_between_distant_integers():
+    np.save("a.npy", np.int8([-128, 100, 100]))
+    assert command("eval", "percentile(a, 25)", "a=a.npy").stdout == "-14.0\n"
+
+
 def test_converting_the_dtype_converts_real_values():
     taut.save("q.safetensors", quantized())
     command("convert", "q.safetensors", "b.npy", "--dtype", "float64")
@@ -81,6 +86,7 @@ def test_converting_the_dtype_converts_real_values():
     ("arguments", "message"),
     [
         (["sort(ravel(x))", "x=a.npy", "--memory", "50kB"], "error in sort: it needs 36000 values"),
+        (["x[(x * 900).astype(int32)]", "x=a.npy"], "out of"),
         (["x", "x=a.json", "--memory", "50kB"], "a.json is JSON and must be read whole"),
         (["x", "x=a.npy", "--memory", "plenty"], "'plenty' is not an amount of memory"),
         (["x", "x=a.npy", "--dtype", "real"], "'real' is not a concrete dtype"),

@@ -1,6 +1,7 @@
 """`taut eval`."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ from taut.cli.outputs import Target
 from taut.cli.statistics import statistics_of
 from taut.cli.tables import describe, print_rows
 from taut.cli.wrapping import narrowed, without_wrapping
+from taut.errors import ExpressionError, TautError
 from taut.formats.records import Header
 from taut.formats.source import blocks_of
 from taut.formula import parse
@@ -59,7 +61,7 @@ def evaluate_formula(
     """
     target = None if output is None else Target("eval", output.lstrip(" "), None)
     budget, inputs = reading.budget, list[Input]()
-    with ExitStack() as opened:
+    with _numpys_errors(), ExitStack() as opened:
         values = {name: _value(name, text, raw, reading, opened, inputs) for name, text in _named(bindings).items()}
         parsed = parse(formula.strip(), values)
         result = parsed if wrap else without_wrapping(parsed)
@@ -70,6 +72,17 @@ def evaluate_formula(
         else:
             header = Header(Schema(parsed.shape, parsed.dtype))
             target.write_one(header, narrowed(result, parsed.dtype), inputs, budget, client, finite)
+
+
+@contextmanager
+def _numpys_errors() -> Iterator[None]:
+    """Some faults, such as an index out of range, show only in the values, where NumPy raises for them."""
+    try:
+        yield
+    except TautError:
+        raise
+    except (IndexError, ValueError, ZeroDivisionError) as error:
+        raise ExpressionError(f"error in eval: {error}") from error
 
 
 def _named(bindings: tuple[str, ...]) -> dict[str, str]:

@@ -19,7 +19,8 @@ class Target:
     """A wrong name is refused when this is made. Of a file that is also an input, only what was picked is replaced."""
 
     def __init__(self, command: str, argument: str, dialect: str | None) -> None:
-        path, self.picked = path_and_tensor(argument)
+        path, picked = path_and_tensor(argument)
+        self.picked = picked or None
         self.file, self._command = Output(path, dialect, command), command
 
     def write_one(

@@ -9,8 +9,9 @@ from taut.graph import Node
 
 _CAN_WRAP = (
     "add", "subtract", "multiply", "power", "square", "negative", "absolute", "left_shift", "matmul", "dot",
-    "correlate", "convolve", "einsum", "tensordot",
+    "correlate", "convolve", "einsum", "tensordot", "lcm",
 )  # fmt: skip
+_INTERPOLATE = ("percentile", "quantile", "nanpercentile", "nanquantile")  # by a difference in the values' dtype
 _NEED_THEIR_WIDTH = ("invert", "bitcast", "bitwise_count")
 _REMEDY = "give a wider --dtype, such as float64, or --wrap to wrap around"
 
@@ -33,6 +34,8 @@ def without_wrapping(result: Node) -> Node:
                 or any(arg.dtype.kind == "i" and not arg.weak for arg in args)
             ):
                 args = [arg if arg.weak or arg.dtype.kind not in "biu" else narrowed(arg, INT64) for arg in args]
+        elif node.op.name in _INTERPOLATE and args[0].dtype.kind == "i" and args[0].dtype != INT64:
+            args[0] = graph.astype(args[0], f"i{2 * args[0].dtype.itemsize}")
         elif node.op.name in _NEED_THEIR_WIDTH:
             args = [narrowed(new, old.dtype) for new, old in zip(args, node.args, strict=True)]
         rebuilt = graph.rebuild(node, args)
