@@ -62,6 +62,16 @@ def test_in_python(path):
     assert list(taut.load(path)) == ["w", "q"]
 
 
+def test_two_edits_from_one_opening_are_both_kept(path):
+    tensors = taut.open(path)
+    taut.save(path, tensors["w"] * 2)
+    taut.save(path, tensors["b"] + 0)
+    taut.save(path, taut.open(path, raw=True)["q"])
+    assert_edited(path, [2.0, 4.0])
+    taut.save("codes.npy", taut.open(path, raw=True)["q"])
+    assert np.array_equal(np.load("codes.npy"), quantized().raw)
+
+
 def test_what_could_not_be_kept_is_refused(command):
     np.savez("run.npz", x=[1.0], settings={"rate": 1})
     Path("reply.json").write_text('{"id": "7", "outputs": [{"name":"x","shape":[1],"datatype":"FP32","data":[1]}]}')

@@ -1,7 +1,7 @@
 """`taut eval`."""
 
-from contextlib import ExitStack, contextmanager, suppress
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import click

@@ -21,19 +21,20 @@ def narrowed(x: Node, dtype: DType) -> Node:
     return checked_cast(x, dtype, "error in eval: the result", _REMEDY)
 
 
+def _can_wrap(node: Node, args: list[Node]) -> bool:
+    """uint64, as a sum of unsigned values is, is wide enough for all but a result below zero."""
+    if node.op.name not in _CAN_WRAP or node.dtype.kind not in "iu" or node.dtype == INT64:
+        return False
+    has_signed_operand = any(arg.dtype.kind == "i" and not arg.weak for arg in args)
+    return node.dtype != np.uint64 or node.op.name in ("subtract", "negative") or has_signed_operand
+
+
 def without_wrapping(result: Node) -> Node:
     """The formula with its integer arithmetic in int64. Integers that come from that stay wide, and floats do not."""
 
     def visit(node: Node, args: list[Node]) -> Node:
-        is_signed_wide = node.dtype == INT64 or (node.op.name == "absolute" and node.dtype.kind == "u")
-        goes_below_zero = node.op.name in ("subtract", "negative")
-        if node.op.name in _CAN_WRAP and node.dtype.kind in "iu" and not is_signed_wide:
-            if (
-                node.dtype != np.uint64
-                or goes_below_zero
-                or any(arg.dtype.kind == "i" and not arg.weak for arg in args)
-            ):
-                args = [arg if arg.weak or arg.dtype.kind not in "biu" else narrowed(arg, INT64) for arg in args]
+        if _can_wrap(node, args):
+            args = [arg if arg.weak or arg.dtype.kind not in "biu" else narrowed(arg, INT64) for arg in args]
         elif node.op.name in _INTERPOLATE and args[0].dtype.kind == "i" and args[0].dtype != INT64:
             args[0] = graph.astype(args[0], f"i{2 * args[0].dtype.itemsize}")
         elif node.op.name in _NEED_THEIR_WIDTH:

@@ -83,7 +83,10 @@ def _axes_of(node: Node, operands: list[Axes]) -> Axes:
         return [*first[:before], *unknown[before + after :], *first[len(first) - after :]]
     if op is TAKE:
         kept = first[len(operands) - 1 :]
-        return [*(_without_positions(first[:1], 0) if node.ndim == len(first) == len(kept) + 1 else unknown[len(kept) :]), *kept]
+        return [
+            *(_without_positions(first[:1], 0) if node.ndim == len(first) == len(kept) + 1 else unknown[len(kept) :]),
+            *kept,
+        ]
     if op is CONCATENATE:
         return _without_positions([_agreed(axes) for axes in zip(*operands, strict=True)], attrs["axis"])
     if op is WINDOWS:
@@ -93,7 +96,9 @@ def _axes_of(node: Node, operands: list[Axes]) -> Axes:
         kept = [axis for at, axis in enumerate(reduced) if attrs["keepdims"] or at not in attrs["axes"]]
         return [*unknown[len(kept) :], *kept]
     if attrs.get("axes") and node.ndim == len(first):  # a Fourier transform, whose axes are frequencies
-        return [None if at in attrs["axes"] or at - node.ndim in attrs["axes"] else axis for at, axis in enumerate(first)]
+        return [
+            None if at in attrs["axes"] or at - node.ndim in attrs["axes"] else axis for at, axis in enumerate(first)
+        ]
     if "axis" in attrs and node.shape == node.args[0].shape:
         return _without_positions(first, attrs["axis"] % node.ndim)
     if op.name == "matmul" and node.args[1].ndim <= 2:

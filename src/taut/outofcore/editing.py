@@ -13,7 +13,7 @@ from taut.formats.source import Source
 from taut.graph import Node
 from taut.outofcore.origins import origins_of, tensor_node
 
-_TENSOR_KEYS = {"shape", "dtype", "values", "name", "metadata", "quantization"}
+_KEYS = {"shape", "dtype", "values", "name", "metadata", "quantization"}  # of a tensor in taut's own JSON
 
 
 def _is_within(path: Path, folder: Path) -> bool:
@@ -58,10 +58,11 @@ def edited(
     old, read = base.contents, {(o.source.location, o.name): o.header for o in origins_of(nodes.values()).values()}
     new = dict(old.headers) if keeps_others else {}
     for name, header in headers.items():
-        if name in nodes and name in old.headers and not (header.metadata or header.quantization):
-            header = _in_place_of(
-                read.get((base.location, name)) or old.headers[name].unpacked()._replace(quantization=None), header
-            )
+        if name in nodes and name in old.headers:
+            as_read = read.get((base.location, name))
+            is_bare = not (header.metadata or header.quantization)
+            if is_bare or (as_read is not None and header.metadata is as_read.metadata):
+                header = _in_place_of(as_read or old.headers[name].unpacked()._replace(quantization=None), header)
         new[name] = header._replace(name=old.headers[name].name if name in old.headers else name)
     unreadable = {name: reason for name, reason in old.unreadable.items() if name not in new}
     return old._replace(headers=new, lone=old.lone and new.keys() == old.headers.keys(), unreadable=unreadable)
@@ -86,13 +87,8 @@ def _require_own_json(document: object) -> None:
     if not isinstance(document, dict):
         return
     tensors = document.get("tensors")
-    parts = (
-        [(document, {"tensors", "metadata"}), *((part, _TENSOR_KEYS) for part in tensors.values())]
-        if isinstance(tensors, dict)
-        else [(document, _TENSOR_KEYS)]
-    )
-    for part, known in parts:
-        if isinstance(part, dict) and (others := [key for key in part if key not in known]):
-            raise FormatError(
-                f"its key {others[0]!r:.80} is not of taut's own JSON, and would be lost: write elsewhere"
-            )
+    others = [key for key in document if key not in ({"tensors", "metadata"} if isinstance(tensors, dict) else _KEYS)]
+    for tensor in tensors.values() if isinstance(tensors, dict) else ():
+        others += [key for key in tensor if key not in _KEYS] if isinstance(tensor, dict) else []
+    if others:
+        raise FormatError(f"its key {others[0]!r:.80} is not of taut's own JSON, and would be lost: write elsewhere")

@@ -34,6 +34,7 @@ class Exprs(Named[Expr]):
     """What `open` gives for a file of several tensors."""
 
     location = ""
+    names: tuple[str, ...] = ()  # of the tensors that it began with
 
 
 @overload
@@ -54,7 +55,7 @@ def open(source: Any, dtype: Any = None, nodata: Missing = None, *, raw: bool = 
         return wrap(converted(packing.unpack(stored) if packing else stored, stored, dtype, nodata, "open"))
     lazy = Exprs()
     opened = open_within(source, Expectation("open", None, None), get_memory())
-    lazy.location = opened.location
+    lazy.location, lazy.names = opened.location, tuple(opened.contents.headers)
     stem = os.path.splitext(os.path.basename(os.path.normpath(source)))[0]
     for name, header in opened.contents.headers.items():
         options = {} if not opened.contents.lone and is_coordinate(name, header) else {"dtype": dtype, "nodata": nodata}

@@ -11,6 +11,7 @@ from taut.errors import ExpressionError, FormatError
 from taut.formats import zarr_drafts
 from taut.formats.atomic import durably, replacing
 from taut.formats.cf import dimensions_of
+from taut.formats.expectation import Expectation
 from taut.formats.files import FORMATS, check_target, extension_of, saver_for
 from taut.formats.handles import Path
 from taut.formats.json.documents import Dialect
@@ -24,8 +25,8 @@ from taut.outofcore import editing
 from taut.outofcore.budget import Amount, budget_of
 from taut.outofcore.dimensions import labelled
 from taut.outofcore.evaluation import blocks
-from taut.outofcore.opening import Exprs
-from taut.outofcore.origins import ORIGINS, Origin, origins_of
+from taut.outofcore.opening import Exprs, open_within
+from taut.outofcore.origins import ORIGINS, origins_of, tensor_node
 from taut.outofcore.planning import plan
 from taut.outofcore.preparing import prepare
 from taut.outofcore.running import run
@@ -63,17 +64,21 @@ def save(
         survey.settle()
         raise ExpressionError("error in save: an assignment cannot be streamed: evaluate it first")
     origins, budget = origins_of(nodes.values()).values(), budget_of(memory, "save")
-    if (base := output.base_among(origin.source for origin in origins)) is not None:
+    if (earlier := output.base_among(origin.source for origin in origins)) is None:
+        output.write(contents, nodes, budget, client, finite=finite)
+        return
+    # The file may have been saved to since it was opened, and what it holds now is what has to be kept.
+    with open_within(earlier.location, Expectation("save", None, None), budget) as base:
         with output.where:
             read = {origin.name for origin in origins if editing.base_among(path, [origin.source])}
             contents, nodes = _onto(base, read, contents, nodes, value)
-    output.write(contents, nodes, budget, client, finite=finite, base=base)
+        output.write(contents, nodes, budget, client, finite=finite, base=base)
 
 
 def _header_and_node(value: Any) -> tuple[Header, Node]:
     if isinstance(value, Expr) and value.device == "cpu":
         origin = ORIGINS.get(value.node)
-        return Header(value.schema) if origin is None else origin.header, value.node
+        return Header(value.schema, None, origin.header.metadata if origin else {}), value.node
     header, array = split_one(value)
     return header, graph.data(on_host(array), name=header.name)
 
@@ -86,25 +91,21 @@ def _onto(
         name, [header], [node] = editing.sole_name(base, read), contents.headers.values(), nodes.values()
         return editing.edited(base, {name: header}, {name: node}), {name: node}
     is_own = isinstance(value, Exprs) and value.location == base.location
-    if not is_own and (lost := [name for name in base.contents.headers if name not in nodes and name not in read]):
+    known = {*nodes, *read, *(value.names if is_own else ())}
+    if lost := [name for name in base.contents.headers if name not in known]:
         remedy = "save the dict that open gave, after changing or deleting its items"
         raise FormatError(f"it is also an input, and its tensor {lost[0]!r:.200} would be lost: {remedy}")
-    # What is saved as it was opened stays as it is stored, and so keeps its quantization or its packing.
-    same = {name for name, node in nodes.items() if _is_unchanged(ORIGINS.get(node), base, name)}
-    headers = {
-        name: base.contents.headers[name] if name in same else header for name, header in contents.headers.items()
-    }
-    nodes = {name: node for name, node in nodes.items() if name not in same}
-    edited = editing.edited(base, headers, nodes, keeps_others=False)._replace(lone=False)
-    return edited._replace(metadata=contents.metadata, unreadable={}) if is_own else edited, nodes
-
-
-def _is_unchanged(origin: Origin | None, base: Source, name: str) -> bool:
-    return origin is not None and (origin.source.location, origin.name, origin.is_converted) == (
-        base.location,
-        name,
-        False,
-    )
+    headers, changed = dict(contents.headers), dict(nodes)
+    for name, node in nodes.items():
+        origin = ORIGINS.get(node)
+        if origin and not origin.is_converted and (origin.source.location, origin.name) == (base.location, name):
+            # What is saved as it was opened stays as it is stored, and so keeps its quantization or its packing.
+            headers[name] = origin.source.contents.headers[name]
+            changed[name] = tensor_node(origin.source, name, "save", raw=True)
+            if isinstance(base, ZarrFolder) and name in base.members:
+                del changed[name]
+    edited = editing.edited(base, headers, changed, keeps_others=False)._replace(lone=False)
+    return edited._replace(metadata=contents.metadata, unreadable={}) if is_own else edited, changed
 
 
 class Output:
@@ -138,10 +139,8 @@ class Output:
     def _write_file(
         self, contents: Contents, roots: dict[str, Node], budget: int, client: Any, base: Source | None
     ) -> None:
-        is_pipe, planner = (
-            os.path.exists(self.path) and not os.path.isfile(self.path),
-            FORMATS[extension_of(self.path)].plan,
-        )
+        is_pipe = os.path.exists(self.path) and not os.path.isfile(self.path)
+        planner = FORMATS[extension_of(self.path)].plan
         with self.where:
             roots |= self._prepared(editing.kept_nodes(base, contents, roots) if base else {}, False, budget)
             planned = planner(contents) if planner and not is_pipe else None
