@@ -1,6 +1,6 @@
+import subprocess
+import sys
 from pathlib import Path
-
-from mypy import api
 
 PROGRAM = """
 from typing import assert_type
@@ -16,7 +16,8 @@ taut.load("a.npy").shap  # type: ignore[attr-defined]
 """
 
 
-def test_load_and_open_have_types(monkeypatch):
+def test_load_and_open_have_types(monkeypatch, tmp_path):
+    (path := tmp_path / "program.py").write_text(PROGRAM)
     monkeypatch.chdir(Path(__file__).parents[2])  # for the project's settings and its cache
-    output, _, status = api.run(["-c", PROGRAM])
-    assert status == 0, output
+    result = subprocess.run([sys.executable, "-m", "mypy", path], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
