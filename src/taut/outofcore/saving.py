@@ -22,7 +22,7 @@ from taut.formats.source import Source
 from taut.formats.zarr import ZarrFolder
 from taut.graph import Node
 from taut.outofcore import editing
-from taut.outofcore.budget import Amount, budget_of
+from taut.outofcore.budget import Amount, budget_of, get_memory
 from taut.outofcore.dimensions import labelled
 from taut.outofcore.evaluation import blocks
 from taut.outofcore.opening import Exprs, open_within
@@ -68,7 +68,7 @@ def save(
         output.write(contents, nodes, budget, client, finite=finite)
         return
     # The file may have been saved to since it was opened, and what it holds now is what has to be kept.
-    with open_within(earlier.location, Expectation("save", None, None), budget) as base:
+    with open_within(earlier.location, Expectation("save", None, None), max(budget, get_memory())) as base:
         with output.where:
             read = {origin.name for origin in origins if editing.base_among(path, [origin.source])}
             contents, nodes = _onto(base, read, contents, nodes, value)
