@@ -111,7 +111,7 @@ def test_short_products_are_kernels(random, left, right):
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "complex64"])
 def test_products_keep_their_dtype(random, dtype):
     a, b = (whole(random, *shape, dtype=int) * 5 for shape in ((20, 60), (60, 3)))
-    a, b = (a * (1 + 2j), b[:, 0] - 1j) if dtype == "complex64" else (a, b)
+    a, b = (a[0] * (1 + 2j), b[:, 0] - 1j) if dtype == "complex64" else (a, b)
     agree("np.matmul(a, b)", a=a.astype(dtype), b=b.astype(dtype))
 
 
@@ -219,6 +219,11 @@ def test_small_factorizations_are_kernels(random, batch, n, dtype):
     agree("np.linalg.cholesky(a), np.linalg.cholesky(a, upper=True)", rtol=1e-6 if dtype == "f4" else 1e-13, a=lopsided)
 
 
+def test_a_small_system_may_have_many_right_hand_sides(random):
+    a = random.normal(size=(2, 3, 3)) + 4 * np.eye(3)
+    agree("np.linalg.solve(a, b), np.linalg.solve(get(a, 0), b)", rtol=1e-13, a=a, b=random.normal(size=(70, 3)).T)
+
+
 def test_solutions_have_residuals_as_small_as_lapacks(random):
     turns = np.linalg.qr(random.normal(size=(2, 60, 4, 4))).Q
     a, b = turns[0] * [1, 1, 1e-2, 1e-8] @ turns[1], random.normal(size=(60, 4, 1))
@@ -323,6 +328,13 @@ def test_searches_are_numpys_to_the_bit(random, length):
             agree("np.digitize(x, t), np.digitize(x, r, True)", x=x, t=table, r=table[::-1].copy())
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i1"])
+def test_bytes_are_looked_up(random, dtype):
+    x, table = random.integers(0, 256, (70, 70)).astype(dtype), np.linspace(-100, 200, 300)
+    program = agree("np.interp(x, t, y), np.searchsorted(t, x)", calls=2, x=x, t=table, y=random.random(300))
+    assert {node.shape for node in library_calls(program)} == {(256,)}
+
+
 def test_searches_compare_integers_exactly(random):
     table = 2**62 + np.sort(random.integers(0, 900, 40))
     agree("np.searchsorted(t, x)", x=2**62 + random.integers(-9, 999, (40, 50)), t=table)
@@ -380,6 +392,33 @@ def test_a_bad_index_changes_nothing(random):
     assert x.tolist() == [2, 1, 0, 1]
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("reads_itself", [False, True])
+def test_a_scatter_into_an_argument_is_made_in_place_where_that_is_safe(random, order, reads_itself):
+    def build(x, i):
+        return [], {x: functions.ufunc_at(np.add, x, (i, i), graph.index(x, (0, slice(3))) if reads_itself else 1.5)}
+
+    x, i = np.array(random.random((20, 20)), order=order), np.array([1, 0, 1])
+    wanted, program = x.copy(), program_for(build, x, i)
+    np.add.at(wanted, (i, i), wanted[0, :3].copy() if reads_itself else 1.5)
+    program(x, i)
+    np.testing.assert_array_equal(x, wanted)
+    copies = [buffer for buffer in program.plan.buffers if buffer.role != "input" and buffer.shape == x.shape]
+    assert len(copies) == (order == "F" or reads_itself)
+
+
+def test_a_matrix_is_updated_in_place_beside_its_products(random):
+    def build(a, u, w):
+        new = graph.apply("add", a, u)
+        return [], {a: new, w: functions.MATMUL(new, functions.MATMUL(w, new))}
+
+    a, u, w = whole(random, 70, 70), whole(random, 70), whole(random, 70)
+    wanted, program = (a + u, (a + u) @ (w @ (a + u))), program_for(build, a, u, w)
+    program(a, u, w)
+    assert (a == wanted[0]).all() and (w == wanted[1]).all()
+    assert [buffer.role for buffer in program.plan.buffers if buffer.shape == a.shape] == ["input"]
+
+
 def test_a_vector_is_broadcast_against_a_table_of_indices():
     node = functions.ufunc_at(np.add, np.zeros(2), np.array([[0, 1], [1, 1]]), np.array([1.0, 10.0]))
     assert compute([node])[0].tolist() == reference.evaluate([node])[0].tolist() == [1, 21]
@@ -413,6 +452,12 @@ def test_histograms_count_as_numpy_does(random, dtype):
     x = sprinkled(random, x) if x.dtype.kind == "f" else x
     agree("np.histogram(x, 41, (-7.3, 9.1)) + np.histogram(x, e)", x=x, e=edges)
     agree("np.histogram(x, 41, (-7, 9), True, w)", rtol=1e-12, x=x, w=random.random(x.shape))
+
+
+def test_a_histogram_of_pairs_is_numpys_to_the_bit(random):
+    x, y = np.round(random.normal(size=(2, 3000)), 1)
+    agree("np.histogram2d(x, y, (5, 40), weights=y)", calls=2, x=x.astype("f4"), y=y.astype("f4"))
+    agree("np.histogram2d(x, y, 20, [(-1, 1), (0, 2)])", x=sprinkled(random, x), y=y)
 
 
 def test_bad_histograms_raise(random):

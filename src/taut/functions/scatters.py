@@ -1,4 +1,4 @@
-"""Operations that add values into places that the data choose: `ufunc.at`, `bincount` and histograms."""
+"""Operations that add values into places that the data choose: `ufunc.at` and `bincount`."""
 
 import operator
 from typing import Any
@@ -8,15 +8,13 @@ import numpy as np
 from taut import graph
 from taut.dtypes import FLOAT64, INT64, DType
 from taut.errors import DTypeError, IndexingError, SchemaError
-from taut.functions.arithmetic import divide, subtract
 from taut.functions.indexing import getitem, marked_key, scatter_key
-from taut.functions.operands import Unsupported, concrete, part, stretched, tensor
+from taut.functions.operands import Unsupported, concrete, stretched, tensor
 from taut.functions.operations import same_schema
-from taut.functions.views import ravel
 from taut.graph import Node, Operand, Operation, Shape
 from taut.graph.sizes import may_equal
 
-__all__ = ["bincount", "histogram"]
+__all__ = ["bincount"]
 
 
 def _applied_at(x: Any, value: Any, *indices: Any, ufunc: np.ufunc, key: tuple[Any, ...]) -> Any:
@@ -74,54 +72,3 @@ def bincount(x: Operand, /, weights: Operand = None, minlength: int = 0) -> Node
     if node.dtype.kind not in "iu" or np.iinfo(node.dtype).max >= length:
         raise Unsupported("bincount has a shape that depends on the data")
     return bincount_within(node, weights, length)
-
-
-def _edges(extremes: Any, bins: int) -> Any:
-    return np.histogram_bin_edges(extremes, bins)
-
-
-def _infer_edges(extremes: Node, bins: int) -> tuple[Shape, DType]:
-    return (bins + 1,), _edges(np.arange(2).astype(extremes.dtype), 1).dtype
-
-
-def _histogram(x: Any, edges: Any, weights: Any = None, *, even: bool, range: Any) -> Any:
-    return np.histogram(x, len(edges) - 1 if even else edges, range, weights=weights)[0]
-
-
-def _infer_histogram(x: Node, edges: Node, *weights: Node, **_: Any) -> tuple[Shape, DType]:
-    return (edges.shape[0] - 1,), weights[0].dtype if weights else INT64
-
-
-BIN_EDGES = Operation("histogram_bin_edges", _infer_edges, _edges)
-HISTOGRAM = Operation("histogram", _infer_histogram, _histogram)
-
-
-def _even_edges(x: Node, bins: int, limits: tuple[Any, ...] | None) -> Node:
-    if bins < 1:
-        raise SchemaError(f"error in histogram: it needs at least one bin, not {bins}")
-    if limits is not None:
-        return graph.data(np.histogram_bin_edges(np.empty(0, x.dtype), bins, limits))
-    return BIN_EDGES(graph.concatenate([graph.reduce(name, x, keepdims=True) for name in ("min", "max")]), bins=bins)
-
-
-def histogram(
-    a: Operand, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Operand = None
-) -> tuple[Node, Node]:
-    x, given = tensor(a), [] if weights is None else [tensor(weights)]
-    if isinstance(bins, str) or 0 in x.shape or any(z.dtype.kind not in "iuf" for z in (x, *given)):
-        raise Unsupported("histogram is defined for real numbers, in bins that are counted or listed")
-    if not all(w.ndim == x.ndim and all(map(may_equal, w.shape, x.shape)) for w in given):
-        raise SchemaError(f"error in histogram: weights of {given[0].describe()} do not match {x.describe()}")
-    x, limits = ravel(x), None
-    if even := tensor(bins).ndim == 0:
-        limits = None if range is None else tuple(concrete(end, "the range of a histogram") for end in range)
-        if not all(np.isscalar(end) for end in limits or ()):
-            raise Unsupported("the range of a histogram must be two numbers")
-        edges = _even_edges(x, operator.index(concrete(bins, "the number of bins")), limits)
-    elif (edges := tensor(bins)).ndim > 1 or edges.shape == (0,) or edges.dtype.kind not in "iuf":
-        raise Unsupported(f"histogram has no definition for edges of {edges.describe()}")
-    counts = HISTOGRAM(x, edges, *map(ravel, given), even=even, range=limits)
-    if concrete(density, "density"):
-        widths = graph.astype(subtract(part(edges, 0, 1), part(edges, 0, None, -1)), FLOAT64)
-        counts = divide(divide(counts, widths), graph.reduce("sum", counts))
-    return counts, edges

@@ -16,6 +16,7 @@ from taut.functions import (
     filters,
     fourier,
     gathers,
+    histograms,
     joins,
     linalg,
     pointwise,
@@ -64,7 +65,7 @@ def _matched(namespace: ModuleType, *modules: ModuleType) -> dict[Any, Definitio
 
 FUNCTIONS: dict[Any, Definition] = {
     **_matched(np, conversions, creation, differences, einstein, gathers, joins, pointwise, products, queries),
-    **_matched(np, filters, reductions, scatters, sorting, statistics, views),
+    **_matched(np, filters, histograms, reductions, scatters, sorting, statistics, views),
     **_matched(np.lib.stride_tricks, views),
     **_matched(np.linalg, linalg),
     **_matched(np.fft, fourier),

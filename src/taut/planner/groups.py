@@ -26,17 +26,13 @@ _PIECE_LIMIT = 12  # each piece may be a kernel to compile
 _Level: TypeAlias = tuple[int, int]
 
 
-@dataclass
+@dataclass(eq=False)
 class Group:
     members: tuple[Node, ...]
     nests: list[Nest] = field(default_factory=list)
     computed: set[Node] = field(default_factory=set)
     is_library_call: bool = False
-
-    @property
-    def is_fixed(self) -> bool:
-        """Whether its nests were made to measure, so that they cannot be lowered again into other buffers."""
-        return any(nest.carries for nest in self.nests)
+    is_sweep: bool = False  # its nests were made from others, so it cannot be lowered again into other buffers
 
 
 class _Kind(NamedTuple):
@@ -179,6 +175,8 @@ class Grouper:
             (operand,) = members[0].args
             jobs = [(operand, jobs[0][1]._replace(strides=dense_strides(operand.dims)), False)]
         elif members[0].op is PUT:  # its buffer starts as a copy of its first operand
+            if jobs[0][1].strides != self._memory.own(members[0]).strides:
+                raise NeedsBuffer(members[0], "its positions are row-major")
             jobs = [(members[0].args[0], jobs[0][1], False)]
         group, pieces = Group(members), 1
         shape = max((squeezed(node.dims) for node, _, _ in jobs), key=len)
@@ -210,7 +208,7 @@ class Grouper:
             group.nests.append(nest)
             group.computed |= lowering.computed
         if members[0].op is PUT:
-            group.nests.append(scattering(members[0], self._memory))
+            group.nests.append(scattering(members[0], jobs[0][1].buffer, self._memory))
         return group
 
     def _divide(self, region: Region, seams: Seams, node: Node, target: Address) -> Sequence[Region]:

@@ -9,7 +9,7 @@ import numpy as np
 from taut.graph import Node
 from taut.planner.boundaries import Boundaries
 from taut.planner.groups import Group, Grouper
-from taut.planner.indices import squeezed
+from taut.planner.indices import squeezed, volume
 from taut.planner.kernel import Term
 from taut.planner.memory import Memory
 from taut.planner.nest import Nest, Place
@@ -20,7 +20,8 @@ from taut.planner.simplify import LEAVES
 def buffers_read(group: Group, memory: Memory) -> set[Hashable]:
     if group.is_library_call:
         return {address.buffer for arg in group.members[0].args if (address := memory.find(arg))}
-    return {term.detail.buffer for nest in group.nests for term in nest.terms if term.op == "load"}
+    loaded = {term.detail.buffer for nest in group.nests for term in nest.terms if term.op == "load"}
+    return loaded.difference(group.members)  # a scatter reads its own result
 
 
 def write_back(groups: list[Group], targets: Mapping[Node, Node], grouper: Grouper, memory: Memory) -> list[Group]:
@@ -28,12 +29,18 @@ def write_back(groups: list[Group], targets: Mapping[Node, Node], grouper: Group
     if not targets:
         return groups
     read = {buffer for group in groups for buffer in buffers_read(group, memory)}
-    groups.sort(key=lambda group: read.isdisjoint(group.members) and not targets.keys().isdisjoint(group.members))
+
+    def lateness(group: Group) -> int:
+        """The largest writes come last, where no other pass still needs the old values."""
+        sizes = [volume(node) for node in group.members if node in targets and read.isdisjoint(group.members)]
+        return 0 if group.is_library_call else sum(sizes)
+
+    groups.sort(key=lateness)
     copies = []
     for position, group in enumerate(groups):
         written = [node for node in group.members if node in targets]
         later = groups[position + 1 :] if written else []
-        safe = written and not group.is_fixed and read.isdisjoint(group.members)
+        safe = written and not group.is_sweep and read.isdisjoint(group.members)
         safe = safe and not any(nest.can_fail for other in (group, *later) for nest in other.nests)
         if safe and not any(targets[node] in buffers_read(other, memory) for other in later for node in written):
             nests = grouper.lower_into(group.members, {node: memory.own(targets[node]) for node in written})

@@ -146,7 +146,7 @@ class Cpu:
 
     def _lanes(self, nest: Nest) -> int:
         """Several of the processor's vectors at once where the body is short, to hide latency and the loop's cost."""
-        if any(term.op == "moved" for term in nest.terms):
+        if nest.is_scatter:
             return 1  # two lanes could have the same position
         length, work = nest.typical_length or nest.lengths[nest.vector], nest.work()
         native = self.vector_bytes // nest.widest()

@@ -101,6 +101,10 @@ class Nest:
         return self.is_sequential or any(term.op == "reduce" and len(term.args) == 2 for term in self.terms)
 
     @property
+    def is_scatter(self) -> bool:
+        return any(term.op == "moved" for term in self.terms)
+
+    @property
     def can_fail(self) -> bool:
         return any(term.op in ("require", "watch_finite") for term in self.terms)
 

@@ -21,6 +21,11 @@ def overwrite(nests: Sequence[Nest], buffer: Hashable) -> list[Nest] | None:
 
     None if any other load could see a store, unless that is the store of the same element in the same iteration.
     """
+    if nests and (last := nests[-1]).is_scatter:  # it changes what the others have stored, and comes after them
+        if any(term.op == "load" and term.detail.buffer == buffer and not term.args for term in last.terms):
+            return None
+        before = overwrite(nests[:-1], buffer)
+        return None if before is None else [*before, last]
     kept = []
     for nest in nests:
         stores = [

@@ -36,11 +36,11 @@ def make_plan(
             node = _copy(node, natural_strides(graph.topological([node]), given)[node])
         results[node] = None
     new_values = zip(writes, simplified[len(outputs) :], strict=True)
-    targets = {
-        _copy(value, given[target]): target
-        for target, value in new_values
-        if value is not target and 0 not in value.shape
-    }
+    targets: dict[Node, Node] = {}
+    for target, value in new_values:
+        if value is not target and 0 not in value.shape:
+            is_own_scatter = value.op is PUT and value not in results and value not in targets  # it can work in place
+            targets[value if is_own_scatter else _copy(value, given[target])] = target
     roots = [*results, *targets]
     boundaries = Boundaries(graph.topological(roots), roots, given, machine)
     memory = Memory(boundaries, given)

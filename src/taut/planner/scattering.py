@@ -3,17 +3,20 @@
 One thread takes each row's values one at a time and in order, so repeated positions give what they give in NumPy.
 """
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from taut.dtypes import DType
 from taut.graph import Node
+from taut.planner.indices import volume
 from taut.planner.kernel import Term
 from taut.planner.memory import Memory
 from taut.planner.nest import Nest, Place
 
 
-def scattering(node: Node, memory: Memory) -> Nest:
-    """The arranged nest of a `PUT`, whose buffer already holds its first operand."""
+def scattering(node: Node, buffer: Hashable, memory: Memory) -> Nest:
+    """The arranged nest of a `PUT`, for a row-major buffer that already holds its first operand."""
     _, positions, values = node.args
     terms: list[Term] = []
 
@@ -29,7 +32,7 @@ def scattering(node: Node, memory: Memory) -> Nest:
     def converted(x: int, dtype: DType) -> int:
         return x if terms[x].dtype == dtype else term("astype", dtype, x)
 
-    row, position, value = Place(node, 0, (node.dims[1], 0)), operand(positions), operand(values)
+    row, position, value = Place(buffer, 0, (volume(node) // positions.dims[0], 0)), operand(positions), operand(values)
     if combiner := node.attrs["combiner"]:
         old = converted(term("load", node.dtype, position, detail=row), values.dtype)
         value = converted(term(combiner, values.dtype, old, value), node.dtype)

@@ -28,7 +28,7 @@ from taut.planner.rewrites import cheaper
 REQUIRE = Operation("require", lambda x, ok: (x.shape, x.dtype), lambda x, ok: x, elementwise=True)
 # A take whose indices are known to be in range.
 GATHER = Operation("gather", TAKE.infer, TAKE.reference)
-# A matrix, with values stored or combined at positions in each of its rows. Only `planner.scattering` computes it.
+# An array, with values stored or combined at row-major positions. Each row of positions has its own equal share of it.
 PUT = Operation("put", lambda x, positions, values, combiner: (x.shape, x.dtype), NotImplemented)
 
 KERNEL_REDUCTIONS = frozenset(op for op in REDUCTIONS.values() if op.expand is None)

@@ -25,6 +25,7 @@ from taut.planner.nest import Nest, Place, Scratch
 from taut.planner.splitting import around_partials
 
 _STEPS = 16  # additions to one partial sum, which is as many as pairwise summation makes in a row
+_FEWEST_STEPS, _ENOUGH_BLOCKS = 8, 32  # so that a low matrix still has work for several threads
 _MOST_TERMS = 60
 _MOST_TRIED = 4
 
@@ -34,7 +35,7 @@ def fuse_sweeps(
 ) -> list[Group]:
     """`written` are the roots that replace an input. A joint pass stores those apart, and they are copied last."""
     by_rows: dict[Hashable, list[Group]] = defaultdict(list)
-    by_columns: list[tuple[Hashable, Group]] = []
+    by_columns: list[Group] = []
     for group in groups:
         if len(group.nests) != 1 or not _is_light_reduction(nest := group.nests[0]):
             continue
@@ -43,18 +44,21 @@ def fuse_sweeps(
         if not group.computed & boundaries.split:
             for matrix in _matrices(nest):
                 by_rows[matrix].append(group)
-        elif machine.sweeps(*nest.lengths[::-1]) and all(
-            term.detail == "sum" for term in nest.terms if term.op == "reduce"
-        ):
-            by_columns += [(matrix, group) for matrix in _matrices(_turned(nest))]
-    fused: set[int] = set()
-    for matrix, columns in by_columns:
-        for rows in by_rows[matrix][:_MOST_TRIED]:
-            if fused.isdisjoint((id(rows), id(columns))) and (joined := _joined(groups, rows, columns, memory)):
-                fused.update((id(rows), id(columns)))
-                by_rows[matrix] = [group for group in by_rows[matrix] if group is not rows]
-                groups = joined
+        elif machine.sweeps(*nest.lengths[::-1]) and {t.detail for t in nest.terms if t.op == "reduce"} == {"sum"}:
+            by_columns.append(group)
+    for columns in by_columns:
+        turned = _turned(columns.nests[0])
+        partners = [rows for matrix in _matrices(turned) for rows in by_rows[matrix][:_MOST_TRIED]]
+        joinings = (_joined(groups, rows, columns, memory) for rows in partners if rows in groups)
+        if joined := next(filter(None, joinings), None):
+            groups = joined
+        elif _matrices(turned) and _weighs_rows(turned):  # a product is quicker this way even alone
+            columns.nests, columns.is_sweep = _sweep(Nest(turned.lengths, 1, (), ()), columns.nests[0]), True
     return groups
+
+
+def _weighs_rows(nest: Nest) -> bool:
+    return any(term.op == "load" and term.detail.steps[0] and not term.detail.steps[1] for term in nest.terms)
 
 
 def _is_light_reduction(nest: Nest) -> bool:
@@ -85,23 +89,28 @@ def _joined(groups: list[Group], rows: Group, columns: Group, memory: Memory) ->
             waiting.update(group.members)
     if waiting & buffers_read(groups[last], memory) or not buffers_read(rows, memory).isdisjoint(columns.members):
         return None
-    if (nests := _sweep(rows.nests[0], columns.nests[0])) is None:
+    if not _keeps_to_its_row(columns.nests[0], rows.nests[0]):
         return None
-    joint = Group(rows.members + columns.members, nests, rows.computed | columns.computed)
+    nests = _sweep(rows.nests[0], columns.nests[0])
+    joint = Group(rows.members + columns.members, nests, rows.computed | columns.computed, is_sweep=True)
     return [*before, joint, *after, *groups[last + 1 :]]
 
 
-def _sweep(rows: Nest, columns: Nest) -> list[Nest] | None:
-    """Arranged nests that do the work of both. None if `columns` needs the results of other rows than its own."""
+def _keeps_to_its_row(columns: Nest, rows: Nest) -> bool:
+    """Whether the share that a row adds to the columns needs no other row's results."""
+    stored = {place for _, place in rows.stores}
+    results = {place.buffer for place in stored}
+    loads = [term for term in _turned(columns).terms if term.op == "load" and term.detail.buffer in results]
+    return all(term.detail in stored and not term.args for term in loads)
+
+
+def _sweep(rows: Nest, columns: Nest) -> list[Nest]:
+    """Arranged nests that do the work of both."""
     height, width = rows.lengths
-    blocks = -(-(height // ROWS) // _STEPS)
+    blocks = max(-(-(height // ROWS) // _STEPS), min(height // ROWS // _FEWEST_STEPS, _ENOUGH_BLOCKS))
     adding, finishing = around_partials(columns, (1, width), blocks * width)
     adding = _turned(adding)
     known = {place: term for term, place in rows.stores}
-    results = {place.buffer for place in known}
-    loads = [term for term in adding.terms if term.op == "load" and term.detail.buffer in results]
-    if any(term.args or term.detail not in known for term in loads):
-        return None
     # Until `_accumulating`, each row just stores its share of a sum.
     shares = [
         (adding.terms[term].args[0], place._replace(steps=(0, 1)))

@@ -307,8 +307,8 @@ class Arithmetic:
     def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         # The implementation does not dispatch again on operands inside containers that are not unpacked here.
         eager = getattr(function, "_implementation", function)
-        # A histogram runs at once, so that it can take a file of any size.
-        return call(None if function is np.histogram else _FUNCTIONS.get(function), eager, *args, **options)
+        runs_at_once = function in (np.histogram, np.histogram2d)  # which lets a large file be counted in blocks
+        return call(None if runs_at_once else _FUNCTIONS.get(function), eager, *args, **options)
 
     # fmt: off
     __add__, __radd__ = _binary("add"), _binary("add", True)

@@ -15,7 +15,7 @@ from taut.graph.reductions import REDUCTIONS
 _ONE_ELEMENT = np.zeros(1, bool)
 _CHECK_THEIR_DATA = frozenset(
     {"take", "scatter", "digitize", "total_weight", "cholesky", "eigvalsh", "inv", "matrix_power", "solve", "svdvals"}
-    | {"bincount", "histogram", "histogram_bin_edges"}
+    | {"bincount", "histogram", "histogram2d", "histogram_bin_edges"}
 )
 _READ_EVERY_ELEMENT = frozenset({BROADCAST, CONCATENATE, LAY_OUT, RESHAPE, TRANSPOSE, *REDUCTIONS.values()})
 

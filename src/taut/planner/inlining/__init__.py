@@ -13,7 +13,7 @@ from taut.planner.complexes import has_parts
 from taut.planner.inlining import factorizations, networks, products, scatters, searches
 from taut.planner.inlining.rules import Rules
 from taut.planner.machine import Machine
-from taut.planner.simplify import simplify
+from taut.planner.simplify import PUT, simplify
 
 _RULES: Rules = {
     **products.RULES,
@@ -38,7 +38,7 @@ def inlined(node: Node) -> Node | None:
         return None
     # A library call's result is row-major.
     replacement = graph.astype(replacement, node.dtype)
-    replacement = graph.lay_out(replacement) if node.ndim > 1 else replacement
+    replacement = graph.lay_out(replacement) if node.ndim > 1 and replacement.op is not PUT else replacement
     for part in graph.topological([replacement], node.args):
         if part.args and part not in node.args:
             part.origin = node.origin

@@ -15,6 +15,7 @@ from taut.dtypes import FLOAT64
 from taut.functions import linalg
 from taut.functions.arithmetic import absolute, add, divide, equal, greater, less, multiply, sqrt, subtract
 from taut.functions.operands import stretched
+from taut.functions.views import matrix_transpose
 from taut.graph import Node, apply, where
 from taut.planner.inlining.rules import Rules
 from taut.planner.simplify import REQUIRE
@@ -110,8 +111,12 @@ def _inv(node: Node, a: Node) -> Node | None:
 
 def _solve(node: Node, a: Node, b: Node) -> Node | None:
     right = b if b.ndim > 1 else graph.index(b, (..., None))
-    if max(right.dims[-2:]) > _LARGEST:
+    if a.dims[-1] > _LARGEST:
         return None
+    if right.dims[-1] > _LARGEST:  # the columns are one more axis of the batch
+        columns = graph.index(matrix_transpose(right), (..., None))
+        solutions = _solved(_elements(graph.index(a, (..., None, slice(None), slice(None)))), _elements(columns))
+        return matrix_transpose(graph.index(_assembled(*solutions, (*node.shape[:-2], node.shape[-1])), (..., 0)))
     batch = node.shape[: -min(b.ndim, 2)]
     return graph.reshape(_assembled(*_solved(_elements(a), _elements(right)), batch), node.shape)
 

@@ -4,36 +4,39 @@ from math import prod
 from typing import Any
 
 from taut import graph
-from taut.dtypes import BOOL, FLOAT32, FLOAT64, is_float
+from taut.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float
 from taut.functions import einstein
 from taut.functions.arithmetic import multiply
 from taut.functions.products import MATMUL
 from taut.graph import Node
 from taut.planner.inlining.rules import Rules
 
-_SHORT_SIDE = 4  # beside it the other two lengths may be anything
+_SHORT_SIDE = 4
 _SMALL_SIDE = 8
 _SMALL_PRODUCT = 16**3  # multiplications for one pair of matrices
 _UNSPLIT = 32  # a longer sum across rows goes through partial results, which would outgrow the operands
 
 
-def _widened(x: Node, dtype: Any) -> Node:
+def _widened(x: Node, dtype: DType) -> Node:
     """NumPy sums products of 16-bit floats in float32."""
     x = graph.astype(x, dtype)
     return graph.astype(x, FLOAT32) if is_float(x.dtype) and x.dtype.itemsize < 4 else x
 
 
-def _suits_kernels(node: Node, rows: int, inner: int, columns: int) -> bool:
-    if node.dtype.kind == "c":
-        return min(rows, columns) == 1 or max(inner, min(rows, columns)) <= _SHORT_SIDE
-    if node.dtype not in (FLOAT32, FLOAT64):  # which BLAS does not have
-        return inner <= _UNSPLIT or min(rows, columns) <= _SMALL_SIDE
+def _suits_kernels(dtype: DType, rows: int, inner: int, columns: int, is_batch: bool) -> bool:
+    """For a batch, NumPy calls BLAS once for each matrix."""
     _, middle, longest = sorted((rows, inner, columns))
-    if min(rows, columns) == 1:  # on rows of two or three vectors, kernels spend too long starting and ending
-        return not (16 <= middle < 40 and longest > 2048)
-    if min(rows, inner, columns) <= _SHORT_SIDE or max(inner, columns) <= _SMALL_SIDE:
-        return True
-    return node.ndim <= 2 and rows * inner * columns <= _SMALL_PRODUCT
+    if dtype.kind == "c":
+        return middle <= _SHORT_SIDE - (not is_batch) or (min(rows, columns) == 1 and longest <= _UNSPLIT)
+    if dtype not in (FLOAT32, FLOAT64):  # which BLAS does not have
+        return inner <= _UNSPLIT or min(rows, columns) <= _SMALL_SIDE
+    if min(rows, columns) == 1:
+        # On rows of two or three vectors, kernels spend too long starting and ending.
+        return middle <= _UNSPLIT if is_batch else not (10 < middle < 40 and longest > 2048)
+    if is_batch:
+        return min(rows, inner, columns) <= _SHORT_SIDE or max(inner, columns) <= _SMALL_SIDE
+    is_thin = min(rows, inner) < _SHORT_SIDE or columns <= _SHORT_SIDE or max(inner, columns) < _SMALL_SIDE
+    return is_thin or rows * inner * columns <= _SMALL_PRODUCT
 
 
 def _matmul(node: Node, a: Node, b: Node) -> Node | None:
@@ -41,8 +44,9 @@ def _matmul(node: Node, a: Node, b: Node) -> Node | None:
     right = b if b.ndim > 1 else graph.index(b, (..., None))
     rows, (inner, columns) = left.dims[-2], right.dims[-2:]
     # A batch of rows against one matrix is one product.
-    stacked = prod(left.dims[:-1]) if prod(right.dims[:-2]) == 1 else rows
-    if _suits_kernels(node, stacked, inner, columns):
+    is_batch = prod(right.dims[:-2]) > 1
+    stacked = rows if is_batch else prod(left.dims[:-1])
+    if _suits_kernels(node.dtype, stacked, inner, columns, is_batch):
         left, right = graph.index(left, (..., None)), graph.index(right, (..., None, slice(None), slice(None)))
         terms = multiply(_widened(left, node.dtype), _widened(right, node.dtype))
         total = (

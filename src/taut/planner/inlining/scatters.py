@@ -7,7 +7,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, INT32
-from taut.functions import indexing, scatters
+from taut.functions import histograms, indexing, scatters
 from taut.functions.arithmetic import absolute, add, divide, less, maximum, minimum, multiply, subtract
 from taut.functions.operands import length_of, part, stretched
 from taut.graph import Node, Slice, apply, where
@@ -45,8 +45,7 @@ def _put(x: Node, value: Node, indices: tuple[Node, ...], key: tuple[Any, ...], 
     if value.ndim:
         fitted = graph.reshape(value, value.shape[max(value.ndim - positions.ndim, 0) :])
         value = graph.reshape(stretched(fitted, positions.shape), (1, -1))
-    flat = graph.reshape(x, (1, -1)), graph.reshape(positions, (1, -1))
-    return graph.reshape(PUT(*flat, value, combiner=combiner), x.shape)
+    return PUT(x, graph.reshape(positions, (1, -1)), value, combiner=combiner)
 
 
 def _assign(node: Node, x: Node, value: Node, *indices: Node, key: tuple[Any, ...]) -> Node | None:
@@ -95,12 +94,9 @@ def _even_bin(x: Node, edges: Node) -> Node:
     return subtract(add(guess, graph.astype(above, INT32)), graph.astype(below, INT32))
 
 
-def _histogram(node: Node, x: Node, edges: Node, *weights: Node, even: bool, range: Any) -> Node | None:
-    dtype, bins = np.result_type(x.dtype, edges.dtype), node.dims[0]
-    if bins > _MOST_EDGES or any(not even or w.dtype not in (FLOAT32, FLOAT64) for w in weights):
-        return None
-    if not (dtype in (FLOAT32, FLOAT64) if even else suits(edges, x)):
-        return None
+def _bin(x: Node, edges: Node, even: bool = False) -> tuple[Node, Node]:
+    """Each value's bin, and whether it is in one. The last bin includes its upper edge."""
+    dtype = np.result_type(x.dtype, edges.dtype)
     values, table = graph.astype(x, dtype), graph.astype(edges, dtype)
     if even:
         if x.dtype.kind in "iu":  # NumPy compares integers with the range exactly
@@ -110,14 +106,35 @@ def _histogram(node: Node, x: Node, edges: Node, *weights: Node, even: bool, ran
         table = ascending(table)
         found = subtract(search(table, values, "right"), 1)
     ends = apply("greater_equal", values, graph.index(table, 0)), apply("less_equal", values, graph.index(table, -1))
-    # The last bin includes its upper edge, and one more takes what is outside them all.
-    positions = where(apply("logical_and", *ends), minimum(found, length_of(bins - 1)), length_of(bins))
-    return part(_totals(positions, weights, bins + 1, in_order=False), 0, None, -1)
+    return minimum(found, length_of(edges.dims[0] - 2)), apply("logical_and", *ends)
+
+
+def _binned(node: Node, positions: Node, inside: Node, weights: tuple[Node, ...], in_order: bool) -> Node:
+    bins = volume(node)  # and one more takes the values that are outside them all
+    totals = _totals(where(inside, positions, length_of(bins)), weights, bins + 1, in_order)
+    return graph.reshape(part(totals, 0, None, -1), node.shape)
+
+
+def _histogram(node: Node, x: Node, edges: Node, *weights: Node, even: bool, range: Any) -> Node | None:
+    if volume(node) > _MOST_EDGES or any(not even or w.dtype not in (FLOAT32, FLOAT64) for w in weights):
+        return None
+    if not (edges.dtype in (FLOAT32, FLOAT64) if even else suits(edges, x)):
+        return None
+    return _binned(node, *_bin(x, edges, even), weights, in_order=False)
+
+
+def _histogram2d(node: Node, x: Node, y: Node, rows: Node, columns: Node, *weights: Node) -> Node | None:
+    if not (suits(rows, x) and suits(columns, y)) or volume(node) >= _MOST_ELEMENTS - 1:
+        return None
+    (row, in_rows), (column, in_columns) = _bin(x, rows), _bin(y, columns)
+    positions = add(multiply(row, length_of(node.dims[1])), column)
+    return _binned(node, positions, apply("logical_and", in_rows, in_columns), weights, in_order=bool(weights))
 
 
 RULES: Rules = {
     indexing.SCATTER: _assign,
     scatters.UFUNC_AT: _ufunc_at,
     scatters.BINCOUNT: _bincount,
-    scatters.HISTOGRAM: _histogram,
+    histograms.HISTOGRAM: _histogram,
+    histograms.HISTOGRAM2D: _histogram2d,
 }

@@ -4,7 +4,8 @@ What NumPy finds in a table that is out of order depends on the path of its sear
 """
 
 import math
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -116,4 +117,17 @@ def _interp(node: Node, *operands: Node, **ends: Any) -> Node | None:
     return where(greater(x, last), ends.get("right", graph.index(values, -1)), result)
 
 
-RULES: Rules = {sorting.SEARCHSORTED: _searchsorted, sorting.DIGITIZE: _digitize, sorting.INTERP: _interp}
+def _unless_bytes(rule: Callable[..., Node | None], place: int, node: Node, *args: Node, **attrs: Any) -> Node | None:
+    """Many 8-bit values, which are the operand at `place`, look up the answers for all 256."""
+    x = args[place]
+    if x.dtype not in (np.int8, np.uint8) or volume(x) < 256 * _VALUES_PER_BUCKET:
+        return rule(node, *args, **attrs)
+    answers = graph.rebuild(node, [*args[:place], graph.astype(graph.iota(256), x.dtype), *args[place + 1 :]])
+    return graph.take(answers, graph.astype(x, np.uint8))
+
+
+RULES: Rules = {
+    sorting.SEARCHSORTED: partial(_unless_bytes, _searchsorted, 1),
+    sorting.DIGITIZE: partial(_unless_bytes, _digitize, 0),
+    sorting.INTERP: partial(_unless_bytes, _interp, 0),
+}
