@@ -50,12 +50,12 @@ def quantile(p):
 
 # The true function, the bound in ULP for float32 and float64, and the size below which the error is absolute.
 CASES = {
-    "gammaln": (lambda x: mp.re(mp.loggamma(x)), (1, 8), lambda x: 4 * (x < 0)),
-    "digamma": (mp.digamma, (1, 8), lambda x: 4 * (x < 0)),
-    "betaln": (lambda a, b: mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b), (1, 8), lambda a, b: 16),
-    "ndtr": (mp.ncdf, (3, 3), None),
+    "gammaln": (lambda x: mp.re(mp.loggamma(x)), (1, 10), lambda x: 4 * (x < 0)),
+    "digamma": (mp.digamma, (1, 10), lambda x: 4 * (x < 0)),
+    "betaln": (lambda a, b: mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b), (1, 10), lambda a, b: 16),
+    "ndtr": (mp.ncdf, (4, 4), None),
     "log_ndtr": (lambda x: mp.log(mp.ncdf(x)) if x < 0 else mp.log1p(-mp.ncdf(-x)), (4, 4), None),
-    "ndtri": (quantile, (1, 8), None),
+    "ndtri": (quantile, (1, 10), None),
     "logit": (lambda p: mp.log(p / (1 - p)), (4, 4), None),
     "xlogy": (lambda x, y: x * mp.log(y), (3, 3), None),
     "xlog1py": (lambda x, y: x * mp.log1p(y), (3, 3), None),

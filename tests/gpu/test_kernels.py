@@ -7,7 +7,7 @@ import pytest
 from elementary_cases import NAMES, arguments, errors_in_ulp, ufunc
 from gpus import SCALES, fetched, needs_a_gpu, on_gpu, scale_down
 from operation_loops import DTYPES, EXACT_NAMES, assert_same, cases_of, edge_values
-from random_graphs import assert_identical, check, seeds
+from random_graphs import RandomComplexGraph, assert_identical, check, seeds
 
 import taut
 from taut import graph
@@ -40,6 +40,13 @@ def on_both(build, operand_lists):
 def test_kernels_match_numpy_to_the_bit(seed, scale, monkeypatch):
     scale_down(monkeypatch, scale)
     check(seed, compute_on_gpu)
+
+
+@pytest.mark.parametrize("scale", SCALES)
+@pytest.mark.parametrize("seed", seeds(100))
+def test_complex_kernels_match_numpy_to_the_bit(seed, scale, monkeypatch):
+    scale_down(monkeypatch, scale)
+    check(seed, compute_on_gpu, RandomComplexGraph)
 
 
 @pytest.mark.parametrize("scale", ["real", "large"])

@@ -27,6 +27,15 @@ def test_values_and_notes_travel_both_ways(values):
     np.testing.assert_array_equal(fetched(there), values)
 
 
+@pytest.mark.parametrize("scalar", [2 - 3j, np.complex64(2 - 3j)], ids=repr)
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_both_parts_of_a_complex_scalar_reach_a_kernel(scalar, dtype):
+    z = (X + 1j * X[::-1]).astype(dtype)
+    for factor in (scalar, scalar * 2, scalar * 1j):  # a constant that varies becomes an input
+        assert_identical(fetched(on_gpu(z) * factor + 1), z * factor + 1)
+        assert_identical(fetched(taut.evaluate("z.T / factor", z=on_gpu(z), factor=factor)), z.T / factor)
+
+
 def test_a_tensor_is_read_only_when_asked():
     x = on_gpu(X)
     assert (x.tolist(), x[1, 1].item(), float(x.sum())) == (X.tolist(), 0, 6)

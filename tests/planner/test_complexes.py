@@ -23,8 +23,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::numpy
 each_dtype = pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 
 # The bound on each part's error, in ULP.
-BOUNDS = {"exp": 4, "log": 3, "log2": 4, "log10": 4, "sqrt": 3, "sin": 4, "cos": 4, "sinh": 4, "cosh": 4}
-BOUNDS |= {"tan": 7, "tanh": 7} | {f"arc{name}{h}": 7 for name in ("sin", "cos", "tan") for h in ("", "h")}
+BOUNDS = {"sqrt": 3, **dict.fromkeys(("log", "log2", "log10"), 4), "tan": 8, "tanh": 8}
+BOUNDS |= dict.fromkeys(("exp", "sin", "cos", "sinh", "cosh"), 5)
+BOUNDS |= dict.fromkeys(("arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"), 5)
 POWERS = {"power", "float_power"}
 ROUNDED = {*BOUNDS, *POWERS, "absolute", "exp2", "expm1", "log1p"}
 

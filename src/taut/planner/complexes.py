@@ -8,7 +8,8 @@ from collections.abc import Callable
 
 from taut import graph
 from taut.dtypes import BOOL, DType, fits_kernels
-from taut.graph import Node, Shape
+from taut.functions.operands import stretched
+from taut.graph import Node
 from taut.graph.algebra import Wrapped
 from taut.graph.complexes import COMPLEX, IMAG, REAL, part_dtype
 from taut.graph.elementwise import CAST, WATCH_FINITE, WHERE
@@ -36,7 +37,7 @@ def split_complex(node: Node) -> Node | None:
     if node.op in PARTS:
         (z,) = node.args
         is_direct = z.op not in (COMPLEX, CONSTANT, WEAKEN)
-        return None if is_direct else _stretched(_parts(z)[PARTS.index(node.op)], node.shape)
+        return None if is_direct else stretched(_parts(z)[PARTS.index(node.op)], node.shape)
     if node.op.elementwise and node.op.name in FORMULAS:
         result = FORMULAS[node.op.name](*map(_wrapped, node.args))
         return _joined(node, result.re.node, result.im.node) if type(result) is Complex else result.node
@@ -57,13 +58,9 @@ def _wrapped(z: Node) -> Complex:
     return Complex(*map(Wrapped, _parts(z)))
 
 
-def _stretched(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else graph.broadcast_to(x, shape)
-
-
 def _joined(node: Node, real: Node, imag: Node) -> Node:
     joined = COMPLEX(real, imag)
-    return joined if joined.shape == node.shape else COMPLEX(_stretched(real, node.shape), imag)
+    return joined if joined.shape == node.shape else COMPLEX(stretched(real, node.shape), imag)
 
 
 def _cast(node: Node) -> Node:
