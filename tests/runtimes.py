@@ -24,15 +24,15 @@ def _tflite(outputs):
     return lambda **feeds: runner(**{name: np.asarray(feeds[name]) for name in runner.get_input_details()})
 
 
-def _onnx(outputs):
+def _onnx(outputs, **options):
     import onnx
     import onnxruntime
 
-    model = taut.export.onnx(outputs)
+    model = taut.export.onnx(outputs, **options)
     onnx.checker.check_model(model, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model.SerializeToString(), settings)
 
     def run(**feeds):
         values = session.run(None, {x.name: np.asarray(feeds[x.name]) for x in session.get_inputs()})
@@ -43,6 +43,14 @@ def _onnx(outputs):
 
 # Each takes a dict of expressions, and gives a function from arrays by name to a dict of arrays.
 LOADERS = {"tensorflow": _tensorflow, "tflite": _tflite, "onnx": _onnx}
+
+
+def tflite_operators(content):
+    from ai_edge_litert import schema_py_generated as schema
+
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    names = {code: name for name, code in vars(schema.BuiltinOperator).items()}
+    return [names[model.operatorCodes[step.opcodeIndex].builtinCode] for step in model.subgraphs[0].operators]
 
 
 def difference(actual, expected, tolerance=0.0, signed_zeros=False):

@@ -51,6 +51,27 @@ def test_tensorflow_twice_into_one_graph(tf):
         taut.export.tensorflow(taut.placeholder("a b", (5,)))
 
 
+def test_tensorflow_binds_to_tensors_of_the_graph(tf):
+    with tf.Graph().as_default() as graph:
+        fed = tf.compat.v1.placeholder("float32", [None], "fed")
+        doubled, column, unranked = fed * 2, fed[:, None], tf.compat.v1.placeholder_with_default(fed, None)
+    by_name = taut.export.tensorflow(x - x.mean(), inputs={"x": doubled})
+    checked = taut.export.tensorflow(x + 1, inputs={"x": unranked})
+    by_parameter = taut.export.tensorflow(lambda a, b: a + b / len(b.shape), inputs={"a": fed, "b": doubled})
+    assert [name for name, kind in operations(graph) if kind == "Placeholder"] == ["fed"]
+    found = tf.compat.v1.Session(graph=graph).run([by_name, checked, by_parameter], {fed: VALUES})
+    assert np.array(found).tolist() == [[-1, 1], [3, 4], [6, 9]]
+    inside = tf.function(lambda a: taut.export.tensorflow(np.cumsum(x), inputs={"x": a + 1}), autograph=False)
+    assert inside(VALUES).numpy().tolist() == [3, 7]
+    for inputs, message in [
+        ({"y": fed}, "`inputs` has 'y', but the inputs are"),
+        ({"x": column}, "'x' is n float32, but `inputs` gives"),
+        ({"x": tf.constant(VALUES)}, "takes tensors of a graph or of a tf.function"),
+    ]:
+        with pytest.raises(taut.ExpressionError, match=message):
+            taut.export.tensorflow(x, inputs=inputs)
+
+
 def test_tensorflow_does_not_take_one_variable_for_another(tf):
     graph = taut.export.tensorflow(taut.variable("w", 1.0) + 1).graph
     with pytest.raises(taut.ExpressionError, match="two variables are named 'w'"):
@@ -201,7 +222,7 @@ def test_other_refusals(export):
 def test_a_missing_extra_gives_one_line():
     script = """
 import sys, taut
-sys.modules.update(tensorflow=None, ai_edge_litert=None, ndonnx=None)
+sys.modules.update(tensorflow=None, ai_edge_litert=None, onnx=None)
 for name in ("tensorflow", "tflite", "onnx"):
     try:
         getattr(taut.export, name)(taut.placeholder("x", (1,)))

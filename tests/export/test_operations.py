@@ -36,7 +36,7 @@ def is_refused(target, node):
             return node.op.name != "astype" or not dtypes.isdisjoint({"bool", "uint64"})
         divides = node.op.name in ("floor_divide", "remainder", "fmod", "right_shift")
         return divides and "uint64" in dtypes  # nor does it divide uint64
-    return target == "onnx" and "bfloat16" in dtypes  # ndonnx has no bfloat16
+    return target == "onnx" and "bfloat16" in dtypes  # for which ONNX Runtime has few kernels
 
 
 def edge_values(dtype):
@@ -133,7 +133,7 @@ def test_bitcast(target):
     feeds = {"x": edge_values("int32"), "y": edge_values("float32")}
     x, y = (taut.placeholder(name, array.shape, array.dtype).node for name, array in feeds.items())
     cases = {"integers": graph.bitcast(x, "uint32")}
-    if target == "onnx":  # its BitCast is newer than the opset that ndonnx writes
+    if target == "onnx":  # its BitCast is newer than most runtimes
         with pytest.raises(taut.ExpressionError, match="bitcast"):
             taut.export.onnx(wrap(graph.bitcast(y, "int32")))
     else:

@@ -4,22 +4,33 @@
 from its annotations, or from `schemas`: a sequence of them, or a mapping from the parameters' names.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from taut.errors import ExpressionError
 from taut.export.model import model_of
 
-__all__ = ["onnx", "tensorflow", "tflite"]
+__all__ = ["attach", "onnx", "tensorflow", "tflite"]
 
 
-def tensorflow(source: Any, graph: Any = None, *, schemas: Any = None, id_gen: Callable[[], str] | None = None) -> Any:
+def tensorflow(
+    source: Any,
+    graph: Any = None,
+    *,
+    schemas: Any = None,
+    inputs: Mapping[str, Any] | None = None,
+    id_gen: Callable[[], str] | None = None,
+) -> Any:
     """Create the operations in a `tf.Graph`, and give the output tensors in the form of `source`.
 
-    The graph is by default the one being built, or else a new one. `id_gen` gives the operations' names.
+    `inputs` binds placeholders or parameters, by name, to tensors that the graph has already. The graph is by default
+    theirs, or the one being built, or else a new one. `id_gen` gives the operations' names.
     """
-    from taut.export.targets.tensorflow import write
+    from taut.export.targets.tensorflow import stand_ins, write
 
-    return write(model_of(source, schemas), graph, id_gen)
+    if not isinstance(tensors := {} if inputs is None else inputs, Mapping):
+        raise ExpressionError(f"error in export: `inputs` maps names to tensors, and is no {type(inputs).__name__}")
+    return write(model_of(source, schemas, stand_ins(tensors)), graph, id_gen, tensors)
 
 
 def tflite(source: Any, *, schemas: Any = None, single_precision: bool = False) -> bytes:
@@ -32,8 +43,28 @@ def tflite(source: Any, *, schemas: Any = None, single_precision: bool = False) 
     return write(model_of(source, schemas), single_precision)
 
 
-def onnx(source: Any, *, schemas: Any = None) -> Any:
-    """An `onnx.ModelProto`, whose inputs have the placeholders' names."""
+def onnx(source: Any, *, schemas: Any = None, opset: int = 21) -> Any:
+    """An `onnx.ModelProto`, whose inputs have the placeholders' names. `opset` is 11 or later."""
     from taut.export.targets.onnx import write
 
-    return write(model_of(source, schemas))
+    return write(model_of(source, schemas), opset)
+
+
+def attach(
+    model: Any,
+    before: Callable[..., Any] | None = None,
+    after: Callable[..., Any] | None = None,
+    *,
+    schemas: Any = None,
+    signature: str | None = None,
+    single_precision: bool = False,
+) -> Any:
+    """One model that runs `before`, `model` and `after` in turn. Both functions see real values, never codes.
+
+    `model` is a .tflite or .onnx path, a TFLite model's bytes or an `onnx.ModelProto`. The result is bytes for TFLite
+    and a new `ModelProto` for ONNX. `schemas` describes the parameters of `before`. `signature` picks one of a TFLite
+    model's, and `single_precision` is as in `tflite`.
+    """
+    from taut.export.attaching import Ends, attach_to
+
+    return attach_to(model, Ends(before, after, schemas), signature, single_precision)

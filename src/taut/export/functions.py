@@ -1,14 +1,18 @@
 """A function as a graph, by tracing it on placeholders that have its parameters' names and schemas."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from taut.errors import ExpressionError
 from taut.graph import Node
 from taut.schema import Schema
-from taut.tensors import placeholder
+from taut.tensors import placeholder, wrap
 from taut.tracing import declared_schemas, trace
+
+
+class ArgumentsError(TypeError):
+    """A function does not take the values that there are."""
 
 
 def _is_required(parameter: inspect.Parameter) -> bool:
@@ -16,8 +20,10 @@ def _is_required(parameter: inspect.Parameter) -> bool:
     return parameter.default is parameter.empty and not collects
 
 
-def traced(function: Callable[..., Any], schemas: Any) -> tuple[dict[str, Node], Any]:
-    """The inputs, and what the function returns for them. A parameter without a schema keeps its default."""
+def traced(
+    function: Callable[..., Any], schemas: Any, stand_ins: Mapping[str, Node] = {}
+) -> tuple[dict[str, Node], Any]:
+    """The inputs, and what the function returns. A parameter without a schema takes its stand-in or its default."""
     signature, name = inspect.signature(function), getattr(function, "__name__", "the function")
     try:
         listed = [schemas] if isinstance(schemas, Schema) else () if schemas is None else schemas
@@ -29,13 +35,43 @@ def traced(function: Callable[..., Any], schemas: Any) -> tuple[dict[str, Node],
     for parameter in signature.parameters.values():
         if isinstance(schema := known.get(parameter.name), Schema):
             inputs[parameter.name] = placeholder(parameter.name, schema).node
+        elif schema is None and parameter.name in stand_ins:
+            inputs[parameter.name] = stand_ins[parameter.name]
         elif schema is not None or _is_required(parameter):
             problem = f"{name} needs a Schema for {parameter.name!r}, in an annotation or in `schemas`"
             found = "" if schema is None else f", not a {type(schema).__name__}"
             raise ExpressionError(f"error in export: {problem}{found}")
     call = signature.bind_partial()
     call.arguments.update(inputs)
-    result = trace(function, *call.args, **call.kwargs)
+    return inputs, _result(function, *call.args, **call.kwargs)
+
+
+def applied(function: Callable[..., Any], names: Sequence[str], values: Sequence[Node]) -> Any:
+    """What the function returns for these values: by name if it names only them, and otherwise by position."""
+    signature = inspect.signature(function)
+    required = [x.name for x in signature.parameters.values() if _is_required(x)]
+    if required and set(required) <= set(names):
+        call = signature.bind_partial()
+        call.arguments.update({name: x for name, x in zip(names, values, strict=True) if name in signature.parameters})
+    else:
+        try:
+            call = signature.bind(*values)
+        except TypeError as error:
+            raise ArgumentsError(error) from None
+    return _result(function, *call.args, **call.kwargs)
+
+
+def _result(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        result = trace(function, *args, **kwargs)
+    except ExpressionError as refusal:
+        if "needs an array's value" not in str(refusal):
+            raise
+        # The tracer wants the value of an integer index, as in boxes[scores.argmax()]. An expression does not.
+        try:
+            result = function(*map(wrap, args), **{name: wrap(x) for name, x in kwargs.items()})
+        except ExpressionError:
+            raise refusal from None
     if result is None:
-        raise ExpressionError(f"error in export: {name} returns nothing")
-    return inputs, result
+        raise ExpressionError(f"error in export: {getattr(function, '__name__', 'the function')} returns nothing")
+    return result

@@ -29,6 +29,11 @@ _UFUNCS |= {"abs": "absolute", "round": "rint"}
 _STEPS = (round, math.floor, math.ceil, operator.floordiv, operator.mod)
 
 
+def unknown_length(label: str) -> Size:
+    """A dynamic axis of someone else's tensor. Unlike a named one, it may turn out as long as any other."""
+    return Size.of(Sliced(Size.of(label), Slice()))
+
+
 def _stays_short(dim: Dim) -> bool:
     """Whether this is a sum of counts of elements, which fits int32 where `n * n` or `n * 1000` may not."""
     return not isinstance(dim, Size) or all(not f or (abs(a) == 1 and len(set(f)) == len(f)) for f, a in dim.terms)
@@ -37,12 +42,12 @@ def _stays_short(dim: Dim) -> bool:
 class Lengths:
     def __init__(self, inputs: Sequence[Node], has_doubles: bool) -> None:
         self._has_doubles = has_doubles
-        self._named: dict[str, Node] = {}
+        self._given: dict[Size, Node] = {}
         for x in inputs:
             shape = portable.make("bare_shape", (x,), (x.ndim,), INT32)
             for axis, dim in enumerate(x.shape):
-                if isinstance(dim, Size) and dim.name:
-                    self._named.setdefault(dim.name, index(shape, axis))
+                if isinstance(dim, Size):
+                    self._given.setdefault(dim, index(shape, axis))
 
     def of(self, number: Size | float, dtype: DType) -> Node:
         """A length, or a number calculated from lengths, in this dtype."""
@@ -60,15 +65,15 @@ class Lengths:
         return astype(reduce(partial(apply, "add"), products), dtype)
 
     def _factor(self, factor: Factor, dtype: DType) -> Node:
+        if Size.of(factor) in self._given:
+            return astype(self._given[Size.of(factor)], dtype)
         if isinstance(factor, Calculation):
             return astype(self._calculated(factor, dtype), dtype)
         if isinstance(factor, Sliced):
             return astype(_sliced_length(self.of(factor.whole, INT32), factor.part), dtype)
         if isinstance(factor, Quotient):
             return astype(self._divided("floor_divide", factor.dividend, factor.divisor), dtype)
-        if factor not in self._named:
-            raise ExpressionError(f"error in export: no input has the axis {factor!r}, so its length is unknown")
-        return astype(self._named[factor], dtype)
+        raise ExpressionError(f"error in export: no input has the axis {factor!r}, so its length is unknown")
 
     def _divided(self, name: str, *operands: Any) -> Node:
         return apply(name, *(self.of(x, INT32 if all(map(_stays_short, operands)) else INT64) for x in operands))

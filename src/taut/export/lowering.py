@@ -8,17 +8,21 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
-from taut.dtypes import Array, name_of
+from taut.dtypes import FLOAT64, Array, name_of
 from taut.errors import ExpressionError
 from taut.export import portable, rules
+from taut.export.bounds import Bounds, Ranges
+from taut.export.idioms import with_idioms
 from taut.export.lengths import Lengths
 from taut.export.promotion import narrowed, promoted, widened
+from taut.export.shortcuts import shortened
 from taut.export.spectra import without_spectra
 from taut.export.target import Target, value_operands
 from taut.gradients.definitions import definition
-from taut.graph import Node, data, interpret, rebuild, topological
-from taut.graph.elementwise import CAST, WHERE
+from taut.graph import Node, data, interpret, topological
+from taut.graph.elementwise import CAST
 from taut.graph.leaves import CONSTANT, DATA, SIZE, WEAKEN
+from taut.graph.movement import TAKE
 from taut.graph.reference import evaluate_node
 from taut.graph.sizes import volume
 from taut.graph.walk import attribute_key
@@ -48,9 +52,8 @@ def lower(roots: Sequence[Node], leaves: Mapping[Node, Node], target: Target) ->
         except _NoKernelError as error:
             raise refusal(target.name, node, str(error)) from None
 
-    lowered = interpret(
-        without_spectra([CAST(x, dtype=x.dtype) if x.weak or x.op is SIZE else x for x in roots]), visit, leaves
-    )
+    arrays = [CAST(x, dtype=x.dtype) if x.weak or x.op is SIZE else x for x in roots]
+    lowered = list(map(lowering.held, interpret(with_idioms(without_spectra(arrays)), visit, leaves)))
     for node in topological([*leaves.values(), *lowered]):  # inputs and constants, which no kernel has vouched for
         if name_of(node.dtype) not in target.dtypes:
             raise refusal(target.name, node, f"{name_of(node.dtype)} is not exported")
@@ -63,6 +66,8 @@ class _Lowering:
         self._lengths = Lengths(list(leaves.values()), target.has_doubles)
         self._settled = {**leaves, **{leaf: leaf for leaf in leaves.values()}}
         self._distinct: dict[Hashable, Node] = {}  # rules ask for the same lengths, casts and constants many times
+        self._ranges = Ranges()
+        self._singles: dict[Node, Node] = {}
 
     def visit(self, node: Node, args: list[Node]) -> Node:
         if node not in self._settled:
@@ -82,34 +87,49 @@ class _Lowering:
             return args[0]
         if node.op is CAST and args[0].op is SIZE:
             return self._lower(self._lengths.of(args[0].attrs["size"], node.dtype))
-        settled = self._held(Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin))
         if self._target.keeps(node):
-            return rebuild(settled, [self._lower(_as_array(x)) for x in args])
-        if _is_foldable(settled):
+            return self._on(node, [self._lower(_as_array(x)) for x in args])
+        if _is_foldable(node, args):
             return self._folded(node, args)
         # Both of these depend on which operands are weak, which only the original node knows.
-        if (explicit := definition(node) or promoted(node)) is not None:
+        if (defined := definition(node)) is not None:
+            return self._lower(with_idioms([defined], set(node.args))[0])
+        if (explicit := promoted(node)) is not None:
             return self._lower(explicit)
-        if any(x.op is SIZE for x in args):
-            return self._lower(rebuild(node, [_as_array(x) for x in args]))
         if isinstance(node.op, UserOperation):  # whatever its name, it is not one of the operations below
             raise _NoKernelError("give the Op a `define` method or, for TensorFlow, a `create_operation` method")
-        if (shortcut := _shortcut(settled)) is not None:
-            return self._lower(shortcut)
-        if not self._target.runs(settled):
-            return self._lower(_rewritten(settled, self._target))
-        if not self._target.broadcasts(settled):
-            return self._lower(_flattened(settled))
-        return self._distinct.setdefault((node.op, settled.args, attribute_key(node), node.shape), settled)
+        if node.op is TAKE and (rows := rules.movement.taken_from_rows(node)) is not None:
+            return self._lower(rows)
+        settled = self._on(node, [self._lower(_as_array(x)) for x in args])
+        bounds = self._ranges.of_result(settled)
+        self._ranges.narrow(result := self._runnable(settled, bounds), bounds)
+        return result
 
-    def _held(self, node: Node) -> Node:
-        return narrowed(node) if self._target.narrows else node
+    def _runnable(self, node: Node, bounds: Bounds) -> Node:
+        if (shortcut := shortened(node, bounds, self._ranges)) is not None:
+            return self._lower(shortcut)
+        if not self._target.runs(node):
+            return self._lower(_rewritten(node, self._target))
+        if not self._target.broadcasts(node):
+            return self._lower(_flattened(node))
+        return self._distinct.setdefault((node.op, node.args, attribute_key(node), node.shape, node.dtype), node)
+
+    def _on(self, node: Node, args: list[Node]) -> Node:
+        result = Node(node.op, tuple(map(self.held, args)), node.attrs, node.shape, node.dtype, node.origin)
+        return narrowed(result) if self._target.narrows else result
+
+    def held(self, x: Node) -> Node:
+        """A lowered node as the model holds it. Constants stay float64 until then, so that they fold as in NumPy."""
+        if not self._target.narrows or x.dtype != FLOAT64:
+            return x
+        if x not in self._singles:
+            self._singles[x] = self._lower(narrowed(x))
+        return self._singles[x]
 
     def _literal(self, array: Array) -> Node:
-        literal = self._held(data(array))
         if array.size > _FOLDING_ALLOWANCE:
-            return literal
-        return self._distinct.setdefault((array.dtype, array.shape, array.tobytes()), literal)
+            return data(array)
+        return self._distinct.setdefault((array.dtype, array.shape, array.tobytes()), data(array))
 
     def _folded(self, node: Node, args: list[Node]) -> Node:
         arrays = [x.attrs["array"] for x in args]
@@ -123,29 +143,11 @@ def _as_array(x: Node) -> Node:
     return CAST(x, dtype=x.dtype) if x.op is SIZE else x
 
 
-def _is_foldable(node: Node) -> bool:
-    if not all(x.op is DATA for x in node.args) or not all(isinstance(dim, int) for dim in node.shape):
+def _is_foldable(node: Node, args: list[Node]) -> bool:
+    if not all(x.op is DATA for x in args) or not all(isinstance(dim, int) for dim in node.shape):
         return False
-    return math.prod(node.dims) - sum(math.prod(x.dims) for x in node.args) <= _FOLDING_ALLOWANCE
-
-
-def _is_all(x: Node, value: int) -> bool:
-    return x.op is DATA and bool((x.attrs["array"] == value).all())
-
-
-def _shortcut(node: Node) -> Node | None:
-    """What the node comes to where an operand settles it. Rules leave many such nodes when given a constant."""
-    if node.op is WHERE:
-        for truth, chosen in ((True, node.args[1]), (False, node.args[2])):
-            if _is_all(node.args[0], truth):
-                return portable.stretched(chosen, node.shape)
-    elif node.op.name == "bare_reshape" and node.args[0].op is node.op:
-        return portable.reshaped(node.args[0].args[0], node.shape)
-    elif node.op.name == "multiply":
-        for factor, other in (node.args, reversed(node.args)):
-            if _is_all(factor, 1) and other.shape == node.shape:
-                return other
-    return None
+    growth = math.prod(node.dims) - sum(math.prod(x.dims) for x in args)
+    return node.op.reference is not None and growth <= _FOLDING_ALLOWANCE
 
 
 def _flattened(node: Node) -> Node:
@@ -160,10 +162,12 @@ def _rewritten(node: Node, target: Target) -> Node:
         raise _NoKernelError(f"{dtype} is not exported")
     # Every runtime is better at int64 than at uint64.
     dtypes = {name_of(x.dtype) for x in value_operands(node)}
+    if node.op.name == "quantize":
+        return rules.idioms.quantize(node, target)
     attempts = (widened, rules.rewrite) if dtypes == {"uint64"} else (rules.rewrite, widened)
     if (replacement := attempts[0](node) or attempts[1](node)) is not None:
         return replacement
     if "float64" in dtypes and not target.has_doubles:
         advice = "write `.astype(np.float32)` on the operands, or export with `single_precision=True`"
         raise _NoKernelError(f"NumPy's rules make this float64, in which it computes nothing; {advice}")
-    raise _NoKernelError(f"it has no kernel for {node.op.name.removeprefix('bare_')} on such operands")
+    raise _NoKernelError(f"it has no kernel for {node.op.name.removeprefix('bare_')} on such operands{target.edition}")

@@ -38,16 +38,21 @@ class Model:
         return values[0] if self.form is None else tuple(values)
 
 
-def model_of(source: Any, schemas: Any) -> Model:
+def model_of(source: Any, schemas: Any, stand_ins: Mapping[str, Node] = {}) -> Model:
     inputs: dict[str, Node] = {}
     if isinstance(source, str) or type(source) is Compiled:
         raise ExpressionError("error in export: pass expressions or a function, not a formula or `compile`'s result")
     if callable(source):
         from taut.export.functions import traced  # tracing is slow to import, and expressions do not need it
 
-        inputs, source = traced(source, schemas)
+        inputs, source = traced(source, schemas, stand_ins)
     elif schemas is not None:
         raise ExpressionError("error in export: only a function takes `schemas`; an expression has its placeholders'")
+    return gathered(inputs, source)
+
+
+def gathered(inputs: dict[str, Node], source: Any) -> Model:
+    """The model of some results. Any other placeholders that they read join the inputs."""
     form = dict if isinstance(source, Mapping) else tuple if isinstance(source, (list, tuple)) else None
     outputs = {name: to_node(value) for name, value in _named(source, form).items()}
     survey = Survey(list(outputs.values()))

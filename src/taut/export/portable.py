@@ -11,7 +11,8 @@ import numpy as np
 from taut.dtypes import INT32, INT64, Array, DType
 from taut.functions.operands import length_of
 from taut.gradients.scatter import SCATTER_ADD
-from taut.graph import Dim, Node, Operation, Shape, concatenate, data
+from taut.graph import Dim, Node, Operation, Shape, Slice, concatenate, data
+from taut.graph.movement import INDEX
 from taut.graph.sizes import volume
 
 # The end of a slice that runs to the end of any axis. TFLite's indices have 32 bits.
@@ -30,8 +31,12 @@ def _slice(x: Array, starts: tuple[int, ...], stops: tuple[int, ...], steps: tup
     return x[tuple(map(slice, starts, stops, steps))]
 
 
-def _descending(x: Array, length: int) -> Array:
-    return (length - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]).astype(INT32)
+def _top(x: Array, count: int) -> Any:
+    return (x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1][..., :count]).astype(INT32)
+
+
+def _scatter(indices: Array, values: Array, shape: Array) -> Any:
+    return SCATTER_ADD.reference(values, indices[:, 0], shape=shape)
 
 
 _ELEMENTWISE: dict[str, Any] = {
@@ -60,11 +65,19 @@ _OTHERS: dict[str, Any] = {
     "bare_broadcast": np.broadcast_to,
     "bare_slice": _slice,
     "bare_gather": np.take,
-    "bare_scatter": lambda indices, values, shape: SCATTER_ADD.reference(values, indices[:, 0], shape=shape),
+    "bare_gather_rows": lambda x, indices: np.take_along_axis(x, indices, -1),
+    "bare_expand": np.expand_dims,
+    "bare_scatter": _scatter,
+    "bare_place": _scatter,  # for distinct indices
     "bare_range": lambda length: np.arange(length, dtype=INT32),
     "bare_shape": lambda x: np.array(x.shape, INT32),
-    "bare_descending": _descending,
+    "bare_top": _top,
+    "gather": np.take,
 }
+# These have no reference, so they are never computed at export. Of the runtimes' quantizations, the first divides by
+# the scale and takes ties to even, and the second may do neither.
+_OTHERS |= dict.fromkeys(("softmax", "bare_softmax", "log_softmax", "sigmoid", "top"))
+_OTHERS |= dict.fromkeys(("quantize", "bare_quantize_exactly", "bare_quantize"))
 OPERATIONS = {
     name: Operation(name, _typed_by_maker, reference, elementwise=name in _ELEMENTWISE)
     for name, reference in (_ELEMENTWISE | _OTHERS).items()
@@ -82,7 +95,23 @@ def shape_vector(shape: Shape) -> Node:
 
 
 def reshaped(x: Node, shape: Shape) -> Node:
-    return x if x.shape == shape else make("bare_reshape", (x, shape_vector(shape)), shape, x.dtype)
+    """Without reading a named length where it can, since a runtime plans best for shapes that need no values."""
+    if x.shape == shape:
+        return x
+    named = [dim for dim in shape if not isinstance(dim, int)]
+    if len(named) == 1 and 0 not in shape and volume(shape) == volume(x.shape):
+        return make(
+            "bare_reshape", (x, shape_vector(tuple(-1 if dim in named else dim for dim in shape))), shape, x.dtype
+        )
+    for axis, dim in enumerate(shape if named else ()):
+        if dim == 1 and (*shape[:axis], *shape[axis + 1 :]) == x.shape:
+            return make("bare_expand", (x,), shape, x.dtype, axis=axis)
+    return make("bare_reshape", (x, shape_vector(shape)), shape, x.dtype)
+
+
+def adds_axes(node: Node) -> bool:
+    """Whether a node is an index that keeps every element where it is, as `x[:, None]` does."""
+    return node.op is INDEX and set(node.attrs["key"]) <= {None, Slice()}
 
 
 def stretched(x: Node, shape: Shape) -> Node:
@@ -94,9 +123,9 @@ def counted(length: Dim) -> Node:
     return make("bare_range", (length_of(length),), (length,), INT32)
 
 
-def gathered(x: Node, indices: Node, axis: int) -> Node:
-    """`np.take` with indices that are not negative. The runtime refuses one that is too large."""
+def gathered(x: Node, indices: Node, axis: int, name: str = "bare_gather") -> Node:
+    """`np.take` with indices that are not negative, unless it is a "gather". The runtime refuses too large a one."""
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     if indices.ndim != 1:
-        return reshaped(gathered(x, reshaped(indices, (volume(indices.shape),)), axis), shape)
-    return make("bare_gather", (x, indices), shape, x.dtype, axis=axis)
+        return reshaped(gathered(x, reshaped(indices, (volume(indices.shape),)), axis, name), shape)
+    return make(name, (x, indices), shape, x.dtype, axis=axis)

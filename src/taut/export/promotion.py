@@ -26,9 +26,10 @@ _BLIND_TO_SIGN = frozenset(
     | {f"bitwise_{name}" for name in ("and", "or", "xor")}
     | {f"bare_{name}" for name in ("sum", "prod", "cumsum", "cumprod", "matmul")}
     | {f"bare_{name}" for name in ("reshape", "broadcast", "slice", "gather", "scatter", "shape")}
+    | {"gather", "bare_expand", "bare_gather_rows", "bare_place"}
 )
 _OWN_RESULT_DTYPE = COMPARISONS | {"isnan", "isinf", "isfinite", "signbit", "bitwise_count"}
-_OWN_RESULT_DTYPE |= {"bare_argmax", "bare_argmin", "bare_shape", "bare_descending"}
+_OWN_RESULT_DTYPE |= {"bare_argmax", "bare_argmin", "bare_shape", "bare_top", "top"}
 
 
 def _fits(x: Node, dtype: DType) -> bool:
@@ -72,7 +73,7 @@ def narrowed(node: Node) -> Node:
 def widened(node: Node) -> Node | None:
     """The same result, computed in a wider dtype. Integers wrap as they should when they are narrowed again."""
     name, dtypes = node.op.name, {name_of(x.dtype) for x in value_operands(node)}
-    if len(dtypes) != 1 or name in ("astype", "bitcast", "bare_astype"):
+    if len(dtypes) != 1 or name in ("astype", "bitcast", "bare_astype", "quantize"):
         return None
     narrow = dtypes.pop()
     wide = INT64 if narrow == "uint64" and name in _BLIND_TO_SIGN else _WIDER.get(narrow)

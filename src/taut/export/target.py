@@ -35,6 +35,7 @@ class Target:
     broadcast_rank: int = 64  # the most axes over which its elementwise kernels broadcast
     narrows: bool = False  # whether float32 stands in for float64
     keeps: Callable[[Node], bool] = lambda node: False  # nodes that it writes itself, whatever they are
+    edition: str = ""  # for messages, where another edition has more kernels
 
     @property
     def has_doubles(self) -> bool:
@@ -57,8 +58,9 @@ class Target:
 
 _VALUE_OPERANDS = {
     **dict.fromkeys(("where", "bare_where"), slice(1, None)),
-    "bare_scatter": slice(1, 2),
-    **dict.fromkeys(("bare_reshape", "bare_broadcast", "bare_gather", "bare_descending", "ldexp"), slice(1)),
+    **dict.fromkeys(("bare_scatter", "bare_place"), slice(1, 2)),
+    **dict.fromkeys(("bare_reshape", "bare_broadcast", "bare_gather", "bare_gather_rows", "bare_top"), slice(1)),
+    **dict.fromkeys(("gather", "top", "ldexp"), slice(1)),
 }
 
 

@@ -9,7 +9,7 @@ from taut.tensors import to_node
 
 
 def _extreme(name: str, x: Value, y: Value) -> Value:
-    return np.where(np.isnan(x), x, np.where(np.isnan(y), y, bare(name, x, y)))
+    return np.where(np.isnan(x) | np.isnan(y), np.nan, bare(name, x, y))
 
 
 def _extreme_number(name: str, x: Value, y: Value) -> Value:
@@ -76,6 +76,7 @@ RULES: dict[str, Rule] = {
 }
 FLOAT_RULES: dict[str, Rule] = {
     "not_equal": lambda x, y: ~(x == y),
+    "less_equal": lambda x, y: (x < y) | (x == y),
     "isnan": lambda x: x != x,
     "isinf": lambda x: abs(x) == np.inf,
     "isfinite": lambda x: abs(x) < np.inf,

@@ -72,7 +72,16 @@ def _right_shift(x: Value, count: Value) -> Value:
     return np.where(valid, x // divisor, -cast(x < 0, x.dtype))
 
 
+def _xor_by_table(x: Value, y: Value) -> Value:
+    """Four bits at a time, for an ONNX opset without bitwise operators."""
+    table = (np.arange(16, dtype=np.int32)[:, None] ^ np.arange(16, dtype=np.int32)).ravel()
+    pairs = (x // 16**k % 16 * 16 + y // 16**k % 16 for k in range(8))
+    return sum(wrap(take(table, to_node(pair))) * 16**k for k, pair in enumerate(pairs))
+
+
 def _xor_of_halves(x: Value, y: Value) -> Value:
+    if x.dtype == np.int32:
+        return _xor_by_table(x, y)
     if x.dtype != np.int64:
         return None
     high = cast(x // 2**32, "int32") ^ cast(y // 2**32, "int32")
@@ -110,7 +119,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("minimum", "fmin"), lambda x, y: np.where(x < y, x, y)),
     "isfinite": lambda x: _filled(x, True),
     "less": partial(_compare_unsigned, operator.lt),
-    "less_equal": partial(_compare_unsigned, operator.le),
+    "less_equal": lambda x, y: ~(y < x),
     "equal": partial(_compare_unsigned, operator.eq),
     "not_equal": lambda x, y: ~(x == y),
     "negative": lambda x: 0 - x,

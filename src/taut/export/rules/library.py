@@ -1,20 +1,17 @@
 """The library calls that runtimes also have: matrix products, scatters and sorts."""
 
-import numpy as np
-
-from taut.dtypes import BOOL, INT32, is_float
+from taut.dtypes import BOOL
 from taut.export import portable
 from taut.export.portable import counted, gathered, reshaped, stretched
+from taut.export.ranking import smallest
 from taut.export.rules.movement import flat_index, replace_along, scattered
 from taut.export.rules.reductions import ordered_as_signed
 from taut.export.rules.values import NodeRule
-from taut.functions.gathers import take_along_axis
 from taut.functions.indexing import getitem, scatter_key
 from taut.functions.joins import pad
-from taut.functions.operands import length_of
 from taut.functions.sorting import argsort, sort
 from taut.functions.views import moveaxis, ravel
-from taut.graph import Node, apply, astype, constant, index, reduce, where
+from taut.graph import Node, apply, astype, constant, index, reduce
 from taut.graph.leaves import DATA
 from taut.graph.sizes import broadcast_shapes, volume
 
@@ -45,7 +42,9 @@ def _scatter_add(node: Node) -> Node:
     positions, row = flat_index(node.shape, indices), node.shape[len(indices) :]
     count = volume(positions.shape)
     rows = reshaped(values, (count, *row))
-    return reshaped(scattered(reshaped(positions, (count,)), rows, volume(node.shape[: len(indices)])), node.shape)
+    return reshaped(
+        scattered("bare_scatter", reshaped(positions, (count,)), rows, volume(node.shape[: len(indices)])), node.shape
+    )
 
 
 def _scatter(node: Node) -> Node | None:
@@ -62,21 +61,9 @@ def _scatter(node: Node) -> Node | None:
     return reshaped(replace_along(ravel(x), 0, targets, value, apply("not_equal", targets, following)), node.shape)
 
 
-def _descending(x: Node) -> Node:
-    """The order of the last axis, in which equal values keep their places."""
-    return portable.make("bare_descending", (x, length_of(x.shape[-1])), x.shape, INT32)
-
-
 def _argsort(node: Node) -> Node:
     x = moveaxis(ordered_as_signed(node.args[0]), node.attrs["axis"], -1)
-    if is_float(x.dtype):
-        missing = apply("isnan", x)
-        order = _descending(where(missing, -np.inf, apply("negative", x)))
-        # A second pass puts NaN after infinity.
-        order = take_along_axis(order, _descending(take_along_axis(apply("logical_not", missing), order, -1)), -1)
-    else:
-        order = _descending(apply("invert", x))
-    return astype(moveaxis(order, -1, node.attrs["axis"]), node.dtype)
+    return astype(moveaxis(smallest(x, x.shape[-1]), -1, node.attrs["axis"]), node.dtype)
 
 
 RULES: dict[str, NodeRule] = {

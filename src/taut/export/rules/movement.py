@@ -1,12 +1,15 @@
 """Views, updates and gathers as slices, reshapes and gathers along one axis."""
 
+import numpy as np
+
 from taut.dtypes import INT32, INT64
 from taut.export import portable
 from taut.export.lengths import forwards
 from taut.export.portable import counted, gathered, reshaped, stretched
 from taut.export.rules.values import NodeRule
 from taut.functions.operands import along, length_of
-from taut.graph import Dim, Node, Shape, Slice, apply, astype, concatenate, constant, index, where
+from taut.graph import Dim, Node, Shape, Slice, apply, astype, concatenate, constant, index, size_node, where
+from taut.graph.leaves import DATA, IOTA
 from taut.graph.movement import INDEX, TRANSPOSE
 from taut.graph.sizes import sliced_length, volume
 
@@ -68,19 +71,20 @@ def _broadcast_by_gathering(node: Node) -> Node | None:
     return x
 
 
-def scattered(indices: Node, values: Node, length: Dim) -> Node:
+def scattered(name: str, indices: Node, values: Node, length: Dim) -> Node:
     """Zeros with `length` rows, to which each row of `values` is added at its index."""
     shape = (length, *values.shape[1:])
     args = (reshaped(indices, (*indices.shape, 1)), values, portable.shape_vector(shape))
-    return portable.make("bare_scatter", args, shape, values.dtype)
+    return portable.make(name, args, shape, values.dtype)
 
 
 def replace_along(x: Node, axis: int, replaced: Node, new: Node, stays: Node | bool = True) -> Node:
     """`new` is appended, and the positions that it replaces are read from there. Those that stay must be distinct."""
     length = x.shape[axis]
     appended = apply("add", counted(replaced.shape[0]), length_of(length))
-    distances = where(stays, apply("subtract", appended, replaced), 0)
-    sources = apply("add", counted(length), scattered(replaced, distances, length))
+    places = where(stays, replaced, appended)  # the others land past the end, where nothing reads them
+    distances = scattered("bare_place", places, apply("subtract", appended, replaced), length + replaced.shape[0])
+    sources = apply("add", counted(length), gathered(distances, counted(length), 0))
     return gathered(concatenate([x, new], axis), sources, axis)
 
 
@@ -105,7 +109,7 @@ def _windows(node: Node) -> Node:
     return TRANSPOSE(picked, axes=order)
 
 
-def flat_index(shape: Shape, indices: tuple[Node, ...]) -> Node:
+def flat_index(shape: Shape, indices: tuple[Node, ...], beyond: Dim | None = None) -> Node:
     """Positions in the leading axes, taken as one. A bad index gives one past the end, which the runtime refuses."""
     flat, valid = constant(INT32.type(0)), constant(True)
     for dim, given in zip(shape, indices, strict=False):
@@ -114,13 +118,58 @@ def flat_index(shape: Shape, indices: tuple[Node, ...]) -> Node:
             valid = apply("logical_and", valid, inside)
         position = where(apply("less", position, 0), apply("add", position, length), position)
         flat = apply("add", apply("multiply", flat, length), position)
-    return where(valid, flat, length_of(volume(shape[: len(indices)])))
+    return where(valid, flat, length_of(volume(shape[: len(indices)]) if beyond is None else beyond))
+
+
+def _as_positions(indices: Node) -> Node:
+    return astype(indices, INT32 if np.can_cast(indices.dtype, INT32) else INT64)
+
+
+def _gather(node: Node) -> Node:
+    (x, indices), axis = node.args, node.attrs["axis"]
+    length = astype(size_node(x.shape[axis]), indices.dtype)
+    counted_back = apply("add", indices, length)
+    counted_back = where(apply("less", counted_back, 0), length, counted_back)  # which the runtime refuses
+    return gathered(x, where(apply("less", indices, 0), counted_back, indices), axis)
 
 
 def _take(node: Node) -> Node:
     x, indices = node.args[0], node.args[1:]
-    rows = reshaped(x, (volume(x.shape[: len(indices)]), *x.shape[len(indices) :]))
-    return gathered(rows, flat_index(x.shape, indices), 0)
+    rank = node.ndim - x.ndim + len(indices)
+    spans = [[k for k, dim in enumerate(given.shape, rank - given.ndim) if dim != 1] for given in indices]
+    varying = [axis for span in spans for axis in span]
+    if varying != sorted(set(varying)):
+        rows = reshaped(x, (volume(x.shape[: len(indices)]), *x.shape[len(indices) :]))
+        return gathered(rows, flat_index(x.shape, indices), 0)
+    # Each index has axes of its own, as in x[rows[:, None], columns], so they are applied in turn, and in place.
+    order = x.attrs["axes"] if x.op is TRANSPOSE else tuple(range(x.ndim))
+    x = x.args[0] if x.op is TRANSPOSE else x
+    for axis, given in zip(order, indices, strict=False):
+        x = gathered(x, reshaped(_as_positions(given), (volume(given.shape),)), axis, "gather")
+    return reshaped(TRANSPOSE(x, axes=order), node.shape)
+
+
+def _counts(indices: Node, length: Dim) -> bool:
+    """Whether these are 0, 1, ... length - 1, with axes of length 1 around them."""
+    while portable.adds_axes(indices):
+        indices = indices.args[0]
+    if indices.op is DATA:
+        return isinstance(length, int) and np.array_equal(indices.attrs["array"].ravel(), np.arange(length))
+    return indices.op is IOTA and indices.shape == (length,)
+
+
+def taken_from_rows(node: Node) -> Node | None:
+    """A `take` that is `take_along_axis` on the last axis. Lowering would hide its counters, so it comes before."""
+    x, *counters, indices = node.args
+    if not counters or not x.ndim == indices.ndim == len(counters) + 1 or indices.shape[:-1] != x.shape[:-1]:
+        return None
+    for axis, (counter, length) in enumerate(zip(counters, x.shape, strict=False)):
+        expected = tuple(length if k == axis else 1 for k in range(x.ndim))
+        if (1,) * (x.ndim - counter.ndim) + counter.shape != expected or not _counts(counter, length):
+            return None
+    # LiteRT checks an index against the end of the whole tensor, so a bad one is sent that far.
+    position = flat_index(x.shape[-1:], (indices,), beyond=volume(x.shape))
+    return portable.make("bare_gather_rows", (x, position), node.shape, node.dtype)
 
 
 RULES: dict[str, NodeRule] = {
@@ -134,4 +183,6 @@ RULES: dict[str, NodeRule] = {
     "update": _update,
     "windows": _windows,
     "take": _take,
+    "gather": _gather,
+    "bare_place": lambda node: portable.make("bare_scatter", node.args, node.shape, node.dtype),
 }

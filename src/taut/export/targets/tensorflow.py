@@ -2,14 +2,15 @@
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from taut.errors import ExpressionError, import_extra
+from taut.export.lengths import unknown_length
 from taut.export.lowering import lower
 from taut.export.model import Model
 from taut.export.target import BOOLEAN, EVERY, FLOATS, INTEGERS, NUMBERS, SINGLE, Kernel, Target
-from taut.graph import Node, interpret
+from taut.graph import Node, input_node, interpret
 from taut.graph.leaves import DATA
 from taut.tensors import ASSIGN, UserOperation
 
@@ -48,7 +49,9 @@ TARGET = Target(
         **{name: Kernel(getattr(tf.math, spelled), FLOATS) for name, spelled in _ON_FLOATS.items()},
         **{name: Kernel(getattr(tf, name), NUMBERS) for name in _ON_NUMBERS},
         **{name: Kernel(getattr(tf, name), NUMBERS | BOOLEAN) for name in ("equal", "not_equal")},
-        **{name: Kernel(getattr(tf, name), BOOLEAN) for name in ("logical_and", "logical_or", "logical_not")},
+        **{name: Kernel(getattr(tf, name), BOOLEAN) for name in ("logical_and", "logical_or")},
+        # The optimiser turns the LogicalNot of x < y into x >= y, which differs for NaN.
+        "logical_not": Kernel(lambda x, name: tf.equal(x, False, name), BOOLEAN),
         **{
             f"bitwise_{name}": Kernel(getattr(tf.bitwise, f"bitwise_{name}"), INTEGERS) for name in ("and", "or", "xor")
         },
@@ -73,9 +76,14 @@ TARGET = Target(
         "bare_reshape": Kernel(tf.reshape, EVERY),
         "bare_broadcast": Kernel(tf.broadcast_to, EVERY, 5),
         "bare_slice": Kernel(_slice, EVERY, 8),
+        "bare_expand": Kernel(tf.expand_dims, EVERY),
         "bare_gather": Kernel(tf.gather, EVERY),
+        "bare_gather_rows": Kernel(lambda x, at, name: tf.gather(x, at, batch_dims=x.shape.rank - 1, name=name), EVERY),
+        "bare_softmax": Kernel(tf.nn.softmax, FLOATS),
+        "log_softmax": Kernel(tf.nn.log_softmax, FLOATS),
+        "sigmoid": Kernel(tf.sigmoid, FLOATS),
         "bare_scatter": Kernel(tf.scatter_nd, NUMBERS),
-        "bare_descending": Kernel(lambda x, length, name: tf.math.top_k(x, length, name=name).indices, NUMBERS),
+        "bare_top": Kernel(lambda x, count, name: tf.math.top_k(x, count, name=name).indices, NUMBERS),
         "transpose": Kernel(lambda x, axes, name: tf.transpose(x, axes, name=name), EVERY),
         "concatenate": Kernel(lambda *parts, axis, name: tf.concat(parts, axis, name), EVERY),
     },
@@ -118,6 +126,16 @@ class _Writer:
             return operation.outputs[0]
         # A name that ends in a slash is taken as it is, whatever the scope and whichever names differ only in case.
         return tf.raw_ops.Placeholder(dtype=node.dtype, shape=_dims(node), name=f"{node.attrs['name']}/")
+
+    def bound(self, node: Node, tensor: Any) -> Any:
+        """A tensor of the caller's in a placeholder's place. Lengths that it leaves open are checked at each run."""
+        if tensor.dtype != node.dtype or not tensor.shape.is_compatible_with(_dims(node)):
+            problem = f"{node.attrs['name']!r} is {node.describe()}, but `inputs` gives {tensor!r}"
+            raise ExpressionError(f"error in export: {problem}")
+        known = tensor.shape.is_subtype_of(tf.TensorShape(_dims(node)))
+        if tensor.op.type == "Const":  # in which the optimiser would see a constant to rearrange
+            tensor = self._hidden(tensor)
+        return tensor if known else tf.ensure_shape(tensor, _dims(node), name=self.id_gen())
 
     def read_variable(self, node: Node) -> Any:
         name = node.attrs["name"]
@@ -177,9 +195,37 @@ def _shape_of(operation: Any) -> list[int | None] | None:
     return None if shape.rank is None else list(shape)
 
 
-def write(model: Model, graph: Any, id_gen: Callable[[], str] | None) -> Any:
-    if graph is None:
-        graph = tf.Graph() if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+def _bound_graph(tensors: Mapping[str, Any]) -> Any:
+    for name, tensor in tensors.items():
+        if not tf.is_symbolic_tensor(tensor):
+            problem = (
+                f"`inputs` takes tensors of a graph or of a tf.function, but {name!r} is a {type(tensor).__name__}"
+            )
+            raise ExpressionError(f"error in export: {problem}")
+    return next((tensor.graph for tensor in tensors.values()), None)
+
+
+def stand_ins(tensors: Mapping[str, Any]) -> dict[str, Node]:
+    """For a function's parameters. A dynamic axis may turn out as long as any other."""
+    _bound_graph(tensors)
+    ranked = {name: tensor for name, tensor in tensors.items() if tensor.shape.rank is not None}
+    return {
+        name: input_node(
+            name,
+            [unknown_length(f"{name} axis {k}") if n is None else n for k, n in enumerate(x.shape)],
+            x.dtype.as_numpy_dtype,
+        )
+        for name, x in ranked.items()
+    }
+
+
+def write(model: Model, graph: Any, id_gen: Callable[[], str] | None, tensors: Mapping[str, Any]) -> Any:
+    if unknown := [name for name in tensors if name not in model.inputs and name not in model.survey.unread]:
+        raise ExpressionError(f"error in export: `inputs` has {unknown[0]!r}, but the inputs are {list(model.inputs)}")
+    theirs = _bound_graph(tensors)
+    if graph is None:  # inside a tf.function, the graph being built can read the tensors of the one around it
+        current = tf.Graph() if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
+        graph = current if theirs is None or tf.inside_function() else theirs
     elif not isinstance(graph, tf.Graph):
         problem = f"`graph` must be a tf.Graph, not a {type(graph).__name__}; `schemas` is given by name"
         raise ExpressionError(f"error in export: {problem}")
@@ -187,6 +233,9 @@ def write(model: Model, graph: Any, id_gen: Callable[[], str] | None) -> Any:
     roots = lower(list(model.outputs.values()), model.placeholders() | {x: x for x in variables}, TARGET)
     with graph.as_default():
         writer = _Writer(graph, id_gen or _numbered_names(graph))
-        leaves = {x: writer.placeholder(x) for x in model.inputs.values()}
+        leaves = {
+            x: writer.bound(x, tensors[name]) if name in tensors else writer.placeholder(x)
+            for name, x in model.inputs.items()
+        }
         leaves |= {x: writer.read_variable(x) for x in variables}
         return model.arranged(interpret(roots, writer.visit, leaves))

@@ -1,7 +1,7 @@
 """TFLite flatbuffers of built-in operators, written with LiteRT's schema classes. TensorFlow is not needed."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -87,7 +87,13 @@ TARGET = Target(
         "bare_slice": Kernel(Builtin("STRIDED_SLICE", "StridedSlice", {}, ("starts", "stops", "steps")), _MOVED, 5),
         "bare_gather": Kernel(Builtin("GATHER", "Gather", {"axis": "axis"}), _MOVED),
         "bare_scatter": Kernel(Builtin("SCATTER_ND"), _NUMBERS),
-        "bare_descending": Kernel(Builtin("TOPK_V2"), _NUMBERS),
+        "bare_gather_rows": Kernel(Builtin("GATHER", "Gather", version=5), _MOVED),
+        "bare_expand": Kernel(Builtin("EXPAND_DIMS", operands=("axis",)), EVERY - {"uint64"}),
+        "bare_top": Kernel(Builtin("TOPK_V2"), _NUMBERS | {"int8", "uint8"}),
+        "softmax": Kernel(Builtin("SOFTMAX", "Softmax", fixed={"beta": 1.0}), SINGLE),
+        "log_softmax": Kernel(Builtin("LOG_SOFTMAX"), SINGLE),
+        "sigmoid": Kernel(Builtin("LOGISTIC"), SINGLE),
+        "bare_quantize": Kernel(Builtin("QUANTIZE"), SINGLE),
         "transpose": Kernel(Builtin("TRANSPOSE", operands=("axes",)), _MOVED, 6),
         "concatenate": Kernel(Builtin("CONCATENATION", "Concatenation", {"axis": "axis"}), _MOVED),
     },
@@ -102,30 +108,73 @@ class _AlignedBuffer(schema.BufferT):  # type: ignore[misc, name-defined]
         return super().Pack(builder)
 
 
-def _shared_views(roots: list[Node]) -> set[Node]:
+def _shared_views(roots: list[Node], computed: Collection[Node]) -> set[Node]:
     """Reshapes and bitcasts of a value that something else reads too.
 
     LiteRT lets the only reader of a view overwrite it, and so can corrupt that value. Each of these views is therefore
-    given a second reader, which takes its shape and costs nothing.
+    given a second reader, which takes its shape and costs nothing. The `computed` leaves are a model's own results.
     """
     order = topological(roots)
     readers = Counter([*roots, *(x for node in order for x in node.args)])
     views: set[Node] = set()
     for node in order:
-        if node.op.name in ("bare_reshape", "bitcast"):
+        if node.op.name in ("bare_reshape", "bare_expand", "bitcast"):
             x = node.args[0]
-            if x.args and (readers[x] > 1 or x in views):
+            if (x.args or x in computed) and (readers[x] > 1 or x in views):
                 views.add(node)
     return views
 
 
-class _Writer:
-    def __init__(self, roots: list[Node]) -> None:
-        self.shared_views = _shared_views(roots)
-        self.tensors: list[Any] = []
-        self.operators: list[Any] = []
-        self.buffers: list[Any] = [schema.BufferT()]  # the first stands for no data
-        self.codes: dict[tuple[str, int], int] = {}
+class Writer:
+    """Adds tensors and operators to a subgraph."""
+
+    def __init__(self, model: Any, subgraph: Any) -> None:
+        self.subgraph, self.tensors, self.buffers = subgraph, subgraph.tensors, model.buffers
+        self.codes = model.operatorCodes = model.operatorCodes or []
+        subgraph.operators = subgraph.operators or []
+        self._shared_views: set[Node] = set()
+        self._places: dict[Node, int] = {}  # the results that go into tensors of the model
+
+    def add(
+        self, model: Model, single_precision: bool, given: Mapping[str, int] = {}, into: Mapping[str, int] = {}
+    ) -> tuple[dict[str, int], dict[str, int]]:
+        """Write a model's operators, and give its inputs' and outputs' tensors. Some of those may exist already."""
+        leaves = model.frozen_leaves(TARGET.name)
+        if single_precision:
+            singles = {x: narrowed(x) for x in model.inputs.values()}
+            leaves = {x: singles.get(stand_in, stand_in) for x, stand_in in leaves.items()}
+        lowered = lower(list(model.outputs.values()), leaves, replace(TARGET, narrows=single_precision))
+        roots = [self._placed(root, into.get(name)) for name, root in zip(model.outputs, lowered, strict=True)]
+        inputs = {
+            name: given[name] if name in given else self.tensor(leaves[x], name) for name, x in model.inputs.items()
+        }
+        self._shared_views = _shared_views(roots, [leaves[model.inputs[name]] for name in given])
+        first = len(self.tensors)
+        indices = interpret(roots, self._visit, {leaves[x]: inputs[name] for name, x in model.inputs.items()})
+        for name, index in zip(model.outputs, indices, strict=True):
+            if index >= first:
+                self.tensors[index].name = name
+        return inputs, dict(zip(model.outputs, indices, strict=True))
+
+    def _placed(self, root: Node, tensor: int | None) -> Node:
+        """A node of its own for a result that goes into a given tensor. Only a reshape may give codes parameters."""
+        if root.op is DATA and not root.attrs["array"].size:  # an empty buffer stands for no data
+            root = portable.stretched(data(np.zeros((), root.dtype)), root.shape)
+        if tensor is None:
+            return root
+        writes_it = root.op.name in ("bare_quantize", "bare_reshape") or (root.args and root.dtype.kind == "f")
+        if writes_it:  # a twin, so that nothing else reads the model's tensor
+            placed = Node(root.op, root.args, root.attrs, root.shape, root.dtype)
+        else:
+            placed = portable.make("bare_reshape", (root, self._shape_of(root)), root.shape, root.dtype)
+        self._places[placed] = tensor
+        return placed
+
+    @staticmethod
+    def _shape_of(x: Node) -> Node:
+        if all(isinstance(dim, int) for dim in x.shape):
+            return portable.shape_vector(x.shape)
+        return portable.make("bare_shape", (x,), (x.ndim,), INT32)
 
     def tensor(self, node: Node, name: str | None = None) -> int:
         tensor = schema.TensorT(
@@ -142,71 +191,78 @@ class _Writer:
         return len(self.tensors) - 1
 
     def _buffer(self, array: Array) -> int:
-        self.buffers.append(_AlignedBuffer(np.frombuffer(array.tobytes(), np.uint8)))
+        self.buffers.append(schema.BufferT(np.frombuffer(array.tobytes(), np.uint8)))
         return len(self.buffers) - 1
 
     def _integers(self, values: Any) -> int:
         return self.tensor(data(np.array(values, INT32)))
 
-    def visit(self, node: Node, inputs: list[int]) -> int:
+    def _visit(self, node: Node, inputs: list[int]) -> int:
         if node.op is DATA:
             return self.tensor(node)
         builtin: Builtin = TARGET.kernels[node.op.name].form
         inputs += [self._integers(node.attrs[name]) for name in builtin.operands]
         if builtin.code == "RANGE":
             inputs = [self._integers(0), *inputs, self._integers(1)]
-        outputs = [self.tensor(node.args[0])] if builtin.code == "TOPK_V2" else []
-        outputs.append(self.tensor(node))
+        if node.op.name == "bare_gather_rows":
+            builtin = builtin._replace(fixed={"axis": node.ndim - 1, "batchDims": node.ndim - 1})
+        outputs = [self._places[node] if node in self._places else self._result(node, inputs[0])]
+        if builtin.code == "TOPK_V2":  # which gives the values too
+            outputs.insert(0, self.tensor(Node(node.op, (), {}, node.shape, node.args[0].dtype)))
         self._operator(builtin, inputs, outputs, node.attrs)
-        if node in self.shared_views:
+        if node in self._shared_views:
             shape = self.tensor(portable.make("bare_shape", (node,), (node.ndim,), INT32))
             self._operator(TARGET.kernels["bare_shape"].form, outputs, [shape], {})
         return outputs[-1]
 
+    def _result(self, node: Node, operand: int) -> int:
+        index = self.tensor(node)
+        if node.op.name == "bare_quantize":
+            scale, zero = [node.attrs["scale"]], [node.attrs["zero_point"]]
+            self.tensors[index].quantization = schema.QuantizationParametersT(scale=scale, zeroPoint=zero)
+        elif node.dtype == node.args[0].dtype and node.dtype.kind in "iu":  # only views keep codes as they are
+            self.tensors[index].quantization = self.tensors[operand].quantization
+        return index
+
+    def _code(self, builtin: Builtin) -> int:
+        code = getattr(schema.BuiltinOperator, builtin.code)
+        for index, known in enumerate(self.codes):
+            if (max(known.builtinCode, known.deprecatedBuiltinCode), known.version) == (code, builtin.version):
+                return index
+        one_byte = min(code, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
+        self.codes.append(
+            schema.OperatorCodeT(deprecatedBuiltinCode=one_byte, version=builtin.version, builtinCode=code)
+        )
+        return len(self.codes) - 1
+
     def _operator(self, builtin: Builtin, inputs: list[int], outputs: list[int], attrs: Mapping[str, Any]) -> None:
-        code = self.codes.setdefault((builtin.code, builtin.version), len(self.codes))
-        operator = schema.OperatorT(code, inputs, outputs)
+        operator = schema.OperatorT(self._code(builtin), inputs, outputs)
         if builtin.options is not None:
             fields = {field: attrs[name] for field, name in builtin.fields.items()}
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{builtin.options}Options")
             operator.builtinOptions = getattr(schema, f"{builtin.options}OptionsT")(**fields, **builtin.fixed)
-        self.operators.append(operator)
+        self.subgraph.operators.append(operator)
 
-    def finish(self, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> bytes:
-        if sum(buffer.data.size for buffer in self.buffers[1:]) > _LARGEST_FILE:
-            raise ExpressionError("error in export: the constants do not fit in a TFLite flatbuffer's 2 GiB")
-        subgraph = schema.SubGraphT(self.tensors, [*inputs.values()], [*outputs.values()], self.operators, "main")
+    def finish(self, signature: Any, inputs: Mapping[str, int], outputs: Mapping[str, int]) -> None:
+        self.subgraph.inputs, self.subgraph.outputs = [*inputs.values()], [*outputs.values()]
         ends = ([schema.TensorMapT(name, index) for name, index in end.items()] for end in (inputs, outputs))
-        model = schema.ModelT(
-            version=_SCHEMA_VERSION,
-            operatorCodes=[_operator_code(*code) for code in self.codes],
-            subgraphs=[subgraph],
-            description="taut",
-            buffers=self.buffers,
-            signatureDefs=[schema.SignatureDefT(*ends, SIGNATURE)],
-        )
-        builder = flatbuffers.Builder()
-        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
-        return bytes(builder.Output())
+        signature.inputs, signature.outputs = ends
 
 
-def _operator_code(name: str, version: int) -> Any:
-    code = getattr(schema.BuiltinOperator, name)
-    one_byte = min(code, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
-    return schema.OperatorCodeT(deprecatedBuiltinCode=one_byte, version=version, builtinCode=code)
+def packed(model: Any) -> bytes:
+    sizes = [0 if buffer.data is None else buffer.data.size for buffer in model.buffers]
+    if sum(sizes) > _LARGEST_FILE:
+        raise ExpressionError("error in export: the constants do not fit in a TFLite flatbuffer's 2 GiB")
+    model.buffers = [_AlignedBuffer(x.data) if size else x for x, size in zip(model.buffers, sizes, strict=True)]
+    builder = flatbuffers.Builder(min(sum(sizes) + 2**16, _LARGEST_FILE))
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
 
 
 def write(model: Model, single_precision: bool) -> bytes:
-    leaves = model.frozen_leaves(TARGET.name)
-    if single_precision:
-        singles = {x: narrowed(x) for x in leaves.values()}
-        leaves = {x: singles[stand_in] for x, stand_in in leaves.items()}
-    roots = lower(list(model.outputs.values()), leaves, replace(TARGET, narrows=single_precision))
-    writer = _Writer(roots)
-    inputs = {name: writer.tensor(leaves[x], name) for name, x in model.inputs.items()}
-    indices = interpret(roots, writer.visit, {leaves[x]: inputs[name] for name, x in model.inputs.items()})
-    outputs = dict(zip(model.outputs, indices, strict=True))
-    for name, index in outputs.items():
-        if index >= len(inputs):
-            writer.tensors[index].name = name
-    return writer.finish(inputs, outputs)
+    subgraph, signature = schema.SubGraphT([], name="main"), schema.SignatureDefT(signatureKey=SIGNATURE)
+    file = schema.ModelT(_SCHEMA_VERSION, subgraphs=[subgraph], description="taut", signatureDefs=[signature])
+    file.buffers = [schema.BufferT()]  # the first stands for no data
+    writer = Writer(file, subgraph)
+    writer.finish(signature, *writer.add(model, single_precision))
+    return packed(file)

@@ -1,0 +1,59 @@
+"""What a node comes to where its operands settle it. Rules leave many such nodes: guards, and views of views."""
+
+import numpy as np
+
+from taut.dtypes import BOOL
+from taut.export.bounds import FALSE, TRUE, Bounds, Ranges
+from taut.export.portable import reshaped, stretched
+from taut.graph import Node, constant, transpose, where
+from taut.graph.elementwise import WHERE
+from taut.graph.leaves import DATA
+from taut.graph.movement import TRANSPOSE
+
+_NEUTRAL = {"logical_and": TRUE, "logical_or": FALSE}
+_RESHAPES = ("bare_reshape", "bare_expand")
+
+
+def shortened(node: Node, bounds: Bounds, ranges: Ranges) -> Node | None:
+    """A simpler node with the values of this one, whose operands are lowered."""
+    name = node.op.name
+    if 0 in node.shape and name != "bare_broadcast":  # many kernels refuse an empty operand
+        return stretched(constant(node.dtype.type(0)), node.shape)
+    if node.dtype == BOOL and bounds in (TRUE, FALSE) and name != "bare_broadcast":
+        return stretched(constant(bounds == TRUE), node.shape)
+    if node.op is WHERE and ranges[node.args[0]] in (TRUE, FALSE):
+        return stretched(node.args[1 if ranges[node.args[0]] == TRUE else 2], node.shape)
+    if node.op is WHERE and node.args[0].op.name == "logical_not":
+        return where(node.args[0].args[0], node.args[2], node.args[1])
+    if name == "bare_reshape" and node.args[0].op.name in _RESHAPES:
+        return reshaped(node.args[0].args[0], node.shape)
+    if node.op is TRANSPOSE:
+        return _transposed(node.args[0], node.attrs["axes"])
+    if node.op.elementwise and len(node.args) == 2:
+        for k, x in enumerate(node.args):
+            if _changes_nothing(node, 1 - k, ranges) and (x.shape == node.shape or name in _NEUTRAL):
+                return stretched(x, node.shape)
+    return None
+
+
+def _transposed(x: Node, axes: tuple[int, ...]) -> Node | None:
+    if x.op is TRANSPOSE:
+        return transpose(x.args[0], [x.attrs["axes"][axis] for axis in axes])
+    long = [axis for axis in axes if x.shape[axis] != 1]
+    return reshaped(x, tuple(x.shape[axis] for axis in axes)) if long == sorted(long) else None
+
+
+def _changes_nothing(node: Node, position: int, ranges: Ranges) -> bool:
+    name, operand = node.op.name, node.args[position]
+    own, other = ranges[operand], ranges[node.args[1 - position]]
+    if name in _NEUTRAL:
+        return own == _NEUTRAL[name]
+    if name in ("maximum", "minimum") and not own.nan:
+        return bool(own.high < other.low if name == "maximum" else own.low > other.high)
+    if operand.op is not DATA or (position == 0 and name in ("subtract", "divide")):
+        return False
+    array = operand.attrs["array"]
+    if name in ("add", "subtract"):  # -0.0 + 0.0 is 0.0
+        keeps_sign = array.dtype.kind in "iu" or (np.signbit(array) == (name == "add")).all()
+        return bool((array == 0).all() and keeps_sign)
+    return name in ("multiply", "divide") and bool((array == 1).all())
