@@ -1,3 +1,4 @@
+import itertools
 import json
 import subprocess
 import sys
@@ -295,3 +296,19 @@ for name in ("a.npy", "a.npz", "a.safetensors"):
     assert taut.load(name).tolist() == [1.5]
 """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def test_nested_lists_with_any_two_marks_swapped_read_as_pythons_parser_has_them():
+    padding = " " * 100  # short lists take the slower way
+    for clean in ("[[1,2],[3,4],[5,6]]", "[[[1],[2]],[[3],[4]]]", "[[1], [], [-0]]"):
+        for i, j in itertools.combinations_with_replacement(range(1, len(clean)), 2):
+            marks = list(clean)
+            marks[i], marks[j] = marks[j], marks[i]
+            text = f"[{padding}{''.join(marks[1:])}"
+            try:
+                expected = np.array(json.loads(text))
+            except ValueError:
+                with pytest.raises(taut.FormatError):
+                    taut.from_json(text)
+            else:
+                assert_same(taut.from_json(text), expected)

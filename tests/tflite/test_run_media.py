@@ -1,6 +1,7 @@
 """`taut run` on pictures, clips and folders, and what it makes of the outputs."""
 
 import json
+import os
 import wave
 from pathlib import Path
 
@@ -135,6 +136,8 @@ def test_ids_and_anchors_are_not_ranked_as_classes():
     anchors = saying(boxes=np.ones((1, 50, 16), "f4"), scores=np.ones((1, 50, 1), "f4"))
     for model in (saying(ids=np.int32([[7, 3]])), anchors):
         assert "class" not in run(model).stdout
+    four = saying(a=np.float32([[0.1, 0.2, 0.3, 0.4]]), best=np.int32([3]), score=np.float32([0.4]))
+    assert found(four) == [[3, pytest.approx(0.4), None]]
 
 
 def test_boxes_are_drawn_on_the_picture():
@@ -200,6 +203,13 @@ def test_a_clip_is_resampled_to_the_models_rate():
     assert "the clip's 44100 Hz" in run(echo((1, 1600)), "clip.wav").stderr
 
 
+def test_a_clip_that_was_cut_short_is_said_to_be():
+    wavfile.write("clip.wav", 8000, np.zeros(8000, np.int16))
+    assert "ends before" not in run(echo((1, 8000)), "clip.wav").stderr
+    Path("clip.wav").write_bytes(Path("clip.wav").read_bytes()[:-8000])
+    assert "ends before its header says, after 0.5 seconds" in run(echo((1, 8000)), "clip.wav").stderr
+
+
 def test_all_of_a_long_clip_is_heard():
     wavfile.write("clip.wav", 8000, np.float32([0.5, 0, 0, 0.75, 0.5]))
     (output,) = report(echo((1, 2)), "clip.wav -o out.npy")["outputs"]
@@ -220,6 +230,8 @@ def test_all_of_a_long_clip_is_heard():
         ((1, 4, 4, 3), "photo.png --plot a.txt", "must end in"),
         ((1, 4), "in.safetensors:x -o ./in.safetensors", "also an input"),
         ((1, 4), "clip.wav -o a.npz --dump a.npz", "another output"),
+        ((1, 4), "clip.wav -o missing/a.npz", "folder does not exist"),
+        ((1, 4), f"clip.wav --labels {os.devnull}", "has no labels"),
         ((1, 4), "nothing", "holds no image"),
         ((1, 4), ". -o a.npy", "holds one tensor"),
     ],

@@ -124,6 +124,8 @@ class Feeder(NamedTuple):
 
     def _clip(self, path: str, tensor: ModelTensor) -> Feed:
         clip, stated = audio.read_clip(path), self.model.metadata_of(tensor)
+        if clip.ends_early:
+            self.note(f"{path} ends before its header says, after {len(clip.samples) / clip.rate:.3g} seconds")
         rate = self.sample_rate or stated.sample_rate
         if rate is None:
             self.note(f"the model names no sample rate, so it gets the clip's {clip.rate} Hz: see --sample-rate")

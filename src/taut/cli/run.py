@@ -67,7 +67,7 @@ def run(
         interpreter, signature, raw, dump is not None,
         Feeder(interpreter.model, pixel_range, signed_pixels, sample_rate, check_range, note),
         Reader(
-            interpreter.model, None if labels is None else parse_lines(Path(labels).read_bytes()), top, min_score,
+            interpreter.model, None if labels is None else _labels(labels), top, min_score,
             box_format, note,
         ),
     )  # fmt: skip
@@ -103,6 +103,12 @@ def run(
         print_json(reports[0] if "" in samples else {"files": reports})
     if failures:
         raise FormatError(f"error in run: {failures} of {len(samples)} files could not be run")
+
+
+def _labels(path: str) -> tuple[str, ...]:
+    if not (labels := parse_lines(Path(path).read_bytes())):
+        raise FormatError(f"error in run: {path} has no labels")
+    return labels
 
 
 def _paths(interpreter: Interpreter, ports: Signature, files: tuple[str, ...]) -> Paths:
@@ -143,6 +149,8 @@ class _Saved:
         self._roles: dict[str, list[str]] = {"inputs": [], "outputs": []}
         if path is not None:
             Output(path, None, "run")
+            if not Path(path).absolute().parent.is_dir():
+                raise FormatError(f"error in run: {path}: its folder does not exist")
             if extension_of(path) == ".npy" and count != 1:
                 raise FormatError(f"error in run: {path} holds one tensor, but there are {count}: use .safetensors")
 

@@ -20,23 +20,24 @@ _RATES = range(1000, 768_001)  # in Hz: the resampling filter grows with the rat
 class Clip(NamedTuple):
     samples: Array  # a row for each instant and a column for each channel, from -1 to 1
     rate: int
+    ends_early: bool = False  # as one does that was cut short, or written to a pipe
 
 
 def read_clip(path: str) -> Clip:
     wavfile = import_extra("scipy.io.wavfile", "tflite")
-    with open(path, "rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore", wavfile.WavFileWarning)  # of tags, and of the sizes that a pipe leaves unset
+    with open(path, "rb") as file, warnings.catch_warnings(record=True) as remarks:
+        warnings.simplefilter("always", wavfile.WavFileWarning)  # most are about tags
         try:
             rate, stored = wavfile.read(file)
         except (ValueError, TypeError, EOFError, ZeroDivisionError, UnboundLocalError, struct.error) as error:
             raise FormatError(f"error in run: {path} cannot be read as a WAV file: {error}") from error
-    if not stored.size:
-        raise FormatError(f"error in run: {path} has no samples")
+    if not stored.size or not rate:
+        raise FormatError(f"error in run: {path} has no {'samples' if rate else 'sample rate'}")
     samples = stored.reshape(len(stored), -1).astype(FLOAT32)
     if stored.dtype.kind != "f":  # 8-bit samples are unsigned, and 24-bit ones fill the top of an int32
         samples /= 2.0 ** (8 * stored.itemsize - 1)
         samples -= stored.dtype.kind == "u"
-    return Clip(samples, rate)
+    return Clip(samples, rate, any("EOF" in str(remark.message) for remark in remarks))
 
 
 def resampled(clip: Clip, rate: int) -> Clip:

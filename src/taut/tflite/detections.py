@@ -21,6 +21,7 @@ BOX_FORMATS = {
 
 _POSTPROCESS = "TFLite_Detection_PostProcess"
 _CLASS_WORDS, _SCORE_WORDS = re.compile("class|categor|label|ids?$|ind(ex|ic)"), re.compile("scor|conf|prob")
+_BOX_WORDS = re.compile("box|location")
 _BACKGROUNDS = ("???", "background", "__background__")
 _NUMBERED = re.compile(r"([0-9]{1,9})[\s:]+(\S.*)")
 _LARGEST_FRACTION = 2  # a box may reach past the picture, but a larger coordinate is in pixels
@@ -44,7 +45,7 @@ def roles_of(model: Model, outputs: Outputs, names: Mapping[ModelTensor, str]) -
         return roles
     numeric = {t: values for t, values in outputs.items() if is_float(values.dtype) or is_integer(values.dtype)}
     words = {tensor: f"{model.metadata_of(tensor).name} {names[tensor]}".lower() for tensor in numeric}
-    for boxes in [*(tensor for tensor, values in numeric.items() if _may_be_boxes(values)), None]:
+    for boxes in [*(tensor for tensor, values in numeric.items() if _may_be_boxes(values, words[tensor])), None]:
         for scores in _score_candidates(numeric, words):
             shape = numeric[scores].shape
             if boxes is not None and numeric[boxes].shape[:-1] != shape:
@@ -80,7 +81,9 @@ def _is_one_list(shape: tuple[int, ...]) -> bool:
     return len(shape) == 1 or (len(shape) == 2 and shape[0] == 1)
 
 
-def _may_be_boxes(values: Array) -> bool:
+def _may_be_boxes(values: Array, words: str) -> bool:
+    if values.shape == (1, 4):  # which may as well be the scores of four classes
+        return bool(_BOX_WORDS.search(words))
     return values.shape[-1:] == (4,) and _is_one_list(values.shape[:-1])
 
 
