@@ -208,6 +208,11 @@ def test_logsumexp_has_softmax_for_its_gradient_even_at_a_tie():
     np.testing.assert_allclose(by_weight, share / (share @ [2, 0, 1]))
 
 
+def test_a_pole_is_blamed_on_the_function():
+    with pytest.raises(taut.NonFiniteError, match=r"error in gammaln: gammaln\(-2.0\) gave inf at index \(1,\)"):
+        compute([defined(special.gammaln)(np.array([1.0, -2.0]))], finite=True)
+
+
 def test_a_row_is_read_by_one_kernel():
     x = np.ones((100, 50))
     for function in (special.logsumexp, special.softmax, special.log_softmax):

@@ -14,7 +14,9 @@ from random_graphs import RandomGraph, seeds
 from taut import graph
 from taut.codegen.machine_code import assembly
 from taut.codegen.target import nvptx
+from taut.functions.special import SPECIAL
 from taut.graph import apply, reduce
+from taut.graph.complexes import REAL
 from taut.graph.elementwise import WATCH_FINITE
 from taut.planner.gpu import Gpu
 from taut.planner.indices import dense_strides
@@ -87,6 +89,12 @@ def test_each_kind_of_kernel_assembles(kind, compute_capability):
     assert len(steps) == count
     for step in steps:
         assemble(ptx(step, compute_capability), compute_capability)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_and_special_functions_assemble(dtype):
+    (step,) = launches(lambda z: apply("sin", apply("add", z, SPECIAL["gammaln"](REAL(z)))), (MILLIONS,), dtype=dtype)
+    assemble(ptx(step))
 
 
 def test_every_operation_assembles():

@@ -8,6 +8,7 @@ import numpy as np
 
 from taut.dtypes import Array
 from taut.errors import NonFiniteError
+from taut.functions.special import SPECIAL
 from taut.graph import Location, Node, definition, reference, topological
 from taut.graph.elementwise import WATCH_FINITE, WHERE
 from taut.graph.leaves import CONSTANT, INPUT, WEAKEN
@@ -180,7 +181,8 @@ class Replay:
         effect = self.effect(node, index, count)
         reader = composite = None  # the last operation passed, and the one whose definition is being followed
         while (node := self._as_computed(node, index)).args:
-            if not _is_reduction(node) and (expanded := definition(node)) is not None:
+            is_whole = _is_reduction(node) or node.op in SPECIAL.values()  # whose steps would mean nothing to a user
+            if not is_whole and (expanded := definition(node)) is not None:
                 self._evaluate([expanded])
                 if non_finite(self._read((expanded, index))):
                     composite, node = _enclosing(composite or node, expanded), expanded
