@@ -49,6 +49,8 @@ class _Writer:
 
     def block(self, depth, in_loop, may_jump=True):
         lines = [line for _ in range(self.random.randint(1, 2)) for line in self.statement(depth, in_loop, may_jump)]
+        if in_loop and may_jump and self.random.random() < 0.12:
+            lines.append(self.jump(in_loop))
         return ["    " + line for line in lines]
 
     def statement(self, depth, in_loop, may_jump):

@@ -14,7 +14,7 @@ from taut.syntax.lifter.finishing import finish
 from taut.syntax.lifter.functions import lift_function
 from taut.syntax.lifter.instructions import IS_SUPPORTED
 
-# Bytes of code, which is about a thousand lines.
+# Bytes of code, which is a few thousand lines.
 _LONGEST = 100_000
 
 

@@ -31,7 +31,7 @@ class Block:
     order: int
     stack: list[Any]
     scopes: tuple[Scope, ...]
-    # The order of the last instruction that jumps back here, if this starts a loop.
+    # If this starts a loop, the order of the loop's last instruction.
     loop_end: int | None = None
     statements: list[ast.stmt] = field(default_factory=list)
     kind: str = "goto"

@@ -29,14 +29,19 @@ def _place(node: ast.AST, start: _Point, end: _Point) -> None:
 
 def _cover(node: Any) -> list[_Point]:
     """Widens each position to hold those within it. Returns the node's first and last points, if it has any."""
-    points = [point for child in ast.iter_child_nodes(node) for point in _cover(child)]
+    head: list[_Point] = []
+    body: list[_Point] = []
     if hasattr(node, "lineno"):
-        points += [(node.lineno, node.col_offset), (node.end_lineno or node.lineno, node.end_col_offset)]
-    if not points:
+        head += [(node.lineno, node.col_offset), (node.end_lineno or node.lineno, node.end_col_offset)]
+    for child in ast.iter_child_nodes(node):
+        (body if isinstance(child, ast.stmt) else head).extend(_cover(child))
+    if not head and not body:
         return []
+    # A body does not move the start, since CPython puts some returns at the line of an enclosing statement.
+    start, end = min(head or body), max(head + body)
     if node._attributes:
-        _place(node, min(points), max(points))
-    return [min(points), max(points)]
+        _place(node, start, end)
+    return [start, end]
 
 
 def _inherit(node: Any, point: _Point) -> None:

@@ -20,7 +20,7 @@ _LEADERS = {"FOR_ITER", "RERAISE"}
 def _source_order(entry: Instruction) -> tuple[list[Instruction], dict[Instruction, int]]:
     """Sorts topologically, and otherwise by line, since handlers may lie at the end of the code.
 
-    Also returns, for the start of each loop, the place in that order of the last jump back to it.
+    Also returns, for the start of each loop, the place in that order of its last instruction.
     """
     depths = {instruction: index for index, instruction in enumerate(postorder(entry))}
     waiting = Counter(target for source in depths for target in source.successors if depths[target] < depths[source])
@@ -36,6 +36,10 @@ def _source_order(entry: Instruction) -> tuple[list[Instruction], dict[Instructi
             elif not waiting[target]:
                 heapq.heappush(ready, (_line(target), target.offset, depths[target], target))
         order.append(source)
+    # The test of an inner loop may jump back to the outer one, and so come before the inner loop's own body.
+    for start in reversed([index for index, instruction in enumerate(order) if instruction in loop_ends]):
+        within = order[start : loop_ends[order[start]] + 1]
+        loop_ends[order[start]] = max(loop_ends.get(instruction, 0) for instruction in within)
     return order, loop_ends
 
 

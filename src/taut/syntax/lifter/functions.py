@@ -63,10 +63,10 @@ def _drop_last_return(body: list[ast.stmt]) -> None:
 def _result(body: list[ast.stmt]) -> ast.expr:
     """Returns the one expression that a lambda's statements stand for."""
     match body:
-        case [ast.Return(value) as statement]:
+        case [ast.Return(value) as statement, *_]:
             return value or ast.copy_location(ast.Constant(None), statement)
         case [ast.If(test, chosen, orelse), *rest]:
-            return ast.IfExp(test, _result(chosen), _result(orelse + rest))
+            return ast.IfExp(test, _result(chosen + rest), _result(orelse + rest))
     raise UnsupportedError("a lambda with statements")
 
 

@@ -1,6 +1,5 @@
 """Replaces each fixed sequence that the compiler emits for one piece of syntax with one instruction."""
 
-from collections import Counter
 from collections.abc import Hashable
 
 from taut.syntax.compiling import constant_key
@@ -19,23 +18,10 @@ def matching(instruction: Instruction, *names: str) -> Instruction | None:
 
 
 def replace_idioms(instructions: list[Instruction]) -> None:
-    _mark_constant_returns(instructions)
     for instruction in reversed(instructions):
         if instruction.name in ("SWAP", "COPY", "BEFORE_WITH", "POP_EXCEPT", *COMPREHENSION_BUILDERS):
             _replace(instruction)
     bypass_idle(instructions)
-
-
-def _mark_constant_returns(instructions: list[Instruction]) -> None:
-    """After a `with`, all returns have its position. Their constants keep them from being merged."""
-    uses = Counter(successor for instruction in instructions for successor in instruction.successors)
-    for load in instructions:
-        if (
-            (last := matching(load, "LOAD_CONST", "RETURN_VALUE"))
-            and uses[last] == 1
-            and last.position == load.position
-        ):
-            last.argument = (load.argument,)
 
 
 def _replace(first: Instruction) -> None:

@@ -49,7 +49,7 @@ class _Regions:
         if kind == "except":
             return start
         end = after = _past_exit_call(start) if kind == "with" else _past_copy(region, start)
-        while end.name in ("SWAP", "POP_TOP", "POP_EXCEPT"):
+        while end.name in ("SWAP", "POP_TOP", "POP_EXCEPT", "LOAD_CONST"):
             end = end.next
         if end.name == "RETURN_VALUE":
             end.position = dis.Positions()  # It has that of the dropped code, like every other return through here.

@@ -50,7 +50,8 @@ class _Structurer:
             if block is context.loop or block is context.after_loop:
                 return [*statements, ast.Continue() if block is context.loop else ast.Break()]
             if block.is_constant_return:
-                return statements + copy.deepcopy(block.statements)
+                is_implied = context.follower and _returned(context.follower) == _returned(block)
+                return statements if is_implied else statements + copy.deepcopy(block.statements)
             is_while = block.loop_end is not None and block.kind != "for"
             more, block = self._while(block, context) if is_while else self._block(block, context)
             statements += more
@@ -84,8 +85,7 @@ class _Structurer:
             if not all(fronts):
                 break
             first = min(fronts[0] | fronts[1], key=context.rank)
-            is_passing = first.is_constant_return and first not in context and len(fronts[0] | fronts[1]) > 1
-            if first in fronts[0] and first in fronts[1] and not is_passing:
+            if first in fronts[0] and first in fronts[1]:
                 inner = context.until(first)
                 if true is first or (false is not first and false.order < true.order):
                     return _if(negated(block.head), self._body(false, inner), self.sequence(true, inner)), first
@@ -178,9 +178,25 @@ class _Structurer:
         return statement, inner.follower
 
 
+def _returned(block: Block) -> str | None:
+    return ast.dump(block.statements[0]) if block.is_constant_return else None
+
+
+def _first_line(node: ast.AST) -> int:
+    return min((vars(part)["lineno"] for part in ast.walk(node) if "lineno" in vars(part)), default=0)
+
+
 def _if(test: ast.expr, body: list[ast.stmt], orelse: list[ast.stmt]) -> ast.stmt:
-    match body, orelse:
-        case [ast.Assert(ast.Constant(False)) as assertion], []:
+    match test, body, orelse:
+        case ast.BoolOp(ast.And(), values), _, [] if _first_line(values[0]) < _first_line(values[-1]):
+            # Nested tests were folded like an `and`. Apart again, each reports its errors at its own line.
+            count = [_first_line(value) for value in values].index(_first_line(values[-1]))
+            return _if(_conjunction(values[:count]), [_if(_conjunction(values[count:]), body, [])], [])
+        case _, [ast.Assert(ast.Constant(False)) as assertion], []:
             assertion.test = negated(test)
             return assertion
     return ast.If(test, body, orelse)
+
+
+def _conjunction(values: list[ast.expr]) -> ast.expr:
+    return ast.BoolOp(ast.And(), values) if values[1:] else values[0]
