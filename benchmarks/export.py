@@ -1,6 +1,7 @@
 """Export time against the number of nodes, and a compiled loss with its gradient against JAX."""
 
 import time
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -61,6 +62,23 @@ def race(loss, weights, samples):
     report(name, seconds_per_call(ours, *arrays), peer, goal=1.5)
 
 
+def race_function(rows):
+    """A likelihood as an optimiser calls it: on NumPy arrays, with its data captured."""
+    generator = np.random.default_rng(0)
+    features, labels = generator.standard_normal((rows, 8), "float32"), generator.integers(0, 2, rows).astype("float32")
+
+    def likelihood(xp, w):
+        z = features @ w
+        return (xp.logaddexp(0, z) - labels * z).mean() + 1e-3 * (w @ w)
+
+    ours, w = taut.value_and_grad(partial(likelihood, np)), np.ones(8, "float32")
+    theirs = jax.jit(jax.value_and_grad(partial(likelihood, jnp)))
+    for _ in range(5):
+        np.testing.assert_allclose(ours(w)[1], theirs(w)[1], rtol=1e-3)
+    peer = seconds_per_call(lambda: [np.asarray(x) for x in theirs(w)])
+    report(f"value_and_grad of a function, {rows} rows: JAX", seconds_per_call(ours, w), peer, goal=2)
+
+
 def chain(nodes):
     value = x = taut.placeholder("x", ("n", 3))
     for _ in range(nodes // 3):
@@ -81,5 +99,7 @@ def scaling(export):
 if __name__ == "__main__":
     for row in LOSSES:
         race(*row)
+    for count in (100, 100_000):
+        race_function(count)
     for target in (taut.export.tflite, taut.export.onnx, taut.export.tensorflow):
         scaling(target)

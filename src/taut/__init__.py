@@ -15,7 +15,7 @@ _MODULES = {
     "taut.builder": "of",
     "taut.tracing": "fuse explain",
     "taut.formula": "evaluate",
-    "taut.gradients": "grad",
+    "taut.gradients": "grad value_and_grad",
     "taut.quantization": "QuantizationParams quantize dequantize",
     "taut.formats": "load from_json read write aread awrite",
     "taut.outofcore": "open save set_memory get_memory",
@@ -42,7 +42,7 @@ if TYPE_CHECKING:  # the same names; `as` marks each as public
     from taut.builder import of as of
     from taut.tracing import fuse as fuse, explain as explain
     from taut.formula import evaluate as evaluate
-    from taut.gradients import grad as grad
+    from taut.gradients import grad as grad, value_and_grad as value_and_grad
     from taut.quantization import (
         QuantizationParams as QuantizationParams, quantize as quantize, dequantize as dequantize,
     )  # fmt: skip

@@ -147,3 +147,21 @@ def test_products_of_zeros(zeros):
     values[zeros] = 0
     check(lambda x: x.prod(), values, order=3)
     check(lambda x: x.cumprod(), values, order=3)
+
+
+def definite(a):
+    return a @ a.mT + np.eye(a.shape[-1])
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (2, 6, 6)])
+def test_small_matrices(shape):
+    a = uniform(*shape) + 2 * np.eye(shape[-1])
+    for function in (np.linalg.inv, lambda a: np.log(np.linalg.det(a)), np.linalg.cholesky):
+        check(function, a)
+    check(lambda a: np.linalg.cholesky(definite(a), upper=True), a)
+    for right in (shape[-1:], (shape[-1], 2), (3, 1, shape[-1], 2)):
+        check(np.linalg.solve, a, uniform(*right))
+
+
+def test_the_determinant_of_a_singular_matrix():
+    check(np.linalg.det, np.arange(9.0).reshape(3, 3), order=1)

@@ -6,6 +6,7 @@ import sys
 import mpmath as mp
 import numpy as np
 import pytest
+import scipy.special
 
 import taut
 from taut import graph
@@ -67,12 +68,22 @@ BINARY = {
     "fmod": lambda a, b: (1, -int(a / b)),
     "copysign": lambda a, b: (mp.sign(a * (b or 1)), 0),
 }
+SPECIAL = {
+    "gammaln": mp.digamma,
+    "ndtr": mp.npdf,
+    "log_ndtr": lambda x: mp.npdf(x) / mp.ncdf(x) if x > -1e6 else -x - 1 / x,
+    "ndtri": lambda p: 1 / mp.npdf(mp.findroot(lambda x: mp.log(mp.ncdf(x) / p), scipy.special.ndtri(float(p)))),
+    "logit": lambda p: 1 / (p * (1 - p)),
+    "betaln": lambda a, b: (mp.digamma(a) - mp.digamma(a + b), mp.digamma(b) - mp.digamma(a + b)),
+    "xlogy": lambda a, b: (mp.log(b), a / b),
+    "xlog1py": lambda a, b: (mp.log1p(b), a / (1 + b)),
+}
 # These choose or copy an operand's gradient, and compute nothing that could lose it.
 SELECTING = {"astype", "watch_finite", "where", "ldexp", "nextafter", "heaviside", "maximum", "minimum", "fmax", "fmin"}
 
 
 def test_every_rule_is_checked():
-    assert set(elementwise.RULES) == {*UNARY, *BINARY, *SELECTING, "float_power", "sinc"}
+    assert set(elementwise.RULES) == {*UNARY, *BINARY, *SELECTING, *SPECIAL, "float_power", "sinc"}
 
 
 def points(dtype, sizes=SIZES):
@@ -93,7 +104,7 @@ def check(function, exact, *operands, order=1, infinite_too=False):
     wrong, compared = [], 0
     for k in np.flatnonzero(np.isfinite(values) | infinite_too):
         at = [float(x[k]) for x in operands]
-        with mp.workdps(80):
+        with mp.workdps(100):
             try:
                 slopes = exact(*map(mp.mpf, at))
             except ZeroDivisionError:
@@ -123,6 +134,16 @@ def test_binary_rules(name, dtype):
     a, b = np.array(list(itertools.product(values, values))).T
     usable = (a > 0) & (abs(b) < 100) if name == "power" else np.ones(len(a), bool)
     check(named(name), BINARY[name], a[usable], b[usable])
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("name", SPECIAL)
+def test_special_functions(name, dtype):
+    function, values = getattr(scipy.special, name), points(dtype, [1e-30, 1e-4, 0.75, 5.5, 9.5, 60.5, 1e8, 1e30])
+    if function.nin == 1:
+        check(function, SPECIAL[name], points(dtype)[points(dtype) > (-0.9 if name == "gammaln" else -np.inf)])
+    else:
+        check(function, SPECIAL[name], *np.array(list(itertools.product(values[values > 0], repeat=2))).T)
 
 
 def bump(x):

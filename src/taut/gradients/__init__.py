@@ -1,77 +1,58 @@
-"""`taut.grad`: reverse-mode differentiation, from expressions to expressions."""
+"""`taut.grad` and `taut.value_and_grad`: reverse-mode differentiation of expressions and of NumPy functions."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar, overload
 
-from taut import graph
-from taut.dtypes import is_float
-from taut.errors import DTypeError, ExpressionError
-from taut.functions.operands import stretched
-from taut.gradients.backward import backward
-from taut.gradients.cotangent import Cotangent
-from taut.gradients.inputs import with_inputs
-from taut.gradients.simplify import simplify
-from taut.graph import Node
-from taut.graph.leaves import INPUT
-from taut.tensors import Arithmetic, is_placeholder, to_node, wrap
+import numpy as np
 
-__all__ = ["grad"]
+from taut.errors import ExpressionError
+from taut.gradients.expressions import gradients_of
+from taut.gradients.functions import Differentiated
+from taut.tensors import Arithmetic, Expr
+
+__all__ = ["grad", "value_and_grad"]
+
+# To a type checker, what a NumPy function gives for an expression is an array.
+Value: TypeAlias = Arithmetic | np.ndarray[Any, Any] | np.generic
+P = ParamSpec("P")
+K = TypeVar("K")
+R = TypeVar("R")
 
 
-def grad(expr: Any, wrt: Any) -> Any:
-    """The gradient of the sum of `expr`, as an expression with the shape and dtype of `wrt`.
+@overload
+def grad(expr: Value, wrt: Value | str) -> Expr: ...  # type: ignore[overload-overlap]
+@overload
+def grad(expr: Value, wrt: Mapping[K, Value | str]) -> dict[K, Expr]: ...
+@overload
+def grad(expr: Value, wrt: Sequence[Value | str]) -> tuple[Expr, ...]: ...
+@overload
+def grad(expr: Callable[P, Any], /, argnums: int | Sequence[int] = 0, *, has_aux: bool = False) -> Callable[P, Any]: ...
+def grad(expr: Any, wrt: Any = None, *, argnums: Any = None, has_aux: bool = False) -> Any:  # type: ignore[misc]
+    """The gradient of an expression's sum as an expression, or that of a NumPy function as a function.
 
-    `wrt` is a variable, a placeholder, a tensor, any part of `expr`, or the name of a variable or a placeholder. A
-    sequence or a mapping of them gives gradients in the same form, which share their work.
+    For an expression, `wrt` is a variable, a placeholder, a tensor, any part of it, or the name of a variable or a
+    placeholder. A sequence or a mapping of them gives gradients in the same form, which share their work.
+
+    For a function, `argnums` and `has_aux` are as in `value_and_grad`.
     """
     if callable(expr):
-        raise ExpressionError("error in grad: it takes an expression, so call the function on placeholders first")
+        chosen = next((given for given in (wrt, argnums) if given is not None), 0)
+        return Differentiated(expr, chosen, has_aux, with_value=False)
+    if wrt is None or argnums is not None or has_aux:
+        raise ExpressionError("error in grad: an expression takes `wrt`; `argnums` and `has_aux` are for a function")
     if isinstance(wrt, Mapping):
-        return dict(zip(wrt, grad(expr, list(wrt.values())), strict=True))
-    if not isinstance(wrt, (list, tuple)):
-        return grad(expr, [wrt])[0]
-    root = _real(to_node(expr), "the expression")
-    forward = graph.topological([root])
-    groups = _aliases(wrt, forward)
-    found = backward(root, Cotangent(graph.constant(root.dtype.type(1))), {x for group in groups for x in group})
-    gradients = simplify([_gathered(group, found) for group in groups], forward)
-    whole = [stretched(gradient, group[0].shape) for gradient, group in zip(gradients, groups, strict=True)]
-    return tuple(map(wrap, with_inputs(whole, [root, *(group[0] for group in groups)])))
+        return dict(zip(wrt, gradients_of(expr, list(wrt.values())), strict=True))
+    return gradients_of(expr, wrt) if isinstance(wrt, (list, tuple)) else gradients_of(expr, [wrt])[0]
 
 
-def _real(node: Node, role: str) -> Node:
-    if not is_float(node.dtype):
-        raise DTypeError(f"error in grad: {role} must have a real floating-point dtype, but is {node.describe()}")
-    return node
+def value_and_grad(
+    function: Callable[P, R], argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Callable[P, tuple[R, Any]]:
+    """A function that gives the scalar result of a plain or fused NumPy function, and its gradient.
 
-
-def _aliases(wrt: Any, forward: list[Node]) -> list[list[Node]]:
-    """The nodes that each of `wrt` stands for. Placeholders of one name are one value."""
-    named: dict[str, list[Node]] = {}
-    for node in forward:
-        if node.op is INPUT:
-            named.setdefault(node.attrs["name"], []).append(node)
-
-    def nodes(item: Any) -> list[Node]:
-        if isinstance(item, str):
-            if item not in named:
-                raise ExpressionError(f"error in grad: nothing is named {item!r}; the names are {list(named)}")
-            if len(named[item]) > 1 and not all(map(is_placeholder, named[item])):
-                raise ExpressionError(f"error in grad: several values are named {item!r}; pass the one that you mean")
-            return nodes(wrap(named[item][0]))
-        if not isinstance(item, Arithmetic):
-            problem = f"an expression holds a copy of any {type(item).__name__}; make it a variable or a tensor first"
-            raise ExpressionError(f"error in grad: {problem}")
-        node = _real(to_node(item), "`wrt`")
-        others = named.get(node.attrs["name"], []) if is_placeholder(node) else []
-        return [node, *(x for x in others if x is not node and is_placeholder(x))]
-
-    return list(map(nodes, wrt))
-
-
-def _gathered(group: list[Node], found: Mapping[Node, Cotangent]) -> Node:
-    result = graph.constant(group[0].dtype.type(0))
-    for node in group:
-        if node in found:
-            result = graph.apply("add", result, found[node].settled)
-    return result
+    The gradient is by the argument at `argnums`, and has its form: an array, a number, or lists, tuples and dicts of
+    them. Several positions give a tuple. With `has_aux`, the function returns a pair, whose second part is passed on.
+    """
+    if not callable(function):
+        raise ExpressionError("error in value_and_grad: it takes a function; for an expression, use `grad(expr, wrt)`")
+    return Differentiated(function, argnums, has_aux, with_value=True)

@@ -8,7 +8,7 @@ from taut import graph
 from taut.dtypes import is_float
 from taut.errors import ExpressionError
 from taut.functions.operands import stretched
-from taut.gradients import elementwise, movement, reductions, roots
+from taut.gradients import elementwise, linalg, movement, reductions, roots
 from taut.gradients.cotangent import Cotangent, total, unbroadcast
 from taut.gradients.definitions import definition
 from taut.gradients.exponentials import Exponentials
@@ -78,6 +78,8 @@ def _pull_back(node: Node, gradient: Cotangent, active: set[Node], kept: set[Nod
             return zip(node.args, _users_own(node, node.op.instance, gradient), strict=True)
     elif name in elementwise.RULES:
         return _elementwise(node, gradient, active, kept)
+    elif name in linalg.RULES:
+        return linalg.pull_back(node, gradient)
     if (defined := definition(node)) is not None:
         return _by_way_of(defined, node, gradient, active)
     if isinstance(node.op, UserOperation):

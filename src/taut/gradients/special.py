@@ -16,9 +16,20 @@ def _digamma(x: Value) -> Value:
     return wrap(SPECIAL["digamma"](to_node(x)))
 
 
+def _digamma_rise(a: Value, b: Value) -> Value:
+    """digamma(a + b) - digamma(a), term by term, since the two cancel where b is much less than a."""
+    steps = sum(b / (a + k + b) / (a + k) for k in range(10))
+    near, far = 1 / (a + 10), 1 / (a + 10 + b)
+    series = slope = 0.0  # of the asymptotic series in the squares: its value at one, and its secant to the other
+    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
+        series = series * (near * near) + coefficient
+        slope = slope * (far * far) + series
+    rise = steps + np.log1p(b * near) + b * far * near * (0.5 + (near + far) * slope)
+    return np.where((a > 0) & (b > 0), rise, _digamma(a + b) - _digamma(a))
+
+
 def _betaln(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
-    shared = _digamma(a + b)
-    return g * (_digamma(a) - shared), g * (_digamma(b) - shared)
+    return -g * _digamma_rise(a, b), -g * _digamma_rise(b, a)
 
 
 def _log_ndtr(g: Value, y: Value, x: Value) -> Value:
