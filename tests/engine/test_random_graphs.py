@@ -44,7 +44,7 @@ def test_plans_for_large_work_match_too(seed, monkeypatch):
 @pytest.mark.parametrize("seed", seeds(40))
 def test_formulas_in_stages_match_too(seed, monkeypatch):
     monkeypatch.setattr(machine, "_LONG_WORK", 0)
-    monkeypatch.setattr(stages, "_INLINE_LIMIT", 0)
+    monkeypatch.setattr(stages, "UNSTAGED_WORK", 0)
     monkeypatch.setattr(stages, "_STAGE", 1 + seed % 4)
     monkeypatch.setattr(guards, "_WORTH_A_BRANCH", 1)
     monkeypatch.setattr(kernels, "_cache", OrderedDict())

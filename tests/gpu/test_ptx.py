@@ -14,6 +14,7 @@ from random_graphs import RandomGraph, seeds
 from taut import graph
 from taut.codegen.machine_code import assembly
 from taut.codegen.target import nvptx
+from taut.functions import FUNCTIONS
 from taut.functions.special import SPECIAL
 from taut.graph import apply, reduce
 from taut.graph.complexes import REAL
@@ -57,6 +58,21 @@ def centred(x):
 
 def doubled(x):
     return apply("add", x, x)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (np.dot, [(3000, 3000), (3000,)]),
+        (np.linalg.matmul, [(9000, 3, 3), (9000, 3, 3)]),
+        (np.linalg.inv, [(9000, 3, 3)]),
+        (np.sort, [(9000, 5)]),
+        (np.interp, [(90_000,), (100,), (100,)]),
+    ],
+)
+def test_inlined_library_calls_assemble(function, shapes):
+    for launch in launches(FUNCTIONS[function], *shapes):
+        assemble(ptx(launch))
 
 
 MILLIONS = 1 << 22

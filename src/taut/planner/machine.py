@@ -60,6 +60,7 @@ class Machine(Protocol):
         """The launch that was encoded from this nest, with whatever else the processor needs."""
 
 
+UNSTAGED_WORK = 800  # the most that runs without stages, for all of a kernel's vectors together
 _LONG_WORK, _LONG_CHAIN = 400, 80
 _TILE_NANOSECONDS = 700
 _KEPT_ROW_ELEMENTS = 32768
@@ -152,11 +153,13 @@ class Cpu:
         native = self.vector_bytes // nest.widest()
         # Each reduction keeps its state in registers, of which there are only sixteen.
         state = sum(2 * len(term.args) - 1 for term in nest.terms if term.op == "reduce")
-        vectors = 1 if nest.jammed or state > 5 or nest.scatters() else 2 if work > 24 or state > 2 else 4
+        # A body of many short chains, such as a sorting network, keeps the processor busy one vector at a time.
+        is_broad = nest.jammed or (_LONG_WORK < work <= UNSTAGED_WORK and 3 * nest.longest_chain() < work)
+        vectors = 1 if is_broad or state > 5 or nest.scatters() else 2 if work > 24 or state > 2 else 4
         # Without mask registers, LLVM carries 64 bools from one block to the next as 64 scalars.
         has_masks = self.vector_bytes >= 64 or all(term.dtype.kind != "b" for term in nest.terms)
         lanes = min(64 if has_masks else 32, native * vectors)
-        if not nest.jammed and (work > _LONG_WORK or (work > _LONG_CHAIN and nest.longest_chain() > _LONG_CHAIN)):
+        if not is_broad and (work > _LONG_WORK or (work > _LONG_CHAIN and nest.longest_chain() > _LONG_CHAIN)):
             # It runs in stages, and each is a loop over the lanes.
             lanes = min(128, 4 * lanes)
             while lanes > max(length, native):

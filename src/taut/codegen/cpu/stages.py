@@ -14,11 +14,11 @@ from taut.codegen.guards import NOT_ARITHMETIC, Guard
 from taut.codegen.ir import I32, I64, PTR, Type, Value
 from taut.codegen.terms import TermWriter
 from taut.planner.kernel import Access, Kernel, Step, Store, Term
+from taut.planner.machine import UNSTAGED_WORK
 from taut.planner.nest import lane_bytes, term_cost
 
 # In the units of COSTS. A stage runs on to the second length, if that keeps a choice together with its `where`.
 _STAGE, _LONGEST_STAGE = 64, 1000
-_INLINE_LIMIT = 800  # for all of a kernel's vectors together
 _VECTORS = 4  # that a stage computes side by side, to hide latency
 
 
@@ -36,7 +36,7 @@ class StagingWriter(TransposingWriter):
         staged = {t for t in order if every[t].op not in NOT_ARITHMETIC and self.lanes(t) == lanes}
         widest = max((lane_bytes(every[t].dtype) for term in staged for t in (term, *every[term].args)), default=1)
         native = self.function.target.vector_bytes // widest
-        if sum(term_cost(every[t]) for t in staged) * max(1, lanes // native) <= _INLINE_LIMIT:
+        if sum(term_cost(every[t]) for t in staged) * max(1, lanes // native) <= UNSTAGED_WORK:
             super().compute(order, entered)
             return
         kept = {*self.passes.kept, *(store.term for store in self.kernel.stores)}
