@@ -69,7 +69,10 @@ def test_labels_and_metadata_stay_but_a_normalisation_is_not_applied_twice():
 
 
 def test_a_detector_whose_operator_sets_the_shapes():
-    joined = attach(detector().build(), after=lambda boxes, classes, scores, count: boxes[0, scores[0].argmax()])
+    def best(boxes, classes, scores, count):  # the rows past the count hold whatever the memory did
+        return boxes[0, np.where(np.arange(scores.shape[1]) < count.astype("int32"), scores[0], 0).argmax()]
+
+    joined = attach(detector().build(), after=best)
     assert lite(joined, image=np.zeros((1, 10, 20, 3), "float32"))["output"].tolist() == [0.5, 0.5, 1, 1]
 
 

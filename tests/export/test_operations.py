@@ -72,10 +72,8 @@ def check(target, cases, feeds):
         tolerance = TOLERANCES.get(node.dtype.name, 0) if node.op.name in APPROXIMATE else 0
         tolerance *= 10 if node.op.name.startswith("logaddexp") else 1  # its two terms can cancel
         got = actual[name]
-        if target == "tflite" and node.op.name in ("sqrt", "sin", "cos", "tan"):
-            # XNNPACK's square root may be one unit off, and it does not reduce huge angles.
+        if target == "tflite" and node.op.name == "sqrt":  # which may be one unit off
             tolerance = TOLERANCES[node.dtype.name]
-            got = np.where(abs(leaves[node.args[0]].astype(float)) > 1e9, expected, got)
         if tolerance:  # the runtimes flush subnormal results, some of them a little early
             got = np.where((abs(expected) < 1e-30) & (abs(got) < 1e-30), expected, got)
         if problem := difference(got, expected, tolerance, node.op.name not in EITHER_ZERO and not tolerance):

@@ -126,3 +126,28 @@ def single(values):
 def test_what_is_still_refused(function, message):
     with pytest.raises(taut.ExpressionError, match=message):
         taut.export.onnx(function(taut.placeholder("x", ("n", 6))))
+
+
+@pytest.mark.parametrize("target", LOADERS)
+def test_what_taut_refuses_is_an_error_in_the_runtime(target):
+    x, k = taut.placeholder("x", (3,)), taut.placeholder("k", (3,), "int32")
+    for expr, good, bad in [
+        (k**k, {"k": [0, 2, 3]}, {"k": [1, -1, 2]}),
+        (np.digitize(np.float32(1.5), x), {"x": [3, 2, 1]}, {"x": [1, 3, 2]}),
+        (np.average(x * x, weights=x), {"x": [1, 2, 1]}, {"x": [1, -2, 1]}),
+    ]:
+        run, (name,) = LOADERS[target]({"y": expr}), good
+        good, bad = ({name: np.array(feed[name], "int32" if name == "k" else "float32")} for feed in (good, bad))
+        assert run(**good)["y"].tolist() == expr.eval(good).tolist()
+        with pytest.raises(Exception, match=r"(?i)indices|gather"):
+            run(**bad)
+    with pytest.raises(taut.ExpressionError, match=r"cannot express digitize .* fail for every input"):
+        LOADERS[target]({"y": np.digitize(x, np.float32([1, 3, 2]))})
+
+
+def test_litert_keeps_the_digits_of_logarithms_near_one_and_of_large_angles():
+    x = taut.placeholder("x", ("n",))
+    offsets = np.float32([1e-7, -1e-6, 1e-4, -0.01, 0.24, -0.24, 0.26, 1e6, 1e9, 1e30])
+    found = LOADERS["tflite"]({f.__name__: f(x) for f in (np.log, np.sin, np.cos, np.tan)})(x=1 + offsets)
+    for name, values in found.items():
+        np.testing.assert_allclose(values, getattr(np, name)((1 + offsets).astype(float)), rtol=1e-6)

@@ -135,8 +135,11 @@ class _Lowering:
         arrays = [x.attrs["array"] for x in args]
         if node.op is not CAST:
             arrays = [array.item() if x.weak else array for x, array in zip(node.args, arrays, strict=True)]
-        with np.errstate(all="ignore"):
-            return self._literal(np.asarray(evaluate_node(node, arrays), node.dtype))
+        try:
+            with np.errstate(all="ignore"):
+                return self._literal(np.asarray(evaluate_node(node, arrays), node.dtype))
+        except IndexError as error:  # also that of a check
+            raise _NoKernelError("its constant operands make it fail for every input") from error
 
 
 def _as_array(x: Node) -> Node:

@@ -46,6 +46,8 @@ _ELEMENTWISE: dict[str, Any] = {
     "bare_sqrt": np.sqrt,
     "bare_exp": np.exp,
     "bare_log": np.log,
+    "bare_sin": np.sin,
+    "bare_cos": np.cos,
     "bare_where": np.where,
     "bare_remainder": np.remainder,
     "bare_astype": lambda x, dtype: x.astype(dtype),

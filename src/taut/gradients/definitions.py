@@ -28,7 +28,6 @@ _DEFINITIONS: dict[str, Callable[[Node], Node | None]] = {
     "quantile": partial(order.quantile, 1),
     "percentile": partial(order.quantile, 100),
     "interp": order.interp,
-    "total_weight": lambda node: node.args[0],
 }
 
 

@@ -91,6 +91,7 @@ def _matmul(node: Node, gradient: Cotangent, position: int) -> Cotangent:
 
 RULES: dict[str, Callable[[Node, Cotangent, int], Cotangent]] = {
     "sum": _sum,
+    "total_weight": lambda node, gradient, position: gradient,
     "max": _extreme,
     "min": _extreme,
     "prod": _prod,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from taut.export.rules.values import Rule, Value, bare, cast
+from taut.export.rules.values import Rule, Value, bare, cast, refused_if
 from taut.graph import Node
 from taut.graph.leaves import DATA
 from taut.tensors import to_node
@@ -71,6 +71,7 @@ def _where(condition: Value, x: Value, y: Value) -> Value:
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("positive", "conjugate", "watch_finite"), lambda x: x),
     "square": lambda x: x * x,
+    "total_weight": lambda x: refused_if(x == 0, x),
     "greater": lambda x, y: y < x,
     "greater_equal": lambda x, y: y <= x,
 }

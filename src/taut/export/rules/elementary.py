@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -29,11 +29,24 @@ def _sqrt(x: Value) -> Value:
     return np.where(np.isnan(refined), root, refined)
 
 
+def _log1p_near_zero(x: Value, terms: int) -> Value:
+    """Twice the series of arctanh(x / (2 + x))."""
+    ratio = x / (2 + x)
+    return ratio * _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
+
+
+def _log(x: Value) -> Value:
+    # LiteRT's default kernel has no digits left beside 1, and gives a finite number for infinity.
+    return np.where(abs(x - 1) < 0.25, _log1p_near_zero(x - 1, 4), np.where(x < np.inf, bare("log", x), x))
+
+
 def _log1p(x: Value) -> Value:
-    # Near zero it is twice the series of arctanh(x / (2 + x)).
-    ratio, terms = x / (2 + x), 16 if x.dtype == np.float64 else 7
-    series = ratio * _polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(terms)])
-    return np.where(abs(x) < 0.5, series, np.log(1 + x))
+    return np.where(abs(x) < 0.5, _log1p_near_zero(x, 16 if x.dtype == np.float64 else 7), np.log(1 + x))
+
+
+def _undelegated(name: str, x: Value) -> Value:
+    """XNNPACK does not reduce a large angle, so that its sin(1e9) is in the hundreds. It declines seven axes."""
+    return bare(name, x.reshape((1,) * (7 - x.ndim) + x.shape)).reshape(x.shape)
 
 
 def _expm1(x: Value) -> Value:
@@ -122,9 +135,9 @@ def _erf(x: Value) -> Value:
 RULES: dict[str, Rule] = {
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
-    # LiteRT's default kernels give finite numbers for exp(nan) and log(inf).
-    "exp": lambda x: np.where(np.isnan(x), x, bare("exp", x)),
-    "log": lambda x: np.where(x < np.inf, bare("log", x), x),
+    "exp": lambda x: np.where(np.isnan(x), x, bare("exp", x)),  # LiteRT's default kernel gives 0 for NaN
+    "log": _log,
+    **{name: partial(_undelegated, name) for name in ("sin", "cos")},
     "sqrt": _sqrt,
     "float_power": np.power,
     "exp2": lambda x: np.power(2, x),

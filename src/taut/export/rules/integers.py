@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from taut.export.rules.values import Rule, Value, bare, cast
+from taut.export.rules.values import Rule, Value, bare, cast, refused_if
 from taut.graph import constant, take
 from taut.tensors import to_node, wrap
 
@@ -47,7 +47,7 @@ def _long_division(x: Value, y: Value) -> Value:
 
 def _power(base: Value, exponent: Value) -> Value:
     """By squaring. With a constant exponent only the multiplications that it needs remain."""
-    result = base.dtype.type(1)
+    result = refused_if(exponent < 0, wrap(constant(base.dtype.type(1))))
     for bit in reversed(range(np.iinfo(base.dtype).max.bit_length())):
         is_set = exponent >= 1 << bit
         exponent = np.where(is_set, exponent - (1 << bit), exponent)

@@ -4,7 +4,7 @@ import numpy as np
 
 from taut.dtypes import INT32, is_float
 from taut.export.portable import FAR, gathered
-from taut.export.rules.values import NodeRule, Value
+from taut.export.rules.values import NodeRule, Value, refused_if
 from taut.functions.joins import pad
 from taut.functions.operands import length_of
 from taut.graph import Node, astype, constant, result_dtype
@@ -48,6 +48,7 @@ def _digitize(node: Node) -> Node:
     rising = np.sort(bins)
     count = _count_before(rising, x, not node.attrs["right"])
     is_falling = (bins > rising).any()
+    count = refused_if(is_falling & (bins > rising[::-1]).any(), count)
     return astype(to_node(np.where(is_falling, wrap(length_of(bins.shape[0])) - count, count)), node.dtype)
 
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from taut.dtypes import DType
+import numpy as np
+
+from taut.dtypes import INT32, DType
 from taut.export import portable
-from taut.graph import Node, astype
+from taut.graph import Node, astype, take
 from taut.graph.sizes import broadcast_shapes
 from taut.tensors import to_node, wrap
 
@@ -18,6 +20,11 @@ def bare(name: str, *operands: Value) -> Value:
     """The runtime's own elementwise operation. The result has the last operand's dtype."""
     args = tuple(map(to_node, operands))
     return wrap(portable.make(f"bare_{name}", args, broadcast_shapes(name, *(x.shape for x in args)), args[-1].dtype))
+
+
+def refused_if(bad: Value, x: Value) -> Value:
+    """`x`, or an error in the runtime if any of `bad` is true. A gather is the one operator that all of them check."""
+    return x * wrap(take(np.ones(1, x.dtype), astype(to_node(bad.any()), INT32)))
 
 
 def cast(x: Value, dtype: DType | str) -> Value:

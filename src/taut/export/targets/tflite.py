@@ -46,9 +46,9 @@ def _position(code: str, options: str) -> Builtin:
 _NUMBERS = SINGLE | INTEGERS
 _MOVED = _NUMBERS | BOOLEAN | {"int8", "uint8", "int16"}
 _ON_SINGLES = {
-    **{name: name.upper() for name in ("floor", "ceil", "sin", "cos", "tanh")},
+    **{name: name.upper() for name in ("floor", "ceil", "tanh")},
+    **{f"bare_{name}": name.upper() for name in ("maximum", "minimum", "exp", "log", "sqrt", "sin", "cos")},
     **{"rint": "ROUND", "absolute": "ABS", "bare_remainder": "FLOOR_MOD"},
-    **{"bare_maximum": "MAXIMUM", "bare_minimum": "MINIMUM", "bare_exp": "EXP", "bare_log": "LOG", "bare_sqrt": "SQRT"},
 }
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
 
