@@ -50,6 +50,24 @@ def bilinear(frame):
     return normalised(rows[:, left] * (1 - across[:, None]) + rows[:, right] * across[:, None])
 
 
+def from_corners(take, pixels):
+    (top, bottom, down), (left, right, across) = map(neighbours, (HEIGHT, WIDTH))
+
+    def between(rows):
+        return take(rows, left, axis=1) * (1 - across[:, None]) + take(rows, right, axis=1) * across[:, None]
+
+    upper, lower = (between(take(pixels, rows, axis=0)) for rows in (top, bottom))
+    return normalised(upper * (1 - down[:, None, None]) + lower * down[:, None, None])
+
+
+def corners(frame):
+    return from_corners(np.take, frame.astype(np.float32))
+
+
+def their_corners(frame):
+    return from_corners(tf.gather, tf.cast(frame, tf.float32))
+
+
 def their_top_five(x):
     return tuple(tf.math.top_k(tf.nn.softmax(x), 5))
 
@@ -82,7 +100,7 @@ def race(ours, theirs, shape, array):
     exported = taut.export.tflite(ours, schemas=[taut.Schema(shape, array.dtype)])
     (run, actual), (peer, expected) = loaded(exported, array), loaded(converted.convert(), array)
     np.testing.assert_allclose(actual, expected, atol=1e-3)
-    name = f"{ours.__name__}, {'x'.join(map(str, shape))}"
+    name = f"{ours.__name__}, {'x'.join(map(str, shape))}: {theirs.__name__}"
     times = np.min([[seconds_per_call(run), seconds_per_call(peer)] for _ in range(3)], axis=0)
     report(name, *times, goal=round(1 / 1.3, 2))
 
@@ -98,3 +116,5 @@ if __name__ == "__main__":
     race(nearest, their_nearest, picture.shape, picture)
     race(nearest, their_nearest, ("h", "w", 3), picture)
     race(bilinear, their_bilinear, picture.shape, picture)
+    race(corners, their_bilinear, picture.shape, picture)
+    race(corners, their_corners, picture.shape, picture)

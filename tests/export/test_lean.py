@@ -64,6 +64,7 @@ def formulas(x):
     return {
         "softmax": softmax(x),
         "down the columns": softmax(x, 0),
+        "many axes": softmax(x.reshape(-1, 1, 1, 1, 2, x.shape[1] // 2)),
         "log": log_softmax(x),
         "log by the total": x - (top + np.log(np.exp(x - top).sum(axis=1, keepdims=True))),
         "sigmoid": 1 / (1 + np.exp(-x)),

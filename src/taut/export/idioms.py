@@ -16,7 +16,10 @@ from taut.gradients.matching import name_of, number_in, same
 from taut.graph import Node, apply
 from taut.graph.leaves import DATA
 from taut.graph.movement import INDEX, LAY_OUT, VIEWS
+from taut.graph.sizes import volume
 from taut.quantization import code_range
+
+_MOST_AXES = 5  # that TensorFlow's softmax takes
 
 
 def with_idioms(roots: Sequence[Node], stop: Collection[Node] = ()) -> list[Node]:
@@ -82,7 +85,8 @@ def _exponential_total(total: Node) -> tuple[Node, int] | None:
 
 def _along(name: str, x: Node, axis: int) -> Node:
     rows = moveaxis(x, axis, -1) if axis < x.ndim - 1 else x
-    result = portable.make(name, (rows,), rows.shape, x.dtype)
+    few = rows if x.ndim <= _MOST_AXES else graph.reshape(rows, (volume(rows.shape[:-1]), rows.shape[-1]))
+    result = portable.reshaped(portable.make(name, (few,), few.shape, x.dtype), rows.shape)
     return result if rows is x else moveaxis(result, -1, axis)
 
 
