@@ -38,6 +38,8 @@ BODIES = [
     "return a and b or c, a or b and c, not a and b, a if b else c if d else e, (a or b) + 1, not not a",
     "return a < b <= c != d, a is not b, a in b, a not in (1, 2)",
     "return f'{a} and {b!r:>{c}.3f}', f'{a:x}'",
+    "return (\n    a and b\n) or c",
+    "a.x = b if b is not None else {}",
     "return (x := a + 1) * x",
     "return a(b if c else d)",
     "a, b = b, a\na, b, c = c, a, b\na[b], a[c] = a[c], a[b]\na, b, c, d = d, c, b, a",

@@ -44,6 +44,8 @@ class Block:
     pushed: list[Any] = field(default_factory=list)
     # Whether the block ends by leaving its innermost scope.
     has_left: bool = False
+    # Where the branch's `and` or `or` starts. Python 3.11 compiles it differently from one on its operand's line.
+    location: ast.AST | None = None
     # Whether `head` is an `and` or `or` that may still gain operands.
     is_growing: bool = False
 
@@ -136,7 +138,10 @@ class Graph:
                 operator = ast.And() if outcome else ast.Or()
                 # In `(a or b) or c` a true `a` may be tested twice, so those brackets stay.
                 lefts = _operands(left, operator) if branch.is_growing or not shortcut.keeps_test else [left]
-                self._replace(branch, ast.BoolOp(operator, lefts + _operands(right, operator)), edges, block)
+                value = ast.BoolOp(operator, lefts + _operands(right, operator))
+                if shortcut.keeps_test and branch.location:
+                    ast.copy_location(value, branch.location)
+                self._replace(branch, value, edges, block)
                 return True
         return False
 

@@ -87,7 +87,7 @@ class Flow(Statements):
 
     def branch(self, kept: bool | None) -> None:
         self._end("branch", self.stack.pop(), None, None)
-        self.block.is_growing = False
+        self.block.is_growing, self.block.location = False, self.here(ast.Pass())
         true, false = self.instruction.successors
         self._graph.connect(self.block, [Edge(true, kept is True), Edge(false, kept is False)])
 

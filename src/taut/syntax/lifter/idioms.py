@@ -69,12 +69,15 @@ def merge_copies(entry: Instruction) -> None:
     be merged too.
     """
     order = postorder(entry)
+    # The second of two loads that were fused has lost its columns, so its copies are known by their line.
+    loads = (first.next for first in order if first.name.endswith("_FAST") and first.next.offset == first.offset)
+    fused = {(load.argument, load.position.lineno) for load in loads}
     originals: dict[Instruction, Instruction] = {}
     while True:
         known: dict[Hashable, Instruction] = {}
         for instruction in order:
             instruction.successors = [originals.get(successor, successor) for successor in instruction.successors]
-            original = known.setdefault((_identity(instruction), *instruction.successors), instruction)
+            original = known.setdefault((_identity(instruction, fused), *instruction.successors), instruction)
             if original is not instruction:
                 originals[instruction] = original
         remaining = [instruction for instruction in order if instruction not in originals]
@@ -83,9 +86,11 @@ def merge_copies(entry: Instruction) -> None:
         order = remaining
 
 
-def _identity(instruction: Instruction) -> Hashable:
+def _identity(instruction: Instruction, fused: set[tuple[str, int | None]]) -> Hashable:
     name = instruction.name
     if name == "RERAISE":
         return name, instruction.handler
+    if name == "LOAD_FAST" and (instruction.argument, instruction.position.lineno) in fused:
+        return name, instruction.argument, instruction.position.lineno
     position = instruction.offset if instruction.position.lineno is None else instruction.position
     return name, position, None if name == "COMPREHEND" else constant_key(instruction.argument)

@@ -60,6 +60,8 @@ def _parts(raw: dis.Instruction, code: CodeType) -> list[tuple[str, Any]]:
     """Returns the plain instructions that do what `raw` does, jumps aside."""
     name, number = raw.opname, raw.arg or 0
     match name:
+        case "LOAD_CONST" if isinstance(raw.argval, slice) and raw.argval.step is None:
+            return [(name, raw.argval.start), (name, raw.argval.stop), ("BUILD_SLICE", 2)]
         case "LOAD_CONST" | "LOAD_SMALL_INT":
             return [("LOAD_CONST", raw.argval)]
         case "RETURN_CONST":
@@ -127,7 +129,7 @@ def decode(code: CodeType) -> list[Instruction]:
         position, offset, is_jump = raw.positions or dis.Positions(), raw.offset, raw.opcode in dis.hasjrel
         if is_jump:
             parts, is_first = _jump_parts(raw)
-            if raw.opname not in _JUMPS and raw.opname != "FOR_ITER":
+            if raw.opname.startswith("POP_JUMP"):
                 # Only some Pythons put a conditional jump at its condition.
                 condition = next(item for item in reversed(instructions) if item.name != "NOP")
                 position = condition.position
