@@ -43,6 +43,7 @@ OPERATORS = [
     (lambda x: 1 / (1 + np.exp(-x)), LOGITS, "LOGISTIC", "Neg Exp Add Neg Div"),
     (top_five, LOGITS, "SOFTMAX TOPK_V2 GATHER CAST", "Softmax TopK GatherElements"),
     (lambda x: np.argsort(x)[..., ::-1][..., :2], FRAME, "TOPK_V2 CAST", "Cast TopK"),
+    (lambda x: np.argsort(softmax(x))[:, -5:][:, ::-1], LOGITS, "SOFTMAX TOPK_V2 CAST", "Softmax TopK"),
     (resized, FRAME, "GATHER GATHER CAST DIV EXP MAXIMUM RESHAPE", "Gather Gather Cast Div Exp Max Reshape"),
     (lambda x: taut.quantize(x, PARAMS), FRAME, "CAST DIV ROUND MUL QUANTIZE", "Cast QuantizeLinear"),
 ]

@@ -116,6 +116,8 @@ def test_a_value_that_would_lose_its_gradient_is_refused_by_line():
     for function in (swallowing, lambda x: np.unique(x).sum(), lambda x: x.sum() * math.erfc(x.tolist()[0])):
         with pytest.raises(taut.ExpressionError, match=r"error in grad: the line at .*test_functions.py:\d+ "):
             taut.grad(function)(POINT)
+        with pytest.raises(taut.ExpressionError, match="error in grad"):
+            taut.grad(function)(taut.tensor(POINT) * 2)
 
 
 def test_refusals():

@@ -54,8 +54,8 @@ def top(node: Node, readers: Counter[Node]) -> Node | None:
         places = apply("subtract", length_of(x.shape[axis] - 1), largest(flip(rows, -1), count, nan_first=True))
     else:
         places = largest(rows, count, nan_first=True)
-    places = flip(places, -1) if backwards else places
     found = graph.astype(places, INT64) if name_of(ordered).startswith("arg") else _values(rows, places)
+    found = flip(found, -1) if backwards else found  # last, so that a reversal that follows can undo it
     return INDEX(
         found if rows is x else moveaxis(found, -1, axis), key=(*keys[-1][:axis], Slice(), *keys[-1][axis + 1 :])
     )

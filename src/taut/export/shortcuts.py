@@ -11,6 +11,7 @@ from taut.graph.leaves import DATA
 from taut.graph.movement import TRANSPOSE
 
 _NEUTRAL = {"logical_and": TRUE, "logical_or": FALSE}
+_GATHERS = ("gather", "bare_gather")
 _RESHAPES = ("bare_reshape", "bare_expand")
 
 
@@ -27,6 +28,8 @@ def shortened(node: Node, bounds: Bounds, ranges: Ranges) -> Node | None:
         return where(node.args[0].args[0], node.args[2], node.args[1])
     if name == "bare_reshape" and node.args[0].op.name in _RESHAPES:
         return reshaped(node.args[0].args[0], node.shape)
+    if name in _GATHERS and node.args[1].op is DATA:
+        return _gathered(node)
     if node.op is TRANSPOSE:
         return _transposed(node.args[0], node.attrs["axes"])
     if node.op.elementwise and len(node.args) == 2:
@@ -34,6 +37,15 @@ def shortened(node: Node, bounds: Bounds, ranges: Ranges) -> Node | None:
             if _changes_nothing(node, 1 - k, ranges) and (x.shape == node.shape or name in _NEUTRAL):
                 return stretched(x, node.shape)
     return None
+
+
+def _gathered(node: Node) -> Node | None:
+    """Constant indices may leave everything in its place, alone or after others, as two reversals do."""
+    x, places = node.args[0], node.args[1].attrs["array"]
+    counted = np.arange(places.size)
+    if x.op.name in _GATHERS and x.attrs == node.attrs and x.args[1].op is DATA and x.shape == node.shape:
+        x, places = x.args[0], x.args[1].attrs["array"][places] if np.array_equal(np.sort(places), counted) else None
+    return x if x.shape == node.shape and np.array_equal(places, counted) else None
 
 
 def _transposed(x: Node, axes: tuple[int, ...]) -> Node | None:

@@ -17,7 +17,7 @@ from taut.graph import Node
 from taut.graph.leaves import INPUT
 from taut.graph.node import caller
 from taut.runtime.program import compute
-from taut.tensors import Expr, to_node, wrap
+from taut.tensors import Expr, is_placeholder, to_node, wrap
 
 
 def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
@@ -30,6 +30,11 @@ def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
     return value._make(items) if hasattr(value, "_make") else type(value)(items)
 
 
+def _is_open(node: Node) -> bool:
+    """Whether a float that depends on this leaf cannot be read. Other expressions are taken by their values."""
+    return is_placeholder(node) or isinstance(node.attrs.get("source"), Arguments)
+
+
 class Arguments:
     """The `Source` of one call's arguments."""
 
@@ -39,7 +44,7 @@ class Arguments:
         self.refusal: ExpressionError | None = None  # kept, since NumPy or the body may swallow it
 
     def stand_in(self, value: Any) -> Expr:
-        if isinstance(value, Expr):
+        if isinstance(value, Expr) and any(map(_is_open, graph.topological([value.node]))):
             node = to_node(value)
         else:
             array = np.array(value)
