@@ -153,3 +153,8 @@ def test_constants_fold_in_float64_under_single_precision():
     picked = x[(taut.arange(90, dtype="float64") * 0.7 + taut.zeros(90, dtype="float64")).astype(int)] * np.float64(2)
     run = Interpreter(model_content=taut.export.tflite(picked, single_precision=True)).get_signature_runner()
     assert run(x=np.arange(90, dtype="float32"))["output"].tolist() == ((np.arange(90) * 0.7).astype(int) * 2).tolist()
+
+
+def test_bounds_of_an_empty_tensor_may_contradict_each_other():
+    x = taut.placeholder("x", ("n", 0), "uint8")
+    assert LOADERS["onnx"]({"y": 41 / (x * 0.5 + 1)})(x=np.zeros((3, 0), "uint8"))["y"].shape == (3, 0)

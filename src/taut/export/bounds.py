@@ -25,7 +25,8 @@ class Bounds(NamedTuple):
     nan: bool = False
 
     def __and__(self, other: "Bounds") -> "Bounds":
-        return Bounds(max(self.low, other.low), min(self.high, other.high), self.nan and other.nan)
+        both = Bounds(max(self.low, other.low), min(self.high, other.high), self.nan and other.nan)
+        return both if both.low <= both.high else self  # any bounds hold for an empty tensor
 
     @property
     def is_finite(self) -> bool:
