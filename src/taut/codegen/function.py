@@ -19,12 +19,15 @@ class Module:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.functions: dict[str, Function] = {}
-        self.declarations: dict[str, str] = {}  # external functions and globals, by name
+        self.declarations: dict[str, str] = {}  # external functions, globals and metadata, by name
         self.names: dict[Hashable, str] = {}  # of the functions that are written once, by what they compute
 
-    def function(self, name: str, result: Type | None, parameters: Sequence[Type], prefix: str = "") -> Function:
+    def function(
+        self, name: str, result: Type | None, parameters: Sequence[Type], prefix: str = "", attributes: str = ""
+    ) -> Function:
         """A new function. `prefix` is its linkage or calling convention."""
         self.functions[name] = Function(self, name, result, parameters, prefix)
+        self.functions[name].header += f" {attributes}"
         return self.functions[name]
 
     def __str__(self) -> str:
@@ -81,15 +84,16 @@ class Function:
         self.target = module.target
         self.parameters = [Value(self, f"%p{position}", type) for position, type in enumerate(parameters)]
         listed = ", ".join(map(str, self.parameters))
-        self._header = f"define {prefix} {result.text if result else 'void'} @{name}({listed}) nounwind"
+        self.header = f"define {prefix} {result.text if result else 'void'} @{name}({listed}) nounwind"
         self._scopes = [_Scope("entry", 0, 0)]
         self._variables: list[Variable] = []
         self._shared: dict[str, Value] = {}
         self._numbers = count()
+        self._frame: list[str] = []
 
     def __str__(self) -> str:
         scope = self._scopes[0]
-        return "\n".join([self._header + " {", "entry:", *scope.lines, "unreachable\n}" if scope.label else "}"])
+        return "\n".join([self.header + " {", "entry:", *self._frame, *scope.lines, "unreachable\n}" if scope.label else "}"])
 
     def constant(self, number: float, type: Type = I64, lanes: int = 1) -> Value:
         text = literal(number, type)
@@ -157,7 +161,10 @@ class Function:
 
     def stack(self, size: Value | int) -> Value:
         """Bytes on the stack until the function returns. A size that is a Value must be known outside all scopes."""
-        return self._define(f"alloca i8, {size if isinstance(size, Value) else f'i64 {size}'}, align 64", PTR, 1, 0)
+        if isinstance(size, Value):
+            return self._define(f"alloca i8, {size}, align 64", PTR, 1, 0)
+        self._frame.append(f"{(name := f'%v{next(self._numbers)}')} = alloca [{size} x i8], align {min(size & -size or 8, 64)}")
+        return Value(self, name, PTR)
 
     def give(self, value: Value | None = None) -> None:
         """`return`."""
@@ -239,6 +246,29 @@ class Function:
         outer.lines += [branch, f"{taken}:", *choice.lines, *rest]
         self._join(choice.end, choice.edges)
 
+    def label(self) -> str:
+        """For control flow that is not structured. Values cross it only by dominance or through the stack."""
+        return self._label()
+
+    def branch(self, label: str, condition: Value | None = None, *, rare: bool = False) -> None:
+        """`goto`, if the condition holds."""
+        self._jump(label, [], 0, condition, rare)
+
+    def place(self, label: str) -> None:
+        self.branch(label)
+        self.emit(f"{label}:")
+        self._scopes[-1].label = label
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Code that later code may be reached without, and so shares nothing with."""
+        scope = self._scopes[-1]
+        shared, variables = len(scope.shared), len(self._variables)
+        yield
+        for text in scope.shared[shared:]:
+            del self._shared[text]
+        del scope.shared[shared:], self._variables[variables:]
+
     def _label(self) -> str:
         return f"b{next(self._numbers)}"
 
@@ -247,7 +277,9 @@ class Function:
         assert label is not None, "this code cannot be reached"
         return label, [variable.value for variable in self._variables[:variables]]
 
-    def _jump(self, label: str, edges: list[_Edge], variables: int, condition: Value | None = None) -> None:
+    def _jump(
+        self, label: str, edges: list[_Edge], variables: int, condition: Value | None = None, rare: bool = False
+    ) -> None:
         scope = self._scopes[-1]
         if scope.label is None:
             return
@@ -256,7 +288,7 @@ class Function:
         if condition is None:
             scope.lines.append(f"br label %{label}")
         else:
-            scope.lines += [f"br {condition}, label %{label}, label %{scope.label}", f"{scope.label}:"]
+            scope.lines += [f"br {condition}, label %{label}, label %{scope.label}{', !prof !1' * rare}", f"{scope.label}:"]
 
     def _close(self) -> list[str]:
         scope = self._scopes.pop()

@@ -41,11 +41,23 @@ def _new_machine(target: Target, level: int, model: str) -> Any:
 _machine = cache(_new_machine)  # each builds large tables when it first compiles
 
 
-def _emit(module: Module, level: int, model: str, form: str) -> Any:
+def _emit(module: Module, level: int, model: str, form: str, optimise: bool = False) -> Any:
     # Only a context of its own lets a module's memory be freed.
     with _llvm().create_context() as context, _llvm().parse_assembly(str(module), context) as parsed:
         parsed.verify()
-        return getattr(_machine(module.target, level, model), f"emit_{form}")(parsed)
+        machine = _machine(module.target, level, model)
+        if optimise:
+            parsed.data_layout = str(machine.target_data)
+            _optimise(parsed, machine)
+        return getattr(machine, f"emit_{form}")(parsed)
+
+
+def _optimise(parsed: Any, machine: Any) -> None:
+    """LLVM's own passes, which only scalar loops need."""
+    with _llvm().create_pipeline_tuning_options(speed_level=2) as options:
+        options.loop_vectorization, options.slp_vectorization, options.loop_unrolling = True, False, True
+        with _llvm().create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
+            passes.run(parsed, builder)
 
 
 def assembly(module: Module) -> str:
@@ -62,11 +74,11 @@ def _undefined_symbols(object_file: Any) -> Iterator[str]:
             yield tables[b".strtab"][start:].partition(b"\0")[0].decode()
 
 
-def _object_file(module: Module, level: int) -> Any:
+def _object_file(module: Module, level: int, optimise: bool) -> Any:
     # The small code model reaches a constant without first loading its address, but cannot reach other libraries.
     near = module.target.is_x86 and "linux" in module.target.triple
     for model in ("small", "jitdefault") if near else ("jitdefault",):
-        object_file = _llvm().ObjectFileRef.from_data(_emit(module, level, model, "object"))
+        object_file = _llvm().ObjectFileRef.from_data(_emit(module, level, model, "object", optimise))
         external = list(_undefined_symbols(object_file))
         if not external:
             break
@@ -86,14 +98,14 @@ def _empty_engine(target: Target) -> Any:
 class MachineCode:
     """A compiled module. Its functions can be called for as long as this object lives."""
 
-    def __init__(self, module: Module, symbols: Mapping[str, int] = {}, level: int = 2) -> None:
+    def __init__(self, module: Module, symbols: Mapping[str, int] = {}, level: int = 2, optimise: bool = False) -> None:
         """`symbols` gives the addresses of the external functions that it calls."""
         with LLVM_LOCK:
             _retired.clear()
             self._engine = _empty_engine(module.target)
             for name, address in symbols.items():
                 _llvm().add_symbol(name, address)
-            self._engine.add_object_file(_object_file(module, level))
+            self._engine.add_object_file(_object_file(module, level, optimise))
             self._engine.finalize_object()
             self.addresses: dict[str, int] = {
                 name: self._engine.get_function_address(name) for name in module.functions

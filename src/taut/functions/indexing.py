@@ -19,7 +19,7 @@ ARRAY = "array"  # marks the places of a scatter's key that its operands fill
 
 
 def _is_basic(entry: Any) -> bool:
-    return entry is None or entry is ... or type(entry) in (int, slice, Slice) or isinstance(entry, np.integer)
+    return entry is None or entry is ... or entry.__class__ in (int, slice, Slice) or isinstance(entry, np.integer)
 
 
 def is_basic(key: Any) -> bool:

@@ -9,6 +9,7 @@ from taut.dtypes import BOOL, FLOAT64, INT64, DType, as_dtype
 from taut.errors import ExpressionError
 from taut.graph.node import Node, Operation
 from taut.graph.sizes import Dim, Size
+from taut.graph.traced import is_traced
 
 Operand: TypeAlias = Any  # a node, a Python or NumPy scalar, a Size, or anything that np.asarray takes
 
@@ -53,6 +54,8 @@ def constant(value: Any) -> Node:
 
 def size_node(size: Dim) -> Node:
     """An axis's length, or a number calculated from lengths, as a scalar. A length is weak."""
+    if is_traced(size):
+        return Node(SIZE, (), {"size": size}, (), _WEAK_DTYPES[size.__class__], weak=True)
     if not isinstance(size, Size):
         return constant(size)
     return Node(SIZE, (), {"size": size}, (), np.dtype(size.kind), weak=size.kind in _WEAK_DTYPES)
@@ -74,4 +77,4 @@ def as_node(operand: Operand) -> Node:
         return operand
     if type(operand) in _WEAK_DTYPES or isinstance(operand, (bool, np.generic)):
         return constant(operand)
-    return size_node(operand) if isinstance(operand, Size) else data(np.asarray(operand))
+    return size_node(operand) if isinstance(operand, Size) or is_traced(operand) else data(np.asarray(operand))

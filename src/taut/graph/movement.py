@@ -12,6 +12,7 @@ from taut.graph.elementwise import astype, result_dtype
 from taut.graph.leaves import Operand, as_node
 from taut.graph.node import Node, Operation
 from taut.graph.sizes import Dim, Shape, Size, Slice, broadcast_shapes, describe_shape, may_equal, sliced_length, volume
+from taut.graph.traced import as_index
 
 Key: TypeAlias = tuple[int | Slice | None, ...]  # an entry for every axis, and None for each new one
 
@@ -36,7 +37,7 @@ def normalize_axes(operation: str, axes: Any, rank: int) -> tuple[int, ...]:
 
 def as_shape(shape: Any) -> Shape:
     dims = shape if isinstance(shape, Iterable) and not isinstance(shape, str) else (shape,)
-    return tuple(d if isinstance(d, Size) else Size.of(d) if isinstance(d, str) else operator.index(d) for d in dims)
+    return tuple(d if isinstance(d, Size) else Size.of(d) if isinstance(d, str) else as_index(d) for d in dims)
 
 
 def basic_key(key: Any, rank: int) -> Key:
@@ -55,14 +56,14 @@ def basic_key(key: Any, rank: int) -> Key:
 
 def _key_entry(entry: Any) -> int | Slice | None:
     if isinstance(entry, slice):
-        entry = Slice(*(None if n is None else operator.index(n) for n in (entry.start, entry.stop, entry.step)))
+        entry = Slice(*(None if n is None else as_index(n) for n in (entry.start, entry.stop, entry.step)))
         if entry.step == 0:
             raise SchemaError("error in index: a slice's step cannot be zero")
     if entry is None or isinstance(entry, Slice):
         return entry
     if isinstance(entry, (bool, np.bool_)) or not hasattr(entry, "__index__"):
         raise IndexingError(f"error in index: {entry!r} is not an integer, a slice, None or an ellipsis")
-    return operator.index(entry)
+    return as_index(entry)  # type: ignore[no-any-return]
 
 
 def numpy_key(key: Key) -> tuple[Any, ...]:

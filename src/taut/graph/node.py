@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -25,6 +26,7 @@ class Operation:
     reference: Callable[..., Any]  # on NumPy arrays, which it must not change
     expand: Callable[..., Node] | None = None  # on nodes; may return NotImplemented to get the library call
     elementwise: bool = False  # each result depends only on the broadcast operands at the same index
+    can_fail: bool = True  # on some values, though their shapes and dtypes suit; elementwise operations cannot
 
     def __call__(self, *args: Node, **attrs: Any) -> Node:
         shape, dtype = self.infer(*args, **attrs)
@@ -101,10 +103,14 @@ class Node:
 
 
 _LIBRARIES = ("taut.", "numpy.")
+# While a function is being read and not run, a list whose one item is the place that has been reached.
+READING: ContextVar[list[Origin] | None] = ContextVar("the line being read", default=None)
 
 
 def caller() -> Origin:
     """The innermost place on the stack that is outside taut and NumPy."""
+    if (place := READING.get()) is not None:
+        return place[0]
     frame: FrameType | None = sys._getframe(2)
     while frame is not None and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
         frame = frame.f_back

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from taut.errors import SchemaError
 from taut.graph.symbols import CONVERT, asked_by_user, refuse, refusing
+from taut.graph.traced import is_traced
 
 
 class Slice(NamedTuple):
@@ -23,6 +24,41 @@ class Slice(NamedTuple):
 
     def over(self, length: int) -> range:
         return range(*slice(*self).indices(length))
+
+    def span(self, length: int) -> Span:
+        if not any(map(is_traced, (length, *self))):
+            positions = self.over(length)
+            return Span(positions.start, positions.step, len(positions))
+        step = self.step or 1
+        low, high = (0, length) if step > 0 else (-1, length - 1)
+        start, stop = (
+            default if bound is None else max(bound + length, low) if bound < 0 else min(bound, high)
+            for bound, default in zip(self, (low, high) if step > 0 else (high, low), strict=False)
+        )
+        return Span(start, step, max(0, (stop - start + step + (-1 if step > 0 else 1)) // step))
+
+
+class Span(NamedTuple):
+    """A `range` whose numbers may be traced."""
+
+    start: int
+    step: int
+    length: int
+
+    @property
+    def last(self) -> int:
+        return self.start + self.step * (self.length - 1)
+
+
+class Symbol(str):
+    """The name of an integer that a program computes. It lies between its bounds, which may be sizes too."""
+
+    node: Any  # the scalar that gives its value
+    order: int  # its bounds mention only earlier symbols
+    low: Dim
+    high: Dim
+    traced: Any = None  # for an integer that is known when the program starts
+    require_equal: Callable[[Dim, Dim], None]  # has the program check that two lengths agree
 
 
 @dataclass(frozen=True)
@@ -98,7 +134,7 @@ class Size:
     def name(self) -> str | None:
         """The axis's name, unless this length is derived from others."""
         match self.terms:
-            case (((str(name),), 1),):
+            case (((str(name),), 1),) if type(name) is str:
                 return name
         return None
 
@@ -181,11 +217,25 @@ def _terms(dim: Dim) -> tuple[tuple[tuple[Factor, ...], int], ...]:
 
 
 def _polynomial(terms: Iterable[tuple[tuple[Factor, ...], int]]) -> Dim:
-    summed: Counter[tuple[Factor, ...]] = Counter()
+    summed: dict[tuple[Factor, ...], int] = {}
     for factors, scale in terms:
-        summed[tuple(sorted(factors, key=str))] += scale
-    kept = sorted(((f, a) for f, a in summed.items() if a), key=lambda term: (-len(term[0]), str(term[0])))
-    return Size(tuple(kept)) if any(f for f, _ in kept) else summed[()]
+        key = tuple(sorted(factors, key=str)) if len(factors) > 1 else factors
+        summed[key] = summed.get(key, 0) + scale
+    kept = [term for term in summed.items() if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (-len(term[0]), str(term[0])))
+    return Size(tuple(kept)) if kept and kept[0][0] else summed.get((), 0)
+
+
+def symbols_of(*dims: Dim) -> Iterator[Symbol]:
+    for dim in dims:
+        for factor in (f for factors, _ in dim.terms for f in factors) if type(dim) is Size else ():
+            if type(factor) is Symbol:
+                yield factor
+            elif isinstance(factor, Sliced):
+                yield from symbols_of(factor.whole)
+            elif isinstance(factor, Quotient):
+                yield from symbols_of(factor.dividend, factor.divisor)
 
 
 def volume(shape: Iterable[Dim]) -> Dim:
@@ -197,11 +247,12 @@ def volume(shape: Iterable[Dim]) -> Dim:
 
 def sliced_length(whole: Dim, part: Slice) -> Dim:
     if isinstance(whole, int):
-        return len(part.over(whole))
+        return part.span(whole).length
     start, stop, step = part
     if start is None and stop is None and step in (None, 1, -1):
         return whole
-    if step in (None, 1) and (stop or 0) - (start or 0) == 1 and (stop is None or stop):
+    is_named = not any(symbols_of(whole))
+    if is_named and step in (None, 1) and (stop or 0) - (start or 0) == 1 and (stop is None or stop):
         return 1  # so that x[:1] broadcasts; an empty axis is noticed when its length is given
     if step in (None, 1) and (start or 0) >= 0 and (stop is None or stop < 0):
         # x[1:] and x[:-1] must have the same length.
@@ -230,6 +281,9 @@ def resolve(dim: Dim, lengths: Mapping[str, Dim]) -> Dim:
 
 def may_equal(a: Dim, b: Dim) -> bool:
     """False where two lengths differ, or have different names. The other cases are checked once they are known."""
+    if (type(a) is Size or type(b) is Size) and (symbol := next(symbols_of(a, b), None)):
+        symbol.require_equal(a, b)
+        return True
     if isinstance(a, Size) and isinstance(b, Size):
         return a == b or a.name is None or b.name is None
     return a == b or isinstance(a, Size) or isinstance(b, Size)

@@ -61,3 +61,7 @@ class Plan(NamedTuple):
     buffers: tuple[Buffer, ...]
     steps: tuple[Launch | LibraryCall, ...]
     results: tuple[int, ...]  # distinct buffers, one for each output
+
+    def changes_an_input(self, launch: Launch) -> bool:
+        stored = [launch.pointers[store.access.pointer][0] for store in launch.kernel.stores]
+        return any(self.buffers[buffer].role == "input" for buffer in stored)

@@ -1,6 +1,7 @@
 """The planner's passes, in order."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 from taut import graph
 from taut.graph import Node
@@ -26,13 +27,20 @@ def make_plan(
     strides: Sequence[Strides],
     writes: Mapping[Node, Node],
     machine: Machine,
+    layouts: Sequence[Strides] = (),
 ) -> Plan:
-    """`inputs` are all the input and data nodes, with these `strides`. `writes` maps inputs to their new values."""
+    """`inputs` are all the input and data nodes, with these `strides`. `writes` maps inputs to their new values.
+
+    `layouts` are dense strides for the results, which otherwise follow their operands.
+    """
     given = dict(zip(inputs, map(tuple, strides), strict=True))
     simplified = share_a_pass(reduce_in_parts(inline_calls(simplify([*outputs, *writes.values()]), machine)), machine)
     results: dict[Node, None] = {}
-    for node in simplified[: len(outputs)]:
-        if node in results or node.op in LEAVES:  # each result needs a buffer of its own
+    natural = natural_strides(graph.topological(simplified), given) if any(x.ndim > 1 for x in outputs) else {}
+    for node, layout in zip_longest(simplified[: len(outputs)], layouts):
+        if layout and node.ndim > 1 and (node.op in VIEWS or _order(node, natural[node]) != _order(node, layout)):
+            node = _copy(node, layout)
+        elif node in results or node.op in LEAVES:  # each result needs a buffer of its own
             node = _copy(node, natural_strides(graph.topological([node]), given)[node])
         results[node] = None
     new_values = zip(writes, simplified[len(outputs) :], strict=True)
@@ -55,6 +63,10 @@ def make_plan(
     groups = write_back(fuse_sweeps(grouper.groups(), targets, boundaries, memory, machine), targets, grouper, memory)
     homes = reuse_buffers(groups, boundaries, memory)
     return assemble(groups, list(results), given, homes, boundaries, memory, machine)
+
+
+def _order(node: Node, strides: Strides) -> list[int]:
+    return [axis for axis in memory_order(node.ndim, [(node.dims, strides)]) if node.dims[axis] != 1]
 
 
 def _copy(node: Node, strides: Strides) -> Node:

@@ -47,7 +47,7 @@ class Dispatcher(partial[Any]):
 
     def __answer(self, /, *args: Any, **kwargs: Any) -> Any:
         routes = self.__routes
-        lost = warming.PYTHON_CALL * len(routes) + (routes[0].program.result_cost if routes else 0)
+        lost = warming.PYTHON_CALL * len(routes) + (getattr(routes[0].program, "result_cost", 0) if routes else 0)
         if self.__entry is None and (path := native_path(lost)) is not None:
             entry = path.entry(self.__fallback, routes, type(self))
             if self.__entry is None:  # no other thread got there first

@@ -44,14 +44,10 @@ class Executable:
         writing = False  # from then on Ctrl-C waits, so that it never leaves the inputs half changed
         for step in plan.steps:
             if isinstance(step, Launch):
-                writing = writing or self._changes_an_input(step)
+                writing = writing or plan.changes_an_input(step)
                 self.steps.append(self._kernel_step(step, next(kernels), offsets, interruptible=not writing))
             else:
                 self.steps.append(LibraryStep(step, plan, weak, offsets))
-
-    def _changes_an_input(self, step: Launch) -> bool:
-        stored = [step.pointers[store.access.pointer][0] for store in step.kernel.stores]
-        return any(self.plan.buffers[buffer].role == "input" for buffer in stored)
 
     def _kernel_step(
         self, step: Launch, kernel: CompiledKernel, offsets: Mapping[int, int], interruptible: bool

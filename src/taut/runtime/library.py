@@ -24,6 +24,11 @@ _QUIET = Context()  # running in a copy of this takes a tenth of the time that `
 _QUIET.run(np.seterr, all="ignore")
 
 
+def quietly(function: Callable[..., Any], *operands: Any) -> Any:
+    """The call's result, without floating-point warnings, as from a kernel."""
+    return _QUIET.copy().run(function, *operands)
+
+
 class Stopped(Exception):
     """A plan gave up before it changed an input: with a kernel's status, or because a library call raised the cause."""
 
@@ -70,7 +75,7 @@ class LibraryStep:
             operands.insert(position, value)
         node = self._node
         try:
-            array = np.asarray(_QUIET.copy().run(self._evaluate, *operands), node.dtype)
+            array = np.asarray(quietly(self._evaluate, *operands), node.dtype)
         except Exception as error:
             raise Stopped from error
         if array.shape != node.shape:

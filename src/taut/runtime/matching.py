@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from taut.graph.walk import exact
-from taut.runtime.routes import MISSING, Argument, Cell, Guard, Held, Item, Route, Source
+from taut.runtime.routes import MISSING, Argument, Cell, Guard, Held, Item, NativeProgram, Route, Source
 
 MISS = object()
 
@@ -14,8 +16,11 @@ def follow(route: Route, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if (len(args), tuple(kwargs)) != (route.positional, route.keywords):
         return MISS
     arguments = (*args, *kwargs.values())
-    if not all(_passes(guard, arguments) for guard in route.guards):
+    if not passes(route.guards, arguments):
         return MISS
+    if isinstance(route.program, NativeProgram):
+        values = [read(source, arguments) for source in route.inputs]
+        return route.program.run(*values) if _suit(route.program, values) else MISS
     contract = route.program.contract
     found = contract.attempt(*[read(source, arguments) for source in route.inputs], *contract.held)
     if found is None:
@@ -46,16 +51,35 @@ def read(source: Source, arguments: Sequence[Any]) -> Any:
         return MISSING
 
 
-def _passes(guard: Guard, arguments: Sequence[Any]) -> bool:
-    value = read(guard.source, arguments)
-    if guard.test == "same":
-        return value is read(guard.expected, arguments)
-    return satisfies(guard.test, guard.expected, value)
+def _suit(program: NativeProgram, values: Sequence[Any]) -> bool:
+    for position, (signature, value) in enumerate(zip(program.signatures, values, strict=True)):
+        if signature is not None and type(value) is not signature.type:
+            return False
+        if signature is not None and signature.type is np.ndarray:
+            if value.dtype != signature.dtype or value.ndim != len(signature.shape) or not value.flags.aligned:
+                return False
+            pairs = zip((*signature.shape, *signature.strides), (*value.shape, *value.strides), strict=True)
+            if any(a not in (None, b) for a, b in pairs) or (position in program.written and not value.flags.writeable):
+                return False
+    return True
+
+
+def passes(guards: Sequence[Guard], arguments: Sequence[Any]) -> bool:
+    for source, test, expected in guards:
+        value = read(source, arguments)
+        if test in ("same", "other"):
+            if (value is read(expected, arguments)) != (test == "same"):
+                return False
+        elif not satisfies(test, expected, value):
+            return False
+    return True
 
 
 def satisfies(test: str, expected: Any, value: Any) -> bool:
     if test == "is":
         return value is expected
+    if test == "passes":
+        return bool(expected(value))
     if test == "type":
         return type(value) is expected
     if test == "length":

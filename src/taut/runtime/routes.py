@@ -7,6 +7,7 @@ from types import CellType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 if TYPE_CHECKING:
+    from taut.runtime.contract import Signature
     from taut.runtime.program import Program
 
 
@@ -46,12 +47,24 @@ class Guard(NamedTuple):
     - "type": its type is `expected`.
     - "length": it is a dict, a tuple or a list with `expected` items.
     - "keys": it is a dict whose keys, in order, are the tuple `expected`.
-    - "same": it is what the source `expected` gives.
+    - "same": it is what the source `expected` gives, and "other": it is not.
+    - "passes": the function `expected` says so.
     """
 
     source: Source
-    test: Literal["is", "equals", "type", "length", "keys", "same"]
+    test: Literal["is", "equals", "type", "length", "keys", "same", "other", "passes"]
     expected: Any
+
+
+class NativeProgram(NamedTuple):
+    """`ptr main(ptr table, ptr inputs)` gives the call's answer, or MISS if the inputs' sizes or addresses do not suit."""
+
+    address: int
+    table: int
+    signatures: list[Signature | None]  # None is any object, and in a shape or strides any number
+    written: list[int]
+    run: Callable[..., Any]  # the same function, for Python to call
+    kept: list[Any]
 
 
 class Route(NamedTuple):
@@ -64,7 +77,7 @@ class Route(NamedTuple):
     keywords: tuple[str, ...]
     guards: tuple[Guard, ...]
     inputs: tuple[Source, ...]
-    program: Program
+    program: Program | NativeProgram
     # The call's answer: one result, a tuple of them, None, or what `answer(results, *arguments)` returns.
-    answer: int | tuple[int, ...] | Callable[..., Any] | None
+    answer: int | tuple[int, ...] | Callable[..., Any] | None = None
     scalars: frozenset[int] = frozenset()  # the results of rank 0 that become NumPy scalars first

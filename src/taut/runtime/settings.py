@@ -10,6 +10,12 @@ def is_disabled() -> bool:
     return os.environ.get("TAUT_DISABLE", "") not in ("", "0")
 
 
+def fault(error: Exception) -> None:
+    """taut itself has failed, and CPython is about to do the work. Under TAUT_DEBUG that must not go unseen."""
+    if os.environ.get("TAUT_DEBUG", "0") != "0":
+        raise SystemError("taut failed to compile") from error
+
+
 def errors_are_quiet() -> bool:
     """Whether `np.errstate` only warns or ignores, so that a kernel, which reports nothing, may stand in for NumPy."""
     return {*np.geterr().values()} <= {"warn", "ignore"}

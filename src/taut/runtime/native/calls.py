@@ -19,7 +19,6 @@ from taut.codegen.target import host
 from taut.runtime.contract import Contract
 from taut.runtime.native import objects
 from taut.runtime.native.checking import emit_check
-from taut.runtime.native.memory import Allocator
 from taut.runtime.native.plans import emit_run_plan
 from taut.runtime.native.records import NULL, Address, Packer, Record, count_of, get, row
 from taut.runtime.native.routing import (
@@ -82,16 +81,12 @@ class Entry:
 class CallPath:
     def __init__(self) -> None:
         module = Module(host())
-        self.allocator = Allocator(module)
-        handler = objects.DataHandler()
         emit_check(module)
-        emit_run_plan(module, keep_for_good(handler.capsule))
+        emit_run_plan(module)
         emit_follow(module)
         _emit_search(module)
         _emit_call(module)
         addresses = compile_for_good(module, level=1)
-        handler.fill([addresses[name] for name in Allocator.HANDLER])
-        self.allocator.after_compiling(addresses)
         self._builtin = objects.builtin_maker(addresses["call"])
 
     def entry(self, fallback: Callable[..., Any], routes: Iterable[Route], owner: type) -> Entry:

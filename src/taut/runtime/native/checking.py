@@ -8,7 +8,7 @@ import numpy as np
 from taut.codegen.function import Function, Loop, Module
 from taut.codegen.ir import I8, I32, I64, PTR, Value
 from taut.runtime.native import objects
-from taut.runtime.native.checks import FAILED, INDIRECT, PASSED, RAISED, ArrayLayout, Check, DictEntry, Kind
+from taut.runtime.native.checks import ANY, FAILED, INDIRECT, PASSED, RAISED, ArrayLayout, Check, DictEntry, Kind
 from taut.runtime.native.records import NULL, Record, count_of, get, put, row
 from taut.runtime.native.system import are_equal, c_int, call_c, keep_for_good
 from taut.runtime.routes import MISSING
@@ -41,6 +41,10 @@ def emit_check(module: Module) -> None:
             step.take(holders, addresses, objects.scalar_data(step.subject))
         with step.case(Kind.INTEGER):
             step.integer(holders, addresses, integers.offset(check.number, I64))
+        with step.case(Kind.OBJECT):
+            put(holders, check.number, step.subject)
+        with step.case(Kind.IS_NOT):
+            step.require(step.subject.to(I64).ne(step.operand(check.other).to(I64)))
         step.tests()
     f.give(verdict.value)
 
@@ -83,8 +87,9 @@ class _CheckWriter:
         rank, mismatch = layout.rank, layout.mismatch.to(I32)
         self.require(objects.array_int(self.subject, "rank").to(I64).eq(rank), mismatch)
         with f.count(0, rank) as axis:
-            self.require(get(found.shape, axis).eq(get(layout.shape, axis)), mismatch)
-            self.require(get(found.strides, axis).eq(get(layout.strides, axis)))
+            length, stride = (get(numbers, axis).to(I64) for numbers in (layout.shape, layout.strides))
+            self.require(get(found.shape, axis).to(I64).eq(length) | length.eq(ANY), mismatch)
+            self.require(get(found.strides, axis).to(I64).eq(stride) | stride.eq(ANY))
         with f.when(found.dtype.ne(layout.dtype), rare=True):
             self.require(objects.call_numpy(f, "EquivTypes", I8, found.dtype, layout.dtype).ne(0))
         put(holders, self._check.number, self.subject)

@@ -5,7 +5,7 @@ registers. Each check that reads a source fills the next one, so that a source i
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from enum import IntEnum
 from functools import partial
 from types import FunctionType, ModuleType
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taut.runtime.contract import Contract, Signature
+from taut.runtime.contract import Signature
 from taut.runtime.matching import satisfies
 from taut.runtime.native import objects
 from taut.runtime.native.records import Address, Packer
@@ -22,6 +22,7 @@ from taut.runtime.routes import MISSING, Argument, Attribute, Cell, Guard, Held,
 
 # INDIRECT has passed, with inputs that only Python can judge or use. WRONG_SHAPE follows from the arguments' shapes.
 PASSED, INDIRECT, FAILED, WRONG_SHAPE, RAISED = range(5)
+ANY = -(2**63)  # in place of a length or a stride
 
 
 _DICT_NEXT = python_function("PyDict_Next", ctypes.c_int, ctypes.py_object, *[ctypes.c_void_p] * 3)
@@ -42,6 +43,8 @@ class Kind(IntEnum):
     PREDICATE = 11
     FIELD_IS = 12  # the commonest guards, each a read and a test in one
     ENTRY_IS = 13
+    IS_NOT = 14
+    OBJECT = 15  # an input of any type
 
 
 class Check(NamedTuple):
@@ -73,17 +76,18 @@ class CheckList:
         self._packer = packer
         self._read: dict[tuple[Any, ...], int] = {}
 
-    def add_route(self, guards: Sequence[Guard], inputs: Sequence[Source], contract: Contract) -> None:
+    def add_route(
+        self, guards: Sequence[Guard], inputs: Sequence[Source], signatures: Sequence[Any], written: Container[int]
+    ) -> None:
         """Arguments come first, as most misses are there. Guards keep their order, since each may rely on the last."""
-        sources = list(enumerate([*inputs, *map(Held, contract.held)]))
-        for slot, source in sources:
+        for slot, source in enumerate(inputs):
             if isinstance(source, Argument):
-                self._add_input(slot, source, contract)
+                self._add_input(slot, source, signatures[slot], slot in written)
         for guard in guards:
             self._add_guard(*guard)
-        for slot, source in sources:
+        for slot, source in enumerate(inputs):
             if not isinstance(source, Argument):
-                self._add_input(slot, source, contract)
+                self._add_input(slot, source, signatures[slot], slot in written)
 
     def _add(self, kind: Kind, subject: int, other: Any = None, number: int = 0) -> None:
         self.checks.append(Check(kind, subject, self._packer.hold(other), number))
@@ -111,8 +115,8 @@ class CheckList:
         if test == "is" and expected is not MISSING and self._add_shortcut(source, expected):
             return
         subject, kind = self._operand(source), type(expected)
-        if test == "same":
-            self.checks.append(Check(Kind.IS, subject, self._operand(expected), 0))
+        if test in ("same", "other"):
+            self.checks.append(Check(Kind.IS if test == "same" else Kind.IS_NOT, subject, self._operand(expected), 0))
         elif test == "is" or (test == "equals" and (kind is bool or expected is None)):
             self._add(Kind.IS, subject, expected)
         elif test == "type":
@@ -148,18 +152,19 @@ class CheckList:
                 return False
         return True
 
-    def _add_input(self, slot: int, source: Source, contract: Contract) -> None:
-        signature: Signature = contract.signatures[slot]
+    def _add_input(self, slot: int, source: Source, signature: Signature | None, is_written: bool) -> None:
         subject, packer = self._operand(source), self._packer
+        if signature is None:
+            self._add(Kind.OBJECT, subject, number=slot)
+            return
         if signature.type is not np.ndarray:
             self._add(Kind.INTEGER if signature.type in (int, bool) else Kind.SCALAR, subject, signature.type, slot)
             return
         layout = ArrayLayout(
             packer.hold(signature.dtype),
             len(signature.shape),
-            packer.words(signature.shape),
-            packer.words(signature.strides),
-            objects.ALIGNED | objects.WRITEABLE * (slot in contract.runner.written),
+            *(packer.words(ANY if n is None else n for n in numbers) for numbers in signature[2:]),
+            objects.ALIGNED | objects.WRITEABLE * is_written,
             WRONG_SHAPE if isinstance(source, Argument) else FAILED,
         )
         self.checks.append(Check(Kind.ARRAY, subject, packer.words(layout), slot))

@@ -8,12 +8,16 @@ thread gives back those of each class that has gone unused for a second; when no
 import ctypes
 import mmap
 import os
+from functools import cache
 from typing import NamedTuple
 
 from taut.codegen.function import Function, Module
 from taut.codegen.ir import F64, I32, I64, PTR, Value, maximum, minimum
+from taut.codegen.machine_code import LLVM_LOCK
+from taut.codegen.target import host
+from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, Address, Record, immortal
-from taut.runtime.native.system import c_int, call_c, held_lock, read, replace, start_thread, update
+from taut.runtime.native.system import c_int, call_c, compile_for_good, held_lock, keep_for_good, read, replace, start_thread, update
 from taut.runtime.quotas import usable_memory
 from taut.runtime.settings import whole_number
 
@@ -46,12 +50,43 @@ class _Shelf(NamedTuple):
 class _Header(NamedTuple):
     """Lies just before the data."""
 
+    spare: int  # these two are for a program, which counts its references to the memory
+    owner: Address
     block: Address
     size: int
 
 
-_HEADER = WORD * len(_Header._fields)
+HEADER = WORD * len(_Header._fields)
 _SHELF = WORD * (len(_Shelf._fields) + _PLACES)
+
+
+class Pool(NamedTuple):
+    """The addresses of `ptr allocate(i64 size, ptr neighbour)`, of `free(_, ptr data, _)` and of NumPy's handler."""
+
+    allocate: int
+    free: int
+    handler: int
+
+
+def pool() -> Pool:
+    """Compiled at first use."""
+    with LLVM_LOCK:
+        return _compile()
+
+
+@cache
+def _compile() -> Pool:
+    module, handler = Module(host()), objects.DataHandler()
+    allocator = Allocator(module)
+    addresses = compile_for_good(module, level=0)
+    handler.fill([addresses[name] for name in Allocator.HANDLER])
+    allocator.after_compiling(addresses)
+    return Pool(addresses["allocate"], addresses["handler_free"], keep_for_good(handler.capsule))
+
+
+def size_of(data: Value) -> Value:
+    """The bytes that were asked for."""
+    return Record(_Header, data + -HEADER).size
 
 
 def _class_of(size: Value) -> Value:
@@ -174,10 +209,10 @@ class Allocator:
             self._count(size_class, -1)
         # A load waits on an earlier store whose address has the same low 12 bits, so the result starts half a page
         # away from the input that streams beside it.
-        start = block.value + (_HEADER + _LINE - 1) & -_LINE
+        start = block.value + (HEADER + _LINE - 1) & -_LINE
         shift = (neighbour.to(I64) + _PAGE // 2 - start) & (_PAGE - _LINE)
         data = (start + (size > _LARGE).select(shift, 0)).to(PTR)
-        header = Record(_Header, data + -_HEADER)
+        header = Record(_Header, data + -HEADER)
         header.set("block", block.value)
         header.set("size", size)
         f.give(data)
@@ -187,7 +222,7 @@ class Allocator:
         data, pool = f.parameters[1], self._pool(f)
         with f.when(data.eq(0), rare=True):
             f.give()
-        header = Record(_Header, data + -_HEADER)
+        header = Record(_Header, data + -HEADER)
         block, size_class = header.block, _class_of(header.size)
         is_large = size_class >= _FIRST_LARGE_CLASS
         with f.when(~is_large | (read(pool.at("bytes")) + _capacity(size_class) <= self._limit)):
@@ -237,6 +272,6 @@ class Allocator:
         context, old, size = f.parameters
         data = f.call("allocate", PTR, size, old)
         with f.when(data.ne(0) & old.ne(0)):
-            call_c(f, "memcpy", PTR, data, old, minimum(size, Record(_Header, old + -_HEADER).size))
+            call_c(f, "memcpy", PTR, data, old, minimum(size, Record(_Header, old + -HEADER).size))
             f.call("handler_free", None, context, old, size)
         f.give(data)

@@ -21,7 +21,7 @@ CELL_CONTENTS, FUNCTION_CODE = 2 * WORD, 6 * WORD
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _VECTORCALL_OFFSET, _TYPE_FLAGS, _HAS_VECTORCALL = 7 * WORD, 21 * WORD, 1 << 11
 _NUMPY_ABI = 0x02000000
-_NUMPY_SLOTS = {"GetNDArrayCVersion": 0, "Return": 76, "NewFromDescr": 94, "EquivTypes": 182}
+_NUMPY_SLOTS = {"GetNDArrayCVersion": 0, "Scalar": 60, "Return": 76, "NewFromDescr": 94, "EquivTypes": 182, "SetBaseObject": 282}
 
 
 class _Object(NamedTuple):
@@ -67,12 +67,21 @@ def call_numpy(f: Function, name: str, result: Any, *args: Operand) -> Value:
     return call_at(f, _numpy_api(name), result, *args)
 
 
+def new_array(data: Value, dtype: Value, rank: Value, shape: Value, strides: Value, flags: Value) -> Value:
+    """An array over memory that it does not own, or null."""
+    f = data.function
+    call_c(f, "Py_IncRef", None, dtype)
+    return call_numpy(f, "NewFromDescr", PTR, id(np.ndarray), dtype, rank.to(I32), shape, strides, data, flags, 0)
+
+
+def clear(data: Value, size: Value) -> None:
+    call_at(data.function, ctypes.cast(ctypes._memset_addr, ctypes.c_void_p).value or 0, PTR, data, 0, size)  # type: ignore[attr-defined]
+
+
 def adopt(data: Value, size: Value, dtype: Value, rank: Value, shape: Value, strides: Value, handler: Value) -> Value:
     """A new array that owns `data` and will free it through `handler`, or null."""
     f = data.function
-    call_c(f, "Py_IncRef", None, dtype)
-    layout = (rank.to(I32), shape, strides)
-    array = call_numpy(f, "NewFromDescr", PTR, id(np.ndarray), dtype, *layout, data, c_int(f, WRITEABLE), 0)
+    array = new_array(data, dtype, rank, shape, strides, c_int(f, WRITEABLE))
     with f.when(array.ne(0)):
         f.store(array_fields(array).at("flags"), array_int(array, "flags") | OWNS_DATA)
         call_c(f, "Py_IncRef", None, handler)

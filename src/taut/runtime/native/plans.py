@@ -9,9 +9,9 @@ from taut.codegen.ir import I32, I64, PTR, U64, Value
 from taut.runtime.contract import Contract
 from taut.runtime.executable import Executable, KernelStep
 from taut.runtime.library import LibraryStep, Stopped, byte_strides, extent
-from taut.runtime.native import objects, workers
+from taut.runtime.native import memory, objects, workers
 from taut.runtime.native.records import NULL, Address, Packer, Record, count_of, get, put, rows
-from taut.runtime.native.system import c_int, call_c, keep_for_good
+from taut.runtime.native.system import c_int, call_at, call_c, keep_for_good
 from taut.runtime.scratch import byte_size
 
 DONE, DECLINED, RAISED = range(3)  # a declined plan has changed no input, and Python takes over
@@ -126,9 +126,9 @@ def _distances(contract: Contract, executable: Executable) -> list[_Distance]:
     return distances
 
 
-def emit_run_plan(module: Module, handler: int) -> None:
+def emit_run_plan(module: Module) -> None:
     """`i32 run_plan(plan, holders, addresses, operands, scratch)`. The caller releases the holders that it fills."""
-    f = module.function("run_plan", I32, [PTR] * 5)
+    f, pool = module.function("run_plan", I32, [PTR] * 5), memory.pool()
     plan, (holders, addresses, operands, scratch) = Record(Plan, f.parameters[0]), f.parameters[1:]
     with rows(_Distance, plan.distances) as (_, pair):
         distance = get(addresses, pair.second).to(I64) - get(addresses, pair.first).to(I64)
@@ -136,13 +136,13 @@ def emit_run_plan(module: Module, handler: int) -> None:
             f.give(c_int(f, DECLINED))
     put(addresses, plan.scratch, scratch)
     with rows(_Allocation, plan.allocations) as (_, wanted):
-        data = f.call("allocate", PTR, wanted.size, get(addresses, plan.neighbour))
+        data = call_at(f, pool.allocate, PTR, wanted.size, get(addresses, plan.neighbour))
         with f.when(data.eq(0), rare=True):
             f.give(c_int(f, DECLINED))
         layout = (wanted.dtype, wanted.rank, wanted.shape, wanted.strides)
-        array = objects.adopt(data, wanted.size, *layout, f.constant(handler, PTR))
+        array = objects.adopt(data, wanted.size, *layout, f.constant(pool.handler, PTR))
         with f.when(array.eq(0), rare=True):
-            f.call("handler_free", None, array, data, wanted.size)
+            call_at(f, pool.free, None, array, data, wanted.size)
             f.give(c_int(f, RAISED))
         put(holders, wanted.slot, array)
         put(addresses, wanted.slot, data)

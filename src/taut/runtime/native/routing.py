@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from taut.codegen.function import Function, Module
 from taut.codegen.ir import I32, PTR, Value
+from taut.runtime import matching
 from taut.runtime.contract import Contract
 from taut.runtime.native import checks, objects, plans
 from taut.runtime.native.plans import PackedPlan, Slot
 from taut.runtime.native.records import NULL, WORD, Address, Packer, Record, count_of, get, put, row, rows
 from taut.runtime.native.system import c_int, call_c
-from taut.runtime.routes import Argument, Route
+from taut.runtime.routes import Argument, Guard, Held, NativeProgram, Route, Source
 
 # What following a route gives in place of an object.
 RAISED, MISS, WRONG_SHAPE = range(3)
@@ -48,6 +49,7 @@ class RouteRecord(NamedTuple):
     operands: int
     scratch: int
     frame_bytes: int
+    main: Address = NULL  # of a native program, whose table is in `plan`
 
 
 class PackedRoute(NamedTuple):
@@ -56,26 +58,39 @@ class PackedRoute(NamedTuple):
 
 
 def pack_route(route: Route) -> PackedRoute:
-    packer, contract = Packer(), route.program.contract
-    listed = checks.CheckList(packer, route.positional + len(route.keywords))
-    listed.add_route(route.guards, route.inputs, contract)
+    packer, program, count = Packer(), route.program, route.positional + len(route.keywords)
+    listed, keywords = checks.CheckList(packer, count), packer.hold(route.keywords) if route.keywords else NULL
+    if isinstance(program, NativeProgram):
+        packer.hold(program)
+        listed.add_route(route.guards, route.inputs, program.signatures, program.written)
+        inputs = len(route.inputs)
+        holders, addresses, integers, end = accumulate([1 + listed.registers, inputs, inputs, inputs])
+        head = route.positional, keywords, count, packer.table(listed.checks), inputs, program.table
+        frame = holders, addresses, integers, end, end, end * WORD, program.address
+        return PackedRoute(packer.words((*head, *[0] * 6, *frame)), packer.kept)
+    contract = program.contract
+    _add_route(listed, route.guards, route.inputs, contract)
     answer = route.answer
     chosen = (answer,) if isinstance(answer, int) else answer if isinstance(answer, tuple) else None
     kinds = {int: _Answer.ONE, tuple: _Answer.TUPLE, type(None): _Answer.NONE}
     record = _record(packer, contract, listed, route.positional, sorted(route.scalars), chosen)._replace(
-        keywords=packer.hold(route.keywords) if route.keywords else NULL,
-        arguments=route.positional + len(route.keywords),
+        keywords=keywords,
+        arguments=count,
         answer=kinds.get(type(answer), _Answer.CALL),
         function=packer.hold(answer),
     )
     return PackedRoute(packer.words(record), packer.kept)
 
 
+def _add_route(listed: checks.CheckList, guards: Sequence[Guard], inputs: Sequence[Source], contract: Contract) -> None:
+    listed.add_route(guards, [*inputs, *map(Held, contract.held)], contract.signatures, contract.runner.written)
+
+
 def pack_program(contract: Contract) -> PackedRoute:
     """The route that takes a program's inputs as its arguments, and answers with the list of results."""
     packer, count = Packer(), len(contract.signatures) - len(contract.held)
     listed = checks.CheckList(packer, count)
-    listed.add_route((), [Argument(position) for position in range(count)], contract)
+    _add_route(listed, (), [Argument(position) for position in range(count)], contract)
     return PackedRoute(packer.words(_record(packer, contract, listed, count, (), None)), packer.kept)
 
 
@@ -151,6 +166,13 @@ def _emit_run(module: Module) -> None:
     with f.when(verdict > checks.INDIRECT, rare=True):
         failure = verdict.eq(checks.WRONG_SHAPE).select(f.constant(WRONG_SHAPE, PTR), MISS)
         f.give(verdict.eq(checks.RAISED).select(RAISED, failure))
+    with f.when(route.main.ne(0)):
+        with f.when(verdict.eq(checks.PASSED)):
+            answer = f.call(route.main, PTR, route.plan, holders)
+            with f.when(answer.ne(id(matching.MISS))):
+                f.give(answer)
+            call_c(f, "Py_DecRef", None, answer)
+        f.give(f.constant(MISS, PTR))
     outcome = f.variable(c_int(f, plans.DECLINED))
     with f.when(verdict.eq(checks.PASSED) & route.plan.ne(0)):
         outcome.set(f.call("run_plan", I32, route.plan, holders, addresses, operands, scratch))

@@ -1,0 +1,102 @@
+"""A program's loads and stores, of scalars and of vectors."""
+
+from typing import Any
+
+from taut.backend.scalars import Parts, ScalarWriter, part_dtypes
+from taut.codegen.conversions import from_memory, memory_type, to_memory
+from taut.codegen.cpu.vectors import reversed_lanes
+from taut.codegen.function import Function
+from taut.codegen.ir import PTR, Type, Value, from_lanes, integer
+from taut.graph import Node
+from taut.ir import program as ir
+
+_FIRST_TAG = 10  # in the module's numbered metadata
+
+
+class MemoryWriter(ScalarWriter):
+    def __init__(self, function: Function, classes: dict[int, int]) -> None:
+        """`classes` numbers the buffers so that those with different numbers never overlap."""
+        super().__init__(function)
+        self._classes = classes
+        self._data: dict[ir.Buffer, Value] = {}
+
+    def _place(self, buffer: ir.Buffer) -> Value:
+        if buffer not in self._data:
+            self._data[buffer] = self.f.stack(8)
+        return self._data[buffer]
+
+    def point(self, buffer: ir.Buffer, data: Value) -> None:
+        self.f.store(self._place(buffer), data)
+
+    def address(self, view: ir.View) -> Value:
+        data = self.f.load(self._place(view.buffer), PTR)
+        return data.offset(self.size(view.offset), integer(8 * view.dtype.itemsize))
+
+    def prepare(self, operand: ir.View | Node) -> None:
+        if isinstance(operand, Node):
+            self.parts(operand)
+        else:
+            for dim in (operand.offset, *operand.shape, *operand.strides):
+                self.size(dim)
+
+    def _tag(self, buffer: ir.Buffer) -> str:
+        """Tells LLVM which accesses are apart, in the way that C tells it of types."""
+        declarations, number = self.f.module.declarations, _FIRST_TAG + 2 + 2 * self._classes.get(buffer.number, 0)
+        declarations["!root"] = f'!{_FIRST_TAG} = !{{!"buffers"}}'
+        declarations[f"!{number}"] = (
+            f'!{number + 1} = !{{!"class {number}", !{_FIRST_TAG}, i64 0}}\n'
+            f"!{number} = !{{!{number + 1}, !{number + 1}, i64 0}}"
+        )
+        return f"!tbaa !{number}"
+
+    def _pointers(self, view: ir.View, distance: Value | None, stride: Any, lanes: int) -> list[Value]:
+        """One for each lane, or a single one if the lanes lie side by side or are all the same."""
+        start, element = self.address(view), integer(8 * view.dtype.itemsize)
+        if distance is not None and distance.lanes > 1:
+            steps = [distance.lane(lane) + self.size(stride * lane) for lane in range(lanes)]
+            return [start.offset(step, element) for step in steps]
+        start = start if distance is None else start.offset(distance, element)
+        if lanes == 1 or stride == 0 or (stride in (1, -1) and view.dtype.kind != "c"):
+            return [start.offset(1 - lanes, element) if stride == -1 else start]
+        return [start.offset(self.size(stride * lane), element) for lane in range(lanes)]
+
+    def load(
+        self, view: ir.View, distance: Value | None = None, stride: Any = 0, lanes: int = 1, mask: Value | None = None
+    ) -> Parts:
+        pointers, parts = self._pointers(view, distance, stride, lanes), []
+        for position, dtype in enumerate(part_dtypes(view.dtype)):
+            type, width = memory_type(dtype), lanes if len(pointers) == 1 and stride != 0 else 1
+            wanted = None if mask is None or width == 1 else reversed_lanes(mask) if stride == -1 else mask
+            loaded = [self._load(view, x.offset(position, type), type, width, wanted) for x in pointers]
+            value = reversed_lanes(loaded[0]) if width > 1 and stride == -1 else from_lanes(loaded)
+            parts.append(from_memory(value, dtype))
+        return tuple(parts)
+
+    def _load(self, view: ir.View, pointer: Value, type: Type, lanes: int, mask: Value | None) -> Value:
+        f = self.f
+        if mask is not None:
+            name = f"llvm.masked.load.{type.suffix(lanes)}.p0"
+            return f.call(name, type, pointer, mask, f.constant(0, type, lanes), lanes=lanes)
+        text = f"load {type.spelled(lanes)}, {pointer}, align {type.bits // 8}, {self._tag(view.buffer)}"
+        return f.effect(text, type, lanes)
+
+    def store(
+        self,
+        view: ir.View,
+        parts: Parts,
+        distance: Value | None = None,
+        stride: Any = 0,
+        lanes: int = 1,
+        mask: Value | None = None,
+    ) -> None:
+        f, pointers = self.f, self._pointers(view, distance, stride, lanes)
+        for position, (part, dtype) in enumerate(zip(parts, part_dtypes(view.dtype), strict=True)):
+            value = to_memory(part, dtype).splat(lanes)
+            if len(pointers) == 1 and stride == -1:
+                value, mask = reversed_lanes(value), None if mask is None else reversed_lanes(mask)
+            if mask is not None:
+                f.call(f"llvm.masked.store.{value.type.suffix(lanes)}.p0", None, value, pointers[0], mask)
+                continue
+            for lane, pointer in enumerate(pointers):
+                stored, target = value if len(pointers) == 1 else value.lane(lane), pointer.offset(position, value.type)
+                f.emit(f"store {stored}, {target}, align {value.type.bits // 8}, {self._tag(view.buffer)}")

@@ -1,0 +1,245 @@
+"""Small array computations as loops in the program itself, where a launch would cost more than the work.
+
+Tiny arrays are written out element by element. Other lengths may be anything at run time, including zero.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+from itertools import product
+from typing import Any, NamedTuple, TypeAlias
+
+from taut.backend.access import MemoryWriter
+from taut.backend.nests import Position, Nests, UNROLLED_LENGTH, lane_strides, operand_index
+from taut.backend.scalars import Parts, combine
+from taut.codegen import operations
+from taut.codegen.accumulators import SUM_RUN, Accumulator, FloatSum, accumulator
+from taut.codegen.ir import I32, I64, Value, halves, minimum
+from taut.graph import Dim, Node
+from taut.graph.leaves import CONSTANT, IOTA, SIZE
+from taut.graph.movement import LAY_OUT
+from taut.ir import program as ir
+from taut.planner.kernel import COMBINERS
+from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, REQUIRE
+
+Index: TypeAlias = tuple[Position, ...]
+_STRIDED_LANES = 4
+
+
+class _Vector(NamedTuple):
+    """How the innermost loop is being run."""
+
+    lanes: int = 1
+    mask: Value | None = None  # the lanes that are inside the array
+
+
+class InlineWriter:
+    def __init__(self, writer: MemoryWriter, compute: ir.Compute, nests: Nests, fail: Callable[[Value], None]) -> None:
+        """`fail` takes the statement's exit if a condition holds."""
+        self._writer, self._f, self._nests, self._fail = writer, writer.f, nests, fail
+        self._operands = compute.operands
+        self._values: dict[tuple[Node, Any], Parts] = {}
+        self._vector = _Vector()
+
+    def write(self) -> None:
+        for length in self._nests.nonempty:
+            self._fail(self._writer.size(length) < 1)
+        for operand in self._operands.values():  # what the loops share must be computed outside them
+            self._writer.prepare(operand)
+        for node in self._nests.scalars:
+            self._element(node, (Position(0),) * node.ndim)
+        if self._nests.is_unrolled:
+            stores = [(x, node, index) for group in self._nests.groups for x, node in group for index in _indices(node.dims)]
+            self._store([(x, index, self._element(node, index)) for x, node, index in stores])
+            return
+        for group in self._nests.groups:
+            self._write_nest(group)
+
+    def _write_nest(self, group: Sequence[tuple[ir.View, Node]]) -> None:
+        shape = group[0][1].shape
+
+        def strides(lanes: tuple[int, ...]) -> list[Any]:
+            index = tuple(Position(0, lane) for lane in lanes)
+            stored = [sum(lane * stride for lane, stride in zip(lanes, x.strides, strict=True)) for x, _ in group]
+            return stored + [s for _, node in group for s in lane_strides(node, index, self._operands, self._nests)]
+
+        def body(index: Index) -> None:
+            self._store([(view, index, self._element(node, index)) for view, node in group])
+
+        axis, cost = _cheapest(shape, strides)
+        inner = min((self._reduction_axis(node)[1] for node in self._nests.reductions_in(group)), default=math.inf)
+        order = sorted(range(len(shape)), key=lambda k: -_magnitude(group[0][0].strides[k]))
+        self._loops(shape, order, None if inner < cost else axis, strides, body)
+
+    def _loops(
+        self,
+        shape: Sequence[Dim],
+        order: Sequence[int],
+        axis: int | None,
+        strides: Callable[[tuple[int, ...]], list[Any]],
+        body: Callable[[Index], None],
+    ) -> None:
+        """Runs the body at each index. `axis` is innermost, and is the one to vectorise."""
+        f, index = self._f, [Position(0)] * len(shape)
+        lengths = [self._writer.size(length) for length in shape]
+        with self._forgetting(), ExitStack() as loops:
+            for k in order:
+                if k != axis and lengths[k].known != 1:
+                    index[k] = Position(loops.enter_context(f.count(0, lengths[k])))
+            if axis is None:
+                body(tuple(index))
+                return
+            length, start = lengths[axis], f.constant(0)
+            lanes, is_masked = self._lanes(shape, axis, strides)
+            stop = length if is_masked else length & -lanes
+            with self._forgetting(), f.count(start, stop, lanes) as position:
+                left = minimum(length - position, lanes).to(I32)
+                self._vector = _Vector(lanes, f.vector(range(lanes), I32) < left if is_masked else None)
+                body((*index[:axis], Position(position, 1), *index[axis + 1 :]))
+            self._vector = _Vector()
+            if not is_masked and (length.known is None or length.known % lanes):
+                with self._forgetting(), f.count(stop, length) as position:
+                    body((*index[:axis], Position(position), *index[axis + 1 :]))
+
+    def _lanes(self, shape: Sequence[Dim], axis: int, strides: Callable[[tuple[int, ...]], list[Any]]) -> tuple[int, bool]:
+        target = self._f.target
+        if not all(stride in (-1, 0, 1) for stride in strides(_unit(len(shape), axis))):
+            return _STRIDED_LANES, False
+        lanes = max(2, target.vector_bytes // self._nests.widest)
+        return lanes, target.vector_bytes == 64 or (target.vector_bytes == 32 and self._nests.narrowest >= 4)
+
+    @contextmanager
+    def _forgetting(self) -> Iterator[None]:
+        values = dict(self._values)
+        with self._writer.aside():
+            yield
+        self._values = values
+
+    def _store(self, stores: Sequence[tuple[ir.View, Index, Parts]]) -> None:
+        for view, index, parts in stores:
+            self._writer.store(view, parts, *self._located(view, index), *self._vector)
+
+    def _located(self, view: ir.View, index: Index) -> tuple[Value, Any]:
+        """The distance of the first lane from the view's start, and from each lane to the next."""
+        size, pairs = self._writer.size, list(zip(index, view.strides, strict=True))
+        fixed = sum(at.start * stride for at, stride in pairs if type(at.start) is int)
+        moving = [at.start * size(stride) if stride != 1 else at.start for at, stride in pairs if type(at.start) is not int]
+        return reduce(Value.__add__, moving, size(fixed)), sum(at.lane * stride for at, stride in pairs)
+
+    def _element(self, node: Node, index: Index) -> Parts:
+        key = node, tuple([(at.start if type(at.start) is int else at.start.text, at.lane) for at in index])
+        if key not in self._values:
+            self._values[key] = self._computed(node, index)
+        return self._values[key]
+
+    def _computed(self, node: Node, index: Index) -> Parts:
+        f, writer = self._f, self._writer
+        if node in self._operands:
+            operand = self._operands[node]
+            if isinstance(operand, Node):
+                return writer.parts(operand)
+            return writer.load(operand, *self._located(operand, index), *self._vector)
+        if node.op is SIZE:
+            return (writer.size(node.attrs["size"]),)
+        if node.op is IOTA:
+            start, lane = index[0]
+            first = f.constant(0).like(start)
+            return (first + f.vector([k * lane for k in range(self._vector.lanes)], I64) if lane else first,)
+        if node.op in KERNEL_REDUCTIONS:
+            return (self._reduced(node, index),)
+        if node.op is GATHER:
+            source, *indices = node.args
+            chosen = len(index) - (source.ndim - len(indices))
+            picked = [self._element(x, _broadcast(index[:chosen], x))[0].to(I64) for x in indices]
+            return self._element(source, (*map(Position, picked), *index[chosen:]))
+        if not node.op.elementwise and node.op is not CONSTANT:
+            position, inner = (0, index) if node.op is LAY_OUT else operand_index(node, index, writer)
+            return self._element(node.args[position], inner)
+        operands = [self._element(arg, _broadcast(index, arg)) for arg in node.args]
+        if node.op is REQUIRE:
+            broken = ~operands[1][0]
+            self._fail((broken if self._vector.mask is None else broken & self._vector.mask).any())
+            return operands[0]
+        return combine(node, operands, f)
+
+    def _reduction_axis(self, node: Node) -> tuple[int | None, float]:
+        """Among the reduced axes, the one to vectorise, and what that costs."""
+        shape = [node.args[0].shape[axis] for axis in node.attrs["axes"]]
+        axis, cost = _cheapest(shape, lambda lanes: self._reduction_strides(node, lanes), 12)
+        is_ordered = node.op.name == "prod" or (node.op.name.startswith("arg") and len(shape) > 1)
+        return (None, math.inf) if is_ordered else (axis, cost)
+
+    def _reduction_strides(self, node: Node, lanes: tuple[int, ...]) -> list[Any]:
+        index = _within(node, (Position(0),) * node.ndim, [Position(0, lane) for lane in lanes])
+        return lane_strides(node.args[0], index, self._operands, self._nests)
+
+    def _reduced(self, node: Node, index: Index) -> Value:
+        (operand,), name, f = node.args, node.op.name, self._f
+        shape = [operand.shape[axis] for axis in node.attrs["axes"]]
+        is_tiny = all(type(n) is int for n in shape) and 0 < math.prod(shape) <= UNROLLED_LENGTH  # type: ignore[operator, arg-type]
+        outer = self._vector
+        axis = None if is_tiny or outer.lanes > 1 else self._reduction_axis(node)[0]
+        strides = lambda lanes: self._reduction_strides(node, lanes)  # noqa: E731
+        lanes = outer.lanes if axis is None else self._lanes(shape, axis, strides)[0]
+        state = accumulator(f, name, [operand.dtype, node.dtype], lanes)
+        countdown = f.variable(f.constant(SUM_RUN))
+
+        def body(reduced: Index) -> None:
+            (value,) = self._element(operand, _within(node, index, reduced))
+            if axis is not None and (self._vector.mask is not None or self._vector.lanes == 1):
+                fresh = f.vector(range(lanes), I32).eq(0) if self._vector.mask is None else self._vector.mask
+                value = fresh.select(value, state.neutral)
+            positions = self._computed(Node(IOTA, (), {}, (1,), node.dtype), reduced[:1]) if name[:3] == "arg" else ()
+            state.add(value.splat(lanes), *positions)
+            if isinstance(state, FloatSum) and not is_tiny:
+                countdown.set(countdown.value - 1)
+                with f.when(countdown.value.eq(0), rare=True):
+                    countdown.set(SUM_RUN)
+                    state.fold()
+
+        if is_tiny:
+            for reduced in _indices(shape):
+                body(reduced)
+            return state.state[0] if name in ("sum", "prod") else state.total()
+        self._loops(shape, range(len(shape)), axis, strides, body)
+        self._vector = outer
+        return state.total([] if axis is None else [halves] * (lanes.bit_length() - 1))
+
+
+def _indices(shape: Sequence[Any]) -> Iterator[Index]:
+    return product(*([Position(k) for k in range(length)] for length in shape))
+
+
+def _unit(rank: int, axis: int) -> tuple[int, ...]:
+    return tuple(int(k == axis) for k in range(rank))
+
+
+def _magnitude(stride: Dim) -> float:
+    return abs(stride) if isinstance(stride, int) else math.inf
+
+
+def _cheapest(
+    shape: Sequence[Dim], strides: Callable[[tuple[int, ...]], list[Any]], finishing: int = 0
+) -> tuple[int | None, float]:
+    """The axis that is cheapest to vectorise, and about how many instructions an element then takes."""
+
+    def cost(axis: int) -> float:
+        length = min(_magnitude(shape[axis]), 64)
+        moving = sum(1 if stride in (0, 1) else 2 if stride == -1 else 12 for stride in strides(_unit(len(shape), axis)))
+        return ((moving + 2) * math.ceil(length / 8) + finishing) / length
+
+    axes = [axis for axis in reversed(range(len(shape))) if _magnitude(shape[axis]) > 1]
+    return (best := min(axes, key=cost), cost(best)) if axes else (None, math.inf)
+
+
+def _broadcast(index: Index, operand: Node) -> Index:
+    pairs = zip(index[len(index) - operand.ndim :], operand.shape, strict=True)
+    return tuple([Position(0) if type(length) is int and length == 1 else at for at, length in pairs])
+
+
+def _within(reduction: Node, index: Index, reduced: Sequence[Position]) -> Index:
+    given = dict(zip(reduction.attrs["axes"], reduced, strict=True))
+    return tuple([given.get(axis, at) for axis, at in enumerate(index)])

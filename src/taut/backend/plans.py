@@ -1,0 +1,234 @@
+"""A Compute statement's plans. Each is made when its sizes are first met, and serves all sizes that pass its guards."""
+
+import ctypes
+import math
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.backend import recipes, support
+from taut.backend.library import Expected, LibraryFunction
+from taut.backend.scalars import ScalarWriter
+from taut.backend.support import Action
+from taut.codegen.function import Module
+from taut.codegen.ir import I32, I64, PTR
+from taut.codegen.machine_code import LLVM_LOCK, MachineCode
+from taut.codegen.target import host
+from taut.errors import SchemaError
+from taut.graph import Node, Size, Slice
+from taut.graph.elementwise import WATCH_FINITE
+from taut.graph.leaves import INPUT, SIZE
+from taut.graph.reference import evaluate_node
+from taut.graph.sizes import Symbol, resolve, symbols_of
+from taut.graph.traced import Tape, example_of, is_traced
+from taut.ir import program as ir
+from taut.planner.layouts import memory_order
+from taut.planner.machine import Cpu
+from taut.planner.nest import SHUFFLE_LIMIT
+from taut.planner.plan import Launch, LibraryCall, Plan, View
+from taut.planner.planning import make_plan
+from taut.runtime.finite import watch
+from taut.runtime.kernels import compile_kernels
+from taut.runtime.native import workers
+from taut.runtime.native.records import Packer, get, put
+from taut.runtime.scratch import byte_size, last_uses, pack_temporaries
+from taut.runtime.settings import fault
+
+_MAX_VARIANTS = 256
+_STACK_SCRATCH = 16 << 10
+
+
+def _numbers_in(value: Any) -> list[Any]:
+    if isinstance(value, tuple):
+        return [number for item in value for number in _numbers_in(item)]
+    return [value] if is_traced(value) or type(value) is Size else []
+
+
+def _symbols_in(number: Any) -> list[Symbol]:
+    if not is_traced(number):
+        return list(symbols_of(number))
+    return [number.operands[0]] if number.function is None else [x for a in number.operands for x in _symbols_in(a)]
+
+
+def _with_lengths(value: Any, lengths: Mapping[str, Any]) -> Any:
+    if is_traced(value):
+        operands = value.operands
+        return lengths[operands[0]] if value.function is None else value.function(*_with_lengths(operands, lengths))
+    if type(value) in (tuple, Slice):
+        items = [_with_lengths(item, lengths) for item in value]
+        return tuple(items) if type(value) is tuple else Slice(*items)
+    return resolve(value, lengths) if type(value) is Size else value
+
+
+class Planner:
+    """Native code calls this with the address of sizes that no plan so far serves."""
+
+    def __init__(self, compute: ir.Compute, watches: bool = False) -> None:
+        self.compute, self._watches = compute, watches
+        self._roots = [node for _, node in (*compute.results, *compute.writes)]
+        views = [x for x in compute.operands.values() if isinstance(x, ir.View)] + [x for x, _ in compute.results]
+        attributes = [tuple(node.attrs.values()) for node in graph.topological(self._roots, compute.operands) if node.op is not INPUT]
+        numbers = _numbers_in((*attributes, *((view.shape, view.strides) for view in views)))
+        self.symbols = list(dict.fromkeys(symbol for number in numbers for symbol in _symbols_in(number)))
+        self._kept: list[Any] = []
+        self.record = array("q", support.Plans(0, id(self), len(self.symbols)))  # type: ignore[arg-type]
+
+    def graph_for(self, sizes: Sequence[Any]) -> tuple[list[Node], list[Node]]:
+        """The inputs and the roots, with these values for the symbols."""
+        if not sizes:
+            return list(self.compute.operands), self._roots
+        lengths = dict(zip(self.symbols, sizes, strict=True))
+        leaves = {
+            leaf: Node(INPUT, (), leaf.attrs, _with_lengths(leaf.shape, lengths), leaf.dtype, weak=leaf.weak)
+            for leaf in self.compute.operands
+        }
+
+        def visit(node: Node, args: list[Node]) -> Node:
+            attrs = {name: _with_lengths(value, lengths) for name, value in node.attrs.items()}
+            if node.op is SIZE:
+                return graph.size_node(attrs["size"])
+            return graph.rebuild(node, args, attrs) if args or node.shape else node
+
+        return list(leaves.values()), graph.interpret(self._roots, visit, leaves)
+
+    def plan(self, sizes: Sequence[Any]) -> Plan:
+        compute, lengths = self.compute, dict(zip(self.symbols, sizes, strict=True))
+        inputs, roots = self.graph_for(sizes)
+        roots = watch(roots) if self._watches else roots
+        outputs, given = roots[: len(compute.results)], dict(zip(compute.operands, inputs, strict=True))
+        writes = {given[leaf]: root for (leaf, _), root in zip(compute.writes, roots[len(outputs) :], strict=True)}
+        strides = [_with_lengths(x.strides, lengths) if isinstance(x, ir.View) else () for x in compute.operands.values()]
+        wanted = [_with_lengths(view.strides, lengths) for view, _ in compute.results]
+        return make_plan(outputs, inputs, strides, writes, Cpu(host().vector_bytes), wanted)
+
+    def alarm(self) -> ir.Apply:
+        """The call that gives the statement's alarm the graph and its operands."""
+        compute, alarm, count = self.compute, self.compute.alarm, len(self.symbols)
+        assert alarm is not None
+
+        def sound(*values: Any) -> None:
+            inputs, roots = self.graph_for(values[:count])
+            feeds = {x: value.item() if x.weak else value for x, value in zip(inputs, values[count:], strict=False)}
+            alarm.function(roots, feeds, *values[count + len(inputs) :])
+
+        operands = [
+            ir.Number(x, x.dtype.type) if isinstance(x, Node) else ir.ArrayOf(x, False, False, borrowed=True)
+            for x in compute.operands.values()
+        ]
+        sizes = [ir.Number(symbol.node, int) for symbol in self.symbols]
+        return ir.Apply(sound, (*sizes, *operands, *(ir.Number(x, int) for x in alarm.scalars)))
+
+    def __call__(self, address: int) -> tuple[int, Any] | None:
+        examples = list((ctypes.c_int64 * len(self.symbols)).from_address(address))
+        tape, packer = Tape(), Packer()
+        variables = [tape.variable(position, example) for position, example in enumerate(examples)]
+        is_kept = len(self._kept) < _MAX_VARIANTS
+        sizes = [x if is_kept and abs(x) > SHUFFLE_LIMIT else int(x) for x in variables]
+        try:
+            plan = self.plan(sizes)
+            words = _encode(plan, packer, [leaf.weak for leaf in self.compute.operands])
+        except Exception as error:
+            if not isinstance(error, SchemaError):  # which says that NumPy refuses these sizes too
+                fault(error)
+            return None
+        plain = packer.words(map(example_of, words))
+        if is_kept:
+            tape.keep_apart(length for buffer in plan.buffers for length in buffer.shape if not is_traced(length))
+            pinned = {id(guard.left) for guard in tape.guards.values() if guard.outcome and type(guard.right) is int and guard.relation.__name__ == "eq"}
+            fill = 0 if all(id(x) in pinned for x in variables) else _compile_fill(tape, words, packer)
+            with LLVM_LOCK:  # other threads read the list without the GIL, so it only ever grows at its head
+                self._kept.append(packer.kept)
+                self.record[0] = packer.words((self.record[0], fill, packer.words(examples), plain, len(words)))
+        return plain, packer.kept
+
+
+def _compile_fill(tape: Tape, words: Sequence[Any], packer: Packer) -> int:
+    module = Module(host())
+    f = module.function("fill", I32, [PTR, PTR])
+    writer = ScalarWriter(f, lambda position: get(f.parameters[0], position).to(I64))
+    declined = f.label()
+    for guard in tape.guards.values():
+        f.branch(declined, ~writer.holds(guard))
+    for position, word in enumerate(words):
+        put(f.parameters[1], position, writer.size(word if is_traced(word) else int(word)))
+    f.give(f.constant(1, I32))
+    f.place(declined)
+    f.give(f.constant(0, I32))
+    packer.hold(code := MachineCode(module, level=0))
+    return code.addresses["fill"]
+
+
+def _encode(plan: Plan, packer: Packer, weak: Sequence[bool]) -> list[Any]:
+    """The plan as the words that `support` runs. Its buffers are renumbered so that the results follow the inputs."""
+    offsets, scratch_bytes = pack_temporaries(plan)
+    given = [*range(len(weak)), *plan.results]
+    returned = [k for k, buffer in enumerate(plan.buffers) if buffer.role == "returned" and k not in given]
+    numbers = {buffer: number for number, buffer in enumerate((*given, *returned))}
+    scratch, on_stack, ends = len(numbers), scratch_bytes <= _STACK_SCRATCH, last_uses(plan)
+    words: list[Any] = []
+    most_pointers = 1
+
+    def add(action: Action, target: int, detail: Any, pointers: Sequence[tuple[int, Any]] = (), *rest: Any) -> None:
+        nonlocal most_pointers
+        most_pointers = max(most_pointers, len(pointers))
+        placed = [(scratch, offsets[k] + offset) if k in offsets else (numbers[k], offset) for k, offset in pointers]
+        length = len(support.Step._fields) + 2 * len(placed) + len(rest)
+        words.extend((action, length, target, detail, len(placed), *(x for pair in placed for x in pair), *rest))
+
+    largest = sorted(range(len(weak)), key=lambda k: example_of(byte_size(plan.buffers[k])))[-1:]
+    for k in plan.results:
+        if plan.buffers[k].role == "result":
+            add(Action.RESERVE, numbers[k], byte_size(plan.buffers[k]), [(neighbour, 0) for neighbour in largest])
+    if not on_stack:
+        add(Action.RESERVE, scratch, scratch_bytes)
+    kernels, writing = iter(compile_kernels(x.kernel for x in plan.steps if isinstance(x, Launch))), False
+    for position, step in enumerate(plan.steps):
+        if isinstance(step, Launch):
+            packer.hold(kernel := next(kernels))
+            writing = writing or plan.changes_an_input(step)  # from then on Ctrl-C waits for the plan to end
+            launch = workers.describe_launch(kernel.address, 0, step.tiles, step.nanoseconds, not writing)
+            add(Action.LAUNCH, 0, workers.launcher() if launch.parties else 0, step.pointers, *launch, *step.words)
+        else:
+            add(Action.CALL, numbers[step.result], *_library_step(step, plan, packer, weak))
+        for k in returned:
+            if ends[k] == position < len(plan.steps) - 1:
+                add(Action.RELEASE, numbers[k], 0)
+    add(Action.END, 0, 0)
+    return [*support.Header(len(given), scratch + 1, scratch, scratch_bytes if on_stack else 0, most_pointers), *words]
+
+
+def _library_step(step: LibraryCall, plan: Plan, packer: Packer, weak: Sequence[bool]) -> list[Any]:
+    """The recipe, the pointers, and then the words."""
+    operands: list[ir.Object] = []
+    pointers, words = [], []
+    for operand in step.operands:
+        if not isinstance(operand, View):
+            operands.append(ir.Held(evaluate_node(operand, ())) if operand.op is not SIZE else ir.Held(int(operand.attrs["size"])))
+            continue
+        dtype = plan.buffers[operand.buffer].dtype
+        view = ir.ArrayOf(ir.View(ir.Buffer(0), 0, operand.shape, operand.strides, dtype), False, False, True)
+        is_weak = operand.buffer < len(weak) and weak[operand.buffer]
+        operands.append(ir.Apply(lambda x: x.item(), (view,)) if is_weak else view)
+        pointers.append((operand.buffer, operand.offset * dtype.itemsize))
+        words += [*operand.shape, *(stride * dtype.itemsize for stride in operand.strides)]
+    node, result = step.node, plan.buffers[step.result]
+    attrs = {name: _pinned(value) for name, value in node.attrs.items()}
+    expected = Expected(node.dtype, tuple(memory_order(node.ndim, [(result.shape, result.strides)])))
+    reference = _finite if node.op is WATCH_FINITE else partial(node.op.reference, **attrs)
+    function = LibraryFunction(reference, [expected], converts=True)
+    call = ir.Apply(function, tuple(operands))
+    return [recipes.pack(packer, call, pointers_apart=True).address, pointers, *words]
+
+
+def _finite(values: Any) -> Any:
+    return values if np.isfinite(values).all() else ()
+
+
+def _pinned(value: Any) -> Any:
+    if type(value) in (tuple, Slice):
+        return tuple(map(_pinned, value)) if type(value) is tuple else Slice(*map(_pinned, value))
+    return value.pinned() if is_traced(value) else value

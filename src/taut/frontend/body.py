@@ -1,0 +1,198 @@
+"""What can be known of a function's body without running it: its statements' places, and which variables are live."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import re
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from types import CodeType
+from typing import Any, NamedTuple
+
+from taut.functions import Unsupported
+from taut.graph import Location
+from taut.syntax import definition_of
+
+Names = frozenset[str]
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_READ_THE_FRAME = ("locals", "vars", "eval", "exec", "dir")
+LOOPS = (ast.For, ast.While)
+
+
+class Point(NamedTuple):
+    """The start of a statement, or the head of a loop. The end of the function is the statement after the last."""
+
+    statement: int
+    is_head: bool = False
+
+
+def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
+    """The blocks that compiled code may run in. A `finally` and a `match` are always CPython's."""
+    if isinstance(statement, (ast.If, *LOOPS)):
+        return [statement.body, statement.orelse]
+    if isinstance(statement, ast.Try):
+        return [statement.body, *(handler.body for handler in statement.handlers), statement.orelse]
+    return [statement.body] if isinstance(statement, ast.With) else []
+
+
+def _parts(statement: ast.stmt) -> Iterator[ast.AST]:
+    """What is in a statement but not in its blocks."""
+    inner = {id(x) for block in blocks_of(statement) for x in block}
+    pending: list[ast.AST] = [statement]
+    while pending:
+        yield (node := pending.pop())
+        pending += [child for child in ast.iter_child_nodes(node) if id(child) not in inner]
+
+
+def _names(nodes: Iterable[ast.AST]) -> Names:
+    return frozenset(node.id for root in nodes for node in ast.walk(root) if isinstance(node, ast.Name))
+
+
+def targets_of(statement: ast.stmt) -> Names:
+    """The variables that a statement assigns whenever it ends normally."""
+    if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
+        return frozenset([statement.name])
+    if isinstance(statement, (ast.Import, ast.ImportFrom)):
+        return frozenset(alias.asname or alias.name.partition(".")[0] for alias in statement.names)
+    is_single = isinstance(statement, (ast.For, ast.AugAssign)) or (isinstance(statement, ast.AnnAssign) and statement.value)
+    targets = [statement.target] if is_single else statement.targets if isinstance(statement, ast.Assign) else []  # type: ignore[attr-defined]
+    nodes = (node for target in targets for node in ast.walk(target))
+    return frozenset(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+
+
+class Body:
+    def __init__(self, code: CodeType, definition: ast.FunctionDef) -> None:
+        self.definition = definition
+        self.name, self.qualname, self.file, self.flags = code.co_name, code.co_qualname, code.co_filename, code.co_flags
+        self.statements: list[ast.stmt] = []
+        self.numbers: dict[int, int] = {}
+        self.ends: list[int] = []  # for each statement, the number of the first that is not inside it
+        self._uses: list[Names] = []
+        nodes = self._number(definition.body)
+        self.variables = frozenset(name for name in (*code.co_varnames, *code.co_cellvars) if name.isidentifier() or name[0] == "@")
+        self.globals = [name for x in self.statements if isinstance(x, ast.Global) for name in x.names]
+        captured = _names(node for node in nodes if isinstance(node, _SCOPES))
+        self.own_cells = tuple(name for name in code.co_cellvars if name in captured)
+        self.cells = (*self.own_cells, *code.co_freevars)
+        self.first = code.co_varnames[0] if code.co_argcount else None
+        self.has_loops = any(isinstance(statement, LOOPS) for statement in self.statements)
+        self.operations = sum(isinstance(node, (ast.BinOp, ast.Call, ast.AugAssign)) for node in nodes)
+        self._always = self._always_live(nodes)
+        self.live: dict[Point, Names] = {Point(len(self.statements)): frozenset()}
+        self.live_after: dict[int, Names] = {}
+        self.following: dict[int, Point] = {}
+        self._flow(definition.body, Point(len(self.statements)), frozenset(), (frozenset(), frozenset()), frozenset())
+        self.compiled: dict[Any, CodeType] = {}  # its driver, and the functions that it defines
+
+    def _number(self, block: Sequence[ast.stmt]) -> list[ast.AST]:
+        nodes: list[ast.AST] = []
+        for statement in block:
+            number = self.numbers[id(statement)] = len(self.statements)
+            nodes += (own := list(_parts(statement)))
+            self.statements.append(statement)
+            self.ends.append(0)
+            read = (x.id for x in own if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Store))
+            self._uses.append(frozenset(read) | (targets_of(statement) if isinstance(statement, ast.AugAssign) else set()))
+            for inner in blocks_of(statement):
+                nodes += self._number(inner)
+            self.ends[number] = len(self.statements)
+        return nodes
+
+    def _always_live(self, nodes: Sequence[ast.AST]) -> Names:
+        """Variables that something may read later without naming them there: a generator, `super()`, or numexpr."""
+        consumed = {id(arg) for x in nodes if isinstance(x, ast.Call) and _is_eager(x.func) for arg in x.args}
+        lazy = _names(x for x in nodes if isinstance(x, ast.GeneratorExp) and id(x) not in consumed)
+        calls = (x for x in nodes if isinstance(x, ast.Call) and getattr(x.func, "attr", "") in ("evaluate", "eval", "query"))
+        formulas = [call.args[0] for call in calls if call.args]
+        texts = [x.value for x in formulas if isinstance(x, ast.Constant) and isinstance(x.value, str)]
+        named = self.variables if len(texts) < len(formulas) else frozenset(re.findall(r"\w+", " ".join(texts)))
+        read = frozenset().union(*self._uses)
+        assigned = frozenset().union(*(targets_of(x) for x in self.statements if isinstance(x, ast.Assign)))
+        unread = {name for name in assigned - read if name[0] != "_"}
+        return lazy | named | unread | ({self.first} if self.first and "super" in read else set())
+
+    def _exposed(self, block: Sequence[ast.stmt]) -> set[str]:
+        """The variables that a block may read before it assigns them."""
+        exposed: set[str] = set()
+        for statement in reversed(block):
+            if isinstance(statement, ast.For):
+                inner = (self._exposed(statement.body) - targets_of(statement)) | self._exposed(statement.orelse)
+            else:
+                exposed -= targets_of(statement)
+                inner = set().union(*map(self._exposed, blocks_of(statement)))
+            exposed |= inner | self._uses[self.numbers[id(statement)]]
+        return exposed
+
+    def _flow(self, block: Sequence[ast.stmt], after: Point, live: Names, loop: tuple[Names, Names], kept: Names) -> Names:
+        """Works back from what is live after a block. `loop` is what `break` and `continue` need, and `kept` a handler."""
+        for statement in reversed(block):
+            number = self.numbers[id(statement)]
+            self.following[number], uses = after, self._uses[number]
+            self.live_after[number] = live | kept | self._always
+            if isinstance(statement, LOOPS):
+                head = self._flow(statement.orelse, after, live, loop, kept) | live | kept
+                head |= (self._exposed(statement.body) - targets_of(statement)) | (uses if isinstance(statement, ast.While) else set())
+                self.live[Point(number, True)] = head | self._always
+                self._flow(statement.body, Point(number, True), head, (live, head), kept)
+                live = head
+            elif isinstance(statement, ast.If):
+                live = frozenset().union(*(self._flow(x, after, live, loop, kept) for x in blocks_of(statement)))
+            elif isinstance(statement, (ast.Try, ast.With)):
+                *others, last = blocks_of(statement)
+                inside = kept | live | loop[0] | loop[1] | uses | frozenset().union(*map(self._exposed, (*others[1:], last) if others else ()))
+                for inner in (*others, last):
+                    end = self.start(last, after) if others and inner is others[0] else after
+                    self._flow(inner, end, inside, loop, inside)
+                live = inside | self._exposed(statement.body)
+            else:
+                leaves = {ast.Break: loop[0], ast.Continue: loop[1], ast.Return: frozenset(), ast.Raise: frozenset()}
+                live = leaves.get(type(statement), live - targets_of(statement))
+            live, after = live | uses | kept, Point(number)
+            self.live[after] = live | self._always
+        return live
+
+    def start(self, block: Sequence[ast.stmt], otherwise: Point) -> Point:
+        return Point(self.numbers[id(block[0])]) if block else otherwise
+
+    def location(self, node: ast.stmt | ast.expr) -> Location:
+        return Location(self.file, node.lineno)
+
+
+def _is_eager(function: ast.expr) -> bool:
+    return isinstance(function, ast.Name) and function.id in ("sum", "any", "all", "min", "max", "tuple", "list", "sorted")
+
+
+def _obstacle(code: CodeType, definition: ast.FunctionDef | None) -> str | None:
+    if code.co_flags & _SUSPENDS:
+        return "it is a generator or a coroutine"
+    if definition is None:
+        return "its source is not at hand, and its bytecode could not be read"
+    if name := next((name for name in _READ_THE_FRAME if name in code.co_names and _calls_bare(definition, name)), None):
+        return f"it calls {name}"
+    whole = (x for node in ast.walk(definition) for x in getattr(node, "finalbody", ()) or getattr(node, "cases", ()))
+    if any(isinstance(inner, (ast.Break, ast.Continue)) for node in whole for inner in ast.walk(node)):
+        return "it leaves a loop from a `finally` or a `match`"
+    return "it has an `except*`" if any(isinstance(node, ast.TryStar) for node in ast.walk(definition)) else None
+
+
+def _calls_bare(definition: ast.FunctionDef, name: str) -> bool:
+    calls = (node for node in ast.walk(definition) if isinstance(node, ast.Call) and isinstance(node.func, ast.Name))
+    return any(call.func.id == name and (name in ("eval", "exec") or not call.args) for call in calls)  # type: ignore[attr-defined]
+
+
+_bodies: dict[int, Body | str] = {}
+
+
+def remember(code: CodeType, definition: ast.FunctionDef | None) -> None:
+    _bodies[id(code)] = _obstacle(code, definition) or Body(code, definition)  # type: ignore[arg-type]
+    weakref.finalize(code, _bodies.pop, id(code), None).atexit = False
+
+
+def body_of(code: CodeType) -> Body:
+    if id(code) not in _bodies:
+        remember(code, None if code.co_flags & _SUSPENDS else definition_of(code))
+    if isinstance(body := _bodies[id(code)], str):
+        raise Unsupported(body)
+    return body

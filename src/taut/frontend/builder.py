@@ -1,0 +1,228 @@
+"""The program being written, and the state that the user's function would be in at this point of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import BOOL, INT64, DType
+from taut.frontend.body import Body, Names, Point
+from taut.frontend.facts import Facts
+from taut.frontend.values import Note
+from taut.functions import Unsupported
+from taut.graph import Dim, Node, Operation
+from taut.graph.complexes import COMPLEX, IMAG, REAL
+from taut.graph.elementwise import CAST, WHERE
+from taut.graph.leaves import CONSTANT, INPUT, SIZE, WEAKEN
+from taut.graph.node import Origin
+from taut.graph.walk import attribute_key, exact
+from taut.ir import program as ir
+from taut.planner.simplify import REQUIRE, is_library_call, simplify
+from taut.runtime.routes import Source
+
+
+class NeedsSettling(Exception):
+    """The statement should start again, after the work that earlier ones have put off."""
+
+
+@dataclass(eq=False)
+class Frame:
+    """One call of a Python function. Its variables are entries of the state."""
+
+    body: Body
+    globals: dict[str, Any]
+    cells: dict[str, Any]
+    is_resumable: bool  # CPython can take over in the middle of it
+    locals: Source | None = None  # the variables that it starts with, if CPython has been running it
+    point: Point = field(default_factory=lambda: Point(0))
+    live: Names = frozenset()
+    scopes: list[dict[str, Any]] = field(default_factory=list)  # of the comprehensions being evaluated
+    returned: Any = None  # where `return` goes
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    """A state from which CPython can go on. It holds for as long as no memory that it refers to is written."""
+
+    exit: ir.Exit
+    values: dict[tuple[Any, Any], Any]
+    frames: list[tuple[Frame, Point, Names]]
+    buffers: int  # how many there were
+
+
+@dataclass
+class State:
+    values: dict[tuple[Any, Any], Any]  # by owner and name
+    checkpoint: Checkpoint | None = None
+    is_dirty: bool = True  # memory has been written since the checkpoint
+    lazy: dict[Any, Any] = field(default_factory=dict)  # the graphs of storages and selections that have no memory yet
+    writes: tuple[tuple[ir.View, Node], ...] = ()  # that have been put off; they do not overlap
+    risks: tuple[Node, ...] = ()  # that have been put off, and may fail even if nothing uses them
+    natural: tuple[Dim, ...] = ()  # sizes that are not negative here
+    checked: frozenset[Node] = frozenset()
+    dropped: frozenset[Any] = frozenset()  # storages that were dead, and so never got memory
+
+    def copy(self) -> State:
+        return replace(self, values=dict(self.values), lazy=dict(self.lazy))
+
+    @property
+    def is_settled(self) -> bool:
+        return not (self.lazy or self.writes or self.risks)
+
+
+_lowered: dict[Hashable, tuple[list[Node], Node | None]] = {}
+
+
+class Builder:
+    def __init__(self, is_graph: bool) -> None:
+        """With `is_graph` there are no statements: the function must come down to one graph."""
+        self.is_graph = is_graph
+        self.facts = Facts()
+        self.facts.agreement.listener = self._require_equal
+        self.state = State({})
+        self.block: ir.Block = []
+        self.frames: list[Frame] = []
+        self.place: list[Origin] = [None]
+        self.conditions: list[Node] = []  # what a graph takes for granted
+        self.exact: dict[Node, Node] = {}  # casts that lose nothing, and their operands
+        self.buffers: dict[int, ir.Buffer] = {}
+        self._numbers = count()
+        self._nodes: dict[Hashable, Node] = {}
+        self._premise: Node | None = None
+
+    def note(self, reason: str) -> Note:
+        return Note(reason, self.place[0])  # type: ignore[arg-type]
+
+    def emit(self, statement: ir.Statement) -> None:
+        if self.is_graph:
+            raise Unsupported("it needs the values of arrays")
+        self.block.append(statement)
+
+    def variable(self, dtype: DType, name: str = "v") -> Node:
+        return Node(INPUT, (), {"name": f"{name}{next(self._numbers)}"}, (), dtype)
+
+    def buffer(self, array: Any = None, is_outside: bool = False) -> ir.Buffer:
+        """Buffers are numbered in the order of their making. One from outside is older than any of them."""
+        number = (len(self.buffers) + 1) * (-1 if is_outside else 1)
+        return self.buffers.setdefault(number, ir.Buffer(number, array))
+
+    def exit(self) -> ir.Exit:
+        """Where to go if something fails here."""
+        raise NotImplementedError
+
+    def check(self, condition: Node) -> None:
+        """Leave to CPython unless the condition holds."""
+        if self._premise is not None:
+            condition = self.apply("logical_or", self.apply("logical_not", self._premise), condition)
+        if condition.op is CONSTANT:
+            if not condition.attrs["value"]:
+                raise Unsupported("it raises an exception")
+        elif self.is_graph:
+            self.conditions.append(condition)
+        elif condition not in self.state.checked:
+            self.emit(ir.Check(condition, self.exit()))
+            self.state.checked |= {condition}
+
+    @contextmanager
+    def assuming(self, premise: Node) -> Iterator[None]:
+        """What is computed here matters only where the premise holds."""
+        outer = self._premise
+        self._premise = premise if outer is None else self.apply("logical_and", outer, premise)
+        try:
+            yield
+        finally:
+            self._premise = outer
+
+    def is_at_least(self, dim: Dim, least: Dim = 0) -> bool:
+        return self.facts.is_at_least(dim, least, self.state.natural)
+
+    def require(self, dim: Dim, least: Dim = 0) -> None:
+        if not self.is_at_least(dim, least):
+            self.check(self.apply("greater_equal", self.integer(dim), self.integer(least)))
+            if self._premise is None:
+                self.state.natural += (dim - least,)
+
+    def _require_equal(self, a: Dim, b: Dim) -> None:
+        a, b = map(self.facts.polynomial, (a, b))
+        if not (self.is_at_least(a, b) and self.is_at_least(b, a)):
+            self.check(self.apply("equal", self.integer(a), self.integer(b)))
+
+    def constant(self, value: Any, dtype: DType) -> Node:
+        return self.node(CONSTANT, (), dtype, value=dtype.type(value))
+
+    def integer(self, dim: Dim) -> Node:
+        return self.constant(dim, INT64) if type(dim) is int else self.node(SIZE, (), INT64, size=dim)
+
+    def node(self, op: Operation, args: tuple[Node, ...], dtype: DType, **attrs: Any) -> Node:
+        """A scalar primitive. Equal ones are one node."""
+        if op is CAST and (source := self.exact.get(args[0])) is not None and (dtype.kind == "f" or source.dtype.kind != "f"):
+            args = (source,)
+        if op is WEAKEN or (op is CAST and args[0].dtype == dtype):
+            return args[0]
+        if op in (REAL, IMAG) and args[0].op is COMPLEX:
+            return args[0].args[op is IMAG]
+        if op is WHERE and (args[1] is args[2] or args[0].op is CONSTANT):
+            return args[1 if args[1] is args[2] or args[0].attrs["value"] else 2]
+        node = Node(op, args, attrs, (), dtype, self.place[0])
+        return self._nodes.setdefault((op, args, dtype, attribute_key(node)), node)
+
+    def apply(self, name: str, *operands: Any) -> Node:
+        """A ufunc of scalars. A Python number among them takes the others' dtype."""
+        if name in ("logical_or", "logical_and") and (known := [x for x in operands if x.op is CONSTANT]):
+            decides = bool(known[0].attrs["value"]) == (name == "logical_or")
+            return known[0] if decides else operands[operands[0] is known[0]]  # type: ignore[no-any-return]
+        return self.lower(name, lambda *nodes: graph.apply(name, *nodes), [graph.as_node(x) for x in operands])
+
+    def cast(self, node: Node, dtype: DType) -> Node:
+        return node if node.dtype == dtype else self.lower(dtype, lambda x: graph.astype(x, dtype), [node])
+
+    def select(self, condition: Node, a: Node, b: Node) -> Node:
+        if a.dtype.kind != "c":
+            return self.node(WHERE, (condition, a, b), a.dtype)
+        parts = [self.select(condition, *pair) for pair in zip(self.parts(a), self.parts(b), strict=True)]
+        return self.node(COMPLEX, tuple(parts), a.dtype)
+
+    def parts(self, z: Node) -> tuple[Node, Node]:
+        dtype = z.dtype.type().real.dtype
+        if z.op is CONSTANT:
+            return self.constant(z.attrs["value"].real, dtype), self.constant(z.attrs["value"].imag, dtype)
+        return self.node(REAL, (z,), dtype), self.node(IMAG, (z,), dtype)
+
+    def lower(self, key: Hashable, define: Callable[..., Node], operands: Sequence[Node]) -> Node:
+        """What a definition gives for scalars, as the primitives that a kernel would use. `key` names the definition."""
+        described = (key, *[exact(x.attrs["value"]) if x.op is CONSTANT else (x.dtype, x.weak) for x in operands])
+        if described not in _lowered:
+            if len(_lowered) > 4096:
+                _lowered.clear()
+            leaves = [x if x.op is CONSTANT else Node(INPUT, (), {"name": ""}, (), x.dtype, weak=x.weak) for x in operands]
+            (root,) = simplify([define(*leaves)])
+            nodes = graph.topological([root])
+            fits = all(not x.shape and (not x.args or x.op.elementwise or x.op is WEAKEN) and not is_library_call(x) for x in nodes)
+            _lowered[described] = leaves, root if fits else None
+        leaves, lowered = _lowered[described]
+        if lowered is None:
+            raise NotScalar(f"{key} has no scalar code for {', '.join(str(x.dtype) for x in operands)}")
+
+        def visit(node: Node, args: list[Node]) -> Node:
+            if node.op is REQUIRE:
+                self.check(args[1])
+                return args[0]
+            if node.op is CONSTANT:
+                return self.constant(np.asarray(node.attrs["value"]).astype(node.dtype)[()], node.dtype)
+            return self.node(node.op, tuple(args), node.dtype, **node.attrs)
+
+        given = {leaf: x.args[0] if x.op is WEAKEN else x for leaf, x in zip(leaves, operands, strict=True) if x.op is not CONSTANT}
+        return graph.interpret([lowered], visit, given)[0]
+
+    def truth(self, value: bool) -> Node:
+        return self.constant(value, BOOL)
+
+
+class NotScalar(Unsupported):
+    """A definition does not come down to scalar primitives."""

@@ -1,0 +1,165 @@
+"""A program's integers as polynomials, and what can be proved of them.
+
+Where a proof comes down to the sizes that the program starts with, it is settled on their examples, and guarded.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from taut.graph import Dim, Node, Size
+from taut.graph.leaves import CONSTANT, SIZE
+from taut.graph.sizes import Quotient, Sliced, Symbol, resolve, symbols_of
+from taut.graph.traced import Tape, is_traced
+
+LARGEST = 2**63
+TINY = 8  # a length up to this is always a constant, so that its axis can be unrolled
+
+
+class Agreement:
+    """Passes on that two lengths are taken to be equal, for as long as someone listens."""
+
+    listener: Callable[[Dim, Dim], None] | None = None
+
+    def __call__(self, a: Dim, b: Dim) -> None:
+        if self.listener is not None and a != b:
+            self.listener(a, b)
+
+
+class Facts:
+    def __init__(self) -> None:
+        self.tape, self.agreement = Tape(), Agreement()
+        self.varies: dict[Symbol, Callable[[], bool]] = {}  # for each input, whether it has had another value before
+        self._pinned: dict[str, int] = {}
+        self._lengths: set[Symbol] = set()
+        self._symbols: dict[Node, Symbol] = {}
+        self._magnitudes: dict[Symbol, int] = {}
+        self._traced: dict[str, Any] = {}
+        self._sizes: dict[int, Dim] = {}
+
+    @property
+    def count(self) -> int:
+        return len(self._symbols)
+
+    def symbol(self, node: Node, low: Dim = -LARGEST, high: Dim = LARGEST - 1, example: int | None = None) -> Size:
+        """A name for an int64 scalar."""
+        if node not in self._symbols:
+            symbol = self._symbols[node] = Symbol(node.attrs.get("name", f"s{len(self._symbols)}"))
+            symbol.node, symbol.order, symbol.low, symbol.high = node, len(self._symbols), low, high
+            symbol.require_equal = self.agreement
+            self._magnitudes[symbol] = max(self.magnitude(low), self.magnitude(high))
+            if example is not None:
+                self._traced[symbol] = self.tape.variable(symbol, example)
+        return Size.of(self._symbols[node])
+
+    def length(self, node: Node, example: int) -> Size:
+        """A length or a stride of an input, which has been seen to vary."""
+        size = self.symbol(node, -(2**40), 2**40, example)
+        self._lengths.update(symbols_of(size))
+        self.is_at_least(size * (1 if example > 0 else -1), TINY + 1)
+        return size
+
+    def size_of(self, node: Node) -> Dim:
+        """The polynomial for an int64 scalar."""
+        if node.op is CONSTANT:
+            return int(node.attrs["value"])
+        source = node.args[0].dtype if node.op.name == "astype" else node.dtype
+        limits = np.iinfo(source if source.kind in "iu" and source.itemsize < 8 else np.int64)
+        bounds = (0, 1) if source.kind == "b" else (limits.min, limits.max)
+        size = node.attrs["size"] if node.op is SIZE else self.symbol(node, *bounds)
+        return resolve(size, self._pinned) if self._pinned else size
+
+    def magnitude(self, dim: Dim) -> int:
+        if not isinstance(dim, Size):
+            return abs(dim)
+        return sum(abs(scale) * math.prod(map(self._factor_magnitude, factors)) for factors, scale in dim.terms)
+
+    def _factor_magnitude(self, factor: Any) -> int:
+        if isinstance(factor, (Quotient, Sliced)):
+            return self.magnitude(factor.dividend if isinstance(factor, Quotient) else factor.whole)
+        return self._magnitudes.get(factor, 2**31)
+
+    def is_early(self, dim: Dim) -> bool:
+        """Whether its value is known when the program starts."""
+        symbols = list(symbols_of(dim))
+        return type(dim) is int or (bool(symbols) and all(symbol in self._traced for symbol in symbols))
+
+    def is_length(self, dim: Dim) -> bool:
+        return self.is_early(dim) and self._lengths.issuperset(symbols_of(dim))
+
+    def as_length(self, dim: Dim) -> Dim:
+        """An integer that is about to decide a shape. An input in it is a constant until it has been seen to vary."""
+        for symbol in symbols_of(dim):
+            if symbol in self._traced and symbol not in self._lengths:
+                traced = self._traced[symbol]
+                if not self.varies[symbol]() or -TINY <= traced <= TINY:
+                    self._pinned[symbol] = traced.pinned()
+                self._lengths.add(symbol)
+        return resolve(dim, self._pinned) if self._pinned else dim
+
+    def shown(self, dim: Dim) -> Any:
+        """As the graph takes it: traced, if it is known when the program starts."""
+        if type(dim) is int or not self.is_early(dim):
+            return dim
+        traced = resolve(dim, self._traced)
+        self._sizes[id(traced)] = dim
+        return traced
+
+    def polynomial(self, dim: Any) -> Dim:
+        """The inverse of `shown`, also for what the graph has made of such lengths."""
+        if type(dim) is Size:
+            return sum(math.prod(map(Size.of, factors)) * self.polynomial(scale) for factors, scale in dim.terms)  # type: ignore[misc, arg-type]
+        if not is_traced(dim):
+            return operator.index(dim)
+        if id(dim) not in self._sizes:
+            if dim.function is None:
+                return Size.of(dim.operands[0])
+            if dim.function not in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod):
+                return int(dim)
+            a, b = map(self.polynomial, dim.operands)
+            self._sizes[id(dim)] = a - a // b * b if dim.function is operator.mod else dim.function(a, b)
+        return self._sizes[id(dim)]
+
+    def typical(self, dim: Dim) -> int:
+        """A value that orders strides as the real ones are ordered."""
+        shown = self.shown(dim)
+        if not isinstance(shown, Size):
+            return shown  # type: ignore[no-any-return]
+        return sum(scale * 1024 ** len(factors) for factors, scale in shown.terms)
+
+    def is_at_least(self, dim: Dim, least: Dim = 0, known: Sequence[Dim] = ()) -> bool:
+        """Whether that is certain. None of `known` is negative."""
+        excess = dim - least
+        if self._is_natural(excess):
+            return True
+        symbols = set(symbols_of(excess))
+        return any(self._is_natural(excess - fact) for fact in known if not symbols.isdisjoint(symbols_of(fact)))
+
+    def _is_natural(self, dim: Dim) -> bool:
+        while not self.is_early(dim):
+            assert isinstance(dim, Size)
+            late = [symbol for symbol in symbols_of(dim) if symbol not in self._traced]
+            lowered = self._without(dim, max(late, key=lambda symbol: symbol.order)) if late else None
+            if lowered is None:
+                return all(scale > 0 and all(map(self._is_natural_factor, factors)) for factors, scale in dim.terms)
+            dim = lowered
+        return bool(self.shown(dim) >= 0)
+
+    def _is_natural_factor(self, factor: Any) -> bool:
+        if isinstance(factor, Quotient):
+            return self._is_natural(factor.dividend) and self._is_natural(factor.divisor)
+        return self._is_natural(factor.low) if type(factor) is Symbol else True
+
+    def _without(self, dim: Size, symbol: Symbol) -> Dim | None:
+        """A lower bound that does not mention the symbol, if `dim` only rises or only falls with it."""
+        rest, slope = resolve(dim, {symbol: 0}), resolve(dim, {symbol: 1}) - resolve(dim, {symbol: 0})
+        if rest + slope * Size.of(symbol) != dim:
+            return None
+        if self._is_natural(slope):
+            return rest + slope * symbol.low
+        return rest + slope * symbol.high if self._is_natural(slope * -1) else None

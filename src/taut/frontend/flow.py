@@ -1,0 +1,267 @@
+"""Paths that part and meet again, and loops, whose head is widened until every iteration fits it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from taut.frontend.builder import Frame, State
+from taut.frontend.forms import Form, Forms, are_same
+from taut.frontend.values import UNBOUND, Array, Made, NeedsUnrolling, Reference, Selection
+from taut.functions import Unsupported
+from taut.graph import Dim, Node
+from taut.graph.leaves import CONSTANT
+from taut.ir import program as ir
+
+Key = tuple[Any, Any]
+
+
+class Unmergeable(NeedsUnrolling):
+    def __init__(self, key: Key, reason: str) -> None:
+        owner, name = key
+        what = f"a {owner.kind.__name__} changes as the program runs" if name is None and type(owner) is Made else None
+        super().__init__(what or f"`{name}`: {reason}" if str(name)[0] != "." else f"a result: {reason}")
+        self.owner = owner
+
+
+@dataclass(eq=False)
+class Join:
+    label: ir.Label = field(default_factory=ir.Label)
+
+
+class Edge(NamedTuple):
+    join: Join
+    state: State
+    block: ir.Block
+
+
+class Mark(NamedTuple):
+    """All that is needed to undo a statement."""
+
+    state: State
+    block: ir.Block
+    lengths: tuple[int, ...]
+
+
+class Flow(Forms):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.edges: list[Edge] = []
+        self.speculations = 0
+        self._loop_forms: dict[Hashable, dict[Hashable, Form]] = {}
+        self._before: State = self.state
+
+    def mark(self) -> Mark:
+        return Mark(self.state.copy(), self.block, tuple(map(len, self._stacks())))
+
+    def _stacks(self) -> tuple[list[Any], ...]:
+        return self.block, self.edges, self.notes, self.held, self.frames, self._stores
+
+    def undo(self, mark: Mark) -> None:
+        self.state, self.block, self.is_reachable = mark.state.copy(), mark.block, True
+        for stack, length in zip(self._stacks(), mark.lengths, strict=True):
+            del stack[length:]
+
+    def initial(self, key: Key) -> Any:
+        """What an entry of the state holds before anything assigns it."""
+        owner, name = key
+        if type(owner) is Frame:
+            return self.lookup_local(owner, name)
+        return self.original(owner, name) if type(owner) is Reference else UNBOUND
+
+    def original(self, owner: Reference, name: Any) -> Any:
+        raise NotImplementedError
+
+    def get(self, key: Key) -> Any:
+        return self.state.values[key] if key in self.state.values else self.initial(key)
+
+    def is_older(self, value: Any) -> bool:
+        return type(value) is Made and any(owner is value for owner, _ in self._before.values)
+
+    def jump(self, join: Join) -> None:
+        self.flush_stores()
+        self.edges.append(Edge(join, self.state, self.block))
+        self.is_reachable = False
+
+    def jump_if(self, condition: Node, join: Join, then: Dim | None = None, otherwise: Dim | None = None) -> None:
+        """`then` and `otherwise` are sizes that are not negative where the jump is taken, and where it is not."""
+        if condition.op is CONSTANT:
+            if condition.attrs["value"]:
+                self.jump(join)
+            return
+        self.flush_stores()
+        self.emit(branch := ir.If(condition, [], []))
+        self.edges.append(Edge(join, taken := self.state.copy(), branch.then))
+        for state, fact in ((taken, then), (self.state, otherwise)):
+            state.natural += (fact,) if fact is not None else ()
+
+    def _taken(self, join: Join, start: int) -> list[Edge]:
+        edges = self.edges[start:]
+        self.edges[start:] = [edge for edge in edges if edge.join is not join]
+        return [edge for edge in edges if edge.join is join]
+
+    @contextmanager
+    def scope(self, arriving: Callable[[], None] = lambda: None) -> Iterator[Join]:
+        """Paths that jump to the join, or reach the end, go on after this. `arriving` says what is live there."""
+        self.flush_stores()
+        join, outer, start, before, symbols = Join(), self.block, len(self.edges), self.state.copy(), self.facts.count
+        self.block = body = []
+        yield join
+        arriving()
+        if not any(edge.join is join for edge in self.edges[start:]):
+            self._continue_in(outer, body)
+            return
+        if self.is_reachable:
+            self.jump(join)
+        edges = self._taken(join, start)
+        self.is_reachable = True
+        if len(edges) == 1 and edges[0].block is body:  # no condition was left to the program
+            self.state = edges[0].state
+            self._continue_in(outer, body)
+            return
+        state = self._merge(join.label, edges, before, symbols)
+        outer.append(ir.Scope(join.label, body))
+        self.state, self.block = state, outer
+
+    def _continue_in(self, outer: ir.Block, body: ir.Block) -> None:
+        outer += body
+        self.edges = [edge._replace(block=outer) if edge.block is body else edge for edge in self.edges]
+        self.block = outer
+
+    def _enter(self, edge: Edge) -> None:
+        self.state, self.block = edge.state, edge.block
+
+    def _differing(self, states: list[State], before: State) -> list[Key]:
+        """The live entries that are not the same in all of these states."""
+        older = {owner for owner, _ in before.values}
+        keys = dict.fromkeys(key for state in states for key in state.values)
+        first = states[0].values
+
+        def matters(owner: Any, name: Any) -> bool:
+            if type(owner) is Frame:
+                return name in owner.live or name[0] == "."
+            return type(owner) not in (Made, Selection) or owner in older or owner in before.lazy or self._is_cell(owner)
+
+        return [
+            key
+            for key in keys
+            if matters(*key) and not (key in first and all(key in x.values and are_same(first[key], x.values[key]) for x in states))
+        ]
+
+    def _is_cell(self, owner: Any) -> bool:
+        return any(owner is cell for frame in self.frames for cell in frame.cells.values())
+
+    def _widen(self, form: Form, key: Key, before: State, symbols: int) -> Form:
+        self._before = before
+        try:
+            return self.widened(form, self.get(key), symbols)
+        except Unsupported as error:
+            raise Unmergeable(key, error.reason) from None
+
+    def _merge(self, label: ir.Label, edges: list[Edge], before: State, symbols: int) -> State:
+        states = [edge.state for edge in edges]
+        if len(edges) > 1 and not self._can_stay_lazy(states, before):
+            for edge in edges:
+                self._enter(edge)
+                self.settle()
+        forms: dict[Key, Form] = {}
+        for key in self._differing(states, before) if len(edges) > 1 else ():
+            for edge in edges:
+                self._enter(edge)
+                forms[key] = self._widen(forms.get(key, Form()), key, before, symbols)
+        jumps = []
+        for edge in edges:
+            self._enter(edge)
+            jumps.append([x for key, form in forms.items() for x in self.arguments_for(form, self.get(key))])
+            edge.block.append(ir.Jump(label, jumps[-1]))
+        if len(edges) == 1:
+            return states[0]
+        first = states[0]
+        shared = {key: x for key, x in first.values.items() if all(are_same(x, s.values.get(key, UNBOUND)) for s in states)}
+        is_clean = all(state.checkpoint is first.checkpoint and not state.is_dirty for state in states)
+        checked, dropped = frozenset.intersection(*(x.checked for x in states)), frozenset().union(*(x.dropped for x in states))
+        natural = tuple(fact for fact in first.natural if all(fact in state.natural for state in states))
+        self.state = State(shared, (first if is_clean else before).checkpoint, not is_clean, first.lazy, first.writes, first.risks, natural, checked, dropped)
+        shared.update({key: self.instance(form, label.parameters) for key, form in forms.items()})
+        for arguments in jumps:
+            for a, b in _links(label.parameters, arguments):
+                label.parameters[a].link(label.parameters[b] if b >= 0 else self.buffers[~b - _BIAS])  # type: ignore[union-attr, arg-type]
+        return self.state
+
+    def _can_stay_lazy(self, states: list[State], before: State) -> bool:
+        first = states[0]
+        if any(x.is_dirty or (x.checkpoint, x.lazy, x.writes, x.risks) != (first.checkpoint, first.lazy, first.writes, first.risks) for x in states):
+            return False
+        values = [state.values.get(key) for key in self._differing(states, before) for state in states]
+        return not any(type(x) in (Array, Selection) for x in self.reachable_from(values))
+
+    def repeat(self, name: Hashable, loop: ir.Loop, own: set[Key], iteration: Callable[[Join], None], at_head: Callable[[], None], ending: Callable[[], None]) -> None:
+        """Adds a loop. `iteration` reads the body once, and `ending` what follows a counted loop's last iteration.
+
+        `own` are the entries that the iteration sets for itself. `name` is the same each time that this loop is read.
+        """
+        at_head()
+        self.settle()
+        mark, entry, symbols, buffers = self.mark(), self.state, self.facts.count, len(self.buffers)
+        hints = self._loop_forms.setdefault(name, {})
+        forms = {key: self._widen(hints[_hint(key)], key, entry, symbols) for key in entry.values if _hint(key) in hints}
+        links: set[tuple[int, int]] = set()
+        is_dirty = entry.is_dirty
+        while True:
+            self.undo(mark)
+            loop.label, loop.body, loop.done = ir.Label(), [], []
+            loop.arguments = [x for key, form in forms.items() for x in self.arguments_for(form, self.get(key))]
+            outer, start, head = self.block, len(self.edges), self.state
+            head.values.update({key: self.instance(form, loop.label.parameters) for key, form in forms.items()})
+            links |= _links(loop.label.parameters, loop.arguments, buffers)
+            for a, b in links:
+                loop.label.parameters[a].link(loop.label.parameters[b] if b >= 0 else self.buffers[~b - _BIAS])  # type: ignore[union-attr, arg-type]
+            head.is_dirty, self.state, self.block = is_dirty, head.copy(), loop.body
+            self.state.is_dirty = is_dirty
+            iteration(again := Join(loop.label))
+            if self.is_reachable:
+                self.jump(again)
+            at_head()
+            wider, found = dict(forms), set(links)
+            edges = self._taken(again, start)
+            for edge in edges:
+                self._enter(edge)
+                self.settle()
+                for key in (*forms, *self._differing([head, edge.state], entry)):
+                    if key not in own:
+                        self.state = entry
+                        form = wider.get(key) or self._widen(Form(), key, entry, symbols)
+                        self.state = edge.state
+                        wider[key] = self._widen(form, key, entry, symbols)
+            for edge in edges if wider == forms else ():
+                self._enter(edge)
+                arguments = [x for key, form in forms.items() for x in self.arguments_for(form, self.get(key))]
+                edge.block.append(ir.Jump(loop.label, arguments))
+                found |= _links(loop.label.parameters, arguments, buffers)
+            gets_dirty = is_dirty or any(x.state.is_dirty or x.state.checkpoint is not entry.checkpoint for x in edges)
+            if (wider, found) == (forms, links) and (gets_dirty == is_dirty or self.frames[-1].is_resumable):
+                break
+            forms, links, is_dirty = wider, found if wider == forms else set(), gets_dirty
+        hints.update({_hint(key): form for key, form in forms.items() if form.kinds and form.count == len(form.kinds)})
+        outer.append(loop)
+        self.is_reachable = loop.counter is not None
+        if self.is_reachable:
+            head.is_dirty, self.state, self.block = gets_dirty, head, loop.done
+            ending()
+        self.block = outer
+
+
+_BIAS = 1 << 30
+
+
+def _hint(key: Key) -> Hashable:
+    return (key[0].body, key[1]) if type(key[0]) is Frame else key
+
+
+def _links(parameters: list[Node | ir.Buffer], arguments: list[Node | ir.View], oldest: float = float("inf")) -> set[tuple[int, int]]:
+    """For each buffer parameter: the other parameters, and as negative codes the buffers, that it may overlap."""
+    views = [(k, x.buffer) for k, x in enumerate(arguments) if isinstance(x, ir.View) and x.buffer.array is None]
+    peers = {(j, k) for j, a in views for k, b in views if j < k and a.may_overlap(b)}
+    return peers | {(k, ~(number + _BIAS)) for k, buffer in views for number in buffer.overlaps if number <= oldest}

@@ -1,0 +1,273 @@
+"""What a variable may hold where paths meet, and how each path's value becomes a label's arguments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from types import CellType
+from typing import Any
+
+import numpy as np
+
+from taut.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from taut.frontend import strides
+from taut.frontend.exits import Exits
+from taut.frontend.values import (
+    UNBOUND,
+    UNKNOWN,
+    Array,
+    Choice,
+    Made,
+    Scalar,
+    Selection,
+    Storage,
+    is_constant,
+    is_number,
+    name_of,
+    type_of,
+)
+from taut.functions import Unsupported
+from taut.graph import Dim, Node
+from taut.graph.leaves import CONSTANT
+from taut.graph.sizes import symbols_of
+from taut.graph.walk import exact
+from taut.ir import program as ir
+
+_TAG = np.dtype(np.int64)
+_NOTHING = np.empty(0)
+
+
+@dataclass(frozen=True)
+class ArrayForm:
+    dtype: DType
+    shape: tuple[Dim | None, ...]  # None where it varies
+    strides: tuple[Dim | None, ...]
+    order: tuple[int, ...] | None  # if it is dense on every path
+    is_base: bool
+    writable: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Same:
+    """A value that needs no arguments."""
+
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and are_same(self.value, other.value)
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class Form:
+    objects: tuple[Same, ...] = ()
+    kinds: tuple[type, ...] = ()  # of numbers
+    needs: tuple[DType, ...] = ()  # the dtypes whose values the numbers' payload must hold exactly
+    array: ArrayForm | None = None
+    sequence: type | None = None
+    items: tuple[Form, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return len(self.objects) + len(self.kinds) + (self.array is not None) + (self.sequence is not None)
+
+    @property
+    def payload(self) -> DType:
+        dtypes = [np.dtype(kind) for kind in self.kinds]
+        if len(set(dtypes)) == 1:
+            return dtypes[0]
+        if all(dtype.kind in "biu" for dtype in dtypes):
+            return INT64
+        return np.result_type(FLOAT32, *self.needs)
+
+
+def are_same(a: Any, b: Any) -> bool:
+    if a is b:
+        return True
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(are_same, a, b))
+    if type(a) is Scalar:
+        return a.kind is b.kind and a.node is b.node
+    return (type(a) is str or is_number(a)) and exact(a) == exact(b)
+
+
+def scalar(kind: type, node: Node) -> Any:
+    """A number of this type, as a constant if it is one."""
+    if node.op is not CONSTANT:
+        return Scalar(kind, node)
+    value = node.attrs["value"]
+    return value if type(value) is kind else kind(value)
+
+
+class Forms(Exits):
+    def resolved(self, value: Any) -> Any:
+        """A value whose type is known, and a selection as its array once it has been made."""
+        value = self.read(value)
+        return self.state.values.get((value, None), value) if type(value) is Selection else value
+
+    def number(self, value: Any) -> Any:
+        """A scalar that has been put off, as one that the program holds."""
+        if type(value) is not Array or not value.is_scalar:
+            return value
+        return Scalar(value.dtype.type, self.load(value))
+
+    def node_for(self, value: Any) -> Node:
+        """Of a number."""
+        if type(value) is Scalar:
+            return value.node
+        if type(value) is int and not -(2**63) <= value < 2**63:
+            raise Unsupported("an integer needs over 64 bits")
+        return self.constant(value, np.dtype(type(value)))
+
+    def widened(self, form: Form, value: Any, symbols: int) -> Form:
+        """The form that also covers this value. Only the first so many symbols are known where the paths meet."""
+        value = self.resolved(value)
+        if type(value) is Choice:
+            for option in value.options:
+                shares = is_number(option) and value.payload is not None
+                form = self._with_number(form, type_of(option), value.payload.dtype) if shares else self.widened(form, option, symbols)  # type: ignore[union-attr]
+            return form
+        if is_number(value) or (type(value) is Array and value.is_scalar):
+            return self._with_number(form, type_of(value), _need(value))
+        if type(value) is Array:
+            return replace(form, array=self._with_array(form.array, value, symbols))
+        if isinstance(value, tuple):
+            items = form.items if form.sequence else (Form(),) * len(value)
+            if form.sequence not in (None, type(value)) or len(items) != len(value):
+                raise Unsupported("it holds sequences of different lengths")
+            return replace(form, sequence=type(value), items=tuple(self.widened(*pair, symbols) for pair in zip(items, value, strict=True)))
+        if not (is_constant(value) or value is UNBOUND or value is UNKNOWN or getattr(value, "source", None) or self.is_older(value)):
+            raise Unsupported(f"it holds {name_of(value)} that is made on one path only")
+        return form if Same(value) in form.objects else replace(form, objects=(*form.objects, Same(value)))
+
+    def is_older(self, value: Any) -> bool:
+        raise NotImplementedError
+
+    def _with_number(self, form: Form, kind: type, need: DType) -> Form:
+        kinds, needs = tuple(dict.fromkeys((*form.kinds, kind))), tuple(dict.fromkeys((*form.needs, need)))
+        if len(kinds) > 1 and np.uint64 in kinds and not set(kinds) <= {np.uint64, int, bool}:
+            raise Unsupported("it holds a uint64 or another number")
+        return replace(form, kinds=kinds, needs=needs)
+
+    def _with_array(self, form: ArrayForm | None, array: Array, symbols: int) -> ArrayForm:
+        view = array.view
+        shape, steps = (
+            tuple(None if any(x.order > symbols and not self.facts.is_early(dim) for x in symbols_of(dim)) else dim for dim in dims)
+            for dims in (view.shape, view.strides)
+        )
+        if form is None:
+            order = tuple(strides.order_of(self.facts, array.ndim, [view]))
+            return ArrayForm(view.dtype, shape, steps, order if strides.is_dense(view, order) else None, array.is_base, array.writable)
+        if (form.dtype, len(form.shape)) != (view.dtype, array.ndim):
+            raise Unsupported("it holds arrays of different dtypes or ranks")
+        shape, steps = (tuple(a if a == b else None for a, b in zip(*pair, strict=True)) for pair in ((form.shape, shape), (form.strides, steps)))
+        kept = form.order if form.order is not None and strides.is_dense(view, form.order) else None
+        return ArrayForm(view.dtype, shape, steps, kept, form.is_base and array.is_base, form.writable and array.writable)
+
+    def instance(self, form: Form, parameters: list[Node | ir.Buffer]) -> Any:
+        """A value of this form, made of new parameters, which are added to the list."""
+
+        def variable(dtype: DType) -> Node:
+            parameters.append(node := self.variable(dtype))
+            return node
+
+        if any(same.value is UNKNOWN for same in form.objects):
+            return UNKNOWN
+        tag = variable(_TAG) if form.count > 1 else None
+        payload = variable(form.payload) if form.kinds else None
+        options = [same.value for same in form.objects] + self._numbers_in(form, payload)
+        if (array := form.array) is not None:
+            parameters.append(buffer := self.buffer())
+            shape = tuple(self.facts.symbol(variable(INT64), 0, 2**48) if n is None else n for n in array.shape)
+            steps = strides.dense(shape, array.order) if array.order is not None else tuple(
+                self.facts.symbol(variable(INT64), -(2**48), 2**48) if n is None else n for n in array.strides
+            )
+            storage = Storage(ir.View(buffer, 0, shape, steps, array.dtype))
+            options.append(Array(storage, storage.layout, (), array.is_base, array.writable))
+        if form.sequence is not None:
+            options.append(tuple.__new__(form.sequence, [self.instance(item, parameters) for item in form.items]))
+        return options[0] if tag is None else Choice(tag, tuple(options), payload)
+
+    def _numbers_in(self, form: Form, payload: Node | None) -> list[Any]:
+        numbers = []
+        for kind in form.kinds if payload is not None else ():
+            node = self._converted(payload, np.dtype(kind))  # type: ignore[arg-type]
+            if node is not payload and node.dtype.kind != "c":
+                self.exact[node] = payload  # type: ignore[assignment]
+            numbers.append(scalar(kind, node))
+        return numbers
+
+    def _converted(self, node: Node, dtype: DType) -> Node:
+        return self.cast(self.parts(node)[0] if node.dtype.kind == "c" and dtype.kind != "c" else node, dtype)
+
+    def arguments_for(self, form: Form, value: Any) -> list[Node | ir.View]:
+        """What a jump gives for the parameters of `instance`. An option that the value lacks gets zeros."""
+        if any(same.value is UNKNOWN for same in form.objects):
+            return []
+        value = self.number(self.resolved(value))
+        options = value.options if type(value) is Choice else () if value is _NOTHING else (value,)
+        arguments: list[Node | ir.View] = [self._tag(form, value, options)] if form.count > 1 else []
+        if form.kinds:
+            arguments.append(self._payload(form.payload, value, [x for x in options if is_number(x)]))
+        if (wanted := form.array) is not None:
+            zeros = (0,) * len(wanted.shape)
+            views = (x.view for x in options if type(x) is Array)
+            view = next(views, None) or ir.View(self.buffer(_NOTHING), 0, zeros, zeros, wanted.dtype)
+            pairs = [*zip(wanted.shape, view.shape, strict=True), *zip(wanted.strides if wanted.order is None else (), view.strides, strict=False)]
+            arguments += [view, *(self.integer(dim) for fixed, dim in pairs if fixed is None)]
+        items = next((x for x in options if isinstance(x, tuple)), (_NOTHING,) * len(form.items))
+        return arguments + [x for pair in zip(form.items, items, strict=True) for x in self.arguments_for(*pair)]
+
+    def _tag(self, form: Form, value: Any, options: tuple[Any, ...]) -> Node:
+        def position(option: Any) -> int:
+            if is_number(option):
+                return len(form.objects) + form.kinds.index(type_of(option))
+            if type(option) is Array or isinstance(option, tuple):
+                return form.count - 1 - (type(option) is Array and form.sequence is not None)
+            return form.objects.index(Same(option))
+
+        positions = list(map(position, options)) or [0]
+        if len(positions) > 1 and positions == list(range(len(positions))):
+            return value.tag  # type: ignore[no-any-return]
+        tag = self.constant(positions[-1], _TAG)
+        for old, new in enumerate(positions[:-1]):
+            tag = self.select(self.apply("equal", value.tag, old), self.constant(new, _TAG), tag)
+        return tag
+
+    def _payload(self, dtype: DType, value: Any, numbers: list[Any]) -> Node:
+        if not numbers:
+            return self.constant(0, dtype)
+        node = value.payload if type(value) is Choice else self.node_for(value)
+        if node.dtype.kind in "iu" and node.dtype.itemsize == 8 and dtype.kind in "fc":
+            self.require_exact(node)
+        return self.cast(node, dtype)
+
+    def require_exact(self, node: Node) -> None:
+        """Check that a float64 holds an integer."""
+        if node not in self.exact and (node.dtype != INT64 or self.facts.magnitude(self.facts.size_of(node)) > 2**53):
+            self.check(self.apply("less", self.apply("absolute", self.cast(node, FLOAT64)), 2.0**53))
+
+    def either(self, condition: Node, a: Any, b: Any) -> Any:
+        """`a if condition else b` for numbers, without a branch."""
+        if condition.op is CONSTANT or are_same(a, b):
+            return a if are_same(a, b) or condition.attrs["value"] else b
+        form = self.widened(self.widened(Form(), a, 0), b, 0)
+        with self.assuming(condition):
+            first = self.arguments_for(form, a)
+        with self.assuming(self.apply("logical_not", condition)):
+            second = self.arguments_for(form, b)
+        *tag, payload = (self.select(condition, x, y) for x, y in zip(first, second, strict=True))  # type: ignore[arg-type]
+        numbers = self._numbers_in(form, payload)
+        return Choice(tag[0], tuple(numbers), payload) if tag else numbers[0]
+
+
+def _need(value: Any) -> DType:
+    """The narrowest float or complex dtype that holds a number exactly."""
+    dtype = np.dtype(type_of(value))
+    if type(value) in (int, float) and abs(value) < 2**100 and (float(np.float32(value)) == value or value != value):
+        return FLOAT32
+    if type(value) is float and abs(value) == np.inf:
+        return FLOAT32
+    return FLOAT32 if dtype.kind == "V" else np.result_type(FLOAT32, dtype)

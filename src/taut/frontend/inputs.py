@@ -1,0 +1,317 @@
+"""The world outside a program: what is read of it, and the guards that keep each reading true."""
+
+from __future__ import annotations
+
+import enum
+import gc
+import sysconfig
+from collections.abc import Hashable, Sequence
+from functools import partial
+from types import BuiltinFunctionType, CellType, EllipsisType, FunctionType, MethodType, ModuleType, NoneType, UnionType
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import INT64
+from taut.frontend.builder import Builder
+from taut.frontend.definition import definition_of
+from taut.frontend.facts import TINY
+from taut.frontend.values import (
+    UNBOUND,
+    Array,
+    Function,
+    Method,
+    Outside,
+    Range,
+    Reference,
+    Scalar,
+    Storage,
+    has_kernels,
+    is_number_type,
+)
+from taut.functions import FUNCTIONS, Unsupported
+from taut.graph import Dim, Node
+from taut.graph.sizes import symbols_of
+from taut.graph.walk import exact
+from taut.ir import program as ir
+from taut.runtime.matching import read
+from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source
+from taut.tensors import Expr, Tensor
+
+MAX_ITEMS = 64  # of a sequence that is taken item by item
+_SMALL = 2**31
+_SINGLETONS = (NoneType, bool, EllipsisType)
+_BY_IDENTITY = (type, ModuleType, np.ufunc, np.dtype, enum.Enum, frozenset, UnionType, np.finfo, np.iinfo, type(np.sum))
+_LIBRARY_FOLDERS = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
+
+
+def class_dict(kind: type) -> dict[str, Any]:
+    """The dict behind a class's read-only mapping, which a guard can look into without running any code."""
+    names: dict[str, Any] = gc.get_referents(vars(kind))[0]
+    return names
+
+
+def package_of(function: Any) -> str:
+    return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0]
+
+
+def is_users(function: FunctionType, package: str) -> bool:
+    """Whether to follow a call into this function: it is not installed code, or it is from the fused one's package."""
+    home = package_of(function)
+    is_installed = function.__code__.co_filename.startswith(_LIBRARY_FOLDERS)
+    return home not in ("numpy", "taut") and (home == package or not is_installed)
+
+
+def key_of(source: Source) -> Hashable:
+    if isinstance(source, Held):
+        return id(source.value)
+    if isinstance(source, Item):
+        return key_of(source.container), exact(source.key)
+    return (key_of(source.owner), source.name) if isinstance(source, Attribute) else source
+
+
+def _is_plain_array(value: Any) -> bool:
+    return type(value) is np.ndarray and has_kernels(value.dtype) and value.flags.aligned and not any(
+        stride % value.itemsize for stride in value.strides
+    )
+
+
+def _is_odd_array(value: Any) -> bool:
+    return type(value) is np.ndarray and not _is_plain_array(value)
+
+
+def _is_huge(value: Any) -> bool:
+    return type(value) is int and not -(2**63) <= value < 2**63
+
+
+class Inputs(Builder):
+    def __init__(self, arguments: Sequence[Any], seen: dict[Hashable, Any], package: str, is_graph: bool) -> None:
+        """`seen` remembers sizes from one specialisation to the next. None stands for one that has varied."""
+        super().__init__(is_graph)
+        self.arguments, self.package = arguments, package
+        self.guards: list[Guard] = []
+        self.sources: list[Source] = []
+        self.inputs: list[ir.Input] = []
+        self.feeds: dict[Node, Source] = {}  # a graph's inputs
+        self.base_nodes: dict[Storage, Node] = {}
+        self.origins: dict[int, tuple[Any, Source]] = {}  # of the tuples and methods that came from outside
+        self.arrays: list[tuple[Array, Source]] = []
+        self.references: list[Reference] = []
+        self.saw_tensors = False
+        self.argument_names: Sequence[str] = ()
+        self.takes_snapshot = False  # the graph is for now only, so what it reads goes into it as it is
+        self._seen = seen
+        self._looked_up: dict[Hashable, Source] = {}
+        self._guarded: set[Hashable] = set()
+        self._positions: dict[Hashable, int] = {}
+        self._resolved: dict[Hashable, Any] = {}
+        self._objects: dict[int, tuple[Any, Source]] = {}
+
+    def example(self, source: Source) -> Any:
+        return read(source, self.arguments)
+
+    def guard(self, source: Source, test: Any, expected: Any) -> None:
+        key = key_of(source), test, key_of(expected) if test in ("same", "other") else id(expected)
+        if not isinstance(source, Held) and key not in self._guarded:
+            self._guarded.add(key)
+            self.guards.append(Guard(source, test, expected))
+
+    def given(self, source: Source, described: ir.Input = ir.Input(None, None)) -> ir.Object:  # noqa: B008
+        """The object itself, as the program gets it."""
+        if isinstance(source, Held) and described.kind is None:
+            return ir.Held(source.value)
+        position = self._positions.setdefault(key_of(source), len(self.sources))
+        if position == len(self.sources):
+            self.sources.append(source)
+            self.inputs.append(described)
+        elif described.kind is not None:
+            self.inputs[position] = described
+        return ir.Given(position)
+
+    def lookup(self, source: Source) -> Any:
+        """What a source gives, unread, or UNBOUND."""
+        if self.example(source) is MISSING:
+            self.guard(source, "is", MISSING)
+            return UNBOUND
+        self._looked_up[key_of(source)] = source
+        return Outside(source)
+
+    def all_guards(self) -> list[Guard]:
+        """What was only passed on must still be there."""
+        unread = (source for key, source in self._looked_up.items() if key not in self._resolved)
+        return [*self.guards, *(Guard(source, "other", Held(MISSING)) for source in unread)]
+
+    def name_of(self, source: Source) -> str:
+        return name_of_source(source, self.argument_names)
+
+    def read(self, value: Any) -> Any:
+        """A value whose type is known."""
+        if type(value) is not Outside:
+            return value
+        if (key := key_of(value.source)) not in self._resolved:
+            self._resolved[key] = self._described(value.source, self.example(value.source))
+        return self._resolved[key]
+
+    def _described(self, source: Source, value: Any) -> Any:
+        kind = type(value)
+        is_library = kind is FunctionType and not is_users(value, self.package)
+        is_builtin = kind is BuiltinFunctionType and type(value.__self__) in (ModuleType, NoneType)
+        if kind in _SINGLETONS or issubclass(kind, _BY_IDENTITY) or is_library or is_builtin:
+            self.guard(source, "is", value)
+            return value
+        if kind in (str, bytes) or kind.__module__ == "taut.quantization":
+            self.guard(source, "equals" if kind in (str, bytes) else "is", value)
+            return value
+        if self.is_graph and kind in (Node, Expr):
+            return self._graph_array(value if kind is Node else value.node)
+        if _is_huge(value) or _is_odd_array(value):
+            self.guard(source, "passes", _is_huge if kind is int else _is_odd_array)
+            raise Unsupported("an integer needs over 64 bits" if kind is int else f"an array is unaligned or has the dtype {value.dtype.str}")
+        if is_number_type(kind):
+            return self._number(source, value)
+        if kind is not np.ndarray:
+            self.guard(source, "type", kind)
+        if issubclass(kind, Tensor):
+            return self._tensor(source, value)
+        if kind in (range, slice):
+            return (Range if kind is range else slice)(*(self.read(Outside(Attribute(source, x))) for x in ("start", "stop", "step")))
+        if kind is FunctionType:
+            return self._function(source, value)
+        if (inner := definition_of(value)) is not None and inner.is_plain:
+            return self.read(Outside(Attribute(Attribute(source, "definition"), "function")))
+        if kind in (MethodType, BuiltinFunctionType):
+            function = Outside(Attribute(source, "__func__" if kind is MethodType else "__name__"))
+            return self._from(source, Method(self.read(function), Outside(Attribute(source, "__self__"))))
+        if (kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields") and not hasattr(value, "__dict__"))) and len(value) <= MAX_ITEMS:
+            self.guard(source, "length", len(value))
+            return self._from(source, tuple.__new__(kind, [Outside(Item(source, k)) for k in range(len(value))]))
+        if id(value) in self._objects:
+            known, first = self._objects[id(value)]
+            self.guard(source, "same", first)
+            return known
+        known = self._array(source, value) if kind is np.ndarray else Reference(source, kind)
+        self._objects[id(value)] = known, source
+        self.references += [known] * (kind is not np.ndarray)
+        return known
+
+    def _from(self, source: Source, value: Any) -> Any:
+        self.origins[id(value)] = value, source
+        return value
+
+    def _function(self, source: Source, function: FunctionType) -> Function:
+        self.guard(Attribute(source, "__code__"), "is", function.__code__)
+        self.guard(Attribute(source, "__globals__"), "is", function.__globals__)
+        closure = Attribute(source, "__closure__")
+        cells = [Held(cell) if isinstance(source, Held) else Item(closure, k) for k, cell in enumerate(function.__closure__ or ())]
+        return Function(function.__code__, function.__globals__, source, tuple(map(Outside, cells)))
+
+    def _has_varied(self, key: Hashable, value: int) -> bool:
+        if self._seen.setdefault(key, value) != value:
+            self._seen[key] = None
+        return self._seen[key] is None
+
+    def _number(self, source: Source, value: Any) -> Any:
+        kind = type(value)
+        if self.is_graph and (self.takes_snapshot or kind is int):
+            self.guard(source, "equals", value)
+            return value
+        node = self.variable(np.dtype(kind), "x")
+        self.feeds[node] = source
+        self.given(source, ir.Input(kind, node))
+        if node.dtype == INT64 and abs(int(value)) < _SMALL:
+            size = self.facts.symbol(node, -_SMALL, _SMALL, int(value))
+            self.facts.is_at_least(size, -_SMALL), self.facts.is_at_least(_SMALL, size)
+            self.facts.varies[next(symbols_of(size))] = partial(self._has_varied, key_of(source), int(value))
+            node = self.integer(size)
+        return Scalar(kind, node, source)
+
+    def _tensor(self, source: Source, tensor: Tensor) -> Array:
+        quantization = Attribute(source, "_quantization")
+        if tensor.quantization is not None:
+            self.guard(quantization, "other", Held(None))
+            raise Unsupported("a tensor is quantized: use .dequantize() for real values, or .raw for codes")
+        self.guard(quantization, "is", None)
+        self.saw_tensors = True
+        if self.is_graph:
+            node = tensor._operand() if self.takes_snapshot else self._feed(Attribute(source, "_array"), tensor._array)
+            return self._graph_array(node)
+        if type(tensor._array) is not np.ndarray:
+            raise Unsupported(f"a tensor is on {tensor.device}")
+        array: Array = self.read(Outside(Attribute(source, "_array")))
+        array.writable = False
+        return array
+
+    def _feed(self, source: Source, array: Any) -> Node:
+        node = graph.input_node(self.name_of(source), array.shape, array.dtype)
+        self.feeds[node] = source
+        return node
+
+    def _graph_array(self, node: Node) -> Array:
+        strides = tuple(graph.sizes.volume(node.shape[axis + 1 :]) for axis in range(node.ndim))
+        storage = Storage(ir.View(self.buffer(), 0, node.shape, strides, node.dtype), is_outside=True)
+        self.base_nodes[storage] = node
+        return Array(storage, storage.layout, writable=False)
+
+    def _array(self, source: Source, array: Any) -> Array:
+        if self.is_graph and self.takes_snapshot:
+            copy = array.copy("K")
+            copy.setflags(write=False)
+            return self._graph_array(graph.data(copy))
+        if self.is_graph:
+            return self._graph_array(self._feed(source, array))
+        shape = tuple(self._length((key_of(source), "shape", axis), n) for axis, n in enumerate(array.shape))
+        strides: list[Dim] = [stride // array.itemsize for stride in array.strides]
+        dense: Dim = 1
+        for axis in sorted(range(array.ndim), key=lambda axis: (abs(array.strides[axis]), array.shape[axis])):
+            example = array.strides[axis] // array.itemsize
+            if getattr(self.facts.shown(dense), "example", dense) == abs(example):
+                strides[axis] = dense if example > 0 else dense * -1
+            else:
+                strides[axis] = self._length((key_of(source), "strides", axis), example)
+            dense = (strides[axis] * (1 if example > 0 else -1) * shape[axis]) if example else dense
+        storage = Storage(ir.View(self.buffer(is_outside=True), 0, shape, tuple(strides), array.dtype), is_outside=True)
+        for other, place in self.arrays:
+            if np.may_share_memory(array, self.example(place)):
+                storage.layout.buffer.link(other.view.buffer)
+        self.given(source, ir.Input(np.ndarray, storage.layout))
+        self.arrays.append((value := Array(storage, storage.layout), source))
+        return value
+
+    def _length(self, key: Hashable, example: int) -> Dim:
+        """A constant, until it has been seen to vary. Lengths that are equal now share a symbol."""
+        if not self._has_varied(key, example) or abs(example) <= TINY:
+            return example
+        if (known := self._resolved.get(("length", example))) is None:
+            known = self._resolved["length", example] = self.facts.length(self.variable(INT64, "n"), example)
+        return known  # type: ignore[no-any-return]
+
+    def source_of(self, storage: Storage) -> Source:
+        return next(source for array, source in self.arrays if array.storage is storage)
+
+    def require_writable(self, buffer: ir.Buffer) -> None:
+        """Of the arrays from outside that a buffer may be."""
+        for array, source in self.arrays:
+            if buffer.may_overlap(array.view.buffer):
+                if not self.example(source).flags.writeable:
+                    self.guard(Attribute(Attribute(source, "flags"), "writeable"), "is", False)
+                    raise Unsupported("it writes to an array that is read-only")
+                self.given(source, ir.Input(np.ndarray, array.view, writable=True))
+
+    def apart(self) -> list[tuple[ir.View, ir.View]]:
+        """The pairs of inputs that the program takes to share no memory."""
+        arrays = [(given.value, given.writable) for given in self.inputs if isinstance(given.value, ir.View)]
+        pairs = ((a, b, x or y) for k, (a, x) in enumerate(arrays) for b, y in arrays[:k])
+        return [(a, b) for a, b, matters in pairs if matters and not a.buffer.may_overlap(b.buffer) and 0 not in a.shape + b.shape]
+
+
+def name_of_source(source: Source, arguments: Sequence[str]) -> str:
+    """What the user calls it."""
+    if isinstance(source, Attribute) and source.name in ("_array", "__dict__"):
+        return name_of_source(source.owner, arguments)
+    if isinstance(source, Attribute):
+        return source.name
+    if isinstance(source, Item):
+        return source.key if type(source.key) is str else f"{name_of_source(source.container, arguments)}[{source.key!r}]"
+    position = getattr(source, "position", len(arguments))
+    return arguments[position] if position < len(arguments) else "an input"

@@ -1,0 +1,33 @@
+"""An iteration is a tuple that says what a loop runs over. This makes a real iterator of one, for CPython.
+
+("range", start, count, step), ("array", array), ("items", sequence), ("enumerate", iteration, start),
+("reversed", iteration), ("zip", *iterations), ("ndindex", *lengths)
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+
+def resumed(iteration: tuple[Any, ...], position: int) -> Iterator[Any]:
+    """What is left once so many items have been taken."""
+    kind, *parts = iteration
+    if kind == "enumerate":
+        return enumerate(resumed(parts[0], position), int(parts[1]) + position)
+    if kind == "zip":
+        return zip(*(resumed(part, position) for part in parts), strict=False)
+    if kind == "ndindex":
+        return islice(np.ndindex(*parts), position, None)
+    sequence = _sequence(parts[0] if kind == "reversed" else iteration)
+    if type(sequence) is list:  # which may change while it is iterated over
+        return islice(reversed(sequence) if kind == "reversed" else iter(sequence), position, None)
+    return iter((sequence[::-1] if kind == "reversed" else sequence)[position:])
+
+
+def _sequence(iteration: tuple[Any, ...]) -> Any:
+    if iteration[0] != "range":
+        return iteration[1]
+    start, count, step = map(int, iteration[1:])
+    return range(start, start + max(count, 0) * step, step)

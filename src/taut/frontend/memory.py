@@ -1,0 +1,334 @@
+"""Arrays as NumPy has them, with the work on them put off for as long as nobody could tell.
+
+A new array is a graph until something needs its memory. A write to memory waits too. `settle` then does all that is
+still wanted in one Compute statement, which is where fusion happens.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from taut import graph
+from taut.frontend import failures, strides
+from taut.frontend.builder import NeedsSettling
+from taut.frontend.inputs import Inputs
+from taut.frontend.values import Array, Choice, Function, Made, Method, Reference, Scalar, Selected, Selection, Storage, Super
+from taut.frontend.values import Iterator as Iteration
+from taut.frontend.builder import Frame
+from taut.functions import Unsupported
+from taut.graph import Node
+from taut.graph.leaves import CONSTANT, DATA, INPUT, WEAKEN
+from taut.graph.movement import BROADCAST, INDEX, LAY_OUT, RESHAPE, TRANSPOSE, UPDATE, VIEWS
+from taut.ir import program as ir
+
+
+def replayed(node: Node, steps: Sequence[Node]) -> list[Node]:
+    """A node, and the result of each step from it."""
+    chain = [node]
+    for step in steps:
+        chain.append(Node(step.op, (chain[-1],), step.attrs, step.shape, step.dtype, step.origin))
+    return chain
+
+
+class Memory(Inputs):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.held: list[Any] = []  # operands that have been evaluated and are still needed
+        self.owes_work = False  # the statement began with work that earlier ones had put off
+        self.depth = 0  # of the loops and branches that are decided when the program runs
+        self.has_loops = False
+        self._stores: list[ir.Store] = []
+        self._views: dict[Node, ir.View] = {}  # what each leaf, and each of the graph's views of one, reads
+        self._leaves: dict[ir.View, Node] = {}
+        self._scalars: dict[Node, Node] = {}
+        self._scalar_leaves: dict[tuple[Node, bool], Node] = {}
+        self._chains: dict[tuple[Node, tuple[Node, ...]], Node] = {}
+
+    def new_array(self, node: Node, order: Sequence[int] | None = None, is_scalar: bool = False) -> Array:
+        storage = self.new_storage(tuple(map(self.facts.polynomial, node.shape)), node.dtype, order)
+        self.state.lazy[storage] = graph.astype(node, node.dtype) if node.weak else node
+        return Array(storage, storage.layout, is_scalar=is_scalar and not node.shape)
+
+    def new_storage(self, shape: Any, dtype: Any, order: Sequence[int] | None = None) -> Storage:
+        return Storage(ir.View(self.buffer(), 0, shape, strides.dense(shape, order), dtype))
+
+    def operand(self, scalar: Scalar) -> Node:
+        """A scalar as the input of a graph over arrays."""
+        node, weak = scalar.node, scalar.kind in (int, float, complex)
+        if self.is_graph:
+            return graph.weaken(node) if weak else node
+        if (node, weak) not in self._scalar_leaves:
+            name = self.name_of(scalar.source) if scalar.source else "an input"
+            leaf = self._scalar_leaves[node, weak] = Node(INPUT, (), {"name": name}, (), node.dtype, weak=weak)
+            self._scalars[leaf] = node
+        return self._scalar_leaves[node, weak]
+
+    def _leaf(self, view: ir.View) -> Node:
+        if view not in self._leaves:
+            leaf = self._leaves[view] = strides.stand_in(self.facts, view)
+            named = (source for array, source in self.arrays if array.view.buffer is view.buffer)
+            leaf.attrs = {"name": self.name_of(source) for source in named} or leaf.attrs
+            self._views[leaf] = view
+        return self._leaves[view]
+
+    def _through(self, node: Node, array: Array) -> Node:
+        assert array.steps is not None
+        if array.steps and (node, array.steps) not in self._chains:
+            self._chains[node, array.steps] = replayed(node, array.steps)[-1]
+        return self._chains[node, array.steps] if array.steps else node
+
+    def is_apart(self, a: ir.View, b: ir.View) -> bool:
+        return strides.are_apart(self.facts, a, b, self.state.natural)
+
+    def node_of(self, array: Array) -> Node:
+        """The array's values now."""
+        self.flush_stores()
+        storage, view = array.storage, array.view
+        base = self.state.lazy.get(storage) or self.base_nodes.get(storage)
+        if base is not None and array.steps is not None:
+            return self._through(base, array)
+        for target, value in self.state.writes if base is None else ():
+            if target == view:
+                return value
+            if target == storage.layout and array.steps is not None:
+                return self._through(value, array)
+        self.require_memory(array)
+        if array.steps is None:
+            return self._leaf(view)
+        self._views[node := self._through(self._leaf(storage.layout), array)] = view
+        return node
+
+    def require_memory(self, array: Array) -> None:
+        """Make the array's memory hold its values."""
+        if array.storage in self.state.lazy or not all(self.is_apart(x, array.view) for x, _ in self.state.writes):
+            self.settle([array])
+        if array.storage in self.base_nodes:
+            raise Unsupported("it needs the values of arrays")
+        if array.storage in self.state.dropped:
+            raise AssertionError("an array was taken for dead")
+
+    def load(self, array: Array) -> Node:
+        """The value of an array of rank 0."""
+        if self.is_graph:
+            return self.node_of(array)
+        self.require_memory(array)
+        self.flush_stores()
+        self.emit(ir.Load(result := self.variable(array.dtype), array.view))
+        return result
+
+    def store(self, array: Array, value: Node) -> None:
+        """Write one element. That waits for the end of the statement, so that the statement's checks can come first."""
+        self.check_writable(array)
+        self.settle([array])
+        self._stores.append(ir.Store(array.view, value))
+
+    def flush_stores(self) -> None:
+        stores, self._stores = self._stores, []
+        for store in stores:
+            self.emit(store)
+            self.touch(store.target.buffer)
+            self.stored(store)
+
+    def stored(self, store: ir.Store) -> None:
+        pass
+
+    def _reads(self, roots: Iterable[Node]) -> Iterator[tuple[Node, ir.View]]:
+        return ((node, self._views[node]) for node in graph.topological(roots, self._views) if node in self._views)
+
+    def _reads_beside(self, roots: Iterable[Node], target: ir.View) -> bool:
+        """Whether a graph may read some of the target, other than as that very view."""
+        return any(view != target and not self.is_apart(view, target) for _, view in self._reads(roots))
+
+    def write(self, array: Array, value: Node) -> None:
+        """`array[...] = value`, for a value of the array's shape and dtype."""
+        self.flush_stores()
+        storage, view, state = array.storage, array.view, self.state
+        self.check_writable(array)
+        if 0 in view.shape:
+            return
+        is_whole = view == storage.layout
+        if storage in state.lazy and array.steps is not None and (is_whole or not self.has_loops):
+            state.lazy[storage] = self._base_after(state.lazy[storage], array.steps, value)
+            return
+        others = [(target, node) for target, node in state.writes if target != view]
+        is_hazard = storage in state.lazy or any(not self.is_apart(target, view) for target, _ in others)
+        is_hazard = is_hazard or self._reads_beside((node for _, node in others), view)
+        is_hazard = is_hazard or any(self._reads_beside([value], target) for target, _ in others)
+        if self.owes_work and (is_hazard or (self._reads_beside([value], view) and self._copies_are_pending(view))):
+            raise NeedsSettling
+        if is_hazard:
+            kept = self.new_array(value)
+            self.settle([array, kept])
+            value, others = self.node_of(kept), []
+        self.state.writes = (*others, (view, value))
+
+    def _copies_are_pending(self, view: ir.View) -> bool:
+        """Whether a live array is a copy of this memory, which is better made first and then read."""
+        lazy = (self.state.lazy.get(x.storage) for x in self.live_values() if type(x) is Array and x.ndim)
+        sources = (node.args[0] if node.op is LAY_OUT else node for node in lazy if node is not None)
+        return any(node in self._views and self._views[node].buffer is view.buffer for node in sources)
+
+    def check_writable(self, array: Array) -> None:
+        if not array.writable or array.is_scalar or strides.overlaps_itself(self.facts, array.view):
+            raise Unsupported("it writes to an array that is read-only, overlaps itself or is not its own")
+        self.require_writable(array.view.buffer)
+
+    def _base_after(self, base: Node, steps: Sequence[Node], value: Node) -> Node:
+        for step in reversed(replayed(base, steps)[1:]):
+            parent = step.args[0]
+            if step.op is INDEX:
+                value = UPDATE(parent, value, key=step.attrs["key"])
+            elif step.op is TRANSPOSE:
+                value = graph.transpose(value, sorted(range(step.ndim), key=step.attrs["axes"].__getitem__))
+            else:
+                value = graph.reshape(value, parent.shape)
+        return value
+
+    def take_risks(self, roots: Sequence[Node], operands: Iterable[Node]) -> None:
+        self.state.risks += tuple(failures.fallible(roots, set(operands)))
+
+    def touch(self, buffer: ir.Buffer) -> None:
+        """Memory has been written, so a checkpoint that refers to it holds no longer."""
+        if (checkpoint := self.state.checkpoint) is not None and min(buffer.overlaps) <= checkpoint.buffers:
+            self.state.is_dirty = True
+
+    def live_values(self, extra: Iterable[Any] = ()) -> list[Any]:
+        """All that the function can still reach."""
+        roots = [*self.held, *extra]
+        for (owner, name), value in self.state.values.items():
+            if (name in owner.live or name[0] == ".") if type(owner) is Frame else type(owner) not in (Made, Selection):
+                roots.append(value)
+        for frame in self.frames:
+            roots += [*frame.cells.values(), *(x for scope in frame.scopes for x in scope.values())]
+        return self.reachable_from(roots)
+
+    def reachable_from(self, roots: Iterable[Any]) -> list[Any]:
+        contents: dict[Any, list[Any]] = {}
+        for (owner, _), value in self.state.values.items():
+            contents.setdefault(owner, []).append(value)
+        pending, found = list(roots), {}
+        while pending:
+            if id(value := pending.pop()) not in found:
+                found[id(value)] = value
+                pending += contents.get(value, ()) if type(value) in (Made, Selection) else _parts_of(value)
+        return list(found.values())
+
+    def settle(self, extra: Iterable[Any] = ()) -> None:
+        """Give memory to every array that is still live, and make the writes."""
+        self.flush_stores()
+        state = self.state
+        if state.is_settled:
+            return
+        if self.is_graph:
+            raise Unsupported("it needs the values of arrays")
+        if self.owes_work and state.writes:
+            raise NeedsSettling
+        live = self.live_values(extra)
+        selections = [(x, state.lazy[x]) for x in live if type(x) is Selection and x in state.lazy]
+        parts = [[self._as_array(node) for node in selected[:2]] for _, selected in selections]
+        wanted = {x.storage for x in (*live, *(x for pair in parts for x in pair)) if type(x) is Array}
+        results = [(storage.layout, node) for storage, node in state.lazy.items() if storage in wanted]
+        state.dropped |= state.lazy.keys() - wanted
+        writes, risks = state.writes, state.risks
+        state.lazy, state.writes, state.risks = {}, (), ()
+        listener, self.facts.agreement.listener = self.facts.agreement.listener, None
+        try:
+            self._compute(results, writes, risks)
+        finally:
+            self.facts.agreement.listener = listener
+        for (selection, selected), (whole, mask) in zip(selections, parts, strict=True):
+            state.values[selection, None] = self.compressed(whole, mask, selected)
+
+    def compressed(self, whole: Array, mask: Array, selected: Selected) -> Array:
+        raise NotImplementedError
+
+    def _as_array(self, node: Node) -> Array:
+        view = self._views.get(node)
+        if view is not None and all(self.is_apart(view, target) for target, _ in self.state.writes):
+            return Array(Storage(view), view, None, is_base=False)
+        return self.new_array(node)
+
+    def _compute(
+        self, results: list[tuple[ir.View, Node]], writes: Sequence[tuple[ir.View, Node]], risks: Sequence[Node]
+    ) -> None:
+        for check in failures.checks(risks, [node for _, node in (*results, *writes)]):
+            results.append((self.new_storage((), check.dtype).layout, check))
+        blank = [view for view, node in results if self.has_loops and _is_zeros(node)]
+        results = [(view, node) for view, node in results if view not in blank]
+        direct, copies = [], []
+        for target, node in writes:
+            if self._reads_beside([node], target):
+                order = strides.order_of(self.facts, len(target.shape), [target])
+                results.append((view := self.new_storage(target.shape, target.dtype, order).layout, node))
+                copies.append((target, self._leaf(view)))
+            else:
+                direct.append((target, node))
+        is_seen = any(self._reads_beside((node for _, node in results), target) for target, _ in direct)
+        is_joint = not is_seen and (len(direct) == 1 or not copies)
+        for view in blank:
+            self.emit(ir.Allocate(view, self.exit_for_errors()))
+        if is_joint:
+            self._emit_compute(results, direct, bool(risks))
+        else:
+            self._emit_compute(results, [], bool(risks))
+            self._emit_compute([], direct, bool(failures.fallible(node for _, node in direct)))
+        for copy in copies:
+            self._emit_compute([], [copy], False)
+
+    def exit_for_errors(self) -> ir.Exit:
+        """Where to go with an exception. Nothing is run again then, so writes since the checkpoint do no harm."""
+        raise NotImplementedError
+
+    def alarm(self, results: Sequence[ir.View], writes: Sequence[ir.View]) -> ir.Alarm | None:
+        return None
+
+    def _emit_compute(
+        self, results: list[tuple[ir.View, Node]], writes: Sequence[tuple[ir.View, Node]], can_fail: bool
+    ) -> None:
+        if not (results or writes):
+            return
+        roots = [node for _, node in (*results, *writes)]
+        targets = {target: strides.stand_in(self.facts, target) for target, _ in writes}
+        for target, leaf in targets.items():
+            leaf.attrs = self._leaf(target).attrs
+        twins = {node: targets[view] for node, view in self._reads(roots) if view in targets}
+        roots = graph.interpret(roots, _rebuilt, twins) if twins else roots
+        operands: dict[Node, ir.View | Node] = {leaf: target for target, leaf in targets.items()}
+        for node in graph.topological(roots):
+            if node.op is DATA:
+                array = node.attrs["array"]
+                array = array if array.flags.aligned and array.dtype.isnative else array.astype(node.dtype)
+                steps = tuple(stride // array.itemsize for stride in array.strides)
+                operands[node] = ir.View(self.buffer(array), 0, array.shape, steps, array.dtype)
+            elif node.op is INPUT and node not in operands:
+                operands[node] = self._views.get(node) or self._scalars[node]
+        exit = self.exit() if can_fail else self.exit_for_errors()
+        placed = [(view, root) for (view, _), root in zip(results, roots, strict=False)]
+        stored = list(zip(targets.values(), roots[len(results) :], strict=True))
+        self.emit(ir.Compute(operands, placed, stored, exit, self.alarm([view for view, _ in results], list(targets))))
+        for target in targets:
+            self.touch(target.buffer)
+
+
+def _rebuilt(node: Node, args: list[Node]) -> Node:
+    is_same = all(new is old for new, old in zip(args, node.args, strict=True))
+    return node if is_same else Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin, node.weak)
+
+
+def _is_zeros(node: Node) -> bool:
+    while node.op in (BROADCAST, LAY_OUT):
+        node = node.args[0]
+    return node.op is CONSTANT and not any(node.dtype.type(node.attrs["value"]).tobytes())
+
+
+def _parts_of(value: Any) -> Sequence[Any]:
+    if isinstance(value, tuple):
+        return value
+    if type(value) is Function:
+        return (*value.cells, *value.defaults, *value.keyword_defaults)
+    if type(value) is Iteration:
+        return value.iteration
+    if type(value) is slice:
+        return value.start, value.stop, value.step
+    return value.options if type(value) is Choice else (value.function, value.owner) if type(value) is Method else (value.owner,) if type(value) is Super else ()

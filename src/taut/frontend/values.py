@@ -1,0 +1,216 @@
+"""What the interpreter computes with.
+
+An immutable constant stands for itself, and a tuple or a slice holds values. Whatever can change is only an identity
+here: its contents are entries of the state, so that a branch can have its own.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taut.dtypes import DType
+from taut.functions import Unsupported
+from taut.graph import Location, Node
+from taut.ir.program import View
+from taut.runtime.routes import Source
+
+PYTHON_NUMBERS = (bool, int, float, complex)
+
+
+class Marker:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+UNBOUND = Marker("unbound")
+UNKNOWN = Marker("unknown")  # what CPython will have computed; only `explain` reads on past that
+
+
+class Note(NamedTuple):
+    """Why some line is left to CPython."""
+
+    reason: str
+    location: Location | None
+
+    def __str__(self) -> str:
+        return self.reason if self.location is None else f"{self.reason}, at {self.location}"
+
+
+class NeedsUnrolling(Unsupported):
+    """This would be understood if the loops around it were written out."""
+
+
+class Deferred(Unsupported):
+    def __init__(self) -> None:
+        super().__init__("it uses what a line in Python gives, so it is compiled when it is reached")
+
+
+@dataclass(eq=False)
+class Outside:
+    """An object that exists before the program starts. Nothing is assumed of it until something looks at it."""
+
+    source: Source
+
+
+@dataclass(eq=False)
+class Reference:
+    """A mutable object from outside, of a known type."""
+
+    source: Source
+    kind: type
+
+
+@dataclass(eq=False)
+class Made:
+    """A list, a dict, a cell or an instance that the program makes."""
+
+    kind: type
+
+
+@dataclass(eq=False)
+class Scalar:
+    kind: type  # one of Python's numbers, or the type of a NumPy scalar
+    node: Node
+    source: Source | None = None
+
+
+@dataclass(eq=False)
+class Storage:
+    """Memory that views share. While the state has a graph for it, the memory does not exist yet."""
+
+    layout: View
+    is_outside: bool = False
+
+
+@dataclass(eq=False)
+class Array:
+    storage: Storage
+    view: View
+    steps: tuple[Node, ...] | None = ()  # the graph's views that lead here from the storage, if there are such
+    is_base: bool = True
+    writable: bool = True
+    is_scalar: bool = False  # NumPy would have a scalar here, which has not been computed yet
+
+    @property
+    def ndim(self) -> int:
+        return len(self.view.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.view.dtype
+
+
+class Selection:
+    """`x[mask]`, put off in the hope that its length is never needed."""
+
+
+class Selected(NamedTuple):
+    """What a selection holds until it is made."""
+
+    whole: Node
+    mask: Node  # of the leading axes
+    axis: int | None = None  # it is this item of what `np.nonzero` gives
+
+
+@dataclass(eq=False)
+class Choice:
+    """One of several values, as `tag` says when the program runs. The numbers among them share a payload."""
+
+    tag: Node
+    options: tuple[Any, ...]
+    payload: Node | None = None
+
+
+@dataclass(eq=False)
+class Function:
+    """A Python function. One that the program defines has no source."""
+
+    code: CodeType
+    globals: dict[str, Any]
+    source: Source | None = None
+    cells: tuple[Any, ...] = ()
+    defaults: tuple[Any, ...] = ()
+    keyword_defaults: tuple[tuple[str, Any], ...] = ()
+
+
+@dataclass(eq=False)
+class Method:
+    """`function` is a value, or the name of a method of an array, a number or a container."""
+
+    function: Any
+    owner: Any
+
+
+@dataclass(eq=False)
+class Super:
+    start: type
+    owner: Any
+
+
+@dataclass(eq=False)
+class Range:
+    start: Any
+    stop: Any
+    step: Any
+
+
+@dataclass(eq=False)
+class Iterator:
+    """What `zip`, `enumerate` and their like give. It can be consumed where it is made, and not kept."""
+
+    iteration: tuple[Any, ...]
+
+
+ABSTRACT = (Outside, Reference, Made, Scalar, Array, Selection, Choice, Function, Method, Super, Range, Iterator, Marker)
+
+
+def is_constant(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(is_constant, value))
+    return is_constant((value.start, value.stop, value.step)) if type(value) is slice else type(value) not in ABSTRACT
+
+
+def is_number_type(kind: type) -> bool:
+    return kind in PYTHON_NUMBERS or (issubclass(kind, np.generic) and has_kernels(np.dtype(kind)))
+
+
+def has_kernels(dtype: DType) -> bool:
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "efdFD" or dtype.name == "bfloat16")
+
+
+def is_number(value: Any) -> bool:
+    return type(value) is Scalar or is_number_type(type(value))
+
+
+_TYPES: dict[type, type] = {Selection: np.ndarray, Range: range, Function: type(is_number)}
+
+
+def type_of(value: Any) -> type:
+    """What `type(value)` gives when the program runs."""
+    if isinstance(value, (Scalar, Reference, Made)):
+        return value.kind
+    if type(value) is Array:
+        return value.dtype.type if value.is_scalar else np.ndarray
+    if value is UNKNOWN:
+        raise Deferred
+    if type(value) in ABSTRACT and type(value) not in _TYPES:
+        raise Unsupported("it asks for a type that is not known beforehand")
+    return _TYPES.get(type(value), type(value))
+
+
+def name_of(value: Any) -> str:
+    """For messages: a function's name, or else the kind of thing."""
+    if type(value) is Method:
+        return value.function if type(value.function) is str else name_of(value.function)
+    if type(value) is Function:
+        return value.code.co_name
+    kind = value.kind if isinstance(value, (Scalar, Reference, Made)) else _TYPES.get(type(value), type(value))
+    name = getattr(value, "__name__", None) if is_constant(value) else None
+    return name or ("an array" if type(value) is Array else f"a {kind.__name__}")

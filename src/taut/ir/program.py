@@ -1,0 +1,346 @@
+"""A program: statements in structured control flow, whose expressions are graph nodes.
+
+A scalar is a node of rank 0. Its leaves are constants, sizes, and variables: input nodes that one statement defines.
+Memory is a view of a buffer. No statement raises: where Python would, or might, the program takes an exit, which
+gives CPython the state at the start of some earlier statement.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from taut.dtypes import DType
+from taut.graph import Dim, Location, Node, Shape
+
+
+class Buffer:
+    """A variable that holds a counted reference to memory."""
+
+    __slots__ = ("array", "number", "overlaps")
+
+    def __init__(self, number: int, array: Any = None) -> None:
+        self.number = number
+        self.array = array  # a constant's values
+        self.overlaps: set[int] = {number}  # the numbers of the buffers that may share its memory
+
+    def may_overlap(self, other: Buffer) -> bool:
+        return other.number in self.overlaps
+
+    def link(self, other: Buffer) -> None:
+        self.overlaps.add(other.number)
+        other.overlaps.add(self.number)
+
+    def __repr__(self) -> str:
+        return f"b{self.number}"
+
+
+class View(NamedTuple):
+    """Elements of a buffer. The offset and the strides count elements."""
+
+    buffer: Buffer
+    offset: Dim
+    shape: Shape
+    strides: Shape
+    dtype: DType
+
+
+class Held(NamedTuple):
+    value: Any
+
+
+class Given(NamedTuple):
+    """The object that the program was given as this input."""
+
+    position: int
+
+
+class Number(NamedTuple):
+    node: Node
+    kind: type  # bool, int, float, complex, or the type of a NumPy scalar
+
+
+@dataclass(eq=False)
+class ArrayOf:
+    view: View
+    is_base: bool  # it is the very array that the buffer belongs to, and not a view of that
+    writable: bool = True
+    borrowed: bool = False  # nothing keeps it after the call that it is made for
+
+
+@dataclass(eq=False)
+class Apply:
+    """A call of Python. Each such record is evaluated once, however many others refer to it."""
+
+    function: Callable[..., Any]
+    operands: tuple[Object, ...]
+
+
+class PendingError:
+    """The exception that made the program take an exit, as a signal handler's does, or else None."""
+
+
+class Work:
+    """About how many microseconds of Python's time the program has saved."""
+
+
+# How to make a Python object from the program's values.
+Object: TypeAlias = Held | Given | Number | ArrayOf | Apply | PendingError | Work
+
+
+@dataclass(eq=False)
+class Label:
+    """A place to jump to. A jump gives a value for each parameter: a scalar for a variable, a view for a buffer."""
+
+    parameters: list[Node | Buffer] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Exit:
+    """The statements that hand the call to CPython. They end with a Return."""
+
+    body: Block = field(default_factory=list)
+    is_used: bool = False
+
+
+@dataclass(eq=False)
+class Let:
+    """Computes a scalar here, and not where it is first used."""
+
+    node: Node
+
+
+@dataclass(eq=False)
+class Load:
+    result: Node
+    source: View
+
+
+@dataclass(eq=False)
+class Store:
+    target: View
+    node: Node
+
+
+@dataclass(eq=False)
+class Check:
+    condition: Node
+    exit: Exit
+
+
+@dataclass(eq=False)
+class Allocate:
+    """Gives a buffer new memory, filled with zeros."""
+
+    view: View
+    exit: Exit
+
+
+class Alarm(NamedTuple):
+    """What to call if a result is not finite, with the roots, their feeds and the scalars. Unless it raises, all is well."""
+
+    function: Callable[..., None]
+    scalars: tuple[Node, ...]
+
+
+@dataclass(eq=False)
+class Compute:
+    """Evaluates a graph over arrays. `operands` says what each of its inputs is.
+
+    Each result gets new memory in its view's buffer. A write replaces the elements of one of the operands, which no
+    other operand overlaps. All reads see the values from before, and nothing is written if it takes its exit.
+    """
+
+    operands: dict[Node, View | Node]
+    results: list[tuple[View, Node]]
+    writes: list[tuple[Node, Node]]
+    exit: Exit
+    alarm: Alarm | None = None
+
+
+@dataclass(eq=False)
+class Call:
+    """A library's function, which gives a tuple of new dense arrays, or None to take the exit.
+
+    A length in a result's shape that is a symbol of its own is defined here.
+    """
+
+    call: Apply
+    results: list[View]
+    exit: Exit
+    name: str
+    location: Location | None
+
+
+@dataclass(eq=False)
+class Native:
+    """A C function of scalars, and of the address of each view."""
+
+    result: Node
+    address: int
+    operands: tuple[Node | View, ...]
+
+
+@dataclass(eq=False)
+class Release:
+    buffer: Buffer
+
+
+@dataclass(eq=False)
+class If:
+    condition: Node
+    then: Block
+    otherwise: Block
+
+
+@dataclass(eq=False)
+class Scope:
+    """A jump to its label goes on after its body."""
+
+    label: Label
+    body: Block
+
+
+@dataclass(eq=False)
+class Loop:
+    """A jump to its label starts the next iteration. With a counter, `done` runs after `count` iterations."""
+
+    label: Label
+    arguments: list[Node | View]
+    body: Block
+    counter: Node | None = None
+    count: Dim = 0
+    done: Block = field(default_factory=list)
+    location: Location | None = None
+
+
+@dataclass(eq=False)
+class Jump:
+    label: Label
+    arguments: list[Node | View]
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    """Says where an exit's values stand. Only later statements may take it."""
+
+    exit: Exit
+
+
+@dataclass(eq=False)
+class Poll:
+    """Now and then lets signal handlers and other threads run. It takes the exit if they change what was assumed."""
+
+    exit: Exit
+
+
+@dataclass(eq=False)
+class Leave:
+    exit: Exit
+
+
+@dataclass(eq=False)
+class Return:
+    value: Object
+    calls: bool = False  # the answer is what the value returns, when called after the buffers are released
+
+
+Statement: TypeAlias = (
+    Let | Load | Store | Check | Allocate | Compute | Call | Native | Release | If | Scope | Loop | Jump | Checkpoint
+    | Poll | Leave | Return
+)  # fmt: skip
+Block: TypeAlias = list[Statement]
+
+
+class Input(NamedTuple):
+    """An object that the program is given: an array, a number, or something that it only passes on."""
+
+    kind: type | None
+    value: View | Node | None
+    writable: bool = False
+
+
+@dataclass
+class Program:
+    name: str
+    inputs: list[Input]
+    body: Block
+    assumptions: list[Any]  # guards of a tape on the inputs' sizes; the program declines a call that fails one
+    apart: list[tuple[View, View]]  # likewise, inputs that must not share memory
+    finite: bool = False
+
+
+def blocks_of(statement: Statement) -> tuple[Block, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    if isinstance(statement, Loop):
+        return statement.body, statement.done
+    if isinstance(statement, Checkpoint):
+        return (statement.exit.body,) if statement.exit.is_used else ()
+    return (statement.body,) if isinstance(statement, Scope) else ()
+
+
+def walk(block: Block) -> Iterator[Statement]:
+    """Every statement, in the order of the text."""
+    for statement in block:
+        yield statement
+        for inner in blocks_of(statement):
+            yield from walk(inner)
+
+
+def parts_of(value: Object) -> list[Object]:
+    """Each object that `value` is made from, once and after its own operands, and then `value`."""
+    found: dict[int, Object] = {}
+
+    def visit(part: Object) -> None:
+        if id(part) not in found:
+            for operand in part.operands if isinstance(part, Apply) else ():
+                visit(operand)
+            found[id(part)] = part
+
+    visit(value)
+    # A view refers to its base, so bases are made first.
+    return sorted(found.values(), key=lambda part: not (type(part) is ArrayOf and part.is_base))
+
+
+def reads(statement: Statement) -> list[Node | View]:
+    """The scalars and the memory that a statement itself uses."""
+    match statement:
+        case Let(node) | Check(node) | If(node):
+            return [node]
+        case Load():
+            return [statement.source]
+        case Store():
+            return [statement.target, statement.node]
+        case Compute():
+            return [*statement.operands.values(), *(statement.alarm.scalars if statement.alarm else ())]
+        case Native():
+            return list(statement.operands)
+        case Loop() | Jump():
+            return statement.arguments
+        case Call(value) | Return(value):
+            parts = parts_of(value)
+            return [*(x.node for x in parts if type(x) is Number), *(x.view for x in parts if type(x) is ArrayOf)]
+    return []
+
+
+def defines(statement: Statement) -> list[Node | Buffer]:
+    match statement:
+        case Load(result) | Native(result):
+            return [result]
+        case Allocate():
+            return [statement.view.buffer]
+        case Compute():
+            return [view.buffer for view, _ in statement.results]
+        case Call():
+            return [view.buffer for view in statement.results]
+        case Loop():
+            return [*statement.label.parameters, *([statement.counter] if statement.counter else [])]
+        case Scope():
+            return statement.label.parameters
+    return []
+
+
+def exit_of(statement: Statement) -> Exit | None:
+    return None if isinstance(statement, Checkpoint) else getattr(statement, "exit", None)

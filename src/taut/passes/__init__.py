@@ -1,0 +1,23 @@
+"""The passes over a program, in order. Each takes a program and gives one that does the same."""
+
+import os
+import sys
+
+from taut.ir.printer import show
+from taut.ir.program import Program
+from taut.ir.verifier import verify
+from taut.passes.lifetimes import release_early
+
+PASSES = (release_early,)
+
+
+def optimise(program: Program) -> Program:
+    """With TAUT_DEBUG=1 the program is verified and printed at each stage, and with TAUT_DEBUG=verify only verified."""
+    debug = os.environ.get("TAUT_DEBUG", "0")
+    for stage in (None, *PASSES):
+        program = stage(program) if stage else program
+        if debug == "1":
+            print(f"# {stage.__name__ if stage else 'as read'}\n{show(program)}", file=sys.stderr)
+        if debug in ("1", "verify"):
+            verify(program)
+    return program
