@@ -13,7 +13,7 @@ _MODULES = {
     "taut.runtime.devices": "devices",
     "taut.tensors": "Tensor F32Tensor tensor view Expr Op placeholder variable constant compile truncate_div fmod",
     "taut.builder": "of",
-    "taut.tracing": "fuse explain",
+    "taut.frontend": "fuse explain",
     "taut.formula": "evaluate",
     "taut.gradients": "grad value_and_grad",
     "taut.quantization": "QuantizationParams quantize dequantize",
@@ -40,7 +40,7 @@ if TYPE_CHECKING:  # the same names; `as` marks each as public
         truncate_div as truncate_div, fmod as fmod,
     )  # fmt: skip
     from taut.builder import of as of
-    from taut.tracing import fuse as fuse, explain as explain
+    from taut.frontend import fuse as fuse, explain as explain
     from taut.formula import evaluate as evaluate
     from taut.gradients import grad as grad, value_and_grad as value_and_grad
     from taut.quantization import (

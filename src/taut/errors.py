@@ -40,6 +40,7 @@ class NonFiniteError(TautError, FloatingPointError, ValueError):
         super().__init__(message)
         self.operation = operation
         self.index = index
+        self.iteration: tuple[int, ...] = ()  # of each compiled loop around the operation, outermost first
 
 
 class FormatError(TautError, ValueError):

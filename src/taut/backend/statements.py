@@ -76,8 +76,16 @@ class ProgramWriter(MemoryWriter):
         for place in (self._context, self._context + WORD, self._work, *map(self._slot, self._owned)):
             put(place, 0, 0)
         put(self._next_poll, 0, _POLL_WORK)
+        assumptions, start = f.label(), f.label()
+        f.branch(assumptions)
+        f.place(start)
         with self.aside():
             self._block(self._program.body)
+        f.place(assumptions)  # these are written last, since writing the body may add to them
+        with self.aside():
+            for guard in self._program.assumptions.guards.values():
+                f.branch(declined, ~self.holds(guard), rare=True)
+        f.branch(start)
         f.place(self._finished)
         support.call(f, "release", None, self._context, self._slots, len(self._owned))
         answer = get(self._answer, 0)
@@ -120,8 +128,6 @@ class ProgramWriter(MemoryWriter):
             elif value is not None:
                 self.known[value] = self._loaded(objects.scalar_data(given), value.dtype)
         self._bind_sizes([(x, given) for x, given in arrays if Size in map(type, (*x.shape, *x.strides))], decline)
-        for guard in program.assumptions:
-            decline(~self.holds(guard))
         for first, second in program.apart:
             (low, high), (other_low, other_high) = self._extent(first), self._extent(second)
             decline((low < other_high) & (other_low < high))
@@ -282,7 +288,7 @@ class ProgramWriter(MemoryWriter):
         self._polls.append(work)
         if is_innermost:  # it looks up only between long runs of iterations, so that it can be vectorised
             limit = minimum(count, first + _CHUNK) if count.known is None or count.known > _CHUNK else count
-            self._polls[-1] = f.constant(False, BOOL) if limit is count else self._poll(first > 0)
+            self._polls[-1] = f.constant(False, BOOL) if limit is count else self._poll(first > 0, all(x.rechecks for x in statements if isinstance(x, ir.Poll)))
         f.place(head)
         self._read_variables(loop.label)
         self.known[loop.counter] = (position := f.load(counter, I64),)
@@ -301,21 +307,21 @@ class ProgramWriter(MemoryWriter):
         f.place(done)
         self._block(loop.done)
 
-    def _poll(self, is_due: Value) -> Value:
+    def _poll(self, is_due: Value, rechecks: bool) -> Value:
         """Whether to take the exit."""
         f = self.f
         with f.aside():
             verdict = f.variable(c_int(f, 0))
             with f.when(is_due, rare=True):
                 put(self._next_poll, 0, f.load(self._work, I64) + _POLL_WORK)
-                recheck, count = self._constant(self._packer.hold(self._recheck)), len(self._program.inputs)
+                recheck, count = self._constant(self._packer.hold(self._recheck) * rechecks), len(self._program.inputs)
                 verdict.set(support.call(f, "poll", I32, self._context, recheck, self._inputs, count))
             return verdict.value.ne(0)
 
     def _write_poll(self, poll: ir.Poll) -> None:
         state = self._polls[-1]
         if isinstance(state, int):
-            state = self._poll(self._add_work(state) > self.f.load(self._next_poll, I64))
+            state = self._poll(self._add_work(state) > self.f.load(self._next_poll, I64), poll.rechecks)
         self._leave_if(state, poll.exit)
 
     def _reserve(self, view: ir.View, exit: ir.Exit) -> Value:

@@ -294,7 +294,7 @@ def _emit_poll(module: Module, pool: memory.Pool) -> None:
         f.call("acquire", None, context.pointer)
         with f.when(call_c(f, "PyErr_CheckSignals", I32).ne(0)):
             f.give(c_int(f, 1))
-        with f.when(~is_first):
+        with f.when(~is_first & recheck.ne(0)):
             holds = call_c(f, "PyObject_Vectorcall", PTR, recheck, inputs, count, 0)
             call_c(f, "Py_DecRef", None, holds)
             with f.when(holds.ne(id(True))):

@@ -8,7 +8,7 @@ from taut.errors import ExpressionError
 from taut.graph import Node
 from taut.schema import Schema
 from taut.tensors import placeholder, wrap
-from taut.tracing import declared_schemas, trace
+from taut.frontend import declared_schemas, trace
 
 
 class ArgumentsError(TypeError):

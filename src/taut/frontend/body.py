@@ -64,7 +64,7 @@ def targets_of(statement: ast.stmt) -> Names:
 
 class Body:
     def __init__(self, code: CodeType, definition: ast.FunctionDef) -> None:
-        self.definition = definition
+        self.definition, self.code_id = definition, id(code)
         self.name, self.qualname, self.file, self.flags = code.co_name, code.co_qualname, code.co_filename, code.co_flags
         self.statements: list[ast.stmt] = []
         self.numbers: dict[int, int] = {}
@@ -82,6 +82,7 @@ class Body:
         self._always = self._always_live(nodes)
         self.live: dict[Point, Names] = {Point(len(self.statements)): frozenset()}
         self.live_after: dict[int, Names] = {}
+        self.kept: dict[int, Names] = {}  # what a handler around each statement may read
         self.following: dict[int, Point] = {}
         self._flow(definition.body, Point(len(self.statements)), frozenset(), (frozenset(), frozenset()), frozenset())
         self.compiled: dict[Any, CodeType] = {}  # its driver, and the functions that it defines
@@ -130,7 +131,8 @@ class Body:
         for statement in reversed(block):
             number = self.numbers[id(statement)]
             self.following[number], uses = after, self._uses[number]
-            self.live_after[number] = live | kept | self._always
+            self.kept[number] = kept | self._always
+            self.live_after[number] = live | self.kept[number]
             if isinstance(statement, LOOPS):
                 head = self._flow(statement.orelse, after, live, loop, kept) | live | kept
                 head |= (self._exposed(statement.body) - targets_of(statement)) | (uses if isinstance(statement, ast.While) else set())
@@ -152,6 +154,11 @@ class Body:
             live, after = live | uses | kept, Point(number)
             self.live[after] = live | self._always
         return live
+
+    def block_with(self, statement: ast.stmt, point: Point) -> list[ast.stmt]:
+        """The block of a statement that has this point in it. A loop's head is in none."""
+        spans = ((x, self.numbers[id(x[0])], self.ends[self.numbers[id(x[-1])]]) for x in blocks_of(statement) if x)
+        return next((block for block, first, end in spans if first <= point.statement < end), [])
 
     def start(self, block: Sequence[ast.stmt], otherwise: Point) -> Point:
         return Point(self.numbers[id(block[0])]) if block else otherwise

@@ -43,6 +43,8 @@ class Frame:
     point: Point = field(default_factory=lambda: Point(0))
     live: Names = frozenset()
     scopes: list[dict[str, Any]] = field(default_factory=list)  # of the comprehensions being evaluated
+    live_in_call: Names = frozenset()  # while the call that is its statement's value runs
+    held: int = 0  # how many operands its callers hold
     returned: Any = None  # where `return` goes
 
 
@@ -98,6 +100,14 @@ class Builder:
 
     def note(self, reason: str) -> Note:
         return Note(reason, self.place[0])  # type: ignore[arg-type]
+
+    @contextmanager
+    def located(self, origin: Origin) -> Iterator[None]:
+        outer, self.place[0] = self.place[0], origin
+        try:
+            yield
+        finally:
+            self.place[0] = outer
 
     def emit(self, statement: ir.Statement) -> None:
         if self.is_graph:

@@ -24,7 +24,7 @@ _FUTURES = __future__.annotations.compiler_flag
 # Names that begin with an underscore here are hidden: they begin with a dot instead.
 _DRIVER = """
 def _driver(_state, _eager, _error, _changes, _hooks, _globals, _cells):
-    _credit, _resume, _manager = CREDIT, None, None
+    _credit, _resume, _manager = CREDIT, None, False
     APPLY
     MACHINE
 """
@@ -50,7 +50,7 @@ if NAME in _changes:
 _PLAIN = """
 if _state == STATE:
     if _error is not None:
-        raise _error
+        raise (_error, _error := None)[0]
     BODY
     continue
 """
@@ -196,7 +196,7 @@ class _Writer:
         return units
 
     def _plain(self, point: Point, line: int, statements: list[ast.stmt]) -> list[ast.stmt]:
-        return _fill(_PLAIN.replace("raise _error", "raise (_error, _error := None)[0]"), line, STATE=state_of(point, True), BODY=statements)
+        return _fill(_PLAIN, line, STATE=state_of(point, True), BODY=statements)
 
     def _branch(self, statement: ast.If | ast.While, after: Point) -> list[ast.stmt]:
         taken, other = (state_of(self._body.start(block, after)) for block in blocks_of(statement))
@@ -244,11 +244,13 @@ class _Writer:
         if isinstance(zone, ast.With):
             zone.items = list(map(self._whole, zone.items))
             for item in zone.items:
-                item.context_expr = _expression("(_manager := _hooks.note(_manager, ITEM))[-1]", line, ITEM=item.context_expr)
+                noted = "((_noted := _hooks.note(ITEM))[1], _manager := _manager or _noted[0], _noted := None)[0]"
+                item.context_expr = _expression(noted, line, ITEM=item.context_expr)
             # A manager that swallows an exception leaves the counter inside.
             parts = {"FIRST": state_of(point), "END": 4 * body.ends[number], "AFTER": state_of(body.following[number])}
-            ended = f"_manager = _manager[:-{len(zone.items)}]\nif FIRST <= _state < END:\n    _state = AFTER"
-            inner = [zone, *_fill(ended, line, **parts)]
+            ended = "_manager = OUTER\nif FIRST <= _state < END:\n    _state = AFTER"
+            outer = (f".outer{number}",)
+            inner = [*_fill("OUTER = _manager", line, OUTER=outer), zone, *_fill(ended, line, OUTER=outer, **parts)]
         else:
             zone.handlers = list(map(copy.copy, zone.handlers))
             for handler in zone.handlers:

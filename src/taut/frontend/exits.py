@@ -146,7 +146,7 @@ class Boxer:
             return _apply(value.kind, self.items(self._values[value, None]))
         made = self._boxed[id(value)] = _apply(CellType) if value.kind is CellType else _apply(object.__new__, ir.Held(value.kind))
         for (holder, name), content in self._values.items():
-            if holder is value:
+            if holder is value and name != ".made":
                 self._assignment(made, value.kind, name, content)
         return made
 
@@ -257,12 +257,14 @@ class Exits(Memory):
     def _changes(
         self, boxer: Boxer, values: dict[tuple[Any, Any], Any], frame: Frame, live: Names, rest: ir.Object | None
     ) -> ir.Object:
-        own = {name: x for (owner, name), x in values.items() if owner is frame and (name in live or name[0] == ".")}
+        own = {name: x for (owner, name), x in values.items() if owner is frame and (name in live or name[0] == ".") and name[:6] != ".count"}
         changes = {name: boxer.box(value) for name, value in own.items()}
         for name in [name for name in own if name.startswith(".at")]:
             over, _, iterator = loop_variables(int(name[3:]))
             items = changes.pop(iterator, None) or changes.get(over) or boxer.box(self.lookup_local(frame, over))
             changes[iterator] = _apply(resumed, items, changes[name])
+        if ".returned" in changes:  # by the call that is the statement's value
+            rest = _apply(partial, ir.Held(_LAST), _apply(pack_tuple, changes.pop(".returned")))
         if rest is not None:
             changes[".resume"] = rest
         if not changes:

@@ -7,7 +7,7 @@ import gc
 import sysconfig
 from collections.abc import Hashable, Sequence
 from functools import partial
-from types import BuiltinFunctionType, CellType, EllipsisType, FunctionType, MethodType, ModuleType, NoneType, UnionType
+from types import BuiltinFunctionType, CellType, EllipsisType, FunctionType, MethodType, ModuleType, NoneType, UnionType, WrapperDescriptorType
 from typing import Any
 
 import numpy as np
@@ -157,7 +157,7 @@ class Inputs(Builder):
         kind = type(value)
         is_library = kind is FunctionType and not is_users(value, self.package)
         is_builtin = kind is BuiltinFunctionType and type(value.__self__) in (ModuleType, NoneType)
-        if kind in _SINGLETONS or issubclass(kind, _BY_IDENTITY) or is_library or is_builtin:
+        if kind in _SINGLETONS or kind is WrapperDescriptorType or issubclass(kind, _BY_IDENTITY) or is_library or is_builtin:
             self.guard(source, "is", value)
             return value
         if kind in (str, bytes) or kind.__module__ == "taut.quantization":

@@ -128,10 +128,18 @@ class Memory(Inputs):
         for store in stores:
             self.emit(store)
             self.touch(store.target.buffer)
-            self.stored(store)
 
-    def stored(self, store: ir.Store) -> None:
-        pass
+    def called(self, name: str, arrays: Sequence[Array]) -> None:
+        """A library has given these."""
+
+    def load_alone(self, node: Node) -> Node:
+        """A scalar's value now, with everything else still put off."""
+        if self.is_graph:
+            return node
+        view = self.new_storage((), node.dtype).layout
+        self._emit_compute([(view, node)], [], bool(failures.fallible([node])))
+        self.emit(ir.Load(result := self.variable(node.dtype), view))
+        return result
 
     def _reads(self, roots: Iterable[Node]) -> Iterator[tuple[Node, ir.View]]:
         return ((node, self._views[node]) for node in graph.topological(roots, self._views) if node in self._views)
@@ -193,9 +201,9 @@ class Memory(Inputs):
         if (checkpoint := self.state.checkpoint) is not None and min(buffer.overlaps) <= checkpoint.buffers:
             self.state.is_dirty = True
 
-    def live_values(self, extra: Iterable[Any] = ()) -> list[Any]:
+    def live_values(self, extra: Iterable[Any] = (), held: bool = True) -> list[Any]:
         """All that the function can still reach."""
-        roots = [*self.held, *extra]
+        roots = [*self.held[: len(self.held) * held], *extra]
         for (owner, name), value in self.state.values.items():
             if (name in owner.live or name[0] == ".") if type(owner) is Frame else type(owner) not in (Made, Selection):
                 roots.append(value)
@@ -226,7 +234,7 @@ class Memory(Inputs):
             raise NeedsSettling
         live = self.live_values(extra)
         selections = [(x, state.lazy[x]) for x in live if type(x) is Selection and x in state.lazy]
-        parts = [[self._as_array(node) for node in selected[:2]] for _, selected in selections]
+        parts = [[self._as_array(x.whole if x.axis is None else x.mask), self._as_array(x.mask)] for _, x in selections]
         wanted = {x.storage for x in (*live, *(x for pair in parts for x in pair)) if type(x) is Array}
         results = [(storage.layout, node) for storage, node in state.lazy.items() if storage in wanted]
         state.dropped |= state.lazy.keys() - wanted

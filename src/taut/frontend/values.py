@@ -117,6 +117,7 @@ class Selected(NamedTuple):
     whole: Node
     mask: Node  # of the leading axes
     axis: int | None = None  # it is this item of what `np.nonzero` gives
+    origin: Any = None
 
 
 @dataclass(eq=False)

@@ -29,7 +29,7 @@ DATA = Operation("data", _given, lambda array, **_: array)
 CONSTANT = Operation("constant", _given, lambda value: value)
 SIZE = Operation("size", _given, lambda size: size)
 IOTA = Operation("iota", lambda size: ((size,), INT64), lambda size: np.arange(size, dtype=INT64))
-WEAKEN = Operation("weaken", lambda x: ((), x.dtype), lambda x: np.asarray(x).item())
+WEAKEN = Operation("weaken", lambda x: ((), x.dtype), lambda x: np.asarray(x).item(), can_fail=False)
 
 
 def input_node(name: str, shape: Iterable[Dim | str], dtype: Any, *, weak: bool = False, **notes: Any) -> Node:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -147,16 +148,17 @@ def _laid_out(x: Any, order: tuple[int, ...]) -> Any:
     return np.array(np.transpose(x, order), order="C").transpose(np.argsort(order))
 
 
-INDEX = Operation("index", _infer_index, lambda x, key: np.asarray(x)[numpy_key(key)])
-TRANSPOSE = Operation("transpose", lambda x, axes: (tuple(x.shape[a] for a in axes), x.dtype), np.transpose)
-RESHAPE = Operation("reshape", _infer_reshape, lambda x, shape: np.reshape(x, shape))
-BROADCAST = Operation("broadcast_to", _infer_broadcast, np.broadcast_to)
-WINDOWS = Operation(
+_moving = partial(Operation, can_fail=False)
+INDEX = _moving("index", _infer_index, lambda x, key: np.asarray(x)[numpy_key(key)])
+TRANSPOSE = _moving("transpose", lambda x, axes: (tuple(x.shape[a] for a in axes), x.dtype), np.transpose)
+RESHAPE = _moving("reshape", _infer_reshape, lambda x, shape: np.reshape(x, shape))
+BROADCAST = _moving("broadcast_to", _infer_broadcast, np.broadcast_to)
+WINDOWS = _moving(
     "windows", _infer_windows, lambda x, axis, length: np.lib.stride_tricks.sliding_window_view(x, length, axis)
 )
-LAY_OUT = Operation("lay_out", lambda x, order: (x.shape, x.dtype), _laid_out)
-CONCATENATE = Operation("concatenate", _infer_concatenate, lambda *parts, axis: np.concatenate(parts, axis))
-UPDATE = Operation("update", _infer_update, _updated)
+LAY_OUT = _moving("lay_out", lambda x, order: (x.shape, x.dtype), _laid_out)
+CONCATENATE = _moving("concatenate", _infer_concatenate, lambda *parts, axis: np.concatenate(parts, axis))
+UPDATE = _moving("update", _infer_update, _updated)
 TAKE = Operation("take", _infer_take, lambda x, *indices: np.asarray(x)[(*indices, ...)])
 
 VIEWS = frozenset({INDEX, TRANSPOSE, RESHAPE, BROADCAST, WINDOWS})

@@ -46,7 +46,7 @@ def _reduction(name: str, expand: Callable[..., Node] | None = None) -> Operatio
     def reference(x: Any, axes: tuple[int, ...], **options: Any) -> Any:
         return function(x, axis=axes[0] if name.startswith("arg") else axes, **options)
 
-    return Operation(name, partial(_infer, name), reference, expand)
+    return Operation(name, partial(_infer, name), reference, expand, can_fail=False)
 
 
 def without_axes(x: Node, axes: tuple[int, ...]) -> Node:
@@ -96,7 +96,7 @@ def _scan(name: str) -> Operation:
     def infer(x: Node, axis: int, dtype: DType | None = None) -> tuple[Shape, DType]:
         return x.shape, _result_dtype(name, x, dtype)
 
-    return Operation(name, infer, getattr(np, name))
+    return Operation(name, infer, getattr(np, name), can_fail=False)
 
 
 REDUCTIONS = {name: _reduction(name) for name in ("sum", "prod", "any", "all", *_NEED_A_VALUE)} | {

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from taut.dtypes import DType
 from taut.graph import Dim, Location, Node, Shape
+from taut.graph.traced import Tape
 
 
 class Buffer:
@@ -233,6 +234,7 @@ class Poll:
     """Now and then lets signal handlers and other threads run. It takes the exit if they change what was assumed."""
 
     exit: Exit
+    rechecks: bool = True  # otherwise only a handler's exception makes it leave
 
 
 @dataclass(eq=False)
@@ -266,9 +268,8 @@ class Program:
     name: str
     inputs: list[Input]
     body: Block
-    assumptions: list[Any]  # guards of a tape on the inputs' sizes; the program declines a call that fails one
+    assumptions: Tape  # of the inputs' sizes; the program declines a call that fails one of its guards
     apart: list[tuple[View, View]]  # likewise, inputs that must not share memory
-    finite: bool = False
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:

@@ -1,6 +1,8 @@
 """What the environment and NumPy's own state allow."""
 
 import os
+import warnings
+from functools import cache
 
 import numpy as np
 
@@ -8,6 +10,27 @@ import numpy as np
 def is_disabled() -> bool:
     """Whether TAUT_DISABLE asks for everything to run through NumPy."""
     return os.environ.get("TAUT_DISABLE", "") not in ("", "0")
+
+
+def can_compile() -> bool:
+    """Whether a fused function may be compiled. The first time that this process turns out unable to, it warns."""
+    return not is_disabled() and _runs_generated_code()
+
+
+@cache
+def _runs_generated_code() -> bool:
+    try:
+        from llvmlite import binding
+
+        from taut.runtime.native.objects import layouts_are_known
+
+        binding.check_jit_execution()
+        problem = None if layouts_are_known() else "this build of Python or NumPy is laid out in a way that it does not know"
+    except (ImportError, OSError) as error:
+        problem = str(error)
+    if problem is not None:
+        warnings.warn(f"taut cannot compile here, so NumPy does the work: {problem}", RuntimeWarning, stacklevel=2)
+    return problem is None
 
 
 def fault(error: Exception) -> None:

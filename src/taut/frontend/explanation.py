@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import linecache
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 from taut import graph
 from taut.graph import Location, Node
-from taut.planner.plan import Launch, LibraryCall
-from taut.runtime.program import Program
-from taut.tracing.failures import is_requirement
-from taut.tracing.recording import Note
+from taut.planner.plan import Launch, LibraryCall, Plan
+from taut.frontend.values import Note
+from taut.backend.executable import written
+from taut.backend.plans import Planner
+from taut.codegen.target import host
+from taut.ir import program as ir
+from taut.runtime.kernels import module_of
+from taut.runtime.native.records import Packer
+from taut.errors import SchemaError
 
 _MODES = {
-    "replay": "Replayed: later calls like this one check its guards and run the steps below, without the Python body.",
-    "re-run": "Re-run: the Python body runs at each call, on lazy arrays, because {why}.",
+    "replay": "Compiled: calls like this one check its guards and run the steps below, without the Python body.",
+    "re-run": "Compiled in parts: CPython runs the lines marked python, the first because {why}.",
     "graph": "An expression, which runs as the steps below.",
     "streamed": "An expression over lazy tensors. Each pass runs the steps below it on one block after another.",
     "numpy": "Plain NumPy, because {why}.",
 }
 _SHOWN_OPERATIONS = 12
+_TYPICAL_LENGTH = 100  # for one that only the running program knows
 
 
 class Step(NamedTuple):
@@ -38,7 +45,7 @@ class Step(NamedTuple):
         shown = ", ".join(self.operations[:_SHOWN_OPERATIONS]) + ", ..." * (len(self.operations) > _SHOWN_OPERATIONS)
         what = f"{shown or 'copy'} -> {', '.join(self.results)}" if self.results else self.reason
         lines = [f"{self.kind}: {what}"]
-        if self.kind == "kernel":
+        if self.kind == "kernel" and self.results:
             lines.append(f"stored because {self.reason}")
         elif self.results:
             lines.append(self.reason)
@@ -48,8 +55,35 @@ class Step(NamedTuple):
         return "\n     ".join(lines)
 
 
-def steps_of(program: Program) -> Iterator[Step]:
-    plan = program.plan
+def steps_of_program(program: ir.Program, texts: list[Callable[[], str]], is_whole: bool) -> Iterator[Step]:
+    """`texts` gets a function for each piece of LLVM text. A program with gaps has none of its own."""
+    for statement in ir.walk(program.body):
+        if isinstance(statement, ir.Loop):
+            inside = [x for inner in ir.walk(statement.body) for x in ir.reads(inner) if isinstance(x, Node)]
+            names = Counter(node.op.name.removeprefix("libm.") for node in graph.topological(inside) if node.args)
+            yield Step("kernel", ("loop", *_counted(names)), (), "a loop in native code", statement.location)
+        elif isinstance(statement, ir.Call) and statement.name:
+            results = tuple(f"{len(view.shape)}-d {view.dtype}" for view in statement.results)
+            yield Step("library", (statement.name,), results, f"{statement.name} is a library call", statement.location)
+        elif isinstance(statement, ir.Compute):
+            planner = Planner(statement)
+            try:
+                plan = planner.plan([_TYPICAL_LENGTH] * len(planner.symbols))
+            except SchemaError:  # its lengths are related in a way that only the running program knows
+                roots = tuple(node for _, node in (*statement.results, *statement.writes))
+                yield Step("kernel", (), tuple(x.describe() for x in roots), "it is a result", _location(roots))
+                continue
+            kernels = [step.kernel for step in plan.steps if isinstance(step, Launch)]
+            texts += [partial(_kernel_text, kernels)] * bool(kernels)
+            yield from steps_of(plan)
+    texts += [lambda: str(written(program, Packer(), bool).f.module)] * is_whole
+
+
+def _kernel_text(kernels: list[Any]) -> str:
+    return str(module_of(kernels, host()))
+
+
+def steps_of(plan: Plan | None) -> Iterator[Step]:
     if plan is None:
         yield Step("library", (), (), "NumPy evaluates the graph, since compiling is off or cannot serve it", None)
         return
@@ -58,15 +92,16 @@ def steps_of(program: Program) -> Iterator[Step]:
             yield Step("library", (step.node.op.name,), (step.node.describe(),), step.reason, step.node.location)
         else:
             results = tuple(root.describe() for root in step.roots)
-            is_check = all(map(is_requirement, step.roots))
-            reason = "it tests what the plan assumes of scalars, branches or indices" if is_check else step.reason
-            yield Step("kernel", _operations(step), results, reason, _location(step.roots))
+            yield Step("kernel", _operations(step), results, step.reason, _location(step.roots))
 
 
 def _operations(launch: Launch) -> tuple[str, ...]:
     terms = (term for term in launch.kernel.terms if term.op not in ("scalar", "position", "require"))
     names = (str(term.detail) if term.op in ("reduce", "scan") else term.op for term in terms if term.args)
-    counts = Counter("gather" if name == "load" else name for name in names)
+    return _counted(Counter("gather" if name == "load" else name for name in names))
+
+
+def _counted(counts: Counter[str]) -> tuple[str, ...]:
     return tuple(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
 
 
@@ -83,7 +118,7 @@ class Explanation:
     why: Note | None = None  # it is not replayed
     steps: list[Step] = field(default_factory=list)
     guards: list[str] = field(default_factory=list)
-    programs: list[Program] = field(default_factory=list)
+    programs: list[Callable[[], str]] = field(default_factory=list)
     shows_ir: bool = False
 
     @property
@@ -103,7 +138,7 @@ class Explanation:
     @property
     def ir(self) -> str:
         """The kernels as LLVM's text."""
-        return "\n".join(dict.fromkeys(program.ir() for program in self.programs))
+        return "\n".join(dict.fromkeys(text() for text in self.programs))
 
     def __str__(self) -> str:
         kernels = f"{len(self.kernels)} kernel{'s' * (len(self.kernels) != 1)}"

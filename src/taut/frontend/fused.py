@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, Self, TypeVar, overload
 
 from taut.runtime.dispatcher import Dispatcher
-from taut.tracing.definition import Definition, definition_of
-from taut.tracing.specializer import Specializer
+from taut.frontend.definition import Definition, definition_of
+from taut.frontend.entry import Entry
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,17 +19,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Fused(Dispatcher):
     """A function that runs as fused kernels. The undecorated one is its `__wrapped__`."""
 
-    __slots__ = ("definition", "specializer")
+    __slots__ = ("definition", "entry")
     is_fused = True
     __name__: str
     __qualname__: str
     definition: Definition
-    specializer: Specializer
+    entry: Entry
 
     def __new__(cls, definition: Definition) -> Self:
-        specializer = Specializer(definition)
-        self = specializer.routes = super().__new__(cls, specializer)
-        self.definition, self.specializer = definition, specializer
+        self = super().__new__(cls, entry := Entry(definition))
+        self.definition, self.entry, entry.routes = definition, entry, weakref.ref(self)
         self.__name__ = self.__qualname__ = definition.name
         functools.update_wrapper(self, definition.function)
         return self

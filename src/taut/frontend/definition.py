@@ -6,13 +6,15 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from types import FunctionType
 from typing import Any, NamedTuple, get_args, get_origin
 
 from taut.errors import SchemaError
 from taut.schema import Schema
 from taut.tensors import Expr
-from taut.tracing.bytecode import survey
+
+
+# From Python 3.14 annotations are evaluated on demand, and some name what only a type checker imports.
+_UNEVALUATED: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
 
 
 class Contract(NamedTuple):
@@ -41,17 +43,20 @@ class Definition:
     @cached_property
     def signature(self) -> inspect.Signature | None:
         try:
-            return inspect.signature(self.function)
+            return inspect.signature(self.function, **_UNEVALUATED)
         except (TypeError, ValueError):
             return None
 
     @cached_property
-    def obstacle(self) -> str | None:
-        """Why no call of it can be traced."""
+    def package(self) -> str:
+        """Its helpers are read too, even if they are installed."""
         function = getattr(self.function, "__func__", self.function)
-        if not isinstance(function, FunctionType):
-            return None
-        return "it is a generator" if inspect.isgeneratorfunction(function) else survey(function.__code__).obstacle
+        return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a call of it is only a call of its function."""
+        return not (self.finite or self.contract)
 
     @cached_property
     def contract(self) -> Contract | None:

@@ -17,10 +17,12 @@ def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    """In the order in which `mapped` visits them."""
-    kind = type(value)
-    if kind in (tuple, list, dict) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
-        for item in value.values() if kind is dict else value:
-            yield from leaves(item)
-    else:
-        yield value
+    """In the order in which `mapped` visits them. A container that contains itself is entered once."""
+    pending, entered = [value], set()
+    while pending:
+        kind = type(value := pending.pop())
+        if not (kind in (tuple, list, dict) or (issubclass(kind, tuple) and hasattr(kind, "_make"))):
+            yield value
+        elif kind is tuple or id(value) not in entered:
+            entered.add(id(value))
+            pending += reversed(value.values() if kind is dict else value)

@@ -1,0 +1,313 @@
+"""A NumPy call as graph nodes, with NumPy's rules on what is a view, what is a copy and what is a scalar."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from taut import functions, graph
+from taut.dtypes import FLOAT64
+from taut.frontend import failures, library, numbers, routines, strides
+from taut.frontend.builder import NotScalar
+from taut.frontend.flow import Flow
+from taut.frontend.forms import scalar
+from taut.frontend.ordering import order_for
+from taut.frontend.routines import Routine
+from taut.frontend.structures import leaves, mapped
+from taut.frontend.values import Array, Choice, Scalar, has_kernels, is_constant, is_number, name_of, type_of
+from taut.functions import Unsupported, einstein
+from taut.graph import Node, Size
+from taut.graph.complexes import IMAG, REAL, part_dtype
+from taut.ir.program import View
+from taut.graph.movement import BROADCAST, LAY_OUT, RESHAPE, VIEWS, WINDOWS
+from taut.graph.traced import is_traced
+
+# The exponents that NumPy or the planner computes in a way of their own.
+_SPECIAL_POWERS = frozenset({0, 1, 2, 3, 4, -1, -2, 0.5, 1.5, -0.5})
+
+
+def defined(definition: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """What a definition gives. If it refuses the call, so does NumPy, whose error the user should get."""
+    try:
+        return definition(*args, **kwargs)
+    except Unsupported:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Refused(f"it raises an exception ({error})") from None
+
+
+class Refused(Unsupported):
+    pass
+
+
+def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The operands hold arrays, numbers and constants, in real lists and tuples."""
+    values = list(leaves((args, kwargs)))
+    b.held += values
+    if routine.define is None:
+        return library.call(b, routine, args, kwargs, f"it calls {routine.name}")
+    if routine.gives == "view" and Array in map(type, values):
+        return _view(b, routine, args, kwargs)
+    if isinstance(routine.real, np.ufunc) and len(args) == routine.real.nin + 1 and "out" not in kwargs:
+        args, kwargs = args[:-1], kwargs | {"out": args[-1]}
+    if kwargs.get("out") is not None:
+        return into(b, routine, args, kwargs)
+    if routine.takes_numbers and not kwargs and all(map(numbers.is_numeric, args)) and not routine.keeps_arrays:
+        try:
+            return numbers.each(b, lambda *operands: _of_scalars(b, routine, operands), *args)
+        except NotScalar:
+            pass
+    if routine.gives == "cast" and type(args[0]) is Array and args[0].ndim:
+        routine, kwargs = routines.of_function(np.asarray), {"dtype": routine.real}
+    if routine.gives == "alias" or kwargs.get("copy", True) is not True:
+        return _alias(b, routine, args, kwargs)
+    if routine.name == "diagonal" or (routine.name == "diag" and getattr(args[0], "ndim", 1) != 1):
+        return diagonal(b, *args, writable=False, **kwargs) if len(args) == 1 and not kwargs else _refuse("it gives a view")
+    try:
+        result = define(b, routine, args, kwargs)
+    except Unsupported as error:
+        if routine.name in routines.SOMETIMES_VIEW or routine.gives == "view":
+            raise
+        return library.call(b, routine, args, kwargs, error.reason)
+    if routine.name in routines.SOMETIMES_VIEW and not b.is_graph and _may_be_view(b, routine.name, values, result):
+        raise Unsupported(f"{routine.name} may give a view here")
+    return _results(b, routine, args, kwargs, result)
+
+
+def _refuse(reason: str) -> Any:
+    raise Unsupported(reason)
+
+
+def _of_scalars(b: Flow, routine: Routine, operands: tuple[Any, ...]) -> Any:
+    if all(map(is_constant, operands)):
+        return numbers.folded(routine.real, *operands)
+    if routine.gives == "cast" and np.dtype(routine.real).kind in "iu" and type_of(operands[0]) in (int, float):
+        return numbers.stored(b, operands[0], np.dtype(routine.real))
+    if getattr(routine.real, "nout", 1) != 1:
+        raise NotScalar("it has several results")
+    node = defined(b.lower, routine, routine.define, [numbers.as_operand(b, value) for value in operands])
+    return scalar(node.dtype.type, node)
+
+
+def _results(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
+    keeps_scalars = routine.name in ("astype", "copy") and routine.real is not np.copy
+    is_scalar = not routine.keeps_arrays or (keeps_scalars and type_of(args[0]) is not np.ndarray)
+    orders = iter(order_for(b, routine, args, kwargs, list(leaves(result))))
+
+    def value(part: Any) -> Any:
+        order = next(orders)
+        if type(part) is not Node:
+            return numbers.integer(b, b.facts.polynomial(part)) if is_traced(part) or type(part) is Size else part
+        if not has_kernels(part.dtype) and not (b.is_graph or part.dtype.kind == "V"):
+            raise Unsupported(f"kernels have no dtype {part.dtype}")
+        for length in part.shape if not b.is_graph else ():
+            if type(length) is Size:
+                b.require(dim := b.facts.polynomial(length))
+                b.require(2 ** (56 // part.ndim), dim)
+        return b.new_array(part, order, is_scalar)
+
+    made = mapped(value, result)
+    if routine.name in ("allclose", "array_equal") and type(made) is Array:
+        return scalar(bool, b.number(made).node)
+    return made
+
+
+def _may_be_view(b: Flow, name: str, values: list[Any], result: Node) -> bool:
+    operands = [value for value in values if type(value) is Array]
+    return len(operands) == 1 and (einstein.is_view(result) if name == "einsum" else result is b.node_of(operands[0]))
+
+
+def _exponent(b: Flow, value: Any) -> Any:
+    """An exponent that has a way of its own must be a constant, at every call that gives it."""
+    if type(value) is not Scalar or value.node.dtype.kind not in "iuf":
+        return value
+    if value.source is None:
+        if value.node.dtype.kind == "f" and not b.is_graph:  # NumPy takes a root, which differs at -0.0 and -inf
+            b.check(b.apply("not_equal", value.node, 0.5))
+        return value
+    example = b.example(value.source)
+    b.guard(value.source, *(("equals", example) if _is_special(example) else ("passes", _is_ordinary)))
+    return example if _is_special(example) else value
+
+
+def _is_special(exponent: Any) -> bool:
+    return exponent in _SPECIAL_POWERS
+
+
+def _is_ordinary(exponent: Any) -> bool:
+    return is_number(exponent) and exponent not in _SPECIAL_POWERS
+
+
+def define(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The nodes that a routine's definition gives."""
+    assert routine.define is not None
+    if routine.name in ("pow", "power") and len(args) > 1:
+        args = (*args[:-1], _exponent(b, args[-1]))
+    nodes: list[Node] = []
+    is_wide = any(type(x) is Array and x.dtype == FLOAT64 for x in args) and routine.is_ufunc
+
+    def converted(value: Any, is_operand: bool) -> Any:
+        if type(value) is Choice and is_wide and all(map(is_number, value.options)) and value.payload.dtype.kind != "c":
+            value = Scalar(np.float64, b.cast(value.payload, FLOAT64))
+        value = numbers.narrowed(b, value)
+        if type(value) is Scalar and not is_operand and numbers.is_integer(value) and not b.is_graph:
+            return b.facts.shown(b.facts.as_length(numbers.size(b, value)))
+        if type(value) in (Array, Scalar):
+            nodes.append(b.node_of(value) if type(value) is Array else b.operand(value))
+            return nodes[-1]
+        return value if is_constant(value) else _refuse(f"an operand of {routine.name} is {name_of(value)}")
+
+    written = -1
+    while written != len(b.block):  # reading one operand may settle what another's node was made from
+        written = len(b.block)
+        operands = [mapped(lambda x: converted(x, routine.is_operand(k)), value) for k, value in enumerate(args)]  # noqa: B023
+        options = {name: mapped(lambda x: converted(x, routine.is_operand(name)), value) for name, value in kwargs.items()}  # noqa: B023
+    result = defined(routine.define, *operands, **options)
+    roots = [part for part in leaves(result) if type(part) is Node]
+    for node in graph.topological(roots, known := set(nodes)) if not b.is_graph else ():
+        if node not in known and node.op.name[-3:] in ("min", "max") and "axes" in node.attrs:
+            for axis in node.attrs["axes"]:
+                b.require(b.facts.polynomial(node.args[0].shape[axis]), 1)
+    b.take_risks(roots, nodes)
+    return result
+
+
+def stepped(b: Flow, array: Array, step: Node, must_be_dense: bool = False) -> Array:
+    """One of the graph's views of an array. A reshape copies where NumPy's does."""
+    view = strides.viewed(b.facts, array.view, step)
+    if view is None and step.op is not RESHAPE and b.is_graph:
+        view = array.view._replace(shape=step.shape, strides=(None,) * step.ndim)  # type: ignore[arg-type]
+    if view is None or (must_be_dense and not strides.is_dense(array.view)):
+        if step.op is not RESHAPE or not (b.is_graph or all(map(b.facts.is_early, array.view.shape + array.view.strides))):
+            raise Unsupported("whether it gives a view depends on lengths that change as the program runs")
+        return b.new_array(graph.reshape(b.node_of(array), step.shape))
+    steps = None if array.steps is None or (Size in map(type, step.args[0].shape) and not b.is_graph) else (*array.steps, step)
+    return Array(array.storage, view, steps, False, array.writable and step.op not in (BROADCAST, WINDOWS))
+
+
+def _view(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    owners: dict[Node, Array] = {}
+    if routine.name == "diagonal":
+        return diagonal(b, *args, writable=False) if len(args) == 1 and not kwargs else _refuse("it takes a diagonal off the main one")
+
+    def stub(value: Any) -> Any:
+        """A node of its own for each array, so that a result can be followed back to the one that it views."""
+        if type(value) is Array and value.is_scalar and value is args[0]:
+            raise Unsupported(f"it applies {routine.name} to a scalar")
+        if type(value) is Array and not value.is_scalar:
+            owners[node := strides.stand_in(b.facts, value.view)] = value
+            return node
+        return value if is_constant(value) else b.facts.shown(b.facts.as_length(numbers.size(b, value)))
+
+    def follow(node: Node) -> Array:
+        steps = []
+        while node.op in VIEWS:
+            steps.append(node)
+            node = node.args[0]
+        if node not in owners or not (steps[0] if steps else node).shape and routine.name == "flip":
+            raise Unsupported(f"{routine.name} is not a view here")
+        array = owners[node]
+        if routine.name == "ravel" and not steps:
+            steps.append(graph.reshape(node, node.shape))
+        for step in reversed(steps):
+            array = stepped(b, array, step, routine.name == "ravel")
+        if array is owners[node] and routine.name not in routines.MAY_GIVE_ITSELF:
+            array = Array(array.storage, array.view, array.steps, False, array.writable)
+        return array
+
+    assert routine.define is not None
+    operands, options = mapped(stub, (args, kwargs))
+    return mapped(follow, defined(routine.define, *operands, **options))
+
+
+def diagonal(b: Flow, matrix: Any, writable: bool) -> Array:
+    if type(matrix) is not Array or matrix.ndim != 2:
+        raise Unsupported("it takes the diagonal of something other than a matrix")
+    view = matrix.view
+    if strides.is_dense(view) and all(type(n) is int and n for n in view.shape):
+        flat = stepped(b, matrix, graph.reshape(strides.stand_in(b.facts, view), -1))
+        key = slice(0, min(view.shape) * view.shape[1], view.shape[1] + 1)  # type: ignore[type-var]
+        picked = stepped(b, flat, graph.index(strides.stand_in(b.facts, flat.view), key))
+        return Array(picked.storage, picked.view, picked.steps, False, writable and matrix.writable)
+    layout = view._replace(shape=(numbers.extreme(b, "minimum", *view.shape),), strides=(view.strides[0] + view.strides[1],))
+    return Array(matrix.storage, layout, None, False, writable and matrix.writable)
+
+
+def complex_part(b: Flow, array: Array, is_imaginary: bool) -> Array:
+    """NumPy's is a view. Of a temporary it can be a copy, since nobody could tell."""
+    view = array.view
+    if b.is_graph or (array.storage in b.state.lazy and array.storage not in {x.storage for x in b.live_values(held=False) if type(x) is Array}):
+        part = b.new_array((IMAG if is_imaginary else REAL)(b.node_of(array)), strides.order_of(b.facts, array.ndim, [view]))
+        return part
+    b.require_memory(array)
+    layout = View(view.buffer, view.offset * 2 + is_imaginary, view.shape, tuple(x * 2 for x in view.strides), part_dtype(view.dtype))
+    return Array(array.storage, layout, None, False, array.writable)
+
+
+def _alias(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    copy = kwargs.get("copy")
+    if routine.name not in routines.MAY_ALIAS or not (copy is None or copy is True or (copy is False and routine.name == "astype")):
+        raise Unsupported(f"{routine.name} was asked not to copy")
+    result = define(b, routine, args, {name: value for name, value in kwargs.items() if name != "copy"})
+    array = args[0] if args else None
+    if type(array) is not Array or array.is_scalar or array.dtype != result.dtype or copy:
+        return _results(b, routine, args, kwargs, result)
+    if array.ndim != result.ndim:
+        raise Unsupported(f"{routine.name} adds axes to its operand")
+    settings = (value for value in (*args, *kwargs.values()) if type(value) is str)
+    if routine.name in ("ascontiguousarray", "asfortranarray") or any(value in ("C", "F") for value in settings):
+        order = result.attrs["order"] if result.op is LAY_OUT and array.ndim > 1 else None
+        if b.is_graph or not strides.is_dense(array.view, order):
+            return b.new_array(result, order)
+    return array
+
+
+def assign(b: Flow, target: Array, value: Any) -> None:
+    """`target[...] = value`."""
+    if type(value) is Array and value.is_scalar and target.dtype.kind in "iu" and not np.can_cast(value.dtype, target.dtype):
+        value = b.number(value)
+    if numbers.is_numeric(value):
+        value = numbers.stored(b, value, target.dtype)
+
+    def stretched(new: Any) -> Node:
+        place = strides.stand_in(b.facts, target.view)
+        return functions.operands.stretched(functions.setitem(place, ..., new).args[1], place.shape)
+
+    b.write(target, define(b, Routine("assignment", None, stretched, is_ufunc=True), (value,), {}))
+
+
+def into(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
+    """A call with `out=`."""
+    options = dict(kwargs)
+    out = options.pop("out")
+    target = out[0] if type(out) is tuple and len(out) == 1 else out
+    if type(target) is not Array:
+        raise Unsupported("its `out` is not an ndarray")
+    b.check_writable(target)
+    mask = options.pop("where", True) if routine.is_ufunc else True
+    place = strides.stand_in(b.facts, target.view)
+
+    def definition(old: Node | None, mask: Any, *operands: Any, **options: Any) -> Node:
+        assert routine.define is not None
+        result = routine.define(*operands, **options)
+        fits = type(result) is Node and (result.shape, result.dtype) == (place.shape, place.dtype)
+        if type(result) is not Node or not (fits or routine.is_elementwise_ufunc):
+            raise Unsupported("its `out` has another shape or dtype than its result")
+        new = functions.operands.stretched(_cast_into(routine.name, result, place, options.get("casting", "same_kind")), place.shape)
+        if mask is True:
+            return new
+        mask = functions.operands.tensor(mask)
+        if mask.dtype != bool or failures.fallible([result], result.args):
+            raise Unsupported("its `where` is not a mask, or hides an error")
+        return functions.operands.stretched(graph.where(mask, new, old), place.shape)
+
+    operands = (None if mask is True else target, mask, *args)
+    b.write(target, define(b, routine._replace(define=definition, skipped=2), operands, options))
+    return target
+
+
+def _cast_into(name: str, result: Node, target: Node, casting: Any) -> Node:
+    functions.operands.check_cast(name, result.dtype, target.dtype, casting)
+    return graph.astype(result, target.dtype)

@@ -1,0 +1,383 @@
+"""The functions and methods of Python's own that the interpreter evaluates itself."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import logging
+import math
+import operator
+import typing
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import BuiltinFunctionType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from taut.frontend import arrays, indexing, iteration, library, maths, numbers, operators, routines, selections
+from taut.frontend.forms import scalar
+from taut.frontend.objects import Objects
+from taut.frontend.values import (
+    PYTHON_NUMBERS,
+    UNBOUND,
+    Array,
+    Choice,
+    Function,
+    Iterator,
+    Made,
+    Method,
+    Range,
+    Reference,
+    Scalar,
+    Selection,
+    Super,
+    is_constant,
+    is_number,
+    name_of,
+    type_of,
+)
+from taut.functions import Unsupported, ufunc_at
+from taut.graph import Size
+from taut.runtime.routes import Attribute, Item
+
+# Functions of constants that give constants.
+_FOLDED = (
+    *(getattr(builtins, name) for name in "str repr ord chr bin hex issubclass frozenset format".split()),
+    *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast, np.isdtype, np.broadcast_shapes),
+)
+
+
+def _numeric(function: Callable[..., Any], original: Any, b: Objects, *args: Any) -> Any:
+    """A function of scalars."""
+    values = [b.known(value) for value in args]
+    values = [operators.getitem(b, x, ()) if type(x) is Array and not x.ndim and not x.is_scalar else x for x in values]
+    b.held += values
+    values = [b.number(value) for value in values]
+    if all(map(is_constant, values)):
+        return arrays.defined(original, *values)
+    if not all(map(numbers.is_numeric, values)):
+        raise Unsupported(f"it calls {original.__name__} on {' and '.join(map(name_of, values))}")
+    return numbers.each(b, lambda *operands: _checked(function, original, b, *operands), *values)
+
+
+def _checked(function: Callable[..., Any], original: Any, b: Objects, *operands: Any) -> Any:
+    if all(map(is_constant, operands)):
+        return numbers.folded(original, *operands)
+    return arrays.defined(function, b, *operands)
+
+
+def _range(b: Objects, *bounds: Any) -> Range:
+    if not 1 <= len(bounds) <= 3:
+        raise Unsupported("it raises TypeError")
+    values = [numbers.integer(b, numbers.size(b, b.known(bound))) for bound in bounds]
+    if len(values) == 3:
+        b.check(operators.truth(b, values[2]))
+    return Range(*((0, *values, 1) if len(values) == 1 else (*values, 1)[:3]))
+
+
+def _zip(b: Objects, *iterables: Any, strict: Any = False) -> Iterator:
+    parts = [iteration.of(b, iterable) for iterable in iterables]
+    if not parts:
+        raise Unsupported("it zips nothing")
+    for part in parts[1:] if b.constant_of(strict, "`strict`") else ():
+        b.facts.agreement(iteration.count(b, parts[0]), iteration.count(b, part))
+    return Iterator(("zip", *parts))
+
+
+def _reversed(b: Objects, sequence: Any) -> Iterator:
+    if type(b.single(sequence)) is Iterator:
+        raise Unsupported("it raises TypeError")
+    return Iterator(("reversed", iteration.of(b, sequence)))
+
+
+def _ndindex(b: Objects, *shape: Any) -> Iterator:
+    lengths = b.items(b.single(shape[0])) if len(shape) == 1 else None
+    sizes = [numbers.size(b, b.known(length)) for length in (shape if lengths is None else lengths)]
+    for size in sizes:
+        b.require(size)
+    return Iterator(("ndindex", *(numbers.integer(b, size) for size in sizes)))
+
+
+def _map(b: Objects, function: Any, *iterables: Any) -> Iterator:
+    results = b.container(list, ())
+    b.held.append(results)
+    for operands in zip(*(iteration.listed(b, iterable) for iterable in iterables), strict=False):
+        value = b.call_value(function, operands, {})
+        b.change(results, (*iteration.listed(b, results), value))
+    return Iterator(("items", b.items(results)))
+
+
+def _extreme(stem: str, b: Objects, *args: Any, key: Any = None) -> Any:
+    """`min` and `max`, which keep the first of equals and so do not pass a NaN on."""
+    items = [b.known(item) for item in (iteration.listed(b, args[0]) if len(args) == 1 else args)]
+    if not items:
+        raise Unsupported("it raises ValueError")
+    b.held += items
+    items = [b.number(item) for item in items]
+    ranks = items if key is None else [b.call_value(key, [item], {}) for item in items]
+    best, best_rank = items[0], ranks[0]
+    for item, rank in zip(items[1:], ranks[1:], strict=True):
+        if type(item) in (int, Scalar) and type(best) in (int, Scalar) and key is None and type_of(item) is type_of(best) is int and not b.is_graph:
+            best = best_rank = numbers.integer(b, numbers.extreme(b, "minimum" if stem == "lt" else "maximum", numbers.size(b, best), numbers.size(b, item)))
+            continue
+        wins = operators.truth(b, operators.apply(b, stem, rank, best_rank))
+        if wins.args and not all(map(numbers.is_numeric, (item, best))):
+            raise Unsupported("it chooses between things other than numbers by their values")
+        best, best_rank = b.either(wins, item, best), b.either(wins, rank, best_rank)
+    return best
+
+
+def _reduce(b: Objects, function: Any, iterable: Any, *start: Any) -> Any:
+    items = [*start, *iteration.listed(b, iterable)]
+    if not items:
+        raise Unsupported("it raises TypeError")
+    b.held += items
+    total = items[0]
+    for item in items[1:]:
+        b.held.append(total := b.call_value(function, [total, item], {}))
+    return total
+
+
+def _sum(b: Objects, iterable: Any, start: Any = 0) -> Any:
+    items = [b.known(item) for item in iteration.listed(b, iterable)]
+    if all(map(is_constant, (*items, start))):
+        return numbers.folded(sum, items, start)
+    if sum([1e100, 1.0, -1e100]) and sum(is_number(x) and type_of(x) in (float, complex) for x in items) > 2:
+        raise Unsupported("Python's `sum` of floats carries its errors along; np.sum and a loop compile")
+    return _reduce(b, operator.add, tuple(items), start)
+
+
+def _logical(name: str, b: Objects, iterable: Any) -> Any:
+    found = b.truth(name == "logical_and")
+    for item in iteration.listed(b, iterable):
+        found = b.apply(name, found, operators.truth(b, item))
+    return scalar(bool, found)
+
+
+def _sorted(b: Objects, iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
+    items = iteration.listed(b, iterable)
+    ranks = [b.constant_of(item if key is None else b.call_value(key, [item], {}), "the order of a sort") for item in items]
+    order = numbers.folded(sorted, range(len(items)), key=ranks.__getitem__, reverse=b.constant_of(reverse, "`reverse`"))
+    return b.container(list, [items[position] for position in order])
+
+
+def _dict(b: Objects, source: Any = (), /, **entries: Any) -> Any:
+    source = b.single(source)
+    pairs = b.pairs(source) if b.is_a(source, dict) else [iteration.listed(b, pair) for pair in iteration.listed(b, source)]
+    made = b.container(dict, ())
+    for pair in (*pairs, *entries.items()):
+        arrays.defined(b.set_entry, made, *pair)
+    return made
+
+
+def _isinstance(b: Objects, value: Any, kinds: Any) -> Any:
+    kinds, value = b.constant_of(kinds, "a class"), b.known(value)
+    if type(value) is Size:
+        return numbers.folded(issubclass, value.kind, kinds)
+    return numbers.each(b, lambda option: numbers.folded(issubclass, type_of(option), kinds), value)
+
+
+def _getattr(b: Objects, owner: Any, name: Any, default: Any = UNBOUND) -> Any:
+    value = operators.attribute(b, owner, name := b.constant_of(name, "an attribute's name"))
+    return default if value is UNBOUND and default is not UNBOUND else b.bound(value, name)
+
+
+def _hasattr(b: Objects, owner: Any, name: Any) -> Any:
+    owner, name = b.single(owner), b.constant_of(name, "an attribute's name")
+    if type(owner) in (Array, Selection, Scalar):
+        return hasattr(type_of(owner), name)
+    return numbers.each(b, lambda option: option is not UNBOUND, b.attribute(owner, name))
+
+
+def _divmod(b: Objects, x: Any, y: Any) -> Any:
+    return operators.apply(b, "floordiv", x, y), operators.apply(b, "mod", x, y)
+
+
+def _callable(b: Objects, value: Any) -> bool:
+    value = b.single(value)
+    return callable(value) if is_constant(value) else type(value) is Method or b.class_attribute(type_of(value), "__call__") is not None
+
+
+def _copy_to(b: Objects, target: Any, source: Any, casting: str = "same_kind", where: Any = True) -> None:
+    operators.numpy_call(b, routines.COPY_TO, [source], {"out": target, "where": where})
+    if casting != "same_kind":
+        raise Unsupported("it calls copyto with `casting`")
+
+
+def _fill_diagonal(b: Objects, matrix: Any, value: Any) -> None:
+    if not numbers.is_numeric(value := b.known(value)):
+        raise Unsupported("it fills a diagonal with several values")
+    arrays.assign(b, arrays.diagonal(b, selections.made(b, b.single(matrix)), writable=True), value)
+
+
+def _part(name: str, b: Objects, value: Any) -> Any:
+    return b.bound(operators.attribute(b, value, name), name)
+
+
+_OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs invert and_ or_ xor eq ne lt le gt ge matmul lshift rshift"
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{original: partial(_numeric, function, original) for original, function in maths.FUNCTIONS.items()},
+    **{getattr(operator, name): partial(lambda stem, b, *x: operators.apply(b, stem, *x), name.rstrip("_")) for name in _OPERATORS.split()},
+    abs: lambda b, x: operators.apply(b, "abs", x),
+    pow: lambda b, x, y: operators.apply(b, "pow", x, y),
+    bool: lambda b, x=False: scalar(bool, operators.truth(b, x)),
+    len: operators.length,
+    range: _range,
+    slice: lambda b, *bounds: slice(*bounds),
+    enumerate: lambda b, x, start=0: Iterator(("enumerate", iteration.of(b, x), numbers.integer(b, numbers.size(b, b.known(start))))),
+    zip: _zip,
+    reversed: _reversed,
+    map: _map,
+    min: partial(_extreme, "lt"),
+    max: partial(_extreme, "gt"),
+    sum: _sum,
+    any: partial(_logical, "logical_or"),
+    all: partial(_logical, "logical_and"),
+    sorted: _sorted,
+    tuple: lambda b, x=(): x if type(b.known(x)) is tuple else tuple(iteration.listed(b, x)),
+    list: lambda b, x=(): b.container(list, iteration.listed(b, x)),
+    dict: _dict,
+    isinstance: _isinstance,
+    type: lambda b, x: type_of(b.single(x)),
+    callable: _callable,
+    getattr: _getattr,
+    hasattr: _hasattr,
+    setattr: lambda b, owner, name, value: b.set_attribute(b.single(owner), b.constant_of(name, "a name"), value),
+    object.__setattr__: lambda b, owner, name, value: b.set_attribute(b.single(owner), b.constant_of(name, "a name"), value, True),
+    super: lambda b, start, owner: Super(b.constant_of(start, "a class"), owner),
+    divmod: _divmod,
+    operator.index: lambda b, x: numbers.integer(b, numbers.size(b, b.known(x))),
+    operator.getitem: operators.getitem,
+    functools.reduce: _reduce,
+    math.prod: lambda b, x, start=1: _reduce(b, operator.mul, x, start),
+    typing.cast: lambda b, kind, value: value,
+    np.ndindex: _ndindex,
+    np.isscalar: lambda b, x: type(x := b.single(x)) is str or is_number(x) or (type(x) is Array and x.is_scalar),
+    np.copyto: _copy_to,
+    np.fill_diagonal: _fill_diagonal,
+    np.real: partial(_part, "real"),
+    np.imag: partial(_part, "imag"),
+    np.ndarray: lambda b, shape, dtype=float: operators.numpy_call(b, routines.of_function(np.empty), [shape, dtype], {}),
+}
+
+
+def is_understood(function: Any) -> bool:
+    is_math = type(function) is BuiltinFunctionType and function.__self__ is math
+    return function in FUNCTIONS or function in _FOLDED or is_math or routines.of_function(function) is not None or (
+        isinstance(function, type) and (function is SimpleNamespace or not function.__flags__ & 1 << 8) and not issubclass(function, BaseException)
+    )
+
+
+def call_function(b: Objects, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A call of a function or a class that is not the user's."""
+    if function in FUNCTIONS:
+        if not _binds(FUNCTIONS[function], args, kwargs):
+            raise Unsupported(f"it calls {function.__name__} with these arguments")
+        return FUNCTIONS[function](b, *args, **kwargs)
+    if (routine := routines.of_function(function)) is not None:
+        return operators.numpy_call(b, routine, args, kwargs)
+    if function in _FOLDED or (type(function) is BuiltinFunctionType and function.__self__ is math):
+        values = [b.constant_of(x, f"an argument of {function.__name__}") for x in args]
+        return numbers.folded(function, *values, **{k: b.constant_of(x, k) for k, x in kwargs.items()})
+    if isinstance(function, type):
+        return b.instantiate(function, args, kwargs)
+    raise Unsupported(f"it calls {name_of(function)}")
+
+
+def _binds(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    given = len(function.args) if isinstance(function, partial) else 0
+    inner = function.func if isinstance(function, partial) else function
+    code, count = inner.__code__, given + 1 + len(args)
+    named = code.co_varnames[min(count, code.co_argcount) : code.co_argcount + code.co_kwonlyargcount]
+    required = code.co_varnames[count : code.co_argcount - len(inner.__defaults__ or ())]
+    takes_more, takes_any_name = code.co_flags & 0x4, code.co_flags & 0x8
+    return bool((count <= code.co_argcount or takes_more) and (takes_any_name or kwargs.keys() <= set(named)) and kwargs.keys() >= set(required))
+
+
+def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A call of a method that is not written in Python."""
+    owner = b.single(owner)
+    if type(owner) in (Array, Selection, Scalar) or is_number(owner):
+        return _of_array(b, name, owner, args, kwargs)
+    if isinstance(owner, np.ufunc):
+        if name != "at":
+            return operators.numpy_call(b, routines.of_ufunc(owner, name), args, kwargs)
+        return _at(b, owner, *selections.made(b, operators.operand(b, tuple(args)))) if not kwargs and len(args) > 1 else _unknown(name)
+    if b.is_a(owner, dict) and not kwargs:
+        return _of_dict(b, name, owner, args)
+    if b.is_a(owner, list) and name in ("append", "extend", "insert", "pop", "reverse", "clear", "copy") and not kwargs:
+        if type(owner) is Reference and name != "copy":
+            raise Unsupported(f"it calls {name} on a list from outside")
+        items = iteration.listed(b, owner)
+        settings = [iteration.listed(b, x) if name == "extend" else x if name == "append" or k else b.constant_of(x, "a position") for k, x in enumerate(args)]
+        value = numbers.folded(getattr(items, name), *settings)
+        return b.container(list, value) if name == "copy" else (b.change(owner, items), value)[1]
+    if name == "__init__" and type(owner) in (Made, Reference) and owner.kind.__base__ and not args and not kwargs and owner.kind.__mro__[-2].__flags__ & 1 << 9:
+        return None
+    if isinstance(owner, (str, bytes, np.dtype)) or (isinstance(owner, tuple) and name in ("index", "count")):
+        values = [b.constant_of(x, f"an argument of {name}") for x in (owner, *args)]
+        value = numbers.folded(getattr(values[0], name), *values[1:], **{k: b.constant_of(x, k) for k, x in kwargs.items()})
+        return operators.result(b, value)
+    return _unknown(name)
+
+
+def _unknown(name: str) -> Any:
+    raise Unsupported(f"it calls {name}")
+
+
+def _of_array(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    kind = type_of(owner)
+    if name == "item" and not args and not kwargs and kind not in PYTHON_NUMBERS:
+        owner = selections.made(b, owner)
+        if kind is np.ndarray and any(length != 1 for length in owner.view.shape):
+            raise Unsupported("it takes the one item of a larger array")
+        value = b.number(indexing.getitem(b, owner, (0,) * owner.ndim) if kind is np.ndarray else owner)
+        return call_function(b, type(type_of(value)(0).item()), [value], {})
+    if name in ("conj", "conjugate") and not args and (kind is complex or getattr(owner, "dtype", np.dtype(kind)).kind == "c"):
+        value = operators.numpy_call(b, routines.of_function(np.conjugate), [owner], {})
+        return scalar(complex, b.node_for(value)) if kind is complex else value
+    if kind in PYTHON_NUMBERS:
+        values = [b.constant_of(x, f"an operand of {name}") for x in (owner, *args)]
+        return numbers.folded(getattr(values[0], name), *values[1:])
+    if name == "fill" and len(args) == 1 and not kwargs and numbers.is_numeric(value := b.number(b.known(args[0]))):
+        return arrays.assign(b, selections.made(b, owner), value)
+    return operators.numpy_call(b, routines.of_attribute(name), [owner, *args], kwargs)
+
+
+def _at(b: Objects, ufunc: np.ufunc, target: Any, key: Any, *operands: Any) -> None:
+    if type(target) is not Array:
+        raise Unsupported("it raises TypeError")
+    b.check_writable(target)
+    if indexing.is_sparse(b, target, key):
+        library.in_place(b, f"{ufunc.__name__}.at", ufunc.at, target, (key, *operands))
+    else:
+        routine = routines.Routine("at", None, partial(ufunc_at, ufunc), is_ufunc=True)
+        b.write(target, arrays.define(b, routine, (target, key, *operands), {}))
+
+
+def _of_dict(b: Objects, name: str, owner: Any, args: Sequence[Any]) -> Any:
+    if name == "get" and 1 <= len(args) <= 2:
+        value = b.entry(owner, args[0])
+        return (*args, None)[1] if value is UNBOUND else b.bound(value, "the key")
+    if name in ("keys", "values", "items") and not args:
+        pairs = b.pairs(owner)
+        return Iterator(("items", tuple(pairs if name == "items" else (pair[name == "values"] for pair in pairs))))
+    if name == "copy" and not args:
+        return b.container(dict, b.pairs(owner))
+    if name == "update" and len(args) == 1:
+        for key, value in b.pairs(_dict(b, args[0])):
+            b.set_entry(owner, key, value)
+        return None
+    return _unknown(name)
+
+
+def is_muted(b: Objects, function: Any, owner: Any) -> bool:
+    """Whether this is a logger's `debug` or `info`, and its level drops the message."""
+    level = {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}.get(function) if is_constant(function) else None
+    if level is None or type(owner) is not Reference:
+        return False
+    is_enabled = b.example(owner.source).isEnabledFor(level)  # which fills the cache that any change of level empties
+    cached = Item(Item(Attribute(owner.source, "__dict__"), "_cache"), level)
+    b.guard(cached, "is", b.example(cached))
+    return b.example(cached) is False and not is_enabled

@@ -1,0 +1,129 @@
+"""Calls. The user's own functions are read in place of the call, and others are looked up."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from functools import partial
+from types import CellType, FunctionType
+from typing import Any
+
+from taut.frontend import builtins, iteration, operators, routines
+from taut.frontend.body import Body, Point, body_of
+from taut.frontend.builder import Frame
+from taut.frontend.statements import RESULT, Statements
+from taut.frontend.values import UNBOUND, Function, Made, Method, Outside, Reference, is_constant, name_of
+from taut.functions import Unsupported
+from taut.runtime.routes import Attribute, Item
+
+_MAX_DEPTH = 24
+
+
+class Calls(Statements):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.bodies: set[Body] = set()  # that have been read
+
+    def call_value(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return self.run_call(callee, args, kwargs, is_resumable=False)
+
+    def require_callable(self, callee: Any) -> None:
+        callee = self.single(callee)
+        if is_constant(callee) and not builtins.is_understood(callee):
+            raise Unsupported(f"it calls {name_of(callee)}")
+        if type(callee) is Method and type(callee.function) is str and callee.function == "append" and type(self.known(callee.owner)) is Reference:
+            raise Unsupported("it calls append on something from outside")
+
+    def run_call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
+        callee = self.single(callee)
+        if type(callee) is Function:
+            return self._inline(callee, args, kwargs, is_resumable)
+        if type(callee) is Method:
+            return self._call_method(callee, args, kwargs, is_resumable)
+        if is_constant(callee):
+            return builtins.call_function(self, callee, args, kwargs)
+        if self.is_a(callee, partial):
+            function, given, named = (Outside(Attribute(callee.source, name)) for name in ("func", "args", "keywords"))
+            return self.run_call(function, [*iteration.listed(self, given), *args], dict(self.keywords_of(named)) | kwargs, is_resumable)
+        if type(callee) is Reference and getattr(callee.kind, "is_fused", False):
+            raise Unsupported("it calls a fused function that has checks of its own")
+        if (method := self.special(callee, "__call__")) is None:
+            raise Unsupported(f"it calls {name_of(callee)}")
+        return self.run_call(method, args, kwargs, is_resumable)
+
+    def _call_method(self, method: Method, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
+        function = self.read(method.function)
+        if type(function) is str:
+            return builtins.call_method(self, function, method.owner, args, kwargs)
+        if type(function) is FunctionType and type(owner := self.known(method.owner)) is Reference:
+            if builtins.is_muted(self, function, owner):
+                return None
+            if (routine := routines.of_scipy(function.__get__(self.example(owner.source)))) is not None:
+                self.guard(owner.source, "is", self.example(owner.source))
+                return operators.numpy_call(self, routine, args, kwargs)
+        return self.run_call(function, [method.owner, *args], kwargs, is_resumable)
+
+    def _default(self, function: Function, name: str, from_end: int | None) -> Any:
+        if function.source is None:
+            defaults = function.defaults
+            return dict(function.keyword_defaults).get(name, UNBOUND) if from_end is None else defaults[from_end] if -from_end <= len(defaults) else UNBOUND
+        holder = Attribute(function.source, "__kwdefaults__" if from_end is None else "__defaults__")
+        return self.lookup(Item(holder, name if from_end is None else from_end))
+
+    def _bind(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        code = function.code
+        count, total = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+        names, rest = code.co_varnames[:total], list(code.co_varnames[total:])
+        values = dict(zip(names[:count], args, strict=False))
+        named = {name: value for name, value in kwargs.items() if name in names[code.co_posonlyargcount :]}
+        surplus, others = tuple(args[count:]), [(name, value) for name, value in kwargs.items() if name not in named]
+        is_wrong = bool(values.keys() & named)
+        values |= named
+        for position, name in enumerate(names):
+            if name not in values:
+                values[name] = self._default(function, name, position - count if position < count else None)
+        if code.co_flags & inspect.CO_VARARGS:
+            values[rest.pop(0)], surplus = surplus, ()
+        if code.co_flags & inspect.CO_VARKEYWORDS:
+            values[rest.pop(0)], others = self.container(dict, others), []
+        if is_wrong or surplus or others or any(value is UNBOUND for value in values.values()):
+            raise Unsupported("it raises TypeError")
+        return values
+
+    def _inline(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
+        if len(self.frames) >= _MAX_DEPTH or sum(frame.body.code_id == id(function.code) for frame in self.frames) > (8 if not self.depth else 0):
+            raise Unsupported(f"{function.code.co_name} calls itself")
+        try:
+            body = body_of(function.code)
+        except Unsupported as error:
+            raise Unsupported(f"it calls {function.code.co_name}, and {error.reason}" if self.frames else error.reason) from None
+        values = self._bind(function, list(map(self.kept, args)), kwargs)
+        cells = {name: Made(CellType) for name in body.own_cells} | dict(zip(function.code.co_freevars, function.cells, strict=True))
+        caller, place, held = self.frames[-1] if self.frames else None, self.place[0], self.held[:]
+        frame = Frame(body, function.globals, cells, is_resumable and not self.is_graph)
+        if frame.is_resumable and caller is not None:
+            caller.live, self.held[:] = caller.live_in_call, []
+        frame.held = len(self.held)
+        self.has_loops |= body.has_loops and not self.is_graph
+        for name in body.own_cells:
+            self.state.values[cells[name], "cell_contents"] = values.pop(name, UNBOUND)
+        self.state.values.update({(frame, name): value for name, value in values.items()})
+        self.frames.append(frame)
+        self.bodies.add(body)
+        if caller is None and not self.is_graph:
+            self.state.is_dirty |= body.has_loops  # a failure then goes on from here, with hooks
+            self._run_body(frame)
+            return None
+        with self.scope(lambda: self.frames.remove(frame)) as frame.returned:
+            self._run_body(frame)
+        self.place[0], self.is_inlined = place, frame.is_resumable
+        self.held[:] = held[: len(held) * (not frame.is_resumable)]
+        if not self.is_reachable and not frame.is_resumable:
+            raise Unsupported("it raises an exception")
+        return self.state.values.pop((frame.returned, RESULT), None)
+
+    def _run_body(self, frame: Frame) -> None:
+        self.run_block(frame.body.definition.body)
+        if self.is_reachable:
+            self.go_to(Point(len(frame.body.statements)))
+            self.give(None)

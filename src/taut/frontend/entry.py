@@ -1,0 +1,158 @@
+"""The start of a call of a fused function: its schemas, its options, and the kinds of argument that make a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from taut.errors import DeviceError, ExpressionError
+from taut.frontend.definition import Definition
+from taut.frontend.explanation import Explanation, Step, steps_of, steps_of_program
+from taut.frontend.graphs import NotAGraph, read_graph, trace
+from taut.frontend.regions import Session, Start, has_work
+from taut.frontend.structures import leaves, mapped
+from taut.frontend.inputs import name_of_source
+from taut.frontend.values import Note
+from taut.graph import Node
+from taut.ir import program as ir
+from taut.runtime.devices import CPU, any_gpu_is_in_use
+from taut.runtime.dispatcher import Dispatcher
+from taut.runtime.matching import MISS, follow, read
+from taut.runtime.program import Program
+from taut.runtime.routes import Held, Route
+from taut.runtime.settings import can_compile, errors_are_quiet, is_disabled
+from taut.tensors import Expr, Tensor, adopt, wrap
+
+
+class StrictError(ExpressionError):
+    pass
+
+
+def is_on_gpu(arguments: Any) -> bool:
+    return any_gpu_is_in_use() and any(isinstance(x, Tensor) and x.device != CPU for x in leaves(arguments))
+
+
+class Entry(Start):
+    def __init__(self, definition: Definition) -> None:
+        super().__init__(Session(definition.name, definition.package, definition.finite), Held(definition.function))
+        self.definition = definition
+        self._checked: Dispatcher | None = None
+
+    def names(self, count: int, keywords: tuple[str, ...]) -> Sequence[str]:
+        return self.definition.argument_names(count, keywords)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        definition = self.definition
+        if definition.contract is None:
+            return self._answer(*args, **kwargs)
+        if self._checked is None:  # the routes are behind the checks
+            self._checked = checked = Dispatcher(self._answer)
+            self.routes = lambda: checked
+        lengths = definition.check_arguments(args, kwargs)
+        result = self._checked(*args, **kwargs)
+        definition.check_result(result, lengths)
+        return result
+
+    def _answer(self, /, *args: Any, **kwargs: Any) -> Any:
+        if any(isinstance(value, Expr) for value in leaves((args, kwargs))):
+            return self._lazily(args, kwargs)
+        if is_on_gpu((args, kwargs)):
+            return self._on_gpu(args, kwargs)
+        if self.definition.strict and can_compile():
+            self._require_kernels(self.explain(args, kwargs))
+        return super().__call__(*args, **kwargs)
+
+    def _lazily(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        function = self.definition.function
+        try:
+            return mapped(lambda x: wrap(x) if type(x) is Node else x, trace(function, *args, **kwargs))
+        except NotAGraph:
+            return function(*args, **kwargs)  # an expression evaluates itself where its value is needed
+
+    def _graph_route(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Route:
+        result, checks, feeds, guards = read_graph(self.definition, args, kwargs, takes_snapshot=False)
+        outputs = [part for part in leaves(result) if type(part) is Node]
+        examples = [read(source, (*args, *kwargs.values())) for source in feeds.values()]
+        program = Program([*outputs, *checks], list(feeds), examples, finite=self.definition.finite)
+        answer = _adopt_first if type(result) is Node and not result.weak else partial(_arranged, result)
+        return Route(len(args), tuple(kwargs), tuple(guards), tuple(feeds.values()), program, answer)
+
+    def _on_gpu(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """One graph if it can be. Otherwise the function runs on expressions, which fuse as far as they can."""
+        if not errors_are_quiet():
+            raise DeviceError(f'error in {self.definition.name}: np.errstate asks for more than warnings; pass .to("cpu") copies')
+        if self.definition.strict:
+            self._require_kernels(self.explain(args, kwargs))
+        try:
+            route = self._graph_route(args, kwargs)
+        except NotAGraph:
+            route = None
+        if route is not None and (answer := follow(route, args, kwargs)) is not MISS:
+            if (dispatcher := self.routes()) is not None:
+                dispatcher.add(route)
+            return answer
+        args, kwargs = mapped(lambda x: Expr(x) if isinstance(x, Tensor) else x, (args, kwargs))
+        result = self.definition.function(*args, **kwargs)
+        return mapped(lambda x: x.eval(finite=self.definition.finite) if isinstance(x, Expr) else x, result)
+
+    def _require_kernels(self, explanation: Explanation) -> None:
+        steps = [Note(step.reason, step.location) for step in explanation.outside]
+        for note in [explanation.why] if explanation.mode == "numpy" else steps:
+            if note is not None and not note.reason.startswith(("it raises", "np.errstate")):
+                raise StrictError(f"error in {self.definition.name}: strict=True, but a step runs outside kernels: {note}")
+
+    def explain(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Explanation:
+        explanation, arguments = Explanation(self.definition.name, "numpy"), (*args, *kwargs.values())
+        if not (can_compile() and errors_are_quiet()):
+            reason = "TAUT_DISABLE is set" if is_disabled() else "this process cannot run generated code"
+            explanation.why = Note("np.errstate asks for more than warnings" if can_compile() else reason, None)
+            return explanation
+        if is_on_gpu(arguments):
+            return self._explain_on_gpu(explanation, args, kwargs)
+        program, guards, sources, notes = self.read(arguments, tuple(kwargs), is_survey=True)
+        explanation.why = notes[0] if notes else None
+        if notes and self.is_plain(arguments, tuple(kwargs)):
+            return explanation
+        explanation.mode = "re-run" if notes else "replay"
+        explanation.steps = sorted(
+            [*steps_of_program(program, explanation.programs, is_whole=not notes), *(Step("python", (), (), *note) for note in dict.fromkeys(notes))],
+            key=lambda step: step.location.line if notes and step.location else 0,
+        )
+        names = self.names(len(args), tuple(kwargs))
+        read_from = (name_of_source(source, names) for source in (*sources, *(guard.source for guard in guards)))
+        explanation.guards = list(dict.fromkeys(name for name in read_from if name != "an input" and "__" not in name))
+        return explanation
+
+    def is_plain(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> bool:
+        seen, self.seen = self.seen, {}
+        try:
+            return isinstance(self.read(arguments, keywords).program.body[-1], ir.Leave)
+        finally:
+            self.seen = seen
+
+    def _explain_on_gpu(self, explanation: Explanation, args: Sequence[Any], kwargs: dict[str, Any]) -> Explanation:
+        try:
+            program = self._graph_route(args, kwargs).program
+        except NotAGraph as error:
+            explanation.mode, explanation.why = "re-run", Note(str(error).partition("graph: ")[2], None)
+            explanation.steps = [Step("python", (), (), *explanation.why)]
+            return explanation
+        assert isinstance(program, Program)
+        explanation.mode, explanation.steps, explanation.programs = "replay", list(steps_of(program.plan)), [program.ir]
+        return explanation
+
+
+def _adopt_first(results: Sequence[Any], *arguments: Any) -> Tensor:
+    return adopt(results[0])
+
+
+def _arranged(shape: Any, results: Sequence[Any], *arguments: Any) -> Any:
+    remaining = iter(results)
+
+    def part(value: Any) -> Any:
+        if type(value) is not Node:
+            return value
+        return adopt(next(remaining)).item() if value.weak else adopt(next(remaining))
+
+    return mapped(part, shape)

@@ -1,0 +1,325 @@
+"""Evaluates expressions, in Python's order. Nothing here leaves to CPython: a whole statement does, or none of it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import CellType
+from typing import Any
+
+from taut.frontend import iteration, numbers, operators
+from taut.frontend.builder import Frame
+from taut.frontend.driver import inner_code
+from taut.frontend.flow import Join
+from taut.frontend.forms import scalar
+from taut.frontend.objects import Objects
+from taut.frontend.values import UNBOUND, Choice, Function, Iterator as Consumable, Super, is_constant, is_number
+from taut.functions import Unsupported
+from taut.graph import Node, reference, topological
+from taut.graph.leaves import CONSTANT, INPUT
+from taut.runtime.routes import Held, Item
+
+STEMS: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
+    ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and",
+    ast.BitOr: "or", ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Eq: "eq",
+    ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
+}  # fmt: skip
+_UNDERSTOOD_NOT = {"JoinedStr": "it formats a string", "Set": "it makes a set", "SetComp": "it makes a set"}
+_RESULT = ".result"
+
+
+class Expressions(Objects):
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    def evaluate(self, node: ast.expr) -> Any:
+        """The value may be unread."""
+        method = getattr(self, f"_evaluate_{type(node).__name__}", None)
+        if method is None:
+            raise Unsupported(_UNDERSTOOD_NOT.get(type(node).__name__, f"it has an expression of the kind {type(node).__name__}"))
+        held = len(self.held)
+        value = method(node)
+        del self.held[held:]
+        return value
+
+    def hold(self, node: ast.expr) -> Any:
+        """Evaluates an operand, which stays live until the expression around it has its value."""
+        self.held.append(value := self.evaluate(node))
+        return value
+
+    def at(self, node: ast.stmt | ast.expr) -> None:
+        self.place[0] = self.frame.body.location(node)
+
+    def kept(self, value: Any) -> Any:
+        """A value that is about to be stored."""
+        if type(value) is Consumable:
+            raise Unsupported("it keeps an iterator for later")
+        return value
+
+    def _key(self, name: str) -> tuple[Any, Any] | None:
+        frame = self.frame
+        if name in frame.cells:
+            return self.read(frame.cells[name]), "cell_contents"
+        return (frame, name) if name in frame.body.variables or name[0] == "." else None
+
+    def _evaluate_Name(self, node: ast.Name) -> Any:
+        name, frame = node.id, self.frame
+        for scope in reversed(frame.scopes):
+            if name in scope:
+                return scope[name]
+        if (key := self._key(name)) is not None and name not in frame.body.globals:
+            return self.bound(self.get(key), name)
+        value = self.lookup(Item(Held(frame.globals), name))
+        if value is UNBOUND:
+            names = frame.globals.get("__builtins__", {})
+            value = self.lookup(Item(Held(names if isinstance(names, dict) else vars(names)), name))
+        return self.bound(value, name)
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.assign_name(target.id, value)
+        elif isinstance(target, ast.Attribute):
+            self.set_attribute(self.single(self.hold(target.value)), target.attr, self.kept(value))
+        elif isinstance(target, ast.Subscript):
+            operators.setitem(self, self.hold(target.value), self.hold(target.slice), self.kept(value))
+        elif isinstance(target, (ast.Tuple, ast.List)):
+            items = iteration.listed(self, value)
+            stars = [k for k, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
+            if stars and len(items) >= len(target.elts) - 1:
+                end = len(items) - (len(target.elts) - stars[0] - 1)
+                items[stars[0] : end] = [self.container(list, items[stars[0] : end])]
+            elif stars or len(items) != len(target.elts):
+                raise Unsupported("it raises ValueError")
+            self.held += items
+            for part, item in zip(target.elts, items, strict=True):
+                self.assign(part.value if isinstance(part, ast.Starred) else part, item)
+        else:
+            raise Unsupported("it assigns to something that is not understood")
+
+    def assign_name(self, name: str, value: Any) -> None:
+        if self.frame.scopes:
+            self.frame.scopes[-1][name] = self.kept(value)
+        elif (key := self._key(name)) is None or name in self.frame.body.globals:
+            raise Unsupported(f"it assigns the global `{name}`")
+        else:
+            self.put(*key, self.kept(value))
+
+    def _evaluate_NamedExpr(self, node: ast.NamedExpr) -> Any:
+        if self.frame.scopes:
+            raise Unsupported("it assigns a variable from inside a comprehension")
+        self.assign(node.target, value := self.hold(node.value))
+        self.frame.live |= {node.target.id}
+        return value
+
+    def _evaluate_Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def spread(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        values: list[Any] = []
+        for node in nodes:
+            values += iteration.listed(self, self.hold(node.value)) if isinstance(node, ast.Starred) else [self.hold(node)]
+        return values
+
+    def _evaluate_Tuple(self, node: ast.Tuple) -> Any:
+        return tuple(map(self.kept, self.spread(node.elts)))
+
+    def _evaluate_List(self, node: ast.List) -> Any:
+        return self.container(list, list(map(self.kept, self.spread(node.elts))))
+
+    def _evaluate_Dict(self, node: ast.Dict) -> Any:
+        self.held.append(made := self.container(dict, ()))
+        for key, value in zip(node.keys, node.values, strict=True):
+            for pair in self.keywords_of(self.hold(value)) if key is None else [(self.hold(key), self.kept(self.hold(value)))]:
+                self.set_entry(made, *pair)
+        return made
+
+    def keywords_of(self, mapping: Any) -> list[tuple[Any, Any]]:
+        if not self.is_a(mapping := self.single(mapping), dict):
+            raise Unsupported("it unpacks something other than a dict")
+        return self.pairs(mapping)
+
+    def _evaluate_Slice(self, node: ast.Slice) -> Any:
+        return slice(*(part and self.hold(part) for part in (node.lower, node.upper, node.step)))
+
+    def _evaluate_Attribute(self, node: ast.Attribute) -> Any:
+        return self.bound(operators.attribute(self, self.hold(node.value), node.attr), node.attr)
+
+    def _evaluate_Subscript(self, node: ast.Subscript) -> Any:
+        owner, key = self.hold(node.value), self.hold(node.slice)
+        self.at(node)
+        return operators.getitem(self, owner, key)
+
+    def _evaluate_BinOp(self, node: ast.BinOp) -> Any:
+        # A long sum is a deep tree, so its left side is a loop and not a recursion.
+        chain = [node]
+        while isinstance(chain[-1].left, ast.BinOp):
+            chain.append(chain[-1].left)
+        value, held = self.hold(chain[-1].left), len(self.held) - 1
+        for link in reversed(chain):
+            right = self.hold(link.right)
+            self.at(link)
+            self.held[held:] = [value := operators.apply(self, STEMS[type(link.op)], value, right)]
+        return value
+
+    def _evaluate_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        value = self.hold(node.operand)
+        self.at(node)
+        if isinstance(node.op, ast.Not):
+            return scalar(bool, self.apply("logical_not", operators.truth(self, value)))
+        return operators.apply(self, STEMS[type(node.op)], value)
+
+    def _compared(self, op: ast.cmpop, left: Any, right: Any) -> Any:
+        if type(op) in STEMS:
+            return operators.apply(self, STEMS[type(op)], left, right)
+        is_identity = isinstance(op, (ast.Is, ast.IsNot))
+        value = operators.is_same(self, left, right) if is_identity else operators.contains(self, right, left)
+        return value if isinstance(op, (ast.Is, ast.In)) else scalar(bool, self.apply("logical_not", self.node_for(value)))
+
+    def _evaluate_Compare(self, node: ast.Compare) -> Any:
+        operands = [self.hold(node.left)]
+
+        def link(op: ast.cmpop, right: ast.expr) -> Any:
+            operands.append(self.hold(right))
+            self.at(node)
+            return self._compared(op, *operands[-2:])
+
+        links = [lambda pair=pair: link(*pair) for pair in zip(node.ops, node.comparators, strict=True)]
+        return self._first_that_is(False, links)
+
+    def _evaluate_BoolOp(self, node: ast.BoolOp) -> Any:
+        return self._first_that_is(isinstance(node.op, ast.Or), [lambda part=part: self.hold(part) for part in node.values])
+
+    def _first_that_is(self, truth: bool, operands: Sequence[Callable[..., Any]]) -> Any:
+        """`and`, or `or`."""
+        if len(operands) == 1:
+            return operands[0]()
+        with self._choosing() as (end, give):
+            for operand in operands[:-1]:
+                give(value := operand())
+                condition = self.decided(operators.truth(self, value))
+                self.jump_if(condition if truth else self.apply("logical_not", condition), end)
+                if not self.is_reachable:
+                    break
+            else:
+                give(operands[-1]())
+        return self.state.values.pop((end, _RESULT))
+
+    @contextmanager
+    def _choosing(self) -> Iterator[tuple[Join, Callable[[Any], None]]]:
+        with self.scope() as end:
+            yield end, lambda value: self.state.values.__setitem__((end, _RESULT), value)
+
+    def _evaluate_IfExp(self, node: ast.IfExp) -> Any:
+        with self._choosing() as (end, give):
+            with self.scope() as otherwise:
+                self.jump_when(node.test, False, otherwise)
+                if self.is_reachable:
+                    give(self.evaluate(node.body))
+                    self.jump(end)
+            if self.is_reachable:
+                give(self.evaluate(node.orelse))
+        return self.state.values.pop((end, _RESULT))
+
+    def decided(self, condition: Node) -> Node:
+        """A graph has no branches. It takes the way that its scalars go now, and requires that of later calls."""
+        if not self.is_graph or condition.op is CONSTANT:
+            return condition
+        leaves = [node for node in topological([condition]) if not node.args and node.op is not CONSTANT]
+        if not all(node in self.feeds and not node.shape for node in leaves):
+            raise Unsupported("it branches on an array's value")
+        outcome = bool(reference.evaluate([condition], {node: self.example(self.feeds[node]) for node in leaves})[0])
+        self.check(condition if outcome else self.apply("logical_not", condition))
+        return self.truth(outcome)
+
+    def jump_when(self, test: ast.expr, truth: bool, join: Join) -> None:
+        """Jumps if the test has this truth. Each path then knows how the integers in it compare."""
+        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            self.jump_when(test.operand, not truth, join)
+        elif isinstance(test, ast.BoolOp):
+            settles = isinstance(test.op, ast.Or)
+            with self.scope() as past:
+                for part in test.values[:-1]:
+                    if self.is_reachable:
+                        self.jump_when(part, settles, join if settles == truth else past)
+                if self.is_reachable:
+                    self.jump_when(test.values[-1], truth, join)
+        else:
+            held = len(self.held)
+            condition, *facts = self.condition(test)
+            del self.held[held:]
+            self.jump_if(condition if truth else self.apply("logical_not", condition), join, *(facts if truth else facts[::-1]))
+
+    def condition(self, test: ast.expr) -> tuple[Any, ...]:
+        """The test's truth, and sizes that are not negative where it holds and where it does not."""
+        if not (isinstance(test, ast.Compare) and len(test.ops) == 1 and type(test.ops[0]) in STEMS):
+            return self.decided(operators.truth(self, self.hold(test))), None, None
+        left, right = (self.known(self.hold(part)) for part in (test.left, test.comparators[0]))
+        self.at(test)
+        self.held.append(value := self._compared(test.ops[0], left, right))
+        condition = self.decided(operators.truth(self, value))
+        return condition, *((None, None) if condition.op is CONSTANT else numbers.difference(self, STEMS[type(test.ops[0])], left, right))
+
+    def _comprehend(self, generators: Sequence[ast.comprehension], element: Callable[[], None]) -> None:
+        if not generators:
+            element()
+            return
+        first = generators[0]
+        items = iteration.listed(self, self.hold(first.iter))
+        self.held += items
+        self.frame.scopes.append({})
+        try:
+            for item in items:
+                self.assign(first.target, item)
+                tests = (self.decided(operators.truth(self, self.evaluate(test))) for test in first.ifs)
+                if all(self.constant_of(scalar(bool, test), "a comprehension's condition") for test in tests):
+                    self._comprehend(generators[1:], element)
+        finally:
+            self.frame.scopes.pop()
+
+    def _evaluate_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
+        items: list[Any] = []
+        self._comprehend(node.generators, lambda: items.append(self.kept(self.hold(node.elt))))
+        return self.container(list, items) if isinstance(node, ast.ListComp) else Consumable(("items", tuple(items)))
+
+    _evaluate_GeneratorExp = _evaluate_ListComp
+
+    def _evaluate_DictComp(self, node: ast.DictComp) -> Any:
+        self.held.append(made := self.container(dict, ()))
+        self._comprehend(node.generators, lambda: self.set_entry(made, self.hold(node.key), self.kept(self.hold(node.value))))
+        return made
+
+    def _evaluate_Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Function:
+        frame, arguments = self.frame, node.args
+        if frame.scopes:
+            raise Unsupported("it makes a function inside a comprehension")
+        defaults = tuple(map(self.hold, arguments.defaults))
+        named = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
+        keyword_defaults = tuple((argument.arg, self.hold(default)) for argument, default in named if default)
+        code = inner_code(frame.body, node)
+        return Function(code, frame.globals, None, tuple(frame.cells[name] for name in code.co_freevars), defaults, keyword_defaults)
+
+    def prepare_call(self, node: ast.Call) -> tuple[Any, list[Any], dict[str, Any]]:
+        callee = self.hold(node.func)
+        self.at(node)
+        self.require_callable(callee)
+        args, kwargs = self.spread(node.args), {}
+        for keyword in node.keywords:
+            value = self.hold(keyword.value)
+            for name, item in self.keywords_of(value) if keyword.arg is None else [(keyword.arg, value)]:
+                if name in kwargs or type(name) is not str:
+                    raise Unsupported("it raises TypeError")
+                kwargs[name] = item
+        first = self.frame.body.first
+        if not args and first and "__class__" in self.frame.cells and self.read(callee) is super:
+            args = [self.evaluate(ast.Name(name)) for name in ("__class__", first)]
+        self.at(node)
+        return callee, args, kwargs
+
+    def require_callable(self, callee: Any) -> None:
+        """Refuses what is not understood before its arguments are read, so that nothing is assumed of them."""
+
+    def _evaluate_Call(self, node: ast.Call) -> Any:
+        return self.call_value(*self.prepare_call(node))

@@ -1,0 +1,81 @@
+"""A function that comes down to one graph: for expressions and export, whose axes may be named, and for a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taut import graph
+from taut.errors import ExpressionError
+from taut.frontend import failures, selections
+from taut.frontend.definition import Contract, Definition, definition_of
+from taut.frontend.exits import Call
+from taut.frontend.reader import Reader
+from taut.frontend.regions import Session
+from taut.frontend.statements import Unroll
+from taut.frontend.structures import leaves, mapped
+from taut.frontend.values import Array, Made, Outside, Reference, Scalar, is_constant, name_of
+from taut.functions import Unsupported
+from taut.graph import Node
+from taut.runtime.routes import Argument, Guard, Held, Source
+
+
+class NotAGraph(ExpressionError):
+    """A function needs values, or does something that a graph cannot hold."""
+
+
+class Graph(NamedTuple):
+    result: Any  # as the function returns it, with a node for each array
+    checks: list[Node]  # which fail where the function would raise
+    feeds: dict[Node, Source]
+    guards: list[Guard]
+
+
+def read_graph(definition: Definition, args: Sequence[Any], kwargs: dict[str, Any], takes_snapshot: bool) -> Graph:
+    arguments = (*args, *kwargs.values())
+    reader = Reader(Session(definition.name, definition.package, False), arguments, {}, is_graph=True)
+    with reader.reading():
+        reader.takes_snapshot, reader.argument_names = takes_snapshot, definition.argument_names(len(args), list(kwargs))
+        call = Call(Held(definition.function), tuple(map(Argument, range(len(arguments)))), tuple(kwargs))
+        try:
+            result = _real(reader, reader.call_with(call, is_resumable=False))
+            if any(type(owner) is Reference for owner, _ in reader.state.values):
+                raise Unsupported("it assigns to an object from outside")
+        except Unsupported as error:
+            problem = f"it cannot be made into a graph: {reader.note(error.reason)}"
+            raise NotAGraph(f"error in {definition.name}: {problem}") from None
+        checks = failures.checks(reader.state.risks, [x for x in leaves(result) if type(x) is Node])
+        checks += [failures.requirement(reader.conditions)] if reader.conditions else []
+        return Graph(result, checks, reader.feeds, reader.all_guards())
+
+
+def _real(reader: Reader, value: Any) -> Any:
+    value = selections.made(reader, reader.known(value))
+    if type(value) is Array:
+        return reader.node_of(value)
+    if type(value) is Scalar:
+        return reader.operand(value)
+    if reader.is_a(value, dict):
+        return {key: _real(reader, item) for key, item in reader.pairs(value)}
+    if isinstance(value, tuple) or reader.is_a(value, list):
+        items = [_real(reader, item) for item in reader.items(value) or ()]
+        return tuple.__new__(type(value), items) if isinstance(value, tuple) else items
+    if not is_constant(value):
+        raise Unsupported(f"it returns {name_of(value)}")
+    return graph.constant(value) if isinstance(value, np.generic) else value
+
+
+def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """What a fused or plain function returns for these arguments, with a node for each array.
+
+    Nodes may stand wherever arrays do. It raises ExpressionError, naming the line, if the function is not one graph.
+    """
+    return read_graph(definition_of(function) or Definition(function), args, kwargs, takes_snapshot=True).result
+
+
+def declared_schemas(function: Callable[..., Any]) -> Contract:
+    """The schemas in the annotations of a fused or plain function."""
+    return (definition_of(function) or Definition(function)).contract or Contract({}, None)

@@ -1,0 +1,192 @@
+"""`x[key]` and `x[key] = value` for arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from taut import functions, graph
+from taut.dtypes import INT64
+from taut.frontend import arrays, library, numbers, routines, selections, strides
+from taut.frontend.flow import Flow
+from taut.frontend.values import Array, Choice, Scalar, is_number, type_of
+from taut.functions import Unsupported
+from taut.graph import Dim, Node, Size
+from taut.graph.sizes import volume
+from taut.ir.program import View
+
+
+def _entries(b: Flow, key: Any) -> list[Any]:
+    """Each integer as a size, and each slice with sizes for its bounds."""
+
+    def entry(value: Any) -> Any:
+        if type(value) is slice:
+            bounds = (value.start, value.stop, value.step)
+            return slice(*(None if b.resolved(x) is None else b.facts.as_length(numbers.size(b, x)) for x in bounds))
+        is_scalar = (type(value) is Array and value.is_scalar and not b.is_graph) or is_number(value)
+        if type(value) is Choice or (is_scalar and np.dtype(type_of(value)).kind in "iu" and not (b.is_graph and type(value) is Scalar)):
+            return numbers.size(b, value)
+        return value
+
+    return [entry(b.resolved(value)) for value in (key if isinstance(key, tuple) else (key,))]
+
+
+def _is_basic(entry: Any) -> bool:
+    return entry is None or entry is ... or type(entry) in (int, Size, slice)
+
+
+def _shown(b: Flow, entry: Any) -> Any:
+    if type(entry) is slice:
+        return slice(*(None if x is None else b.facts.shown(x) for x in (entry.start, entry.stop, entry.step)))
+    return b.facts.shown(entry) if type(entry) is Size else entry
+
+
+def _is_static(b: Flow, entry: Any) -> bool:
+    parts = (entry.start, entry.stop, entry.step) if type(entry) is slice else (entry,)
+    return all(type(part) is not Size or b.facts.is_length(part) for part in parts)
+
+
+def position(b: Flow, index: Dim, length: Dim) -> Dim:
+    """An index counted from the start, and checked."""
+    if b.is_at_least(index):
+        b.require(length - 1, index)
+        return index
+    if b.is_at_least(-1, index):
+        b.require(index + length)
+        return index + length
+    node, limit = b.integer(index), b.integer(length)
+    wrapped = b.select(b.apply("less", node, 0), b.apply("add", node, limit), node)
+    b.check(b.apply("less", b.cast(wrapped, np.dtype(np.uint64)), b.cast(limit, np.dtype(np.uint64))))
+    return numbers.bounded(b, wrapped, 0, length - 1)
+
+
+def _span(b: Flow, part: slice, length: Dim) -> tuple[Dim, int, Dim]:
+    """Where a slice starts, its step, and its length."""
+    step = 1 if part.step is None else b.facts.shown(part.step)
+    if type(step) is Size or (step := int(step)) == 0:
+        raise Unsupported("a slice's step is zero, or changes as the program runs")
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def placed(bound: Dim | None, default: Dim) -> Dim:
+        if bound is None:
+            return default
+        if b.is_at_least(bound):
+            return numbers.extreme(b, "minimum", bound, high) if b.is_at_least(high, bound) else _clamped(bound)
+        return numbers.extreme(b, "maximum", bound + length, low) if b.is_at_least(-1, bound) and b.is_at_least(bound + length, low) else _clamped(bound)
+
+    def _clamped(bound: Dim) -> Dim:
+        if b.facts.is_early(bound) and b.facts.is_early(length):
+            return high if b.is_at_least(bound) else low
+        node = b.integer(bound)
+        wrapped = node if b.is_at_least(bound) else b.select(b.apply("less", node, 0), b.apply("add", node, b.integer(length)), node)
+        inside = b.apply("maximum", b.apply("minimum", wrapped, b.integer(high)), b.integer(low))
+        return numbers.bounded(b, inside, low, high)
+
+    start, stop = placed(part.start, low if step > 0 else high), placed(part.stop, high if step > 0 else low)
+    reach = stop - start if step > 0 else start - stop
+    if not b.is_at_least(reach):
+        reach = 0 if b.facts.is_early(reach) else numbers.bounded(b, b.apply("maximum", b.integer(reach), 0), 0, length)
+    return start, step, (reach + abs(step) - 1) // abs(step)
+
+
+def _viewed(b: Flow, array: Array, entries: list[Any]) -> Array:
+    if b.is_graph or (all(_is_static(b, entry) for entry in entries) and all(map(b.facts.is_early, array.view.shape))):
+        key = tuple(_shown(b, entry) for entry in entries)
+        return arrays.stepped(b, array, arrays.defined(graph.index, strides.stand_in(b.facts, array.view), key))
+    view = array.view
+    used = sum(entry is not None and entry is not ... for entry in entries)
+    gaps = [k for k, entry in enumerate(entries) if entry is ...]
+    if used > array.ndim or len(gaps) > 1:
+        raise Unsupported("it raises IndexError")
+    gap = gaps[0] if gaps else len(entries)
+    axes, offset, layout = iter(zip(view.shape, view.strides, strict=True)), view.offset, []
+    for entry in (*entries[:gap], *[slice(None)] * (array.ndim - used), *entries[gap + 1 :]):
+        length, stride = (1, 0) if entry is None else next(axes)
+        if type(entry) is slice:
+            start, step, length = _span(b, entry, length)
+            offset, stride = offset + start * stride, stride * step
+        elif entry is not None:
+            offset += position(b, entry, length) * stride
+            continue
+        layout.append((length, stride))
+    shape, steps = tuple(zip(*layout, strict=True)) or ((), ())
+    return Array(array.storage, View(view.buffer, offset, shape, steps, view.dtype), None, False, array.writable)
+
+
+def _is_element(array: Array, entries: list[Any]) -> bool:
+    return len(entries) == array.ndim and all(type(entry) in (int, Size) for entry in entries)
+
+
+def _is_put_off(b: Flow, part: Array) -> bool:
+    """Whether one element is better left in the graph than given memory."""
+    return b.is_graph or (part.storage in b.state.lazy and part.steps is not None and not b.has_loops)
+
+
+def _split(b: Flow, array: Array, entries: list[Any]) -> tuple[Array, tuple[Any, ...]]:
+    """For a key with arrays in it: the view that its slices give, and the key for that view."""
+    if all(_is_static(b, x) for x in entries if type(x) is slice):
+        view, rest = array, entries
+    elif any(x is None or (type(x) is Array and x.dtype.kind == "b") for x in entries):
+        raise Unsupported("it indexes with a mask and with a slice that changes as the program runs")
+    else:
+        view = _viewed(b, array, [x if type(x) is slice or x is ... else slice(None) for x in entries])
+        rest = [slice(None) if type(x) is slice else x for x in entries]
+    return view, tuple(Scalar(np.int64, b.integer(x)) if type(x) is Size else _shown(b, x) for x in rest)
+
+
+def getitem(b: Flow, array: Any, key: Any) -> Any:
+    if (selection := selections.select(b, array, key, getitem)) is not None:
+        return selection
+    array, entries = selections.made(b, array), _entries(b, selections.made(b, key))
+    if not all(map(_is_basic, entries)):
+        result = arrays.call(b, routines.GETITEM, _split(b, array, entries), {})
+        return result if ... not in entries or type(result) is not Array else Array(result.storage, result.view)
+    part = _viewed(b, array, entries)
+    if not _is_element(array, entries):
+        return b.new_array(b.node_of(part)) if array.is_scalar else part
+    if _is_put_off(b, part):
+        return b.new_array(b.node_of(part), is_scalar=True)
+    return Scalar(part.dtype.type, b.load(part))
+
+
+def setitem(b: Flow, array: Any, key: Any, value: Any) -> None:
+    if selections.assign(b, array, key, value, getitem):
+        return
+    array, key, value = selections.made(b, (array, key, value))
+    b.held += [array, key, value]
+    entries = _entries(b, key)
+    if not all(map(_is_basic, entries)):
+        _scatter(b, *_split(b, array, entries), value)
+        return
+    b.check_writable(part := _viewed(b, array, entries))
+    if type(value) is Array and (value.storage, value.view) == (part.storage, part.view):
+        return  # the second half of `x[key] += y`
+    if not _is_element(array, entries):
+        arrays.assign(b, part, value)
+    elif type(value) is Array and not value.is_scalar and value.ndim:
+        raise Unsupported("one element is assigned an array")
+    elif _is_put_off(b, part) or (type(value) is Array and not value.is_scalar):
+        arrays.assign(b, part, value)
+    else:
+        b.store(part, b.node_for(numbers.stored(b, b.number(value), part.dtype)))
+
+
+def is_sparse(b: Flow, array: Array, key: Any) -> bool:
+    """Whether a scatter touches so little of an array in memory that NumPy should do it in place."""
+    if b.is_graph or array.storage in b.state.lazy:
+        return False
+    indices = [x for x in (key if type(key) is tuple else (key,)) if type(x) is Array]
+    if any(x.dtype.kind == "b" for x in indices):
+        return False
+    counts = [volume(array.view.shape), *(volume(x.view.shape) for x in indices)]
+    return not all(map(b.facts.is_early, counts)) or not any(b.is_at_least(n * 4, counts[0]) for n in counts[1:])
+
+
+def _scatter(b: Flow, array: Array, key: tuple[Any, ...], value: Any) -> None:
+    b.check_writable(array)
+    if is_sparse(b, array, key):
+        library.in_place(b, "assignment", np.ndarray.__setitem__, array, (key, value))
+        return
+    value = numbers.stored(b, value, array.dtype) if numbers.is_numeric(value) else value
+    b.write(array, arrays.define(b, routines.SETITEM, (array, key, value), {}))

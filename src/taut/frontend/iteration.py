@@ -1,0 +1,115 @@
+"""What a loop runs over: how many items there are, and the item at a position. See `iterators` for the tuples."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+from typing import Any
+
+from taut.frontend import indexing, numbers, selections
+from taut.frontend.inputs import MAX_ITEMS
+from taut.frontend.objects import Objects
+from taut.frontend.values import Array, Iterator, NeedsUnrolling, Range, Selection, name_of
+from taut.functions import Unsupported
+from taut.graph import Dim, Size
+from taut.graph.sizes import symbols_of
+
+Iteration = tuple[Any, ...]
+
+
+def of(b: Objects, value: Any) -> Iteration:
+    value = selections.made(b, value) if type(value := b.single(value)) is Selection else value
+    if type(value) is Iterator:
+        return value.iteration
+    if type(value) is Range:
+        start, stop, step = (numbers.whole(b, bound) for bound in (value.start, value.stop, value.step))
+        return "range", start, _range_length(b, start, stop, step), step
+    if type(value) is Array and value.ndim:
+        return "array", value
+    if (items := b.items(value)) is None:
+        raise Unsupported(f"it goes through {name_of(value)}")
+    return "items", value if b.is_a(value, list) else items
+
+
+def _range_length(b: Objects, start: Any, stop: Any, step: Any) -> Any:
+    """It may be negative, for an empty range."""
+    operate, dim = partial(numbers.operate, b), numbers.size(b, step)
+    if not b.is_at_least(-1, dim):
+        b.require(dim, 1)
+        reach, stride = operate("sub", stop, start), step
+    else:
+        reach, stride = operate("sub", start, stop), operate("neg", step)
+    return reach if stride == 1 else operate("add", operate("floordiv", operate("sub", reach, 1), stride), 1)
+
+
+def count(b: Objects, iteration: Iteration) -> Dim:
+    kind, *parts = map(b.known, iteration)
+    if kind == "range":
+        return numbers.size(b, parts[1])
+    if kind in ("array", "items"):
+        return parts[0].view.shape[0] if kind == "array" else len(b.items(parts[0]) or ())
+    if kind == "ndindex":
+        lengths = [numbers.integer(b, numbers.size(b, part)) for part in parts]
+        return numbers.size(b, reduce(partial(numbers.operate, b, "mul"), lengths, 1))
+    counts = [count(b, part) for part in (parts if kind == "zip" else parts[:1])]
+    return reduce(partial(numbers.extreme, b, "minimum"), counts)
+
+
+def has_items(b: Objects, iteration: Iteration) -> bool:
+    """Whether it goes through values that may all be different things, so that each needs code of its own."""
+    kind = b.known(iteration[0])
+    inner = iteration[1:] if kind == "zip" else iteration[1:2] if kind in ("enumerate", "reversed") else ()
+    return kind == "items" or any(has_items(b, b.known(part)) for part in inner)
+
+
+def item(b: Objects, iteration: Iteration, position: Dim) -> Any:
+    kind, *parts = map(b.known, iteration)
+    if kind == "range":
+        start, length, step = (numbers.size(b, part) for part in parts)
+        value = start + position * step
+        if type(value) is Size and b.facts.magnitude(value) >= 2**62:  # it cannot overflow, but the bounds do not say so
+            value = numbers.bounded(b, b.apply("add", b.integer(start), b.apply("multiply", b.integer(position), b.integer(step))), *_ends(b, start, length, step))
+        return numbers.integer(b, value)
+    if kind == "array":
+        return indexing.getitem(b, parts[0], numbers.integer(b, position))
+    if kind == "items":
+        return (b.items(parts[0]) or ())[position]  # type: ignore[index]
+    if kind == "enumerate":
+        return numbers.operate(b, "add", parts[1], numbers.integer(b, position)), item(b, parts[0], position)
+    if kind == "reversed":
+        return item(b, parts[0], count(b, parts[0]) - 1 - position)
+    if kind == "zip":
+        return tuple(item(b, part, position) for part in parts)
+    indices, rest = [], numbers.integer(b, position)
+    for length in reversed(parts):
+        indices.append(numbers.operate(b, "mod", rest, length))
+        rest = numbers.operate(b, "floordiv", rest, length)
+    return tuple(indices[::-1])
+
+
+def _ends(b: Objects, start: Dim, length: Dim, step: Dim) -> tuple[Dim, Dim]:
+    last = start + (length - 1) * step
+    return (last, start) if b.is_at_least(-1, step) else (start, last)
+
+
+def fixed_count(b: Objects, iteration: Iteration, limit: int = MAX_ITEMS) -> int | None:
+    """The number of items, if that is few and can be the same at every call."""
+    length = count(b, iteration)
+    if not b.facts.is_early(length) or not b.is_at_least(limit, length):
+        return None
+    return max(0, int(b.facts.shown(b.facts.as_length(length))))
+
+
+def listed(b: Objects, value: Any) -> list[Any]:
+    """Every item, for an iterable that has few."""
+    if (items := b.items(value := b.single(value))) is not None:
+        return list(items)
+    iteration = of(b, value)
+    if (length := fixed_count(b, iteration, 4096 if b.is_graph else MAX_ITEMS)) is None:
+        raise NeedsUnrolling("it takes many items one by one, or a number that changes; a `for` statement compiles")
+    taken: list[Any] = []
+    b.held.append(b.container(list, ()))
+    holder = b.held[-1]
+    for position in range(length):
+        taken.append(item(b, iteration, position))
+        b.change(holder, taken)
+    return taken

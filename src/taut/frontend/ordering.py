@@ -1,0 +1,98 @@
+"""The order in memory of a NumPy function's result, which decides whether a reshape of it is a view or a copy.
+
+Each function has its own rule, so NumPy is asked: it runs the call on miniatures that are laid out like the operands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from taut.frontend import routines, strides
+from taut.frontend.flow import Flow
+from taut.frontend.routines import Routine
+from taut.frontend.structures import leaves, mapped
+from taut.frontend.values import Array, Choice, Scalar
+from taut.graph import Node
+from taut.graph.movement import LAY_OUT
+from taut.planner.layouts import memory_order
+
+_LENGTHS = (3, 9)  # of a miniature's axes. An argument such as `kth` may need more than a few.
+
+
+def order_for(
+    b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], parts: list[Any]
+) -> list[Sequence[int] | None]:
+    """For each part of a result, its axes from outermost to innermost. None is row-major."""
+    asked = [part.attrs["order"] if type(part) is Node and part.op is LAY_OUT else None for part in parts]
+    if b.is_graph or not any(type(part) is Node and part.ndim > 1 for part in parts):
+        return asked
+    views = [x.view for x in leaves((args, kwargs)) if type(x) is Array and x.ndim > 1]
+    if routine.is_elementwise_ufunc:
+        return [strides.order_of(b.facts, part.ndim, views) for part in parts]
+    orders = [strides.order_of(b.facts, len(view.shape), [view]) for view in views]
+    repeats = any(stride == 0 and n != 1 for view in views for stride, n in zip(view.strides, view.shape, strict=True))
+    if all(order == sorted(order) for order in orders) and not routine.reorders and not repeats:
+        operands = {id(b.state.lazy.get(x.storage)) for x in leaves((args, kwargs)) if type(x) is Array}
+        return [None if id(part) in operands and routine.name not in routines.MAY_ALIAS else order for part, order in zip(parts, asked, strict=True)]
+    for length in _LENGTHS:
+        models = _rehearse(b, routine, args, kwargs, length)
+        if len(models) == len(parts) and all(map(_shows_order, models, parts)):
+            return [order_of_array(np.asarray(model)) for model in models]
+    return asked
+
+
+def order_of_array(array: Any) -> tuple[int, ...]:
+    return tuple(memory_order(array.ndim, [(array.shape, array.strides)]))
+
+
+def _rehearse(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], length: int) -> list[Any]:
+    def model(value: Any) -> Any:
+        value = value.options[-1] if type(value) is Choice else value
+        if type(value) is Array:
+            return miniature(b, value, length)
+        return example_of(b, value) if type(value) is Scalar else value
+
+    def entry(value: Any) -> Any:
+        """Which elements a key picks makes no difference."""
+        if type(value) is slice:
+            return slice(None)
+        if value is None or value is ...:
+            return value
+        index = np.asarray(value)[(slice(length),) * np.ndim(value)]
+        return np.ones_like(index) if index.dtype == bool else np.zeros_like(index, int)
+
+    operands, options = mapped(model, (args, kwargs))
+    if routine is routines.GETITEM:
+        array, key = operands
+        operands = array, tuple(map(entry, key if type(key) is tuple else (key,)))
+    try:
+        with np.errstate(all="ignore"):
+            return list(leaves(routine.real(*operands, **options)))
+    except (ArithmeticError, IndexError, TypeError, ValueError):
+        return []
+
+
+def example_of(b: Flow, value: Scalar) -> Any:
+    """A number of the same type, which is its very value if that has been made a constant."""
+    size = b.facts.size_of(value.node) if value.kind in (int, np.int64) else None
+    return value.kind(size if type(size) is int else 2)
+
+
+def miniature(b: Flow, array: Array, length: int) -> Any:
+    """It has the array's order of axes, its repeated axes, and a gap if that has any."""
+    view, order = array.view, strides.order_of(b.facts, array.ndim, [array.view])
+    shape = [min(n, length) if type(n) is int else length for n in view.shape]
+    gap = 1 if strides.is_dense(view, order) else 2
+    block = np.ones([shape[k] if view.strides[k] != 0 else 1 for k in order] + [gap], array.dtype)[..., 0]
+    model = np.broadcast_to(block.transpose(np.argsort(order).tolist()), shape)
+    return model[()] if array.is_scalar else model
+
+
+def _shows_order(model: Any, part: Any) -> bool:
+    if type(part) is not Node:
+        return True
+    pairs = zip(np.shape(model), part.shape, strict=False)
+    return np.ndim(model) == part.ndim and all(m > 1 or (type(n) is int and n <= 1) for m, n in pairs)

@@ -1,0 +1,220 @@
+"""Reads a call, or the rest of one, into a program."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from taut import graph
+from taut.backend.recipes import pack_tuple
+from taut.frontend import numbers
+from taut.frontend.body import LOOPS, Body, Point, blocks_of
+from taut.frontend.builder import Frame
+from taut.frontend.calls import Calls
+from taut.frontend.exits import Call, Host
+from taut.frontend.finite import Watch
+from taut.frontend.structures import leaves
+from taut.frontend.values import Array, Made, Note, Outside, Scalar, Selection, is_number, type_of
+from taut.functions import Unsupported
+from taut.graph import Node
+from taut.graph.leaves import CONSTANT, INPUT, SIZE
+from taut.graph.node import READING
+from taut.ir import program as ir
+from taut.runtime.routes import Argument, Guard, Held, Item, Source
+
+T = TypeVar("T")
+
+
+class Session(Host, Protocol):
+    name: str
+    package: str
+    watch: Watch | None
+
+    def adopt(self, array: Any) -> Any: ...
+
+    def as_tensors(self, value: Any) -> Any: ...
+
+    def concluding(self, rest: Callable[[], Any], has_tensors: bool, *arguments: Any) -> Callable[[], Any]:
+        """With what must follow once CPython has ended a call."""
+
+
+class Reading(NamedTuple):
+    program: ir.Program
+    guards: list[Guard]
+    sources: list[Source]
+    notes: list[Note]  # of the lines that it leaves to CPython
+
+
+class Reader(Calls):
+    host: Session
+
+    def __init__(self, host: Session, arguments: Sequence[Any], seen: dict[Any, Any], is_graph: bool = False) -> None:
+        super().__init__(arguments, seen, host.package, is_graph)
+        self.host, self.counts_iterations = host, host.watch is not None
+        self._is_final = self._has_suspects = False
+        self._final: set[ir.View] = set()
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        token = READING.set(self.place)
+        try:
+            yield
+        finally:
+            READING.reset(token)
+            self.facts.agreement.listener = None
+            self.facts.varies.clear()
+            vars(self).clear()  # its cycles must not keep the user's objects alive
+
+    def _done(self, block: ir.Block) -> Reading:
+        if any(isinstance(statement, ir.Loop) for statement in ir.walk(block)):
+            for position in range(len(self.arguments)):  # for a long loop to try its guards again
+                self.given(Argument(position))
+        program = ir.Program(self.host.name, self.inputs, block, self.facts.tape, self.apart())
+        return Reading(program, self.all_guards(), self.sources, self.notes)
+
+    def read_call(self, call: Call, obstacle: str | None = None) -> Reading:
+        self.call, block = call, self.block
+        self.take_checkpoint()
+        for source in call.arguments:
+            self.guard(source, "type", type(self.example(source)))
+        mark = self.mark()
+        try:
+            if obstacle is not None:
+                raise Unsupported(obstacle)
+            value = self.call_with(call, is_resumable=True)
+            if self.is_reachable:
+                self.finish(value)
+        except Unsupported as error:
+            note = self.note(error.reason)
+            self.undo(mark)
+            self.notes[:], self.is_plain = [note], True
+            self.emit(ir.Leave(self.exit()))
+        return self._done(block)
+
+    is_plain = False
+
+    def call_with(self, call: Call, is_resumable: bool) -> Any:
+        values = [self.unwrapped(Outside(source)) for source in call.arguments]
+        count = len(values) - len(call.keywords)
+        keywords = dict(zip(call.keywords, values[count:], strict=True))
+        return self.run_call(Outside(call.callee), values[:count], keywords, is_resumable)
+
+    def unwrapped(self, value: Outside) -> Any:
+        """The body sees a tensor's array, even where it only passes that on."""
+        return self.read(value) if hasattr(self.example(value.source), "_quantization") else value
+
+    def read_rest(self, body: Body, point: Point, is_compiled: bool = True) -> Reading:
+        """From a point that CPython has reached. The one argument is the dict of its variables."""
+        variables, block = Argument(0), self.block
+        names = self.example(source := Item(variables, ".globals"))
+        self.guard(source, "is", names)
+        cells = {name: Outside(Item(Item(variables, ".cells"), k)) for k, name in enumerate(body.cells)}
+        self.frames.append(Frame(body, names, cells, True, variables))
+        self.has_loops = body.has_loops
+        self.go_to(point)
+        self.take_checkpoint()
+        mark = self.mark()
+        try:
+            zone, after = self._zone_of(body, point)
+            if not is_compiled:
+                raise Unsupported("it gains nothing")
+            self.run_block(zone, point)
+            if self.is_reachable:
+                self.go_to(after)
+                self.leave(is_plain=False) if after.statement < len(body.statements) else self.finish(None)
+        except Unsupported:
+            self.undo(mark)
+            self.go_to(point)
+            self.leave()
+        return self._done(block)
+
+    def _zone_of(self, body: Body, point: Point) -> tuple[Sequence[ast.stmt], Point]:
+        """The block that a program may not leave by itself, since CPython has something to do at its end."""
+        zone, after = body.definition.body, Point(len(body.statements))
+        for number, statement in enumerate(body.statements[: point.statement]):
+            if point.statement < body.ends[number] and isinstance(statement, (ast.With, ast.Try)):
+                inner = body.block_with(statement, point)
+                if isinstance(statement, ast.Try):
+                    self.require_no_warnings(statement)
+                elif self.read(Outside(Item(Argument(0), ".manager"))):
+                    raise Unsupported("it catches warnings")
+                if isinstance(statement, ast.With) or statement.finalbody or inner not in (statement.body, statement.orelse):
+                    zone, after = inner, body.following[body.numbers[id(inner[-1])]]
+        return zone, after
+
+    def finish(self, value: Any) -> None:
+        self._is_final = self.call is not None
+        try:
+            super().finish(value)
+        finally:
+            self._is_final = False
+
+    def result(self, value: Any, boxed: ir.Object) -> ir.Object:
+        if self.call is None:
+            return boxed
+        parts = [x for x in self.reachable_from([value]) if type(x) not in (tuple, Made)]
+        is_checked = all(type(x) is Array and x.storage.layout in self._final for x in parts if x is not None)
+        if self.host.watch is not None and (self._has_suspects or not is_checked):
+            boxed = ir.Apply(self.host.watch.finished, (boxed,))
+        if not self.saw_tensors:
+            return boxed
+        is_own = type(value) is Array and value.is_base and not value.storage.is_outside and not value.is_scalar and not self.has_loops
+        return ir.Apply(self.host.adopt if is_own and not self._written else self.host.as_tensors, (boxed,))
+
+    def continued(self, rest: ir.Object) -> ir.Object:
+        assert self.call is not None
+        if self.host.watch is None and not self.saw_tensors:
+            return rest
+        return ir.Apply(self.host.concluding, (rest, ir.Held(self.saw_tensors), *map(self.given, self.call.arguments)))
+
+    def _alarm(self, binding: Sequence[bool]) -> ir.Alarm:
+        assert self.host.watch is not None
+        self._has_suspects |= not all(binding)
+        counts = [self.get(key) for key, _ in self.counters]
+        function = partial(self.host.watch.alarm, binding, [location for _, location in self.counters])
+        return ir.Alarm(function, tuple(map(self.node_for, counts)))
+
+    def _is_callers(self, view: ir.View) -> bool:
+        return self.call is not None and min(view.buffer.overlaps) < 0
+
+    def alarm(self, results: Sequence[ir.View], writes: Sequence[ir.View]) -> ir.Alarm | None:
+        if self.host.watch is None:
+            return None
+        self._final.update(results if self._is_final else ())
+        return self._alarm([*[self._is_final] * len(results), *map(self._is_callers, writes)])
+
+    def store(self, array: Array, value: Node) -> None:
+        self._watch(value, self._is_callers(array.view))
+        super().store(array, value)
+
+    def assigned(self, value: Any) -> None:
+        if type(value) is Scalar and value.node.args:
+            self._watch(value.node, False)
+
+    def _watch(self, node: Node, is_binding: bool) -> None:
+        if self.host.watch is None or self.is_graph or node.dtype.kind != "f":
+            return
+        leaves = [x for x in graph.topological([node]) if x.op in (INPUT, SIZE)]
+        is_bad = self.apply("logical_not", self.apply("isfinite", node))
+        for leaf in leaves if not is_binding else ():  # only where it begins is a suspect
+            is_bad = self.apply("logical_and", is_bad, self.apply("isfinite" if leaf.dtype.kind != "c" else "not_equal", *[leaf] * (1 + (leaf.dtype.kind == "c"))))
+        alarm = self._alarm([is_binding])
+
+        def sound(*values: Any) -> tuple[()]:
+            alarm.function([node], dict(zip(leaves, values, strict=False)), *values[len(leaves) :])
+            return ()
+
+        operands = (*(ir.Number(x, x.dtype.type) for x in leaves), *(ir.Number(x, int) for x in alarm.scalars))
+        call = ir.Call(ir.Apply(sound, operands), [], self.exit_for_errors(), "", None)
+        if is_bad.op is not CONSTANT or is_binding:
+            self.emit(ir.If(is_bad, [call], []))
+
+    def called(self, name: str, arrays: Sequence[Array]) -> None:
+        if self.host.watch is not None and any(array.dtype.kind in "fc" for array in arrays):
+            self._has_suspects = True
+            operands = tuple(ir.ArrayOf(array.view, False, False, borrowed=True) for array in arrays)
+            call = ir.Apply(partial(self.host.watch.called, name, self.place[0]), operands)  # type: ignore[arg-type]
+            self.emit(ir.Call(call, [], self.exit_for_errors(), "", None))

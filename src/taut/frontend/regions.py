@@ -1,0 +1,253 @@
+"""From a call to a program: read, optimise, compile, and remember the route.
+
+A region is a place where compiled code can start: the start of a call, or a statement that CPython has reached.
+"""
+
+from __future__ import annotations
+
+import builtins
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from taut.backend.executable import compile_program
+from taut.errors import DeviceError
+from taut.frontend import driver
+from taut.frontend.body import Body, body_of
+from taut.frontend.exits import Call
+from taut.frontend.finite import Watch
+from taut.frontend.inputs import is_users
+from taut.frontend.reader import Reader, Reading
+from taut.frontend.structures import leaves, mapped
+from taut.frontend.values import UNBOUND
+from taut.functions import Unsupported
+from taut.ir import program as ir
+from taut.passes import optimise
+from taut.runtime import devices
+from taut.runtime.dispatcher import Dispatcher
+from taut.runtime.matching import MISS, follow, passes, read
+from taut.runtime.routes import Argument, Guard, Route, Source
+from taut.runtime.settings import can_compile, errors_are_quiet, fault
+from taut.tensors import Expr, Tensor, adopt, tensor
+
+_HELPERS = dict(zip(driver.HELPERS, map(CellType, (builtins.locals, min, iter, UNBOUND)), strict=True))
+_FEW_OPERATIONS = 4  # a function with no more, and no loop, cannot repay a driver
+_USELESS_PROGRAMS = 8
+
+
+def has_work(program: ir.Program) -> bool:
+    return any(isinstance(statement, (ir.Compute, ir.Loop)) for statement in ir.walk(program.body))
+
+
+def is_worth_splitting(body: Body) -> bool:
+    return body.has_loops or body.operations > _FEW_OPERATIONS
+
+
+def _still_suit(guards: Sequence[Guard], sources: Sequence[Source], count: int, *inputs: Any) -> bool:
+    """Whether a long loop's assumptions have outlasted what signal handlers and other threads did."""
+    arguments = [inputs[sources.index(Argument(position))] for position in range(count)]
+    return passes(guards, arguments) and all(read(source, arguments) is x for source, x in zip(sources, inputs, strict=True))
+
+
+class Region:
+    """Answers the calls that none of its dispatcher's routes does."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.routes: Callable[[], Dispatcher | None]
+        self.seen: dict[Any, Any] = {}
+        self._useless = 0
+
+    def dispatcher(self) -> Dispatcher:
+        self.routes = weakref.ref(dispatcher := Dispatcher(self))
+        return dispatcher
+
+    def read(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> Reading:
+        raise NotImplementedError
+
+    def uncompiled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        route = self.route_for(args, kwargs) if errors_are_quiet() and can_compile() else None
+        if route is not None and (answer := follow(route, args, kwargs)) is not MISS:
+            return answer
+        if route is not None:
+            fault(AssertionError("a program declined the call that it was made for"))
+        return self.uncompiled(args, kwargs)
+
+    def route_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Route | None:
+        arguments = (*args, *kwargs.values())
+        try:
+            program, guards, sources, _ = self.read(arguments, tuple(kwargs))
+            self._useless = 0 if has_work(program) else self._useless + 1
+            if self._useless > _USELESS_PROGRAMS:  # it keeps meeting new text or new keys, and never any work
+                guards = [_by_type(guard, arguments) for guard in guards if guard.test not in ("same", "other")]
+                program, _, sources, _ = self.read_nothing(arguments, tuple(kwargs))
+            compiled = compile_program(optimise(program), partial(_still_suit, guards, sources, len(arguments)))
+        except Exception as error:
+            fault(error)
+            return None
+        route = Route(len(args), tuple(kwargs), tuple(guards), tuple(sources), compiled)
+        self.keep(route, program)
+        return route
+
+    def read_nothing(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> Reading:
+        raise NotImplementedError
+
+    def keep(self, route: Route, program: ir.Program) -> None:
+        if (dispatcher := self.routes()) is not None:
+            dispatcher.add(route)
+
+
+def _by_type(guard: Guard, arguments: Sequence[Any]) -> Guard:
+    return Guard(guard.source, "type", type(read(guard.source, arguments)))
+
+
+class Hook(Region):
+    """It takes the variables of a driver, and gives the driver's next state and what has changed."""
+
+    def __init__(self, session: Session, body: Body, state: int) -> None:
+        super().__init__(session)
+        self._body, self._state = body, state
+
+    def read(self, arguments: Sequence[Any], keywords: tuple[str, ...], is_compiled: bool = True) -> Reading:
+        reader = Reader(self.session, arguments, self.seen)
+        with reader.reading():
+            return reader.read_rest(self._body, driver.point_of(self._state), is_compiled)
+
+    def read_nothing(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> Reading:
+        return self.read(arguments, keywords, is_compiled=False)
+
+    def uncompiled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        return self._state + 1, True, None, (), 0
+
+
+class Start(Region):
+    """The start of a call. Without a source for the function, that is the first argument."""
+
+    def __init__(self, session: Session, callee: Source | None = None) -> None:
+        super().__init__(session)
+        self._callee = callee
+
+    def call_for(self, count: int, keywords: tuple[str, ...]) -> Call:
+        sources = tuple(map(Argument, range(count)))
+        return Call(sources[0], sources[1:], keywords) if self._callee is None else Call(self._callee, sources, keywords)
+
+    def names(self, count: int, keywords: tuple[str, ...]) -> Sequence[str]:
+        return ()
+
+    def read(self, arguments: Sequence[Any], keywords: tuple[str, ...], obstacle: str | None = None, is_survey: bool = False) -> Reading:
+        reader = Reader(self.session, arguments, {} if is_survey else self.seen)
+        with reader.reading():
+            reader.is_survey, reader.argument_names = is_survey, self.names(len(arguments) - len(keywords), keywords)
+            reader.saw_tensors = any(isinstance(value, Tensor) for value in leaves(arguments))
+            reading = reader.read_call(self.call_for(len(arguments), keywords), obstacle or _obstacle_among(arguments))
+            is_idle = reading.notes and not reader.is_plain and not is_survey and not has_work(reading.program)
+            is_idle = is_idle and not any(map(is_worth_splitting, reader.bodies))
+        if not is_idle:
+            return reading
+        plain = self.read(arguments, keywords, reading.notes[0].reason)
+        return plain._replace(guards=reading.guards, notes=reading.notes[:1])
+
+    def read_nothing(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> Reading:
+        return self.read(arguments, keywords, "it gains nothing")
+
+    def uncompiled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        callee = () if self._callee is None else (read(self._callee, ()),)
+        return self.session.plain(None, tuple(kwargs), *callee, *args, *kwargs.values())()
+
+
+def _obstacle_among(arguments: Sequence[Any]) -> str | None:
+    for value in arguments:
+        if type(value) is not np.ndarray and hasattr(type(value), "__array_ufunc__") and not isinstance(value, Tensor):
+            return f"an argument is a {type(value).__name__}, which gives operations its own meaning"
+    return None
+
+
+class Hooks(dict[int, Dispatcher]):
+    """A driver's regions, by its state. Each is made when it is first reached."""
+
+    def __init__(self, session: Session, body: Body) -> None:
+        self._session, self._body = session, body
+        self.split = session.split
+
+    def __missing__(self, state: int) -> Dispatcher:
+        return self.setdefault(state, Hook(self._session, self._body, state).dispatcher())
+
+    @staticmethod
+    def note(manager: Any) -> tuple[bool, Any]:
+        """Whether a context manager wants to see NumPy's warnings, which kernels do not give."""
+        return isinstance(manager, warnings.catch_warnings), manager
+
+
+class Session:
+    """What the regions of one fused function share. It does not refer to that function, so no cycle keeps it alive."""
+
+    adopt = staticmethod(adopt)
+
+    def __init__(self, name: str, package: str, finite: bool) -> None:
+        self.name, self.package = name, package
+        self.watch = Watch(name) if finite else None
+        self._hooks: dict[Body, Hooks] = {}
+        self._helpers: dict[Any, Dispatcher | None] = {}
+
+    def driver(self, body: Body, names: dict[str, Any], cells: tuple[CellType, ...], *start: Any) -> Callable[[], Any]:
+        code, own = driver.driver_of(body), dict(zip(body.cells, cells, strict=True)) | _HELPERS
+        function = FunctionType(code, names, None, None, tuple([own[name] for name in code.co_freevars]))
+        if body not in self._hooks:
+            self._hooks[body] = Hooks(self, body)
+        return partial(function, *start, self._hooks[body], names, cells)
+
+    def split(self, callee: Any) -> Any:
+        """What a line in CPython calls in place of one of the user's functions: the same, with regions of its own."""
+        function = callee.__func__ if type(callee) is MethodType else callee
+        if type(function) is not FunctionType:
+            return callee
+        if (code := function.__code__) not in self._helpers:
+            try:
+                is_split = is_users(function, self.package) and is_worth_splitting(body_of(code))
+            except Unsupported:
+                is_split = False
+            self._helpers[code] = Start(Session(self.name, self.package, False)).dispatcher() if is_split else None
+        if (helper := self._helpers[code]) is None:
+            return callee
+        return partial(helper, function) if function is callee else partial(helper, function, callee.__self__)
+
+    def plain(self, error: BaseException | None, keywords: tuple[str, ...], *values: Any) -> Callable[[], Any]:
+        if error is not None:
+            raise error
+        function, *arguments = values
+        has_tensors = any(isinstance(value, Tensor) for value in leaves(arguments))
+        arguments = mapped(_unwrapped, arguments) if has_tensors else arguments
+        count = len(arguments) - len(keywords)
+        call = partial(function, *arguments[:count], **dict(zip(keywords, arguments[count:], strict=True)))
+        return self.concluding(call, has_tensors, *arguments) if has_tensors or self.watch else call
+
+    def concluding(self, rest: Callable[[], Any], has_tensors: bool, *arguments: Any) -> Callable[[], Any]:
+        finished = (lambda: self.as_tensors(rest())) if has_tensors else rest
+        return finished if self.watch is None else partial(self.watch.run, finished, arguments)
+
+    @staticmethod
+    def as_tensors(value: Any) -> Any:
+        return mapped(_wrapped, value)
+
+
+def _unwrapped(value: Any) -> Any:
+    if not isinstance(value, Tensor) or value.quantization is not None:
+        return value
+    if value.device != devices.CPU:
+        problem = f"a step has to run in NumPy, but its operand is on {value.device}"
+        raise DeviceError(f'error in fuse: {problem}; take that step out of the function, or pass .to("cpu") copies')
+    return value._array
+
+
+def _wrapped(value: Any) -> Any:
+    if isinstance(value, Expr):
+        return value.eval()
+    return tensor(value) if type(value) is np.ndarray or isinstance(value, (np.number, np.bool_)) else value

@@ -1,0 +1,235 @@
+"""`x[mask]`, put off in the hope that its length is never needed.
+
+Elementwise work on a selection is done on the whole array instead. If that ends in `y[mask] = ...` or a reduction, the
+mask becomes a `where`. Any other use makes the selection, as an array whose length the program learns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import BOOL, INT64, DType
+from taut.frontend import arrays, failures, library, numbers, routines, strides
+from taut.frontend.flow import Flow
+from taut.frontend.forms import scalar
+from taut.frontend.routines import Routine
+from taut.frontend.structures import leaves, mapped
+from taut.frontend.values import Array, Selected, Selection, is_constant
+from taut.functions import Unsupported
+from taut.graph import Node
+from taut.graph.leaves import CONSTANT
+from taut.graph.sizes import volume
+from taut.graph.walk import attribute_key
+from taut.ir import program as ir
+
+_ALL = slice(None)
+_REDUCTIONS = ("all", "any", "mean", "std", "sum", "var")  # each has a value for an empty selection
+_EXTREMES = {"max": False, "amax": False, "min": True, "amin": True}  # whether the greatest value is harmless
+_POSITIONS = ("flatnonzero", "nonzero", "where")
+
+Getter = Callable[[Flow, Any, Any], Any]
+
+
+def made(b: Flow, value: Any) -> Any:
+    """With an array in place of each selection."""
+    pending = [x for x in map(b.resolved, leaves(value)) if type(x) is Selection]
+    if pending and b.is_graph:
+        raise Unsupported("selection by a mask has a shape that depends on the data")
+    if pending:
+        b.settle(leaves(value))
+    return mapped(b.resolved, value)
+
+
+def _compress(whole: Any, mask: Any) -> Any:
+    return whole.take(np.flatnonzero(mask), 0) if mask.ndim == 1 and whole.flags.c_contiguous else whole[mask]
+
+
+def _positions_along(axis: int, mask: Any) -> Any:
+    return mask.nonzero()[axis]
+
+
+def compressed(b: Flow, whole: Array, mask: Array, selected: Selected) -> Array:
+    operands = [ir.ArrayOf(x.view, False, False, borrowed=True) for x in (whole, mask)]
+    shape = (None, *whole.view.shape[mask.ndim :])
+    function = _compress if selected.axis is None else partial(_positions_along, selected.axis)
+    dtype = whole.dtype if selected.axis is None else INT64
+    name, results = "selection by a mask", [(shape, dtype, range(len(shape)))]
+    with b.located(selected.origin):
+        return library.emit(b, name, function, operands[selected.axis is not None :], results, can_fail=False)[0]
+
+
+def _held(b: Flow, value: Any) -> Selected | None:
+    selected: Selected | None = b.state.lazy.get(value) if type(value) is Selection else None
+    return selected
+
+
+def _new(b: Flow, whole: Node, mask: Node, axis: int | None = None) -> Selection:
+    b.state.lazy[selection := Selection()] = Selected(whole, mask, axis, b.place[0])
+    return selection
+
+
+def _stretched_mask(selected: Selected) -> Node:
+    return graph.index(selected.mask, (..., *[None] * (selected.whole.ndim - selected.mask.ndim)))
+
+
+def _split(b: Flow, array: Any, key: Any, get: Getter) -> tuple[Array, Node] | None:
+    """For a key of a mask, or its positions, and then constant indices: the view that those give, and the mask."""
+    entries = [b.resolved(x) for x in (key if type(key) is tuple and key else (key,))]
+    first, count = _held(b, entries[0]), 1
+    if type(array) is not Array or not (first or (type(entries[0]) is Array and entries[0].dtype == BOOL)):
+        return None
+    if first is not None:
+        count, found = first.mask.ndim, [_held(b, x) for x in entries[: first.mask.ndim]]
+        if [x and x.mask is first.mask and (x.axis,) for x in found] != [(axis,) for axis in range(count)]:
+            return None
+    rest, shape = tuple(entries[count:]), first.mask.shape if first else strides.stand_in(b.facts, entries[0].view).shape
+    is_basic = all(x is ... or type(x) in (int, slice) for x in rest) and is_constant(rest)
+    if not is_basic or not shape or strides.stand_in(b.facts, array.view).shape[: len(shape)] != shape:
+        return None
+    view = get(b, array, (*[_ALL] * len(shape), *rest)) if rest else array
+    for _ in range(2):  # reading one may settle what the other's node was made from
+        b.node_of(view)
+        mask = first.mask if first else b.node_of(entries[0])
+    return None if first and _held(b, entries[0]) is None else (view, mask)
+
+
+def select(b: Flow, array: Any, key: Any, get: Getter) -> Selection | None:
+    split = _split(b, array, key, get)
+    return split and _new(b, b.node_of(split[0]), split[1])
+
+
+def assign(b: Flow, array: Any, key: Any, value: Any, get: Getter) -> bool:
+    """Whether it has made the assignment."""
+    if not (type(value) is Selection or _spans_at_most(value, 0)) or (split := _split(b, array, key, get)) is None:
+        return False
+    target, mask = split
+    if type(value) is Selection:
+        selected = _held(b, value)
+        if selected is None or selected.whole.shape != b.node_of(target).shape or not _are_same(mask, selected.mask):
+            return False
+        # A NaN that is not selected must not be reported as having become an integer.
+        if not np.can_cast(selected.whole.dtype, target.dtype, "same_kind"):
+            return False
+        new = graph.astype(selected.whole, target.dtype)
+    elif numbers.is_numeric(value):
+        stored = numbers.stored(b, value, target.dtype)
+        new = graph.constant(stored) if is_constant(stored) else b.operand(stored)
+    else:
+        return False
+    old = b.node_of(target)
+    b.write(target, graph.where(_stretched_mask(Selected(old, mask)), new, old))
+    return True
+
+
+def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A NumPy call, whose operands may be selections."""
+    result = None
+    if routine.name in _POSITIONS and len(args) == 1 and not kwargs:
+        result = _positions(b, routine, args[0])
+    elif routine.define is not None and Selection in map(type, args):
+        if routine.name in _REDUCTIONS or routine.name in _EXTREMES:
+            result = _reduce(b, routine, args, kwargs)
+        elif not kwargs and (selected := _elementwise(b, routine, args)):
+            result = _new(b, selected.whole, selected.mask)
+    return arrays.call(b, routine, *made(b, (args, kwargs))) if result is None else result
+
+
+def update(b: Flow, routine: Routine, target: Selection, other: Any) -> bool:
+    """An in-place operator. Whether it has been applied."""
+    old, new = _held(b, target), _elementwise(b, routine, (target, other))
+    if not (old and new) or (new.whole.shape, new.whole.dtype) != (old.whole.shape, old.whole.dtype):
+        return False
+    b.state.lazy[target] = new
+    return True
+
+
+def size(b: Flow, selection: Selection, is_rows: bool) -> Any:
+    selected = _held(b, selection)
+    assert selected is not None
+    width = 1 if is_rows else volume(selected.whole.shape[selected.mask.ndim :])
+    count = graph.apply("multiply", graph.reduce("sum", graph.astype(selected.mask, INT64)), width)
+    return scalar(int, b.load_alone(count))
+
+
+def _positions(b: Flow, routine: Routine, mask: Any) -> Any:
+    """They are selections from the indices along each axis, and as a key they stand for the mask."""
+    if type(mask) is not Array or mask.dtype != BOOL or not mask.ndim or (routine.name == "flatnonzero" and mask.ndim > 1):
+        return None
+    node, found = b.node_of(mask), []
+    for axis, length in enumerate(node.shape):
+        indices = graph.index(graph.iota(length), (..., *[None] * (node.ndim - axis - 1)))
+        found.append(_new(b, graph.broadcast_to(indices, node.shape), node, axis))
+    return found[0] if routine.name == "flatnonzero" else tuple(found)
+
+
+def _elementwise(b: Flow, routine: Routine, args: tuple[Any, ...]) -> Selected | None:
+    for value in args:  # what this settles is then no selection any more
+        if type(value) is Array:
+            b.node_of(value)
+    given = [_held(b, value) for value in args if type(value) is Selection]
+    first = given[0]
+    if first is None or not (routine.name in ("clip", "where") or routine.is_elementwise_ufunc):
+        return None
+    if len(args) > getattr(routine.real, "nin", 3) or getattr(routine.real, "nout", 1) != 1:
+        return None
+    if not all(type(x) is Selection or _spans_at_most(x, first.whole.ndim - first.mask.ndim) for x in args):
+        return None
+    if not all(x and x.whole.ndim == first.whole.ndim and _are_same(first.mask, x.mask) for x in given):
+        return None
+    risks = b.state.risks
+    try:
+        whole = arrays.define(b, routine, tuple(b.new_array(x.whole) if (x := _held(b, y)) else y for y in args), {})
+    except Unsupported:
+        return None
+    can_fail, b.state.risks = b.state.risks != risks, risks
+    return None if can_fail or whole.ndim != first.whole.ndim else Selected(whole, first.mask, None, b.place[0])
+
+
+def _reduce(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    selected = _held(b, args[0])
+    axis = args[1] if len(args) == 2 else kwargs.get("axis")
+    is_simple = len(args) <= 2 and kwargs.keys() <= {"axis", "ddof"} and is_constant((axis, *kwargs.values()))
+    if selected is None or not is_simple or axis not in (None, 0):
+        return None
+    whole, mask = selected.whole, _stretched_mask(selected)
+    if axis is not None and whole.ndim - selected.mask.ndim > 1:  # NumPy's order in memory could be another
+        return None
+    options = kwargs | {"axis": None if axis is None else tuple(range(selected.mask.ndim))}
+    if routine.name in _REDUCTIONS:
+        options["where"] = b.new_array(mask)
+    elif whole.dtype.kind in "fiu":
+        b.state.risks += (failures.requirement([graph.reduce("any", selected.mask)]),)
+        whole = graph.where(mask, whole, _limit(whole.dtype, _EXTREMES[routine.name]))
+    else:
+        return None
+    try:
+        return b.new_array(arrays.define(b, routine, (b.new_array(whole),), options), is_scalar=True)
+    except Unsupported:
+        return None
+
+
+def _spans_at_most(value: Any, rank: int) -> bool:
+    """Whether an operand is the same for every selected row."""
+    return value.ndim <= rank if type(value) is Array else value is None or numbers.is_numeric(value)
+
+
+def _limit(dtype: DType, greatest: bool) -> np.generic:
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    limit: np.generic = dtype.type(high if greatest else low)
+    return limit
+
+
+def _are_same(first: Node, second: Node, depth: int = 8) -> bool:
+    """Whether two nodes certainly have one value, as when a body writes `x > 0` twice."""
+    if first is second:
+        return True
+    if not depth or first.op is not second.op or len(first.args) != len(second.args):
+        return False
+    if not (first.args or first.op is CONSTANT) or attribute_key(first) != attribute_key(second):
+        return False
+    return all(_are_same(x, y, depth - 1) for x, y in zip(first.args, second.args, strict=True))

@@ -1,0 +1,493 @@
+"""Executes statements. One that is not understood ends the path with an exit, from which CPython runs it."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from taut.dtypes import INT64
+from taut.frontend import iteration, numbers, operators
+from taut.frontend.body import LOOPS, Point, blocks_of, targets_of
+from taut.frontend.builder import Frame, NeedsSettling
+from taut.frontend.driver import loop_variables
+from taut.frontend.expressions import STEMS, Expressions
+from taut.frontend.flow import Join, Unmergeable
+from taut.frontend.inputs import MAX_ITEMS
+from taut.frontend.values import UNBOUND, UNKNOWN, Deferred, Made, NeedsUnrolling, Note, Scalar
+from taut.functions import Unsupported
+from taut.graph import Dim
+from taut.ir import program as ir
+from taut.runtime.routes import Held, Item
+
+RESULT = ".result"
+_LEFT_TO_PYTHON = {
+    "Raise": "it raises an exception", "Delete": "it deletes something other than a variable",
+    "ClassDef": "it defines a class", "Match": "it has a `match`", "AsyncFunctionDef": "it defines a coroutine",
+}  # fmt: skip
+
+
+@dataclass
+class OpenLoop:
+    frame: Frame
+    again: Join
+    after: Join
+    can_unroll: Callable[[], bool]
+
+
+class Unroll(Exception):
+    """The innermost loop that can be should be written out."""
+
+
+class Statements(Expressions):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.is_survey = False  # it reads on past what CPython would run, for `explain`
+        self.loops: list[OpenLoop] = []
+        self.counters: list[tuple[Any, Any]] = []  # for each open loop, the entry that counts its iterations, and its line
+        self.counts_iterations: bool
+        self.raising = 0  # how many open blocks end by raising an exception, and are reached only sometimes
+
+    def run_call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
+        raise NotImplementedError
+
+    def go_to(self, point: Point) -> None:
+        frame = self.frame
+        frame.point, frame.live = point, frame.body.live[point]
+
+    def run_block(self, block: Sequence[ast.stmt], entry: Point | None = None) -> None:
+        """`entry` is where to start, if that is further on or further in."""
+        body = self.frame.body
+        is_raising = bool(block) and isinstance(block[-1], ast.Raise) and self.depth > 0
+        self.raising += is_raising
+        try:
+            for statement in block:
+                number = body.numbers[id(statement)]
+                if self.is_reachable and (entry is None or entry.statement < body.ends[number]):
+                    if entry is None or entry == Point(number):
+                        self.guarded(Point(number), statement, lambda: self._execute(statement))  # noqa: B023
+                    else:
+                        self._enter_inside(statement, number, entry)
+                    entry = None
+        finally:
+            self.raising -= is_raising
+
+    def _enter_inside(self, statement: ast.stmt, number: int, entry: Point) -> None:
+        block = self.frame.body.block_with(statement, entry)
+        if isinstance(statement, LOOPS) and block is not statement.orelse:
+            self._loop(statement, entry)
+        else:
+            self.run_block(block, entry)
+            if isinstance(statement, ast.Try) and block is statement.body:
+                self.run_block(statement.orelse)
+
+    def guarded(self, point: Point, statement: ast.stmt, action: Callable[[], None]) -> None:
+        """Does something at a point from which CPython can take over, and has it do so if that is not understood."""
+        frame, must_settle = self.frame, False
+        while True:
+            self.go_to(point)
+            self.at(statement)
+            if not frame.is_resumable:
+                action()
+                del self.held[frame.held :]
+                return
+            self.owes_work = False
+            if must_settle or self.state.is_dirty:
+                self.settle()
+            if self.state.is_dirty:
+                self.take_checkpoint()
+            mark, self.owes_work = self.mark(), not self.state.is_settled
+            try:
+                action()
+                del self.held[frame.held :]
+                self._end_statement(point)
+                return
+            except NeedsSettling:
+                assert not must_settle, "a settled statement asked to be settled"
+                must_settle = True
+            except Unsupported as error:
+                if isinstance(error, NeedsUnrolling) and any(loop.can_unroll() for loop in reversed(self.loops)):
+                    raise Unroll from None
+                if not (isinstance(error, Unmergeable) and self.reconsider(error, mark)):
+                    note, is_deferred = self.note(error.reason), isinstance(error, Deferred)
+                    self.undo(mark)
+                    self.go_to(point)
+                    self._leave_to_python(statement, point, note, is_deferred)
+                    return
+            self.undo(mark)
+
+    def reconsider(self, error: Unmergeable, mark: Any) -> bool:
+        """Whether a loop or a branch is worth reading again, with changes to a container left to CPython."""
+        is_new = type(error.owner) is Made and error.owner.kind in (list, dict) and error.owner not in self.frozen
+        self.frozen.add(error.owner)
+        return is_new
+
+    def _end_statement(self, point: Point) -> None:
+        self.owes_work = False
+        if self.is_reachable:
+            self.flush_stores()
+            if self.state.is_dirty and not self.state.is_settled:
+                self.frame.live |= self.frame.body.live_after[point.statement]
+                self.settle()
+
+    def _leave_to_python(self, statement: ast.stmt, point: Point, note: Note, is_deferred: bool) -> None:
+        if not self.raising:
+            self.notes.append(note)
+        if not self.is_survey or self.raising or isinstance(statement, ast.Raise):
+            self.leave()
+            return
+        self.owes_work = False
+        self.settle()
+        self.state.is_dirty = True
+        for name in targets_of(statement) - set(self.frame.body.globals):
+            self.assign_name(name, UNKNOWN)
+        if isinstance(statement, (ast.With, ast.Try)):
+            self.run_block(statement.body)
+        elif blocks_of(statement):
+            for block in blocks_of(statement):
+                with self.scope() as past:
+                    self.jump_if(self.variable(np.dtype(bool)), past)
+                    self.loops += [OpenLoop(self.frame, past, past, lambda: False)] * isinstance(statement, LOOPS)
+                    try:
+                        self.run_block(block)
+                    finally:
+                        del self.loops[len(self.loops) - isinstance(statement, LOOPS) :]
+                    self.frame.live = self.frame.body.live_after[point.statement]
+        elif isinstance(statement, ast.Return):
+            self.give(UNKNOWN)
+
+    def _execute(self, statement: ast.stmt) -> None:
+        kind = type(statement).__name__
+        method = getattr(self, f"_execute_{kind}", None)
+        if method is not None:
+            method(statement)
+        elif kind == "Raise" and not self.frame.is_resumable and self.depth:
+            self.fail()
+        elif kind not in ("Pass", "Global", "Nonlocal"):
+            raise Unsupported(_LEFT_TO_PYTHON.get(kind, f"it has a statement of the kind {kind}"))
+
+    def fail(self) -> None:
+        self.emit(ir.Leave(self.exit()))
+        self.is_reachable = False
+
+    def _value_of(self, statement: ast.Expr | ast.Assign | ast.AnnAssign | ast.Return) -> Any:
+        """A helper that is the whole of a statement's value can be left, and gone on with, in the middle."""
+        frame, node = self.frame, statement.value
+        if not isinstance(node, ast.Call) or not frame.is_resumable:
+            return None if node is None else self.hold(node)
+        call = self.prepare_call(node)
+        targets = statement.targets if isinstance(statement, ast.Assign) else [getattr(statement, "target", statement)]
+        names = (x.id for target in targets if target is not statement for x in ast.walk(target) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Load))
+        after = frozenset() if isinstance(statement, ast.Return) else frame.body.live_after[frame.point.statement] - targets_of(statement)
+        frame.live_in_call = after | frozenset(names) | (frame.live & frame.body.kept[frame.point.statement])
+        self.is_inlined = False
+        value = self.run_call(*call, is_resumable=True)
+        self.held.append(value)
+        can_fail = not all(isinstance(target, (ast.Name, ast.Expr, ast.Return)) for target in targets)
+        if self.is_reachable and can_fail and self.is_inlined and (self.state.is_dirty or self.state.writes):
+            self.settle()
+            self.state.values[frame, ".returned"] = value
+            self.take_checkpoint()
+            del self.state.values[frame, ".returned"]
+        return value
+
+    def _execute_Expr(self, statement: ast.Expr) -> None:
+        self._value_of(statement)
+
+    def _execute_Assign(self, statement: ast.Assign | ast.AnnAssign) -> None:
+        if statement.value is None:
+            return
+        value = self._value_of(statement)
+        if self.is_reachable:
+            self._assign_all(statement.targets if isinstance(statement, ast.Assign) else [statement.target], value)
+
+    _execute_AnnAssign = _execute_Assign
+
+    def _assign_all(self, targets: Sequence[ast.expr], value: Any) -> None:
+        frame = self.frame
+        frame.live |= frame.body.live_after[frame.point.statement]
+        if type(value) is Scalar and value.node.args and not self.is_graph:
+            self.emit(ir.Let(value.node))
+        for target in targets:
+            self.assign(target, value)
+        self.assigned(value)
+
+    def assigned(self, value: Any) -> None:
+        pass
+
+    def _execute_AugAssign(self, statement: ast.AugAssign) -> None:
+        target, stem = statement.target, STEMS[type(statement.op)]
+        owner = None if isinstance(target, ast.Name) else self.hold(target.value)
+        key = self.hold(target.slice) if isinstance(target, ast.Subscript) else None
+        if isinstance(target, ast.Subscript):
+            old = operators.getitem(self, owner, key)
+        else:
+            old = self.evaluate(target) if isinstance(target, ast.Name) else self.bound(operators.attribute(self, owner, target.attr), target.attr)
+        self.held.append(old)
+        other = self.hold(statement.value)
+        self.at(statement)
+        self.held.append(new := operators.in_place(self, stem, old, other))
+        if isinstance(target, ast.Subscript):
+            operators.setitem(self, owner, key, new)
+        elif isinstance(target, ast.Name):
+            self._assign_all([target], new)
+        elif new is not self.read(old) or not self.is_plainly_stored(self.single(owner), target.attr):
+            self.set_attribute(self.single(owner), target.attr, new)
+
+    def _execute_Delete(self, statement: ast.Delete) -> None:
+        for target in statement.targets:
+            if not isinstance(target, ast.Name) or target.id in self.frame.cells:
+                raise Unsupported(_LEFT_TO_PYTHON["Delete"])
+            self.evaluate(target)
+            self.assign_name(target.id, UNBOUND)
+
+    def _execute_FunctionDef(self, statement: ast.FunctionDef) -> None:
+        decorators = list(map(self.hold, statement.decorator_list))
+        function = self._evaluate_Lambda(statement)
+        for decorator in reversed(decorators):
+            function = self.call_value(decorator, [function], {})
+        self.assign_name(statement.name, function)
+
+    def _module(self, name: str | None) -> Any:
+        module = self.lookup(Item(Held(sys.modules), name))
+        if module is UNBOUND or self.read(module) is None:
+            raise Unsupported(f"it imports {name}")
+        return self.read(module)
+
+    def _execute_Import(self, statement: ast.Import) -> None:
+        for alias in statement.names:
+            module, top = self._module(alias.name), alias.name.partition(".")[0]
+            self.assign_name(alias.asname or top, module if alias.asname else self._module(top))
+
+    def _execute_ImportFrom(self, statement: ast.ImportFrom) -> None:
+        if statement.level:
+            raise Unsupported("it has a relative import")
+        for alias in statement.names:
+            self.assign_name(alias.asname or alias.name, self.bound(self.attribute(self._module(statement.module), alias.name), alias.name))
+
+    def _execute_Assert(self, statement: ast.Assert) -> None:
+        if not sys.flags.optimize:
+            self.check(operators.truth(self, self.hold(statement.test)))
+
+    def _execute_Return(self, statement: ast.Return) -> None:
+        value = self._value_of(statement)
+        if self.is_reachable:
+            self.give(self.kept(value))
+
+    def give(self, value: Any) -> None:
+        """`return`."""
+        frame = self.frame
+        if frame.returned is None:
+            self.finish(value)
+            return
+        values = {key: content for key, content in self.state.values.items() if key[0] is not frame}
+        self.state.values = values | {(frame.returned, RESULT): value}
+        self.jump(frame.returned)
+
+    def _arriving(self, point: Point) -> Callable[[], None]:
+        frame = self.frame
+
+        def arriving() -> None:
+            frame.live = frame.body.live[point]
+            self.owes_work = self.owes_work and not frame.is_resumable
+
+        return arriving
+
+    def _execute_If(self, statement: ast.If) -> None:
+        body = self.frame.body
+        after, depth = body.following[body.numbers[id(statement)]], self.depth
+        with self.scope(self._arriving(after)) as end:
+            with self.scope(self._arriving(body.start(statement.orelse, after))) as otherwise:
+                edges = len(self.edges)
+                self.jump_when(statement.test, False, otherwise)
+                self.depth += self.is_reachable and len(self.edges) > edges
+                self.run_block(statement.body)
+                if self.is_reachable:
+                    self.jump(end)
+            self.run_block(statement.orelse)
+        self.depth = depth
+
+    def _execute_Try(self, statement: ast.Try) -> None:
+        """Compiled code leaves before anything is raised, so only CPython ever comes to a handler."""
+        if statement.finalbody:
+            raise Unsupported("it has a `finally`")
+        self.require_no_warnings(statement)
+        self.run_block(statement.body)
+        self.run_block(statement.orelse)
+
+    def require_no_warnings(self, statement: ast.Try) -> None:
+        names = (x for handler in statement.handlers if handler.type for x in ast.walk(handler.type))
+        if any(str(getattr(x, "id", None) or getattr(x, "attr", "")).endswith("Warning") for x in names):
+            raise Unsupported("it catches warnings, which kernels do not give")
+
+    def _execute_With(self, statement: ast.With) -> None:
+        for item in statement.items:
+            call = item.context_expr
+            if not isinstance(call, ast.Call) or item.optional_vars or call.args or self.known(self.evaluate(call.func)) is not np.errstate:
+                raise Unsupported("it enters a context manager")
+            if not all(getattr(keyword.value, "value", None) in ("ignore", "warn") for keyword in call.keywords):
+                raise Unsupported("np.errstate asks for more than warnings")
+        self.run_block(statement.body)
+
+    def _execute_Break(self, statement: ast.Break | ast.Continue) -> None:
+        loop = self.loops[-1] if self.loops and self.loops[-1].frame is self.frame else None
+        if loop is None:  # its loop is outside the `with` or the handler that this program started in
+            self.leave()
+        else:
+            self.jump(loop.after if isinstance(statement, ast.Break) else loop.again)
+
+    _execute_Continue = _execute_Break
+
+    def _execute_For(self, statement: ast.For | ast.While) -> None:
+        frame = self.frame
+        if isinstance(statement, ast.For):
+            over, position, _ = loop_variables(frame.point.statement)
+            self.state.values.update({(frame, over): iteration.of(self, self.hold(statement.iter)), (frame, position): 0})
+        del self.held[frame.held :]
+        self._loop(statement, None)
+
+    _execute_While = _execute_For
+
+    def _loop(self, statement: ast.For | ast.While, entry: Point | None) -> None:
+        """The iterations from the head on, after the rest of the one that `entry` is in."""
+        frame = self.frame
+        number = frame.body.numbers[id(statement)]
+        head, self.owes_work = Point(number, True), self.owes_work and not frame.is_resumable
+
+        def arriving() -> None:
+            self._arriving(frame.body.following[number])()
+            for state in (self.state, *(edge.state for edge in self.edges if edge.join is after)):
+                for name in (*loop_variables(number), f".count{number}"):
+                    state.values.pop((frame, name), None)
+
+        with self.scope(arriving) as after:
+            if entry is None:
+                self._iterate(statement, head, after)
+            else:
+                self._iteration(statement, head, after, lambda: False, lambda: self.run_block(statement.body, entry) if entry != head else None)
+                if self.is_reachable:
+                    self.guarded(head, statement, lambda: self._iterate(statement, head, after))
+
+    def _iteration(self, statement: ast.For | ast.While, head: Point, after: Join, can_unroll: Callable[[], bool], run: Callable[[], None], again: Join | None = None) -> None:
+        with self.scope(self._arriving(head)) as end:
+            self.loops.append(OpenLoop(self.frame, again or end, after, can_unroll))
+            try:
+                run()
+            finally:
+                self.loops.pop()
+
+    def _iterate(self, statement: ast.For | ast.While, head: Point, after: Join) -> None:
+        frame = self.frame
+        self.go_to(head)
+        if isinstance(statement, ast.While):
+            self._while(statement, head, after)
+            return
+        over, at, _ = ((frame, name) for name in loop_variables(head.statement))
+        items = self.known(self.get(over))
+        if items is None:
+            raise Unsupported("it goes through something that CPython holds")
+        start = numbers.size(self, self.known(self.get(at)))
+
+        def can_unroll() -> bool:
+            return start == 0 and iteration.fixed_count(self, items, 4096 if self.is_graph else MAX_ITEMS) is not None
+
+        if not (self.is_graph or iteration.has_items(self, items)):
+            mark, depth = self.mark(), self.depth
+            try:
+                self._counted(statement, head, after, items, start, can_unroll)
+                return
+            except (Unroll, NeedsUnrolling):
+                if not can_unroll():
+                    raise
+            self.undo(mark)
+            self.depth = depth
+        if not can_unroll():
+            raise Unsupported("it goes through many things, or a number of them that is not known")
+        self._unrolled(statement, head, after, items)
+
+    def _unrolled(self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration) -> None:
+        frame, position = self.frame, 0
+        over, at, iterator = ((frame, name) for name in loop_variables(head.statement))
+        self.state.values.update({over: None, iterator: items})  # no later program can take this loop over
+        while self.is_reachable and position < (iteration.fixed_count(self, items, 4096) or 0):
+            self.state.values[at] = position
+            self._iteration(statement, head, after, lambda: False, lambda: self._body_with(statement, head, items, position))  # noqa: B023
+            position += 1
+        self.run_block(statement.orelse)
+
+    def _body_with(self, statement: ast.For, head: Point, items: iteration.Iteration, position: Dim, polls: bool = False) -> None:
+        def start() -> None:
+            self._poll(polls)
+            self._assign_all([statement.target], iteration.item(self, items, position))
+            self.state.values[self.frame, loop_variables(head.statement)[1]] = numbers.integer(self, position + 1)
+            self.frame.live |= self.frame.body.live[self.frame.body.start(statement.body, head)]
+
+        self.guarded(head, statement, start)
+        self.run_block(statement.body)
+
+    def _poll(self, polls: bool) -> None:
+        if polls:
+            self.emit(ir.Poll(self.exit_for_errors(), rechecks=not self.state.is_dirty))
+
+    def _repeat(self, statement: ast.stmt, loop: ir.Loop, head: Point, after: Join, can_unroll: Callable[[], bool], run: Callable[[], None], ending: Callable[[], None]) -> None:
+        frame = self.frame
+
+        def once(again: Join) -> None:
+            self.state.is_dirty |= frame.is_resumable  # so that the head is a checkpoint
+            self.loops.append(OpenLoop(frame, again, after, can_unroll))
+            if self.counts_iterations:
+                self.state.values[counter] = Scalar(int, self.apply("add", self.node_for(self.get(counter)), 1)) if loop.counter is None else Scalar(int, loop.counter)
+            self.counters.append((counter, loop.location))
+            self.depth += 1
+            try:
+                run()
+            finally:
+                self.loops.pop()
+                self.counters.pop()
+                self.depth -= 1
+
+        counter = frame, f".count{head.statement}"
+        self.state.values.update({counter: -1} if self.counts_iterations else {})
+        own = {(frame, name) for name in loop_variables(head.statement)} | ({counter} if loop.counter else set())
+        name = tuple((id(each.body), each.point) for each in self.frames)
+        loop.location = frame.body.location(statement)
+        self.repeat(name, loop, own, once, self._arriving(head), ending)
+
+    def _counted(self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration, start: Dim, can_unroll: Callable[[], bool]) -> None:
+        total, at = iteration.count(self, items), (self.frame, loop_variables(head.statement)[1])
+        if self.is_at_least(start, total) if type(total - start) is int else False:
+            self.run_block(statement.orelse)
+            return
+        self.require(start)
+        loop = ir.Loop(ir.Label(), [], [], self.variable(INT64, "i"), total - start)
+        position = start + self.facts.symbol(loop.counter, 0, total - start - 1)
+
+        def run() -> None:
+            self.state.values[at] = numbers.integer(self, position)
+            self._body_with(statement, head, items, position, polls=True)
+
+        def ending() -> None:
+            self.run_block(statement.orelse)
+            if self.is_reachable:
+                self.jump(after)
+
+        self._repeat(statement, loop, head, after, can_unroll, run, ending)
+
+    def _while(self, statement: ast.While, head: Point, after: Join) -> None:
+        body = self.frame.body
+        with self.scope(self._arriving(body.start(statement.orelse, body.following[head.statement]))) as otherwise:
+
+            def run(polls: bool = True) -> None:
+                self.guarded(head, statement, lambda: (self._poll(polls), self.jump_when(statement.test, False, otherwise))[1])
+                self.run_block(statement.body)
+
+            for _ in range(4096 if self.is_graph else 0):
+                if self.is_reachable:
+                    self._iteration(statement, head, after, lambda: False, lambda: run(False))
+            if self.is_reachable:
+                self._repeat(statement, ir.Loop(ir.Label(), [], []), head, after, lambda: False, run, lambda: None)
+        self.run_block(statement.orelse)
