@@ -13,16 +13,14 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 from taut.backend.access import MemoryWriter
-from taut.backend.nests import Position, Nests, UNROLLED_LENGTH, lane_strides, operand_index
+from taut.backend.nests import UNROLLED_LENGTH, Nests, Position, lane_strides, operand_index
 from taut.backend.scalars import Parts, combine
-from taut.codegen import operations
-from taut.codegen.accumulators import SUM_RUN, Accumulator, FloatSum, accumulator
+from taut.codegen.accumulators import SUM_RUN, FloatSum, accumulator
 from taut.codegen.ir import I32, I64, Value, halves, minimum
 from taut.graph import Dim, Node
 from taut.graph.leaves import CONSTANT, IOTA, SIZE
 from taut.graph.movement import LAY_OUT
 from taut.ir import program as ir
-from taut.planner.kernel import COMBINERS
 from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, REQUIRE
 
 Index: TypeAlias = tuple[Position, ...]
@@ -52,7 +50,9 @@ class InlineWriter:
         for node in self._nests.scalars:
             self._element(node, (Position(0),) * node.ndim)
         if self._nests.is_unrolled:
-            stores = [(x, node, index) for group in self._nests.groups for x, node in group for index in _indices(node.dims)]
+            stores = [
+                (x, node, index) for group in self._nests.groups for x, node in group for index in _indices(node.dims)
+            ]
             self._store([(x, index, self._element(node, index)) for x, node, index in stores])
             return
         for group in self._nests.groups:
@@ -104,7 +104,9 @@ class InlineWriter:
                 with self._forgetting(), f.count(stop, length) as position:
                     body((*index[:axis], Position(position), *index[axis + 1 :]))
 
-    def _lanes(self, shape: Sequence[Dim], axis: int, strides: Callable[[tuple[int, ...]], list[Any]]) -> tuple[int, bool]:
+    def _lanes(
+        self, shape: Sequence[Dim], axis: int, strides: Callable[[tuple[int, ...]], list[Any]]
+    ) -> tuple[int, bool]:
         target = self._f.target
         if not all(stride in (-1, 0, 1) for stride in strides(_unit(len(shape), axis))):
             return _STRIDED_LANES, False
@@ -126,7 +128,9 @@ class InlineWriter:
         """The distance of the first lane from the view's start, and from each lane to the next."""
         size, pairs = self._writer.size, list(zip(index, view.strides, strict=True))
         fixed = sum(at.start * stride for at, stride in pairs if type(at.start) is int)
-        moving = [at.start * size(stride) if stride != 1 else at.start for at, stride in pairs if type(at.start) is not int]
+        moving = [
+            at.start * size(stride) if stride != 1 else at.start for at, stride in pairs if type(at.start) is not int
+        ]
         return reduce(Value.__add__, moving, size(fixed)), sum(at.lane * stride for at, stride in pairs)
 
     def _element(self, node: Node, index: Index) -> Parts:
@@ -228,7 +232,9 @@ def _cheapest(
 
     def cost(axis: int) -> float:
         length = min(_magnitude(shape[axis]), 64)
-        moving = sum(1 if stride in (0, 1) else 2 if stride == -1 else 12 for stride in strides(_unit(len(shape), axis)))
+        moving = sum(
+            1 if stride in (0, 1) else 2 if stride == -1 else 12 for stride in strides(_unit(len(shape), axis))
+        )
         return ((moving + 2) * math.ceil(length / 8) + finishing) / length
 
     axes = [axis for axis in reversed(range(len(shape))) if _magnitude(shape[axis]) > 1]

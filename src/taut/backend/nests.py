@@ -82,10 +82,14 @@ def nests_of(compute: ir.Compute) -> Nests | None:
     nodes = graph.topological(roots)
     volumes = [volume(node.shape) for node in nodes]
     is_fixed = Size not in map(type, volumes)
-    work = sum(COSTS.get(x.op.name, 1) * n for x, n in zip(nodes, volumes, strict=True) if x.op not in VIEWS and is_fixed)
+    work = sum(
+        COSTS.get(x.op.name, 1) * n for x, n in zip(nodes, volumes, strict=True) if x.op not in VIEWS and is_fixed
+    )
     is_unrolled = is_fixed and work <= _UNROLLED_WORK and all(volume(x.shape) <= _UNROLLED_VOLUME for x in roots)
     is_unrolled = is_unrolled and not any(is_traced(n) or n > _UNROLLED_VOLUME * UNROLLED_LENGTH for n in volumes)
-    is_unrolled = is_unrolled and all(volume(x.args[0].shape) <= UNROLLED_LENGTH * volume(x.shape) for x in nodes if x.op in KERNEL_REDUCTIONS)
+    is_unrolled = is_unrolled and all(
+        volume(x.args[0].shape) <= UNROLLED_LENGTH * volume(x.shape) for x in nodes if x.op in KERNEL_REDUCTIONS
+    )
     if (is_fixed and work > _FIXED_WORK) or not all(_is_understood(node, is_unrolled) for node in nodes):
         return None
     scalars = [x for x in nodes if x.op in KERNEL_REDUCTIONS and volume(x.shape) == 1]
@@ -93,7 +97,9 @@ def nests_of(compute: ir.Compute) -> Nests | None:
     groups: dict[Any, list[tuple[Any, Node]]] = {}
     for target, root in zip(targets, roots, strict=True):
         groups.setdefault(root.shape, []).append((target, root))
-    if not is_unrolled and not _keeps_order(list(groups.values()), roots[len(roots) - len(written) :], written, scalars):
+    if not is_unrolled and not _keeps_order(
+        list(groups.values()), roots[len(roots) - len(written) :], written, scalars
+    ):
         return None
     sizes = [x.dtype.itemsize // (2 if x.dtype.kind == "c" else 1) for x in nodes if x.shape] or [8]
     widest = max(max(sizes), 4 * any(is_float(x.dtype) for x in nodes))
@@ -102,7 +108,9 @@ def nests_of(compute: ir.Compute) -> Nests | None:
     extremes = [x for x in nodes if x.op in KERNEL_REDUCTIONS and x.op.name[-3:] in ("min", "max")]
     nonempty = [x.args[0].shape[axis] for x in extremes for axis in x.attrs["axes"]]
     limit = None if is_fixed else _VARYING_WORK // max(cost, 6)
-    return Nests(list(groups.values()), scalars, nonempty, is_unrolled, volume(largest.shape), limit, widest, min(sizes))
+    return Nests(
+        list(groups.values()), scalars, nonempty, is_unrolled, volume(largest.shape), limit, widest, min(sizes)
+    )
 
 
 def _is_understood(node: Node, is_unrolled: bool) -> bool:
@@ -147,7 +155,9 @@ def _moved(start: Any, position: Position, step: int) -> Position:
     return Position(scaled if type(start) is int and start == 0 else scaled + start, position.lane * step)
 
 
-def operand_index(node: Node, index: Sequence[Position], writer: ScalarWriter | None) -> tuple[int, tuple[Position, ...]]:
+def operand_index(
+    node: Node, index: Sequence[Position], writer: ScalarWriter | None
+) -> tuple[int, tuple[Position, ...]]:
     """Which operand of a view or a join has an element, and where. Without a writer, only the lanes are right."""
     shape = node.args[0].shape
 

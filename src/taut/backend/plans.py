@@ -1,9 +1,8 @@
 """A Compute statement's plans. Each is made when its sizes are first met, and serves all sizes that pass its guards."""
 
 import ctypes
-import math
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -71,7 +70,11 @@ class Planner:
         self.compute, self._watches = compute, watches
         self._roots = [node for _, node in (*compute.results, *compute.writes)]
         views = [x for x in compute.operands.values() if isinstance(x, ir.View)] + [x for x, _ in compute.results]
-        attributes = [tuple(node.attrs.values()) for node in graph.topological(self._roots, compute.operands) if node.op is not INPUT]
+        attributes = [
+            tuple(node.attrs.values())
+            for node in graph.topological(self._roots, compute.operands)
+            if node.op is not INPUT
+        ]
         numbers = _numbers_in((*attributes, *((view.shape, view.strides) for view in views)))
         self.symbols = list(dict.fromkeys(symbol for number in numbers for symbol in _symbols_in(number)))
         self._kept: list[Any] = []
@@ -101,7 +104,9 @@ class Planner:
         roots = watch(roots) if self._watches else roots
         outputs, given = roots[: len(compute.results)], dict(zip(compute.operands, inputs, strict=True))
         writes = {given[leaf]: root for (leaf, _), root in zip(compute.writes, roots[len(outputs) :], strict=True)}
-        strides = [_with_lengths(x.strides, lengths) if isinstance(x, ir.View) else () for x in compute.operands.values()]
+        strides = [
+            _with_lengths(x.strides, lengths) if isinstance(x, ir.View) else () for x in compute.operands.values()
+        ]
         wanted = [_with_lengths(view.strides, lengths) for view, _ in compute.results]
         return make_plan(outputs, inputs, strides, writes, Cpu(host().vector_bytes), wanted)
 
@@ -138,7 +143,11 @@ class Planner:
         plain = packer.words(map(example_of, words))
         if is_kept:
             tape.keep_apart(length for buffer in plan.buffers for length in buffer.shape if not is_traced(length))
-            pinned = {id(guard.left) for guard in tape.guards.values() if guard.outcome and type(guard.right) is int and guard.relation.__name__ == "eq"}
+            pinned = {
+                id(guard.left)
+                for guard in tape.guards.values()
+                if guard.outcome and type(guard.right) is int and guard.relation.__name__ == "eq"
+            }
             fill = 0 if all(id(x) in pinned for x in variables) else _compile_fill(tape, words, packer)
             with LLVM_LOCK:  # other threads read the list without the GIL, so it only ever grows at its head
                 self._kept.append(packer.kept)
@@ -207,7 +216,9 @@ def _library_step(step: LibraryCall, plan: Plan, packer: Packer, weak: Sequence[
     pointers, words = [], []
     for operand in step.operands:
         if not isinstance(operand, View):
-            operands.append(ir.Held(evaluate_node(operand, ())) if operand.op is not SIZE else ir.Held(int(operand.attrs["size"])))
+            operands.append(
+                ir.Held(evaluate_node(operand, ())) if operand.op is not SIZE else ir.Held(int(operand.attrs["size"]))
+            )
             continue
         dtype = plan.buffers[operand.buffer].dtype
         view = ir.ArrayOf(ir.View(ir.Buffer(0), 0, operand.shape, operand.strides, dtype), False, False, True)

@@ -13,15 +13,14 @@ from taut.backend.plans import Planner
 from taut.backend.scalars import Parts, part_dtypes
 from taut.codegen.conversions import from_memory, memory_type, register_type, to_memory
 from taut.codegen.function import Module
-from taut.codegen.ir import BOOL, I8, I32, I64, PTR, U64, Value, maximum, minimum
+from taut.codegen.ir import BOOL, I32, I64, PTR, U64, Value, maximum, minimum
 from taut.dtypes import DType
 from taut.graph import Dim, Node, Size, topological
 from taut.graph.sizes import Symbol, volume
 from taut.ir import program as ir
-from taut.planner.kernel import SAW_NON_FINITE
 from taut.runtime.matching import MISS
 from taut.runtime.native import objects
-from taut.runtime.native.records import WORD, Packer, Record, get, put
+from taut.runtime.native.records import WORD, Packer, get, put
 from taut.runtime.native.system import c_int, call_c, keep_for_good
 
 # Work is counted in scalar operations, of which Python does about 25 in a microsecond.
@@ -148,7 +147,12 @@ class ProgramWriter(MemoryWriter):
                 pairs.append((dim, stride >> size.bit_length() - 1))
         for dim, value in pairs:
             symbol = dim.terms[0][0][0] if isinstance(dim, Size) else None
-            if type(symbol) is Symbol and dim == Size.of(symbol) and not symbol.node.args and "name" in symbol.node.attrs:
+            if (
+                type(symbol) is Symbol
+                and dim == Size.of(symbol)
+                and not symbol.node.args
+                and "name" in symbol.node.attrs
+            ):
                 self.known.setdefault(symbol.node, (value,))
         for dim, value in pairs:
             if (expected := self.size(dim)) is not value:
@@ -288,7 +292,11 @@ class ProgramWriter(MemoryWriter):
         self._polls.append(work)
         if is_innermost:  # it looks up only between long runs of iterations, so that it can be vectorised
             limit = minimum(count, first + _CHUNK) if count.known is None or count.known > _CHUNK else count
-            self._polls[-1] = f.constant(False, BOOL) if limit is count else self._poll(first > 0, all(x.rechecks for x in statements if isinstance(x, ir.Poll)))
+            self._polls[-1] = (
+                f.constant(False, BOOL)
+                if limit is count
+                else self._poll(first > 0, all(x.rechecks for x in statements if isinstance(x, ir.Poll)))
+            )
         f.place(head)
         self._read_variables(loop.label)
         self.known[loop.counter] = (position := f.load(counter, I64),)
@@ -338,7 +346,10 @@ class ProgramWriter(MemoryWriter):
     def _write_compute(self, compute: ir.Compute) -> None:
         f, roots = self.f, [node for _, node in (*compute.results, *compute.writes)]
         nodes = topological(roots)
-        elements = max((volume(x.shape) for x in nodes), key=lambda n: n.terms[0][1] << 40 if isinstance(n, Size) else getattr(n, "example", n))
+        elements = max(
+            (volume(x.shape) for x in nodes),
+            key=lambda n: n.terms[0][1] << 40 if isinstance(n, Size) else getattr(n, "example", n),
+        )
         operations = sum(bool(node.args) for node in nodes)
         self._add_work(((self.size(elements) >> _ELEMENTS_SHIFT) + _PER_MICROSECOND // 2) * operations)
         for operand in compute.operands.values():
@@ -375,7 +386,9 @@ class ProgramWriter(MemoryWriter):
             sizes = f.stack(WORD * max(1, len(planner.symbols)))
             for position, symbol in enumerate(planner.symbols):
                 put(sizes, position, self.scalar(symbol.node))
-            return support.call(f, "run", I32, self._context, self._constant(planner.record.buffer_info()[0]), sizes, arguments)
+            return support.call(
+                f, "run", I32, self._context, self._constant(planner.record.buffer_info()[0]), sizes, arguments
+            )
 
         planner = Planner(compute, watches=compute.alarm is not None)
         status = run(planner)

@@ -3,7 +3,6 @@
 They are compiled once in a process. What differs between programs reaches them as records.
 """
 
-
 from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
@@ -310,7 +309,10 @@ def _emit_steps(module: Module, pool: memory.Pool) -> None:
     context, header, arguments = f.parameters[0], Record(Header, f.parameters[1]), f.parameters[2]
     given, buffers = header.arguments, header.buffers
     addresses, slots = f.stack((buffers + header.pointers) * WORD), f.stack((buffers - given) * (2 * WORD))
-    pointers, launch = addresses.offset(buffers, PTR), Record(workers.Launch, f.stack(WORD * len(workers.Launch._fields)))
+    pointers, launch = (
+        addresses.offset(buffers, PTR),
+        Record(workers.Launch, f.stack(WORD * len(workers.Launch._fields))),
+    )
     with f.count(0, given) as position:
         put(addresses, position, get(arguments, position))
     with f.count(0, buffers - given) as position:

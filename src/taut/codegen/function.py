@@ -93,7 +93,9 @@ class Function:
 
     def __str__(self) -> str:
         scope = self._scopes[0]
-        return "\n".join([self.header + " {", "entry:", *self._frame, *scope.lines, "unreachable\n}" if scope.label else "}"])
+        return "\n".join(
+            [self.header + " {", "entry:", *self._frame, *scope.lines, "unreachable\n}" if scope.label else "}"]
+        )
 
     def constant(self, number: float, type: Type = I64, lanes: int = 1) -> Value:
         text = literal(number, type)
@@ -163,7 +165,9 @@ class Function:
         """Bytes on the stack until the function returns. A size that is a Value must be known outside all scopes."""
         if isinstance(size, Value):
             return self._define(f"alloca i8, {size}, align 64", PTR, 1, 0)
-        self._frame.append(f"{(name := f'%v{next(self._numbers)}')} = alloca [{size} x i8], align {min(size & -size or 8, 64)}")
+        self._frame.append(
+            f"{(name := f'%v{next(self._numbers)}')} = alloca [{size} x i8], align {min(size & -size or 8, 64)}"
+        )
         return Value(self, name, PTR)
 
     def give(self, value: Value | None = None) -> None:
@@ -288,7 +292,10 @@ class Function:
         if condition is None:
             scope.lines.append(f"br label %{label}")
         else:
-            scope.lines += [f"br {condition}, label %{label}, label %{scope.label}{', !prof !1' * rare}", f"{scope.label}:"]
+            scope.lines += [
+                f"br {condition}, label %{label}, label %{scope.label}{', !prof !1' * rare}",
+                f"{scope.label}:",
+            ]
 
     def _close(self) -> list[str]:
         scope = self._scopes.pop()

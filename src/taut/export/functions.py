@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from taut.errors import ExpressionError
+from taut.frontend import declared_schemas, trace
 from taut.graph import Node
 from taut.schema import Schema
 from taut.tensors import placeholder, wrap
-from taut.frontend import declared_schemas, trace
 
 
 class ArgumentsError(TypeError):

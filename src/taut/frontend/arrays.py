@@ -20,9 +20,9 @@ from taut.frontend.values import Array, Choice, Scalar, has_kernels, is_constant
 from taut.functions import Unsupported, einstein
 from taut.graph import Node, Size
 from taut.graph.complexes import IMAG, REAL, part_dtype
-from taut.ir.program import View
 from taut.graph.movement import BROADCAST, LAY_OUT, RESHAPE, VIEWS, WINDOWS
 from taut.graph.traced import is_traced
+from taut.ir.program import View
 
 # The exponents that NumPy or the planner computes in a way of their own.
 _SPECIAL_POWERS = frozenset({0, 1, 2, 3, 4, -1, -2, 0.5, 1.5, -0.5})
@@ -64,7 +64,11 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
     if routine.gives == "alias" or kwargs.get("copy", True) is not True:
         return _alias(b, routine, args, kwargs)
     if routine.name == "diagonal" or (routine.name == "diag" and getattr(args[0], "ndim", 1) != 1):
-        return diagonal(b, *args, writable=False, **kwargs) if len(args) == 1 and not kwargs else _refuse("it gives a view")
+        return (
+            diagonal(b, *args, writable=False, **kwargs)
+            if len(args) == 1 and not kwargs
+            else _refuse("it gives a view")
+        )
     try:
         result = define(b, routine, args, kwargs)
     except Unsupported as error:
@@ -163,7 +167,9 @@ def define(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, A
     while written != len(b.block):  # reading one operand may settle what another's node was made from
         written = len(b.block)
         operands = [mapped(lambda x: converted(x, routine.is_operand(k)), value) for k, value in enumerate(args)]  # noqa: B023
-        options = {name: mapped(lambda x: converted(x, routine.is_operand(name)), value) for name, value in kwargs.items()}  # noqa: B023
+        options = {
+            name: mapped(lambda x: converted(x, routine.is_operand(name)), value) for name, value in kwargs.items()
+        }
     result = defined(routine.define, *operands, **options)
     roots = [part for part in leaves(result) if type(part) is Node]
     for node in graph.topological(roots, known := set(nodes)) if not b.is_graph else ():
@@ -180,17 +186,27 @@ def stepped(b: Flow, array: Array, step: Node, must_be_dense: bool = False) -> A
     if view is None and step.op is not RESHAPE and b.is_graph:
         view = array.view._replace(shape=step.shape, strides=(None,) * step.ndim)  # type: ignore[arg-type]
     if view is None or (must_be_dense and not strides.is_dense(array.view)):
-        if step.op is not RESHAPE or not (b.is_graph or all(map(b.facts.is_early, array.view.shape + array.view.strides))):
+        if step.op is not RESHAPE or not (
+            b.is_graph or all(map(b.facts.is_early, array.view.shape + array.view.strides))
+        ):
             raise Unsupported("whether it gives a view depends on lengths that change as the program runs")
         return b.new_array(graph.reshape(b.node_of(array), step.shape))
-    steps = None if array.steps is None or (Size in map(type, step.args[0].shape) and not b.is_graph) else (*array.steps, step)
+    steps = (
+        None
+        if array.steps is None or (Size in map(type, step.args[0].shape) and not b.is_graph)
+        else (*array.steps, step)
+    )
     return Array(array.storage, view, steps, False, array.writable and step.op not in (BROADCAST, WINDOWS))
 
 
 def _view(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     owners: dict[Node, Array] = {}
     if routine.name == "diagonal":
-        return diagonal(b, *args, writable=False) if len(args) == 1 and not kwargs else _refuse("it takes a diagonal off the main one")
+        return (
+            diagonal(b, *args, writable=False)
+            if len(args) == 1 and not kwargs
+            else _refuse("it takes a diagonal off the main one")
+        )
 
     def stub(value: Any) -> Any:
         """A node of its own for each array, so that a result can be followed back to the one that it views."""
@@ -206,7 +222,7 @@ def _view(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, An
         while node.op in VIEWS:
             steps.append(node)
             node = node.args[0]
-        if node not in owners or not (steps[0] if steps else node).shape and routine.name == "flip":
+        if node not in owners or (not (steps[0] if steps else node).shape and routine.name == "flip"):
             raise Unsupported(f"{routine.name} is not a view here")
         array = owners[node]
         if routine.name == "ravel" and not steps:
@@ -231,24 +247,39 @@ def diagonal(b: Flow, matrix: Any, writable: bool) -> Array:
         key = slice(0, min(view.shape) * view.shape[1], view.shape[1] + 1)  # type: ignore[type-var]
         picked = stepped(b, flat, graph.index(strides.stand_in(b.facts, flat.view), key))
         return Array(picked.storage, picked.view, picked.steps, False, writable and matrix.writable)
-    layout = view._replace(shape=(numbers.extreme(b, "minimum", *view.shape),), strides=(view.strides[0] + view.strides[1],))
+    layout = view._replace(
+        shape=(numbers.extreme(b, "minimum", *view.shape),), strides=(view.strides[0] + view.strides[1],)
+    )
     return Array(matrix.storage, layout, None, False, writable and matrix.writable)
 
 
 def complex_part(b: Flow, array: Array, is_imaginary: bool) -> Array:
     """NumPy's is a view. Of a temporary it can be a copy, since nobody could tell."""
     view = array.view
-    if b.is_graph or (array.storage in b.state.lazy and array.storage not in {x.storage for x in b.live_values(held=False) if type(x) is Array}):
-        part = b.new_array((IMAG if is_imaginary else REAL)(b.node_of(array)), strides.order_of(b.facts, array.ndim, [view]))
+    if b.is_graph or (
+        array.storage in b.state.lazy
+        and array.storage not in {x.storage for x in b.live_values(held=False) if type(x) is Array}
+    ):
+        part = b.new_array(
+            (IMAG if is_imaginary else REAL)(b.node_of(array)), strides.order_of(b.facts, array.ndim, [view])
+        )
         return part
     b.require_memory(array)
-    layout = View(view.buffer, view.offset * 2 + is_imaginary, view.shape, tuple(x * 2 for x in view.strides), part_dtype(view.dtype))
+    layout = View(
+        view.buffer,
+        view.offset * 2 + is_imaginary,
+        view.shape,
+        tuple(x * 2 for x in view.strides),
+        part_dtype(view.dtype),
+    )
     return Array(array.storage, layout, None, False, array.writable)
 
 
 def _alias(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     copy = kwargs.get("copy")
-    if routine.name not in routines.MAY_ALIAS or not (copy is None or copy is True or (copy is False and routine.name == "astype")):
+    if routine.name not in routines.MAY_ALIAS or not (
+        copy is None or copy is True or (copy is False and routine.name == "astype")
+    ):
         raise Unsupported(f"{routine.name} was asked not to copy")
     result = define(b, routine, args, {name: value for name, value in kwargs.items() if name != "copy"})
     array = args[0] if args else None
@@ -266,7 +297,12 @@ def _alias(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, A
 
 def assign(b: Flow, target: Array, value: Any) -> None:
     """`target[...] = value`."""
-    if type(value) is Array and value.is_scalar and target.dtype.kind in "iu" and not np.can_cast(value.dtype, target.dtype):
+    if (
+        type(value) is Array
+        and value.is_scalar
+        and target.dtype.kind in "iu"
+        and not np.can_cast(value.dtype, target.dtype)
+    ):
         value = b.number(value)
     if numbers.is_numeric(value):
         value = numbers.stored(b, value, target.dtype)
@@ -295,7 +331,9 @@ def into(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
         fits = type(result) is Node and (result.shape, result.dtype) == (place.shape, place.dtype)
         if type(result) is not Node or not (fits or routine.is_elementwise_ufunc):
             raise Unsupported("its `out` has another shape or dtype than its result")
-        new = functions.operands.stretched(_cast_into(routine.name, result, place, options.get("casting", "same_kind")), place.shape)
+        new = functions.operands.stretched(
+            _cast_into(routine.name, result, place, options.get("casting", "same_kind")), place.shape
+        )
         if mask is True:
             return new
         mask = functions.operands.tensor(mask)

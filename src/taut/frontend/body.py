@@ -56,7 +56,9 @@ def targets_of(statement: ast.stmt) -> Names:
         return frozenset([statement.name])
     if isinstance(statement, (ast.Import, ast.ImportFrom)):
         return frozenset(alias.asname or alias.name.partition(".")[0] for alias in statement.names)
-    is_single = isinstance(statement, (ast.For, ast.AugAssign)) or (isinstance(statement, ast.AnnAssign) and statement.value)
+    is_single = isinstance(statement, (ast.For, ast.AugAssign)) or (
+        isinstance(statement, ast.AnnAssign) and statement.value
+    )
     targets = [statement.target] if is_single else statement.targets if isinstance(statement, ast.Assign) else []  # type: ignore[attr-defined]
     nodes = (node for target in targets for node in ast.walk(target))
     return frozenset(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
@@ -65,13 +67,20 @@ def targets_of(statement: ast.stmt) -> Names:
 class Body:
     def __init__(self, code: CodeType, definition: ast.FunctionDef) -> None:
         self.definition, self.code_id = definition, id(code)
-        self.name, self.qualname, self.file, self.flags = code.co_name, code.co_qualname, code.co_filename, code.co_flags
+        self.name, self.qualname, self.file, self.flags = (
+            code.co_name,
+            code.co_qualname,
+            code.co_filename,
+            code.co_flags,
+        )
         self.statements: list[ast.stmt] = []
         self.numbers: dict[int, int] = {}
         self.ends: list[int] = []  # for each statement, the number of the first that is not inside it
         self._uses: list[Names] = []
         nodes = self._number(definition.body)
-        self.variables = frozenset(name for name in (*code.co_varnames, *code.co_cellvars) if name.isidentifier() or name[0] == "@")
+        self.variables = frozenset(
+            name for name in (*code.co_varnames, *code.co_cellvars) if name.isidentifier() or name[0] == "@"
+        )
         self.globals = [name for x in self.statements if isinstance(x, ast.Global) for name in x.names]
         captured = _names(node for node in nodes if isinstance(node, _SCOPES))
         self.own_cells = tuple(name for name in code.co_cellvars if name in captured)
@@ -95,7 +104,9 @@ class Body:
             self.statements.append(statement)
             self.ends.append(0)
             read = (x.id for x in own if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Store))
-            self._uses.append(frozenset(read) | (targets_of(statement) if isinstance(statement, ast.AugAssign) else set()))
+            self._uses.append(
+                frozenset(read) | (targets_of(statement) if isinstance(statement, ast.AugAssign) else set())
+            )
             for inner in blocks_of(statement):
                 nodes += self._number(inner)
             self.ends[number] = len(self.statements)
@@ -105,7 +116,9 @@ class Body:
         """Variables that something may read later without naming them there: a generator, `super()`, or numexpr."""
         consumed = {id(arg) for x in nodes if isinstance(x, ast.Call) and _is_eager(x.func) for arg in x.args}
         lazy = _names(x for x in nodes if isinstance(x, ast.GeneratorExp) and id(x) not in consumed)
-        calls = (x for x in nodes if isinstance(x, ast.Call) and getattr(x.func, "attr", "") in ("evaluate", "eval", "query"))
+        calls = (
+            x for x in nodes if isinstance(x, ast.Call) and getattr(x.func, "attr", "") in ("evaluate", "eval", "query")
+        )
         formulas = [call.args[0] for call in calls if call.args]
         texts = [x.value for x in formulas if isinstance(x, ast.Constant) and isinstance(x.value, str)]
         named = self.variables if len(texts) < len(formulas) else frozenset(re.findall(r"\w+", " ".join(texts)))
@@ -126,7 +139,9 @@ class Body:
             exposed |= inner | self._uses[self.numbers[id(statement)]]
         return exposed
 
-    def _flow(self, block: Sequence[ast.stmt], after: Point, live: Names, loop: tuple[Names, Names], kept: Names) -> Names:
+    def _flow(
+        self, block: Sequence[ast.stmt], after: Point, live: Names, loop: tuple[Names, Names], kept: Names
+    ) -> Names:
         """Works back from what is live after a block. `loop` is what `break` and `continue` need, and `kept` a handler."""
         for statement in reversed(block):
             number = self.numbers[id(statement)]
@@ -135,7 +150,9 @@ class Body:
             self.live_after[number] = live | self.kept[number]
             if isinstance(statement, LOOPS):
                 head = self._flow(statement.orelse, after, live, loop, kept) | live | kept
-                head |= (self._exposed(statement.body) - targets_of(statement)) | (uses if isinstance(statement, ast.While) else set())
+                head |= (self._exposed(statement.body) - targets_of(statement)) | (
+                    uses if isinstance(statement, ast.While) else set()
+                )
                 self.live[Point(number, True)] = head | self._always
                 self._flow(statement.body, Point(number, True), head, (live, head), kept)
                 live = head
@@ -143,7 +160,14 @@ class Body:
                 live = frozenset().union(*(self._flow(x, after, live, loop, kept) for x in blocks_of(statement)))
             elif isinstance(statement, (ast.Try, ast.With)):
                 *others, last = blocks_of(statement)
-                inside = kept | live | loop[0] | loop[1] | uses | frozenset().union(*map(self._exposed, (*others[1:], last) if others else ()))
+                inside = (
+                    kept
+                    | live
+                    | loop[0]
+                    | loop[1]
+                    | uses
+                    | frozenset().union(*map(self._exposed, (*others[1:], last) if others else ()))
+                )
                 for inner in (*others, last):
                     end = self.start(last, after) if others and inner is others[0] else after
                     self._flow(inner, end, inside, loop, inside)
@@ -168,7 +192,16 @@ class Body:
 
 
 def _is_eager(function: ast.expr) -> bool:
-    return isinstance(function, ast.Name) and function.id in ("sum", "any", "all", "min", "max", "tuple", "list", "sorted")
+    return isinstance(function, ast.Name) and function.id in (
+        "sum",
+        "any",
+        "all",
+        "min",
+        "max",
+        "tuple",
+        "list",
+        "sorted",
+    )
 
 
 def _obstacle(code: CodeType, definition: ast.FunctionDef | None) -> str | None:
@@ -176,7 +209,9 @@ def _obstacle(code: CodeType, definition: ast.FunctionDef | None) -> str | None:
         return "it is a generator or a coroutine"
     if definition is None:
         return "its source is not at hand, and its bytecode could not be read"
-    if name := next((name for name in _READ_THE_FRAME if name in code.co_names and _calls_bare(definition, name)), None):
+    if name := next(
+        (name for name in _READ_THE_FRAME if name in code.co_names and _calls_bare(definition, name)), None
+    ):
         return f"it calls {name}"
     whole = (x for node in ast.walk(definition) for x in getattr(node, "finalbody", ()) or getattr(node, "cases", ()))
     if any(isinstance(inner, (ast.Break, ast.Continue)) for node in whole for inner in ast.walk(node)):

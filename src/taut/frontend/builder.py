@@ -171,7 +171,11 @@ class Builder:
 
     def node(self, op: Operation, args: tuple[Node, ...], dtype: DType, **attrs: Any) -> Node:
         """A scalar primitive. Equal ones are one node."""
-        if op is CAST and (source := self.exact.get(args[0])) is not None and (dtype.kind == "f" or source.dtype.kind != "f"):
+        if (
+            op is CAST
+            and (source := self.exact.get(args[0])) is not None
+            and (dtype.kind == "f" or source.dtype.kind != "f")
+        ):
             args = (source,)
         if op is WEAKEN or (op is CAST and args[0].dtype == dtype):
             return args[0]
@@ -210,10 +214,15 @@ class Builder:
         if described not in _lowered:
             if len(_lowered) > 4096:
                 _lowered.clear()
-            leaves = [x if x.op is CONSTANT else Node(INPUT, (), {"name": ""}, (), x.dtype, weak=x.weak) for x in operands]
+            leaves = [
+                x if x.op is CONSTANT else Node(INPUT, (), {"name": ""}, (), x.dtype, weak=x.weak) for x in operands
+            ]
             (root,) = simplify([define(*leaves)])
             nodes = graph.topological([root])
-            fits = all(not x.shape and (not x.args or x.op.elementwise or x.op is WEAKEN) and not is_library_call(x) for x in nodes)
+            fits = all(
+                not x.shape and (not x.args or x.op.elementwise or x.op is WEAKEN) and not is_library_call(x)
+                for x in nodes
+            )
             _lowered[described] = leaves, root if fits else None
         leaves, lowered = _lowered[described]
         if lowered is None:
@@ -227,7 +236,11 @@ class Builder:
                 return self.constant(np.asarray(node.attrs["value"]).astype(node.dtype)[()], node.dtype)
             return self.node(node.op, tuple(args), node.dtype, **node.attrs)
 
-        given = {leaf: x.args[0] if x.op is WEAKEN else x for leaf, x in zip(leaves, operands, strict=True) if x.op is not CONSTANT}
+        given = {
+            leaf: x.args[0] if x.op is WEAKEN else x
+            for leaf, x in zip(leaves, operands, strict=True)
+            if x.op is not CONSTANT
+        }
         return graph.interpret([lowered], visit, given)[0]
 
     def truth(self, value: bool) -> Node:

@@ -22,8 +22,6 @@ from taut.frontend.values import (
     PYTHON_NUMBERS,
     UNBOUND,
     Array,
-    Choice,
-    Function,
     Iterator,
     Made,
     Method,
@@ -43,7 +41,10 @@ from taut.runtime.routes import Attribute, Item
 
 # Functions of constants that give constants.
 _FOLDED = (
-    *(getattr(builtins, name) for name in "str repr ord chr bin hex issubclass frozenset format".split()),
+    *(
+        getattr(builtins, name)
+        for name in ["str", "repr", "ord", "chr", "bin", "hex", "issubclass", "frozenset", "format"]
+    ),
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast, np.isdtype, np.broadcast_shapes),
 )
 
@@ -118,8 +119,19 @@ def _extreme(stem: str, b: Objects, *args: Any, key: Any = None) -> Any:
     ranks = items if key is None else [b.call_value(key, [item], {}) for item in items]
     best, best_rank = items[0], ranks[0]
     for item, rank in zip(items[1:], ranks[1:], strict=True):
-        if type(item) in (int, Scalar) and type(best) in (int, Scalar) and key is None and type_of(item) is type_of(best) is int and not b.is_graph:
-            best = best_rank = numbers.integer(b, numbers.extreme(b, "minimum" if stem == "lt" else "maximum", numbers.size(b, best), numbers.size(b, item)))
+        if (
+            type(item) in (int, Scalar)
+            and type(best) in (int, Scalar)
+            and key is None
+            and type_of(item) is type_of(best) is int
+            and not b.is_graph
+        ):
+            best = best_rank = numbers.integer(
+                b,
+                numbers.extreme(
+                    b, "minimum" if stem == "lt" else "maximum", numbers.size(b, best), numbers.size(b, item)
+                ),
+            )
             continue
         wins = operators.truth(b, operators.apply(b, stem, rank, best_rank))
         if wins.args and not all(map(numbers.is_numeric, (item, best))):
@@ -157,14 +169,20 @@ def _logical(name: str, b: Objects, iterable: Any) -> Any:
 
 def _sorted(b: Objects, iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
     items = iteration.listed(b, iterable)
-    ranks = [b.constant_of(item if key is None else b.call_value(key, [item], {}), "the order of a sort") for item in items]
-    order = numbers.folded(sorted, range(len(items)), key=ranks.__getitem__, reverse=b.constant_of(reverse, "`reverse`"))
+    ranks = [
+        b.constant_of(item if key is None else b.call_value(key, [item], {}), "the order of a sort") for item in items
+    ]
+    order = numbers.folded(
+        sorted, range(len(items)), key=ranks.__getitem__, reverse=b.constant_of(reverse, "`reverse`")
+    )
     return b.container(list, [items[position] for position in order])
 
 
 def _dict(b: Objects, source: Any = (), /, **entries: Any) -> Any:
     source = b.single(source)
-    pairs = b.pairs(source) if b.is_a(source, dict) else [iteration.listed(b, pair) for pair in iteration.listed(b, source)]
+    pairs = (
+        b.pairs(source) if b.is_a(source, dict) else [iteration.listed(b, pair) for pair in iteration.listed(b, source)]
+    )
     made = b.container(dict, ())
     for pair in (*pairs, *entries.items()):
         arrays.defined(b.set_entry, made, *pair)
@@ -196,7 +214,11 @@ def _divmod(b: Objects, x: Any, y: Any) -> Any:
 
 def _callable(b: Objects, value: Any) -> bool:
     value = b.single(value)
-    return callable(value) if is_constant(value) else type(value) is Method or b.class_attribute(type_of(value), "__call__") is not None
+    return (
+        callable(value)
+        if is_constant(value)
+        else type(value) is Method or b.class_attribute(type_of(value), "__call__") is not None
+    )
 
 
 def _copy_to(b: Objects, target: Any, source: Any, casting: str = "same_kind", where: Any = True) -> None:
@@ -215,17 +237,24 @@ def _part(name: str, b: Objects, value: Any) -> Any:
     return b.bound(operators.attribute(b, value, name), name)
 
 
-_OPERATORS = "add sub mul truediv floordiv mod pow neg pos abs invert and_ or_ xor eq ne lt le gt ge matmul lshift rshift"
+_OPERATORS = (
+    "add sub mul truediv floordiv mod pow neg pos abs invert and_ or_ xor eq ne lt le gt ge matmul lshift rshift"
+)
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **{original: partial(_numeric, function, original) for original, function in maths.FUNCTIONS.items()},
-    **{getattr(operator, name): partial(lambda stem, b, *x: operators.apply(b, stem, *x), name.rstrip("_")) for name in _OPERATORS.split()},
+    **{
+        getattr(operator, name): partial(lambda stem, b, *x: operators.apply(b, stem, *x), name.rstrip("_"))
+        for name in _OPERATORS.split()
+    },
     abs: lambda b, x: operators.apply(b, "abs", x),
     pow: lambda b, x, y: operators.apply(b, "pow", x, y),
     bool: lambda b, x=False: scalar(bool, operators.truth(b, x)),
     len: operators.length,
     range: _range,
     slice: lambda b, *bounds: slice(*bounds),
-    enumerate: lambda b, x, start=0: Iterator(("enumerate", iteration.of(b, x), numbers.integer(b, numbers.size(b, b.known(start))))),
+    enumerate: lambda b, x, start=0: Iterator(
+        ("enumerate", iteration.of(b, x), numbers.integer(b, numbers.size(b, b.known(start))))
+    ),
     zip: _zip,
     reversed: _reversed,
     map: _map,
@@ -244,7 +273,9 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     getattr: _getattr,
     hasattr: _hasattr,
     setattr: lambda b, owner, name, value: b.set_attribute(b.single(owner), b.constant_of(name, "a name"), value),
-    object.__setattr__: lambda b, owner, name, value: b.set_attribute(b.single(owner), b.constant_of(name, "a name"), value, True),
+    object.__setattr__: lambda b, owner, name, value: b.set_attribute(
+        b.single(owner), b.constant_of(name, "a name"), value, True
+    ),
     super: lambda b, start, owner: Super(b.constant_of(start, "a class"), owner),
     divmod: _divmod,
     operator.index: lambda b, x: numbers.integer(b, numbers.size(b, b.known(x))),
@@ -258,14 +289,24 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.fill_diagonal: _fill_diagonal,
     np.real: partial(_part, "real"),
     np.imag: partial(_part, "imag"),
-    np.ndarray: lambda b, shape, dtype=float: operators.numpy_call(b, routines.of_function(np.empty), [shape, dtype], {}),
+    np.ndarray: lambda b, shape, dtype=float: operators.numpy_call(
+        b, routines.of_function(np.empty), [shape, dtype], {}
+    ),
 }
 
 
 def is_understood(function: Any) -> bool:
     is_math = type(function) is BuiltinFunctionType and function.__self__ is math
-    return function in FUNCTIONS or function in _FOLDED or is_math or routines.of_function(function) is not None or (
-        isinstance(function, type) and (function is SimpleNamespace or not function.__flags__ & 1 << 8) and not issubclass(function, BaseException)
+    return (
+        function in FUNCTIONS
+        or function in _FOLDED
+        or is_math
+        or routines.of_function(function) is not None
+        or (
+            isinstance(function, type)
+            and (function is SimpleNamespace or not function.__flags__ & 1 << 8)
+            and not issubclass(function, BaseException)
+        )
     )
 
 
@@ -292,7 +333,11 @@ def _binds(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
     named = code.co_varnames[min(count, code.co_argcount) : code.co_argcount + code.co_kwonlyargcount]
     required = code.co_varnames[count : code.co_argcount - len(inner.__defaults__ or ())]
     takes_more, takes_any_name = code.co_flags & 0x4, code.co_flags & 0x8
-    return bool((count <= code.co_argcount or takes_more) and (takes_any_name or kwargs.keys() <= set(named)) and kwargs.keys() >= set(required))
+    return bool(
+        (count <= code.co_argcount or takes_more)
+        and (takes_any_name or kwargs.keys() <= set(named))
+        and kwargs.keys() >= set(required)
+    )
 
 
 def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -303,21 +348,41 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
     if isinstance(owner, np.ufunc):
         if name != "at":
             return operators.numpy_call(b, routines.of_ufunc(owner, name), args, kwargs)
-        return _at(b, owner, *selections.made(b, operators.operand(b, tuple(args)))) if not kwargs and len(args) > 1 else _unknown(name)
+        return (
+            _at(b, owner, *selections.made(b, operators.operand(b, tuple(args))))
+            if not kwargs and len(args) > 1
+            else _unknown(name)
+        )
     if b.is_a(owner, dict) and not kwargs:
         return _of_dict(b, name, owner, args)
     if b.is_a(owner, list) and name in ("append", "extend", "insert", "pop", "reverse", "clear", "copy") and not kwargs:
         if type(owner) is Reference and name != "copy":
             raise Unsupported(f"it calls {name} on a list from outside")
         items = iteration.listed(b, owner)
-        settings = [iteration.listed(b, x) if name == "extend" else x if name == "append" or k else b.constant_of(x, "a position") for k, x in enumerate(args)]
+        settings = [
+            iteration.listed(b, x)
+            if name == "extend"
+            else x
+            if name == "append" or k
+            else b.constant_of(x, "a position")
+            for k, x in enumerate(args)
+        ]
         value = numbers.folded(getattr(items, name), *settings)
         return b.container(list, value) if name == "copy" else (b.change(owner, items), value)[1]
-    if name == "__init__" and type(owner) in (Made, Reference) and owner.kind.__base__ and not args and not kwargs and owner.kind.__mro__[-2].__flags__ & 1 << 9:
+    if (
+        name == "__init__"
+        and type(owner) in (Made, Reference)
+        and owner.kind.__base__
+        and not args
+        and not kwargs
+        and owner.kind.__mro__[-2].__flags__ & 1 << 9
+    ):
         return None
     if isinstance(owner, (str, bytes, np.dtype)) or (isinstance(owner, tuple) and name in ("index", "count")):
         values = [b.constant_of(x, f"an argument of {name}") for x in (owner, *args)]
-        value = numbers.folded(getattr(values[0], name), *values[1:], **{k: b.constant_of(x, k) for k, x in kwargs.items()})
+        value = numbers.folded(
+            getattr(values[0], name), *values[1:], **{k: b.constant_of(x, k) for k, x in kwargs.items()}
+        )
         return operators.result(b, value)
     return _unknown(name)
 
@@ -334,7 +399,11 @@ def _of_array(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: di
             raise Unsupported("it takes the one item of a larger array")
         value = b.number(indexing.getitem(b, owner, (0,) * owner.ndim) if kind is np.ndarray else owner)
         return call_function(b, type(type_of(value)(0).item()), [value], {})
-    if name in ("conj", "conjugate") and not args and (kind is complex or getattr(owner, "dtype", np.dtype(kind)).kind == "c"):
+    if (
+        name in ("conj", "conjugate")
+        and not args
+        and (kind is complex or getattr(owner, "dtype", np.dtype(kind)).kind == "c")
+    ):
         value = operators.numpy_call(b, routines.of_function(np.conjugate), [owner], {})
         return scalar(complex, b.node_for(value)) if kind is complex else value
     if kind in PYTHON_NUMBERS:
@@ -374,7 +443,11 @@ def _of_dict(b: Objects, name: str, owner: Any, args: Sequence[Any]) -> Any:
 
 def is_muted(b: Objects, function: Any, owner: Any) -> bool:
     """Whether this is a logger's `debug` or `info`, and its level drops the message."""
-    level = {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}.get(function) if is_constant(function) else None
+    level = (
+        {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}.get(function)
+        if is_constant(function)
+        else None
+    )
     if level is None or type(owner) is not Reference:
         return False
     is_enabled = b.example(owner.source).isEnabledFor(level)  # which fills the cache that any change of level empties

@@ -31,7 +31,12 @@ class Calls(Statements):
         callee = self.single(callee)
         if is_constant(callee) and not builtins.is_understood(callee):
             raise Unsupported(f"it calls {name_of(callee)}")
-        if type(callee) is Method and type(callee.function) is str and callee.function == "append" and type(self.known(callee.owner)) is Reference:
+        if (
+            type(callee) is Method
+            and type(callee.function) is str
+            and callee.function == "append"
+            and type(self.known(callee.owner)) is Reference
+        ):
             raise Unsupported("it calls append on something from outside")
 
     def run_call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
@@ -44,7 +49,9 @@ class Calls(Statements):
             return builtins.call_function(self, callee, args, kwargs)
         if self.is_a(callee, partial):
             function, given, named = (Outside(Attribute(callee.source, name)) for name in ("func", "args", "keywords"))
-            return self.run_call(function, [*iteration.listed(self, given), *args], dict(self.keywords_of(named)) | kwargs, is_resumable)
+            return self.run_call(
+                function, [*iteration.listed(self, given), *args], dict(self.keywords_of(named)) | kwargs, is_resumable
+            )
         if type(callee) is Reference and getattr(callee.kind, "is_fused", False):
             raise Unsupported("it calls a fused function that has checks of its own")
         if (method := self.special(callee, "__call__")) is None:
@@ -66,7 +73,13 @@ class Calls(Statements):
     def _default(self, function: Function, name: str, from_end: int | None) -> Any:
         if function.source is None:
             defaults = function.defaults
-            return dict(function.keyword_defaults).get(name, UNBOUND) if from_end is None else defaults[from_end] if -from_end <= len(defaults) else UNBOUND
+            return (
+                dict(function.keyword_defaults).get(name, UNBOUND)
+                if from_end is None
+                else defaults[from_end]
+                if -from_end <= len(defaults)
+                else UNBOUND
+            )
         holder = Attribute(function.source, "__kwdefaults__" if from_end is None else "__defaults__")
         return self.lookup(Item(holder, name if from_end is None else from_end))
 
@@ -91,14 +104,20 @@ class Calls(Statements):
         return values
 
     def _inline(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
-        if len(self.frames) >= _MAX_DEPTH or sum(frame.body.code_id == id(function.code) for frame in self.frames) > (8 if not self.depth else 0):
+        if len(self.frames) >= _MAX_DEPTH or sum(frame.body.code_id == id(function.code) for frame in self.frames) > (
+            8 if not self.depth else 0
+        ):
             raise Unsupported(f"{function.code.co_name} calls itself")
         try:
             body = body_of(function.code)
         except Unsupported as error:
-            raise Unsupported(f"it calls {function.code.co_name}, and {error.reason}" if self.frames else error.reason) from None
+            raise Unsupported(
+                f"it calls {function.code.co_name}, and {error.reason}" if self.frames else error.reason
+            ) from None
         values = self._bind(function, list(map(self.kept, args)), kwargs)
-        cells = {name: Made(CellType) for name in body.own_cells} | dict(zip(function.code.co_freevars, function.cells, strict=True))
+        cells = {name: Made(CellType) for name in body.own_cells} | dict(
+            zip(function.code.co_freevars, function.cells, strict=True)
+        )
         caller, place, held = self.frames[-1] if self.frames else None, self.place[0], self.held[:]
         frame = Frame(body, function.globals, cells, is_resumable and not self.is_graph)
         if frame.is_resumable and caller is not None:

@@ -12,7 +12,6 @@ from taut.errors import SchemaError
 from taut.schema import Schema
 from taut.tensors import Expr
 
-
 # From Python 3.14 annotations are evaluated on demand, and some name what only a type checker imports.
 _UNEVALUATED: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
 

@@ -6,8 +6,8 @@ such a loop of its own inside it.
 """
 
 from __future__ import annotations
-
 import __future__
+
 import ast
 import copy
 from collections.abc import Sequence
@@ -95,7 +95,11 @@ class _Filler(ast.NodeTransformer):
             part = self._parts[node.id]
             if isinstance(part, ast.AST):
                 return part
-            node = ast.Name(part[0], node.ctx) if type(part) is tuple else ast.Constant(None if type(part) is list else part)
+            node = (
+                ast.Name(part[0], node.ctx)
+                if type(part) is tuple
+                else ast.Constant(None if type(part) is list else part)
+            )
         elif isinstance(node, (ast.Name, ast.arg)):
             field = "id" if isinstance(node, ast.Name) else "arg"
             name = getattr(node, field)
@@ -128,8 +132,15 @@ class _Rewriter(ast.NodeTransformer):
         node = self.generic_visit(node)
         if isinstance(node, ast.AnnAssign) and node.value:
             return ast.copy_location(ast.Assign([node.target], node.value), node)
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "super" and not node.args and self._body.first:
-            node.args = [ast.copy_location(ast.Name(name, ast.Load()), node) for name in ("__class__", self._body.first)]
+        if (
+            isinstance(node, ast.Call)
+            and getattr(node.func, "id", "") == "super"
+            and not node.args
+            and self._body.first
+        ):
+            node.args = [
+                ast.copy_location(ast.Name(name, ast.Load()), node) for name in ("__class__", self._body.first)
+            ]
         elif isinstance(node, ast.Call) and self._splits:
             node.func = _expression("_hooks.split(CALLEE)", node.lineno, CALLEE=node.func)
         return node
@@ -229,7 +240,9 @@ class _Writer:
         else:
             over, position, iterator = ((name,) for name in loop_variables(number))
             names = {"OVER": over, "POSITION": position, "ITERATOR": iterator}
-            start += _fill("OVER, POSITION, ITERATOR = None, 0, _iter(ITEMS)", line, ITEMS=self._split(whole.iter), **names)
+            start += _fill(
+                "OVER, POSITION, ITERATOR = None, 0, _iter(ITEMS)", line, ITEMS=self._split(whole.iter), **names
+            )
             states = {"BODY": state_of(self._body.start(loop.body, after)), "OTHERWISE": state_of(otherwise)}
             step = _fill(_NEXT_ITEM, line, TARGET=self._whole(whole.target), **states, **names)
             whole.iter = _expression("ITERATOR", line, **names)
@@ -239,7 +252,9 @@ class _Writer:
     def _zone(self, statement: ast.Try | ast.With, number: int) -> list[ast.stmt]:
         line, body, point = statement.lineno, self._body, Point(number)
         zone, entry = copy.copy(statement), body.start(statement.body, point)
-        zone.body = _fill("if _state == PLAIN:\n    _state = ENTRY", line, PLAIN=state_of(point, True), ENTRY=state_of(entry))
+        zone.body = _fill(
+            "if _state == PLAIN:\n    _state = ENTRY", line, PLAIN=state_of(point, True), ENTRY=state_of(entry)
+        )
         zone.body += self._machine(statement.body)
         if isinstance(zone, ast.With):
             zone.items = list(map(self._whole, zone.items))
@@ -254,7 +269,10 @@ class _Writer:
         else:
             zone.handlers = list(map(copy.copy, zone.handlers))
             for handler in zone.handlers:
-                handler.body = [*self._go(body.start(handler.body, point), handler.lineno), *self._machine(handler.body)]
+                handler.body = [
+                    *self._go(body.start(handler.body, point), handler.lineno),
+                    *self._machine(handler.body),
+                ]
             zone.orelse, zone.finalbody = self._machine(zone.orelse), list(map(self._whole, zone.finalbody))
             inner = [zone]
         return _fill("if _state != HOOK:\n    ZONE\n    continue", line, HOOK=state_of(point), ZONE=inner)
@@ -281,7 +299,9 @@ def _renamed(code: CodeType, old: str, new: str) -> CodeType:
 def driver_of(body: Body) -> CodeType:
     """Its free variables are among the body's cells and HELPERS."""
     if None not in body.compiled:
-        body.compiled[None] = _compiled(body, _Writer(body).function(), (*body.cells, *HELPERS), body.name, body.qualname)
+        body.compiled[None] = _compiled(
+            body, _Writer(body).function(), (*body.cells, *HELPERS), body.name, body.qualname
+        )
     return body.compiled[None]
 
 

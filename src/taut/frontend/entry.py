@@ -10,9 +10,9 @@ from taut.errors import DeviceError, ExpressionError
 from taut.frontend.definition import Definition
 from taut.frontend.explanation import Explanation, Step, steps_of, steps_of_program
 from taut.frontend.graphs import NotAGraph, read_graph, trace
-from taut.frontend.regions import Session, Start, has_work
-from taut.frontend.structures import leaves, mapped
 from taut.frontend.inputs import name_of_source
+from taut.frontend.regions import Session, Start
+from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Note
 from taut.graph import Node
 from taut.ir import program as ir
@@ -81,7 +81,9 @@ class Entry(Start):
     def _on_gpu(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """One graph if it can be. Otherwise the function runs on expressions, which fuse as far as they can."""
         if not errors_are_quiet():
-            raise DeviceError(f'error in {self.definition.name}: np.errstate asks for more than warnings; pass .to("cpu") copies')
+            raise DeviceError(
+                f'error in {self.definition.name}: np.errstate asks for more than warnings; pass .to("cpu") copies'
+            )
         if self.definition.strict:
             self._require_kernels(self.explain(args, kwargs))
         try:
@@ -100,7 +102,9 @@ class Entry(Start):
         steps = [Note(step.reason, step.location) for step in explanation.outside]
         for note in [explanation.why] if explanation.mode == "numpy" else steps:
             if note is not None and not note.reason.startswith(("it raises", "np.errstate")):
-                raise StrictError(f"error in {self.definition.name}: strict=True, but a step runs outside kernels: {note}")
+                raise StrictError(
+                    f"error in {self.definition.name}: strict=True, but a step runs outside kernels: {note}"
+                )
 
     def explain(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Explanation:
         explanation, arguments = Explanation(self.definition.name, "numpy"), (*args, *kwargs.values())
@@ -116,7 +120,10 @@ class Entry(Start):
             return explanation
         explanation.mode = "re-run" if notes else "replay"
         explanation.steps = sorted(
-            [*steps_of_program(program, explanation.programs, is_whole=not notes), *(Step("python", (), (), *note) for note in dict.fromkeys(notes))],
+            [
+                *steps_of_program(program, explanation.programs, is_whole=not notes),
+                *(Step("python", (), (), *note) for note in dict.fromkeys(notes)),
+            ],
             key=lambda step: step.location.line if notes and step.location else 0,
         )
         names = self.names(len(args), tuple(kwargs))

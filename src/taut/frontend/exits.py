@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any, NamedTuple, Protocol
 
 from taut.backend.recipes import pack_tuple
-from taut.frontend.body import Body, Names, Point
+from taut.frontend.body import Body, Names
 from taut.frontend.builder import Checkpoint, Frame
 from taut.frontend.driver import RETURNS, loop_variables, state_of
 from taut.frontend.iterators import resumed
@@ -25,7 +24,6 @@ from taut.frontend.values import (
     Made,
     Method,
     Note,
-    Outside,
     Range,
     Reference,
     Scalar,
@@ -102,7 +100,9 @@ class Boxer:
         function: Any = operator.setitem if kind is dict else object.__setattr__
         operands = owner, ir.Held(name), self.box(content)
         may_be_unbound = content is UNBOUND or type(content) is Choice
-        self._effects.append(_apply(_assign, ir.Held(function), *operands) if may_be_unbound else _apply(function, *operands))
+        self._effects.append(
+            _apply(_assign, ir.Held(function), *operands) if may_be_unbound else _apply(function, *operands)
+        )
 
     def box(self, value: Any) -> ir.Object:
         if is_constant(value) or value is UNBOUND or value is UNKNOWN:
@@ -139,12 +139,20 @@ class Boxer:
             return _apply(_function, ir.Held(value.code), ir.Held(value.globals), *parts)
         if kind is Method:
             is_named = type(value.function) is str
-            return _apply(*((getattr, self.box(value.owner), ir.Held(value.function)) if is_named else (MethodType, self.box(value.function), self.box(value.owner))))
+            return _apply(
+                *(
+                    (getattr, self.box(value.owner), ir.Held(value.function))
+                    if is_named
+                    else (MethodType, self.box(value.function), self.box(value.owner))
+                )
+            )
         if kind is not Made:
             raise Unsupported(f"{name_of(value)} cannot be handed to Python")
         if value.kind in (list, dict):
             return _apply(value.kind, self.items(self._values[value, None]))
-        made = self._boxed[id(value)] = _apply(CellType) if value.kind is CellType else _apply(object.__new__, ir.Held(value.kind))
+        made = self._boxed[id(value)] = (
+            _apply(CellType) if value.kind is CellType else _apply(object.__new__, ir.Held(value.kind))
+        )
         for (holder, name), content in self._values.items():
             if holder is value and name != ".made":
                 self._assignment(made, value.kind, name, content)
@@ -231,12 +239,19 @@ class Exits(Memory):
             return value
         return self.new_array(self.node_of(value), order_of(self.facts, value.ndim, [value.view]))
 
-    def _handing_over(self, checkpoint: Checkpoint, is_eager: bool, error: ir.Object, is_plain: bool = True) -> ir.Block:
+    def _handing_over(
+        self, checkpoint: Checkpoint, is_eager: bool, error: ir.Object, is_plain: bool = True
+    ) -> ir.Block:
         block: ir.Block = []
         boxer, rest = Boxer(self, checkpoint.values, block), None
         for frame, point, live in reversed(checkpoint.frames):
             changes = self._changes(boxer, checkpoint.values, frame, live, rest)
-            start = ir.Held(state_of(point, is_plain or rest is not None)), ir.Held(is_eager), ir.Held(None) if rest else error, changes
+            start = (
+                ir.Held(state_of(point, is_plain or rest is not None)),
+                ir.Held(is_eager),
+                ir.Held(None) if rest else error,
+                changes,
+            )
             if frame.locals is not None:
                 return self._ended(block, boxer, _apply(pack_tuple, *start, ir.Work()), False)
             cells = boxer.items([frame.cells[name] for name in frame.body.cells])
@@ -257,7 +272,11 @@ class Exits(Memory):
     def _changes(
         self, boxer: Boxer, values: dict[tuple[Any, Any], Any], frame: Frame, live: Names, rest: ir.Object | None
     ) -> ir.Object:
-        own = {name: x for (owner, name), x in values.items() if owner is frame and (name in live or name[0] == ".") and name[:6] != ".count"}
+        own = {
+            name: x
+            for (owner, name), x in values.items()
+            if owner is frame and (name in live or name[0] == ".") and name[:6] != ".count"
+        }
         changes = {name: boxer.box(value) for name, value in own.items()}
         for name in [name for name in own if name.startswith(".at")]:
             over, _, iterator = loop_variables(int(name[3:]))

@@ -11,12 +11,12 @@ import numpy as np
 
 from taut.dtypes import Array
 from taut.errors import ExpressionError
-from taut.graph import Node
-from taut.runtime.program import Program
 from taut.frontend.definition import Definition, definition_of
 from taut.frontend.entry import Entry
 from taut.frontend.explanation import Explanation, Step, steps_of
 from taut.frontend.structures import leaves
+from taut.graph import Node
+from taut.runtime.program import Program
 from taut.tensors import Expr, Tensor, view
 from taut.tensors.evaluation import Survey
 

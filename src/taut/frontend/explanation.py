@@ -10,16 +10,16 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from taut import graph
-from taut.graph import Location, Node
-from taut.planner.plan import Launch, LibraryCall, Plan
-from taut.frontend.values import Note
 from taut.backend.executable import written
 from taut.backend.plans import Planner
 from taut.codegen.target import host
+from taut.errors import SchemaError
+from taut.frontend.values import Note
+from taut.graph import Location, Node
 from taut.ir import program as ir
+from taut.planner.plan import Launch, LibraryCall, Plan
 from taut.runtime.kernels import module_of
 from taut.runtime.native.records import Packer
-from taut.errors import SchemaError
 
 _MODES = {
     "replay": "Compiled: calls like this one check its guards and run the steps below, without the Python body.",

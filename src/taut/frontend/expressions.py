@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from types import CellType
 from typing import Any
 
 from taut.frontend import iteration, numbers, operators
@@ -14,10 +13,11 @@ from taut.frontend.driver import inner_code
 from taut.frontend.flow import Join
 from taut.frontend.forms import scalar
 from taut.frontend.objects import Objects
-from taut.frontend.values import UNBOUND, Choice, Function, Iterator as Consumable, Super, is_constant, is_number
+from taut.frontend.values import UNBOUND, Function
+from taut.frontend.values import Iterator as Consumable
 from taut.functions import Unsupported
 from taut.graph import Node, reference, topological
-from taut.graph.leaves import CONSTANT, INPUT
+from taut.graph.leaves import CONSTANT
 from taut.runtime.routes import Held, Item
 
 STEMS: dict[type, str] = {
@@ -39,7 +39,9 @@ class Expressions(Objects):
         """The value may be unread."""
         method = getattr(self, f"_evaluate_{type(node).__name__}", None)
         if method is None:
-            raise Unsupported(_UNDERSTOOD_NOT.get(type(node).__name__, f"it has an expression of the kind {type(node).__name__}"))
+            raise Unsupported(
+                _UNDERSTOOD_NOT.get(type(node).__name__, f"it has an expression of the kind {type(node).__name__}")
+            )
         held = len(self.held)
         value = method(node)
         del self.held[held:]
@@ -120,7 +122,9 @@ class Expressions(Objects):
     def spread(self, nodes: Sequence[ast.expr]) -> list[Any]:
         values: list[Any] = []
         for node in nodes:
-            values += iteration.listed(self, self.hold(node.value)) if isinstance(node, ast.Starred) else [self.hold(node)]
+            values += (
+                iteration.listed(self, self.hold(node.value)) if isinstance(node, ast.Starred) else [self.hold(node)]
+            )
         return values
 
     def _evaluate_Tuple(self, node: ast.Tuple) -> Any:
@@ -132,7 +136,9 @@ class Expressions(Objects):
     def _evaluate_Dict(self, node: ast.Dict) -> Any:
         self.held.append(made := self.container(dict, ()))
         for key, value in zip(node.keys, node.values, strict=True):
-            for pair in self.keywords_of(self.hold(value)) if key is None else [(self.hold(key), self.kept(self.hold(value)))]:
+            for pair in (
+                self.keywords_of(self.hold(value)) if key is None else [(self.hold(key), self.kept(self.hold(value)))]
+            ):
                 self.set_entry(made, *pair)
         return made
 
@@ -176,7 +182,9 @@ class Expressions(Objects):
             return operators.apply(self, STEMS[type(op)], left, right)
         is_identity = isinstance(op, (ast.Is, ast.IsNot))
         value = operators.is_same(self, left, right) if is_identity else operators.contains(self, right, left)
-        return value if isinstance(op, (ast.Is, ast.In)) else scalar(bool, self.apply("logical_not", self.node_for(value)))
+        return (
+            value if isinstance(op, (ast.Is, ast.In)) else scalar(bool, self.apply("logical_not", self.node_for(value)))
+        )
 
     def _evaluate_Compare(self, node: ast.Compare) -> Any:
         operands = [self.hold(node.left)]
@@ -190,7 +198,9 @@ class Expressions(Objects):
         return self._first_that_is(False, links)
 
     def _evaluate_BoolOp(self, node: ast.BoolOp) -> Any:
-        return self._first_that_is(isinstance(node.op, ast.Or), [lambda part=part: self.hold(part) for part in node.values])
+        return self._first_that_is(
+            isinstance(node.op, ast.Or), [lambda part=part: self.hold(part) for part in node.values]
+        )
 
     def _first_that_is(self, truth: bool, operands: Sequence[Callable[..., Any]]) -> Any:
         """`and`, or `or`."""
@@ -250,7 +260,9 @@ class Expressions(Objects):
             held = len(self.held)
             condition, *facts = self.condition(test)
             del self.held[held:]
-            self.jump_if(condition if truth else self.apply("logical_not", condition), join, *(facts if truth else facts[::-1]))
+            self.jump_if(
+                condition if truth else self.apply("logical_not", condition), join, *(facts if truth else facts[::-1])
+            )
 
     def condition(self, test: ast.expr) -> tuple[Any, ...]:
         """The test's truth, and sizes that are not negative where it holds and where it does not."""
@@ -260,7 +272,11 @@ class Expressions(Objects):
         self.at(test)
         self.held.append(value := self._compared(test.ops[0], left, right))
         condition = self.decided(operators.truth(self, value))
-        return condition, *((None, None) if condition.op is CONSTANT else numbers.difference(self, STEMS[type(test.ops[0])], left, right))
+        return condition, *(
+            (None, None)
+            if condition.op is CONSTANT
+            else numbers.difference(self, STEMS[type(test.ops[0])], left, right)
+        )
 
     def _comprehend(self, generators: Sequence[ast.comprehension], element: Callable[[], None]) -> None:
         if not generators:
@@ -288,7 +304,9 @@ class Expressions(Objects):
 
     def _evaluate_DictComp(self, node: ast.DictComp) -> Any:
         self.held.append(made := self.container(dict, ()))
-        self._comprehend(node.generators, lambda: self.set_entry(made, self.hold(node.key), self.kept(self.hold(node.value))))
+        self._comprehend(
+            node.generators, lambda: self.set_entry(made, self.hold(node.key), self.kept(self.hold(node.value)))
+        )
         return made
 
     def _evaluate_Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Function:
@@ -299,7 +317,9 @@ class Expressions(Objects):
         named = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
         keyword_defaults = tuple((argument.arg, self.hold(default)) for argument, default in named if default)
         code = inner_code(frame.body, node)
-        return Function(code, frame.globals, None, tuple(frame.cells[name] for name in code.co_freevars), defaults, keyword_defaults)
+        return Function(
+            code, frame.globals, None, tuple(frame.cells[name] for name in code.co_freevars), defaults, keyword_defaults
+        )
 
     def prepare_call(self, node: ast.Call) -> tuple[Any, list[Any], dict[str, Any]]:
         callee = self.hold(node.func)

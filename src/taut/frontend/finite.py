@@ -25,7 +25,12 @@ class Watch(threading.local):
         self._suspect: NonFiniteError | None = None
 
     def alarm(
-        self, binding: Sequence[bool], loops: Sequence[Location], roots: Sequence[Node], feeds: Mapping[Node, Any], *iterations: int
+        self,
+        binding: Sequence[bool],
+        loops: Sequence[Location],
+        roots: Sequence[Node],
+        feeds: Mapping[Node, Any],
+        *iterations: int,
     ) -> None:
         """Some root is not finite, or some NaN became an integer. `binding` says which roots must be finite."""
         values = reference.evaluate(roots, feeds) if not all(binding) else [None] * len(roots)
@@ -75,9 +80,17 @@ class Watch(threading.local):
 
 def _first_bad(values: Iterable[Any], operation: str, place: object = None) -> NonFiniteError | None:
     for value in values:
-        value = value._array if isinstance(value, Tensor) else np.asarray(value) if isinstance(value, (np.generic, float, complex)) else value
+        value = (
+            value._array
+            if isinstance(value, Tensor)
+            else np.asarray(value)
+            if isinstance(value, (np.generic, float, complex))
+            else value
+        )
         if isinstance(value, np.ndarray) and not all_finite(value := np.asarray(value)):
             index, _ = locate(non_finite(value))
             at = f" at {place}" if place else ""
-            return NonFiniteError(f"error in {operation}{at}: it gave {value[index]} at index {index}", operation, index)
+            return NonFiniteError(
+                f"error in {operation}{at}: it gave {value[index]} at index {index}", operation, index
+            )
     return None

@@ -142,12 +142,15 @@ class Flow(Forms):
         def matters(owner: Any, name: Any) -> bool:
             if type(owner) is Frame:
                 return name in owner.live or name[0] == "."
-            return type(owner) not in (Made, Selection) or owner in older or owner in before.lazy or self._is_cell(owner)
+            return (
+                type(owner) not in (Made, Selection) or owner in older or owner in before.lazy or self._is_cell(owner)
+            )
 
         return [
             key
             for key in keys
-            if matters(*key) and not (key in first and all(key in x.values and are_same(first[key], x.values[key]) for x in states))
+            if matters(*key)
+            and not (key in first and all(key in x.values and are_same(first[key], x.values[key]) for x in states))
         ]
 
     def _is_cell(self, owner: Any) -> bool:
@@ -179,11 +182,26 @@ class Flow(Forms):
         if len(edges) == 1:
             return states[0]
         first = states[0]
-        shared = {key: x for key, x in first.values.items() if all(are_same(x, s.values.get(key, UNBOUND)) for s in states)}
+        shared = {
+            key: x for key, x in first.values.items() if all(are_same(x, s.values.get(key, UNBOUND)) for s in states)
+        }
         is_clean = all(state.checkpoint is first.checkpoint and not state.is_dirty for state in states)
-        checked, dropped = frozenset.intersection(*(x.checked for x in states)), frozenset().union(*(x.dropped for x in states))
+        checked, dropped = (
+            frozenset.intersection(*(x.checked for x in states)),
+            frozenset().union(*(x.dropped for x in states)),
+        )
         natural = tuple(fact for fact in first.natural if all(fact in state.natural for state in states))
-        self.state = State(shared, (first if is_clean else before).checkpoint, not is_clean, first.lazy, first.writes, first.risks, natural, checked, dropped)
+        self.state = State(
+            shared,
+            (first if is_clean else before).checkpoint,
+            not is_clean,
+            first.lazy,
+            first.writes,
+            first.risks,
+            natural,
+            checked,
+            dropped,
+        )
         shared.update({key: self.instance(form, label.parameters) for key, form in forms.items()})
         for arguments in jumps:
             for a, b in _links(label.parameters, arguments):
@@ -192,12 +210,24 @@ class Flow(Forms):
 
     def _can_stay_lazy(self, states: list[State], before: State) -> bool:
         first = states[0]
-        if any(x.is_dirty or (x.checkpoint, x.lazy, x.writes, x.risks) != (first.checkpoint, first.lazy, first.writes, first.risks) for x in states):
+        if any(
+            x.is_dirty
+            or (x.checkpoint, x.lazy, x.writes, x.risks) != (first.checkpoint, first.lazy, first.writes, first.risks)
+            for x in states
+        ):
             return False
         values = [state.values.get(key) for key in self._differing(states, before) for state in states]
         return not any(type(x) in (Array, Selection) for x in self.reachable_from(values))
 
-    def repeat(self, name: Hashable, loop: ir.Loop, own: set[Key], iteration: Callable[[Join], None], at_head: Callable[[], None], ending: Callable[[], None]) -> None:
+    def repeat(
+        self,
+        name: Hashable,
+        loop: ir.Loop,
+        own: set[Key],
+        iteration: Callable[[Join], None],
+        at_head: Callable[[], None],
+        ending: Callable[[], None],
+    ) -> None:
         """Adds a loop. `iteration` reads the body once, and `ending` what follows a counted loop's last iteration.
 
         `own` are the entries that the iteration sets for itself. `name` is the same each time that this loop is read.
@@ -206,7 +236,9 @@ class Flow(Forms):
         self.settle()
         mark, entry, symbols, buffers = self.mark(), self.state, self.facts.count, len(self.buffers)
         hints = self._loop_forms.setdefault(name, {})
-        forms = {key: self._widen(hints[_hint(key)], key, entry, symbols) for key in entry.values if _hint(key) in hints}
+        forms = {
+            key: self._widen(hints[_hint(key)], key, entry, symbols) for key in entry.values if _hint(key) in hints
+        }
         links: set[tuple[int, int]] = set()
         is_dirty = entry.is_dirty
         while True:
@@ -260,7 +292,9 @@ def _hint(key: Key) -> Hashable:
     return (key[0].body, key[1]) if type(key[0]) is Frame else key
 
 
-def _links(parameters: list[Node | ir.Buffer], arguments: list[Node | ir.View], oldest: float = float("inf")) -> set[tuple[int, int]]:
+def _links(
+    parameters: list[Node | ir.Buffer], arguments: list[Node | ir.View], oldest: float = float("inf")
+) -> set[tuple[int, int]]:
     """For each buffer parameter: the other parameters, and as negative codes the buffers, that it may overlap."""
     views = [(k, x.buffer) for k, x in enumerate(arguments) if isinstance(x, ir.View) and x.buffer.array is None]
     peers = {(j, k) for j, a in views for k, b in views if j < k and a.may_overlap(b)}

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from types import CellType
 from typing import Any
 
 import numpy as np
 
-from taut.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from taut.dtypes import FLOAT32, FLOAT64, INT64, DType
 from taut.frontend import strides
 from taut.frontend.exits import Exits
 from taut.frontend.values import (
@@ -16,7 +15,6 @@ from taut.frontend.values import (
     UNKNOWN,
     Array,
     Choice,
-    Made,
     Scalar,
     Selection,
     Storage,
@@ -127,7 +125,11 @@ class Forms(Exits):
         if type(value) is Choice:
             for option in value.options:
                 shares = is_number(option) and value.payload is not None
-                form = self._with_number(form, type_of(option), value.payload.dtype) if shares else self.widened(form, option, symbols)  # type: ignore[union-attr]
+                form = (
+                    self._with_number(form, type_of(option), value.payload.dtype)
+                    if shares
+                    else self.widened(form, option, symbols)
+                )  # type: ignore[union-attr]
             return form
         if is_number(value) or (type(value) is Array and value.is_scalar):
             return self._with_number(form, type_of(value), _need(value))
@@ -137,8 +139,18 @@ class Forms(Exits):
             items = form.items if form.sequence else (Form(),) * len(value)
             if form.sequence not in (None, type(value)) or len(items) != len(value):
                 raise Unsupported("it holds sequences of different lengths")
-            return replace(form, sequence=type(value), items=tuple(self.widened(*pair, symbols) for pair in zip(items, value, strict=True)))
-        if not (is_constant(value) or value is UNBOUND or value is UNKNOWN or getattr(value, "source", None) or self.is_older(value)):
+            return replace(
+                form,
+                sequence=type(value),
+                items=tuple(self.widened(*pair, symbols) for pair in zip(items, value, strict=True)),
+            )
+        if not (
+            is_constant(value)
+            or value is UNBOUND
+            or value is UNKNOWN
+            or getattr(value, "source", None)
+            or self.is_older(value)
+        ):
             raise Unsupported(f"it holds {name_of(value)} that is made on one path only")
         return form if Same(value) in form.objects else replace(form, objects=(*form.objects, Same(value)))
 
@@ -154,17 +166,32 @@ class Forms(Exits):
     def _with_array(self, form: ArrayForm | None, array: Array, symbols: int) -> ArrayForm:
         view = array.view
         shape, steps = (
-            tuple(None if any(x.order > symbols and not self.facts.is_early(dim) for x in symbols_of(dim)) else dim for dim in dims)
+            tuple(
+                None if any(x.order > symbols and not self.facts.is_early(dim) for x in symbols_of(dim)) else dim
+                for dim in dims
+            )
             for dims in (view.shape, view.strides)
         )
         if form is None:
             order = tuple(strides.order_of(self.facts, array.ndim, [view]))
-            return ArrayForm(view.dtype, shape, steps, order if strides.is_dense(view, order) else None, array.is_base, array.writable)
+            return ArrayForm(
+                view.dtype,
+                shape,
+                steps,
+                order if strides.is_dense(view, order) else None,
+                array.is_base,
+                array.writable,
+            )
         if (form.dtype, len(form.shape)) != (view.dtype, array.ndim):
             raise Unsupported("it holds arrays of different dtypes or ranks")
-        shape, steps = (tuple(a if a == b else None for a, b in zip(*pair, strict=True)) for pair in ((form.shape, shape), (form.strides, steps)))
+        shape, steps = (
+            tuple(a if a == b else None for a, b in zip(*pair, strict=True))
+            for pair in ((form.shape, shape), (form.strides, steps))
+        )
         kept = form.order if form.order is not None and strides.is_dense(view, form.order) else None
-        return ArrayForm(view.dtype, shape, steps, kept, form.is_base and array.is_base, form.writable and array.writable)
+        return ArrayForm(
+            view.dtype, shape, steps, kept, form.is_base and array.is_base, form.writable and array.writable
+        )
 
     def instance(self, form: Form, parameters: list[Node | ir.Buffer]) -> Any:
         """A value of this form, made of new parameters, which are added to the list."""
@@ -181,8 +208,12 @@ class Forms(Exits):
         if (array := form.array) is not None:
             parameters.append(buffer := self.buffer())
             shape = tuple(self.facts.symbol(variable(INT64), 0, 2**48) if n is None else n for n in array.shape)
-            steps = strides.dense(shape, array.order) if array.order is not None else tuple(
-                self.facts.symbol(variable(INT64), -(2**48), 2**48) if n is None else n for n in array.strides
+            steps = (
+                strides.dense(shape, array.order)
+                if array.order is not None
+                else tuple(
+                    self.facts.symbol(variable(INT64), -(2**48), 2**48) if n is None else n for n in array.strides
+                )
             )
             storage = Storage(ir.View(buffer, 0, shape, steps, array.dtype))
             options.append(Array(storage, storage.layout, (), array.is_base, array.writable))
@@ -215,7 +246,10 @@ class Forms(Exits):
             zeros = (0,) * len(wanted.shape)
             views = (x.view for x in options if type(x) is Array)
             view = next(views, None) or ir.View(self.buffer(_NOTHING), 0, zeros, zeros, wanted.dtype)
-            pairs = [*zip(wanted.shape, view.shape, strict=True), *zip(wanted.strides if wanted.order is None else (), view.strides, strict=False)]
+            pairs = [
+                *zip(wanted.shape, view.shape, strict=True),
+                *zip(wanted.strides if wanted.order is None else (), view.strides, strict=False),
+            ]
             arguments += [view, *(self.integer(dim) for fixed, dim in pairs if fixed is None)]
         items = next((x for x in options if isinstance(x, tuple)), (_NOTHING,) * len(form.items))
         return arguments + [x for pair in zip(form.items, items, strict=True) for x in self.arguments_for(*pair)]

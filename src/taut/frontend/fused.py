@@ -9,9 +9,9 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, Self, TypeVar, overload
 
-from taut.runtime.dispatcher import Dispatcher
 from taut.frontend.definition import Definition, definition_of
 from taut.frontend.entry import Entry
+from taut.runtime.dispatcher import Dispatcher
 
 F = TypeVar("F", bound=Callable[..., Any])
 

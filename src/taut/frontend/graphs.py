@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +14,8 @@ from taut.frontend.definition import Contract, Definition, definition_of
 from taut.frontend.exits import Call
 from taut.frontend.reader import Reader
 from taut.frontend.regions import Session
-from taut.frontend.statements import Unroll
-from taut.frontend.structures import leaves, mapped
-from taut.frontend.values import Array, Made, Outside, Reference, Scalar, is_constant, name_of
+from taut.frontend.structures import leaves
+from taut.frontend.values import Array, Reference, Scalar, is_constant, name_of
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.runtime.routes import Argument, Guard, Held, Source
@@ -38,7 +36,10 @@ def read_graph(definition: Definition, args: Sequence[Any], kwargs: dict[str, An
     arguments = (*args, *kwargs.values())
     reader = Reader(Session(definition.name, definition.package, False), arguments, {}, is_graph=True)
     with reader.reading():
-        reader.takes_snapshot, reader.argument_names = takes_snapshot, definition.argument_names(len(args), list(kwargs))
+        reader.takes_snapshot, reader.argument_names = (
+            takes_snapshot,
+            definition.argument_names(len(args), list(kwargs)),
+        )
         call = Call(Held(definition.function), tuple(map(Argument, range(len(arguments)))), tuple(kwargs))
         try:
             result = _real(reader, reader.call_with(call, is_resumable=False))

@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from taut import functions, graph
-from taut.dtypes import INT64
+from taut import graph
 from taut.frontend import arrays, library, numbers, routines, selections, strides
 from taut.frontend.flow import Flow
 from taut.frontend.values import Array, Choice, Scalar, is_number, type_of
 from taut.functions import Unsupported
-from taut.graph import Dim, Node, Size
+from taut.graph import Dim, Size
 from taut.graph.sizes import volume
 from taut.ir.program import View
 
@@ -25,7 +24,9 @@ def _entries(b: Flow, key: Any) -> list[Any]:
             bounds = (value.start, value.stop, value.step)
             return slice(*(None if b.resolved(x) is None else b.facts.as_length(numbers.size(b, x)) for x in bounds))
         is_scalar = (type(value) is Array and value.is_scalar and not b.is_graph) or is_number(value)
-        if type(value) is Choice or (is_scalar and np.dtype(type_of(value)).kind in "iu" and not (b.is_graph and type(value) is Scalar)):
+        if type(value) is Choice or (
+            is_scalar and np.dtype(type_of(value)).kind in "iu" and not (b.is_graph and type(value) is Scalar)
+        ):
             return numbers.size(b, value)
         return value
 
@@ -73,13 +74,21 @@ def _span(b: Flow, part: slice, length: Dim) -> tuple[Dim, int, Dim]:
             return default
         if b.is_at_least(bound):
             return numbers.extreme(b, "minimum", bound, high) if b.is_at_least(high, bound) else _clamped(bound)
-        return numbers.extreme(b, "maximum", bound + length, low) if b.is_at_least(-1, bound) and b.is_at_least(bound + length, low) else _clamped(bound)
+        return (
+            numbers.extreme(b, "maximum", bound + length, low)
+            if b.is_at_least(-1, bound) and b.is_at_least(bound + length, low)
+            else _clamped(bound)
+        )
 
     def _clamped(bound: Dim) -> Dim:
         if b.facts.is_early(bound) and b.facts.is_early(length):
             return high if b.is_at_least(bound) else low
         node = b.integer(bound)
-        wrapped = node if b.is_at_least(bound) else b.select(b.apply("less", node, 0), b.apply("add", node, b.integer(length)), node)
+        wrapped = (
+            node
+            if b.is_at_least(bound)
+            else b.select(b.apply("less", node, 0), b.apply("add", node, b.integer(length)), node)
+        )
         inside = b.apply("maximum", b.apply("minimum", wrapped, b.integer(high)), b.integer(low))
         return numbers.bounded(b, inside, low, high)
 

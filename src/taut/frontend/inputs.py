@@ -7,7 +7,16 @@ import gc
 import sysconfig
 from collections.abc import Hashable, Sequence
 from functools import partial
-from types import BuiltinFunctionType, CellType, EllipsisType, FunctionType, MethodType, ModuleType, NoneType, UnionType, WrapperDescriptorType
+from types import (
+    BuiltinFunctionType,
+    EllipsisType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    NoneType,
+    UnionType,
+    WrapperDescriptorType,
+)
 from typing import Any
 
 import numpy as np
@@ -30,7 +39,7 @@ from taut.frontend.values import (
     has_kernels,
     is_number_type,
 )
-from taut.functions import FUNCTIONS, Unsupported
+from taut.functions import Unsupported
 from taut.graph import Dim, Node
 from taut.graph.sizes import symbols_of
 from taut.graph.walk import exact
@@ -72,8 +81,11 @@ def key_of(source: Source) -> Hashable:
 
 
 def _is_plain_array(value: Any) -> bool:
-    return type(value) is np.ndarray and has_kernels(value.dtype) and value.flags.aligned and not any(
-        stride % value.itemsize for stride in value.strides
+    return (
+        type(value) is np.ndarray
+        and has_kernels(value.dtype)
+        and value.flags.aligned
+        and not any(stride % value.itemsize for stride in value.strides)
     )
 
 
@@ -157,7 +169,13 @@ class Inputs(Builder):
         kind = type(value)
         is_library = kind is FunctionType and not is_users(value, self.package)
         is_builtin = kind is BuiltinFunctionType and type(value.__self__) in (ModuleType, NoneType)
-        if kind in _SINGLETONS or kind is WrapperDescriptorType or issubclass(kind, _BY_IDENTITY) or is_library or is_builtin:
+        if (
+            kind in _SINGLETONS
+            or kind is WrapperDescriptorType
+            or issubclass(kind, _BY_IDENTITY)
+            or is_library
+            or is_builtin
+        ):
             self.guard(source, "is", value)
             return value
         if kind in (str, bytes) or kind.__module__ == "taut.quantization":
@@ -167,7 +185,11 @@ class Inputs(Builder):
             return self._graph_array(value if kind is Node else value.node)
         if _is_huge(value) or _is_odd_array(value):
             self.guard(source, "passes", _is_huge if kind is int else _is_odd_array)
-            raise Unsupported("an integer needs over 64 bits" if kind is int else f"an array is unaligned or has the dtype {value.dtype.str}")
+            raise Unsupported(
+                "an integer needs over 64 bits"
+                if kind is int
+                else f"an array is unaligned or has the dtype {value.dtype.str}"
+            )
         if is_number_type(kind):
             return self._number(source, value)
         if kind is not np.ndarray:
@@ -175,7 +197,9 @@ class Inputs(Builder):
         if issubclass(kind, Tensor):
             return self._tensor(source, value)
         if kind in (range, slice):
-            return (Range if kind is range else slice)(*(self.read(Outside(Attribute(source, x))) for x in ("start", "stop", "step")))
+            return (Range if kind is range else slice)(
+                *(self.read(Outside(Attribute(source, x))) for x in ("start", "stop", "step"))
+            )
         if kind is FunctionType:
             return self._function(source, value)
         if (inner := definition_of(value)) is not None and inner.is_plain:
@@ -183,7 +207,9 @@ class Inputs(Builder):
         if kind in (MethodType, BuiltinFunctionType):
             function = Outside(Attribute(source, "__func__" if kind is MethodType else "__name__"))
             return self._from(source, Method(self.read(function), Outside(Attribute(source, "__self__"))))
-        if (kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields") and not hasattr(value, "__dict__"))) and len(value) <= MAX_ITEMS:
+        if (
+            kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields") and not hasattr(value, "__dict__"))
+        ) and len(value) <= MAX_ITEMS:
             self.guard(source, "length", len(value))
             return self._from(source, tuple.__new__(kind, [Outside(Item(source, k)) for k in range(len(value))]))
         if id(value) in self._objects:
@@ -203,7 +229,10 @@ class Inputs(Builder):
         self.guard(Attribute(source, "__code__"), "is", function.__code__)
         self.guard(Attribute(source, "__globals__"), "is", function.__globals__)
         closure = Attribute(source, "__closure__")
-        cells = [Held(cell) if isinstance(source, Held) else Item(closure, k) for k, cell in enumerate(function.__closure__ or ())]
+        cells = [
+            Held(cell) if isinstance(source, Held) else Item(closure, k)
+            for k, cell in enumerate(function.__closure__ or ())
+        ]
         return Function(function.__code__, function.__globals__, source, tuple(map(Outside, cells)))
 
     def _has_varied(self, key: Hashable, value: int) -> bool:
@@ -302,7 +331,11 @@ class Inputs(Builder):
         """The pairs of inputs that the program takes to share no memory."""
         arrays = [(given.value, given.writable) for given in self.inputs if isinstance(given.value, ir.View)]
         pairs = ((a, b, x or y) for k, (a, x) in enumerate(arrays) for b, y in arrays[:k])
-        return [(a, b) for a, b, matters in pairs if matters and not a.buffer.may_overlap(b.buffer) and 0 not in a.shape + b.shape]
+        return [
+            (a, b)
+            for a, b, matters in pairs
+            if matters and not a.buffer.may_overlap(b.buffer) and 0 not in a.shape + b.shape
+        ]
 
 
 def name_of_source(source: Source, arguments: Sequence[str]) -> str:
@@ -312,6 +345,8 @@ def name_of_source(source: Source, arguments: Sequence[str]) -> str:
     if isinstance(source, Attribute):
         return source.name
     if isinstance(source, Item):
-        return source.key if type(source.key) is str else f"{name_of_source(source.container, arguments)}[{source.key!r}]"
+        return (
+            source.key if type(source.key) is str else f"{name_of_source(source.container, arguments)}[{source.key!r}]"
+        )
     position = getattr(source, "position", len(arguments))
     return arguments[position] if position < len(arguments) else "an input"

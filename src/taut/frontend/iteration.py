@@ -11,7 +11,6 @@ from taut.frontend.objects import Objects
 from taut.frontend.values import Array, Iterator, NeedsUnrolling, Range, Selection, name_of
 from taut.functions import Unsupported
 from taut.graph import Dim, Size
-from taut.graph.sizes import symbols_of
 
 Iteration = tuple[Any, ...]
 
@@ -66,8 +65,14 @@ def item(b: Objects, iteration: Iteration, position: Dim) -> Any:
     if kind == "range":
         start, length, step = (numbers.size(b, part) for part in parts)
         value = start + position * step
-        if type(value) is Size and b.facts.magnitude(value) >= 2**62:  # it cannot overflow, but the bounds do not say so
-            value = numbers.bounded(b, b.apply("add", b.integer(start), b.apply("multiply", b.integer(position), b.integer(step))), *_ends(b, start, length, step))
+        if (
+            type(value) is Size and b.facts.magnitude(value) >= 2**62
+        ):  # it cannot overflow, but the bounds do not say so
+            value = numbers.bounded(
+                b,
+                b.apply("add", b.integer(start), b.apply("multiply", b.integer(position), b.integer(step))),
+                *_ends(b, start, length, step),
+            )
         return numbers.integer(b, value)
     if kind == "array":
         return indexing.getitem(b, parts[0], numbers.integer(b, position))

@@ -21,9 +21,9 @@ from taut.frontend.flow import Flow
 from taut.frontend.ordering import example_of, miniature, order_of_array
 from taut.frontend.routines import Routine
 from taut.frontend.structures import leaves, mapped
-from taut.frontend.values import PYTHON_NUMBERS, Array, Scalar, has_kernels, is_constant, is_number, name_of
+from taut.frontend.values import Array, Scalar, has_kernels, is_constant, is_number, name_of
 from taut.functions import Unsupported
-from taut.graph import Dim, Shape
+from taut.graph import Dim
 from taut.graph.sizes import broadcast_shapes
 from taut.ir import program as ir
 
@@ -39,7 +39,11 @@ def _boxed(b: Flow, value: Any, writable: bool = False) -> ir.Object:
     value = numbers.narrowed(b, value)
     if type(value) is Array:
         b.require_memory(value)
-        return ir.Number(b.load(value), value.dtype.type) if value.is_scalar else ir.ArrayOf(value.view, False, writable, True)
+        return (
+            ir.Number(b.load(value), value.dtype.type)
+            if value.is_scalar
+            else ir.ArrayOf(value.view, False, writable, True)
+        )
     if type(value) is Scalar:
         return ir.Number(value.node, value.kind)
     if type(value) in (tuple, list):
@@ -62,7 +66,9 @@ def emit(
 ) -> list[Array]:
     """Each result is a shape, in which None is a length that the call tells, a dtype, and an order in memory."""
     storages = [
-        b.new_storage(tuple(b.facts.symbol(b.variable(INT64, "n"), 0, 2**48) if n is None else n for n in shape), dtype, order)
+        b.new_storage(
+            tuple(b.facts.symbol(b.variable(INT64, "n"), 0, 2**48) if n is None else n for n in shape), dtype, order
+        )
         for shape, dtype, order in results
     ]
     checked = LibraryFunction(function, [Expected(dtype, tuple(order)) for _, dtype, order in results])
@@ -119,13 +125,19 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
         raise Unsupported(reason) from None
     is_several = isinstance(first, (tuple, list))
     parts = list(zip(first, second, strict=False)) if is_several else [(first, second)]
-    if not all((type(x) is np.ndarray or is_number(x)) and has_kernels(np.asarray(x).dtype) for x, _ in parts) or not parts:
+    if (
+        not all((type(x) is np.ndarray or is_number(x)) and has_kernels(np.asarray(x).dtype) for x, _ in parts)
+        or not parts
+    ):
         raise Unsupported(reason)
     results = [(_shape(b, routine, values, x, y), np.asarray(x).dtype, order_of_array(np.asarray(x))) for x, y in parts]
     b.settle(values)
     function = partial(_applied, routine.real, tuple(kwargs)) if kwargs else routine.real
     arrays = emit(b, routine.name, function, [_boxed(b, x) for x in (*args, *kwargs.values())], results)
-    made = [x if type(model) is np.ndarray else Scalar(type(model), b.load(x)) for x, (model, _) in zip(arrays, parts, strict=True)]
+    made = [
+        x if type(model) is np.ndarray else Scalar(type(model), b.load(x))
+        for x, (model, _) in zip(arrays, parts, strict=True)
+    ]
     if type(first) is list:
         return made
     return tuple.__new__(type(first), made) if is_several else made[0]

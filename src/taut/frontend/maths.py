@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from taut.dtypes import FLOAT64
-from taut.frontend import numbers
 from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
 from taut.frontend.numbers import complex_parts, finite, joined, operate, real, whole
@@ -86,7 +85,12 @@ def _complex_sqrt(b: Flow, z: Any) -> Any:
     x, y = complex_parts(b, z)
     wide, tall = b.apply("divide", b.apply("absolute", x), 8.0), b.apply("absolute", y)
     b.check(b.apply("greater", b.apply("add", wide, tall), 1e-300))
-    large = finite(b, b.apply("multiply", 2.0, b.apply("sqrt", b.apply("add", wide, _c(b, "hypot", wide, b.apply("divide", tall, 8.0))))))
+    large = finite(
+        b,
+        b.apply(
+            "multiply", 2.0, b.apply("sqrt", b.apply("add", wide, _c(b, "hypot", wide, b.apply("divide", tall, 8.0))))
+        ),
+    )
     small, is_right = b.apply("divide", tall, b.apply("multiply", 2.0, large)), b.apply("greater_equal", x, 0.0)
     return joined(b, b.select(is_right, large, small), b.apply("copysign", b.select(is_right, small, large), y))
 

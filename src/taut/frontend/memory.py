@@ -11,15 +11,25 @@ from typing import Any
 
 from taut import graph
 from taut.frontend import failures, strides
-from taut.frontend.builder import NeedsSettling
+from taut.frontend.builder import Frame, NeedsSettling
 from taut.frontend.inputs import Inputs
-from taut.frontend.values import Array, Choice, Function, Made, Method, Reference, Scalar, Selected, Selection, Storage, Super
+from taut.frontend.values import (
+    Array,
+    Choice,
+    Function,
+    Made,
+    Method,
+    Scalar,
+    Selected,
+    Selection,
+    Storage,
+    Super,
+)
 from taut.frontend.values import Iterator as Iteration
-from taut.frontend.builder import Frame
 from taut.functions import Unsupported
 from taut.graph import Node
-from taut.graph.leaves import CONSTANT, DATA, INPUT, WEAKEN
-from taut.graph.movement import BROADCAST, INDEX, LAY_OUT, RESHAPE, TRANSPOSE, UPDATE, VIEWS
+from taut.graph.leaves import CONSTANT, DATA, INPUT
+from taut.graph.movement import BROADCAST, INDEX, LAY_OUT, TRANSPOSE, UPDATE
 from taut.ir import program as ir
 
 
@@ -339,4 +349,12 @@ def _parts_of(value: Any) -> Sequence[Any]:
         return value.iteration
     if type(value) is slice:
         return value.start, value.stop, value.step
-    return value.options if type(value) is Choice else (value.function, value.owner) if type(value) is Method else (value.owner,) if type(value) is Super else ()
+    return (
+        value.options
+        if type(value) is Choice
+        else (value.function, value.owner)
+        if type(value) is Method
+        else (value.owner,)
+        if type(value) is Super
+        else ()
+    )

@@ -18,7 +18,15 @@ from taut.dtypes import BOOL, FLOAT64, INT64, DType
 from taut.frontend.facts import LARGEST
 from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
-from taut.frontend.values import PYTHON_NUMBERS, UNBOUND, Array, Choice, Scalar, is_constant, is_number, name_of, type_of
+from taut.frontend.values import (
+    PYTHON_NUMBERS,
+    Array,
+    Choice,
+    Scalar,
+    is_number,
+    name_of,
+    type_of,
+)
 from taut.functions import Unsupported
 from taut.graph import Dim, Node, Size
 from taut.graph.complexes import COMPLEX
@@ -157,7 +165,12 @@ def operate(b: Flow, stem: str, *values: Any) -> Any:
     if not all(map(is_number, values)):
         raise Unsupported(f"it applies `{stem}` to {' and '.join(map(name_of, values))}")
     if Scalar not in map(type, values):
-        if stem in ("pow", "lshift") and all(type(x) is int for x in values) and abs(values[0]) > (stem == "pow") and values[1] > 4096:
+        if (
+            stem in ("pow", "lshift")
+            and all(type(x) is int for x in values)
+            and abs(values[0]) > (stem == "pow")
+            and values[1] > 4096
+        ):
             raise Unsupported("an integer needs over 64 bits")
         return folded(python_operator(stem), *values)
     kinds = [type_of(value) for value in values]
@@ -184,7 +197,11 @@ def as_operand(b: Flow, value: Any) -> Node:
 
 def _polynomial(b: Flow, stem: str, values: Sequence[Any]) -> Any:
     """The result as a size, where nothing can overflow, or a comparison that is settled already."""
-    if b.is_graph or stem not in ("add", "sub", "mul", "neg", "floordiv", "mod", *COMPARISONS) or bool in map(type_of, values):
+    if (
+        b.is_graph
+        or stem not in ("add", "sub", "mul", "neg", "floordiv", "mod", *COMPARISONS)
+        or bool in map(type_of, values)
+    ):
         return None
     x, y = (*(size(b, value) for value in values), -1)[:2]
     facts = b.facts
@@ -192,7 +209,9 @@ def _polynomial(b: Flow, stem: str, values: Sequence[Any]) -> Any:
         gap = x - y
         if type(gap) is not int and facts.is_early(gap) and not facts.is_length(gap):
             b.speculations += 1
-        is_settled = type(gap) is int or facts.is_length(gap) or (facts.is_early(gap) and b.speculations <= _SPECULATIONS)
+        is_settled = (
+            type(gap) is int or facts.is_length(gap) or (facts.is_early(gap) and b.speculations <= _SPECULATIONS)
+        )
         return bool(python_operator(stem)(facts.shown(gap), 0)) if is_settled else None
     if stem in ("floordiv", "mod"):
         if not ((type(y) is int or facts.is_length(y)) and b.is_at_least(y, 1)):
@@ -231,7 +250,11 @@ def _integer(b: Flow, stem: str, values: Sequence[Any]) -> Any:
         return _integer_power(b, values, x, y)
     if stem in ("floordiv", "mod"):
         b.check(b.apply("not_equal", y, 0))
-    if stem in ("abs", "floordiv") and b.facts.magnitude(size(b, values[0])) >= LARGEST and not (y.op is CONSTANT and y.attrs["value"] > 0):
+    if (
+        stem in ("abs", "floordiv")
+        and b.facts.magnitude(size(b, values[0])) >= LARGEST
+        and not (y.op is CONSTANT and y.attrs["value"] > 0)
+    ):
         b.check(b.apply("not_equal", x, -LARGEST))
     if stem in ("lshift", "rshift"):
         b.require(size(b, values[1]))
@@ -280,7 +303,9 @@ def _float(b: Flow, stem: str, values: Sequence[Any]) -> Any:
                 b.require_exact(b.node_for(value))
     if stem == "pow":
         is_square = nodes[1].op is CONSTANT and nodes[1].attrs["value"] == 2
-        return scalar(float, finite(b, b.node(libm("square" if is_square else "pow"), tuple(nodes[: 2 - is_square]), FLOAT64)))
+        return scalar(
+            float, finite(b, b.node(libm("square" if is_square else "pow"), tuple(nodes[: 2 - is_square]), FLOAT64))
+        )
     if stem in ("truediv", "floordiv", "mod"):
         b.check(truth(b, values[1]))
     return scalar(bool if stem in COMPARISONS else float, b.apply(UFUNCS[stem], *nodes))
@@ -301,7 +326,9 @@ def _complex(b: Flow, stem: str, values: Sequence[Any]) -> Any:
     add, subtract, multiply, divide = (partial(b.apply, name) for name in ("add", "subtract", "multiply", "divide"))
     (p, q), (r, s) = (complex_parts(b, value) for value in (values[0], values[-1]))
     # From 3.14 a real operand is not made complex first, which shows in signed zeros and infinities.
-    lone = [sys.version_info >= (3, 14) and not issubclass(type_of(value), complex) for value in (values[0], values[-1])]
+    lone = [
+        sys.version_info >= (3, 14) and not issubclass(type_of(value), complex) for value in (values[0], values[-1])
+    ]
     if stem == "abs":
         return scalar(float, finite(b, b.node(libm("hypot"), (p, q), FLOAT64)))
     if stem in ("neg", "pos"):
@@ -338,7 +365,11 @@ def _complex(b: Flow, stem: str, values: Sequence[Any]) -> Any:
 def whole(b: Flow, value: Any, rounding: str = "trunc") -> Any:
     """`int`, `math.floor`, `math.ceil` or `round`."""
     if is_integer(value) or type_of(value) in (bool, np.bool_):
-        return scalar(int, b.cast(b.node_for(value), INT64)) if b.is_graph else integer(b, size(b, operate(b, "add", value, 0) if type_of(value) is np.bool_ else value))
+        return (
+            scalar(int, b.cast(b.node_for(value), INT64))
+            if b.is_graph
+            else integer(b, size(b, operate(b, "add", value, 0) if type_of(value) is np.bool_ else value))
+        )
     node = real(b, value)
     b.check(b.apply("less", b.apply("absolute", node), 2.0**63))
     return scalar(int, b.cast(node if rounding == "trunc" else b.apply(rounding, node), INT64))

@@ -17,7 +17,6 @@ from taut.frontend.values import (
     UNBOUND,
     UNKNOWN,
     Array,
-    Choice,
     Deferred,
     Function,
     Made,
@@ -135,7 +134,9 @@ class Objects(Flow):
         if type(value) is float and module.__name__.partition(".")[0] in _CONSTANT_MODULES:
             self.guard(source, "is", value)
             return value
-        if value is MISSING and (type(module) is not ModuleType or "__getattr__" in vars(module) or hasattr(ModuleType, name)):
+        if value is MISSING and (
+            type(module) is not ModuleType or "__getattr__" in vars(module) or hasattr(ModuleType, name)
+        ):
             raise Unsupported(f"it reads `{name}` of the module {module.__name__}")
         return self.lookup(source)
 
@@ -212,14 +213,25 @@ class Objects(Flow):
     def all_guards(self) -> list[Guard]:
         """An object that is changed must not turn out to be one of the others, or the dict of one."""
         pairs = [(a, b) for a in self._written for b in self.references if a is not b and (a.kind is b.kind)]
-        return [*super().all_guards(), *(Guard(a.source, "other", b.source) for a, b in pairs if not (isinstance(a.source, Held) and isinstance(b.source, Held)))]
+        return [
+            *super().all_guards(),
+            *(
+                Guard(a.source, "other", b.source)
+                for a, b in pairs
+                if not (isinstance(a.source, Held) and isinstance(b.source, Held))
+            ),
+        ]
 
     def instantiate(self, kind: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         new = self.class_attribute(kind, "__new__")
         if issubclass(kind, tuple) and hasattr(kind, "_fields") and package_of(kind.__new__).startswith("namedtuple"):
             given = dict(zip(kind._fields, args, strict=False))
             defaults = Held(kind.__new__.__defaults__)
-            missing = {name: Outside(Item(defaults, k - len(kind._fields))) for k, name in enumerate(kind._fields) if name in kind._field_defaults}  # type: ignore[attr-defined]
+            missing = {
+                name: Outside(Item(defaults, k - len(kind._fields)))
+                for k, name in enumerate(kind._fields)
+                if name in kind._field_defaults
+            }  # type: ignore[attr-defined]
             fields = missing | given | kwargs
             if len(args) > len(kind._fields) or given.keys() & kwargs or fields.keys() != set(kind._fields):
                 raise Unsupported("it raises TypeError")
@@ -228,12 +240,18 @@ class Objects(Flow):
             made = Made(kind)
             self.state.values.update({(made, name): value for name, value in ({".made": None} | kwargs).items()})
             return made
-        is_plain = type(kind) in (type, abc.ABCMeta) and new == Held(vars(object)["__new__"]) and not getattr(kind, "__abstractmethods__", ())
+        is_plain = (
+            type(kind) in (type, abc.ABCMeta)
+            and new == Held(vars(object)["__new__"])
+            and not getattr(kind, "__abstractmethods__", ())
+        )
         if not is_plain or self.class_attribute(kind, "__del__") is not None:
             raise Unsupported(f"it calls {kind.__name__}")
         self.state.values[made := Made(kind), ".made"] = None
         initializer = self.special(made, "__init__")
-        if (initializer is None and (args or kwargs)) or (initializer and self.call_value(initializer, args, kwargs) is not None):
+        if (initializer is None and (args or kwargs)) or (
+            initializer and self.call_value(initializer, args, kwargs) is not None
+        ):
             raise Unsupported("it raises TypeError")
         return made
 
@@ -246,7 +264,9 @@ class Objects(Flow):
         if type(container) is not Made:
             raise Unsupported(f"it changes {name_of(container)} from outside")
         if container in self.frozen:
-            raise NeedsUnrolling(f"it changes {name_of(container)} in a loop or a branch; an array made beforehand compiles")
+            raise NeedsUnrolling(
+                f"it changes {name_of(container)} in a loop or a branch; an array made beforehand compiles"
+            )
         self.state.values[container, None] = tuple(content)
 
     def is_a(self, value: Any, kind: type) -> bool:
@@ -285,7 +305,11 @@ class Objects(Flow):
             return tuple.__new__(type(value), [self.constant_of(item, what) for item in value])
         if type(value) is slice:
             return slice(*(self.constant_of(bound, what) for bound in (value.start, value.stop, value.step)))
-        if type(value) is Scalar and numbers.is_integer(value) and self.facts.is_early(size := numbers.size(self, value)):
+        if (
+            type(value) is Scalar
+            and numbers.is_integer(value)
+            and self.facts.is_early(size := numbers.size(self, value))
+        ):
             return value.kind(int(self.facts.shown(self.facts.as_length(size))))
         if not is_constant(value) or type(value) is Size:
             raise NeedsUnrolling(f"{what} changes as the program runs")

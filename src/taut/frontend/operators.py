@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from taut import functions
-from taut.frontend import arrays, indexing, iteration, numbers, routines, selections, strides
+from taut.frontend import arrays, indexing, iteration, numbers, routines, selections
 from taut.frontend.forms import are_same, scalar
 from taut.frontend.inputs import MAX_ITEMS
 from taut.frontend.objects import Objects
@@ -20,7 +20,6 @@ from taut.frontend.values import (
     Iterator,
     Made,
     Method,
-    Outside,
     Range,
     Reference,
     Scalar,
@@ -33,7 +32,7 @@ from taut.frontend.values import (
 from taut.functions import Unsupported
 from taut.graph import Node, Size
 from taut.graph.sizes import volume
-from taut.runtime.routes import MISSING, Attribute, Held, Item
+from taut.runtime.routes import Held, Item
 
 _ARRAYS = (Array, Selection)
 _QUERIES = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides")
@@ -60,12 +59,16 @@ def result(b: Objects, value: Any) -> Any:
 
 
 def numpy_call(b: Objects, routine: routines.Routine, args: Any, kwargs: dict[str, Any]) -> Any:
-    return result(b, selections.call(b, routine, operand(b, tuple(args)), {k: operand(b, x) for k, x in kwargs.items()}))
+    return result(
+        b, selections.call(b, routine, operand(b, tuple(args)), {k: operand(b, x) for k, x in kwargs.items()})
+    )
 
 
 def apply(b: Objects, stem: str, *values: Any) -> Any:
     """`stem` is the name of the special method, without its underscores."""
-    values = tuple(numbers.narrowed(b, b.known(x), lambda option: is_number(option) or type(option) is Array) for x in values)
+    values = tuple(
+        numbers.narrowed(b, b.known(x), lambda option: is_number(option) or type(option) is Array) for x in values
+    )
     values = tuple(b.single(x) if type(x) is Choice and Array in map(type, x.options) else x for x in values)
     is_lazy = [type(x) is Array and x.is_scalar for x in values]
     if any(is_lazy) and all(lazy or numbers.is_numeric(x) for lazy, x in zip(is_lazy, values, strict=True)):
@@ -74,17 +77,31 @@ def apply(b: Objects, stem: str, *values: Any) -> Any:
             values = tuple(map(b.number, values))
     if any(type(x) in _ARRAYS for x in values):
         is_repeat = stem == "mul" and any(is_lazy) and any(b.items(x) is not None for x in values)
-        if not is_repeat and all(type(x) in _ARRAYS or numbers.is_numeric(x) or type(x) is Size or isinstance(x, tuple) or b.is_a(x, list) for x in values):
+        if not is_repeat and all(
+            type(x) in _ARRAYS or numbers.is_numeric(x) or type(x) is Size or isinstance(x, tuple) or b.is_a(x, list)
+            for x in values
+        ):
             return numpy_call(b, routines.of_operator(stem), values, {})
     elif all(map(numbers.is_numeric, values)):
         return numbers.operate(b, stem, *values)
     elif all(map(is_constant, values)) and Size in map(type, values):
-        return arrays.defined(numbers.python_operator(stem), *values) if stem not in numbers.COMPARISONS else _refuse("it compares the length of a named axis")
+        return (
+            arrays.defined(numbers.python_operator(stem), *values)
+            if stem not in numbers.COMPARISONS
+            else _refuse("it compares the length of a named axis")
+        )
     elif Size in map(type, values):
         return numpy_call(b, routines.of_operator(stem), values, {})
-    if (method := b.special(values[0], f"__{stem}__")) is not None and not (len(values) > 1 and type(values[1]) in (Made, Reference) and type_of(values[1]) is not type_of(values[0])):
+    if (method := b.special(values[0], f"__{stem}__")) is not None and not (
+        len(values) > 1 and type(values[1]) in (Made, Reference) and type_of(values[1]) is not type_of(values[0])
+    ):
         return _implemented(b.call_value(method, values[1:], {}))
-    if len(values) == 2 and is_number(values[0]) and type_of(values[0]) in PYTHON_NUMBERS and (method := b.special(values[1], f"__r{stem}__")):
+    if (
+        len(values) == 2
+        and is_number(values[0])
+        and type_of(values[0]) in PYTHON_NUMBERS
+        and (method := b.special(values[1], f"__r{stem}__"))
+    ):
         return _implemented(b.call_value(method, values[:1], {}))
     return _on_others(b, stem, *values)
 
@@ -105,13 +122,20 @@ def _on_others(b: Objects, stem: str, *values: Any) -> Any:
     if stem == "add" and is_alike:
         items = (*iteration.listed(b, first), *iteration.listed(b, last))
     elif stem == "mul" and len(sequences) == 1 and type_of(other := last if first is sequences[0] else first) is int:
-        if len(items := tuple(iteration.listed(b, sequences[0]))) * (times := b.constant_of(other, "a count")) > MAX_ITEMS:
+        if (
+            len(items := tuple(iteration.listed(b, sequences[0]))) * (times := b.constant_of(other, "a count"))
+            > MAX_ITEMS
+        ):
             raise Unsupported("it makes a long list; an array compiles")
         items *= times
     elif stem in ("eq", "ne") and is_alike:
         equal = _are_equal(b, iteration.listed(b, first), iteration.listed(b, last))
         return scalar(bool, equal if stem == "eq" else b.apply("logical_not", equal))
-    elif stem in ("eq", "ne") and any(x is None or type(x) is str for x in values) and (sequences or any(map(numbers.is_numeric, values))):
+    elif (
+        stem in ("eq", "ne")
+        and any(x is None or type(x) is str for x in values)
+        and (sequences or any(map(numbers.is_numeric, values)))
+    ):
         return stem == "ne"
     elif all(map(is_constant, values)) and (stem != "mod" or type(first) is not str):
         return numbers.folded(numbers.python_operator(stem), *values)
@@ -124,7 +148,9 @@ def _are_equal(b: Objects, first: list[Any], second: list[Any]) -> Node:
     equal = b.truth(len(first) == len(second))
     for x, y in zip(first, second, strict=False) if len(first) == len(second) else ():
         x, y = b.single(x), b.single(y)
-        if any(type(v) in _ARRAYS or (type(v) is Scalar and v.node.dtype.kind in "fc") for v in (x, y)) and not (is_constant(x) or is_constant(y)):
+        if any(type(v) in _ARRAYS or (type(v) is Scalar and v.node.dtype.kind in "fc") for v in (x, y)) and not (
+            is_constant(x) or is_constant(y)
+        ):
             raise Unsupported("it compares sequences of arrays or of floats")
         equal = b.apply("logical_and", equal, b.truth(True) if x is y else truth(b, apply(b, "eq", x, y)))
     return equal
@@ -144,7 +170,12 @@ def in_place(b: Objects, stem: str, target: Any, other: Any) -> Any:
         arrays.into(b, routine, (array, value), {"out": array})
         return target
     if b.is_a(target, list):
-        b.change(target, iteration.listed(b, apply(b, stem, target, b.container(list, iteration.listed(b, other)) if stem == "add" else other)))
+        b.change(
+            target,
+            iteration.listed(
+                b, apply(b, stem, target, b.container(list, iteration.listed(b, other)) if stem == "add" else other)
+            ),
+        )
         return target
     if (method := b.special(target, f"__i{stem}__")) is not None:
         return _implemented(b.call_value(method, [other], {}))
@@ -188,7 +219,11 @@ def length(b: Objects, value: Any) -> Any:
         b.require(size := numbers.size(b, b.call_value(method, [], {})))
         return numbers.integer(b, size)
     items = None if type(value) is str else b.items(value)
-    return len(items) if items is not None else numbers.folded(len, b.constant_of(value, f"the length of {name_of(value)}"))
+    return (
+        len(items)
+        if items is not None
+        else numbers.folded(len, b.constant_of(value, f"the length of {name_of(value)}"))
+    )
 
 
 def is_same(b: Objects, x: Any, y: Any) -> Any:
@@ -209,9 +244,17 @@ def is_same(b: Objects, x: Any, y: Any) -> Any:
     first, second = (_source_of(b, value) for value in (x, y))
     if first is not None and second is not None:
         same = b.example(first) is b.example(second)
-        b.guard(*((second, first) if isinstance(first, Held) else (first, second))[:1], "same" if same else "other", first if isinstance(first, Held) else second)
+        b.guard(
+            *((second, first) if isinstance(first, Held) else (first, second))[:1],
+            "same" if same else "other",
+            first if isinstance(first, Held) else second,
+        )
         return same
-    if type(x) is Array and type(y) is Array and (x.storage is y.storage or not x.view.buffer.may_overlap(y.view.buffer)):
+    if (
+        type(x) is Array
+        and type(y) is Array
+        and (x.storage is y.storage or not x.view.buffer.may_overlap(y.view.buffer))
+    ):
         return False
     if Made in (type(x), type(y)):
         return False
@@ -293,7 +336,11 @@ def setitem(b: Objects, owner: Any, key: Any, value: Any) -> None:
         b.call_value(method, [key, value], {})
     elif b.is_a(owner, list):
         items, key = iteration.listed(b, owner), b.constant_of(key, "an index into a list")
-        if type(key) is slice or type(value) is not Array or b.read(numbers.folded(items.__getitem__, key)) is not value:
+        if (
+            type(key) is slice
+            or type(value) is not Array
+            or b.read(numbers.folded(items.__getitem__, key)) is not value
+        ):
             numbers.folded(items.__setitem__, key, iteration.listed(b, value) if type(key) is slice else value)
             b.change(owner, items)
     else:
@@ -329,7 +376,11 @@ def attribute(b: Objects, owner: Any, name: str) -> Any:
         if found is None:
             return size if name == "itemsize" else getattr(owner, name)
         return tuple(numbers.integer(b, n) for n in found) if type(found) is tuple else numbers.integer(b, found)
-    return numpy_call(b, routines.of_attribute(name), [owner], {}) if name in functions.PROPERTIES else _refuse(f"it reads `{name}` of an array")
+    return (
+        numpy_call(b, routines.of_attribute(name), [owner], {})
+        if name in functions.PROPERTIES
+        else _refuse(f"it reads `{name}` of an array")
+    )
 
 
 def _part(b: Objects, value: Any, is_imaginary: bool) -> Any:

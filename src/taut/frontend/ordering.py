@@ -36,7 +36,10 @@ def order_for(
     repeats = any(stride == 0 and n != 1 for view in views for stride, n in zip(view.strides, view.shape, strict=True))
     if all(order == sorted(order) for order in orders) and not routine.reorders and not repeats:
         operands = {id(b.state.lazy.get(x.storage)) for x in leaves((args, kwargs)) if type(x) is Array}
-        return [None if id(part) in operands and routine.name not in routines.MAY_ALIAS else order for part, order in zip(parts, asked, strict=True)]
+        return [
+            None if id(part) in operands and routine.name not in routines.MAY_ALIAS else order
+            for part, order in zip(parts, asked, strict=True)
+        ]
     for length in _LENGTHS:
         models = _rehearse(b, routine, args, kwargs, length)
         if len(models) == len(parts) and all(map(_shows_order, models, parts)):

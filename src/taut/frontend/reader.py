@@ -9,21 +9,18 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from taut import graph
-from taut.backend.recipes import pack_tuple
-from taut.frontend import numbers
-from taut.frontend.body import LOOPS, Body, Point, blocks_of
+from taut.frontend.body import Body, Point
 from taut.frontend.builder import Frame
 from taut.frontend.calls import Calls
 from taut.frontend.exits import Call, Host
 from taut.frontend.finite import Watch
-from taut.frontend.structures import leaves
-from taut.frontend.values import Array, Made, Note, Outside, Scalar, Selection, is_number, type_of
+from taut.frontend.values import Array, Made, Note, Outside, Scalar
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT, INPUT, SIZE
 from taut.graph.node import READING
 from taut.ir import program as ir
-from taut.runtime.routes import Argument, Guard, Held, Item, Source
+from taut.runtime.routes import Argument, Guard, Item, Source
 
 T = TypeVar("T")
 
@@ -141,7 +138,11 @@ class Reader(Calls):
                     self.require_no_warnings(statement)
                 elif self.read(Outside(Item(Argument(0), ".manager"))):
                     raise Unsupported("it catches warnings")
-                if isinstance(statement, ast.With) or statement.finalbody or inner not in (statement.body, statement.orelse):
+                if (
+                    isinstance(statement, ast.With)
+                    or statement.finalbody
+                    or inner not in (statement.body, statement.orelse)
+                ):
                     zone, after = inner, body.following[body.numbers[id(inner[-1])]]
         return zone, after
 
@@ -161,7 +162,13 @@ class Reader(Calls):
             boxed = ir.Apply(self.host.watch.finished, (boxed,))
         if not self.saw_tensors:
             return boxed
-        is_own = type(value) is Array and value.is_base and not value.storage.is_outside and not value.is_scalar and not self.has_loops
+        is_own = (
+            type(value) is Array
+            and value.is_base
+            and not value.storage.is_outside
+            and not value.is_scalar
+            and not self.has_loops
+        )
         return ir.Apply(self.host.adopt if is_own and not self._written else self.host.as_tensors, (boxed,))
 
     def continued(self, rest: ir.Object) -> ir.Object:
@@ -200,7 +207,13 @@ class Reader(Calls):
         leaves = [x for x in graph.topological([node]) if x.op in (INPUT, SIZE)]
         is_bad = self.apply("logical_not", self.apply("isfinite", node))
         for leaf in leaves if not is_binding else ():  # only where it begins is a suspect
-            is_bad = self.apply("logical_and", is_bad, self.apply("isfinite" if leaf.dtype.kind != "c" else "not_equal", *[leaf] * (1 + (leaf.dtype.kind == "c"))))
+            is_bad = self.apply(
+                "logical_and",
+                is_bad,
+                self.apply(
+                    "isfinite" if leaf.dtype.kind != "c" else "not_equal", *[leaf] * (1 + (leaf.dtype.kind == "c"))
+                ),
+            )
         alarm = self._alarm([is_binding])
 
         def sound(*values: Any) -> tuple[()]:

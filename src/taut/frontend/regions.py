@@ -51,7 +51,9 @@ def is_worth_splitting(body: Body) -> bool:
 def _still_suit(guards: Sequence[Guard], sources: Sequence[Source], count: int, *inputs: Any) -> bool:
     """Whether a long loop's assumptions have outlasted what signal handlers and other threads did."""
     arguments = [inputs[sources.index(Argument(position))] for position in range(count)]
-    return passes(guards, arguments) and all(read(source, arguments) is x for source, x in zip(sources, inputs, strict=True))
+    return passes(guards, arguments) and all(
+        read(source, arguments) is x for source, x in zip(sources, inputs, strict=True)
+    )
 
 
 class Region:
@@ -137,12 +139,16 @@ class Start(Region):
 
     def call_for(self, count: int, keywords: tuple[str, ...]) -> Call:
         sources = tuple(map(Argument, range(count)))
-        return Call(sources[0], sources[1:], keywords) if self._callee is None else Call(self._callee, sources, keywords)
+        return (
+            Call(sources[0], sources[1:], keywords) if self._callee is None else Call(self._callee, sources, keywords)
+        )
 
     def names(self, count: int, keywords: tuple[str, ...]) -> Sequence[str]:
         return ()
 
-    def read(self, arguments: Sequence[Any], keywords: tuple[str, ...], obstacle: str | None = None, is_survey: bool = False) -> Reading:
+    def read(
+        self, arguments: Sequence[Any], keywords: tuple[str, ...], obstacle: str | None = None, is_survey: bool = False
+    ) -> Reading:
         reader = Reader(self.session, arguments, {} if is_survey else self.seen)
         with reader.reading():
             reader.is_survey, reader.argument_names = is_survey, self.names(len(arguments) - len(keywords), keywords)

@@ -91,7 +91,9 @@ def of_function(function: Any) -> Routine | None:
     if function in functions.FUNCTIONS:
         gives: Any = "view" if function in functions.VIEWS else "alias" if function in functions.ALIASES else "new"
         return Routine(name, function, functions.FUNCTIONS[function], gives)
-    if name in _names(_PURE) | _names(_SELECTING) and any(getattr(x, name, None) is function for x in (np, np.linalg, np.fft)):
+    if name in _names(_PURE) | _names(_SELECTING) and any(
+        getattr(x, name, None) is function for x in (np, np.linalg, np.fft)
+    ):
         return Routine(name, function)
     return of_scipy(function)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import BOOL, INT64, DType
-from taut.frontend import arrays, failures, library, numbers, routines, strides
+from taut.frontend import arrays, failures, library, numbers, strides
 from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
 from taut.frontend.routines import Routine
@@ -87,7 +87,10 @@ def _split(b: Flow, array: Any, key: Any, get: Getter) -> tuple[Array, Node] | N
         count, found = first.mask.ndim, [_held(b, x) for x in entries[: first.mask.ndim]]
         if [x and x.mask is first.mask and (x.axis,) for x in found] != [(axis,) for axis in range(count)]:
             return None
-    rest, shape = tuple(entries[count:]), first.mask.shape if first else strides.stand_in(b.facts, entries[0].view).shape
+    rest, shape = (
+        tuple(entries[count:]),
+        first.mask.shape if first else strides.stand_in(b.facts, entries[0].view).shape,
+    )
     is_basic = all(x is ... or type(x) in (int, slice) for x in rest) and is_constant(rest)
     if not is_basic or not shape or strides.stand_in(b.facts, array.view).shape[: len(shape)] != shape:
         return None
@@ -158,7 +161,12 @@ def size(b: Flow, selection: Selection, is_rows: bool) -> Any:
 
 def _positions(b: Flow, routine: Routine, mask: Any) -> Any:
     """They are selections from the indices along each axis, and as a key they stand for the mask."""
-    if type(mask) is not Array or mask.dtype != BOOL or not mask.ndim or (routine.name == "flatnonzero" and mask.ndim > 1):
+    if (
+        type(mask) is not Array
+        or mask.dtype != BOOL
+        or not mask.ndim
+        or (routine.name == "flatnonzero" and mask.ndim > 1)
+    ):
         return None
     node, found = b.node_of(mask), []
     for axis, length in enumerate(node.shape):

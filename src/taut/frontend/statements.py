@@ -48,7 +48,9 @@ class Statements(Expressions):
         super().__init__(*args)
         self.is_survey = False  # it reads on past what CPython would run, for `explain`
         self.loops: list[OpenLoop] = []
-        self.counters: list[tuple[Any, Any]] = []  # for each open loop, the entry that counts its iterations, and its line
+        self.counters: list[
+            tuple[Any, Any]
+        ] = []  # for each open loop, the entry that counts its iterations, and its line
         self.counts_iterations: bool
         self.raising = 0  # how many open blocks end by raising an exception, and are reached only sometimes
 
@@ -181,8 +183,18 @@ class Statements(Expressions):
             return None if node is None else self.hold(node)
         call = self.prepare_call(node)
         targets = statement.targets if isinstance(statement, ast.Assign) else [getattr(statement, "target", statement)]
-        names = (x.id for target in targets if target is not statement for x in ast.walk(target) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Load))
-        after = frozenset() if isinstance(statement, ast.Return) else frame.body.live_after[frame.point.statement] - targets_of(statement)
+        names = (
+            x.id
+            for target in targets
+            if target is not statement
+            for x in ast.walk(target)
+            if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Load)
+        )
+        after = (
+            frozenset()
+            if isinstance(statement, ast.Return)
+            else frame.body.live_after[frame.point.statement] - targets_of(statement)
+        )
         frame.live_in_call = after | frozenset(names) | (frame.live & frame.body.kept[frame.point.statement])
         self.is_inlined = False
         value = self.run_call(*call, is_resumable=True)
@@ -226,7 +238,11 @@ class Statements(Expressions):
         if isinstance(target, ast.Subscript):
             old = operators.getitem(self, owner, key)
         else:
-            old = self.evaluate(target) if isinstance(target, ast.Name) else self.bound(operators.attribute(self, owner, target.attr), target.attr)
+            old = (
+                self.evaluate(target)
+                if isinstance(target, ast.Name)
+                else self.bound(operators.attribute(self, owner, target.attr), target.attr)
+            )
         self.held.append(old)
         other = self.hold(statement.value)
         self.at(statement)
@@ -267,7 +283,10 @@ class Statements(Expressions):
         if statement.level:
             raise Unsupported("it has a relative import")
         for alias in statement.names:
-            self.assign_name(alias.asname or alias.name, self.bound(self.attribute(self._module(statement.module), alias.name), alias.name))
+            self.assign_name(
+                alias.asname or alias.name,
+                self.bound(self.attribute(self._module(statement.module), alias.name), alias.name),
+            )
 
     def _execute_Assert(self, statement: ast.Assert) -> None:
         if not sys.flags.optimize:
@@ -327,7 +346,12 @@ class Statements(Expressions):
     def _execute_With(self, statement: ast.With) -> None:
         for item in statement.items:
             call = item.context_expr
-            if not isinstance(call, ast.Call) or item.optional_vars or call.args or self.known(self.evaluate(call.func)) is not np.errstate:
+            if (
+                not isinstance(call, ast.Call)
+                or item.optional_vars
+                or call.args
+                or self.known(self.evaluate(call.func)) is not np.errstate
+            ):
                 raise Unsupported("it enters a context manager")
             if not all(getattr(keyword.value, "value", None) in ("ignore", "warn") for keyword in call.keywords):
                 raise Unsupported("np.errstate asks for more than warnings")
@@ -346,7 +370,9 @@ class Statements(Expressions):
         frame = self.frame
         if isinstance(statement, ast.For):
             over, position, _ = loop_variables(frame.point.statement)
-            self.state.values.update({(frame, over): iteration.of(self, self.hold(statement.iter)), (frame, position): 0})
+            self.state.values.update(
+                {(frame, over): iteration.of(self, self.hold(statement.iter)), (frame, position): 0}
+            )
         del self.held[frame.held :]
         self._loop(statement, None)
 
@@ -368,11 +394,25 @@ class Statements(Expressions):
             if entry is None:
                 self._iterate(statement, head, after)
             else:
-                self._iteration(statement, head, after, lambda: False, lambda: self.run_block(statement.body, entry) if entry != head else None)
+                self._iteration(
+                    statement,
+                    head,
+                    after,
+                    lambda: False,
+                    lambda: self.run_block(statement.body, entry) if entry != head else None,
+                )
                 if self.is_reachable:
                     self.guarded(head, statement, lambda: self._iterate(statement, head, after))
 
-    def _iteration(self, statement: ast.For | ast.While, head: Point, after: Join, can_unroll: Callable[[], bool], run: Callable[[], None], again: Join | None = None) -> None:
+    def _iteration(
+        self,
+        statement: ast.For | ast.While,
+        head: Point,
+        after: Join,
+        can_unroll: Callable[[], bool],
+        run: Callable[[], None],
+        again: Join | None = None,
+    ) -> None:
         with self.scope(self._arriving(head)) as end:
             self.loops.append(OpenLoop(self.frame, again or end, after, can_unroll))
             try:
@@ -415,11 +455,15 @@ class Statements(Expressions):
         self.state.values.update({over: None, iterator: items})  # no later program can take this loop over
         while self.is_reachable and position < (iteration.fixed_count(self, items, 4096) or 0):
             self.state.values[at] = position
-            self._iteration(statement, head, after, lambda: False, lambda: self._body_with(statement, head, items, position))  # noqa: B023
+            self._iteration(
+                statement, head, after, lambda: False, lambda: self._body_with(statement, head, items, position)
+            )
             position += 1
         self.run_block(statement.orelse)
 
-    def _body_with(self, statement: ast.For, head: Point, items: iteration.Iteration, position: Dim, polls: bool = False) -> None:
+    def _body_with(
+        self, statement: ast.For, head: Point, items: iteration.Iteration, position: Dim, polls: bool = False
+    ) -> None:
         def start() -> None:
             self._poll(polls)
             self._assign_all([statement.target], iteration.item(self, items, position))
@@ -433,14 +477,27 @@ class Statements(Expressions):
         if polls:
             self.emit(ir.Poll(self.exit_for_errors(), rechecks=not self.state.is_dirty))
 
-    def _repeat(self, statement: ast.stmt, loop: ir.Loop, head: Point, after: Join, can_unroll: Callable[[], bool], run: Callable[[], None], ending: Callable[[], None]) -> None:
+    def _repeat(
+        self,
+        statement: ast.stmt,
+        loop: ir.Loop,
+        head: Point,
+        after: Join,
+        can_unroll: Callable[[], bool],
+        run: Callable[[], None],
+        ending: Callable[[], None],
+    ) -> None:
         frame = self.frame
 
         def once(again: Join) -> None:
             self.state.is_dirty |= frame.is_resumable  # so that the head is a checkpoint
             self.loops.append(OpenLoop(frame, again, after, can_unroll))
             if self.counts_iterations:
-                self.state.values[counter] = Scalar(int, self.apply("add", self.node_for(self.get(counter)), 1)) if loop.counter is None else Scalar(int, loop.counter)
+                self.state.values[counter] = (
+                    Scalar(int, self.apply("add", self.node_for(self.get(counter)), 1))
+                    if loop.counter is None
+                    else Scalar(int, loop.counter)
+                )
             self.counters.append((counter, loop.location))
             self.depth += 1
             try:
@@ -457,7 +514,15 @@ class Statements(Expressions):
         loop.location = frame.body.location(statement)
         self.repeat(name, loop, own, once, self._arriving(head), ending)
 
-    def _counted(self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration, start: Dim, can_unroll: Callable[[], bool]) -> None:
+    def _counted(
+        self,
+        statement: ast.For,
+        head: Point,
+        after: Join,
+        items: iteration.Iteration,
+        start: Dim,
+        can_unroll: Callable[[], bool],
+    ) -> None:
         total, at = iteration.count(self, items), (self.frame, loop_variables(head.statement)[1])
         if self.is_at_least(start, total) if type(total - start) is int else False:
             self.run_block(statement.orelse)
@@ -482,7 +547,9 @@ class Statements(Expressions):
         with self.scope(self._arriving(body.start(statement.orelse, body.following[head.statement]))) as otherwise:
 
             def run(polls: bool = True) -> None:
-                self.guarded(head, statement, lambda: (self._poll(polls), self.jump_when(statement.test, False, otherwise))[1])
+                self.guarded(
+                    head, statement, lambda: (self._poll(polls), self.jump_when(statement.test, False, otherwise))[1]
+                )
                 self.run_block(statement.body)
 
             for _ in range(4096 if self.is_graph else 0):

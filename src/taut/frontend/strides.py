@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from taut import graph
 from taut.frontend.facts import Facts
 from taut.graph import Dim, Node, Shape, Size, Slice
 from taut.graph.leaves import INPUT
 from taut.graph.movement import BROADCAST, INDEX, RESHAPE, TRANSPOSE, WINDOWS
-from taut.graph.sizes import Symbol, resolve, symbols_of
+from taut.graph.sizes import symbols_of
 from taut.ir.program import View
 from taut.planner.layouts import memory_order, view_strides
 
@@ -126,12 +125,16 @@ def are_apart(facts: Facts, a: View, b: View, known: Sequence[Dim] = ()) -> bool
     reaches = _reach(facts, a, known), _reach(facts, b, known)
     if reaches[0] is not None and reaches[1] is not None:
         (low, high), (other_low, other_high) = reaches
-        if facts.is_at_least(distance + other_low, high + 1, known) or facts.is_at_least(low, distance + other_high + 1, known):
+        if facts.is_at_least(distance + other_low, high + 1, known) or facts.is_at_least(
+            low, distance + other_high + 1, known
+        ):
             return True
     # Columns: all of both views' steps are multiples of a row, and they are less than a row apart.
     steps = {stride for view in (a, b) for stride, length in zip(view.strides, view.shape, strict=True) if length != 1}
     row = min(steps, key=facts.typical, default=0)
-    if row == 0 or not all(stride // row * row == stride and type(stride // row) is int or stride == row for stride in steps):
+    if row == 0 or not all(
+        (stride // row * row == stride and type(stride // row) is int) or stride == row for stride in steps
+    ):
         return False
     gap = distance if facts.is_at_least(distance, 1, known) else distance * -1
     return facts.is_at_least(gap, 1, known) and facts.is_at_least(row, gap + 1, known)

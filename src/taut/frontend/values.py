@@ -169,7 +169,21 @@ class Iterator:
     iteration: tuple[Any, ...]
 
 
-ABSTRACT = (Outside, Reference, Made, Scalar, Array, Selection, Choice, Function, Method, Super, Range, Iterator, Marker)
+ABSTRACT = (
+    Outside,
+    Reference,
+    Made,
+    Scalar,
+    Array,
+    Selection,
+    Choice,
+    Function,
+    Method,
+    Super,
+    Range,
+    Iterator,
+    Marker,
+)
 
 
 def is_constant(value: Any) -> bool:

@@ -111,7 +111,9 @@ class Traced:
 
     __slots__ = ("example", "function", "operands", "tape")
 
-    def __init__(self, tape: Tape, function: Callable[..., Any] | None, operands: tuple[Any, ...], example: Any) -> None:
+    def __init__(
+        self, tape: Tape, function: Callable[..., Any] | None, operands: tuple[Any, ...], example: Any
+    ) -> None:
         self.tape = tape
         self.function = function  # None for a variable, whose one operand is its name
         self.operands = operands

@@ -13,9 +13,15 @@ from taut.graph import Node, Operation, apply, astype
 
 # By their names in C: Python's function, and NumPy's for a graph that has to run without the C library.
 LIBM: dict[str, tuple[Callable[..., float], str]] = {
-    **{name: (getattr(math, name), name) for name in "exp exp2 expm1 log log2 log10 log1p cbrt erf erfc".split()},
-    **{name: (getattr(math, name), name) for name in "sin cos tan sinh cosh tanh asin acos atan atan2".split()},
-    **{name: (getattr(math, name), name) for name in "asinh acosh atanh pow".split()},
+    **{
+        name: (getattr(math, name), name)
+        for name in ["exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "erf", "erfc"]
+    },
+    **{
+        name: (getattr(math, name), name)
+        for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2"]
+    },
+    **{name: (getattr(math, name), name) for name in ["asinh", "acosh", "atanh", "pow"]},
     "hypot": (np.hypot, "hypot"),
     "square": (lambda x: x**2, "square"),  # as `pow` rounds it
     "norm": (math.hypot, "hypot"),  # which CPython rounds correctly, unlike C

@@ -25,7 +25,9 @@ def _runs_generated_code() -> bool:
         from taut.runtime.native.objects import layouts_are_known
 
         binding.check_jit_execution()
-        problem = None if layouts_are_known() else "this build of Python or NumPy is laid out in a way that it does not know"
+        problem = (
+            None if layouts_are_known() else "this build of Python or NumPy is laid out in a way that it does not know"
+        )
     except (ImportError, OSError) as error:
         problem = str(error)
     if problem is not None:

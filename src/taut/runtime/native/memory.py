@@ -17,7 +17,17 @@ from taut.codegen.machine_code import LLVM_LOCK
 from taut.codegen.target import host
 from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, Address, Record, immortal
-from taut.runtime.native.system import c_int, call_c, compile_for_good, held_lock, keep_for_good, read, replace, start_thread, update
+from taut.runtime.native.system import (
+    c_int,
+    call_c,
+    compile_for_good,
+    held_lock,
+    keep_for_good,
+    read,
+    replace,
+    start_thread,
+    update,
+)
 from taut.runtime.quotas import usable_memory
 from taut.runtime.settings import whole_number
 

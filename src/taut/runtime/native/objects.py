@@ -21,7 +21,14 @@ CELL_CONTENTS, FUNCTION_CODE = 2 * WORD, 6 * WORD
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _VECTORCALL_OFFSET, _TYPE_FLAGS, _HAS_VECTORCALL = 7 * WORD, 21 * WORD, 1 << 11
 _NUMPY_ABI = 0x02000000
-_NUMPY_SLOTS = {"GetNDArrayCVersion": 0, "Scalar": 60, "Return": 76, "NewFromDescr": 94, "EquivTypes": 182, "SetBaseObject": 282}
+_NUMPY_SLOTS = {
+    "GetNDArrayCVersion": 0,
+    "Scalar": 60,
+    "Return": 76,
+    "NewFromDescr": 94,
+    "EquivTypes": 182,
+    "SetBaseObject": 282,
+}
 
 
 class _Object(NamedTuple):
