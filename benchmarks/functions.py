@@ -14,7 +14,7 @@ from timing import report, seconds_per_call
 
 import taut
 
-REAL = runpy.run_path(str(Path(__file__).parent.parent / "tests" / "tracing" / "real_functions.py"))
+REAL = runpy.run_path(str(Path(__file__).parent.parent / "tests" / "frontend" / "real_functions.py"))
 GOALS = {"prepare": 4, "detections": 4, "diffuse": 4, "top_k": 1}
 WARM_CALLS = 60  # enough for fuse to finish timing itself against NumPy
 

@@ -5,10 +5,6 @@ from types import FunctionType
 import pytest
 
 from taut.runtime.runner import Runner, is_large_integer
-from taut.tracing import outside
-from taut.tracing.specializer import Specializer
-
-_FAILURES = ("tracing raised", "refuses these values")
 
 
 @pytest.fixture(autouse=True)
@@ -28,14 +24,10 @@ def hidden_faults(monkeypatch):
         inside = FunctionType(watched.__code__, {"__name__": "taut.watching"}, closure=watched.__closure__)
         monkeypatch.setattr(owner, name, inside)
 
-    def failures_in(reason):
-        return [reason] * any(failure in reason for failure in _FAILURES)
-
     def stopped(runner, values, watching):
         return ["a plan stopped"] * (watching and runner.compiles and not any(map(is_large_integer, values)))
 
-    after_success(Specializer, "_leave_to_numpy", lambda self, case, note, *call: failures_in(str(note)))
-    after_success(outside, "call_pure", lambda *args: failures_in(args[-1]))
+    monkeypatch.setenv("TAUT_DEBUG", "verify")  # a fault of the compiler's then raises
     after_success(Runner, "_interpreted", stopped)
     yield faults
     assert not faults

@@ -11,7 +11,7 @@ from taut import graph
 from taut.planner.plan import Launch
 from taut.runtime import kernels
 from taut.runtime.program import Program
-from taut.tracing import trace
+from taut.frontend import trace
 
 rng = np.random.default_rng(2)
 

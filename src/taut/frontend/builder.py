@@ -169,7 +169,7 @@ class Builder:
     def integer(self, dim: Dim) -> Node:
         return self.constant(dim, INT64) if type(dim) is int else self.node(SIZE, (), INT64, size=dim)
 
-    def node(self, op: Operation, args: tuple[Node, ...], dtype: DType, **attrs: Any) -> Node:
+    def node(self, op: Operation, args: tuple[Node, ...], dtype: DType, /, **attrs: Any) -> Node:
         """A scalar primitive. Equal ones are one node."""
         if (
             op is CAST

@@ -106,16 +106,16 @@ class Objects(Flow):
         if isinstance(owner, ModuleType):
             return self._of_module(owner, name)
         if isinstance(owner, type) and type(owner) in (type, abc.ABCMeta) and not hasattr(type, name):
-            return self._described(self.class_attribute(owner, name), None, owner)
+            return self._through_descriptor(self.class_attribute(owner, name), None, owner)
         if type(owner) is Super:
             kind = type_of(self.known(owner.owner))
-            return self._described(self.class_attribute(kind, name, owner.start), self.known(owner.owner), kind)
+            return self._through_descriptor(self.class_attribute(kind, name, owner.start), self.known(owner.owner), kind)
         if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
             return owner[owner._fields.index(name)]  # type: ignore[attr-defined]
         if isinstance(owner, tuple) or (type(owner) in (Reference, Made) and owner.kind in (list, dict, set)):
             if type(owner) is tuple or not isinstance(owner, tuple):
                 return Method(name, owner) if hasattr(type_of(owner), name) else UNBOUND
-            return self._described(self.class_attribute(type(owner), name), owner, type(owner))
+            return self._through_descriptor(self.class_attribute(type(owner), name), owner, type(owner))
         if type(owner) in (Reference, Made):
             return self._of_instance(owner, name)
         if not is_constant(owner) or type(owner) is FunctionType:
@@ -149,7 +149,7 @@ class Objects(Flow):
         source = self.class_attribute(kind, name)
         found = type(None if source is None else self.example(source))
         if hasattr(found, "__set__") and found is not MemberDescriptorType and kind is not CellType:
-            return self._described(source, owner, kind)
+            return self._through_descriptor(source, owner, kind)
         if found is MemberDescriptorType and self.class_attribute(kind, "__getattr__") is not None:
             raise Unsupported(f"it reads a slot of {name_of(owner)}, which has __getattr__")
         if source is not None and not isinstance(source, Held):
@@ -158,11 +158,11 @@ class Objects(Flow):
         if value is not UNBOUND or found is MemberDescriptorType:
             return value
         if source is not None:
-            return self._described(source, owner, kind)
+            return self._through_descriptor(source, owner, kind)
         fallback = self.special(owner, "__getattr__")
         return UNBOUND if fallback is None else self.call_value(fallback, [name], {})
 
-    def _described(self, source: Source | None, instance: Any, kind: type) -> Any:
+    def _through_descriptor(self, source: Source | None, instance: Any, kind: type) -> Any:
         """What a class's attribute gives for an instance, or for the class if there is none."""
         if source is None:
             return UNBOUND

@@ -52,6 +52,7 @@ class Statements(Expressions):
             tuple[Any, Any]
         ] = []  # for each open loop, the entry that counts its iterations, and its line
         self.counts_iterations: bool
+        self.is_inlined = False  # the last call was read in place, and CPython could have taken over inside it
         self.raising = 0  # how many open blocks end by raising an exception, and are reached only sometimes
 
     def run_call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:

@@ -124,7 +124,7 @@ def _einsum(*operands: Any, subscripts: str, optimize: Any) -> Any:
     return np.einsum(subscripts, *operands, optimize=optimize)
 
 
-EINSUM = Operation("einsum", _infer, _einsum, _expand)
+EINSUM = Operation("einsum", _infer, _einsum, _expand, can_fail=False)
 
 
 def einsum(subscripts: str, /, *operands: Operand, optimize: bool | str = False) -> Node:

@@ -56,8 +56,8 @@ def _expand_convolve(a: Node, v: Node, mode: str) -> Any:
     return _expand_correlate(signal, flip(weights), mode)
 
 
-CONVOLVE = Operation("convolve", partial(_infer, "convolve"), np.convolve, _expand_convolve)
-CORRELATE = Operation("correlate", partial(_infer, "correlate"), np.correlate, _expand_correlate)
+CONVOLVE = Operation("convolve", partial(_infer, "convolve"), np.convolve, _expand_convolve, can_fail=False)
+CORRELATE = Operation("correlate", partial(_infer, "correlate"), np.correlate, _expand_correlate, can_fail=False)
 
 
 def convolve(a: Operand, v: Operand, mode: str = "full") -> Node:

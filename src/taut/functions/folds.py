@@ -44,7 +44,7 @@ def _infer_accumulate(x: Node, ufunc: str, axis: int, dtype: Any) -> tuple[Shape
 
 
 REDUCE = Operation("reduce", _infer_reduce, _reduce)
-ACCUMULATE = Operation("accumulate", _infer_accumulate, _accumulate)
+ACCUMULATE = Operation("accumulate", _infer_accumulate, _accumulate, can_fail=False)
 
 
 def _library_options(ufunc: np.ufunc, dtype: Any) -> dict[str, Any]:

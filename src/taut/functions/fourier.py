@@ -47,7 +47,7 @@ def _transformed(name: str, x: Any, lengths: Any, axes: Any, norm: Any) -> Any:
 
 
 def _transform(name: str) -> Operation:
-    return Operation(name, partial(_infer, name), partial(_transformed, name))
+    return Operation(name, partial(_infer, name), partial(_transformed, name), can_fail=False)
 
 
 def _along_one(operation: Operation) -> Callable[..., Node]:

@@ -29,7 +29,7 @@ def _infer_matmul(a: Node, b: Node) -> tuple[Shape, DType]:
     return (*broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns), dtype
 
 
-MATMUL = Operation("matmul", _infer_matmul, np.matmul)
+MATMUL = Operation("matmul", _infer_matmul, np.matmul, can_fail=False)
 
 
 def matmul(x1: Operand, x2: Operand, /) -> Node:

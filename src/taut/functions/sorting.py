@@ -50,8 +50,8 @@ def _argsort_by_keys(x: Node, axis: int, stable: bool) -> Any:
     return graph.lay_out(apply("bitwise_and", SORT(keys, axis=axis, stable=False), 2**32 - 1))
 
 
-SORT = Operation("sort", same_schema, np.sort)
-ARGSORT = Operation("argsort", _positions, np.argsort, _argsort_by_keys)
+SORT = Operation("sort", same_schema, np.sort, can_fail=False)
+ARGSORT = Operation("argsort", _positions, np.argsort, _argsort_by_keys, can_fail=False)
 PARTITION = Operation("partition", same_schema, np.partition)
 ARGPARTITION = Operation("argpartition", _positions, np.argpartition)
 
@@ -110,7 +110,7 @@ def _search(a: Any, v: Any, sorter: Any = None, *, side: Any) -> Any:
     return np.searchsorted(a, v, side, sorter)
 
 
-SEARCHSORTED = Operation("searchsorted", _infer_search, _search)
+SEARCHSORTED = Operation("searchsorted", _infer_search, _search, can_fail=False)
 DIGITIZE = Operation("digitize", _positions, np.digitize)
 INTERP = library(np.interp, same_shape)
 ISIN = library(np.isin, same_shape)
@@ -144,7 +144,7 @@ def _infer_statistic(
 
 
 def _over_axes(infer: Callable[..., tuple[Shape, DType]], *functions: Callable[..., Any]) -> list[Operation]:
-    return [Operation(f.__name__, partial(infer, f), partial(over_axes, f)) for f in functions]
+    return [Operation(f.__name__, partial(infer, f), partial(over_axes, f), can_fail=False) for f in functions]
 
 
 def _statistic(operation: Operation) -> Callable[..., Node]:

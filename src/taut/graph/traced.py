@@ -10,7 +10,9 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Iterable
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+N = TypeVar("N", bound=float)
 
 
 class Guard(NamedTuple):
@@ -63,18 +65,19 @@ def as_index(value: Any) -> Any:
     return value if type(value) is Traced and type(value.example) is int else operator.index(value)
 
 
-def least(a: Any, b: Any) -> Any:
+def least(a: N, b: N) -> N:
     """`min` as a formula, where the builtin would leave a guard."""
     return _either(min, a, b)
 
 
-def greatest(a: Any, b: Any) -> Any:
+def greatest(a: N, b: N) -> N:
     return _either(max, a, b)
 
 
-def _either(function: Callable[..., Any], a: Any, b: Any) -> Any:
-    traced = a if type(a) is Traced else b
-    return traced.tape.apply(function, a, b) if type(traced) is Traced and a is not b else function(a, b)
+def _either(function: Callable[..., Any], a: N, b: N) -> N:
+    traced: Any = a if is_traced(a) else b
+    chosen: N = traced.tape.apply(function, a, b) if type(traced) is Traced and a is not b else function(a, b)
+    return chosen
 
 
 def _identity(value: Any) -> Hashable:

@@ -13,6 +13,7 @@ from taut.planner.layouts import Strides
 from taut.planner.machine import Machine
 from taut.planner.memory import Memory
 from taut.planner.nest import Nest, Scratch
+from taut.planner.simplify import WORDS
 from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
 from taut.planner.splitting import split
 from taut.planner.widening import short_rows, widen
@@ -60,7 +61,7 @@ def assemble(
 
     def operand(node: Node) -> View | Node:
         address = memory.find(node)
-        assert address is not None or node.op is CONSTANT
+        assert address is not None or node.op in WORDS
         return node if address is None else View(number(address.buffer), address.offset, node.dims, address.strides)
 
     steps: list[Launch | LibraryCall] = []

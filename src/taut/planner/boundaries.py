@@ -11,12 +11,12 @@ from taut.graph.leaves import CONSTANT
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
 from taut.graph.walk import attribute_key
 from taut.planner.complexes import PARTS
-from taut.planner.indices import key_ranges, squeezed, volume
+from taut.planner.indices import key_spans, squeezed, volume
 from taut.planner.layouts import Strides, innermost_axis, natural_strides
 from taut.planner.machine import Machine
 from taut.planner.nest import SHUFFLE_LIMIT
 from taut.planner.primitives import COSTS
-from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, KERNEL_SCANS, LEAVES, PUT, REQUIRE, library_reason
+from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, KERNEL_SCANS, LEAVES, PUT, REQUIRE, WORDS, library_reason
 
 # In the units of COSTS, for each element: about what it costs to store a value and load it again.
 _RECOMPUTE_LIMIT = 40
@@ -75,7 +75,7 @@ class Boundaries:
             self._limit_recomputation()
 
     def store(self, node: Node, reason: str) -> None:
-        if node.op is not CONSTANT:
+        if node.op not in WORDS:
             self.stored.setdefault(node, reason)
             self.crossing.discard(node)
 
@@ -102,7 +102,7 @@ class Boundaries:
             views.append(node)
             node = node.args[0]
         shrinks = views and node not in self.stored and volume(views[0]) < volume(node)
-        if views and (shrinks or node.op is CONSTANT):
+        if views and (shrinks or node.op in WORDS):
             node, views = views[0], []
         self.store(node, reason)
 
@@ -200,7 +200,7 @@ class Boundaries:
     def _share(self, node: Node, position: int) -> tuple[float, Hashable]:
         """How much of an operand all of `node` needs, and how the index changes on the way, if it does."""
         if node.op is UPDATE and position == 0 and node not in self.library:
-            return 1 - prod(map(len, key_ranges(node.attrs["key"], node.dims))) / volume(node), None
+            return 1 - prod(x.length for x in key_spans(node.attrs["key"], node.dims)) / volume(node), None
         if node.op in (UPDATE, CONCATENATE) and not is_short_stack(node):
             return 1, (node, position)
         if node.op in VIEWS and node.op is not BROADCAST and node not in self.library:
@@ -236,7 +236,7 @@ class Boundaries:
                 if not uses_left[arg]:
                     live.pop(arg, None)
                     held.discard(arg)
-                elif arg.op is not CONSTANT:
+                elif arg.op not in WORDS:
                     held.add(arg)
             if node in uses_left and (depth > 8 or (size > 16 and node.op not in VIEWS)):
                 live[node] = None

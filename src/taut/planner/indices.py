@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from taut.graph import Node, Slice
 from taut.graph.movement import BROADCAST, INDEX, RESHAPE, TRANSPOSE, WINDOWS, Key
+from taut.graph.sizes import Span
 
 
 class Affine(NamedTuple):
@@ -98,11 +99,11 @@ def broadcast_index(index: Index, shape: Sequence[int]) -> Index:
     return tuple([ZERO if length == 1 else a for a, length in zip(trailing, shape, strict=True)])
 
 
-def key_ranges(key: Key, shape: Sequence[int]) -> list[range]:
+def key_spans(key: Key, shape: Sequence[int]) -> list[Span]:
     """The positions that a key selects on each axis."""
     entries = [entry for entry in key if entry is not None]
     return [
-        entry.over(length) if isinstance(entry, Slice) else range(entry % length, entry % length + 1)
+        entry.span(length) if isinstance(entry, Slice) else Span(entry + length if entry < 0 else entry, 1, 1)
         for entry, length in zip(entries, shape, strict=True)
     ]
 
@@ -115,7 +116,7 @@ def operand_index(view: Node, index: Index, lengths: Mapping[int, int]) -> Index
         key = view.attrs["key"]
         parts = [ZERO if isinstance(entry, int) else next(given) for entry in key]
         parts = [part for part, entry in zip(parts, key, strict=True) if entry is not None]
-        ranges = key_ranges(key, shape)
+        ranges = key_spans(key, shape)
         return tuple(
             [
                 part.shifted(r.start) if r.step == 1 else combine([part], [r.step], r.start)

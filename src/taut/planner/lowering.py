@@ -14,7 +14,8 @@ from taut.dtypes import BOOL, INT32, INT64, DType, is_float
 from taut.graph import Node, Slice
 from taut.graph.complexes import COMPLEX, part_dtype
 from taut.graph.elementwise import CAST
-from taut.graph.leaves import CONSTANT, IOTA, WEAKEN
+from taut.graph.leaves import CONSTANT, IOTA, SIZE, WEAKEN
+from taut.graph.traced import is_traced
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
 from taut.planner.boundaries import Boundaries, reduced_length
 from taut.planner.complexes import PARTS
@@ -27,7 +28,7 @@ from taut.planner.indices import (
     broadcast_index,
     combine,
     dense_strides,
-    key_ranges,
+    key_spans,
     operand_index,
     squeezed,
     unflatten,
@@ -113,7 +114,8 @@ class Lowering:
 
     def _scalar(self, value: Any, dtype: DType, owner: object) -> int:
         # Each owner has its own word, so that strides that happen to be equal do not change the kernel.
-        return self._term("scalar", dtype, (), (np.asarray(value).astype(dtype).tobytes(), owner))
+        word = value if is_traced(value) else np.asarray(value).astype(dtype).tobytes()
+        return self._term("scalar", dtype, (), (word, owner))
 
     def _place(self, address: Address, index: Index) -> Place:
         position = combine(index, address.strides, address.offset)
@@ -167,6 +169,8 @@ class Lowering:
             return self._value(node.args[0], index)
         if node.op is CONSTANT:
             return self._scalar(node.attrs["value"], node.dtype, node)
+        if node.op is SIZE:
+            return self._scalar(node.attrs["size"], INT64, node)
         if node.op is IOTA:
             return self._position(index[0], INT64)
         if node.op is CONCATENATE:
@@ -237,8 +241,8 @@ class Lowering:
 
     def _updated(self, node: Node, index: Index) -> int:
         (base, value), key = node.args, node.attrs["key"]
-        ranges = key_ranges(key, node.dims)
-        spans = [(min(r[0], r[-1]), max(r[0], r[-1]) + 1) for r in ranges]
+        ranges = key_spans(key, node.dims)
+        spans = [(r.start, r.last + 1) if r.step > 0 else (r.last, r.start + 1) for r in ranges]
         reaches = [a.bounds(self._region.lengths) for a in index]
         if any(high < start or low >= stop for (low, high), (start, stop) in zip(reaches, spans, strict=True)):
             return self._value(base, index)
@@ -246,7 +250,7 @@ class Lowering:
             self._side(node, a, span)
         counts = []
         for a, r in zip(index, ranges, strict=True):
-            if (count := self._count_of_steps(node, a.shifted(-r[0]), r.step if len(r) > 1 else 1)) is None:
+            if (count := self._count_of_steps(node, a.shifted(-r.start), r.step if r.length > 1 else 1)) is None:
                 return self._value(base, index)
             counts.append(count)
         inside = iter(counts)

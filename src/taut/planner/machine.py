@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from math import prod, trunc
+from taut.graph.traced import greatest
 from typing import NamedTuple, Protocol
 
 from taut.graph import Node
@@ -130,18 +131,18 @@ class Cpu:
         traffic = nest.traffic()
         native = self.vector_bytes // nest.widest()
         computing = elements * nest.work() / min(lanes, native) / 6 + elements / nest.lengths[nest.vector] * 2
-        nanoseconds = max(computing, traffic / 50)
-        per_tile = max(1, int(_TILE_NANOSECONDS * elements / nanoseconds) // row)
+        nanoseconds = greatest(computing, traffic / 50)
+        per_tile = greatest(1, trunc(_TILE_NANOSECONDS * elements / nanoseconds) // row)
         last = nest.lengths[nest.outer - 1]
         transposed = nest.transposed if lanes >= TRANSPOSE_BLOCK else []
         streaming = _streaming(nest) if traffic > _STREAMING_BYTES and not transposed else Streaming.NEVER
         if transposed and not nest.inner:
             tile = 64, 128 // nest.widest()
         else:
-            width = per_tile if nest.vector >= nest.outer else max(128, per_tile // 128 * 128)
+            width = per_tile if nest.vector >= nest.outer else greatest(128, per_tile // 128 * 128)
             if streaming is Streaming.ALIGNING and nest.vector < nest.outer:
                 width = max(width, _LONG_ROW_BYTES)  # each tile has two ends too
-            tile = last if nest.carries else width, max(1, per_tile // last)
+            tile = last if nest.carries else width, greatest(1, per_tile // last)
         keeps_rows = row * (lanes if nest.vector < nest.outer else 1) <= _KEPT_ROW_ELEMENTS
         return Schedule(lanes, tile, nanoseconds, streaming, keeps_rows and nest.inner > 0, transposed)
 

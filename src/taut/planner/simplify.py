@@ -15,13 +15,14 @@ from taut.graph import Node, Operation, Slice
 from taut.graph.algebra import MULTIPLY_ADD
 from taut.graph.complexes import COMPLEX
 from taut.graph.elementwise import CAST, COMPARISONS, WATCH_FINITE, WHERE
-from taut.graph.leaves import CONSTANT, DATA, INPUT, IOTA, WEAKEN
+from taut.graph.leaves import CONSTANT, DATA, INPUT, IOTA, SIZE, WEAKEN
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, RESHAPE, TAKE, UPDATE, VIEWS
 from taut.graph.reductions import REDUCTIONS, SCANS, without_axes
 from taut.graph.reference import evaluate_node
 from taut.graph.walk import attribute_key
 from taut.planner.complexes import PARTS, has_parts, split_complex
-from taut.planner.indices import key_ranges, squeezed
+from taut.graph.traced import is_traced
+from taut.planner.indices import key_spans, squeezed
 from taut.planner.primitives import COSTS
 from taut.planner.rewrites import cheaper
 
@@ -33,7 +34,8 @@ PUT = Operation("put", lambda x, positions, values, combiner: (x.shape, x.dtype)
 
 KERNEL_REDUCTIONS = frozenset(op for op in REDUCTIONS.values() if op.expand is None)
 KERNEL_SCANS = frozenset(SCANS.values())
-LEAVES = frozenset({INPUT, DATA, CONSTANT})
+WORDS = frozenset({CONSTANT, SIZE})  # a kernel gets these with its launch, and not from memory
+LEAVES = WORDS | {INPUT, DATA}
 _MOVE_PARTS = VIEWS | {*PARTS, COMPLEX, LAY_OUT}  # all that kernels do with complex nodes
 _STRUCTURAL = _MOVE_PARTS | KERNEL_REDUCTIONS | KERNEL_SCANS | {IOTA, WEAKEN, CONCATENATE, UPDATE, GATHER, REQUIRE}
 
@@ -99,6 +101,8 @@ def _rewrite(node: Node) -> Node:
         return node
     if (expanded := graph.definition(node)) is not None:
         return expanded
+    if node.op is SIZE and node.dtype != INT64 and is_traced(node.attrs["size"]):
+        return graph.constant(float(node.attrs["size"]))
     if node.op is WEAKEN and node.args[0].op is CONSTANT:
         return graph.constant(np.asarray(node.args[0].attrs["value"]).item())
     if node.op.elementwise:
@@ -107,7 +111,7 @@ def _rewrite(node: Node) -> Node:
         return _view(node)
     if node.op is CONCATENATE and (fits_kernels(node.dtype) or has_parts(node.dtype)):
         return _concatenation(node)
-    if node.op is UPDATE and 0 not in node.shape and not all(key_ranges(node.attrs["key"], node.dims)):
+    if node.op is UPDATE and 0 not in node.shape and not all(x.length for x in key_spans(node.attrs["key"], node.dims)):
         return node.args[0]
     if _unsuitable(node):
         return node

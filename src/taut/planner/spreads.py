@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from taut import graph
 from taut.dtypes import is_float
 from taut.graph import Node, apply
-from taut.graph.leaves import CONSTANT
+from taut.graph.leaves import CONSTANT, SIZE
 from taut.graph.reductions import REDUCTIONS
 from taut.planner.boundaries import reduced_length
 from taut.planner.machine import Machine
@@ -44,6 +44,15 @@ def _is_sum(node: Node) -> bool:
     return node.op is REDUCTIONS["sum"] and is_float(node.dtype) and not is_library_call(node)
 
 
+def _divides_by(mean: Node, count: int, like: Node) -> bool:
+    if mean.op.name not in ("divide", "multiply"):
+        return False
+    factor, is_division = mean.args[1], mean.op.name == "divide"
+    if factor.op.name == "astype" and factor.args[0].op is SIZE:
+        return is_division and bool(factor.args[0].attrs["size"] == count)
+    return factor.op is CONSTANT and bool(factor.attrs["value"] == like.dtype.type(count if is_division else 1 / count))
+
+
 def _total_behind(node: Node) -> Node | None:
     """`sum(x)`, if this node is `sum((x - sum(x) / count)**2)`."""
     if not _is_sum(node) or node.args[0].op.name not in ("square", "multiply"):
@@ -52,9 +61,7 @@ def _total_behind(node: Node) -> Node | None:
     if others or difference.op.name != "subtract":
         return None
     x, mean = difference.args
-    count = reduced_length(node)
-    factor = {"divide": count, "multiply": 1 / count}.get(mean.op.name)
-    if factor is None or mean.args[1].op is not CONSTANT or mean.args[1].attrs["value"] != node.dtype.type(factor):
+    if not _divides_by(mean, reduced_length(node), node):
         return None
     total = mean.args[0]
     return total if _is_sum(total) and total.args == (x,) and total.attrs == node.attrs else None

@@ -10,6 +10,8 @@ import os
 from functools import cache
 from typing import NamedTuple
 
+from math import trunc
+from taut.graph.traced import greatest, least
 from taut.codegen.function import Function, Module
 from taut.codegen.ir import I32, I64, PTR, Value, minimum
 from taut.codegen.machine_code import LLVM_LOCK
@@ -57,11 +59,11 @@ class Launch(NamedTuple):
 
 def describe_launch(kernel: int, words: int, tiles: int, nanoseconds: float, interruptible: bool) -> Launch:
     def tiles_in(time: int) -> int:
-        return max(1, min(tiles, int(tiles * time / max(nanoseconds, 1))))
+        return greatest(1, least(tiles, trunc(tiles * time / greatest(nanoseconds, 1))))
 
-    parties = min(tiles, int(nanoseconds // _SHARE)) if nanoseconds >= LONG else 0
-    sleepers = min(parties, int(nanoseconds // _WAKING_SHARE))
-    round = max(tiles_in(_ROUND), 2 * threads.shared_count())
+    parties = least(tiles, trunc(nanoseconds / _SHARE)) if nanoseconds >= LONG else 0
+    sleepers = least(parties, trunc(nanoseconds / _WAKING_SHARE))
+    round = greatest(tiles_in(_ROUND), 2 * threads.shared_count())
     return Launch(Address(kernel), Address(words), tiles, parties, sleepers, tiles_in(_CHUNK), round, interruptible)
 
 

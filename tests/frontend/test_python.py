@@ -11,7 +11,7 @@ from collections import namedtuple
 
 import numpy as np
 import pytest
-from tracing.checking import agrees, assert_same, runs_body
+from frontend.checking import agrees, assert_same, runs_body
 
 import taut
 

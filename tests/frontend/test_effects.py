@@ -10,7 +10,7 @@ import warnings
 import numexpr
 import numpy as np
 import pytest
-from tracing.checking import agrees, assert_same, runs_body
+from frontend.checking import agrees, assert_same, runs_body
 
 import taut
 from taut.runtime.runner import Runner

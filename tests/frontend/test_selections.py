@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-from tracing.checking import agrees, assert_same
+from frontend.checking import agrees, assert_same
 
 import taut
-from taut.tracing import tracer
 
 X = np.linspace(-2, 2, 60).reshape(20, 3)
 
@@ -98,8 +97,7 @@ def many_steps(x):
     "function",
     [written_after, positions_changed, changed_outside, flushed_between, other_mask, updated_in_place, many_steps],
 )
-def test_it_is_a_copy_made_when_numpy_would_make_it(function, monkeypatch):
-    monkeypatch.setattr(tracer, "SMALL", -1)
+def test_it_is_a_copy_made_when_numpy_would_make_it(function):
     fused = taut.fuse(function)
     for x in (X, -X, X[::-1] * 2):
         ours, theirs = x.copy(), x.copy()

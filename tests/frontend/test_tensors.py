@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from tracing.checking import assert_same
+from frontend.checking import assert_same
 
 import taut
 from taut import graph
 from taut.graph import reference
-from taut.tracing import declared_schemas, trace
+from taut.frontend import declared_schemas, trace
 
 X = np.arange(6.0).reshape(2, 3)
 WEIGHTS = taut.tensor(X[0])

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from tracing import real_functions
-from tracing.checking import agrees, assert_same, runs_body
-from tracing.real_functions import FUNCTIONS, arguments
+from frontend import real_functions
+from frontend.checking import agrees, assert_same, runs_body
+from frontend.real_functions import FUNCTIONS, arguments
 
 import taut
 

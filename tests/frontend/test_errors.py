@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 import pytest
-from tracing.checking import agrees, assert_same
+from frontend.checking import agrees, assert_same
 
 import taut
 from taut import Schema

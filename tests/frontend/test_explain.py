@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from tracing.checking import assert_same
+from frontend.checking import assert_same
 
 import taut
 

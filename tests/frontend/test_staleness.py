@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from numpy import exp
-from tracing.checking import agrees, assert_same, runs_body
+from frontend.checking import agrees, assert_same, runs_body
 
 import taut
 

@@ -6,10 +6,9 @@ import warnings
 
 import numpy as np
 import pytest
-from tracing.programs import Program, namespace
+from frontend.programs import Program, namespace
 
 import taut
-from taut.tracing import tracer
 
 SEEDS = range(*map(int, os.environ.get("TAUT_PROGRAMS", "0:120").split(":")))
 
@@ -53,7 +52,5 @@ def compare(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_program_does_what_it_does_undecorated(seed, monkeypatch):
-    if seed % 4:  # otherwise a re-run leaves arrays this small to NumPy
-        monkeypatch.setattr(tracer, "SMALL", -1)
+def test_a_random_program_does_what_it_does_undecorated(seed):
     compare(seed)
