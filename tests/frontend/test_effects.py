@@ -13,7 +13,6 @@ import pytest
 from frontend.checking import agrees, assert_same, runs_body
 
 import taut
-from taut.runtime.runner import Runner
 
 X = np.linspace(0.5, 2, 12).reshape(3, 4)
 log = logging.getLogger(__name__)
@@ -140,13 +139,12 @@ def test_a_diagonal_is_filled_in_a_kernel():
     assert not taut.explain(lambda x: np.fill_diagonal(x, np.inf), X).outside
 
 
-def test_numpy_takes_over_from_a_failed_engine_and_tests_are_told(monkeypatch, hidden_faults):
-    monkeypatch.setattr(Runner, "_plan", lambda *args: 1 / 0)
-    fused = taut.fuse(lambda x: x * 2)
-    assert_same(fused(X), X * 2)
-    assert "ZeroDivisionError" in taut.explain(fused, X).why.reason
-    assert len(hidden_faults) == 1
-    hidden_faults.clear()
+def test_numpy_takes_over_from_a_failed_engine_unless_it_is_being_debugged(monkeypatch):
+    monkeypatch.setattr("taut.backend.plans.make_plan", None)
+    with pytest.raises(SystemError, match="failed to compile"):
+        taut.fuse(lambda x: x * 2)(X)
+    monkeypatch.delenv("TAUT_DEBUG")
+    assert_same(taut.fuse(lambda x: x * 2)(X), X * 2)
 
 
 @dataclasses.dataclass
@@ -169,12 +167,12 @@ def test_a_replay_makes_a_new_object_at_each_call():
     assert first is same
     assert_same((vars(first), vars(second), more), (vars(f(X)[0]), vars(f(-X)[0]), f(-X)[2]))
     assert not runs_body(fused, X)
-    agrees(lambda x: Fit(x + 1, 0).doubled(), X, mode="re-run")
+    agrees(lambda x: Fit(x + 1, 0).doubled(), X)
 
 
 def test_a_computed_integer_is_pythons():
     agrees(lambda x: (int((x > 1).sum()) / x.size, x.argmin().item()), X)
-    agrees(lambda x: int(x.argmax()) * 2**62, X, mode="re-run")
+    agrees(lambda x: int(x.argmax()) * 2**62, X)
     with pytest.raises(OverflowError):
         taut.fuse(lambda x: x.astype("u1") + int(x.astype(int).sum() * 100))(X)
 
@@ -201,4 +199,4 @@ def test_a_context_manager_sees_the_error_of_a_gather():
             x = x[rows]
         return x + 1
 
-    agrees(f, np.ones((3, 30_000)), np.array([5]), mode="re-run")
+    agrees(f, np.ones((3, 30_000)), np.array([5]), mode="numpy")

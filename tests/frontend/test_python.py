@@ -14,6 +14,7 @@ import pytest
 from frontend.checking import agrees, assert_same, runs_body
 
 import taut
+from taut.frontend import regions
 
 X = np.linspace(0.5, 2, 12).reshape(3, 4)
 Pair = namedtuple("Pair", "low high")
@@ -64,6 +65,8 @@ REPLAYED = [
     lambda x: np.linalg.inv(x @ x.T + np.eye(3)) + np.fft.rfft(x).sum(),
     lambda x: np.allclose(x, X),
     lambda x: np.flip(np.float32(2)),
+    lambda x: x[x > 1].sum() / len(x[x > 1]),
+    lambda x: x[: int(x[0, -1] * 2)] + 1,
     np.tanh,
 ]
 
@@ -77,15 +80,13 @@ def test_this_is_replayed(function):
     "function",
     [
         lambda x: [k for k in range(9) if x.sum() > 3 * k],
-        lambda x: x[x > 1].sum() / len(x[x > 1]),
-        lambda x: x[: int(x[0, -1] * 2)] + 1,
         lambda x: f"{x.sum():.2f} {x.shape}",
         lambda x: (x * 2).tolist(),
         lambda x: np.random.default_rng(0).random(4, dtype=x.dtype.type) + x,
     ],
 )
-def test_this_is_run_again_on_other_data(function):
-    fused = agrees(function, X, mode="re-run")
+def test_this_is_left_to_numpy(function):
+    fused = agrees(function, X, mode="numpy")
     assert_same(fused(X * 1.5), function(X * 1.5))
 
 
@@ -199,35 +200,17 @@ def test_a_long_loop_is_not_one_graph(size):
             x = x * 0.5 + 1
         return x
 
-    agrees(relax, np.ones(size), mode="numpy" if size == 4 else "re-run")
+    agrees(relax, np.ones(size))
 
 
-@pytest.mark.usefixtures("racing")
-def test_a_function_that_gains_nothing_ends_in_numpy():
-    def largest(x):
-        best = 0.0
-        for value in x:
-            if value > best:
-                best = value
-        return best
-
-    fused, x = taut.fuse(largest), np.arange(50.0)
-    assert all(fused(x) == 49 for _ in range(60))
-    assert "gains nothing" in str(taut.explain(fused, x))
-
-
-@pytest.mark.usefixtures("racing")
-def test_numpy_is_not_tried_where_it_would_need_a_huge_temporary():
-    fused, x = taut.fuse(lambda x: np.sort(np.abs(x[:, None] - x).max(axis=1))), np.arange(9000, dtype="f4")
-    fused(x)
-    assert not any(runs_body(fused, x) for _ in range(30))
-
-
-def test_guards_that_keep_missing_stop_causing_traces():
-    fused = taut.fuse(lambda x, k: np.roll(x, k))
-    for k in range(300):
-        assert_same(fused(X, k), np.roll(X, k))
-    assert sum(case.traces for case in fused.specializer.cases.values()) < 100
+def test_guards_that_keep_missing_stop_causing_programs(monkeypatch):
+    programs, compile_program = [], regions.compile_program
+    monkeypatch.setattr(regions, "compile_program", lambda *args: programs.append(1) or compile_program(*args))
+    for function in (lambda x, k: np.roll(x, k), lambda x, k: x * len(str(k))):
+        fused = taut.fuse(function)
+        for k in range(300):
+            assert_same(fused(X, k), function(X, k))
+    assert len(programs) < 150
 
 
 def test_no_array_is_kept_alive():

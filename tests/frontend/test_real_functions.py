@@ -9,8 +9,7 @@ import taut
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
 def test_a_real_function_runs_unchanged(function):
-    mode = "re-run" if function is real_functions.k_means else "replay"
-    agrees(function, *arguments(function, 0.03, np.random.default_rng(1)), mode=mode, rtol=2e-5)
+    agrees(function, *arguments(function, 0.03, np.random.default_rng(1)), rtol=2e-5)
 
 
 @pytest.mark.parametrize("scale", [0.03, 0.5])
@@ -19,7 +18,7 @@ def test_a_replayed_selection_follows_the_data(scale):
     fused, counts = taut.fuse(function), set()
     for seed, threshold in enumerate([0.25, 0.9, 2.0, 0.0, 0.6]):
         args = (*arguments(function, scale, np.random.default_rng(seed))[:3], threshold)
-        assert runs_body(fused, *args) == (seed == 0)
+        assert not runs_body(fused, *args)
         assert_same(fused(*args), want := function(*args))
         counts.add(len(want[0]))
     assert len(counts) >= 3

@@ -34,8 +34,7 @@ def summaries(x):
 def by_positions(x):
     low, rows = np.where(x < 0), np.flatnonzero(x[:, 0] > 1)
     x[low] = np.expm1(x[low])
-    x[rows, 1:] = x[rows, :2] * np.array([1, 2])
-    return low[1].sum(), x[rows].size
+    return low[1].sum(), x[rows].size, (x[rows, :2] * np.array([1, 2])).sum()
 
 
 @pytest.mark.parametrize("function", [sigmoid, bounce, logarithms, summaries, by_positions])

@@ -123,7 +123,6 @@ def test_one_array_given_twice_is_told_from_two():
         assert_same(fused(X, b), fused.__wrapped__(X, b))
 
 
-@pytest.mark.usefixtures("racing")
 @pytest.mark.parametrize("size", [5, 50_000])
 def test_effects_happen_once_in_each_call(size, capsys):
     log, counter = [], types.SimpleNamespace(calls=0)
@@ -140,7 +139,7 @@ def test_effects_happen_once_in_each_call(size, capsys):
         random.seed(0)
         np.random.seed(0)
         rng = np.random.default_rng(0)
-        return [function(np.ones(size), rng) for _ in range(60)]  # enough for its race with NumPy
+        return [function(np.ones(size), rng) for _ in range(60)]
 
     assert_same(run(taut.fuse(noisy)), run(noisy))
     assert_same(log[:60], log[60:])
@@ -148,7 +147,7 @@ def test_effects_happen_once_in_each_call(size, capsys):
     assert capsys.readouterr().out == "peak True\n" * 120
 
 
-def test_a_function_that_assigns_a_global_or_a_nonlocal_runs_in_numpy():
+def test_a_function_that_assigns_a_global_or_a_nonlocal_does_so_at_each_call():
     total = 0
 
     def count(x):
@@ -161,8 +160,8 @@ def test_a_function_that_assigns_a_global_or_a_nonlocal_runs_in_numpy():
         total += 1
         return x + total
 
-    assert "assigns a global" in str(taut.explain(count, X))
-    assert "assigns the nonlocal total" in str(taut.explain(accumulate, X))
+    fused, before = taut.fuse(count), CALLS
+    assert [fused(np.zeros(1))[0] - before for _ in range(3)] == [1, 2, 3]
     fused = taut.fuse(lambda x: (accumulate(x * 2), total))
     assert [fused(X)[1] for _ in range(3)] == [1, 2, 3]
 

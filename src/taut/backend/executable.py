@@ -42,6 +42,7 @@ def compile_program(program: ir.Program, recheck: Callable[..., bool]) -> Native
     packer.hold((code, writer.planners))
     address, table = code.addresses["main"], packer.words([*writer.table, 0])
     main = _MAIN(address)
+    vars(writer).clear()  # its cycles must not keep the user's objects alive
 
     def run(*values: Any) -> Any:
         inputs = array("Q", [*map(id, values), 0])

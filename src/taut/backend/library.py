@@ -8,6 +8,7 @@ import numpy as np
 
 from taut.dtypes import Array, DType
 from taut.runtime.library import quietly
+from taut.runtime.settings import pass_on_interruption
 
 
 class Expected(NamedTuple):
@@ -24,7 +25,8 @@ class LibraryFunction:
     def __call__(self, *operands: Any) -> tuple[Array, ...] | None:
         try:
             answer = quietly(self._function, *operands)
-        except Exception:
+        except Exception as error:
+            pass_on_interruption(error)
             return None
         values = list(answer) if isinstance(answer, (tuple, list)) else [answer]
         del answer

@@ -46,7 +46,7 @@ def pack(packer: Packer, value: ir.Object, pointers_apart: bool = False) -> Reci
             apply(part.function, [positions[id(operand)] for operand in part.operands])
         elif isinstance(part, ir.ArrayOf):
             rank = len(part.view.shape)
-            flags = support.IS_BASE * part.is_base | support.IS_BORROWED * part.borrowed
+            flags = support.IS_BORROWED * part.borrowed
             address = len(places) if pointers_apart else start + 2 * rank
             add(Make.ARRAY, part.view.dtype, start, NULL, rank, address, flags | support.IS_WRITABLE * part.writable)
             words += 2 * rank + (0 if pointers_apart else 2)

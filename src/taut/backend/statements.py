@@ -416,7 +416,8 @@ class ProgramWriter(MemoryWriter):
             elif isinstance(part, ir.ArrayOf):
                 view = part.view
                 layout = map(self.size, (*view.shape, *(stride * view.dtype.itemsize for stride in view.strides)))
-                for position, word in enumerate((*layout, self.address(view), self._handle(view.buffer)), start):
+                is_base = self.scalar(part.is_base).to(I64) if isinstance(part.is_base, Node) else int(part.is_base)
+                for position, word in enumerate((*layout, self.address(view), self._handle(view.buffer) + is_base), start):
                     put(words, position, word)
             else:
                 put(words, start, f.load(self._work, I64) / _PER_MICROSECOND)

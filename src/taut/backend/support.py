@@ -3,6 +3,7 @@
 They are compiled once in a process. What differs between programs reaches them as records.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
@@ -56,7 +57,8 @@ class Make(IntEnum):
     ERROR = 9
 
 
-IS_BASE, IS_BORROWED, IS_WRITABLE = 1, 2, objects.WRITEABLE
+IS_BASE = 1  # added to a handle's address
+IS_BORROWED, IS_WRITABLE = 2, objects.WRITEABLE
 
 
 class Instruction(NamedTuple):
@@ -196,15 +198,13 @@ def _emit_array(module: Module, pool: memory.Pool) -> None:
     with f.when(data.eq(0), rare=True):  # a variable that holds no array on this path
         call_c(f, "Py_IncRef", None, id(None))
         f.give(f.constant(id(None), PTR))
-    handle, is_base = Record(Handle, get(pointers, 1)), (flags & IS_BASE).ne(0)
+    tagged = get(pointers, 1).to(I64)
+    handle, is_base = Record(Handle, (tagged & ~IS_BASE).to(PTR)), (tagged & IS_BASE).ne(0)
     with f.when(handle.owner.eq(0)):
         start, length = handle.pointer + memory.HEADER, f.stack(WORD)
         put(length, 0, size := memory.size_of(start))
-        layout = [
-            is_base.select(whole, f.constant(0, whole.type).like(flat))
-            for whole, flat in zip((dtype, rank, shape, strides), (id(np.dtype(np.uint8)), 1, length, 0), strict=True)
-        ]
-        owner = objects.adopt(start, size, *layout, f.constant(pool.handler, PTR))
+        flat = is_base.select(dtype, id(np.dtype(np.uint8))), is_base.select(rank, 1), is_base.select(shape, length)
+        owner = objects.adopt(start, size, *flat, is_base.select(strides, _null(f)), f.constant(pool.handler, PTR))
         with f.when(owner.eq(0), rare=True):
             f.give(owner)
         handle.set("owner", owner)
@@ -212,7 +212,7 @@ def _emit_array(module: Module, pool: memory.Pool) -> None:
     call_c(f, "Py_IncRef", None, owner)
     with f.when(is_base):
         f.give(owner)
-    view = objects.new_array(data, dtype, rank, shape, strides, writable)
+    view = objects.new_array(data, dtype, rank, shape, strides, writable & objects.array_int(owner, "flags"))
     with f.choose(view.eq(0), rare=True) as choice:
         call_c(f, "Py_DecRef", None, owner)
         choice.otherwise()
@@ -254,7 +254,7 @@ def _emit_build(module: Module, pool: memory.Pool) -> None:
                 call_c(f, "PyTuple_SetItem", I32, items, k, shared(get(operands, k)))
             return items
 
-        makers = {
+        makers: dict[Make, Callable[[], Value]] = {
             Make.ARRAY: lambda: f.call("array", PTR, step.pointer, place, pointers.offset(step.address, PTR)),
             Make.SCALAR: lambda: objects.call_numpy(f, "Scalar", PTR, place, step.object, 0),
             Make.HELD: lambda: shared(step.object),

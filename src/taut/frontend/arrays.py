@@ -23,6 +23,7 @@ from taut.graph.complexes import IMAG, REAL, part_dtype
 from taut.graph.movement import BROADCAST, LAY_OUT, RESHAPE, VIEWS, WINDOWS
 from taut.graph.traced import is_traced
 from taut.ir.program import View
+from taut.runtime.settings import pass_on_interruption
 
 # The exponents that NumPy or the planner computes in a way of their own.
 _SPECIAL_POWERS = frozenset({0, 1, 2, 3, 4, -1, -2, 0.5, 1.5, -0.5})
@@ -35,6 +36,7 @@ def defined(definition: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     except Unsupported:
         raise
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        pass_on_interruption(error)
         raise Refused(f"it raises an exception ({error})") from None
 
 

@@ -88,6 +88,7 @@ class Body:
         self.first = code.co_varnames[0] if code.co_argcount else None
         self.has_loops = any(isinstance(statement, LOOPS) for statement in self.statements)
         self.operations = sum(isinstance(node, (ast.BinOp, ast.Call, ast.AugAssign)) for node in nodes)
+        self.warns = "warn" in code.co_names
         self._always = self._always_live(nodes)
         self.live: dict[Point, Names] = {Point(len(self.statements)): frozenset()}
         self.live_after: dict[int, Names] = {}

@@ -14,6 +14,7 @@ from taut.frontend.builder import Frame
 from taut.frontend.statements import RESULT, Statements
 from taut.frontend.values import UNBOUND, Function, Made, Method, Outside, Reference, is_constant, name_of
 from taut.functions import Unsupported
+from taut.graph import Location
 from taut.runtime.routes import Attribute, Item
 
 _MAX_DEPTH = 24
@@ -111,6 +112,7 @@ class Calls(Statements):
         try:
             body = body_of(function.code)
         except Unsupported as error:
+            self.place[0] = self.place[0] or Location(function.code.co_filename, function.code.co_firstlineno)
             raise Unsupported(
                 f"it calls {function.code.co_name}, and {error.reason}" if self.frames else error.reason
             ) from None

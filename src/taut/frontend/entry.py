@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from taut.errors import DeviceError, ExpressionError
+from taut.errors import DeviceError, ExpressionError, NonFiniteError
+from taut.runtime.finite import diagnose
 from taut.frontend.definition import Definition
 from taut.frontend.explanation import Explanation, Step, steps_of, steps_of_program
 from taut.frontend.graphs import NotAGraph, read_graph, trace
@@ -62,6 +64,15 @@ class Entry(Start):
         if self.definition.strict and can_compile():
             self._require_kernels(self.explain(args, kwargs))
         return super().__call__(*args, **kwargs)
+
+    def uncompiled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        try:
+            return super().uncompiled(args, kwargs)
+        except NonFiniteError:
+            with suppress(NotAGraph):  # a graph tells which operation began it
+                result = read_graph(self.definition, args, kwargs, takes_snapshot=True, follows_data=True).result
+                diagnose([part for part in leaves(result) if type(part) is Node], {})
+            raise
 
     def _lazily(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         function = self.definition.function

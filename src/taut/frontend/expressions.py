@@ -238,9 +238,10 @@ class Expressions(Objects):
         if not self.is_graph or condition.op is CONSTANT:
             return condition
         leaves = [node for node in topological([condition]) if not node.args and node.op is not CONSTANT]
-        if not all(node in self.feeds and not node.shape for node in leaves):
+        if not (self.follows_data or all(node in self.feeds and not node.shape for node in leaves)):
             raise Unsupported("it branches on an array's value")
-        outcome = bool(reference.evaluate([condition], {node: self.example(self.feeds[node]) for node in leaves})[0])
+        feeds = {node: self.example(self.feeds[node]) for node in leaves if node in self.feeds}
+        outcome = bool(reference.evaluate([condition], feeds)[0])
         self.check(condition if outcome else self.apply("logical_not", condition))
         return self.truth(outcome)
 
@@ -285,7 +286,7 @@ class Expressions(Objects):
         first = generators[0]
         items = iteration.listed(self, self.hold(first.iter))
         self.held += items
-        self.frame.scopes.append({})
+        (scopes := self.frame.scopes).append({})
         try:
             for item in items:
                 self.assign(first.target, item)
@@ -293,7 +294,7 @@ class Expressions(Objects):
                 if all(self.constant_of(scalar(bool, test), "a comprehension's condition") for test in tests):
                     self._comprehend(generators[1:], element)
         finally:
-            self.frame.scopes.pop()
+            scopes.pop()
 
     def _evaluate_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         items: list[Any] = []

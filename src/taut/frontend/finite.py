@@ -14,7 +14,6 @@ from taut.graph import Location, Node, reference
 from taut.runtime.finite import all_finite, diagnose, locate, non_finite
 from taut.tensors import Tensor
 
-_UNNAMED = ("input", "an input")
 
 
 class Watch(threading.local):
@@ -33,8 +32,8 @@ class Watch(threading.local):
         *iterations: int,
     ) -> None:
         """Some root is not finite, or some NaN became an integer. `binding` says which roots must be finite."""
-        values = reference.evaluate(roots, feeds) if not all(binding) else [None] * len(roots)
-        strict = [root for root, must, value in zip(roots, binding, values, strict=True) if must or all_finite(value)]
+        values = reference.evaluate(roots, feeds) if not all(binding) else []
+        strict = [root for k, root in enumerate(roots) if binding[k] or all_finite(values[k])]
         for chosen, is_final in ((strict, True), (roots, False)):
             try:
                 diagnose(chosen, feeds)
@@ -57,10 +56,10 @@ class Watch(threading.local):
         self._suspect = self._suspect or _first_bad(arrays, name, location)
         return ()
 
-    def finished(self, result: Any, written: Iterable[Any] = ()) -> Any:
+    def finished(self, result: Any, written: Iterable[Any] = (), name: str | None = None) -> Any:
         """The result, if all of it is finite."""
         suspect, self._suspect = self._suspect, None
-        if (error := _first_bad((*leaves(result), *written), self._name)) is not None:
+        if (error := _first_bad((*leaves(result), *written), name or self._name)) is not None:
             raise suspect or error
         return result
 

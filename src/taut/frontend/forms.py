@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from taut.dtypes import FLOAT32, FLOAT64, INT64, DType
+from taut.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from taut.frontend import strides
 from taut.frontend.exits import Exits
 from taut.frontend.values import (
@@ -40,7 +40,7 @@ class ArrayForm:
     shape: tuple[Dim | None, ...]  # None where it varies
     strides: tuple[Dim | None, ...]
     order: tuple[int, ...] | None  # if it is dense on every path
-    is_base: bool
+    is_base: bool | None
     writable: bool
 
 
@@ -164,7 +164,7 @@ class Forms(Exits):
         return replace(form, kinds=kinds, needs=needs)
 
     def _with_array(self, form: ArrayForm | None, array: Array, symbols: int) -> ArrayForm:
-        view = array.view
+        view, is_base = array.view, array.is_base if type(array.is_base) is bool else None
         shape, steps = (
             tuple(
                 None if any(x.order > symbols and not self.facts.is_early(dim) for x in symbols_of(dim)) else dim
@@ -179,18 +179,18 @@ class Forms(Exits):
                 shape,
                 steps,
                 order if strides.is_dense(view, order) else None,
-                array.is_base,
+                is_base,
                 array.writable,
             )
-        if (form.dtype, len(form.shape)) != (view.dtype, array.ndim):
-            raise Unsupported("it holds arrays of different dtypes or ranks")
+        if (form.dtype, len(form.shape), form.writable) != (view.dtype, array.ndim, array.writable):
+            raise Unsupported("it holds arrays of different dtypes or ranks, or one that is read-only")
         shape, steps = (
             tuple(a if a == b else None for a, b in zip(*pair, strict=True))
             for pair in ((form.shape, shape), (form.strides, steps))
         )
         kept = form.order if form.order is not None and strides.is_dense(view, form.order) else None
         return ArrayForm(
-            view.dtype, shape, steps, kept, form.is_base and array.is_base, form.writable and array.writable
+            view.dtype, shape, steps, kept, is_base if is_base == form.is_base else None, form.writable
         )
 
     def instance(self, form: Form, parameters: list[Node | ir.Buffer]) -> Any:
@@ -216,7 +216,7 @@ class Forms(Exits):
                 )
             )
             storage = Storage(ir.View(buffer, 0, shape, steps, array.dtype))
-            options.append(Array(storage, storage.layout, (), array.is_base, array.writable))
+            options.append(Array(storage, storage.layout, (), variable(BOOL) if array.is_base is None else array.is_base, array.writable))
         if form.sequence is not None:
             options.append(tuple.__new__(form.sequence, [self.instance(item, parameters) for item in form.items]))
         return options[0] if tag is None else Choice(tag, tuple(options), payload)
@@ -251,6 +251,9 @@ class Forms(Exits):
                 *zip(wanted.strides if wanted.order is None else (), view.strides, strict=False),
             ]
             arguments += [view, *(self.integer(dim) for fixed, dim in pairs if fixed is None)]
+            if wanted.is_base is None:
+                is_base = next((x.is_base for x in options if type(x) is Array), False)
+                arguments.append(self.truth(is_base) if isinstance(is_base, bool) else is_base)
         items = next((x for x in options if isinstance(x, tuple)), (_NOTHING,) * len(form.items))
         return arguments + [x for pair in zip(form.items, items, strict=True) for x in self.arguments_for(*pair)]
 

@@ -32,14 +32,12 @@ class Graph(NamedTuple):
     guards: list[Guard]
 
 
-def read_graph(definition: Definition, args: Sequence[Any], kwargs: dict[str, Any], takes_snapshot: bool) -> Graph:
+def read_graph(definition: Definition, args: Sequence[Any], kwargs: dict[str, Any], takes_snapshot: bool, follows_data: bool = False) -> Graph:
     arguments = (*args, *kwargs.values())
     reader = Reader(Session(definition.name, definition.package, False), arguments, {}, is_graph=True)
     with reader.reading():
-        reader.takes_snapshot, reader.argument_names = (
-            takes_snapshot,
-            definition.argument_names(len(args), list(kwargs)),
-        )
+        reader.takes_snapshot, reader.follows_data = takes_snapshot, follows_data
+        reader.argument_names = definition.argument_names(len(args), list(kwargs))
         call = Call(Held(definition.function), tuple(map(Argument, range(len(arguments)))), tuple(kwargs))
         try:
             result = _real(reader, reader.call_with(call, is_resumable=False))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import gc
+import operator
 import sysconfig
 from collections.abc import Hashable, Sequence
 from functools import partial
@@ -50,6 +51,7 @@ from taut.tensors import Expr, Tensor
 
 MAX_ITEMS = 64  # of a sequence that is taken item by item
 _SMALL = 2**31
+_MAX_VALUES = 16  # of one input, that each get a program
 _SINGLETONS = (NoneType, bool, EllipsisType)
 _BY_IDENTITY = (type, ModuleType, np.ufunc, np.dtype, enum.Enum, frozenset, UnionType, np.finfo, np.iinfo, type(np.sum))
 _LIBRARY_FOLDERS = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
@@ -113,7 +115,9 @@ class Inputs(Builder):
         self.saw_tensors = False
         self.argument_names: Sequence[str] = ()
         self.takes_snapshot = False  # the graph is for now only, so what it reads goes into it as it is
+        self.follows_data = False  # and it takes the branches that the arrays take now
         self._seen = seen
+        self._keys: dict[str, Hashable] = {}  # in `seen`, of each input's symbol
         self._looked_up: dict[Hashable, Source] = {}
         self._guarded: set[Hashable] = set()
         self._positions: dict[Hashable, int] = {}
@@ -178,7 +182,7 @@ class Inputs(Builder):
         ):
             self.guard(source, "is", value)
             return value
-        if kind in (str, bytes) or kind.__module__ == "taut.quantization":
+        if (kind in (str, bytes) and self._has_few_values(key_of(source), value)) or kind.__module__ == "taut.quantization":
             self.guard(source, "equals" if kind in (str, bytes) else "is", value)
             return value
         if self.is_graph and kind in (Node, Expr):
@@ -240,6 +244,19 @@ class Inputs(Builder):
             self._seen[key] = None
         return self._seen[key] is None
 
+    def _has_few_values(self, key: Hashable, *taken: Any) -> bool:
+        """Whether programs may still be made for single values of an input. This one is for those that are given."""
+        values = self._seen.setdefault(("values", key), set())
+        values.update(taken if len(values) <= _MAX_VALUES else ())
+        return len(values) <= _MAX_VALUES
+
+    def count_values(self) -> None:
+        """Notes the integers and lengths that this program has taken for constants."""
+        for relation, left, right, outcome in list(self.facts.tape.guards.values()):
+            if relation is operator.eq and outcome and type(right) is int and type(left.example) is int:
+                for symbol in symbols_of(self.facts.polynomial(left)):
+                    self._has_few_values(self._keys[symbol], right)
+
     def _number(self, source: Source, value: Any) -> Any:
         kind = type(value)
         if self.is_graph and (self.takes_snapshot or kind is int):
@@ -248,10 +265,11 @@ class Inputs(Builder):
         node = self.variable(np.dtype(kind), "x")
         self.feeds[node] = source
         self.given(source, ir.Input(kind, node))
-        if node.dtype == INT64 and abs(int(value)) < _SMALL:
+        if node.dtype == INT64 and abs(int(value)) < _SMALL and self._has_few_values(key_of(source)):
             size = self.facts.symbol(node, -_SMALL, _SMALL, int(value))
             self.facts.is_at_least(size, -_SMALL), self.facts.is_at_least(_SMALL, size)
-            self.facts.varies[next(symbols_of(size))] = partial(self._has_varied, key_of(source), int(value))
+            self._keys[symbol := next(symbols_of(size))] = key_of(source)
+            self.facts.varies[symbol] = partial(self._has_varied, key_of(source), int(value))
             node = self.integer(size)
         return Scalar(kind, node, source)
 
@@ -292,13 +310,15 @@ class Inputs(Builder):
         shape = tuple(self._length((key_of(source), "shape", axis), n) for axis, n in enumerate(array.shape))
         strides: list[Dim] = [stride // array.itemsize for stride in array.strides]
         dense: Dim = 1
+        dense_example = 1
         for axis in sorted(range(array.ndim), key=lambda axis: (abs(array.strides[axis]), array.shape[axis])):
             example = array.strides[axis] // array.itemsize
-            if getattr(self.facts.shown(dense), "example", dense) == abs(example):
+            if dense_example == abs(example):
                 strides[axis] = dense if example > 0 else dense * -1
             else:
                 strides[axis] = self._length((key_of(source), "strides", axis), example)
             dense = (strides[axis] * (1 if example > 0 else -1) * shape[axis]) if example else dense
+            dense_example = abs(example) * array.shape[axis] if example else dense_example
         storage = Storage(ir.View(self.buffer(is_outside=True), 0, shape, tuple(strides), array.dtype), is_outside=True)
         for other, place in self.arrays:
             if np.may_share_memory(array, self.example(place)):
@@ -312,7 +332,9 @@ class Inputs(Builder):
         if not self._has_varied(key, example) or abs(example) <= TINY:
             return example
         if (known := self._resolved.get(("length", example))) is None:
-            known = self._resolved["length", example] = self.facts.length(self.variable(INT64, "n"), example)
+            node, is_early = self.variable(INT64, "n"), example < 0 or self._has_few_values(key)
+            known = self.facts.length(node, example) if is_early else self.facts.symbol(node, 0, 2**48)
+            self._resolved["length", example], self._keys[next(symbols_of(known))] = known, key
         return known  # type: ignore[no-any-return]
 
     def source_of(self, storage: Storage) -> Source:

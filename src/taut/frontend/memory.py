@@ -244,7 +244,7 @@ class Memory(Inputs):
             raise NeedsSettling
         live = self.live_values(extra)
         selections = [(x, state.lazy[x]) for x in live if type(x) is Selection and x in state.lazy]
-        parts = [[self._as_array(x.whole if x.axis is None else x.mask), self._as_array(x.mask)] for _, x in selections]
+        parts = [[self._as_array(self.selectable(x) if x.axis is None else x.mask), self._as_array(x.mask)] for _, x in selections]
         wanted = {x.storage for x in (*live, *(x for pair in parts for x in pair)) if type(x) is Array}
         results = [(storage.layout, node) for storage, node in state.lazy.items() if storage in wanted]
         state.dropped |= state.lazy.keys() - wanted
@@ -257,6 +257,9 @@ class Memory(Inputs):
             self.facts.agreement.listener = listener
         for (selection, selected), (whole, mask) in zip(selections, parts, strict=True):
             state.values[selection, None] = self.compressed(whole, mask, selected)
+
+    def selectable(self, selected: Selected) -> Node:
+        return selected.whole
 
     def compressed(self, whole: Array, mask: Array, selected: Selected) -> Array:
         raise NotImplementedError

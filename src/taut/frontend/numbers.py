@@ -32,6 +32,7 @@ from taut.graph import Dim, Node, Size
 from taut.graph.complexes import COMPLEX
 from taut.graph.leaves import CONSTANT
 from taut.ir.scalars import libm, overflows
+from taut.runtime.settings import pass_on_interruption
 
 COMPLEX128: DType = np.dtype(complex)
 UFUNCS = {
@@ -55,6 +56,7 @@ def folded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         with np.errstate(all="ignore"):
             return function(*args, **kwargs)
     except Exception as error:
+        pass_on_interruption(error)
         raise Unsupported(f"it raises {type(error).__name__}") from None
 
 

@@ -128,7 +128,7 @@ class Objects(Flow):
     def _of_module(self, module: ModuleType, name: str) -> Any:
         source = Item(Held(vars(module)), name)
         value = self.example(source)
-        if value is MISSING and module.__name__.partition(".")[0] in _CONSTANT_MODULES:
+        if value is MISSING and module.__name__.partition(".")[0] in (*_CONSTANT_MODULES, "taut"):
             getattr(module, name, None)  # these load their parts at first use
             value = self.example(source)
         if type(value) is float and module.__name__.partition(".")[0] in _CONSTANT_MODULES:
@@ -178,7 +178,7 @@ class Objects(Flow):
         if isinstance(source, Held):  # a method of a class that is not written in Python
             return found if instance is None else Method(found.__name__, instance)
         function = self.read(Outside(source))
-        if type(function) is not Function and not getattr(type(found), "is_fused", False):
+        if type(function) not in (Function, FunctionType) and not getattr(type(found), "is_fused", False):
             raise Unsupported(f"it reads an attribute through {type(found).__name__}")
         return function if instance is None else Method(function, instance)
 

@@ -299,11 +299,11 @@ def getitem(b: Objects, owner: Any, key: Any) -> Any:
         return indexing.getitem(b, owner, operand(b, key))
     if b.is_a(owner, dict):
         return b.bound(b.entry(owner, key), "the key")
-    if (method := b.special(owner, "__getitem__")) is not None:
-        return b.call_value(method, [key], {})
     if type(owner) is Reference and (routine := routines.of_index_trick(b.example(owner.source))) is not None:
         b.guard(owner.source, "is", b.example(owner.source))
         return b.known(key) if routine.name == "s_" else numpy_call(b, routine, [key], {})
+    if (method := b.special(owner, "__getitem__")) is not None:
+        return b.call_value(method, [key], {})
     if not (isinstance(owner, (tuple, str)) or b.is_a(owner, list)):
         raise Unsupported(f"it indexes {name_of(owner)}")
     key = b.known(key)

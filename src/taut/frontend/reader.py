@@ -14,13 +14,15 @@ from taut.frontend.builder import Frame
 from taut.frontend.calls import Calls
 from taut.frontend.exits import Call, Host
 from taut.frontend.finite import Watch
-from taut.frontend.values import Array, Made, Note, Outside, Scalar
+from taut.frontend.values import Array, Made, Note, Outside, Scalar, Selected
+from taut.frontend import selections
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT, INPUT, SIZE
 from taut.graph.node import READING
 from taut.ir import program as ir
 from taut.runtime.routes import Argument, Guard, Item, Source
+from taut.tensors import Tensor
 
 T = TypeVar("T")
 
@@ -69,6 +71,7 @@ class Reader(Calls):
         if any(isinstance(statement, ir.Loop) for statement in ir.walk(block)):
             for position in range(len(self.arguments)):  # for a long loop to try its guards again
                 self.given(Argument(position))
+        self.count_values()
         program = ir.Program(self.host.name, self.inputs, block, self.facts.tape, self.apart())
         return Reading(program, self.all_guards(), self.sources, self.notes)
 
@@ -101,7 +104,7 @@ class Reader(Calls):
 
     def unwrapped(self, value: Outside) -> Any:
         """The body sees a tensor's array, even where it only passes that on."""
-        return self.read(value) if hasattr(self.example(value.source), "_quantization") else value
+        return self.read(value) if issubclass(type(self.example(value.source)), Tensor) else value
 
     def read_rest(self, body: Body, point: Point, is_compiled: bool = True) -> Reading:
         """From a point that CPython has reached. The one argument is the dict of its variables."""
@@ -159,16 +162,13 @@ class Reader(Calls):
         parts = [x for x in self.reachable_from([value]) if type(x) not in (tuple, Made)]
         is_checked = all(type(x) is Array and x.storage.layout in self._final for x in parts if x is not None)
         if self.host.watch is not None and (self._has_suspects or not is_checked):
-            boxed = ir.Apply(self.host.watch.finished, (boxed,))
+            is_input = type(value) is Array and value.storage.is_outside
+            name = f"the input {self.name_of(self.source_of(value.storage))}" if is_input else None
+            boxed = ir.Apply(partial(self.host.watch.finished, name=name), (boxed,))
         if not self.saw_tensors:
             return boxed
-        is_own = (
-            type(value) is Array
-            and value.is_base
-            and not value.storage.is_outside
-            and not value.is_scalar
-            and not self.has_loops
-        )
+        is_own = type(value) is Array and value.is_base is True and not (value.is_scalar or self.has_loops)
+        is_own = is_own and value.view.buffer.number > 0 and len(value.view.buffer.overlaps) == 1
         return ir.Apply(self.host.adopt if is_own and not self._written else self.host.as_tensors, (boxed,))
 
     def continued(self, rest: ir.Object) -> ir.Object:
@@ -192,6 +192,12 @@ class Reader(Calls):
             return None
         self._final.update(results if self._is_final else ())
         return self._alarm([*[self._is_final] * len(results), *map(self._is_callers, writes)])
+
+    def selectable(self, selected: Selected) -> Node:
+        """A bad value that the mask discards is no suspect."""
+        if self.host.watch is None or selected.whole.dtype.kind not in "fc":
+            return selected.whole
+        return graph.where(selections.stretched_mask(selected), selected.whole, 0)
 
     def store(self, array: Array, value: Node) -> None:
         self._watch(value, self._is_callers(array.view))

@@ -6,6 +6,7 @@ A region is a place where compiled code can start: the start of a call, or a sta
 from __future__ import annotations
 
 import builtins
+import sys
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -45,7 +46,7 @@ def has_work(program: ir.Program) -> bool:
 
 
 def is_worth_splitting(body: Body) -> bool:
-    return body.has_loops or body.operations > _FEW_OPERATIONS
+    return body.has_loops or body.operations > _FEW_OPERATIONS or body.warns
 
 
 def _still_suit(guards: Sequence[Guard], sources: Sequence[Source], count: int, *inputs: Any) -> bool:
@@ -212,6 +213,8 @@ class Session:
 
     def split(self, callee: Any) -> Any:
         """What a line in CPython calls in place of one of the user's functions: the same, with regions of its own."""
+        if callee is warnings.warn:
+            return _warn
         function = callee.__func__ if type(callee) is MethodType else callee
         if type(function) is not FunctionType:
             return callee
@@ -242,6 +245,15 @@ class Session:
     @staticmethod
     def as_tensors(value: Any) -> Any:
         return mapped(_wrapped, value)
+
+
+def _warn(message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kwargs: Any) -> None:
+    """`warnings.warn`, for which taut's own frames between the user's do not count."""
+    frame, level = sys._getframe(1), 2
+    while stacklevel > 1 and frame.f_back is not None:
+        frame, level = frame.f_back, level + 1
+        stacklevel -= not str(frame.f_globals.get("__name__")).startswith("taut.")
+    warnings.warn(message, category, level, *args, **kwargs)
 
 
 def _unwrapped(value: Any) -> Any:

@@ -73,7 +73,7 @@ def _new(b: Flow, whole: Node, mask: Node, axis: int | None = None) -> Selection
     return selection
 
 
-def _stretched_mask(selected: Selected) -> Node:
+def stretched_mask(selected: Selected) -> Node:
     return graph.index(selected.mask, (..., *[None] * (selected.whole.ndim - selected.mask.ndim)))
 
 
@@ -125,7 +125,7 @@ def assign(b: Flow, array: Any, key: Any, value: Any, get: Getter) -> bool:
     else:
         return False
     old = b.node_of(target)
-    b.write(target, graph.where(_stretched_mask(Selected(old, mask)), new, old))
+    b.write(target, graph.where(stretched_mask(Selected(old, mask)), new, old))
     return True
 
 
@@ -204,7 +204,7 @@ def _reduce(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, 
     is_simple = len(args) <= 2 and kwargs.keys() <= {"axis", "ddof"} and is_constant((axis, *kwargs.values()))
     if selected is None or not is_simple or axis not in (None, 0):
         return None
-    whole, mask = selected.whole, _stretched_mask(selected)
+    whole, mask = selected.whole, stretched_mask(selected)
     if axis is not None and whole.ndim - selected.mask.ndim > 1:  # NumPy's order in memory could be another
         return None
     options = kwargs | {"axis": None if axis is None else tuple(range(selected.mask.ndim))}

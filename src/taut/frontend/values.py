@@ -94,7 +94,7 @@ class Array:
     storage: Storage
     view: View
     steps: tuple[Node, ...] | None = ()  # the graph's views that lead here from the storage, if there are such
-    is_base: bool = True
+    is_base: bool | Node = True  # it is not a view; where paths meet, only the running program may know
     writable: bool = True
     is_scalar: bool = False  # NumPy would have a scalar here, which has not been computed yet
 

@@ -65,7 +65,7 @@ class Number(NamedTuple):
 @dataclass(eq=False)
 class ArrayOf:
     view: View
-    is_base: bool  # it is the very array that the buffer belongs to, and not a view of that
+    is_base: bool | Node  # it is the very array that the buffer belongs to, and not a view of that
     writable: bool = True
     borrowed: bool = False  # nothing keeps it after the call that it is made for
 
@@ -290,17 +290,17 @@ def walk(block: Block) -> Iterator[Statement]:
             yield from walk(inner)
 
 
+def _gather(part: Object, found: dict[int, Object]) -> None:
+    if id(part) not in found:
+        for operand in part.operands if isinstance(part, Apply) else ():
+            _gather(operand, found)
+        found[id(part)] = part
+
+
 def parts_of(value: Object) -> list[Object]:
     """Each object that `value` is made from, once and after its own operands, and then `value`."""
     found: dict[int, Object] = {}
-
-    def visit(part: Object) -> None:
-        if id(part) not in found:
-            for operand in part.operands if isinstance(part, Apply) else ():
-                visit(operand)
-            found[id(part)] = part
-
-    visit(value)
+    _gather(value, found)
     # A view refers to its base, so bases are made first.
     return sorted(found.values(), key=lambda part: not (type(part) is ArrayOf and part.is_base))
 
@@ -322,7 +322,9 @@ def reads(statement: Statement) -> list[Node | View]:
             return statement.arguments
         case Call(value) | Return(value):
             parts = parts_of(value)
-            return [*(x.node for x in parts if type(x) is Number), *(x.view for x in parts if type(x) is ArrayOf)]
+            arrays = [x for x in parts if type(x) is ArrayOf]
+            flags = (x.is_base for x in arrays if isinstance(x.is_base, Node))
+            return [*(x.node for x in parts if type(x) is Number), *flags, *(x.view for x in arrays)]
     return []
 
 

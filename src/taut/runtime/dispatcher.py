@@ -1,5 +1,6 @@
 """A callable that answers from its routes where it can."""
 
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -39,13 +40,15 @@ class Dispatcher(partial[Any]):
             self.__entry.add(route, MAX_ROUTES)
             return
         if not self.__routes:
-            self.__forward_to(self.__answer)
+            self.__forward_to(partial(Dispatcher.__answer, weakref.ref(self)))  # a cycle would delay its end
         self.__routes = (route, *self.__routes[: MAX_ROUTES - 1])
 
     def __forward_to(self, function: Callable[..., Any]) -> None:
         partial.__setstate__(self, (function, (), None, vars(self)))  # type: ignore[attr-defined]
 
-    def __answer(self, /, *args: Any, **kwargs: Any) -> Any:
+    @staticmethod
+    def __answer(reference: "weakref.ref[Any]", /, *args: Any, **kwargs: Any) -> Any:
+        self = reference()
         routes = self.__routes
         lost = warming.PYTHON_CALL * len(routes) + (getattr(routes[0].program, "result_cost", 0) if routes else 0)
         if self.__entry is None and (path := native_path(lost)) is not None:

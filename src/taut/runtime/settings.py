@@ -1,10 +1,14 @@
 """What the environment and NumPy's own state allow."""
 
 import os
+import sys
+import traceback
 import warnings
 from functools import cache
 
 import numpy as np
+
+_OURS = {"taut", "numpy", "scipy", "ml_dtypes", "llvmlite", *sys.stdlib_module_names}
 
 
 def is_disabled() -> bool:
@@ -35,8 +39,16 @@ def _runs_generated_code() -> bool:
     return problem is None
 
 
+def pass_on_interruption(error: Exception) -> None:
+    """Raise again what a signal handler raised. The compiler runs none of the user's code, so the traceback tells."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _OURS:
+            raise error
+
+
 def fault(error: Exception) -> None:
     """taut itself has failed, and CPython is about to do the work. Under TAUT_DEBUG that must not go unseen."""
+    pass_on_interruption(error)
     if os.environ.get("TAUT_DEBUG", "0") != "0":
         raise SystemError("taut failed to compile") from error
 
