@@ -229,7 +229,11 @@ def _dequantize_in_numpy(codes: Array, scale: Any, zero: Any, blocks: Blocks) ->
 
 
 _DEQUANTIZE = graph.Operation(
-    "dequantize", lambda codes, *_, blocks: (codes.shape, FLOAT32), _dequantize_in_numpy, _define_dequantize, can_fail=False
+    "dequantize",
+    lambda codes, *_, blocks: (codes.shape, FLOAT32),
+    _dequantize_in_numpy,
+    _define_dequantize,
+    can_fail=False,
 )
 
 

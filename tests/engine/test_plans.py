@@ -8,10 +8,10 @@ from sklearn.datasets import load_sample_image
 
 import taut
 from taut import graph
+from taut.frontend import trace
 from taut.planner.plan import Launch
 from taut.runtime import kernels
 from taut.runtime.program import Program
-from taut.frontend import trace
 
 rng = np.random.default_rng(2)
 
@@ -122,7 +122,7 @@ def test_writes_in_a_loop_do_not_copy_the_array():
 @pytest.mark.parametrize("function", [lambda x: x * 2 + 1, lambda x: np.sqrt((x * x).mean()), softmax])
 def test_a_new_length_compiles_nothing(function):
     fused = taut.fuse(function, strict=True)
-    fused(normal(1000))
+    fused(normal(1000)), fused(normal(2000))
     before = kernels.compiled.kernels
     for length in (64, 999, 1001, 8193, 70_000, 1_000_003):
         x = normal(length)

@@ -80,7 +80,7 @@ def test_a_guard_does_not_fill_a_cached_property_early():
             return x * self.w
 
     used = Model()
-    used.w
+    assert used.w[0] == 1
     used.step(X, 5.0)
     assert Model().step(X, 5.0).tolist() == [5, 10, 15]
 
@@ -265,7 +265,7 @@ def test_recursion_200_deep():
     assert f(X, 200).tolist() == [201, 202, 203]
 
 
-class Mode(str, enum.Enum):
+class Mode(enum.StrEnum):
     FAST = "fast"
 
 
@@ -319,7 +319,9 @@ def test_a_dropped_closure_frees_what_it_captured():
 
 def test_a_seeded_simulation_repeats():
     def run():
-        step = taut.fuse(lambda x, rng: 3.9 * np.sin(x * np.pi) / 4 + 1e-9 * rng.standard_normal(x.shape) + 1e-3 * np.exp(-x))
+        step = taut.fuse(
+            lambda x, rng: 3.9 * np.sin(x * np.pi) / 4 + 1e-9 * rng.standard_normal(x.shape) + 1e-3 * np.exp(-x)
+        )
         x, rng = np.linspace(0.1, 0.9, 100_000), np.random.default_rng(0)
         for _ in range(200):
             x = step(x, rng)

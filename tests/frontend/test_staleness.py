@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from numpy import exp
 from frontend.checking import agrees, assert_same, runs_body
+from numpy import exp
 
 import taut
 

@@ -6,8 +6,8 @@ from frontend.checking import assert_same
 
 import taut
 from taut import graph
-from taut.graph import reference
 from taut.frontend import declared_schemas, trace
+from taut.graph import reference
 
 X = np.arange(6.0).reshape(2, 3)
 WEIGHTS = taut.tensor(X[0])

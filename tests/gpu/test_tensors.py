@@ -122,7 +122,7 @@ def test_a_library_call_shows_its_copies():
     assert steps and all("copied from cuda:0 to the host" in step.reason for step in steps)
     with pytest.raises(taut.ExpressionError, match="library call"):
         taut.fuse(gram, strict=True)(x)
-    with pytest.raises(taut.DeviceError, match="has to run in NumPy"):
+    with pytest.raises(taut.DeviceError, match="on cuda:0"):
         taut.fuse(lambda x: x[x > 0])(x)
     assert fetched(on_gpu(X[:0]).sum(axis=0)).tolist() == [0] * 4
 

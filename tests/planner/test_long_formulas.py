@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 
 import numpy as np
 import pytest
@@ -65,7 +66,7 @@ def test_values_that_wait_for_later_stages_do_not_fill_the_stack():
         return sum(terms) - sum(reversed(terms)) + sum(terms[::2])
 
     program = checked(formula, rng.random(200))
-    sizes = [int(line.split()[5].rstrip(",")) for line in program.ir().splitlines() if "alloca" in line]
+    sizes = [int(size) for size in re.findall(r"alloca \[(\d+) x i8", program.ir())]
     assert 0 < max(sizes) < 300_000
 
 

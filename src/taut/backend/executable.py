@@ -32,7 +32,7 @@ def compile_program(program: ir.Program, recheck: Callable[..., bool]) -> Native
     """`recheck` takes the inputs in the middle of a long loop, and says whether the program still suits them."""
     packer = Packer()
     writer = written(program, packer, recheck)
-    has_loops = any(isinstance(statement, ir.Loop) for statement in ir.walk(program.body))
+    has_loops = any(isinstance(statement, (ir.Loop, ir.Draw)) for statement in ir.walk(program.body))
     text = str(writer.f.module)
     with LLVM_LOCK:
         code = _cache.pop(text, None) or MachineCode(writer.f.module, level=2 * has_loops, optimise=has_loops)

@@ -183,7 +183,7 @@ class InlineWriter:
     def _reduced(self, node: Node, index: Index) -> Value:
         (operand,), name, f = node.args, node.op.name, self._f
         shape = [operand.shape[axis] for axis in node.attrs["axes"]]
-        is_tiny = all(type(n) is int for n in shape) and 0 < math.prod(shape) <= UNROLLED_LENGTH  # type: ignore[operator, arg-type]
+        is_tiny = all(type(n) is int for n in shape) and 0 < math.prod(shape) <= UNROLLED_LENGTH
         outer = self._vector
         axis = None if is_tiny or outer.lanes > 1 else self._reduction_axis(node)[0]
         strides = lambda lanes: self._reduction_strides(node, lanes)  # noqa: E731

@@ -3,9 +3,10 @@
 Addresses of Python's objects are read from the table, so that programs of the same text share their machine code.
 """
 
+from functools import partial
 from typing import Any
 
-from taut.backend import recipes, support
+from taut.backend import draws, recipes, support
 from taut.backend.access import MemoryWriter
 from taut.backend.inline import InlineWriter
 from taut.backend.nests import nests_of
@@ -209,10 +210,21 @@ class ProgramWriter(MemoryWriter):
     def _write_release(self, release: ir.Release) -> None:
         support.call(self.f, "release", None, self._context, self._slot(release.buffer), 1)
 
-    def _write_native(self, native: ir.Native) -> None:
-        operands = [self.scalar(x) if isinstance(x, Node) else self.address(x) for x in native.operands]
-        result = self.f.call(self.f.constant(native.address, PTR), register_type(native.result.dtype), *operands)
-        self.known[native.result] = (result,)
+    def _write_draw(self, draw: ir.Draw) -> None:
+        f, target, state = self.f, draw.target, self.f.stack(WORD * len(draw.before))
+        for position, word in enumerate(draw.before):
+            put(state, position, self.scalar(word))
+        drawn = partial(
+            draws.draw, f, draw.distribution, state, register_type(target.dtype), [*map(self.scalar, draw.operands)]
+        )
+        if isinstance(target, Node):
+            self.known[target] = (drawn(),)
+        else:
+            self._reserve(target, draw.exit)
+            self._add_work(count := self.size(volume(target.shape)))
+            with self.aside(), f.count(0, count) as index:
+                self.store(target, (drawn(),), index)
+        self.known.update({word: (f.load(state + WORD * k, I64),) for k, word in enumerate(draw.after)})
 
     def _write_checkpoint(self, checkpoint: ir.Checkpoint) -> None:
         if checkpoint.exit.is_used:
@@ -285,7 +297,8 @@ class ProgramWriter(MemoryWriter):
             return
         count, counter = self.size(loop.count), f.stack(WORD)
         chunk, head, ended, done = (f.label() for _ in range(4))
-        is_innermost = not any(isinstance(x, (ir.Loop, ir.Compute, ir.Call, ir.Allocate)) for x in statements)
+        is_innermost = not any(isinstance(x, ir.Loop) or ir.Buffer in map(type, ir.defines(x)) for x in statements)
+        is_innermost = is_innermost and not any(isinstance(x, (ir.Compute, ir.Call)) for x in statements)
         put(counter, 0, 0)
         f.place(chunk)
         first, limit = f.load(counter, I64), count
@@ -417,7 +430,9 @@ class ProgramWriter(MemoryWriter):
                 view = part.view
                 layout = map(self.size, (*view.shape, *(stride * view.dtype.itemsize for stride in view.strides)))
                 is_base = self.scalar(part.is_base).to(I64) if isinstance(part.is_base, Node) else int(part.is_base)
-                for position, word in enumerate((*layout, self.address(view), self._handle(view.buffer) + is_base), start):
+                for position, word in enumerate(
+                    (*layout, self.address(view), self._handle(view.buffer) + is_base), start
+                ):
                     put(words, position, word)
             else:
                 put(words, start, f.load(self._work, I64) / _PER_MICROSECOND)

@@ -21,6 +21,7 @@ from taut.runtime.native.system import c_int, call_at, call_c, compile_for_good,
 
 _SIGNAL_NANOSECONDS = 20_000_000  # taking the GIL back can cost 5 ms, if another thread is busy
 FAILED = BROKE_REQUIREMENT
+_BYTES = np.dtype("V1")  # marks the owner of memory that a view was the first to need
 
 
 class Context(NamedTuple):
@@ -203,14 +204,14 @@ def _emit_array(module: Module, pool: memory.Pool) -> None:
     with f.when(handle.owner.eq(0)):
         start, length = handle.pointer + memory.HEADER, f.stack(WORD)
         put(length, 0, size := memory.size_of(start))
-        flat = is_base.select(dtype, id(np.dtype(np.uint8))), is_base.select(rank, 1), is_base.select(shape, length)
+        flat = is_base.select(dtype, id(_BYTES)), is_base.select(rank, 1), is_base.select(shape, length)
         owner = objects.adopt(start, size, *flat, is_base.select(strides, _null(f)), f.constant(pool.handler, PTR))
         with f.when(owner.eq(0), rare=True):
             f.give(owner)
         handle.set("owner", owner)
     owner = handle.owner
     call_c(f, "Py_IncRef", None, owner)
-    with f.when(is_base):
+    with f.when(is_base & objects.array_fields(owner).dtype.ne(id(_BYTES))):
         f.give(owner)
     view = objects.new_array(data, dtype, rank, shape, strides, writable & objects.array_int(owner, "flags"))
     with f.choose(view.eq(0), rare=True) as choice:

@@ -8,7 +8,7 @@ from taut.errors import ExpressionError
 from taut.frontend import declared_schemas, trace
 from taut.graph import Node
 from taut.schema import Schema
-from taut.tensors import placeholder, wrap
+from taut.tensors import placeholder
 
 
 class ArgumentsError(TypeError):
@@ -62,16 +62,7 @@ def applied(function: Callable[..., Any], names: Sequence[str], values: Sequence
 
 
 def _result(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    try:
-        result = trace(function, *args, **kwargs)
-    except ExpressionError as refusal:
-        if "needs an array's value" not in str(refusal):
-            raise
-        # The tracer wants the value of an integer index, as in boxes[scores.argmax()]. An expression does not.
-        try:
-            result = function(*map(wrap, args), **{name: wrap(x) for name, x in kwargs.items()})
-        except ExpressionError:
-            raise refusal from None
+    result = trace(function, *args, **kwargs)
     if result is None:
         raise ExpressionError(f"error in export: {getattr(function, '__name__', 'the function')} returns nothing")
     return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,22 @@ from taut.frontend.forms import scalar
 from taut.frontend.ordering import order_for
 from taut.frontend.routines import Routine
 from taut.frontend.structures import leaves, mapped
-from taut.frontend.values import Array, Choice, Scalar, has_kernels, is_constant, is_number, name_of, type_of
+from taut.frontend.values import (
+    Array,
+    Choice,
+    NamedLength,
+    Scalar,
+    has_kernels,
+    is_constant,
+    is_number,
+    name_of,
+    type_of,
+)
 from taut.functions import Unsupported, einstein
 from taut.graph import Node, Size
 from taut.graph.complexes import IMAG, REAL, part_dtype
 from taut.graph.movement import BROADCAST, LAY_OUT, RESHAPE, VIEWS, WINDOWS
+from taut.graph.symbols import UnknownLength
 from taut.graph.traced import is_traced
 from taut.ir.program import View
 from taut.runtime.settings import pass_on_interruption
@@ -35,6 +47,8 @@ def defined(definition: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return definition(*args, **kwargs)
     except Unsupported:
         raise
+    except UnknownLength:
+        raise NamedLength from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         pass_on_interruption(error)
         raise Refused(f"it raises an exception ({error})") from None
@@ -62,7 +76,7 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
         except NotScalar:
             pass
     if routine.gives == "cast" and type(args[0]) is Array and args[0].ndim:
-        routine, kwargs = routines.of_function(np.asarray), {"dtype": routine.real}
+        routine, kwargs = routines.of_numpy(np.asarray), {"dtype": routine.real}
     if routine.gives == "alias" or kwargs.get("copy", True) is not True:
         return _alias(b, routine, args, kwargs)
     if routine.name == "diagonal" or (routine.name == "diag" and getattr(args[0], "ndim", 1) != 1):
@@ -154,7 +168,7 @@ def define(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, A
     nodes: list[Node] = []
     is_wide = any(type(x) is Array and x.dtype == FLOAT64 for x in args) and routine.is_ufunc
 
-    def converted(value: Any, is_operand: bool) -> Any:
+    def converted(is_operand: bool, value: Any) -> Any:
         if type(value) is Choice and is_wide and all(map(is_number, value.options)) and value.payload.dtype.kind != "c":
             value = Scalar(np.float64, b.cast(value.payload, FLOAT64))
         value = numbers.narrowed(b, value)
@@ -168,10 +182,8 @@ def define(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, A
     written = -1
     while written != len(b.block):  # reading one operand may settle what another's node was made from
         written = len(b.block)
-        operands = [mapped(lambda x: converted(x, routine.is_operand(k)), value) for k, value in enumerate(args)]  # noqa: B023
-        options = {
-            name: mapped(lambda x: converted(x, routine.is_operand(name)), value) for name, value in kwargs.items()
-        }
+        operands = [mapped(partial(converted, routine.is_operand(k)), value) for k, value in enumerate(args)]
+        options = {name: mapped(partial(converted, routine.is_operand(name)), value) for name, value in kwargs.items()}
     result = defined(routine.define, *operands, **options)
     roots = [part for part in leaves(result) if type(part) is Node]
     for node in graph.topological(roots, known := set(nodes)) if not b.is_graph else ():
@@ -246,7 +258,7 @@ def diagonal(b: Flow, matrix: Any, writable: bool) -> Array:
     view = matrix.view
     if strides.is_dense(view) and all(type(n) is int and n for n in view.shape):
         flat = stepped(b, matrix, graph.reshape(strides.stand_in(b.facts, view), -1))
-        key = slice(0, min(view.shape) * view.shape[1], view.shape[1] + 1)  # type: ignore[type-var]
+        key = slice(0, min(view.shape) * view.shape[1], view.shape[1] + 1)
         picked = stepped(b, flat, graph.index(strides.stand_in(b.facts, flat.view), key))
         return Array(picked.storage, picked.view, picked.steps, False, writable and matrix.writable)
     layout = view._replace(

@@ -143,7 +143,7 @@ class Body:
     def _flow(
         self, block: Sequence[ast.stmt], after: Point, live: Names, loop: tuple[Names, Names], kept: Names
     ) -> Names:
-        """Works back from what is live after a block. `loop` is what `break` and `continue` need, and `kept` a handler."""
+        """Works back from what is live after a block. `break` and `continue` need `loop`, and a handler `kept`."""
         for statement in reversed(block):
             number = self.numbers[id(statement)]
             self.following[number], uses = after, self._uses[number]

@@ -209,7 +209,7 @@ class Builder:
         return self.node(REAL, (z,), dtype), self.node(IMAG, (z,), dtype)
 
     def lower(self, key: Hashable, define: Callable[..., Node], operands: Sequence[Node]) -> Node:
-        """What a definition gives for scalars, as the primitives that a kernel would use. `key` names the definition."""
+        """What a definition gives for scalars, as a kernel's primitives. `key` names the definition."""
         described = (key, *[exact(x.attrs["value"]) if x.op is CONSTANT else (x.dtype, x.weak) for x in operands])
         if described not in _lowered:
             if len(_lowered) > 4096:

@@ -15,7 +15,18 @@ from typing import Any
 
 import numpy as np
 
-from taut.frontend import arrays, indexing, iteration, library, maths, numbers, operators, routines, selections
+from taut.frontend import (
+    arrays,
+    generators,
+    indexing,
+    iteration,
+    library,
+    maths,
+    numbers,
+    operators,
+    routines,
+    selections,
+)
 from taut.frontend.forms import scalar
 from taut.frontend.objects import Objects
 from taut.frontend.values import (
@@ -39,6 +50,8 @@ from taut.functions import Unsupported, ufunc_at
 from taut.graph import Size
 from taut.runtime.routes import Attribute, Item
 
+SUM_IS_COMPENSATED = bool(sum([1e100, 1.0, -1e100]))
+COMPENSATED_SUM = "Python's `sum` of floats carries its errors along; np.sum and a loop compile"
 # Functions of constants that give constants.
 _FOLDED = (
     *(
@@ -155,8 +168,8 @@ def _sum(b: Objects, iterable: Any, start: Any = 0) -> Any:
     items = [b.known(item) for item in iteration.listed(b, iterable)]
     if all(map(is_constant, (*items, start))):
         return numbers.folded(sum, items, start)
-    if sum([1e100, 1.0, -1e100]) and sum(is_number(x) and type_of(x) in (float, complex) for x in items) > 2:
-        raise Unsupported("Python's `sum` of floats carries its errors along; np.sum and a loop compile")
+    if SUM_IS_COMPENSATED and sum(is_number(x) and type_of(x) in (float, complex) for x in items) > 2:
+        raise Unsupported(COMPENSATED_SUM)
     return _reduce(b, operator.add, tuple(items), start)
 
 
@@ -289,9 +302,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.fill_diagonal: _fill_diagonal,
     np.real: partial(_part, "real"),
     np.imag: partial(_part, "imag"),
-    np.ndarray: lambda b, shape, dtype=float: operators.numpy_call(
-        b, routines.of_function(np.empty), [shape, dtype], {}
-    ),
+    np.ndarray: lambda b, shape, dtype=float: operators.numpy_call(b, routines.of_numpy(np.empty), [shape, dtype], {}),
 }
 
 
@@ -353,6 +364,10 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
             if not kwargs and len(args) > 1
             else _unknown(name)
         )
+    if type(owner) is Reference and owner.kind.__module__ == "numpy.random._generator":
+        return generators.call(b, name, owner, args, kwargs)
+    if name == "append" and len(args) == 1 and not kwargs and b.is_real_list(owner):
+        return b.append(owner, args[0])
     if b.is_a(owner, dict) and not kwargs:
         return _of_dict(b, name, owner, args)
     if b.is_a(owner, list) and name in ("append", "extend", "insert", "pop", "reverse", "clear", "copy") and not kwargs:
@@ -368,7 +383,10 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
             for k, x in enumerate(args)
         ]
         value = numbers.folded(getattr(items, name), *settings)
-        return b.container(list, value) if name == "copy" else (b.change(owner, items), value)[1]
+        if name == "copy":
+            return b.container(list, value)
+        b.change(owner, items)
+        return value
     if (
         name == "__init__"
         and type(owner) in (Made, Reference)
@@ -404,7 +422,7 @@ def _of_array(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: di
         and not args
         and (kind is complex or getattr(owner, "dtype", np.dtype(kind)).kind == "c")
     ):
-        value = operators.numpy_call(b, routines.of_function(np.conjugate), [owner], {})
+        value = operators.numpy_call(b, routines.of_numpy(np.conjugate), [owner], {})
         return scalar(complex, b.node_for(value)) if kind is complex else value
     if kind in PYTHON_NUMBERS:
         values = [b.constant_of(x, f"an operand of {name}") for x in (owner, *args)]

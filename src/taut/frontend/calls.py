@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import CellType, FunctionType
 from typing import Any
 
-from taut.frontend import builtins, iteration, operators, routines
+from taut.frontend import builtins, folds, generators, iteration, operators, routines
 from taut.frontend.body import Body, Point, body_of
 from taut.frontend.builder import Frame
 from taut.frontend.statements import RESULT, Statements
-from taut.frontend.values import UNBOUND, Function, Made, Method, Outside, Reference, is_constant, name_of
+from taut.frontend.values import (
+    UNBOUND,
+    Choice,
+    Function,
+    Made,
+    Method,
+    NeedsUnrolling,
+    Outside,
+    Reference,
+    is_constant,
+    name_of,
+    type_of,
+)
 from taut.functions import Unsupported
 from taut.graph import Location
 from taut.runtime.routes import Attribute, Item
@@ -28,17 +41,42 @@ class Calls(Statements):
     def call_value(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return self.run_call(callee, args, kwargs, is_resumable=False)
 
+    def _evaluate_Call(self, node: ast.Call) -> Any:
+        """A generator expression with few items is written out, and one with many becomes a loop."""
+        expression = node.args[0] if len(node.args) == 1 and not node.keywords else None
+        if not isinstance(expression, ast.GeneratorExp) or self.is_graph or not isinstance(node.func, ast.Name):
+            return super()._evaluate_Call(node)
+        function, mark, depth = self.known(self.evaluate(node.func)), self.mark(), self.depth
+        if function is sum or not folds.is_fold(function):  # `any` and `all` must stop early
+            try:
+                return super()._evaluate_Call(node)
+            except NeedsUnrolling:
+                if function is not sum:
+                    raise
+            self.undo(mark)
+            self.depth = depth
+        if any(isinstance(x, (ast.NamedExpr, ast.Lambda)) for x in ast.walk(expression)):
+            raise Unsupported("it assigns a variable or makes a function inside a generator expression")
+        frame, items = self.frame, self.hold(expression.generators[0].iter)
+        own = {*frame.body.variables, *frame.cells, *(name for scope in frame.scopes for name in scope)}
+        names = [name for name in folds.names_read(expression) if name in own]
+        fold = Function(folds.code_of(frame.body, function, expression, names), frame.globals)
+        value = self._inline(fold, [items, *(self.hold(ast.Name(name)) for name in names)], {}, is_resumable=False)
+        options = value.options if type(value) is Choice else (value,)
+        if builtins.SUM_IS_COMPENSATED and any(type_of(x) in (float, complex) for x in options):
+            raise Unsupported(builtins.COMPENSATED_SUM)
+        return value
+
     def require_callable(self, callee: Any) -> None:
         callee = self.single(callee)
         if is_constant(callee) and not builtins.is_understood(callee):
             raise Unsupported(f"it calls {name_of(callee)}")
-        if (
-            type(callee) is Method
-            and type(callee.function) is str
-            and callee.function == "append"
-            and type(self.known(callee.owner)) is Reference
-        ):
-            raise Unsupported("it calls append on something from outside")
+
+    def original(self, owner: Reference, name: Any) -> Any:
+        return generators.borrowed(self, owner) if name is generators.STATE else super().original(owner, name)
+
+    def writer_of(self, name: Any) -> Callable[[Any, Any], None] | None:
+        return generators.give_back if name is generators.STATE else None
 
     def run_call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
         callee = self.single(callee)
@@ -116,7 +154,8 @@ class Calls(Statements):
             raise Unsupported(
                 f"it calls {function.code.co_name}, and {error.reason}" if self.frames else error.reason
             ) from None
-        values = self._bind(function, list(map(self.kept, args)), kwargs)
+        is_fold = function.code.co_varnames[:1] == (folds.FIRST_ITEMS,)
+        values = self._bind(function, args if is_fold else list(map(self.kept, args)), kwargs)
         cells = {name: Made(CellType) for name in body.own_cells} | dict(
             zip(function.code.co_freevars, function.cells, strict=True)
         )

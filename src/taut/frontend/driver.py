@@ -17,7 +17,7 @@ from typing import Any
 from taut.frontend.body import LOOPS, Body, Point, blocks_of, remember
 
 RETURNS = -1  # in place of a state
-CREDIT = 20  # microseconds that hooks may cost a call before its loops are left to CPython
+CREDIT = 60  # microseconds that hooks may cost a call before its loops are left to CPython
 
 _FUTURES = __future__.annotations.compiler_flag
 
@@ -31,9 +31,9 @@ def _driver(_state, _eager, _error, _changes, _hooks, _globals, _cells):
 _MACHINE = """
 while FIRST <= _state < END:
     UNITS
-    if _eager or _state in LOOPS:
+    if (_eager and _credit >= 0) or _state in LOOPS:
         _state, _eager, _error, _changes, _gain = _hooks[_state](_locals())
-        _credit = _min(_credit + _gain - 1, 1000)
+        _credit = _min(_credit + _gain - 4, 1000)
         if _changes:
             APPLY
         if _state < 0:
@@ -64,7 +64,7 @@ else:
 """
 _UNCOMPILED = """
 if _state == STATE and _credit < 0:
-    _state = AFTER
+    _state, _credit = AFTER, 4
     LOOP
     continue
 """
@@ -109,10 +109,10 @@ class _Filler(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
-def _fill(template: str, line: int, **parts: Any) -> list[ast.stmt]:
+def filled(template: str, line: int, **parts: Any) -> list[ast.stmt]:
     """A part is a list of statements, an expression, a constant, or a variable's name in a tuple."""
-    filled: list[ast.stmt] = _Filler(line, parts).visit(ast.parse(template)).body
-    return filled
+    statements: list[ast.stmt] = _Filler(line, parts).visit(ast.parse(template)).body
+    return statements
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -147,7 +147,7 @@ class _Rewriter(ast.NodeTransformer):
 
 
 def _expression(template: str, line: int, **parts: Any) -> Any:
-    return _fill(template, line, **parts)[0].value  # type: ignore[attr-defined]
+    return filled(template, line, **parts)[0].value  # type: ignore[attr-defined]
 
 
 class _Writer:
@@ -163,18 +163,20 @@ class _Writer:
     def function(self) -> ast.stmt:
         body = self._body
         machine = self._machine(body.definition.body)
-        (function,) = _fill(_DRIVER, self._line, CREDIT=CREDIT, APPLY=self._apply(), MACHINE=machine)
+        (function,) = filled(_DRIVER, self._line, CREDIT=CREDIT, APPLY=self._apply(), MACHINE=machine)
         declared = [ast.Global(body.globals)] * bool(body.globals) + [ast.Nonlocal([*body.cells])] * bool(body.cells)
         function.body[:0] = [ast.copy_location(x, function) for x in declared]  # type: ignore[attr-defined]
         return function
 
     def _apply(self) -> list[ast.stmt]:
         if not hasattr(self, "_applying"):
-            self._applying = [x for name in self._names for x in _fill(_APPLY, self._line, NAME=name, VARIABLE=(name,))]
+            self._applying = [
+                x for name in self._names for x in filled(_APPLY, self._line, NAME=name, VARIABLE=(name,))
+            ]
         return self._applying
 
     def _go(self, point: Point, line: int) -> list[ast.stmt]:
-        return _fill("_state = STATE", line, STATE=state_of(point))
+        return filled("_state = STATE", line, STATE=state_of(point))
 
     def _machine(self, block: Sequence[ast.stmt]) -> list[ast.stmt]:
         if not block:
@@ -182,14 +184,14 @@ class _Writer:
         first, end = self._body.numbers[id(block[0])], self._body.ends[self._body.numbers[id(block[-1])]]
         units = self._chosen(self._units(block))
         parts = {"FIRST": 4 * first, "END": 4 * end, "LOOPS": self._loop_states, "APPLY": self._apply()}
-        return _fill(_MACHINE, block[0].lineno, UNITS=units, **parts)
+        return filled(_MACHINE, block[0].lineno, UNITS=units, **parts)
 
     def _chosen(self, units: Sequence[tuple[int, list[ast.stmt]]]) -> list[ast.stmt]:
         if len(units) == 1:
             return units[0][1]
         low, high = units[: len(units) // 2], units[len(units) // 2 :]
         parts = {"STATE": 4 * high[0][0], "LOW": self._chosen(low), "HIGH": self._chosen(high)}
-        return _fill("if _state < STATE:\n    LOW\nelse:\n    HIGH", self._line, **parts)
+        return filled("if _state < STATE:\n    LOW\nelse:\n    HIGH", self._line, **parts)
 
     def _units(self, block: Sequence[ast.stmt]) -> list[tuple[int, list[ast.stmt]]]:
         units = []
@@ -207,11 +209,11 @@ class _Writer:
         return units
 
     def _plain(self, point: Point, line: int, statements: list[ast.stmt]) -> list[ast.stmt]:
-        return _fill(_PLAIN, line, STATE=state_of(point, True), BODY=statements)
+        return filled(_PLAIN, line, STATE=state_of(point, True), BODY=statements)
 
     def _branch(self, statement: ast.If | ast.While, after: Point) -> list[ast.stmt]:
         taken, other = (state_of(self._body.start(block, after)) for block in blocks_of(statement))
-        return _fill("_state = A if TEST else B", statement.lineno, TEST=self._split(statement.test), A=taken, B=other)
+        return filled("_state = A if TEST else B", statement.lineno, TEST=self._split(statement.test), A=taken, B=other)
 
     def _unit(self, statement: ast.stmt, number: int) -> list[ast.stmt]:
         line, point, after = statement.lineno, Point(number), self._body.following[number]
@@ -234,25 +236,25 @@ class _Writer:
         otherwise = self._body.start(loop.orelse, after)
         whole = copy.copy(loop)
         whole.body, whole.orelse = list(map(self._whole, loop.body)), self._go(otherwise, line)
-        start = _fill("_state = STATE", line, STATE=state_of(head, True))
+        start = filled("_state = STATE", line, STATE=state_of(head, True))
         if isinstance(whole, ast.While):
             step, whole.test = self._branch(loop, after), self._whole(whole.test)  # type: ignore[arg-type]
         else:
             over, position, iterator = ((name,) for name in loop_variables(number))
             names = {"OVER": over, "POSITION": position, "ITERATOR": iterator}
-            start += _fill(
+            start += filled(
                 "OVER, POSITION, ITERATOR = None, 0, _iter(ITEMS)", line, ITEMS=self._split(whole.iter), **names
             )
             states = {"BODY": state_of(self._body.start(loop.body, after)), "OTHERWISE": state_of(otherwise)}
-            step = _fill(_NEXT_ITEM, line, TARGET=self._whole(whole.target), **states, **names)
+            step = filled(_NEXT_ITEM, line, TARGET=self._whole(whole.target), **states, **names)
             whole.iter = _expression("ITERATOR", line, **names)
-        uncompiled = _fill(_UNCOMPILED, line, STATE=state_of(head), AFTER=state_of(after), LOOP=[whole])
+        uncompiled = filled(_UNCOMPILED, line, STATE=state_of(head), AFTER=state_of(after), LOOP=[whole])
         return [*self._plain(Point(number), line, start), *uncompiled, *self._plain(head, line, step)]
 
     def _zone(self, statement: ast.Try | ast.With, number: int) -> list[ast.stmt]:
         line, body, point = statement.lineno, self._body, Point(number)
         zone, entry = copy.copy(statement), body.start(statement.body, point)
-        zone.body = _fill(
+        zone.body = filled(
             "if _state == PLAIN:\n    _state = ENTRY", line, PLAIN=state_of(point, True), ENTRY=state_of(entry)
         )
         zone.body += self._machine(statement.body)
@@ -265,7 +267,7 @@ class _Writer:
             parts = {"FIRST": state_of(point), "END": 4 * body.ends[number], "AFTER": state_of(body.following[number])}
             ended = "_manager = OUTER\nif FIRST <= _state < END:\n    _state = AFTER"
             outer = (f".outer{number}",)
-            inner = [*_fill("OUTER = _manager", line, OUTER=outer), zone, *_fill(ended, line, OUTER=outer, **parts)]
+            inner = [*filled("OUTER = _manager", line, OUTER=outer), zone, *filled(ended, line, OUTER=outer, **parts)]
         else:
             zone.handlers = list(map(copy.copy, zone.handlers))
             for handler in zone.handlers:
@@ -275,7 +277,7 @@ class _Writer:
                 ]
             zone.orelse, zone.finalbody = self._machine(zone.orelse), list(map(self._whole, zone.finalbody))
             inner = [zone]
-        return _fill("if _state != HOOK:\n    ZONE\n    continue", line, HOOK=state_of(point), ZONE=inner)
+        return filled("if _state != HOOK:\n    ZONE\n    continue", line, HOOK=state_of(point), ZONE=inner)
 
 
 HELPERS = (".locals", ".min", ".iter", ".unbound")
@@ -283,7 +285,7 @@ HELPERS = (".locals", ".min", ".iter", ".unbound")
 
 def _compiled(body: Body, definition: ast.stmt, free: Sequence[str], name: str, qualname: str) -> CodeType:
     """The code of a function that has these free variables, as if it stood in the user's file."""
-    (outer,) = _fill("def _outer(): INNER", definition.lineno, INNER=[definition])
+    (outer,) = filled("def _outer(): INNER", definition.lineno, INNER=[definition])
     outer.args.args = [ast.copy_location(ast.arg(variable), outer) for variable in free]  # type: ignore[attr-defined]
     code = compile(ast.Module([outer], []), body.file, "exec", body.flags & _FUTURES, dont_inherit=True)
     for _ in range(2):
@@ -312,8 +314,8 @@ def inner_code(body: Body, node: ast.FunctionDef | ast.Lambda) -> CodeType:
         arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
         is_lambda = isinstance(node, ast.Lambda)
         statements = [ast.copy_location(ast.Return(node.body), node)] if isinstance(node, ast.Lambda) else node.body
-        definition = ast.copy_location(ast.FunctionDef(".inner", arguments, statements, [], None), node)  # type: ignore[call-overload]
-        definition.type_params = []
+        definition = ast.copy_location(ast.FunctionDef(".inner", arguments, [*statements], [], None), node)
+        vars(definition)["type_params"] = []
         name = "<lambda>" if is_lambda else node.name  # type: ignore[union-attr]
         code = body.compiled[node] = _compiled(body, definition, body.cells, name, f"{body.qualname}.<locals>.{name}")
         remember(code, definition)

@@ -8,11 +8,10 @@ from functools import partial
 from typing import Any
 
 from taut.errors import DeviceError, ExpressionError, NonFiniteError
-from taut.runtime.finite import diagnose
 from taut.frontend.definition import Definition
 from taut.frontend.explanation import Explanation, Step, steps_of, steps_of_program
 from taut.frontend.graphs import NotAGraph, read_graph, trace
-from taut.frontend.inputs import name_of_source
+from taut.frontend.inputs import READ_ONLY, name_of_source
 from taut.frontend.regions import Session, Start
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Note
@@ -20,6 +19,7 @@ from taut.graph import Node
 from taut.ir import program as ir
 from taut.runtime.devices import CPU, any_gpu_is_in_use
 from taut.runtime.dispatcher import Dispatcher
+from taut.runtime.finite import diagnose
 from taut.runtime.matching import MISS, follow, read
 from taut.runtime.program import Program
 from taut.runtime.routes import Held, Route
@@ -99,7 +99,9 @@ class Entry(Start):
             self._require_kernels(self.explain(args, kwargs))
         try:
             route = self._graph_route(args, kwargs)
-        except NotAGraph:
+        except NotAGraph as error:
+            if READ_ONLY in str(error):
+                raise ValueError(f"error in {self.definition.name}: {str(error).partition('graph: ')[2]}") from None
             route = None
         if route is not None and (answer := follow(route, args, kwargs)) is not MISS:
             if (dispatcher := self.routes()) is not None:

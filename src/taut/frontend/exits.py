@@ -92,7 +92,9 @@ class Boxer:
     def after_effects(self, value: ir.Object) -> ir.Object:
         """The value, once every assignment to an object has been made."""
         for (owner, name), content in self._values.items():
-            if type(owner) is Reference and not self._owner.write_back(owner, name, content, self._block):
+            if type(owner) is Reference and (function := self._owner.writer_of(name)):
+                self._effects.append(_apply(function, self.box(owner), self.box(content)))
+            elif type(owner) is Reference:
                 self._assignment(self.box(owner), owner.kind, name, content)
         return _apply(_LAST, _apply(pack_tuple, *self._effects, value)) if self._effects else value
 
@@ -176,9 +178,9 @@ class Exits(Memory):
         self.is_reachable = True
         self._error_exits: dict[ir.Exit, ir.Exit] = {}
 
-    def write_back(self, owner: Reference, name: Any, content: Any, block: ir.Block) -> bool:
-        """Whether this entry of the state is stored by statements, which are then added to the block."""
-        return False
+    def writer_of(self, name: Any) -> Callable[[Any, Any], None] | None:
+        """What gives an object this entry of the state, if that is not an attribute or an item."""
+        return None
 
     def _snapshot(self) -> Checkpoint:
         frames = [(frame, frame.point, frame.live) for frame in self.frames]

@@ -69,7 +69,7 @@ def steps_of_program(program: ir.Program, texts: list[Callable[[], str]], is_who
             planner = Planner(statement)
             try:
                 plan = planner.plan([_TYPICAL_LENGTH] * len(planner.symbols))
-            except SchemaError:  # its lengths are related in a way that only the running program knows
+            except (SchemaError, ValueError):  # its lengths are related in a way that only the running program knows
                 roots = tuple(node for _, node in (*statement.results, *statement.writes))
                 yield Step("kernel", (), tuple(x.describe() for x in roots), "it is a result", _location(roots))
                 continue

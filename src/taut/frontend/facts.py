@@ -113,7 +113,7 @@ class Facts:
     def polynomial(self, dim: Any) -> Dim:
         """The inverse of `shown`, also for what the graph has made of such lengths."""
         if type(dim) is Size:
-            return sum(math.prod(map(Size.of, factors)) * self.polynomial(scale) for factors, scale in dim.terms)  # type: ignore[misc, arg-type]
+            return sum(math.prod(map(Size.of, factors)) * self.polynomial(scale) for factors, scale in dim.terms)
         if not is_traced(dim):
             return operator.index(dim)
         if id(dim) not in self._sizes:
@@ -148,7 +148,9 @@ class Facts:
             if lowered is None:
                 return all(scale > 0 and all(map(self._is_natural_factor, factors)) for factors, scale in dim.terms)
             dim = lowered
-        return bool(self.shown(dim) >= 0)
+        terms = dim.terms if isinstance(dim, Size) else ()
+        may_wrap = any(abs(scale) > (2**24 if factors else LARGEST // 2) for factors, scale in terms)  # in a guard
+        return not may_wrap and bool(self.shown(dim) >= 0)
 
     def _is_natural_factor(self, factor: Any) -> bool:
         if isinstance(factor, Quotient):

@@ -15,7 +15,6 @@ from taut.runtime.finite import all_finite, diagnose, locate, non_finite
 from taut.tensors import Tensor
 
 
-
 class Watch(threading.local):
     """What one thread's call of one function has seen so far."""
 

@@ -107,7 +107,8 @@ class Flow(Forms):
         """Paths that jump to the join, or reach the end, go on after this. `arriving` says what is live there."""
         self.flush_stores()
         join, outer, start, before, symbols = Join(), self.block, len(self.edges), self.state.copy(), self.facts.count
-        self.block = body = []
+        body: ir.Block = []
+        self.block = body
         yield join
         arriving()
         if not any(edge.join is join for edge in self.edges[start:]):

@@ -129,7 +129,7 @@ class Forms(Exits):
                     self._with_number(form, type_of(option), value.payload.dtype)
                     if shares
                     else self.widened(form, option, symbols)
-                )  # type: ignore[union-attr]
+                )
             return form
         if is_number(value) or (type(value) is Array and value.is_scalar):
             return self._with_number(form, type_of(value), _need(value))
@@ -189,9 +189,7 @@ class Forms(Exits):
             for pair in ((form.shape, shape), (form.strides, steps))
         )
         kept = form.order if form.order is not None and strides.is_dense(view, form.order) else None
-        return ArrayForm(
-            view.dtype, shape, steps, kept, is_base if is_base == form.is_base else None, form.writable
-        )
+        return ArrayForm(view.dtype, shape, steps, kept, is_base if is_base == form.is_base else None, form.writable)
 
     def instance(self, form: Form, parameters: list[Node | ir.Buffer]) -> Any:
         """A value of this form, made of new parameters, which are added to the list."""
@@ -216,7 +214,15 @@ class Forms(Exits):
                 )
             )
             storage = Storage(ir.View(buffer, 0, shape, steps, array.dtype))
-            options.append(Array(storage, storage.layout, (), variable(BOOL) if array.is_base is None else array.is_base, array.writable))
+            options.append(
+                Array(
+                    storage,
+                    storage.layout,
+                    (),
+                    variable(BOOL) if array.is_base is None else array.is_base,
+                    array.writable,
+                )
+            )
         if form.sequence is not None:
             options.append(tuple.__new__(form.sequence, [self.instance(item, parameters) for item in form.items]))
         return options[0] if tag is None else Choice(tag, tuple(options), payload)

@@ -15,9 +15,10 @@ from taut.frontend.exits import Call
 from taut.frontend.reader import Reader
 from taut.frontend.regions import Session
 from taut.frontend.structures import leaves
-from taut.frontend.values import Array, Reference, Scalar, is_constant, name_of
+from taut.frontend.values import Array, NamedLength, Reference, Scalar, is_constant, name_of
 from taut.functions import Unsupported
 from taut.graph import Node
+from taut.graph.symbols import COMPARE, CONVERT, UnknownLength
 from taut.runtime.routes import Argument, Guard, Held, Source
 
 
@@ -32,7 +33,13 @@ class Graph(NamedTuple):
     guards: list[Guard]
 
 
-def read_graph(definition: Definition, args: Sequence[Any], kwargs: dict[str, Any], takes_snapshot: bool, follows_data: bool = False) -> Graph:
+def read_graph(
+    definition: Definition,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    takes_snapshot: bool,
+    follows_data: bool = False,
+) -> Graph:
     arguments = (*args, *kwargs.values())
     reader = Reader(Session(definition.name, definition.package, False), arguments, {}, is_graph=True)
     with reader.reading():
@@ -43,6 +50,9 @@ def read_graph(definition: Definition, args: Sequence[Any], kwargs: dict[str, An
             result = _real(reader, reader.call_with(call, is_resumable=False))
             if any(type(owner) is Reference for owner, _ in reader.state.values):
                 raise Unsupported("it assigns to an object from outside")
+        except NamedLength:
+            problem = f"the line at {reader.note('').location} depends on a named axis"
+            raise UnknownLength(f"error in {definition.name}: {problem}; {COMPARE}; or {CONVERT}") from None
         except Unsupported as error:
             problem = f"it cannot be made into a graph: {reader.note(error.reason)}"
             raise NotAGraph(f"error in {definition.name}: {problem}") from None

@@ -50,6 +50,7 @@ from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source
 from taut.tensors import Expr, Tensor
 
 MAX_ITEMS = 64  # of a sequence that is taken item by item
+READ_ONLY = "it writes to an array that is read-only"
 _SMALL = 2**31
 _MAX_VALUES = 16  # of one input, that each get a program
 _SINGLETONS = (NoneType, bool, EllipsisType)
@@ -74,7 +75,7 @@ def is_users(function: FunctionType, package: str) -> bool:
     return home not in ("numpy", "taut") and (home == package or not is_installed)
 
 
-def key_of(source: Source) -> Hashable:
+def key_of(source: Source) -> Any:
     if isinstance(source, Held):
         return id(source.value)
     if isinstance(source, Item):
@@ -182,7 +183,9 @@ class Inputs(Builder):
         ):
             self.guard(source, "is", value)
             return value
-        if (kind in (str, bytes) and self._has_few_values(key_of(source), value)) or kind.__module__ == "taut.quantization":
+        if (
+            kind in (str, bytes) and self._has_few_values(key_of(source), value)
+        ) or kind.__module__ == "taut.quantization":
             self.guard(source, "equals" if kind in (str, bytes) else "is", value)
             return value
         if self.is_graph and kind in (Node, Expr):
@@ -222,7 +225,7 @@ class Inputs(Builder):
             return known
         known = self._array(source, value) if kind is np.ndarray else Reference(source, kind)
         self._objects[id(value)] = known, source
-        self.references += [known] * (kind is not np.ndarray)
+        self.references += [known] if isinstance(known, Reference) else []
         return known
 
     def _from(self, source: Source, value: Any) -> Any:
@@ -335,7 +338,7 @@ class Inputs(Builder):
             node, is_early = self.variable(INT64, "n"), example < 0 or self._has_few_values(key)
             known = self.facts.length(node, example) if is_early else self.facts.symbol(node, 0, 2**48)
             self._resolved["length", example], self._keys[next(symbols_of(known))] = known, key
-        return known  # type: ignore[no-any-return]
+        return known
 
     def source_of(self, storage: Storage) -> Source:
         return next(source for array, source in self.arrays if array.storage is storage)
@@ -346,7 +349,7 @@ class Inputs(Builder):
             if buffer.may_overlap(array.view.buffer):
                 if not self.example(source).flags.writeable:
                     self.guard(Attribute(Attribute(source, "flags"), "writeable"), "is", False)
-                    raise Unsupported("it writes to an array that is read-only")
+                    raise Unsupported(READ_ONLY)
                 self.given(source, ir.Input(np.ndarray, array.view, writable=True))
 
     def apart(self) -> list[tuple[ir.View, ir.View]]:

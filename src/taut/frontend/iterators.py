@@ -23,7 +23,8 @@ def resumed(iteration: tuple[Any, ...], position: int) -> Iterator[Any]:
     sequence = _sequence(parts[0] if kind == "reversed" else iteration)
     if type(sequence) is list:  # which may change while it is iterated over
         return islice(reversed(sequence) if kind == "reversed" else iter(sequence), position, None)
-    return iter((sequence[::-1] if kind == "reversed" else sequence)[position:])
+    rest: Iterator[Any] = iter((sequence[::-1] if kind == "reversed" else sequence)[position:])
+    return rest
 
 
 def _sequence(iteration: tuple[Any, ...]) -> Any:

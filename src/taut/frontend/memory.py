@@ -12,7 +12,7 @@ from typing import Any
 from taut import graph
 from taut.frontend import failures, strides
 from taut.frontend.builder import Frame, NeedsSettling
-from taut.frontend.inputs import Inputs
+from taut.frontend.inputs import READ_ONLY, Inputs
 from taut.frontend.values import (
     Array,
     Choice,
@@ -78,7 +78,7 @@ class Memory(Inputs):
         if view not in self._leaves:
             leaf = self._leaves[view] = strides.stand_in(self.facts, view)
             named = (source for array, source in self.arrays if array.view.buffer is view.buffer)
-            leaf.attrs = {"name": self.name_of(source) for source in named} or leaf.attrs
+            leaf.attrs = next(({"name": self.name_of(source)} for source in named), leaf.attrs)
             self._views[leaf] = view
         return self._leaves[view]
 
@@ -188,8 +188,10 @@ class Memory(Inputs):
         return any(node in self._views and self._views[node].buffer is view.buffer for node in sources)
 
     def check_writable(self, array: Array) -> None:
-        if not array.writable or array.is_scalar or strides.overlaps_itself(self.facts, array.view):
-            raise Unsupported("it writes to an array that is read-only, overlaps itself or is not its own")
+        if not array.writable or array.is_scalar:
+            raise Unsupported(READ_ONLY)
+        if strides.overlaps_itself(self.facts, array.view):
+            raise Unsupported("it writes to an array that overlaps itself")
         self.require_writable(array.view.buffer)
 
     def _base_after(self, base: Node, steps: Sequence[Node], value: Node) -> Node:
@@ -244,7 +246,10 @@ class Memory(Inputs):
             raise NeedsSettling
         live = self.live_values(extra)
         selections = [(x, state.lazy[x]) for x in live if type(x) is Selection and x in state.lazy]
-        parts = [[self._as_array(self.selectable(x) if x.axis is None else x.mask), self._as_array(x.mask)] for _, x in selections]
+        parts = [
+            [self._as_array(self.selectable(x) if x.axis is None else x.mask), self._as_array(x.mask)]
+            for _, x in selections
+        ]
         wanted = {x.storage for x in (*live, *(x for pair in parts for x in pair)) if type(x) is Array}
         results = [(storage.layout, node) for storage, node in state.lazy.items() if storage in wanted]
         state.dropped |= state.lazy.keys() - wanted

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from taut.backend.recipes import pack_tuple
 from taut.frontend import numbers, selections
+from taut.frontend.exits import Boxer
 from taut.frontend.flow import Flow
 from taut.frontend.inputs import MAX_ITEMS, class_dict, package_of
 from taut.frontend.values import (
@@ -21,6 +23,7 @@ from taut.frontend.values import (
     Function,
     Made,
     Method,
+    NamedLength,
     NeedsUnrolling,
     Outside,
     Reference,
@@ -33,6 +36,7 @@ from taut.frontend.values import (
 )
 from taut.functions import Unsupported
 from taut.graph import Size
+from taut.ir import program as ir
 from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source
 
 _IMMUTABLE_TYPE = 1 << 8
@@ -43,7 +47,8 @@ _CONSTANT_MODULES = ("numpy", "math", "cmath", "scipy")
 class Objects(Flow):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.frozen: set[Made] = set()  # containers that only CPython may change from here on
+        self.frozen: set[Made] = set()  # containers that CPython would have by now; only `explain` reads on
+        self._lists: dict[Reference, bool] = {}  # whether the program appends to each, or else looks into it
         self._written: set[Reference] = set()
 
     def call_value(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -109,7 +114,9 @@ class Objects(Flow):
             return self._through_descriptor(self.class_attribute(owner, name), None, owner)
         if type(owner) is Super:
             kind = type_of(self.known(owner.owner))
-            return self._through_descriptor(self.class_attribute(kind, name, owner.start), self.known(owner.owner), kind)
+            return self._through_descriptor(
+                self.class_attribute(kind, name, owner.start), self.known(owner.owner), kind
+            )
         if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
             return owner[owner._fields.index(name)]  # type: ignore[attr-defined]
         if isinstance(owner, tuple) or (type(owner) in (Reference, Made) and owner.kind in (list, dict, set)):
@@ -230,8 +237,8 @@ class Objects(Flow):
             missing = {
                 name: Outside(Item(defaults, k - len(kind._fields)))
                 for k, name in enumerate(kind._fields)
-                if name in kind._field_defaults
-            }  # type: ignore[attr-defined]
+                if name in getattr(kind, "_field_defaults", ())
+            }
             fields = missing | given | kwargs
             if len(args) > len(kind._fields) or given.keys() & kwargs or fields.keys() != set(kind._fields):
                 raise Unsupported("it raises TypeError")
@@ -264,10 +271,34 @@ class Objects(Flow):
         if type(container) is not Made:
             raise Unsupported(f"it changes {name_of(container)} from outside")
         if container in self.frozen:
-            raise NeedsUnrolling(
-                f"it changes {name_of(container)} in a loop or a branch; an array made beforehand compiles"
-            )
+            raise Unsupported(f"it changes {name_of(container)} in a loop or a branch")
         self.state.values[container, None] = tuple(content)
+
+    def is_real_list(self, value: Any) -> bool:
+        return self.is_a(value, list) and (type(value) is Reference or value in self.frozen)
+
+    def use_list(self, sequence: Any, appends: bool) -> None:
+        """What guards say of a list holds only if the program never appends to it."""
+        if sequence in self.frozen and not appends:
+            raise Unsupported("it reads a list that has grown")
+        if type(sequence) is Reference and self._lists.setdefault(sequence, appends) != appends:
+            raise Unsupported("it both reads a list and appends to it")
+
+    def append(self, sequence: Reference | Made, value: Any) -> None:
+        """To a real list, at once."""
+        self.use_list(sequence, appends=True)
+        shared = set(map(id, self.live_values(held=False)))
+        if any(type(x) in (Made, Function) and id(x) in shared for x in self.reachable_from([value])):
+            raise Unsupported("it appends an object that it has made and still uses")
+        self.settle([value])
+        owner = self.given(sequence.source) if type(sequence) is Reference else ir.Held([])
+        boxer = Boxer(
+            self, {key: x for key, x in self.state.values.items() if type(key[0]) is not Reference}, self.block
+        )
+        appended = ir.Apply(list.append, (owner, boxer.after_effects(boxer.box(value))))
+        self.emit(ir.Call(ir.Apply(pack_tuple, (appended,)), [], self.exit_for_errors(), "", None))
+        self._written |= {sequence} if isinstance(sequence, Reference) else set()
+        self.state.is_dirty = True
 
     def is_a(self, value: Any, kind: type) -> bool:
         return type(value) in (Reference, Made) and value.kind is kind
@@ -290,6 +321,7 @@ class Objects(Flow):
             return tuple(key for key, _ in self.pairs(sequence))
         if not self.is_a(sequence, list):
             return None
+        self.use_list(sequence, appends=False)
         if type(sequence) is Made:
             return self.state.values[sequence, None]  # type: ignore[no-any-return]
         if (length := len(self.example(sequence.source))) > MAX_ITEMS:
@@ -311,7 +343,9 @@ class Objects(Flow):
             and self.facts.is_early(size := numbers.size(self, value))
         ):
             return value.kind(int(self.facts.shown(self.facts.as_length(size))))
-        if not is_constant(value) or type(value) is Size:
+        if type(value) is Size:
+            raise NamedLength
+        if not is_constant(value):
             raise NeedsUnrolling(f"{what} changes as the program runs")
         return value
 

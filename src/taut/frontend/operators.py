@@ -11,6 +11,7 @@ from taut.frontend import arrays, indexing, iteration, numbers, routines, select
 from taut.frontend.forms import are_same, scalar
 from taut.frontend.inputs import MAX_ITEMS
 from taut.frontend.objects import Objects
+from taut.frontend.structures import leaves
 from taut.frontend.values import (
     PYTHON_NUMBERS,
     UNBOUND,
@@ -20,6 +21,7 @@ from taut.frontend.values import (
     Iterator,
     Made,
     Method,
+    NamedLength,
     Range,
     Reference,
     Scalar,
@@ -71,10 +73,12 @@ def apply(b: Objects, stem: str, *values: Any) -> Any:
     )
     values = tuple(b.single(x) if type(x) is Choice and Array in map(type, x.options) else x for x in values)
     is_lazy = [type(x) is Array and x.is_scalar for x in values]
-    if any(is_lazy) and all(lazy or numbers.is_numeric(x) for lazy, x in zip(is_lazy, values, strict=True)):
-        if b.has_loops or stem == "pow" or any(type_of(x) is complex for x in values if type(x) is not Choice):
-            b.held += values
-            values = tuple(map(b.number, values))
+    are_scalars = any(is_lazy) and all(lazy or numbers.is_numeric(x) for lazy, x in zip(is_lazy, values, strict=True))
+    if are_scalars and (
+        b.has_loops or stem == "pow" or any(type(x) is not Choice and type_of(x) is complex for x in values)
+    ):
+        b.held += values
+        values = tuple(map(b.number, values))
     if any(type(x) in _ARRAYS for x in values):
         is_repeat = stem == "mul" and any(is_lazy) and any(b.items(x) is not None for x in values)
         if not is_repeat and all(
@@ -85,11 +89,9 @@ def apply(b: Objects, stem: str, *values: Any) -> Any:
     elif all(map(numbers.is_numeric, values)):
         return numbers.operate(b, stem, *values)
     elif all(map(is_constant, values)) and Size in map(type, values):
-        return (
-            arrays.defined(numbers.python_operator(stem), *values)
-            if stem not in numbers.COMPARISONS
-            else _refuse("it compares the length of a named axis")
-        )
+        if stem in numbers.COMPARISONS:
+            raise NamedLength
+        return arrays.defined(numbers.python_operator(stem), *values)
     elif Size in map(type, values):
         return numpy_call(b, routines.of_operator(stem), values, {})
     if (method := b.special(values[0], f"__{stem}__")) is not None and not (
@@ -137,6 +139,8 @@ def _on_others(b: Objects, stem: str, *values: Any) -> Any:
         and (sequences or any(map(numbers.is_numeric, values)))
     ):
         return stem == "ne"
+    elif Size in map(type, leaves(values)):
+        raise NamedLength
     elif all(map(is_constant, values)) and (stem != "mod" or type(first) is not str):
         return numbers.folded(numbers.python_operator(stem), *values)
     else:
@@ -194,7 +198,7 @@ def truth(b: Objects, value: Any) -> Node:
     if type(value) is Scalar:
         return numbers.truth(b, value)
     if type(value) is Size:
-        raise Unsupported("it compares the length of a named axis")
+        raise NamedLength
     if isinstance(value, tuple) or is_constant(value):
         return b.truth(numbers.folded(bool, value))
     if type(value) in (Made, Reference):
@@ -283,7 +287,11 @@ def contains(b: Objects, container: Any, value: Any) -> Any:
         return is_in
     if (method := b.special(container, "__contains__")) is not None:
         return scalar(bool, truth(b, b.call_value(method, [value], {})))
-    if is_constant(container) and is_constant(value := b.known(value)):
+    if (
+        is_constant(container)
+        and is_constant(value := b.known(value))
+        and Size not in map(type, leaves((container, value)))
+    ):
         return numbers.folded(lambda: value in container)
     if (items := b.items(container)) is None or type(container) is str:
         raise Unsupported(f"it looks for something in {name_of(container)}")
@@ -311,6 +319,7 @@ def getitem(b: Objects, owner: Any, key: Any) -> Any:
         return _picked(b, [b.known(item) for item in iteration.listed(b, owner)], position)
     key = b.constant_of(key, "an index into a sequence")
     if type(owner) is Reference and isinstance(key, (int, np.integer)):
+        b.use_list(owner, appends=False)
         return b.bound(b.lookup(Item(owner.source, int(key))), "the item")
     picked = numbers.folded(lambda: (owner if type(owner) is str else tuple(iteration.listed(b, owner)))[key])
     return b.container(list, picked) if type(key) is slice and b.is_a(owner, list) else picked
@@ -372,7 +381,7 @@ def attribute(b: Objects, owner: Any, name: str) -> Any:
     if name in _QUERIES and not (b.is_graph and name == "strides"):
         view, size = owner.view, owner.dtype.itemsize
         sizes = {"shape": view.shape, "size": volume(view.shape), "nbytes": volume(view.shape) * size}
-        found = sizes.get(name) if name != "strides" else tuple(stride * size for stride in view.strides)
+        found: Any = sizes.get(name) if name != "strides" else tuple(stride * size for stride in view.strides)
         if found is None:
             return size if name == "itemsize" else getattr(owner, name)
         return tuple(numbers.integer(b, n) for n in found) if type(found) is tuple else numbers.integer(b, found)
@@ -393,6 +402,6 @@ def _part(b: Objects, value: Any, is_imaginary: bool) -> Any:
     if dtype.kind != "c":
         if not is_imaginary:
             return value
-        zeros = numpy_call(b, routines.of_function(np.zeros_like), [value], {})
+        zeros = numpy_call(b, routines.of_numpy(np.zeros_like), [value], {})
         return Array(zeros.storage, zeros.view, writable=False)
     return arrays.complex_part(b, value, is_imaginary)

@@ -9,13 +9,13 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from taut import graph
+from taut.frontend import selections
 from taut.frontend.body import Body, Point
 from taut.frontend.builder import Frame
 from taut.frontend.calls import Calls
 from taut.frontend.exits import Call, Host
 from taut.frontend.finite import Watch
 from taut.frontend.values import Array, Made, Note, Outside, Scalar, Selected
-from taut.frontend import selections
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT, INPUT, SIZE

@@ -27,8 +27,8 @@ _OPERANDS: dict[str, tuple[Any, ...]] = {
 # Functions without a definition that only read their arguments and give new arrays, by what their shapes depend on.
 _SELECTING = """argwhere bincount compress extract flatnonzero intersect1d nonzero setdiff1d setxor1d union1d unique
 unique_all unique_counts unique_inverse unique_values roots where delete repeat"""
-_PURE = """bartlett blackman hamming hanning kaiser i0 block cross ediff1d fftfreq rfftfreq geomspace histogram histogram2d
-histogram_bin_edges insert lexsort packbits unpackbits polyadd polymul polysub polyfit ravel_multi_index
+_PURE = """bartlett blackman hamming hanning kaiser i0 block cross ediff1d fftfreq rfftfreq geomspace histogram
+histogram2d histogram_bin_edges insert lexsort packbits unpackbits polyadd polymul polysub polyfit ravel_multi_index
 unravel_index resize sort_complex tril_indices triu_indices diag_indices unwrap vander choose nanpercentile
 eig eigh lstsq matrix_rank multi_dot qr slogdet svd cond tensorinv"""
 _PURE_METHODS = ("nonzero", "compress")
@@ -96,6 +96,13 @@ def of_function(function: Any) -> Routine | None:
     ):
         return Routine(name, function)
     return of_scipy(function)
+
+
+def of_numpy(function: Any) -> Routine:
+    """One that is known to be understood."""
+    routine = of_function(function)
+    assert routine is not None
+    return routine
 
 
 def of_scipy(function: Any) -> Routine | None:

@@ -6,6 +6,7 @@ import ast
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from taut.frontend.driver import loop_variables
 from taut.frontend.expressions import STEMS, Expressions
 from taut.frontend.flow import Join, Unmergeable
 from taut.frontend.inputs import MAX_ITEMS
-from taut.frontend.values import UNBOUND, UNKNOWN, Deferred, Made, NeedsUnrolling, Note, Scalar
+from taut.frontend.values import UNBOUND, UNKNOWN, Made, NeedsUnrolling, Note, Scalar
 from taut.functions import Unsupported
 from taut.graph import Dim
 from taut.ir import program as ir
@@ -115,19 +116,26 @@ class Statements(Expressions):
             except Unsupported as error:
                 if isinstance(error, NeedsUnrolling) and any(loop.can_unroll() for loop in reversed(self.loops)):
                     raise Unroll from None
-                if not (isinstance(error, Unmergeable) and self.reconsider(error, mark)):
-                    note, is_deferred = self.note(error.reason), isinstance(error, Deferred)
-                    self.undo(mark)
-                    self.go_to(point)
-                    self._leave_to_python(statement, point, note, is_deferred)
+                note, container = self.note(error.reason), self._changing_container(error)
+                self.undo(mark)
+                self.go_to(point)
+                if container is None:
+                    self._leave_to_python(statement, point, note)
                     return
+                if not self.is_survey:  # the next program gets it as a real one
+                    self.notes.append(note)
+                    self.leave(is_plain=False)
+                    return
+                self.frozen.add(container)
+                self.notes.append(
+                    Note(f"it makes a {container.kind.__name__} that changes as the program runs", note.location)
+                )
+                continue
             self.undo(mark)
 
-    def reconsider(self, error: Unmergeable, mark: Any) -> bool:
-        """Whether a loop or a branch is worth reading again, with changes to a container left to CPython."""
-        is_new = type(error.owner) is Made and error.owner.kind in (list, dict) and error.owner not in self.frozen
-        self.frozen.add(error.owner)
-        return is_new
+    def _changing_container(self, error: Unsupported) -> Made | None:
+        owner = error.owner if isinstance(error, Unmergeable) else None
+        return owner if type(owner) is Made and owner.kind in (list, dict) and owner not in self.frozen else None
 
     def _end_statement(self, point: Point) -> None:
         self.owes_work = False
@@ -137,7 +145,7 @@ class Statements(Expressions):
                 self.frame.live |= self.frame.body.live_after[point.statement]
                 self.settle()
 
-    def _leave_to_python(self, statement: ast.stmt, point: Point, note: Note, is_deferred: bool) -> None:
+    def _leave_to_python(self, statement: ast.stmt, point: Point, note: Note) -> None:
         if not self.raising:
             self.notes.append(note)
         if not self.is_survey or self.raising or isinstance(statement, ast.Raise):
@@ -180,7 +188,7 @@ class Statements(Expressions):
     def _value_of(self, statement: ast.Expr | ast.Assign | ast.AnnAssign | ast.Return) -> Any:
         """A helper that is the whole of a statement's value can be left, and gone on with, in the middle."""
         frame, node = self.frame, statement.value
-        if not isinstance(node, ast.Call) or not frame.is_resumable:
+        if not isinstance(node, ast.Call) or not frame.is_resumable or ast.GeneratorExp in map(type, node.args):
             return None if node is None else self.hold(node)
         call = self.prepare_call(node)
         targets = statement.targets if isinstance(statement, ast.Assign) else [getattr(statement, "target", statement)]
@@ -199,7 +207,7 @@ class Statements(Expressions):
         frame.live_in_call = after | frozenset(names) | (frame.live & frame.body.kept[frame.point.statement])
         self.is_inlined = False
         value = self.run_call(*call, is_resumable=True)
-        self.held.append(value)
+        self.held[frame.held :] = [value]
         can_fail = not all(isinstance(target, (ast.Name, ast.Expr, ast.Return)) for target in targets)
         if self.is_reachable and can_fail and self.is_inlined and (self.state.is_dirty or self.state.writes):
             self.settle()
@@ -457,7 +465,7 @@ class Statements(Expressions):
         while self.is_reachable and position < (iteration.fixed_count(self, items, 4096) or 0):
             self.state.values[at] = position
             self._iteration(
-                statement, head, after, lambda: False, lambda: self._body_with(statement, head, items, position)
+                statement, head, after, lambda: False, partial(self._body_with, statement, head, items, position)
             )
             position += 1
         self.run_block(statement.orelse)
@@ -529,8 +537,8 @@ class Statements(Expressions):
             self.run_block(statement.orelse)
             return
         self.require(start)
-        loop = ir.Loop(ir.Label(), [], [], self.variable(INT64, "i"), total - start)
-        position = start + self.facts.symbol(loop.counter, 0, total - start - 1)
+        loop = ir.Loop(ir.Label(), [], [], counter := self.variable(INT64, "i"), total - start)
+        position = start + self.facts.symbol(counter, 0, total - start - 1)
 
         def run() -> None:
             self.state.values[at] = numbers.integer(self, position)
@@ -547,10 +555,12 @@ class Statements(Expressions):
         body = self.frame.body
         with self.scope(self._arriving(body.start(statement.orelse, body.following[head.statement]))) as otherwise:
 
+            def test(polls: bool) -> None:
+                self._poll(polls)
+                self.jump_when(statement.test, False, otherwise)
+
             def run(polls: bool = True) -> None:
-                self.guarded(
-                    head, statement, lambda: (self._poll(polls), self.jump_when(statement.test, False, otherwise))[1]
-                )
+                self.guarded(head, statement, partial(test, polls))
                 self.run_block(statement.body)
 
             for _ in range(4096 if self.is_graph else 0):

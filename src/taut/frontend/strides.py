@@ -122,9 +122,8 @@ def are_apart(facts: Facts, a: View, b: View, known: Sequence[Dim] = ()) -> bool
             return not np.shares_memory(x, y, max_work=1000)  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return False
-    reaches = _reach(facts, a, known), _reach(facts, b, known)
-    if reaches[0] is not None and reaches[1] is not None:
-        (low, high), (other_low, other_high) = reaches
+    if (first := _reach(facts, a, known)) and (second := _reach(facts, b, known)):
+        (low, high), (other_low, other_high) = first, second
         if facts.is_at_least(distance + other_low, high + 1, known) or facts.is_at_least(
             low, distance + other_high + 1, known
         ):

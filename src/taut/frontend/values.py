@@ -47,6 +47,11 @@ class NeedsUnrolling(Unsupported):
     """This would be understood if the loops around it were written out."""
 
 
+class NamedLength(Unsupported):
+    def __init__(self) -> None:
+        super().__init__("it needs the value of a named axis")
+
+
 class Deferred(Unsupported):
     def __init__(self) -> None:
         super().__init__("it uses what a line in Python gives, so it is compiled when it is reached")
@@ -126,7 +131,7 @@ class Choice:
 
     tag: Node
     options: tuple[Any, ...]
-    payload: Node | None = None
+    payload: Any = None  # a Node, if some option is a number
 
 
 @dataclass(eq=False)

@@ -50,7 +50,11 @@ def _infer_norm(x: Node, axes: tuple[int, ...], keepdims: bool, ord: Any) -> tup
 
 
 NORM = Operation(
-    "norm", _infer_norm, partial(over_axes, np.linalg.vector_norm), partial(expand_in_kernels, _vector_norm), can_fail=False
+    "norm",
+    _infer_norm,
+    partial(over_axes, np.linalg.vector_norm),
+    partial(expand_in_kernels, _vector_norm),
+    can_fail=False,
 )
 
 

@@ -87,7 +87,9 @@ def _infer_skipping(name: str, x: Node, axes: tuple[int, ...], keepdims: bool, d
 
 
 _SKIPPING_NAN = {
-    name: Operation(name, partial(_infer_skipping, name), partial(over_axes, getattr(np, name)), definition, can_fail=False)
+    name: Operation(
+        name, partial(_infer_skipping, name), partial(over_axes, getattr(np, name)), definition, can_fail=False
+    )
     for name, definition in _DEFINITIONS.items()
 }
 
@@ -170,7 +172,10 @@ def _infer_pairwise(x: Node, *others: Node, rowvar: bool, **_: Any) -> tuple[Sha
     return () if count == 1 else (count, count), np.result_type(FLOAT64, *(z.dtype for z in (x, *others)))
 
 
-COV, CORRCOEF = Operation("cov", _infer_pairwise, np.cov, can_fail=False), Operation("corrcoef", _infer_pairwise, np.corrcoef, can_fail=False)
+COV, CORRCOEF = (
+    Operation("cov", _infer_pairwise, np.cov, can_fail=False),
+    Operation("corrcoef", _infer_pairwise, np.corrcoef, can_fail=False),
+)
 
 
 def cov(m: Operand, y: Operand = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Node:

@@ -80,7 +80,7 @@ def _either(function: Callable[..., Any], a: N, b: N) -> N:
     return chosen
 
 
-def _identity(value: Any) -> Hashable:
+def _identity(value: Any) -> Any:
     return id(value) if type(value) is Traced else (type(value), value)
 
 
@@ -123,7 +123,7 @@ class Traced:
         self.example = example
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return type(self.example)
 
     def pinned(self) -> Any:

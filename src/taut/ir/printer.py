@@ -42,7 +42,8 @@ class _Printer:
     def _object(self, value: ir.Object) -> str:
         match value:
             case ir.Apply(function, operands):
-                return f"{getattr(function, '__name__', type(function).__name__)}({', '.join(map(self._object, operands))})"
+                name = getattr(function, "__name__", type(function).__name__)
+                return f"{name}({', '.join(map(self._object, operands))})"
             case ir.Held(held):
                 return repr(held) if type(held) in (int, float, str, bool, type(None)) else f"<{type(held).__name__}>"
             case ir.Given(position):
@@ -88,8 +89,8 @@ class _Printer:
                 return f"{self.value(target)} = {self.value(node)}"
             case ir.Call():
                 return f"{self._values(statement.results)} = call {statement.name}({self._values(ir.reads(statement))})"
-            case ir.Native(result):
-                return f"{self.value(result)} = native({self._values(statement.operands)})"
+            case ir.Draw(name, operands, before, after, target):
+                return f"{self._values([target, *after])} = draw {name}({self._values([*operands, *before])})"
             case ir.Scope(label):
                 return f"scope {self._name(label, 'label')}({self._values(label.parameters)})"
             case ir.Loop(label, arguments):

@@ -139,7 +139,7 @@ class Allocate:
 
 
 class Alarm(NamedTuple):
-    """What to call if a result is not finite, with the roots, their feeds and the scalars. Unless it raises, all is well."""
+    """What to call, with the roots, their feeds and the scalars, if a result is not finite. It may raise."""
 
     function: Callable[..., None]
     scalars: tuple[Node, ...]
@@ -175,12 +175,15 @@ class Call:
 
 
 @dataclass(eq=False)
-class Native:
-    """A C function of scalars, and of the address of each view."""
+class Draw:
+    """Random numbers from one of NumPy's distributions: one for a variable, or a view's worth in new memory."""
 
-    result: Node
-    address: int
-    operands: tuple[Node | View, ...]
+    distribution: str
+    operands: tuple[Node, ...]
+    before: tuple[Node, ...]  # the generator's words
+    after: list[Node]  # the first of them, which are those that change
+    target: Node | View
+    exit: Exit
 
 
 @dataclass(eq=False)
@@ -249,7 +252,7 @@ class Return:
 
 
 Statement: TypeAlias = (
-    Let | Load | Store | Check | Allocate | Compute | Call | Native | Release | If | Scope | Loop | Jump | Checkpoint
+    Let | Load | Store | Check | Allocate | Compute | Call | Draw | Release | If | Scope | Loop | Jump | Checkpoint
     | Poll | Leave | Return
 )  # fmt: skip
 Block: TypeAlias = list[Statement]
@@ -316,8 +319,8 @@ def reads(statement: Statement) -> list[Node | View]:
             return [statement.target, statement.node]
         case Compute():
             return [*statement.operands.values(), *(statement.alarm.scalars if statement.alarm else ())]
-        case Native():
-            return list(statement.operands)
+        case Draw():
+            return [*statement.operands, *statement.before]
         case Loop() | Jump():
             return statement.arguments
         case Call(value) | Return(value):
@@ -330,8 +333,10 @@ def reads(statement: Statement) -> list[Node | View]:
 
 def defines(statement: Statement) -> list[Node | Buffer]:
     match statement:
-        case Load(result) | Native(result):
+        case Load(result):
             return [result]
+        case Draw(target=target):
+            return [*statement.after, target.buffer if isinstance(target, View) else target]
         case Allocate():
             return [statement.view.buffer]
         case Compute():

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal
 
 from taut.graph import Node
-from taut.graph.leaves import CONSTANT
 from taut.planner.boundaries import Boundaries
 from taut.planner.encoding import encode
 from taut.planner.groups import Group
@@ -13,8 +12,8 @@ from taut.planner.layouts import Strides
 from taut.planner.machine import Machine
 from taut.planner.memory import Memory
 from taut.planner.nest import Nest, Scratch
-from taut.planner.simplify import WORDS
 from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
+from taut.planner.simplify import WORDS
 from taut.planner.splitting import split
 from taut.planner.widening import short_rows, widen
 

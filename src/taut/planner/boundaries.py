@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from taut.dtypes import is_float
 from taut.graph import Node, Operation
-from taut.graph.leaves import CONSTANT
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
 from taut.graph.walk import attribute_key
 from taut.planner.complexes import PARTS

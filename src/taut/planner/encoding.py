@@ -47,7 +47,9 @@ def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int
     def encoded(term: Term) -> Term:
         if term.op == "scalar":
             value = term.detail[0]
-            return Term(*term[:3], word(term, int.from_bytes(value, "little", signed=True) if type(value) is bytes else value))
+            return Term(
+                *term[:3], word(term, int.from_bytes(value, "little", signed=True) if type(value) is bytes else value)
+            )
         return Term(*term[:3], access(term.detail, term.dtype.itemsize)) if isinstance(term.detail, Place) else term
 
     terms = tuple(map(encoded, nest.terms))

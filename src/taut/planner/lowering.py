@@ -15,8 +15,8 @@ from taut.graph import Node, Slice
 from taut.graph.complexes import COMPLEX, part_dtype
 from taut.graph.elementwise import CAST
 from taut.graph.leaves import CONSTANT, IOTA, SIZE, WEAKEN
-from taut.graph.traced import is_traced
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
+from taut.graph.traced import is_traced
 from taut.planner.boundaries import Boundaries, reduced_length
 from taut.planner.complexes import PARTS
 from taut.planner.indices import (

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod, trunc
-from taut.graph.traced import greatest
 from typing import NamedTuple, Protocol
 
 from taut.graph import Node
+from taut.graph.traced import greatest
 from taut.planner.jamming import jam, worth_jamming
 from taut.planner.kernel import Streaming
 from taut.planner.loops import arrange

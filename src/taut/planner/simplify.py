@@ -19,9 +19,9 @@ from taut.graph.leaves import CONSTANT, DATA, INPUT, IOTA, SIZE, WEAKEN
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, RESHAPE, TAKE, UPDATE, VIEWS
 from taut.graph.reductions import REDUCTIONS, SCANS, without_axes
 from taut.graph.reference import evaluate_node
+from taut.graph.traced import is_traced
 from taut.graph.walk import attribute_key
 from taut.planner.complexes import PARTS, has_parts, split_complex
-from taut.graph.traced import is_traced
 from taut.planner.indices import key_spans, squeezed
 from taut.planner.primitives import COSTS
 from taut.planner.rewrites import cheaper

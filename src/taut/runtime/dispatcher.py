@@ -48,7 +48,7 @@ class Dispatcher(partial[Any]):
 
     @staticmethod
     def __answer(reference: "weakref.ref[Any]", /, *args: Any, **kwargs: Any) -> Any:
-        self = reference()
+        self: Any = reference()
         routes = self.__routes
         lost = warming.PYTHON_CALL * len(routes) + (getattr(routes[0].program, "result_cost", 0) if routes else 0)
         if self.__entry is None and (path := native_path(lost)) is not None:

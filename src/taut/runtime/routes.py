@@ -57,7 +57,7 @@ class Guard(NamedTuple):
 
 
 class NativeProgram(NamedTuple):
-    """`ptr main(ptr table, ptr inputs)` gives the call's answer, or MISS if the inputs' sizes or addresses do not suit."""
+    """`ptr main(ptr table, ptr inputs)` gives the call's answer, or MISS if the sizes or addresses do not suit."""
 
     address: int
     table: int

@@ -163,7 +163,8 @@ class CheckList:
         layout = ArrayLayout(
             packer.hold(signature.dtype),
             len(signature.shape),
-            *(packer.words(ANY if n is None else n for n in numbers) for numbers in signature[2:]),
+            packer.words(ANY if n is None else n for n in signature.shape),
+            packer.words(ANY if n is None else n for n in signature.strides),
             objects.ALIGNED | objects.WRITEABLE * is_written,
             WRONG_SHAPE if isinstance(source, Argument) else FAILED,
         )

@@ -8,14 +8,14 @@ it never waits for a worker that is slow to wake.
 import ctypes
 import os
 from functools import cache
+from math import trunc
 from typing import NamedTuple
 
-from math import trunc
-from taut.graph.traced import greatest, least
 from taut.codegen.function import Function, Module
 from taut.codegen.ir import I32, I64, PTR, Value, minimum
 from taut.codegen.machine_code import LLVM_LOCK
 from taut.codegen.target import host
+from taut.graph.traced import greatest, least
 from taut.runtime import threads
 from taut.runtime.native.records import Address, Record, immortal
 from taut.runtime.native.system import (

@@ -1,0 +1,124 @@
+"""Draws from NumPy's default generator, PCG64, that give its very numbers.
+
+The commonest ones are written inline. The others call NumPy's own distributions, which take any source of bits.
+"""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from taut.codegen.function import Function, Module
+from taut.codegen.ir import F64, I32, I64, PTR, U64, Type, Value
+from taut.codegen.machine_code import LLVM_LOCK
+from taut.codegen.target import host
+from taut.runtime.native.records import WORD, get, put
+from taut.runtime.native.system import call_at, compile_for_good
+
+_MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
+_MAGNITUDES = 2**52
+# The state's words: the two halves of the state, a spare 32 bits under a flag, and the two halves of the increment.
+_SPARE, STATE_WORDS = 2, 5
+
+
+@cache
+def distribution(name: str) -> int | None:
+    """The address of a function of NumPy's C interface for random numbers."""
+    library = ctypes.CDLL(np.random._generator.__file__)
+    return ctypes.cast(getattr(library, f"random_{name}", 0), ctypes.c_void_p).value
+
+
+def _next_bits(f: Function, state: Value) -> Value:
+    def wide(text: str) -> str:
+        return f.effect(text, I64).text
+
+    def joined(position: int) -> str:
+        low, high = (wide(f"zext {f.load(state + WORD * (position + k), I64)} to i128") for k in range(2))
+        return wide(f"or i128 {wide(f'shl i128 {high}, 64')}, {low}")
+
+    stepped = wide(f"add i128 {wide(f'mul i128 {joined(0)}, {_MULTIPLIER}')}, {joined(_SPARE + 1)}")
+    low, high = (f.effect(f"trunc i128 {x} to i64", U64) for x in (stepped, wide(f"lshr i128 {stepped}, 64")))
+    put(state, 0, low)
+    put(state, 1, high)
+    return f.call("llvm.fshr.i64", U64, low ^ high, low ^ high, high >> 58)
+
+
+def _next_uniform(f: Function, state: Value) -> Value:
+    return (_next_bits(f, state) >> 11).to(I64).to(F64) * 2.0**-53
+
+
+@cache
+def _sources() -> list[int]:
+    """The functions in NumPy's `bitgen_t`, in its order."""
+    module = Module(host())
+    f = module.function("bits", U64, [PTR])
+    f.give(_next_bits(f, f.parameters[0]))
+    f = module.function("uniform", F64, [PTR])
+    f.give(_next_uniform(f, f.parameters[0]))
+    f = module.function("half", I32, [PTR])
+    spare = f.load(f.parameters[0] + WORD * _SPARE, U64)
+    with f.when((spare >> 32).ne(0)):
+        put(f.parameters[0], _SPARE, spare & 2**32 - 1)
+        f.give(spare.to(I32))
+    bits = _next_bits(f, f.parameters[0])
+    put(f.parameters[0], _SPARE, bits >> 32 | 2**32)
+    f.give(bits.to(I32))
+    addresses = compile_for_good(module, level=1)
+    return [addresses[name] for name in ("bits", "half", "uniform", "bits")]
+
+
+@cache
+def _ziggurat() -> Any:
+    """Each layer's width, and then each one's limit, below which a normal draw is a product. NumPy tells both."""
+    given: list[int] = []
+    asked: list[None] = []
+    bits = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(lambda _: given.pop() if given else 2)
+    uniform = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)(lambda _: asked.append(None) or 2**-20)  # type: ignore[func-returns-value]
+    source = (ctypes.c_void_p * 5)(0, *(ctypes.cast(x, ctypes.c_void_p) for x in (bits, bits, uniform, bits)))
+    normal = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)(distribution("standard_normal") or 0)
+
+    def drawn(layer: int, magnitude: int) -> float:
+        asked.clear()
+        given.append(magnitude << 9 | layer)
+        return 0.0 if (value := normal(source)) and asked else float(value)
+
+    widths = [drawn(layer, 1) for layer in range(256)]
+    limits = [int(_MAGNITUDES * widths[k - 1] / width * (1 - 1e-9)) if width else 0 for k, width in enumerate(widths)]
+    checked = [n if 0 < n < _MAGNITUDES and drawn(k, n) == n * widths[k] else 0 for k, n in enumerate(limits)]
+    return np.concatenate([np.array(widths), np.array(checked, np.int64).view(np.float64)])
+
+
+def _by_numpy(f: Function, name: str, state: Value, result: Type, operands: Sequence[Value]) -> Value:
+    """On a copy of the state, so that the state itself can stay in registers."""
+    with LLVM_LOCK:
+        functions = _sources()
+    copy, source = f.stack(WORD * STATE_WORDS), f.stack(WORD * (1 + len(functions)))
+    for position in range(STATE_WORDS):
+        put(copy, position, f.load(state + WORD * position, I64))
+    put(source, 0, copy)
+    for position, address in enumerate(functions, 1):
+        put(source, position, address)
+    value = call_at(f, distribution(name) or 0, result, source, *operands)
+    for position in range(_SPARE + 1):
+        put(state, position, f.load(copy + WORD * position, I64))
+    return value
+
+
+def draw(f: Function, name: str, state: Value, result: Type, operands: Sequence[Value]) -> Value:
+    """One number from a distribution. `state` is the address of the generator's words, which it advances."""
+    if name == "standard_uniform":
+        return _next_uniform(f, state)
+    if name != "standard_normal":
+        return _by_numpy(f, name, state, result, operands)
+    before, table = [f.load(state + WORD * k, I64) for k in range(2)], f.constant(_ziggurat().ctypes.data, PTR)
+    bits = _next_bits(f, state)
+    layer, magnitude = (bits & 255).to(I64), (bits >> 9 & _MAGNITUDES - 1).to(I64)
+    size = magnitude.to(F64) * f.load(table.offset(layer, F64), F64)
+    value = f.variable((size.bitcast(U64) | bits >> 8 << 63).bitcast(F64))
+    with f.when(magnitude >= get(table, layer + 256).to(I64), rare=True):
+        for position, word in enumerate(before):
+            put(state, position, word)
+        value.set(_by_numpy(f, name, state, F64, ()))
+    return value.value

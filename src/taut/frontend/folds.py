@@ -1,0 +1,41 @@
+"""`sum`, `any` and `all` of a generator expression, as the function with a loop that does the same."""
+
+import ast
+from types import CodeType
+
+from taut.frontend.body import Body
+from taut.frontend.driver import filled, inner_code
+
+FIRST_ITEMS = "@items"  # the outermost iterable, which the caller evaluates
+_FOLDS = {
+    sum: ("TOTAL = 0\nLOOP\nreturn TOTAL", "TOTAL = TOTAL + ITEM"),
+    any: ("LOOP\nreturn False", "if ITEM:\n    return True"),
+    all: ("LOOP\nreturn True", "if not ITEM:\n    return False"),
+}
+
+
+def is_fold(function: object) -> bool:
+    return any(function is fold for fold in _FOLDS)
+
+
+def names_read(expression: ast.GeneratorExp) -> list[str]:
+    """Those that it does not assign."""
+    names = [node for node in ast.walk(expression) if isinstance(node, ast.Name)]
+    return sorted({x.id for x in names} - {x.id for x in names if isinstance(x.ctx, ast.Store)})
+
+
+def code_of(body: Body, function: object, expression: ast.GeneratorExp, parameters: list[str]) -> CodeType:
+    """It takes the outermost iterable, and then these variables."""
+    if (key := (expression, function, *parameters)) not in body.compiled:
+        line, (whole, step) = expression.lineno, next(x for fold, x in _FOLDS.items() if fold is function)
+        block = filled(step, line, ITEM=expression.elt, TOTAL=("@total",))
+        for generator in reversed(expression.generators):
+            for test in reversed(generator.ifs):
+                block = filled("if TEST:\n    BODY", line, TEST=test, BODY=block)
+            items = (FIRST_ITEMS,) if generator is expression.generators[0] else generator.iter
+            block = filled("for TARGET in ITEMS:\n    BODY", line, TARGET=generator.target, ITEMS=items, BODY=block)
+        (definition,) = filled("def fold(): BODY", line, BODY=filled(whole, line, LOOP=block, TOTAL=("@total",)))
+        assert isinstance(definition, ast.FunctionDef)
+        definition.args.args = [ast.copy_location(ast.arg(name), expression) for name in (FIRST_ITEMS, *parameters)]
+        body.compiled[key] = inner_code(body, definition)
+    return body.compiled[key]
