@@ -150,7 +150,7 @@ def test_an_earlier_error_is_not_hidden_by_a_selection():
 def test_explain_names_the_line_of_the_selection():
     def f(x):
         kept = x[x > 0]
-        return len(kept)
+        return kept[0]
 
     (step,) = taut.explain(f, X).outside
     assert step.location.line == f.__code__.co_firstlineno + 1

@@ -1,4 +1,4 @@
-"""A function as a graph, by tracing it on placeholders that have its parameters' names and schemas."""
+"""A function as a graph, by reading it on placeholders that have its parameters' names and schemas."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence

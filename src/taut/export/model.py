@@ -43,7 +43,7 @@ def model_of(source: Any, schemas: Any, stand_ins: Mapping[str, Node] = {}) -> M
     if isinstance(source, str) or type(source) is Compiled:
         raise ExpressionError("error in export: pass expressions or a function, not a formula or `compile`'s result")
     if callable(source):
-        from taut.export.functions import traced  # tracing is slow to import, and expressions do not need it
+        from taut.export.functions import traced  # the front end is slow to import, and expressions do not need it
 
         inputs, source = traced(source, schemas, stand_ins)
     elif schemas is not None:

@@ -236,7 +236,7 @@ class Exits(Memory):
         """A small part of a temporary is computed alone."""
         if type(value) is not Array or value.storage not in self.state.lazy or not value.steps or not value.writable:
             return value
-        others = [x for x in self.live_values() if type(x) is Array and x.storage is value.storage]
+        others = [x for x in self.live_values(held=False) if type(x) is Array and x.storage is value.storage]
         if others or any(step.op in (BROADCAST, WINDOWS) for step in value.steps):
             return value
         return self.new_array(self.node_of(value), order_of(self.facts, value.ndim, [value.view]))
