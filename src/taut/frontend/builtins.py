@@ -20,6 +20,7 @@ from taut.frontend import (
     generators,
     indexing,
     iteration,
+    labels,
     library,
     maths,
     numbers,
@@ -356,6 +357,8 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
     owner = b.single(owner)
     if type(owner) in (Array, Selection, Scalar) or is_number(owner):
         return _of_array(b, name, owner, args, kwargs)
+    if labels.is_labelled(owner):
+        return labels.reduce(b, name, owner, args, kwargs)
     if isinstance(owner, np.ufunc):
         if name != "at":
             return operators.numpy_call(b, routines.of_ufunc(owner, name), args, kwargs)

@@ -21,6 +21,7 @@ from taut.frontend.values import (
     Array,
     Choice,
     Function,
+    Labelled,
     Made,
     Method,
     Note,
@@ -128,6 +129,10 @@ class Boxer:
             return ir.Number(value.node, value.kind)
         if kind is Array:
             return self._array(value)
+        if kind is Labelled:
+            return value.itself or _apply(
+                value.make, ir.Held(value.model), self.box(value.owner), self.box(value.array)
+            )
         if kind is Selection:
             return self.box(self._values[value, None])
         if isinstance(value, tuple):

@@ -51,6 +51,7 @@ from taut.tensors import Expr, Tensor
 
 MAX_ITEMS = 64  # of a sequence that is taken item by item
 READ_ONLY = "it writes to an array that is read-only"
+SHARED_WITH_LABELS = "it writes to an array that a Series or a DataArray may share"
 _SMALL = 2**31
 _MAX_VALUES = 16  # of one input, that each get a program
 _SINGLETONS = (NoneType, bool, EllipsisType)
@@ -113,7 +114,7 @@ class Inputs(Builder):
         self.origins: dict[int, tuple[Any, Source]] = {}  # of the tuples and methods that came from outside
         self.arrays: list[tuple[Array, Source]] = []
         self.references: list[Reference] = []
-        self.saw_tensors = False
+        self.saw_tensors = self.reads_labelled = self.writes_outside = False
         self.argument_names: Sequence[str] = ()
         self.takes_snapshot = False  # the graph is for now only, so what it reads goes into it as it is
         self.follows_data = False  # and it takes the branches that the arrays take now
@@ -347,6 +348,9 @@ class Inputs(Builder):
         """Of the arrays from outside that a buffer may be."""
         for array, source in self.arrays:
             if buffer.may_overlap(array.view.buffer):
+                if self.reads_labelled:
+                    raise Unsupported(SHARED_WITH_LABELS)
+                self.writes_outside = True
                 if not self.example(source).flags.writeable:
                     self.guard(Attribute(Attribute(source, "flags"), "writeable"), "is", False)
                     raise Unsupported(READ_ONLY)

@@ -17,6 +17,7 @@ from taut.frontend.values import (
     Array,
     Choice,
     Function,
+    Labelled,
     Made,
     Method,
     Scalar,
@@ -357,12 +358,8 @@ def _parts_of(value: Any) -> Sequence[Any]:
         return value.iteration
     if type(value) is slice:
         return value.start, value.stop, value.step
-    return (
-        value.options
-        if type(value) is Choice
-        else (value.function, value.owner)
-        if type(value) is Method
-        else (value.owner,)
-        if type(value) is Super
-        else ()
-    )
+    if type(value) is Method:
+        return value.function, value.owner
+    if type(value) is Labelled:
+        return (value.array,)
+    return value.options if type(value) is Choice else (value.owner,) if type(value) is Super else ()

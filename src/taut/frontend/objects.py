@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
@@ -285,19 +285,21 @@ class Objects(Flow):
             raise Unsupported("it both reads a list and appends to it")
 
     def append(self, sequence: Reference | Made, value: Any) -> None:
-        """To a real list, at once."""
+        """To a real list."""
         self.use_list(sequence, appends=True)
+        self.effect(list.append, sequence, value)
+
+    def effect(self, function: Callable[..., None], owner: Reference | Made, *values: Any) -> None:
+        """A call that changes an object from outside, at once."""
         shared = set(map(id, self.live_values(held=False)))
-        if any(type(x) in (Made, Function) and id(x) in shared for x in self.reachable_from([value])):
-            raise Unsupported("it appends an object that it has made and still uses")
-        self.settle([value])
-        owner = self.given(sequence.source) if type(sequence) is Reference else ir.Held([])
-        boxer = Boxer(
-            self, {key: x for key, x in self.state.values.items() if type(key[0]) is not Reference}, self.block
-        )
-        appended = ir.Apply(list.append, (owner, boxer.after_effects(boxer.box(value))))
-        self.emit(ir.Call(ir.Apply(pack_tuple, (appended,)), [], self.exit_for_errors(), "", None))
-        self._written |= {sequence} if isinstance(sequence, Reference) else set()
+        if any(type(x) in (Made, Function) and id(x) in shared for x in self.reachable_from(values)):
+            raise Unsupported("it stores an object that it has made and still uses")
+        self.settle(values)
+        own = {key: x for key, x in self.state.values.items() if type(key[0]) is not Reference}
+        boxer = Boxer(self, own, self.block)
+        call = ir.Apply(function, tuple(map(boxer.box, (owner, *values))))
+        self.emit(ir.Call(ir.Apply(pack_tuple, (boxer.after_effects(call),)), [], self.exit_for_errors(), "", None))
+        self._written |= {owner} if isinstance(owner, Reference) else set()
         self.state.is_dirty = True
 
     def is_a(self, value: Any, kind: type) -> bool:

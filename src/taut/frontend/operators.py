@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from taut import functions
-from taut.frontend import arrays, indexing, iteration, numbers, routines, selections
+from taut.frontend import arrays, indexing, iteration, labels, numbers, routines, selections
 from taut.frontend.forms import are_same, scalar
 from taut.frontend.inputs import MAX_ITEMS
 from taut.frontend.objects import Objects
@@ -19,6 +19,7 @@ from taut.frontend.values import (
     Choice,
     Function,
     Iterator,
+    Labelled,
     Made,
     Method,
     NamedLength,
@@ -61,9 +62,10 @@ def result(b: Objects, value: Any) -> Any:
 
 
 def numpy_call(b: Objects, routine: routines.Routine, args: Any, kwargs: dict[str, Any]) -> Any:
-    return result(
-        b, selections.call(b, routine, operand(b, tuple(args)), {k: operand(b, x) for k, x in kwargs.items()})
-    )
+    operands, options = operand(b, tuple(args)), {name: operand(b, x) for name, x in kwargs.items()}
+    if any(map(labels.is_labelled, operands)):
+        return labels.call(b, routine, operands, options)
+    return result(b, selections.call(b, routine, operands, options))
 
 
 def apply(b: Objects, stem: str, *values: Any) -> Any:
@@ -72,6 +74,8 @@ def apply(b: Objects, stem: str, *values: Any) -> Any:
         numbers.narrowed(b, b.known(x), lambda option: is_number(option) or type(option) is Array) for x in values
     )
     values = tuple(b.single(x) if type(x) is Choice and Array in map(type, x.options) else x for x in values)
+    if any(map(labels.is_labelled, values)):
+        return labels.call(b, routines.of_operator(stem), values, {})
     is_lazy = [type(x) is Array and x.is_scalar for x in values]
     are_scalars = any(is_lazy) and all(lazy or numbers.is_numeric(x) for lazy, x in zip(is_lazy, values, strict=True))
     if are_scalars and (
@@ -163,6 +167,8 @@ def _are_equal(b: Objects, first: list[Any], second: list[Any]) -> Node:
 def in_place(b: Objects, stem: str, target: Any, other: Any) -> Any:
     target = b.known(target)
     target = b.single(target) if type(target) is Choice and Array in map(type, target.options) else target
+    if labels.is_labelled(target) or labels.is_table(target):
+        raise Unsupported(f"it changes {name_of(target)} in place")
     routine = routines.of_operator(stem)
     if type(target) is Selection and selections.update(b, routine, target, operand(b, other)):
         return target
@@ -305,6 +311,8 @@ def getitem(b: Objects, owner: Any, key: Any) -> Any:
     owner = b.single(owner)
     if type(owner) in _ARRAYS:
         return indexing.getitem(b, owner, operand(b, key))
+    if labels.is_table(owner) and type(name := b.known(key)) is str:
+        return labels.read(b, owner, name)
     if b.is_a(owner, dict):
         return b.bound(b.entry(owner, key), "the key")
     if type(owner) is Reference and (routine := routines.of_index_trick(b.example(owner.source))) is not None:
@@ -339,6 +347,8 @@ def setitem(b: Objects, owner: Any, key: Any, value: Any) -> None:
     owner = b.single(owner)
     if type(owner) in _ARRAYS:
         indexing.setitem(b, owner, operand(b, key), operand(b, value))
+    elif labels.is_table(owner) and type(b.known(value)) is Labelled:
+        labels.assign(b, owner, key, value)
     elif b.is_a(owner, dict):
         b.set_entry(owner, key, value)
     elif (method := b.special(owner, "__setitem__")) is not None:
@@ -364,6 +374,10 @@ def attribute(b: Objects, owner: Any, name: str) -> Any:
     owner = b.single(owner)
     if type(owner) in (Range, slice) and name in ("start", "stop", "step"):
         return getattr(owner, name)
+    if labels.is_table(owner) and not hasattr(owner.kind, name) and name[0] != "_":
+        return labels.read(b, owner, name)
+    if labels.is_labelled(owner) and name in labels.ATTRIBUTES:
+        return labels.values_of(b, owner) if name == "values" else Method(name, owner)
     if type(owner) not in (*_ARRAYS, Scalar):
         return b.attribute(owner, name)
     kind = type_of(owner)

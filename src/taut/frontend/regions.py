@@ -23,6 +23,7 @@ from taut.frontend.body import Body, body_of
 from taut.frontend.exits import Call
 from taut.frontend.finite import Watch
 from taut.frontend.inputs import is_users
+from taut.frontend.labels import is_labelled_type
 from taut.frontend.reader import Reader, Reading
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import UNBOUND
@@ -172,7 +173,8 @@ class Start(Region):
 
 def _obstacle_among(arguments: Sequence[Any]) -> str | None:
     for value in arguments:
-        if type(value) is not np.ndarray and hasattr(type(value), "__array_ufunc__") and not isinstance(value, Tensor):
+        is_understood = type(value) is np.ndarray or isinstance(value, Tensor) or is_labelled_type(type(value))
+        if hasattr(type(value), "__array_ufunc__") and not is_understood:
             return f"an argument is a {type(value).__name__}, which gives operations its own meaning"
     return None
 

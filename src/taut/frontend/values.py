@@ -6,6 +6,7 @@ here: its contents are entries of the state, so that a branch can have its own.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 from taut.dtypes import DType
 from taut.functions import Unsupported
 from taut.graph import Location, Node
-from taut.ir.program import View
+from taut.ir.program import Object, View
 from taut.runtime.routes import Source
 
 PYTHON_NUMBERS = (bool, int, float, complex)
@@ -112,6 +113,17 @@ class Array:
         return self.view.dtype
 
 
+@dataclass(eq=False)
+class Labelled:
+    """A pandas Series or an xarray DataArray."""
+
+    array: Array
+    owner: Reference  # of its labels
+    model: Any  # a miniature, with its name and attributes
+    make: Callable[[Any, Any, Any], Any]  # the real one, from the model, the owner and the values
+    itself: Object | None = None  # if it comes from outside
+
+
 class Selection:
     """`x[mask]`, put off in the hope that its length is never needed."""
 
@@ -180,6 +192,7 @@ ABSTRACT = (
     Made,
     Scalar,
     Array,
+    Labelled,
     Selection,
     Choice,
     Function,
@@ -218,6 +231,8 @@ def type_of(value: Any) -> type:
         return value.kind
     if type(value) is Array:
         return value.dtype.type if value.is_scalar else np.ndarray
+    if type(value) is Labelled:
+        return type(value.model)
     if value is UNKNOWN:
         raise Deferred
     if type(value) in ABSTRACT and type(value) not in _TYPES:
@@ -231,6 +246,8 @@ def name_of(value: Any) -> str:
         return value.function if type(value.function) is str else name_of(value.function)
     if type(value) is Function:
         return value.code.co_name
+    if type(value) is Labelled:
+        return f"a {type(value.model).__name__}"
     kind = value.kind if isinstance(value, (Scalar, Reference, Made)) else _TYPES.get(type(value), type(value))
     name = getattr(value, "__name__", None) if is_constant(value) else None
     return name or ("an array" if type(value) is Array else f"a {kind.__name__}")
