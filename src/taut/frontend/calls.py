@@ -94,7 +94,8 @@ class Calls(Statements):
         if type(callee) is Reference and getattr(callee.kind, "is_fused", False):
             raise Unsupported("it calls a fused function that has checks of its own")
         if (method := self.special(callee, "__call__")) is None:
-            raise Unsupported(f"it calls {name_of(callee)}")
+            is_named = type(callee) is Reference and type(callee.source) is Item
+            raise Unsupported(f"it calls {self.name_of(callee.source) if is_named else name_of(callee)}")
         return self.run_call(method, args, kwargs, is_resumable)
 
     def _call_method(self, method: Method, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:

@@ -11,7 +11,7 @@ from taut.errors import DeviceError, ExpressionError, NonFiniteError
 from taut.frontend.definition import Definition
 from taut.frontend.explanation import Explanation, Step, steps_of, steps_of_program
 from taut.frontend.graphs import NotAGraph, read_graph, trace
-from taut.frontend.inputs import READ_ONLY, name_of_source
+from taut.frontend.inputs import READ_ONLY
 from taut.frontend.regions import Session, Start
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Note
@@ -127,7 +127,7 @@ class Entry(Start):
             return explanation
         if is_on_gpu(arguments):
             return self._explain_on_gpu(explanation, args, kwargs)
-        program, guards, sources, notes = self.read(arguments, tuple(kwargs), is_survey=True)
+        program, _, _, notes, names = self.read(arguments, tuple(kwargs), is_survey=True)
         explanation.why = notes[0] if notes else None
         if notes and self.is_plain(arguments, tuple(kwargs)):
             return explanation
@@ -139,9 +139,7 @@ class Entry(Start):
             ],
             key=lambda step: step.location.line if notes and step.location else 0,
         )
-        names = self.names(len(args), tuple(kwargs))
-        read_from = (name_of_source(source, names) for source in (*sources, *(guard.source for guard in guards)))
-        explanation.guards = list(dict.fromkeys(name for name in read_from if name != "an input" and "__" not in name))
+        explanation.guards = names
         return explanation
 
     def is_plain(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> bool:

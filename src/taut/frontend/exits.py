@@ -221,6 +221,7 @@ class Exits(Memory):
     def finish(self, value: Any) -> None:
         """End this path with the function's result."""
         frames, self.frames, self.owes_work = self.frames, [], False
+        self.held.clear()
         try:
             self.state.values = {key: x for key, x in self.state.values.items() if type(key[0]) is not Frame}
             self.settle([value := self._compacted(value)])

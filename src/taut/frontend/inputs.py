@@ -52,6 +52,7 @@ from taut.tensors import Expr, Tensor
 MAX_ITEMS = 64  # of a sequence that is taken item by item
 READ_ONLY = "it writes to an array that is read-only"
 SHARED_WITH_LABELS = "it writes to an array that a Series or a DataArray may share"
+_UNSPOKEN = ("_array", "__dict__", "cell_contents", "definition", "function")
 _SMALL = 2**31
 _MAX_VALUES = 16  # of one input, that each get a program
 _SINGLETONS = (NoneType, bool, EllipsisType)
@@ -119,6 +120,7 @@ class Inputs(Builder):
         self.takes_snapshot = False  # the graph is for now only, so what it reads goes into it as it is
         self.follows_data = False  # and it takes the branches that the arrays take now
         self._seen = seen
+        self._cell_names: dict[Hashable, str] = {}
         self._keys: dict[str, Hashable] = {}  # in `seen`, of each input's symbol
         self._looked_up: dict[Hashable, Source] = {}
         self._guarded: set[Hashable] = set()
@@ -161,7 +163,15 @@ class Inputs(Builder):
         return [*self.guards, *(Guard(source, "other", Held(MISSING)) for source in unread)]
 
     def name_of(self, source: Source) -> str:
-        return name_of_source(source, self.argument_names)
+        """What the user calls it."""
+        if isinstance(source, Attribute):
+            return self.name_of(source.owner) if source.name in _UNSPOKEN else source.name
+        if (cell := self._cell_names.get(key_of(source))) is not None:
+            return cell
+        if isinstance(source, Item):
+            return source.key if type(source.key) is str else f"{self.name_of(source.container)}[{source.key!r}]"
+        names, position = self.argument_names, getattr(source, "position", len(self.argument_names))
+        return names[position] if position < len(names) else "an input"
 
     def read(self, value: Any) -> Any:
         """A value whose type is known."""
@@ -184,9 +194,7 @@ class Inputs(Builder):
         ):
             self.guard(source, "is", value)
             return value
-        if (
-            kind in (str, bytes) and self._has_few_values(key_of(source), value)
-        ) or kind.__module__ == "taut.quantization":
+        if kind in (str, bytes) or kind.__module__ == "taut.quantization":
             self.guard(source, "equals" if kind in (str, bytes) else "is", value)
             return value
         if self.is_graph and kind in (Node, Expr):
@@ -241,6 +249,7 @@ class Inputs(Builder):
             Held(cell) if isinstance(source, Held) else Item(closure, k)
             for k, cell in enumerate(function.__closure__ or ())
         ]
+        self._cell_names.update(zip(map(key_of, cells), function.__code__.co_freevars, strict=True))
         return Function(function.__code__, function.__globals__, source, tuple(map(Outside, cells)))
 
     def _has_varied(self, key: Hashable, value: int) -> bool:
@@ -365,17 +374,3 @@ class Inputs(Builder):
             for a, b, matters in pairs
             if matters and not a.buffer.may_overlap(b.buffer) and 0 not in a.shape + b.shape
         ]
-
-
-def name_of_source(source: Source, arguments: Sequence[str]) -> str:
-    """What the user calls it."""
-    if isinstance(source, Attribute) and source.name in ("_array", "__dict__"):
-        return name_of_source(source.owner, arguments)
-    if isinstance(source, Attribute):
-        return source.name
-    if isinstance(source, Item):
-        return (
-            source.key if type(source.key) is str else f"{name_of_source(source.container, arguments)}[{source.key!r}]"
-        )
-    position = getattr(source, "position", len(arguments))
-    return arguments[position] if position < len(arguments) else "an input"

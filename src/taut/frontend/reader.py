@@ -45,6 +45,7 @@ class Reading(NamedTuple):
     guards: list[Guard]
     sources: list[Source]
     notes: list[Note]  # of the lines that it leaves to CPython
+    names: list[str]  # of all that it reads, for `explain`
 
 
 class Reader(Calls):
@@ -73,7 +74,10 @@ class Reader(Calls):
                 self.given(Argument(position))
         self.count_values()
         program = ir.Program(self.host.name, self.inputs, block, self.facts.tape, self.apart())
-        return Reading(program, self.all_guards(), self.sources, self.notes)
+        guards = self.all_guards()
+        read = map(self.name_of, (*self.sources, *(guard.source for guard in guards)) if self.is_survey else ())
+        names = list(dict.fromkeys(name for name in read if name != "an input" and "__" not in name))
+        return Reading(program, guards, self.sources, self.notes, names)
 
     def read_call(self, call: Call, obstacle: str | None = None) -> Reading:
         self.call, block = call, self.block

@@ -88,11 +88,11 @@ class Region:
     def route_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Route | None:
         arguments = (*args, *kwargs.values())
         try:
-            program, guards, sources, _ = self.read(arguments, tuple(kwargs))
+            program, guards, sources, *_ = self.read(arguments, tuple(kwargs))
             self._useless = 0 if has_work(program) else self._useless + 1
             if self._useless > _USELESS_PROGRAMS:  # it keeps meeting new text or new keys, and never any work
                 guards = [_by_type(guard, arguments) for guard in guards if guard.test not in ("same", "other")]
-                program, _, sources, _ = self.read_nothing(arguments, tuple(kwargs))
+                program, _, sources, *_ = self.read_nothing(arguments, tuple(kwargs))
             compiled = compile_program(optimise(program), partial(_still_suit, guards, sources, len(arguments)))
         except Exception as error:
             fault(error)

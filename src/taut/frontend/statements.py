@@ -511,6 +511,9 @@ class Statements(Expressions):
             self.depth += 1
             try:
                 run()
+                if self.counts_iterations and self.is_reachable:  # while the iteration can still be named
+                    self._arriving(head)()
+                    self.settle()
             finally:
                 self.loops.pop()
                 self.counters.pop()
