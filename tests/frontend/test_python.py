@@ -67,6 +67,7 @@ REPLAYED = [
     lambda x: np.flip(np.float32(2)),
     lambda x: x[x > 1].sum() / len(x[x > 1]),
     lambda x: x[: int(x[0, -1] * 2)] + 1,
+    lambda x: [k for k in range(9) if x.sum() > 3 * k],
     np.tanh,
 ]
 
@@ -79,7 +80,6 @@ def test_this_is_replayed(function):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: [k for k in range(9) if x.sum() > 3 * k],
         lambda x: f"{x.sum():.2f} {x.shape}",
         lambda x: (x * 2).tolist(),
         lambda x: np.random.default_rng(0).random(4, dtype=x.dtype.type) + x,

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.special  # noqa: F401 (a first import is a line for CPython)
 from frontend import real_functions
 from frontend.checking import agrees, assert_same, runs_body
 from frontend.real_functions import FUNCTIONS, arguments

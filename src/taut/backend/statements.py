@@ -19,13 +19,14 @@ from taut.dtypes import DType
 from taut.graph import Dim, Node, Size, topological
 from taut.graph.sizes import Symbol, volume
 from taut.ir import program as ir
+from taut.ir.costs import is_brief, work_of
 from taut.runtime.matching import MISS
 from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, Packer, get, put
 from taut.runtime.native.system import c_int, call_c, keep_for_good
 
 # Work is counted in scalar operations, of which Python does about 25 in a microsecond.
-_PER_MICROSECOND, _POLL_WORK, _CHUNK = 25, 1 << 21, 1 << 17
+_PER_MICROSECOND, _POLL_WORK = 25, 1 << 22
 _ELEMENTS_SHIFT = 5
 _NEVER_FREED = 1 << 40
 
@@ -64,7 +65,7 @@ class ProgramWriter(MemoryWriter):
         self._handles: dict[ir.Buffer, Value] = {}
         self._labels: dict[ir.Label | ir.Exit, str] = {}
         self._variables: dict[Node, list[Value]] = {}
-        self._polls: list[Value | int] = []  # for each open loop, an iteration's work, or the flag that says to leave
+        self._polls: list[int | None] = []  # for each open loop, an iteration's work, if each must look up
         self._has_loops = any(isinstance(statement, ir.Loop) for statement in ir.walk(program.body))
 
     def write(self) -> None:
@@ -286,34 +287,31 @@ class ProgramWriter(MemoryWriter):
         self.f.branch(self._label(jump.label))
 
     def _write_loop(self, loop: ir.Loop) -> None:
-        f, statements = self.f, list(ir.walk(loop.body))
         self._assign(loop.label, loop.arguments)
-        work = 3 * len(statements)
         if loop.counter is None:
             self._arrive(loop.label)
-            self._polls.append(work)
+            self._polls.append(work_of(loop.body))
             self._block(loop.body)
             self._polls.pop()
             return
-        count, counter = self.size(loop.count), f.stack(WORD)
-        chunk, head, ended, done = (f.label() for _ in range(4))
-        is_innermost = not any(isinstance(x, ir.Loop) or ir.Buffer in map(type, ir.defines(x)) for x in statements)
-        is_innermost = is_innermost and not any(isinstance(x, (ir.Compute, ir.Call)) for x in statements)
-        put(counter, 0, 0)
+        put(counter := self.f.stack(WORD), 0, 0)
+        self._write_iterations(loop, counter, self.size(loop.count))
+        self._block(loop.done)
+
+    def _write_iterations(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+        """A loop whose iterations are short looks up only between long runs of them, so that it can be vectorised."""
+        assert loop.counter is not None
+        f, work, is_short = self.f, work_of(loop.body), is_brief(loop.body)
+        chunk, head, ended, run = f.label(), f.label(), f.label(), max(1, _POLL_WORK // work)
         f.place(chunk)
-        first, limit = f.load(counter, I64), count
-        self._polls.append(work)
-        if is_innermost:  # it looks up only between long runs of iterations, so that it can be vectorised
-            limit = minimum(count, first + _CHUNK) if count.known is None or count.known > _CHUNK else count
-            self._polls[-1] = (
-                f.constant(False, BOOL)
-                if limit is count
-                else self._poll(first > 0, all(x.rechecks for x in statements if isinstance(x, ir.Poll)))
-            )
+        first = f.load(counter, I64)
+        is_chunked = is_short and (count.known is None or count.known > run)
+        limit = minimum(count, first + run) if is_chunked else count
         f.place(head)
         self._read_variables(loop.label)
         self.known[loop.counter] = (position := f.load(counter, I64),)
         f.branch(ended, position >= limit)
+        self._polls.append(None if is_short else work)
         with self.aside():
             self._block(loop.body)
         self._polls.pop()
@@ -321,12 +319,19 @@ class ProgramWriter(MemoryWriter):
         put(counter, 0, position._binary("add nuw nsw", 1))
         f.branch(head)
         f.place(ended)
-        if is_innermost:
+        if is_short and (not self._polls or self._polls[-1] is not None):
             self._add_work((position - first) * work)
-        if limit is not count:
-            f.branch(chunk, position < count, rare=True)
-        f.place(done)
-        self._block(loop.done)
+        if is_chunked:
+            with self.aside(), f.when(position < count, rare=True):
+                self._poll_at_head(loop)
+                f.branch(chunk)
+
+    def _poll_at_head(self, loop: ir.Loop) -> None:
+        """Outside the loop's body, with its variables as the next iteration would find them."""
+        for poll in (x for x in loop.body if isinstance(x, ir.Poll)):
+            with self.aside(), self.f.when(self._poll(self.f.constant(True, BOOL), poll.rechecks), rare=True):
+                is_inside = any(isinstance(x, ir.Checkpoint) and x.exit is poll.exit for x in loop.body)
+                self._block(poll.exit.body if is_inside else [ir.Leave(poll.exit)])
 
     def _poll(self, is_due: Value, rechecks: bool) -> Value:
         """Whether to take the exit."""
@@ -340,13 +345,13 @@ class ProgramWriter(MemoryWriter):
             return verdict.value.ne(0)
 
     def _write_poll(self, poll: ir.Poll) -> None:
-        state = self._polls[-1]
-        if isinstance(state, int):
-            state = self._poll(self._add_work(state) > self.f.load(self._next_poll, I64), poll.rechecks)
-        self._leave_if(state, poll.exit)
+        if (work := self._polls[-1]) is not None:
+            self._leave_if(
+                self._poll(self._add_work(work) > self.f.load(self._next_poll, I64), poll.rechecks), poll.exit
+            )
 
     def _reserve(self, view: ir.View, exit: ir.Exit) -> Value:
-        size = self.size(volume(view.shape) * view.dtype.itemsize)
+        size = self._bytes(view)
         data = support.call(self.f, "reserve", PTR, self._context, self._slot(view.buffer), size, 0)
         self._leave_if(data.eq(0), exit)
         self.point(view.buffer, data)
@@ -354,7 +359,13 @@ class ProgramWriter(MemoryWriter):
 
     def _write_allocate(self, allocate: ir.Allocate) -> None:
         size = self._reserve(allocate.view, allocate.exit)
-        objects.clear(self.address(allocate.view), size)
+        if (contents := allocate.contents) is None:
+            objects.clear(self.address(allocate.view), size)
+        else:
+            objects.copy(self.address(allocate.view), self.address(contents), self._bytes(contents))
+
+    def _bytes(self, view: ir.View) -> Value:
+        return self.size(volume(view.shape) * view.dtype.itemsize)
 
     def _write_compute(self, compute: ir.Compute) -> None:
         f, roots = self.f, [node for _, node in (*compute.results, *compute.writes)]

@@ -26,6 +26,7 @@ from taut.frontend import (
     numbers,
     operators,
     routines,
+    rows,
     selections,
 )
 from taut.frontend.forms import scalar
@@ -371,6 +372,8 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
         return generators.call(b, name, owner, args, kwargs)
     if name == "append" and len(args) == 1 and not kwargs and b.is_real_list(owner):
         return b.append(owner, args[0])
+    if not kwargs and b.is_a(owner, list) and (found := rows.of(b, owner)):
+        return rows.call(b, name, owner, found, args)
     if b.is_a(owner, dict) and not kwargs:
         return _of_dict(b, name, owner, args)
     if b.is_a(owner, list) and name in ("append", "extend", "insert", "pop", "reverse", "clear", "copy") and not kwargs:

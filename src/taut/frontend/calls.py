@@ -18,6 +18,7 @@ from taut.frontend.values import (
     Choice,
     Function,
     Made,
+    ManyItems,
     Method,
     NeedsUnrolling,
     Outside,
@@ -46,15 +47,28 @@ class Calls(Statements):
         expression = node.args[0] if len(node.args) == 1 and not node.keywords else None
         if not isinstance(expression, ast.GeneratorExp) or self.is_graph or not isinstance(node.func, ast.Name):
             return super()._evaluate_Call(node)
-        function, mark, depth = self.known(self.evaluate(node.func)), self.mark(), self.depth
-        if function is sum or not folds.is_fold(function):  # `any` and `all` must stop early
-            try:
-                return super()._evaluate_Call(node)
-            except NeedsUnrolling:
-                if function is not sum:
-                    raise
-            self.undo(mark)
-            self.depth = depth
+        function = self.known(self.evaluate(node.func))
+        if not folds.is_fold(function):
+            return super()._evaluate_Call(node)
+        if function in (any, all):  # which must stop early
+            return self._folded(function, expression)
+        return self._written_out_or_folded(partial(super()._evaluate_Call, node), function, expression)
+
+    def _evaluate_ListComp(self, node: Any) -> Any:
+        return self._written_out_or_folded(partial(super()._evaluate_ListComp, node), list, node)
+
+    def _written_out_or_folded(self, write_out: Callable[[], Any], function: Any, expression: Any) -> Any:
+        mark, depth = self.mark(), self.depth
+        try:
+            return write_out()
+        except (NeedsUnrolling, ManyItems):
+            if self.is_graph:
+                raise
+        self.undo(mark)
+        self.depth = depth
+        return self._folded(function, expression)
+
+    def _folded(self, function: Any, expression: ast.GeneratorExp | ast.ListComp) -> Any:
         if any(isinstance(x, (ast.NamedExpr, ast.Lambda)) for x in ast.walk(expression)):
             raise Unsupported("it assigns a variable or makes a function inside a generator expression")
         frame, items = self.frame, self.hold(expression.generators[0].iter)
@@ -63,7 +77,7 @@ class Calls(Statements):
         fold = Function(folds.code_of(frame.body, function, expression, names), frame.globals)
         value = self._inline(fold, [items, *(self.hold(ast.Name(name)) for name in names)], {}, is_resumable=False)
         options = value.options if type(value) is Choice else (value,)
-        if builtins.SUM_IS_COMPENSATED and any(type_of(x) in (float, complex) for x in options):
+        if function is sum and builtins.SUM_IS_COMPENSATED and any(type_of(x) in (float, complex) for x in options):
             raise Unsupported(builtins.COMPENSATED_SUM)
         return value
 

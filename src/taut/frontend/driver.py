@@ -17,7 +17,7 @@ from typing import Any
 from taut.frontend.body import LOOPS, Body, Point, blocks_of, remember
 
 RETURNS = -1  # in place of a state
-CREDIT = 60  # microseconds that hooks may cost a call before its loops are left to CPython
+CREDIT = 16  # microseconds that hooks may cost a call before its loops are left to CPython
 
 _FUTURES = __future__.annotations.compiler_flag
 

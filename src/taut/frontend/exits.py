@@ -155,6 +155,8 @@ class Boxer:
             )
         if kind is not Made:
             raise Unsupported(f"{name_of(value)} cannot be handed to Python")
+        if hasattr(content := self._values.get((value, None)), "boxed"):  # rows
+            return content.boxed(self.box)  # type: ignore[union-attr, no-any-return]
         if value.kind in (list, dict):
             return _apply(value.kind, self.items(self._values[value, None]))
         made = self._boxed[id(value)] = (

@@ -131,7 +131,7 @@ class Expressions(Objects):
         return tuple(map(self.kept, self.spread(node.elts)))
 
     def _evaluate_List(self, node: ast.List) -> Any:
-        return self.container(list, list(map(self.kept, self.spread(node.elts))))
+        return self.container(list, list(map(self.kept, self.spread(node.elts))), node)
 
     def _evaluate_Dict(self, node: ast.Dict) -> Any:
         self.held.append(made := self.container(dict, ()))
@@ -299,7 +299,9 @@ class Expressions(Objects):
     def _evaluate_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         items: list[Any] = []
         self._comprehend(node.generators, lambda: items.append(self.kept(self.hold(node.elt))))
-        return self.container(list, items) if isinstance(node, ast.ListComp) else Consumable(("items", tuple(items)))
+        return (
+            self.container(list, items, node) if isinstance(node, ast.ListComp) else Consumable(("items", tuple(items)))
+        )
 
     _evaluate_GeneratorExp = _evaluate_ListComp
 

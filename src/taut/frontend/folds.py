@@ -1,4 +1,4 @@
-"""`sum`, `any` and `all` of a generator expression, as the function with a loop that does the same."""
+"""A list comprehension, or `sum`, `any` or `all` of a generator expression, as a function with a loop."""
 
 import ast
 from types import CodeType
@@ -9,6 +9,7 @@ from taut.frontend.driver import filled, inner_code
 FIRST_ITEMS = "@items"  # the outermost iterable, which the caller evaluates
 _FOLDS = {
     sum: ("TOTAL = 0\nLOOP\nreturn TOTAL", "TOTAL = TOTAL + ITEM"),
+    list: ("TOTAL = []\nLOOP\nreturn TOTAL", "TOTAL.append(ITEM)"),
     any: ("LOOP\nreturn False", "if ITEM:\n    return True"),
     all: ("LOOP\nreturn True", "if not ITEM:\n    return False"),
 }
@@ -18,13 +19,15 @@ def is_fold(function: object) -> bool:
     return any(function is fold for fold in _FOLDS)
 
 
-def names_read(expression: ast.GeneratorExp) -> list[str]:
+def names_read(expression: ast.GeneratorExp | ast.ListComp) -> list[str]:
     """Those that it does not assign."""
     names = [node for node in ast.walk(expression) if isinstance(node, ast.Name)]
     return sorted({x.id for x in names} - {x.id for x in names if isinstance(x.ctx, ast.Store)})
 
 
-def code_of(body: Body, function: object, expression: ast.GeneratorExp, parameters: list[str]) -> CodeType:
+def code_of(
+    body: Body, function: object, expression: ast.GeneratorExp | ast.ListComp, parameters: list[str]
+) -> CodeType:
     """It takes the outermost iterable, and then these variables."""
     if (key := (expression, function, *parameters)) not in body.compiled:
         line, (whole, step) = expression.lineno, next(x for fold, x in _FOLDS.items() if fold is function)

@@ -115,11 +115,12 @@ class Inputs(Builder):
         self.origins: dict[int, tuple[Any, Source]] = {}  # of the tuples and methods that came from outside
         self.arrays: list[tuple[Array, Source]] = []
         self.references: list[Reference] = []
+        self.copied_lists: set[Reference] = set()
         self.saw_tensors = self.reads_labelled = self.writes_outside = False
         self.argument_names: Sequence[str] = ()
         self.takes_snapshot = False  # the graph is for now only, so what it reads goes into it as it is
         self.follows_data = False  # and it takes the branches that the arrays take now
-        self._seen = seen
+        self.seen = seen
         self._cell_names: dict[Hashable, str] = {}
         self._keys: dict[str, Hashable] = {}  # in `seen`, of each input's symbol
         self._looked_up: dict[Hashable, Source] = {}
@@ -194,8 +195,8 @@ class Inputs(Builder):
         ):
             self.guard(source, "is", value)
             return value
-        if kind in (str, bytes) or kind.__module__ == "taut.quantization":
-            self.guard(source, "equals" if kind in (str, bytes) else "is", value)
+        if kind is str or kind.__module__ == "taut.quantization":
+            self.guard(source, "equals" if kind is str else "is", value)
             return value
         if self.is_graph and kind in (Node, Expr):
             return self._graph_array(value if kind is Node else value.node)
@@ -253,13 +254,13 @@ class Inputs(Builder):
         return Function(function.__code__, function.__globals__, source, tuple(map(Outside, cells)))
 
     def _has_varied(self, key: Hashable, value: int) -> bool:
-        if self._seen.setdefault(key, value) != value:
-            self._seen[key] = None
-        return self._seen[key] is None
+        if self.seen.setdefault(key, value) != value:
+            self.seen[key] = None
+        return self.seen[key] is None
 
     def _has_few_values(self, key: Hashable, *taken: Any) -> bool:
         """Whether programs may still be made for single values of an input. This one is for those that are given."""
-        values = self._seen.setdefault(("values", key), set())
+        values = self.seen.setdefault(("values", key), set())
         values.update(taken if len(values) <= _MAX_VALUES else ())
         return len(values) <= _MAX_VALUES
 

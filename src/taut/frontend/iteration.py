@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial, reduce
 from typing import Any
 
-from taut.frontend import indexing, numbers, selections
+from taut.frontend import indexing, numbers, rows, selections
+from taut.frontend.forms import are_same
 from taut.frontend.inputs import MAX_ITEMS
 from taut.frontend.objects import Objects
 from taut.frontend.values import Array, Iterator, NeedsUnrolling, Range, Selection, name_of
@@ -24,6 +25,8 @@ def of(b: Objects, value: Any) -> Iteration:
         return "range", start, _range_length(b, start, stop, step), step
     if type(value) is Array and value.ndim:
         return "array", value
+    if found := b.rows_of(value):
+        return "rows", value, found.length
     if (items := b.items(value)) is None:
         raise Unsupported(f"it goes through {name_of(value)}")
     return "items", value if b.is_a(value, list) else items
@@ -42,7 +45,7 @@ def _range_length(b: Objects, start: Any, stop: Any, step: Any) -> Any:
 
 def count(b: Objects, iteration: Iteration) -> Dim:
     kind, *parts = map(b.known, iteration)
-    if kind == "range":
+    if kind in ("range", "rows"):
         return numbers.size(b, parts[1])
     if kind in ("array", "items"):
         return parts[0].view.shape[0] if kind == "array" else len(b.items(parts[0]) or ())
@@ -76,6 +79,11 @@ def item(b: Objects, iteration: Iteration, position: Dim) -> Any:
         return numbers.integer(b, value)
     if kind == "array":
         return indexing.getitem(b, parts[0], numbers.integer(b, position))
+    if kind == "rows":
+        found = b.rows_of(parts[0], is_needed=True)
+        if found is None or not are_same(found.length, parts[1]):
+            raise Unsupported("it goes through a list whose length changes")
+        return rows.item(b, found, position)
     if kind == "items":
         return (b.items(parts[0]) or ())[position]  # type: ignore[index]
     if kind == "enumerate":

@@ -1,6 +1,7 @@
 """An iteration is a tuple that says what a loop runs over. This makes a real iterator of one, for CPython.
 
-("range", start, count, step), ("array", array), ("items", sequence), ("enumerate", iteration, start),
+("range", start, count, step), ("array", array), ("items", sequence), ("rows", sequence, length),
+("enumerate", iteration, start),
 ("reversed", iteration), ("zip", *iterations), ("ndindex", *lengths)
 """
 

@@ -134,6 +134,11 @@ class Memory(Inputs):
         self.settle([array])
         self._stores.append(ir.Store(array.view, value))
 
+    def fill(self, target: ir.View, value: Node) -> None:
+        """At once, of memory that nothing has read yet."""
+        leaf = self.operand(Scalar(value.dtype.type, value))
+        self._emit_compute([], [(target, graph.broadcast_to(leaf, self._leaf(target).shape))], False)
+
     def flush_stores(self) -> None:
         stores, self._stores = self._stores, []
         for store in stores:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from taut.backend.recipes import pack_tuple
-from taut.frontend import numbers, selections
+from taut.frontend import numbers, rows, selections
 from taut.frontend.exits import Boxer
 from taut.frontend.flow import Flow
 from taut.frontend.inputs import MAX_ITEMS, class_dict, package_of
@@ -22,6 +22,7 @@ from taut.frontend.values import (
     Deferred,
     Function,
     Made,
+    ManyItems,
     Method,
     NamedLength,
     NeedsUnrolling,
@@ -262,9 +263,11 @@ class Objects(Flow):
             raise Unsupported("it raises TypeError")
         return made
 
-    def container(self, kind: type, content: Sequence[Any]) -> Made:
+    def container(self, kind: type, content: Sequence[Any], site: Any = None) -> Made:
         """A list of these items, or a dict of these pairs."""
-        self.state.values[made := Made(kind), None] = tuple(content)
+        if site is not None and rows.is_wanted(self, site):
+            return rows.new(self, site, content)
+        self.state.values[made := Made(kind, site), None] = tuple(content)
         return made
 
     def change(self, container: Any, content: Sequence[Any]) -> None:
@@ -272,10 +275,23 @@ class Objects(Flow):
             raise Unsupported(f"it changes {name_of(container)} from outside")
         if container in self.frozen:
             raise Unsupported(f"it changes {name_of(container)} in a loop or a branch")
+        if container.site is not None and self.depth:
+            rows.learn(self, container.site, content)
         self.state.values[container, None] = tuple(content)
 
     def is_real_list(self, value: Any) -> bool:
         return self.is_a(value, list) and (type(value) is Reference or value in self.frozen)
+
+    def rows_of(self, sequence: Any, is_needed: bool = False) -> rows.Rows | None:
+        """The rows of bytes or of a list, if it has them. A list gets them if it is long or if they are needed."""
+        if (found := rows.of(self, sequence)) is not None or not self.is_a(sequence, list):
+            return found
+        if type(sequence) is Made:
+            if is_needed and sequence not in self.frozen:
+                rows.want(self, sequence)
+            return None
+        self.use_list(sequence, appends=False)
+        return rows.copy_of(self, sequence) if is_needed or _is_long(self.example(sequence.source)) else None
 
     def use_list(self, sequence: Any, appends: bool) -> None:
         """What guards say of a list holds only if the program never appends to it."""
@@ -324,11 +340,13 @@ class Objects(Flow):
         if not self.is_a(sequence, list):
             return None
         self.use_list(sequence, appends=False)
+        if type(sequence) is Made and rows.of(self, sequence):
+            raise ManyItems("it takes the items of a list that changes as the program runs one by one")
         if type(sequence) is Made:
             return self.state.values[sequence, None]  # type: ignore[no-any-return]
         if (length := len(self.example(sequence.source))) > MAX_ITEMS:
             self.guard(sequence.source, "passes", _is_long)
-            raise Unsupported("it goes through a long list; an array compiles")
+            raise ManyItems("it takes the items of a long list one by one")
         self.guard(sequence.source, "length", length)
         return tuple(Outside(Item(sequence.source, position)) for position in range(length))
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from taut import functions
-from taut.frontend import arrays, indexing, iteration, labels, numbers, routines, selections
+from taut.frontend import arrays, indexing, iteration, labels, numbers, routines, rows, selections
 from taut.frontend.forms import are_same, scalar
 from taut.frontend.inputs import MAX_ITEMS
 from taut.frontend.objects import Objects
@@ -23,6 +23,7 @@ from taut.frontend.values import (
     Made,
     Method,
     NamedLength,
+    NeedsUnrolling,
     Range,
     Reference,
     Scalar,
@@ -48,6 +49,8 @@ def operand(b: Objects, value: Any) -> Any:
         return range(*(b.constant_of(bound, "a range") for bound in (value.start, value.stop, value.step)))
     if type(value) is slice:
         return slice(*(operand(b, bound) for bound in (value.start, value.stop, value.step)))
+    if b.is_a(value, list) and (found := b.rows_of(value)):
+        return rows.as_array(b, found)
     if isinstance(value, tuple) or b.is_a(value, list):
         items = [operand(b, item) for item in b.items(value) or ()]
         return tuple(items) if isinstance(value, tuple) else items
@@ -128,12 +131,15 @@ def _on_others(b: Objects, stem: str, *values: Any) -> Any:
     if stem == "add" and is_alike:
         items = (*iteration.listed(b, first), *iteration.listed(b, last))
     elif stem == "mul" and len(sequences) == 1 and type_of(other := last if first is sequences[0] else first) is int:
-        if (
-            len(items := tuple(iteration.listed(b, sequences[0]))) * (times := b.constant_of(other, "a count"))
-            > MAX_ITEMS
-        ):
-            raise Unsupported("it makes a long list; an array compiles")
-        items *= times
+        items, count = tuple(iteration.listed(b, sequences[0])), numbers.size(b, other)
+        site = sequences[0].site if type(sequences[0]) is Made else None
+        is_few = b.facts.is_early(count) and b.is_at_least(MAX_ITEMS, count * len(items))
+        if site and (rows.is_wanted(b, site) or not is_few) and not b.is_graph and rows.learn(b, site, items):
+            return rows.new(b, site, items, numbers.extreme(b, "maximum", count, 0))
+        if not is_few:
+            raise NeedsUnrolling("it makes a long list; an array compiles")
+        items *= b.constant_of(other, "a count")
+        return b.container(list, items, site) if is_list else items
     elif stem in ("eq", "ne") and is_alike:
         equal = _are_equal(b, iteration.listed(b, first), iteration.listed(b, last))
         return scalar(bool, equal if stem == "eq" else b.apply("logical_not", equal))
@@ -228,6 +234,8 @@ def length(b: Objects, value: Any) -> Any:
     if (method := b.special(value, "__len__")) is not None:
         b.require(size := numbers.size(b, b.call_value(method, [], {})))
         return numbers.integer(b, size)
+    if found := b.rows_of(value):
+        return found.length
     items = None if type(value) is str else b.items(value)
     return (
         len(items)
@@ -320,17 +328,25 @@ def getitem(b: Objects, owner: Any, key: Any) -> Any:
         return b.known(key) if routine.name == "s_" else numpy_call(b, routine, [key], {})
     if (method := b.special(owner, "__getitem__")) is not None:
         return b.call_value(method, [key], {})
-    if not (isinstance(owner, (tuple, str)) or b.is_a(owner, list)):
+    if found := _rows_for(b, owner, key := b.known(key)):
+        return rows.item(b, found, numbers.size(b, key))
+    if not (isinstance(owner, (tuple, str, bytes)) or b.is_a(owner, list)):
         raise Unsupported(f"it indexes {name_of(owner)}")
-    key = b.known(key)
     if type(key) is not slice and not is_constant(key) and not b.facts.is_early(position := numbers.size(b, key)):
         return _picked(b, [b.known(item) for item in iteration.listed(b, owner)], position)
     key = b.constant_of(key, "an index into a sequence")
     if type(owner) is Reference and isinstance(key, (int, np.integer)):
         b.use_list(owner, appends=False)
         return b.bound(b.lookup(Item(owner.source, int(key))), "the item")
-    picked = numbers.folded(lambda: (owner if type(owner) is str else tuple(iteration.listed(b, owner)))[key])
+    picked = numbers.folded(lambda: (owner if type(owner) in (str, bytes) else tuple(iteration.listed(b, owner)))[key])
     return b.container(list, picked) if type(key) is slice and b.is_a(owner, list) else picked
+
+
+def _rows_for(b: Objects, owner: Any, key: Any) -> rows.Rows | None:
+    if type(key) is slice or type(owner) not in (Made, Reference) or owner.kind not in (list, bytes):
+        return None
+    is_fixed = is_constant(key) or b.facts.is_early(numbers.size(b, key))
+    return rows.of(b, owner) if is_fixed and type(owner) is Reference else b.rows_of(owner, not is_fixed)
 
 
 def _picked(b: Objects, items: list[Any], position: Any) -> Any:
@@ -353,6 +369,8 @@ def setitem(b: Objects, owner: Any, key: Any, value: Any) -> None:
         b.set_entry(owner, key, value)
     elif (method := b.special(owner, "__setitem__")) is not None:
         b.call_value(method, [key, value], {})
+    elif found := _rows_for(b, owner, b.known(key)):
+        rows.assign(b, owner, found, numbers.size(b, key), value)
     elif b.is_a(owner, list):
         items, key = iteration.listed(b, owner), b.constant_of(key, "an index into a list")
         if (

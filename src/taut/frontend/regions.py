@@ -10,6 +10,7 @@ import sys
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
@@ -25,6 +26,7 @@ from taut.frontend.finite import Watch
 from taut.frontend.inputs import is_users
 from taut.frontend.labels import is_labelled_type
 from taut.frontend.reader import Reader, Reading
+from taut.frontend.rows import Restart
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import UNBOUND
 from taut.functions import Unsupported
@@ -121,9 +123,10 @@ class Hook(Region):
         self._body, self._state = body, state
 
     def read(self, arguments: Sequence[Any], keywords: tuple[str, ...], is_compiled: bool = True) -> Reading:
-        reader = Reader(self.session, arguments, self.seen)
-        with reader.reading():
-            return reader.read_rest(self._body, driver.point_of(self._state), is_compiled)
+        while True:
+            reader = Reader(self.session, arguments, self.seen)
+            with reader.reading(), suppress(Restart):
+                return reader.read_rest(self._body, driver.point_of(self._state), is_compiled)
 
     def read_nothing(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> Reading:
         return self.read(arguments, keywords, is_compiled=False)
@@ -151,7 +154,13 @@ class Start(Region):
     def read(
         self, arguments: Sequence[Any], keywords: tuple[str, ...], obstacle: str | None = None, is_survey: bool = False
     ) -> Reading:
-        reader = Reader(self.session, arguments, {} if is_survey else self.seen)
+        seen = {} if is_survey else self.seen
+        while True:
+            with suppress(Restart):
+                return self._read(Reader(self.session, arguments, seen), keywords, obstacle, is_survey)
+
+    def _read(self, reader: Reader, keywords: tuple[str, ...], obstacle: str | None, is_survey: bool) -> Reading:
+        arguments = reader.arguments
         with reader.reading():
             reader.is_survey, reader.argument_names = is_survey, self.names(len(arguments) - len(keywords), keywords)
             reader.saw_tensors = any(isinstance(value, Tensor) for value in leaves(arguments))

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from taut.dtypes import INT64
-from taut.frontend import iteration, numbers, operators
+from taut.frontend import iteration, numbers, operators, rows
 from taut.frontend.body import LOOPS, Point, blocks_of, targets_of
 from taut.frontend.builder import Frame, NeedsSettling
 from taut.frontend.driver import loop_variables
 from taut.frontend.expressions import STEMS, Expressions
+from taut.frontend.facts import TINY
 from taut.frontend.flow import Join, Unmergeable
 from taut.frontend.inputs import MAX_ITEMS
 from taut.frontend.values import UNBOUND, UNKNOWN, Made, NeedsUnrolling, Note, Scalar
@@ -114,6 +115,7 @@ class Statements(Expressions):
                 assert not must_settle, "a settled statement asked to be settled"
                 must_settle = True
             except Unsupported as error:
+                rows.want(self, getattr(error, "owner", None))
                 if isinstance(error, NeedsUnrolling) and any(loop.can_unroll() for loop in reversed(self.loops)):
                     raise Unroll from None
                 note, container = self.note(error.reason), self._changing_container(error)
@@ -433,7 +435,11 @@ class Statements(Expressions):
         frame = self.frame
         self.go_to(head)
         if isinstance(statement, ast.While):
-            self._while(statement, head, after)
+            try:
+                self._while(statement, head, after)
+            except Unmergeable as error:
+                rows.want(self, error.owner)
+                raise
             return
         over, at, _ = ((frame, name) for name in loop_variables(head.statement))
         items = self.known(self.get(over))
@@ -449,7 +455,9 @@ class Statements(Expressions):
             try:
                 self._counted(statement, head, after, items, start, can_unroll)
                 return
-            except (Unroll, NeedsUnrolling):
+            except (Unroll, NeedsUnrolling) as error:
+                if iteration.fixed_count(self, items, TINY) is None:
+                    rows.want(self, getattr(error, "owner", None))
                 if not can_unroll():
                     raise
             self.undo(mark)

@@ -48,6 +48,10 @@ class NeedsUnrolling(Unsupported):
     """This would be understood if the loops around it were written out."""
 
 
+class ManyItems(Unsupported):
+    """A loop could go through these, but they cannot be written out."""
+
+
 class NamedLength(Unsupported):
     def __init__(self) -> None:
         super().__init__("it needs the value of a named axis")
@@ -78,6 +82,7 @@ class Made:
     """A list, a dict, a cell or an instance that the program makes."""
 
     kind: type
+    site: Any = None  # the place in the source that makes a list, if it may be held as rows
 
 
 @dataclass(eq=False)

@@ -132,10 +132,11 @@ class Check:
 
 @dataclass(eq=False)
 class Allocate:
-    """Gives a buffer new memory, filled with zeros."""
+    """Gives a buffer new memory, filled with zeros, or else starting with the contents of a dense view."""
 
     view: View
     exit: Exit
+    contents: View | None = None
 
 
 class Alarm(NamedTuple):
@@ -315,6 +316,8 @@ def reads(statement: Statement) -> list[Node | View]:
             return [node]
         case Load():
             return [statement.source]
+        case Allocate(contents=View() as contents):
+            return [contents]
         case Store():
             return [statement.target, statement.node]
         case Compute():

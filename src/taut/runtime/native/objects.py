@@ -82,7 +82,11 @@ def new_array(data: Value, dtype: Value, rank: Value, shape: Value, strides: Val
 
 
 def clear(data: Value, size: Value) -> None:
-    call_at(data.function, ctypes.cast(ctypes._memset_addr, ctypes.c_void_p).value or 0, PTR, data, 0, size)  # type: ignore[attr-defined]
+    call_at(data.function, ctypes.cast(ctypes.memset, ctypes.c_void_p).value or 0, PTR, data, 0, size)
+
+
+def copy(target: Value, source: Value, size: Value) -> None:
+    call_at(target.function, ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0, PTR, target, source, size)
 
 
 def adopt(data: Value, size: Value, dtype: Value, rank: Value, shape: Value, strides: Value, handler: Value) -> Value:

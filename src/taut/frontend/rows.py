@@ -1,0 +1,274 @@
+"""Lists of numbers, or of tuples of them, whose lengths or indices only the running program knows, and bytes.
+
+Such a list is rows of memory, with a column for each argument of its items' form.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from taut.dtypes import FLOAT64, INT64, DType
+from taut.frontend import indexing, numbers
+from taut.frontend.flow import Flow
+from taut.frontend.forms import Form, scalar
+from taut.frontend.values import Array, Made, Reference, Storage, is_constant, is_number_type
+from taut.functions import Unsupported
+from taut.graph import Dim, Node
+from taut.ir import program as ir
+
+_FIRST_CAPACITY = 16
+_BYTE = np.dtype(np.uint8)
+
+
+class Restart(Exception):
+    """The reading should start again, with what has been learnt of a list."""
+
+
+@dataclass(eq=False)
+class Layout:
+    form: Form
+    columns: tuple[DType, ...]
+
+    @property
+    def slot(self) -> int:
+        return max((column.itemsize for column in self.columns), default=1)
+
+    @property
+    def row(self) -> int:
+        return self.slot * max(1, len(self.columns))
+
+
+class Rows(NamedTuple):
+    """What the state has for such a list, in place of its items."""
+
+    data: Array  # of bytes
+    length: Any
+    layout: Layout
+
+    def boxed(self, box: Any) -> ir.Object:
+        return ir.Apply(partial(_listed, self.layout), (box(self.data), box(self.length)))
+
+
+def _listed(layout: Layout, data: Any, length: int) -> list[Any]:
+    columns = (
+        np.ndarray(length, dtype, data.view(_BYTE), k * layout.slot * (length > 0), layout.row)
+        for k, dtype in enumerate(layout.columns)
+    )
+    with np.errstate(all="ignore"):
+        return _decoded(layout.form, columns, length)
+
+
+def _decoded(form: Form, columns: Iterator[Any], length: int) -> list[Any]:
+    tags = next(columns) if form.count > 1 else None
+    payload: Any = next(columns) if form.kinds else None
+    options = [[same.value] * length for same in form.objects]
+    for kind in form.kinds:
+        values = (payload if np.dtype(kind).kind == "c" else payload.real).astype(kind)
+        options.append(list(values) if issubclass(kind, np.generic) else values.tolist())
+    if form.sequence is not None:
+        items = (
+            zip(*[_decoded(item, columns, length) for item in form.items], strict=True) if form.items else [()] * length
+        )
+        options.append([tuple.__new__(form.sequence, item) for item in items])
+    if tags is None:
+        return options[0] if options else []
+    return [options[tag][position] for position, tag in enumerate(tags.tolist())]
+
+
+def _is_flat(form: Form) -> bool:
+    return form.array is None and all(is_constant(x.value) for x in form.objects) and all(map(_is_flat, form.items))
+
+
+def learn(b: Flow, site: Any, items: Sequence[Any]) -> Form | None:
+    """The form of all that the lists from one place in the source have been seen to hold, if rows can hold that."""
+    form: Form | None = b.seen.get(("items", site), Form())
+    try:
+        for item in items:
+            form = form and b.widened(form, item, 0)
+    except Unsupported:
+        form = None
+    b.seen["items", site] = form = form if form and _is_flat(form) else None
+    return form
+
+
+def is_wanted(b: Flow, site: Any) -> bool:
+    return ("rows", site) in b.seen and learn(b, site, ()) is not None
+
+
+def can_have(b: Flow, sequence: Any) -> bool:
+    """Whether a list would be rows in a later reading, if asked."""
+    if type(sequence) is not Made or sequence.site is None or b.is_graph or of(b, sequence):
+        return False
+    return learn(b, sequence.site, b.state.values.get((sequence, None), ())) is not None
+
+
+def want(b: Flow, sequence: Any) -> None:
+    if can_have(b, sequence):
+        b.seen["rows", sequence.site] = True
+        raise Restart
+
+
+def of(b: Flow, sequence: Any) -> Rows | None:
+    found = b.state.values.get((sequence, None)) if type(sequence) is Made else None
+    return found if type(found) is Rows else _opened(b, sequence) if type(sequence) is Reference else None
+
+
+def _copied(kind: type, sequence: Any) -> tuple[Any] | None:
+    if type(sequence) is not list:
+        return (np.frombuffer(sequence if type(sequence) is bytes else bytes(sequence), _BYTE),)
+    try:
+        return (np.array(sequence, kind).view(_BYTE),) if {*map(type, sequence)} <= {kind} else None
+    except OverflowError:
+        return None
+
+
+def _starts_with(kind: type, sequence: Any) -> bool:
+    return type(sequence) is list and len(sequence) > 0 and type(sequence[0]) is kind
+
+
+def _opened(b: Flow, sequence: Reference) -> Rows | None:
+    """Bytes from outside, or a copy of a list that has been asked for as rows."""
+    key = sequence, None
+    if key not in b.state.opened and not b.is_graph:
+        if sequence.kind is bytes:
+            kind, layout = int, Layout(Form(kinds=(int,), needs=(INT64,)), (_BYTE,))
+        elif sequence in b.copied_lists:
+            kind = type(b.example(sequence.source)[0])
+            layout = Layout(Form(kinds=(kind,), needs=(np.dtype(kind),)), (np.dtype(kind),))
+        else:
+            return None
+        length = b.facts.symbol(b.variable(INT64, "n"), 0, 2**48)
+        storage = b.new_storage((length,), _BYTE)
+        b.emit(
+            ir.Call(ir.Apply(partial(_copied, kind), (b.given(sequence.source),)), [storage.layout], b.exit(), "", None)
+        )
+        data = Array(storage, storage.layout, writable=False)
+        b.state.opened = b.state.opened | {key: Rows(data, numbers.integer(b, length // layout.row), layout)}
+    return b.state.opened.get(key)
+
+
+def copy_of(b: Flow, sequence: Reference) -> Rows | None:
+    """Only where a call starts, so that a long list is not copied again after each line that CPython runs."""
+    example = b.example(sequence.source)
+    if b.call is None or not example or not is_number_type(kind := type(example[0])):
+        return None
+    b.guard(sequence.source, "passes", partial(_starts_with, kind))
+    b.copied_lists.add(sequence)
+    return _opened(b, sequence)
+
+
+def _allocated(b: Flow, size: Dim, contents: ir.View | None = None) -> Array:
+    b.flush_stores()
+    storage = b.new_storage((size,), _BYTE)
+    b.emit(ir.Allocate(storage.layout, b.exit_for_errors(), contents))
+    return Array(storage, storage.layout)
+
+
+def _columns(rows: Rows, position: Dim, length: Dim | None = None) -> Iterator[Array]:
+    """Each one's element at a position, or so many from there."""
+    layout, data = rows.layout, rows.data
+    for k, dtype in enumerate(layout.columns):
+        step, start = layout.row // dtype.itemsize, k * layout.slot // dtype.itemsize
+        shape, strides = ((), ()) if length is None else ((length,), (step,))
+        view = ir.View(data.view.buffer, position * step + start, shape, strides, dtype)
+        yield Array(Storage(view), view, None, False, data.writable)
+
+
+def _arguments(b: Flow, site: Any, layout: Layout, value: Any) -> list[Node]:
+    if learn(b, site, [value]) != layout.form:
+        raise Restart
+    return b.arguments_for(layout.form, value)  # type: ignore[return-value]
+
+
+def new(b: Flow, site: Any, items: Sequence[Any], times: Dim = 1) -> Made:
+    """`items * times`."""
+    if (form := learn(b, site, items)) is None:
+        raise Restart
+    parameters: list[Any] = []
+    if form.count:
+        b.instance(form, parameters)
+    layout, length = Layout(form, tuple(x.dtype for x in parameters)), len(items) * times
+    b.require(2**40, length)
+    values = [_arguments(b, site, layout, item) for item in items]
+    rows = Rows(_allocated(b, (length + _FIRST_CAPACITY) * layout.row), numbers.integer(b, length), layout)
+    for position, nodes in enumerate(values):
+        for column, node in zip(_columns(rows, position, None if times == 1 else times), nodes, strict=True):
+            if times == 1:
+                b.emit(ir.Store(column.view, node))
+            else:
+                b.fill(column.view._replace(strides=(column.view.strides[0] * len(items),)), node)
+    b.state.values[made := Made(list, site), None] = rows
+    return made
+
+
+def item(b: Flow, rows: Rows, index: Dim) -> Any:
+    parameters: list[Any] = []
+    if not rows.layout.form.count:
+        raise Unsupported("it raises IndexError")
+    position = indexing.position(b, index, numbers.size(b, rows.length))
+    b.flush_stores()
+    if rows.layout.columns == (_BYTE,) and rows.layout.form.kinds == (int,):
+        return scalar(int, b.cast(b.load(next(_columns(rows, position))), INT64))
+    value = b.instance(rows.layout.form, parameters)
+    for column, parameter in zip(_columns(rows, position), parameters, strict=True):
+        b.emit(ir.Load(parameter, column.view))
+    return value
+
+
+def assign(b: Flow, sequence: Any, rows: Rows, index: Dim, value: Any) -> None:
+    if type(sequence) is not Made:
+        raise Unsupported("it changes a list from outside")
+    nodes = _arguments(b, sequence.site, rows.layout, value)
+    position = indexing.position(b, index, numbers.size(b, rows.length))
+    for column, node in zip(_columns(rows, position), nodes, strict=True):
+        b.store(column, node)
+
+
+def append(b: Flow, sequence: Made, rows: Rows, value: Any) -> None:
+    b.held.append(sequence)
+    nodes, length = _arguments(b, sequence.site, rows.layout, value), numbers.size(b, rows.length)
+    b.settle()
+    (size,) = rows.data.view.shape
+    with b.scope() as roomy:
+        b.jump_if(b.apply("less", b.integer(length * rows.layout.row), b.integer(size)), roomy)
+        if b.is_reachable:
+            b.state.values[sequence, None] = rows._replace(data=_allocated(b, size * 2, rows.data.view))
+    rows = b.state.values[sequence, None]
+    for column, node in zip(_columns(rows, length), nodes, strict=True):
+        b.store(column, node)
+    _resize(b, sequence, rows, length + 1)
+
+
+def _resize(b: Flow, sequence: Made, rows: Rows, length: Dim) -> None:
+    b.state.values[sequence, None] = rows._replace(length=numbers.integer(b, length))
+
+
+def call(b: Flow, name: str, sequence: Any, rows: Rows, args: Sequence[Any]) -> Any:
+    """A method of a list."""
+    if type(sequence) is not Made or (name, len(args)) not in (("append", 1), ("pop", 0), ("clear", 0)):
+        raise Unsupported(f"it calls {name} on a long list, or on one that changes as the program runs")
+    if name == "append":
+        append(b, sequence, rows, args[0])
+        return None
+    value = item(b, rows, -1) if name == "pop" else None
+    _resize(b, sequence, rows, numbers.size(b, rows.length) - 1 if name == "pop" else 0)
+    return value
+
+
+def as_array(b: Flow, rows: Rows) -> Array:
+    """What NumPy makes of it."""
+    form, length = rows.layout.form, numbers.size(b, rows.length)
+    if (
+        form.count != len(form.kinds)
+        or {np.dtype(kind) for kind in form.kinds} != set(rows.layout.columns[-1:])
+        or not form.count
+    ):
+        raise Unsupported("it makes an array of a list that holds several kinds of things")
+    b.require(length, 0 if form.payload == FLOAT64 else 1)  # an empty one has no dtype of its own
+    *_, column = _columns(rows, 0, length)
+    return b.new_array(b.node_of(column))

@@ -1,0 +1,33 @@
+"""About how much work a block does, in scalar operations."""
+
+from taut.ir import program as ir
+
+_PER_STATEMENT = 3
+_FEW_ITERATIONS = 16
+
+
+def _repeats(statement: ir.Statement) -> int | None:
+    """How often its blocks run, if that is known and small."""
+    if not isinstance(statement, ir.Loop):
+        return 1
+    return (
+        statement.count
+        if statement.counter and type(statement.count) is int and statement.count <= _FEW_ITERATIONS
+        else None
+    )
+
+
+def work_of(block: ir.Block) -> int:
+    """Apart from that of long loops and of arrays."""
+    inner = ((x, part) for x in block if not isinstance(x, ir.Checkpoint) for part in ir.blocks_of(x))
+    return _PER_STATEMENT * max(1, len(block)) + sum((_repeats(x) or 0) * work_of(part) for x, part in inner if part)
+
+
+def is_brief(block: ir.Block) -> bool:
+    """Whether that is all of its work."""
+    for statement in ir.walk(block):
+        makes_arrays = isinstance(statement, ir.Draw) and isinstance(statement.target, ir.View)
+        is_blank = isinstance(statement, ir.Allocate) and statement.contents is None
+        if makes_arrays or is_blank or isinstance(statement, (ir.Compute, ir.Call)) or _repeats(statement) is None:
+            return False
+    return True

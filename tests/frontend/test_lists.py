@@ -1,0 +1,104 @@
+"""Lists that grow or are indexed as a program runs, and bytes."""
+
+import numpy as np
+import pytest
+from frontend.checking import agrees, assert_same, runs_body
+
+import taut
+
+X = np.random.default_rng(0).random(300)
+
+
+def peaks(x):
+    found = []
+    for i in range(1, len(x) - 1):
+        if x[i - 1] < x[i] > x[i + 1]:
+            found.append(i)
+    return np.array(found), found, len(found)
+
+
+def spans(x):
+    stack, result = [], [0] * len(x)
+    for i, value in enumerate(x):
+        while stack and x[stack[-1]] <= value:
+            stack.pop()
+        result[i] = i - stack[-1] if stack else i + 1.5
+        stack.append(i)
+    return result, stack
+
+
+def flood(x):
+    wet, pending, order = x.reshape(15, 20) > 0.9, [(7, 7)], [None]
+    while pending:
+        row, column = pending.pop()
+        if 0 <= row < 15 and 0 <= column < 20 and not wet[row, column]:
+            wet[row, column] = True
+            order.append((row, x[row], 1j * column))
+            for step in (-1, 1):
+                pending.append((row + step, column))
+                pending.append((row, column + step))
+    return wet, order
+
+
+def comprehended(x):
+    squares, total = [value * value for value in x if value > 0.5], 0
+    for square in reversed(squares):
+        total += square
+    return total, squares[len(squares) // 2], np.mean(squares)
+
+
+def sieve(x):
+    is_prime = [True] * (len(x) * 10)
+    for n in range(2, len(is_prime)):
+        if is_prime[n]:
+            for multiple in range(n * n, len(is_prime), n):
+                is_prime[multiple] = False
+    return sum(1 for flag in is_prime if flag)
+
+
+@pytest.mark.parametrize("function", [peaks, spans, flood, comprehended, sieve])
+def test_a_list_of_numbers_compiles(function):
+    fused = agrees(function, X)
+    assert not runs_body(fused, X)
+    assert_same(fused(X[::-1]), function(X[::-1]))
+
+
+def test_an_empty_list_makes_an_array_of_floats():
+    assert_same(taut.fuse(peaks)(np.arange(100.0)), peaks(np.arange(100.0)))
+
+
+def test_a_list_may_grow_while_a_loop_goes_through_it():
+    def f(x):
+        queue = [k + 1 for k in range(len(x))]
+        for n in queue:
+            if n > 1:
+                queue.append(n // 2)
+        return queue
+
+    assert_same(taut.fuse(f)(X), f(X))
+
+
+def test_a_bad_index_and_a_pop_from_nothing_raise():
+    def f(x, pops, index):
+        kept = [-value for value in x]
+        for _ in range(pops):
+            kept.pop()
+        return kept[index]
+
+    fused = agrees(f, X, 100, -3)
+    for pops, index, message in ((301, 0, "pop from empty"), (100, 200, "out of range")):
+        with pytest.raises(IndexError, match=message):
+            fused(X, pops, index)
+
+
+def test_bytes_and_long_lists_are_read_afresh():
+    def checksum(data, table):
+        total = len(data)
+        for byte in data:
+            total = (total * 31 + table[byte] + data[-1]) % 65521
+        return total
+
+    table = list(range(256, 0, -1))
+    fused = agrees(checksum, b"some text" * 50, table)
+    for table[ord("t")], data in [(5, b"other text"), (2**70, b"text"), (0.5, b"text"), (1, b"")]:
+        assert_same(fused(data, table), checksum(data, table))
