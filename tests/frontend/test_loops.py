@@ -311,7 +311,7 @@ def test_a_list_that_a_loop_builds_is_returned():
                 found.append(i)
         return found, len(found)
 
-    exactly(peaks, X, mode="re-run")
+    exactly(peaks, X)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from taut.backend.statements import ProgramWriter
+from taut.backend.entry import ProgramWriter
 from taut.codegen.function import Module
 from taut.codegen.machine_code import LLVM_LOCK, MachineCode
 from taut.codegen.target import host
@@ -39,7 +39,7 @@ def compile_program(program: ir.Program, recheck: Callable[..., bool]) -> Native
         _cache[text] = code
         if len(_cache) > _MAX_PROGRAMS:
             _cache.popitem(last=False)
-    packer.hold((code, writer.planners))
+    packer.hold(code)
     address, table = code.addresses["main"], packer.words([*writer.table, 0])
     main = _MAIN(address)
     vars(writer).clear()  # its cycles must not keep the user's objects alive

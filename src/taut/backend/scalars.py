@@ -19,7 +19,7 @@ from taut.codegen.ir import BOOL, F64, I64, PTR, Value, maximum, minimum
 from taut.dtypes import INT64, DType
 from taut.graph import Node, topological
 from taut.graph.complexes import COMPLEX, IMAG, REAL, part_dtype
-from taut.graph.leaves import CONSTANT, SIZE, WEAKEN
+from taut.graph.leaves import CONSTANT, INPUT, SIZE, WEAKEN
 from taut.graph.sizes import Quotient, Size, Sliced, Symbol
 from taut.graph.traced import Guard, is_traced
 
@@ -118,9 +118,12 @@ class ScalarWriter:
         for node in topological([root], self.known) if root not in self.known else ():
             if node.op is SIZE:
                 self.known[node] = (self.size(node.attrs["size"]),)
-            elif node not in self.known:
-                self.known[node] = combine(node, [self.known[arg] for arg in node.args], self.f)
-        return self.known[root]
+            elif node not in self.known and node.op is not INPUT:
+                self.known[node] = combine(node, [self.known.get(x) or self._undefined(x) for x in node.args], self.f)
+        return self.known.get(root) or self._undefined(root)
+
+    def _undefined(self, variable: Node) -> Parts:
+        raise KeyError(f"no statement has defined {variable}")
 
     def scalar(self, node: Node) -> Value:
         return self.parts(node)[0]

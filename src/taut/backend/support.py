@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from taut.backend.spreading import emit_spread
 from taut.codegen.function import Function, Module
 from taut.codegen.ir import F64, I32, I64, PTR, Operand, Type, Value
 from taut.codegen.machine_code import LLVM_LOCK
@@ -21,6 +22,7 @@ from taut.runtime.native.system import c_int, call_at, call_c, compile_for_good,
 
 _SIGNAL_NANOSECONDS = 20_000_000  # taking the GIL back can cost 5 ms, if another thread is busy
 FAILED = BROKE_REQUIREMENT
+ON_A_WORKER = -1  # in place of a context's time, where Python must not be touched
 _BYTES = np.dtype("V1")  # marks the owner of memory that a view was the first to need
 
 
@@ -119,7 +121,7 @@ class Plans(NamedTuple):
 @cache
 def _compile() -> dict[str, int]:
     module, pool = Module(host()), memory.pool()
-    for emit in (_emit_buffers, _emit_array, _emit_build, _emit_poll, _emit_steps, _emit_run):
+    for emit in (_emit_buffers, _emit_array, _emit_build, _emit_poll, _emit_steps, _emit_run, emit_spread):
         emit(module, pool)
     return compile_for_good(module, level=0)
 
@@ -170,6 +172,8 @@ def _emit_buffers(module: Module, pool: memory.Pool) -> None:
         f.call("release", None, state, slot.pointer, f.constant(1))
     data = call_at(f, pool.allocate, PTR, size, neighbour)
     with f.when(data.eq(0), rare=True):
+        with f.when(Record(Context, state).polled.eq(ON_A_WORKER)):
+            f.give(data)
         f.call("acquire", None, state)
         f.give(call_c(f, "PyErr_NoMemory", PTR))
     handle = Record(Handle, data + -memory.HEADER)
@@ -288,6 +292,8 @@ def _emit_poll(module: Module, pool: memory.Pool) -> None:
     f = module.function("poll", I32, [PTR, PTR, PTR, I64])
     context, (recheck, inputs, count) = Record(Context, f.parameters[0]), f.parameters[1:]
     time = now(f)
+    with f.when(context.thread.eq(0)), f.when(call_c(f, "PyErr_Occurred", PTR).ne(0)):
+        f.give(c_int(f, 1))
     with f.when(time - context.polled > _SIGNAL_NANOSECONDS):
         is_first = context.polled.eq(0)
         context.set("polled", time)

@@ -13,7 +13,6 @@ import numpy as np
 from taut import graph
 from taut.dtypes import BOOL, INT64, DType
 from taut.frontend.body import Body, Names, Point
-from taut.frontend.facts import Facts
 from taut.frontend.values import Note
 from taut.functions import Unsupported
 from taut.graph import Dim, Node, Operation
@@ -23,6 +22,7 @@ from taut.graph.leaves import CONSTANT, INPUT, SIZE, WEAKEN
 from taut.graph.node import Origin
 from taut.graph.walk import attribute_key, exact
 from taut.ir import program as ir
+from taut.ir.facts import Facts
 from taut.planner.simplify import REQUIRE, is_library_call, simplify
 from taut.runtime.routes import Source
 

@@ -26,7 +26,6 @@ from taut import graph
 from taut.dtypes import INT64
 from taut.frontend.builder import Builder
 from taut.frontend.definition import definition_of
-from taut.frontend.facts import TINY
 from taut.frontend.values import (
     UNBOUND,
     Array,
@@ -45,6 +44,7 @@ from taut.graph import Dim, Node
 from taut.graph.sizes import symbols_of
 from taut.graph.walk import exact
 from taut.ir import program as ir
+from taut.ir.facts import TINY
 from taut.runtime.matching import read
 from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source
 from taut.tensors import Expr, Tensor

@@ -15,7 +15,6 @@ import numpy as np
 
 from taut import functions, graph
 from taut.dtypes import BOOL, FLOAT64, INT64, DType
-from taut.frontend.facts import LARGEST
 from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
 from taut.frontend.values import (
@@ -31,6 +30,7 @@ from taut.functions import Unsupported
 from taut.graph import Dim, Node, Size
 from taut.graph.complexes import COMPLEX
 from taut.graph.leaves import CONSTANT
+from taut.ir.facts import LARGEST
 from taut.ir.scalars import libm, overflows
 from taut.runtime.settings import pass_on_interruption
 

@@ -73,7 +73,7 @@ class Reader(Calls):
             for position in range(len(self.arguments)):  # for a long loop to try its guards again
                 self.given(Argument(position))
         self.count_values()
-        program = ir.Program(self.host.name, self.inputs, block, self.facts.tape, self.apart())
+        program = ir.Program(self.host.name, self.inputs, block, self.facts, self.apart())
         guards = self.all_guards()
         read = map(self.name_of, (*self.sources, *(guard.source for guard in guards)) if self.is_survey else ())
         names = list(dict.fromkeys(name for name in read if name != "an input" and "__" not in name))

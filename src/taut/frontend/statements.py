@@ -17,13 +17,13 @@ from taut.frontend.body import LOOPS, Point, blocks_of, targets_of
 from taut.frontend.builder import Frame, NeedsSettling
 from taut.frontend.driver import loop_variables
 from taut.frontend.expressions import STEMS, Expressions
-from taut.frontend.facts import TINY
 from taut.frontend.flow import Join, Unmergeable
 from taut.frontend.inputs import MAX_ITEMS
 from taut.frontend.values import UNBOUND, UNKNOWN, Made, NeedsUnrolling, Note, Scalar
 from taut.functions import Unsupported
 from taut.graph import Dim
 from taut.ir import program as ir
+from taut.ir.facts import TINY
 from taut.runtime.routes import Held, Item
 
 RESULT = ".result"

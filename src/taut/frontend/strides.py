@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from taut.frontend.facts import Facts
 from taut.graph import Dim, Node, Shape, Size, Slice
 from taut.graph.leaves import INPUT
 from taut.graph.movement import BROADCAST, INDEX, RESHAPE, TRANSPOSE, WINDOWS
 from taut.graph.sizes import symbols_of
+from taut.ir.facts import Facts
 from taut.ir.program import View
 from taut.planner.layouts import memory_order, view_strides
 

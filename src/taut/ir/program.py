@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from taut.dtypes import DType
 from taut.graph import Dim, Location, Node, Shape
-from taut.graph.traced import Tape
+from taut.ir.facts import Facts
 
 
 class Buffer:
@@ -218,6 +218,7 @@ class Loop:
     count: Dim = 0
     done: Block = field(default_factory=list)
     location: Location | None = None
+    independent: list[View] | None = None  # the arrays that it writes, if its iterations may run in any order
 
 
 @dataclass(eq=False)
@@ -272,7 +273,7 @@ class Program:
     name: str
     inputs: list[Input]
     body: Block
-    assumptions: Tape  # of the inputs' sizes; the program declines a call that fails one of its guards
+    facts: Facts  # of its sizes; the program declines a call that fails one of their guards
     apart: list[tuple[View, View]]  # likewise, inputs that must not share memory
 
 

@@ -6,9 +6,10 @@ import sys
 from taut.ir.printer import show
 from taut.ir.program import Program
 from taut.ir.verifier import verify
+from taut.passes.independence import mark_independent
 from taut.passes.lifetimes import release_early
 
-PASSES = (release_early,)
+PASSES = (mark_independent, release_early)
 
 
 def optimise(program: Program) -> Program:

@@ -67,6 +67,13 @@ def describe_launch(kernel: int, words: int, tiles: int, nanoseconds: float, int
     return Launch(Address(kernel), Address(words), tiles, parties, sleepers, tiles_in(_CHUNK), round, interruptible)
 
 
+def launch_of(kernel: Value, words: Value, tiles: Value, nanoseconds: Value) -> tuple[Value | int, ...]:
+    """The fields of a launch that generated code has timed, and that is short enough for one round."""
+    parties = minimum(tiles, nanoseconds / _SHARE)
+    chunk = tiles * _CHUNK / nanoseconds + 1
+    return kernel, words, tiles, parties, minimum(parties, nanoseconds / _WAKING_SHARE), chunk, tiles, 0
+
+
 class _Crew(NamedTuple):
     busy: int
     ready: int  # parties that have their lock and their thread

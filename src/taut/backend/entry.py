@@ -1,34 +1,29 @@
-"""Writes a program's statements as `ptr main(ptr table, ptr inputs)`.
+"""Writes a program as `ptr main(ptr table, ptr inputs)`: its inputs, its exits, and all that needs Python or threads.
 
 Addresses of Python's objects are read from the table, so that programs of the same text share their machine code.
 """
 
-from functools import partial
 from typing import Any
 
-from taut.backend import draws, recipes, support
-from taut.backend.access import MemoryWriter
-from taut.backend.inline import InlineWriter
-from taut.backend.nests import nests_of
+from taut.backend import recipes, support
+from taut.backend.blocks import PER_MICROSECOND, POLL_WORK, BlockWriter
+from taut.backend.iterations import CAPTURE, Iterations, IterationWriter
 from taut.backend.plans import Planner
-from taut.backend.scalars import Parts, part_dtypes
-from taut.codegen.conversions import from_memory, memory_type, register_type, to_memory
+from taut.backend.spreading import RAISED
 from taut.codegen.function import Module
-from taut.codegen.ir import BOOL, I32, I64, PTR, U64, Value, maximum, minimum
-from taut.dtypes import DType
-from taut.graph import Dim, Node, Size, topological
+from taut.codegen.ir import BOOL, F64, I32, I64, PTR, U64, Value, maximum, minimum
+from taut.graph import Dim, Node, Size
 from taut.graph.sizes import Symbol, volume
 from taut.ir import program as ir
 from taut.ir.costs import is_brief, work_of
 from taut.runtime.matching import MISS
 from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, Packer, get, put
-from taut.runtime.native.system import c_int, call_c, keep_for_good
+from taut.runtime.native.system import c_int, call_c, keep_for_good, now
 
-# Work is counted in scalar operations, of which Python does about 25 in a microsecond.
-_PER_MICROSECOND, _POLL_WORK = 25, 1 << 22
-_ELEMENTS_SHIFT = 5
 _NEVER_FREED = 1 << 40
+_STACK_BYTES = 256
+_TRIAL_WORK, _FEWEST_SHARED = 20_000, 4  # of the first iterations of a loop, which are timed
 
 
 def _alias_classes(program: ir.Program) -> dict[int, int]:
@@ -53,30 +48,37 @@ def _alias_classes(program: ir.Program) -> dict[int, int]:
     return {buffer.number: numbers.setdefault(leader(buffer.number), len(numbers)) for buffer in buffers}
 
 
-class ProgramWriter(MemoryWriter):
+def _small_and_private(program: ir.Program) -> set[ir.Buffer]:
+    """The buffers that can be on the stack, since no Python object and no other buffer ever refers to them."""
+    made: list[ir.View] = []
+    shared: set[ir.Buffer] = set()
+    for statement in ir.walk(program.body):
+        made += [statement.view] if isinstance(statement, ir.Allocate) else []
+        made += [view for view, _ in statement.results] if isinstance(statement, ir.Compute) else []
+        if isinstance(statement, (ir.Call, ir.Return, ir.Jump, ir.Loop)) or getattr(statement, "alarm", None):
+            shared.update(x.buffer for x in ir.reads(statement) if isinstance(x, ir.View))
+    sizes = {view.buffer: volume(view.shape) * view.dtype.itemsize for view in made}
+    return {buffer for buffer, size in sizes.items() if type(size) is int and size <= _STACK_BYTES} - shared
+
+
+class ProgramWriter(BlockWriter):
     def __init__(self, module: Module, program: ir.Program, packer: Packer, recheck: Any) -> None:
-        super().__init__(module.function("main", PTR, [PTR, PTR], attributes='"no-builtins"'), _alias_classes(program))
+        f = module.function("main", PTR, [PTR, PTR], attributes='"no-builtins"')
+        has_loops = any(isinstance(statement, ir.Loop) for statement in ir.walk(program.body))
+        on_stack = _small_and_private(program) if has_loops else set()
+        super().__init__(f, _alias_classes(program), program.body, on_stack, has_loops)
         self.table: list[int] = []
-        self.planners: list[Planner] = []
         self._program, self._packer, self._recheck = program, packer, recheck
-        self._table, self._inputs = self.f.parameters
-        owned = [x for s in ir.walk(program.body) for x in ir.defines(s) if isinstance(x, ir.Buffer)]
-        self._owned = {buffer: position for position, buffer in enumerate(dict.fromkeys(owned))}
+        self._table, self._inputs = f.parameters
         self._handles: dict[ir.Buffer, Value] = {}
-        self._labels: dict[ir.Label | ir.Exit, str] = {}
-        self._variables: dict[Node, list[Value]] = {}
-        self._polls: list[int | None] = []  # for each open loop, an iteration's work, if each must look up
-        self._has_loops = any(isinstance(statement, ir.Loop) for statement in ir.walk(program.body))
 
     def write(self) -> None:
         f = self.f
         declined, self._finished = f.label(), f.label()
-        self._context, self._slots = f.stack(2 * WORD), f.stack(2 * WORD * max(1, len(self._owned)))
-        self._work, self._next_poll, self._answer, self._calls = (f.stack(WORD) for _ in range(4))
+        self._next_poll, self._answer, self._calls = (f.stack(WORD) for _ in range(3))
         self._read_inputs(lambda condition: f.branch(declined, condition, rare=True))
-        for place in (self._context, self._context + WORD, self._work, *map(self._slot, self._owned)):
-            put(place, 0, 0)
-        put(self._next_poll, 0, _POLL_WORK)
+        self._begin()
+        put(self._next_poll, 0, POLL_WORK)
         assumptions, start = f.label(), f.label()
         f.branch(assumptions)
         f.place(start)
@@ -84,11 +86,11 @@ class ProgramWriter(MemoryWriter):
             self._block(self._program.body)
         f.place(assumptions)  # these are written last, since writing the body may add to them
         with self.aside():
-            for guard in self._program.assumptions.guards.values():
+            for guard in self._program.facts.tape.guards.values():
                 f.branch(declined, ~self.holds(guard), rare=True)
         f.branch(start)
         f.place(self._finished)
-        support.call(f, "release", None, self._context, self._slots, len(self._owned))
+        self._release_all()
         answer = get(self._answer, 0)
         with f.when(get(self._calls, 0).ne(0) & answer.ne(0)):
             result = call_c(f, "PyObject_CallNoArgs", PTR, answer)
@@ -102,9 +104,6 @@ class ProgramWriter(MemoryWriter):
     def _constant(self, address: int) -> Value:
         self.table.append(address)
         return get(self._table, len(self.table) - 1)
-
-    def _slot(self, buffer: ir.Buffer) -> Value:
-        return self._slots + 2 * WORD * self._owned[buffer]
 
     def _handle(self, buffer: ir.Buffer) -> Value:
         return get(self._slot(buffer), 0) if buffer in self._owned else self._handles[buffer]
@@ -169,64 +168,6 @@ class ProgramWriter(MemoryWriter):
             low, high = low + minimum(reach, 0), high + maximum(reach, 0)
         return low.to(U64), high.to(U64)
 
-    def _loaded(self, place: Value, dtype: DType) -> Parts:
-        return tuple(
-            from_memory(self.f.load(place + k * part.itemsize, memory_type(part)), part)
-            for k, part in enumerate(part_dtypes(dtype))
-        )
-
-    def _spill(self, place: Value, node: Node) -> None:
-        for k, (value, part) in enumerate(zip(self.parts(node), part_dtypes(node.dtype), strict=True)):
-            self.f.store(place + k * part.itemsize, to_memory(value, part))
-
-    def _label(self, target: ir.Label | ir.Exit) -> str:
-        return self._labels.setdefault(target, self.f.label())
-
-    def _leave_if(self, condition: Value, exit: ir.Exit) -> None:
-        self.f.branch(self._label(exit), condition, rare=True)
-
-    def _add_work(self, amount: Value | int) -> Value:
-        put(self._work, 0, total := self.f.load(self._work, I64) + amount)
-        return total
-
-    def _block(self, block: ir.Block) -> None:
-        for statement in block:
-            getattr(self, f"_write_{type(statement).__name__.lower()}")(statement)
-
-    def _write_let(self, let: ir.Let) -> None:
-        self.parts(let.node)
-
-    def _write_load(self, load: ir.Load) -> None:
-        self.known[load.result] = self.load(load.source)
-
-    def _write_store(self, store: ir.Store) -> None:
-        self.store(store.target, self.parts(store.node))
-
-    def _write_check(self, check: ir.Check) -> None:
-        self._leave_if(~self.scalar(check.condition), check.exit)
-
-    def _write_leave(self, leave: ir.Leave) -> None:
-        self.f.branch(self._label(leave.exit))
-
-    def _write_release(self, release: ir.Release) -> None:
-        support.call(self.f, "release", None, self._context, self._slot(release.buffer), 1)
-
-    def _write_draw(self, draw: ir.Draw) -> None:
-        f, target, state = self.f, draw.target, self.f.stack(WORD * len(draw.before))
-        for position, word in enumerate(draw.before):
-            put(state, position, self.scalar(word))
-        drawn = partial(
-            draws.draw, f, draw.distribution, state, register_type(target.dtype), [*map(self.scalar, draw.operands)]
-        )
-        if isinstance(target, Node):
-            self.known[target] = (drawn(),)
-        else:
-            self._reserve(target, draw.exit)
-            self._add_work(count := self.size(volume(target.shape)))
-            with self.aside(), f.count(0, count) as index:
-                self.store(target, (drawn(),), index)
-        self.known.update({word: (f.load(state + WORD * k, I64),) for k, word in enumerate(draw.after)})
-
     def _write_checkpoint(self, checkpoint: ir.Checkpoint) -> None:
         if checkpoint.exit.is_used:
             f, after = self.f, self.f.label()
@@ -236,95 +177,51 @@ class ProgramWriter(MemoryWriter):
                 self._block(checkpoint.exit.body)
             f.place(after)
 
-    def _write_if(self, branch: ir.If) -> None:
-        f, otherwise, after = self.f, self.f.label(), self.f.label()
-        is_cold = bool(branch.otherwise) and isinstance(branch.otherwise[-1], ir.Leave)
-        f.branch(otherwise, ~self.scalar(branch.condition), rare=is_cold)
-        for block, label in ((branch.then, otherwise), (branch.otherwise, after)):
-            with self.aside():
-                self._block(block)
-                f.branch(after)
-            f.place(label)
-
-    def _write_scope(self, scope: ir.Scope) -> None:
-        with self.aside():
-            self._block(scope.body)
-        self._arrive(scope.label)
-
-    def _places(self, variable: Node) -> list[Value]:
-        if variable not in self._variables:
-            self._variables[variable] = [self.f.stack(WORD) for _ in part_dtypes(variable.dtype)]
-        return self._variables[variable]
-
-    def _arrive(self, label: ir.Label) -> None:
-        self.f.place(self._label(label))
-        self._read_variables(label)
-
-    def _read_variables(self, label: ir.Label) -> None:
-        for variable in label.parameters:
-            if isinstance(variable, Node):
-                type = register_type(part_dtypes(variable.dtype)[0])
-                self.known[variable] = tuple(self.f.load(place, type, align=1) for place in self._places(variable))
-
-    def _assign(self, label: ir.Label, arguments: list[Node | ir.View]) -> None:
-        f, moves = self.f, []
-        for parameter, argument in zip(label.parameters, arguments, strict=True):
-            if isinstance(parameter, Node):
-                assert isinstance(argument, Node)
-                for place, value in zip(self._places(parameter), self.parts(argument), strict=True):
-                    f.store(place, value, align=1)
-            elif isinstance(argument, ir.View) and (argument.buffer is not parameter or argument.offset != 0):
-                handle = self._handle(argument.buffer)
-                put(handle, 0, f.load(handle, I64) + 1)
-                moves.append((parameter, handle, self.address(argument)))
-        for buffer, handle, data in moves:
-            self._write_release(ir.Release(buffer))
-            put(self._slot(buffer), 0, handle)
-            self.point(buffer, data)
-
-    def _write_jump(self, jump: ir.Jump) -> None:
-        self._assign(jump.label, jump.arguments)
-        self.f.branch(self._label(jump.label))
-
-    def _write_loop(self, loop: ir.Loop) -> None:
-        self._assign(loop.label, loop.arguments)
-        if loop.counter is None:
-            self._arrive(loop.label)
-            self._polls.append(work_of(loop.body))
-            self._block(loop.body)
-            self._polls.pop()
+    def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+        """Independent iterations run in ever longer stretches, whose time tells if threads should take the rest."""
+        work = work_of(loop.body) * (1 if is_brief(loop.body) else _TRIAL_WORK)
+        trial = max(1, _TRIAL_WORK // work)
+        is_few = count.known is not None and count.known < _FEWEST_SHARED * trial
+        if loop.independent is None or is_few or not IterationWriter.suits(loop):
+            self._write_iterations(loop, counter, count)
             return
-        put(counter := self.f.stack(WORD), 0, 0)
-        self._write_iterations(loop, counter, self.size(loop.count))
-        self._block(loop.done)
-
-    def _write_iterations(self, loop: ir.Loop, counter: Value, count: Value) -> None:
-        """A loop whose iterations are short looks up only between long runs of them, so that it can be vectorised."""
-        assert loop.counter is not None
-        f, work, is_short = self.f, work_of(loop.body), is_brief(loop.body)
-        chunk, head, ended, run = f.label(), f.label(), f.label(), max(1, _POLL_WORK // work)
-        f.place(chunk)
+        writer, f = IterationWriter(loop, self._classes, self._on_stack), self.f
+        writer.write()
+        self._packer.hold(iterations := Iterations(writer))
+        again, done, stretch, began = f.label(), f.label(), f.stack(WORD), f.stack(WORD)
+        put(stretch, 0, (count < _FEWEST_SHARED * trial).select(count, trial))
+        f.place(again)
         first = f.load(counter, I64)
-        is_chunked = is_short and (count.known is None or count.known > run)
-        limit = minimum(count, first + run) if is_chunked else count
-        f.place(head)
-        self._read_variables(loop.label)
-        self.known[loop.counter] = (position := f.load(counter, I64),)
-        f.branch(ended, position >= limit)
-        self._polls.append(None if is_short else work)
+        end = first + minimum(count - first, length := f.load(stretch, I64))
+        with self.aside(), f.when(end < count):
+            put(began, 0, now(f))
+        self._write_iterations(loop, counter, end)
+        f.branch(done, end >= count)
         with self.aside():
-            self._block(loop.body)
-        self._polls.pop()
-        f.place(self._label(loop.label))
-        put(counter, 0, position._binary("add nuw nsw", 1))
-        f.branch(head)
-        f.place(ended)
-        if is_short and (not self._polls or self._polls[-1] is not None):
-            self._add_work((position - first) * work)
-        if is_chunked:
-            with self.aside(), f.when(position < count, rare=True):
+            each = (now(f) - f.load(began, I64)).to(F64) / (end - first).to(F64)
+            shared = self._spread(loop, iterations, list(writer.captured), end, count, each)
+            put(counter, 0, position := end + maximum(shared, 0))
+            put(stretch, 0, (shared < 0).select(count, (shared > 0).select(trial, length * 4)))
+            self.known[loop.counter] = (position,)  # type: ignore[index]
+            with self.aside(), f.when(((shared > 0) & (position < count)) | shared.eq(RAISED)):
                 self._poll_at_head(loop)
-                f.branch(chunk)
+        f.branch(again)
+        f.place(done)
+
+    def _spread(
+        self, loop: ir.Loop, iterations: Iterations, captured: list[Node | ir.Buffer], *numbers: Value
+    ) -> Value:
+        f, written = self.f, loop.independent or []
+        values, extents = f.stack(CAPTURE * max(1, len(captured))), f.stack(2 * WORD * len(written))
+        for position, thing in enumerate(captured):
+            if isinstance(thing, Node):
+                self._spill(values + CAPTURE * position, thing)
+            else:
+                put(values + CAPTURE * position, 0, f.load(self._place(thing), PTR))
+        for position, address in enumerate(x for view in written for x in self._extent(view)):
+            put(extents, position, address)
+        record = self._constant(iterations.record.buffer_info()[0])
+        return support.call(f, "spread", I64, self._context, record, values, extents, len(written), *numbers)
 
     def _poll_at_head(self, loop: ir.Loop) -> None:
         """Outside the loop's body, with its variables as the next iteration would find them."""
@@ -339,60 +236,17 @@ class ProgramWriter(MemoryWriter):
         with f.aside():
             verdict = f.variable(c_int(f, 0))
             with f.when(is_due, rare=True):
-                put(self._next_poll, 0, f.load(self._work, I64) + _POLL_WORK)
+                put(self._next_poll, 0, f.load(self._work, I64) + POLL_WORK)
                 recheck, count = self._constant(self._packer.hold(self._recheck) * rechecks), len(self._program.inputs)
                 verdict.set(support.call(f, "poll", I32, self._context, recheck, self._inputs, count))
             return verdict.value.ne(0)
 
     def _write_poll(self, poll: ir.Poll) -> None:
-        if (work := self._polls[-1]) is not None:
+        _, work, is_brief = self._loops[-1]
+        if not is_brief:
             self._leave_if(
                 self._poll(self._add_work(work) > self.f.load(self._next_poll, I64), poll.rechecks), poll.exit
             )
-
-    def _reserve(self, view: ir.View, exit: ir.Exit) -> Value:
-        size = self._bytes(view)
-        data = support.call(self.f, "reserve", PTR, self._context, self._slot(view.buffer), size, 0)
-        self._leave_if(data.eq(0), exit)
-        self.point(view.buffer, data)
-        return size
-
-    def _write_allocate(self, allocate: ir.Allocate) -> None:
-        size = self._reserve(allocate.view, allocate.exit)
-        if (contents := allocate.contents) is None:
-            objects.clear(self.address(allocate.view), size)
-        else:
-            objects.copy(self.address(allocate.view), self.address(contents), self._bytes(contents))
-
-    def _bytes(self, view: ir.View) -> Value:
-        return self.size(volume(view.shape) * view.dtype.itemsize)
-
-    def _write_compute(self, compute: ir.Compute) -> None:
-        f, roots = self.f, [node for _, node in (*compute.results, *compute.writes)]
-        nodes = topological(roots)
-        elements = max(
-            (volume(x.shape) for x in nodes),
-            key=lambda n: n.terms[0][1] << 40 if isinstance(n, Size) else getattr(n, "example", n),
-        )
-        operations = sum(bool(node.args) for node in nodes)
-        self._add_work(((self.size(elements) >> _ELEMENTS_SHIFT) + _PER_MICROSECOND // 2) * operations)
-        for operand in compute.operands.values():
-            self.prepare(operand)
-        nests = nests_of(compute) if self._has_loops and compute.alarm is None else None
-        planned, after = f.label(), f.label()
-        if nests is not None:
-            if nests.limit is not None:
-                f.branch(planned, self.size(nests.elements) > nests.limit, rare=True)
-            with self.aside():
-                for view, _ in compute.results:
-                    self._reserve(view, compute.exit)
-                InlineWriter(self, compute, nests, lambda condition: self._leave_if(condition, compute.exit)).write()
-            f.branch(after)
-        if nests is None or nests.limit is not None:
-            f.place(planned)
-            with self.aside():
-                self._launch(compute)
-        f.place(after)
 
     def _launch(self, compute: ir.Compute) -> None:
         f, operands = self.f, list(compute.operands.values())
@@ -406,7 +260,7 @@ class ProgramWriter(MemoryWriter):
             put(arguments, position, self._slot(view.buffer))
 
         def run(planner: Planner) -> Value:
-            self.planners.append(planner)
+            self._packer.hold(planner)
             sizes = f.stack(WORD * max(1, len(planner.symbols)))
             for position, symbol in enumerate(planner.symbols):
                 put(sizes, position, self.scalar(symbol.node))
@@ -429,7 +283,15 @@ class ProgramWriter(MemoryWriter):
         else:
             self._leave_if(status.ne(0), compute.exit)
         for view, _ in compute.results:
-            self.point(view.buffer, get(self._slot(view.buffer), 1))
+            if view.buffer in self._on_stack:
+                self._copy_words(self.address(view), get(self._slot(view.buffer), 1), view)
+            else:
+                self.point(view.buffer, get(self._slot(view.buffer), 1))
+
+    def _copy_words(self, target: Value, source: Value, view: ir.View) -> None:
+        """Both have room for whole words."""
+        for word in range(-(-int(self._bytes(view).known or 0) // WORD)):
+            put(target, word, self.f.load(source + WORD * word, I64))
 
     def _build(self, value: ir.Object) -> Value:
         f, recipe = self.f, recipes.pack(self._packer, value)
@@ -446,7 +308,7 @@ class ProgramWriter(MemoryWriter):
                 ):
                     put(words, position, word)
             else:
-                put(words, start, f.load(self._work, I64) / _PER_MICROSECOND)
+                put(words, start, f.load(self._work, I64) / PER_MICROSECOND)
         return support.call(f, "build", PTR, self._context, self._constant(recipe.address), words, words, self._inputs)
 
     def _write_call(self, call: ir.Call) -> None:

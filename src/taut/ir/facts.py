@@ -57,6 +57,9 @@ class Facts:
                 self._traced[symbol] = self.tape.variable(symbol, example)
         return Size.of(self._symbols[node])
 
+    def symbol_of(self, node: Node) -> Symbol:
+        return self._symbols[node]
+
     def length(self, node: Node, example: int) -> Size:
         """A length or a stride of an input, which has been seen to vary."""
         size = self.symbol(node, -(2**40), 2**40, example)
@@ -151,6 +154,15 @@ class Facts:
         terms = dim.terms if isinstance(dim, Size) else ()
         may_wrap = any(abs(scale) > (2**24 if factors else LARGEST // 2) for factors, scale in terms)  # in a guard
         return not may_wrap and bool(self.shown(dim) >= 0)
+
+    def least_before(self, dim: Dim, first: Symbol) -> Dim | None:
+        """A lower bound in the symbols that are older than this one."""
+        while late := [x for x in symbols_of(dim) if x.order >= first.order and x not in self._traced]:
+            assert isinstance(dim, Size)
+            if (lowered := self._without(dim, max(late, key=lambda symbol: symbol.order))) is None:
+                return None
+            dim = lowered
+        return dim
 
     def _is_natural_factor(self, factor: Any) -> bool:
         if isinstance(factor, Quotient):

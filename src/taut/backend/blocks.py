@@ -1,0 +1,272 @@
+"""Writes the statements that need no Python: scalars, memory, control flow and small arrays."""
+
+from functools import partial
+from typing import NamedTuple
+
+from taut.backend import draws, support
+from taut.backend.access import MemoryWriter
+from taut.backend.inline import InlineWriter
+from taut.backend.nests import nests_of
+from taut.backend.scalars import Parts, part_dtypes
+from taut.codegen.conversions import from_memory, memory_type, register_type, to_memory
+from taut.codegen.function import Function
+from taut.codegen.ir import I64, PTR, Value, minimum
+from taut.dtypes import DType
+from taut.graph import Node, Size, topological
+from taut.graph.sizes import volume
+from taut.ir import program as ir
+from taut.ir.costs import is_brief, work_of
+from taut.runtime.native import objects
+from taut.runtime.native.records import WORD, get, put
+
+# Work is counted in scalar operations, of which Python does about 25 in a microsecond.
+PER_MICROSECOND, POLL_WORK = 25, 1 << 22
+_ELEMENTS_SHIFT = 5
+
+
+class OpenLoop(NamedTuple):
+    loop: ir.Loop
+    work: int  # of an iteration
+    is_brief: bool = False  # so that an iteration need not look up
+
+
+class BlockWriter(MemoryWriter):
+    def __init__(
+        self, f: Function, classes: dict[int, int], block: ir.Block, on_stack: set[ir.Buffer], has_loops: bool
+    ) -> None:
+        super().__init__(f, classes)
+        owned = [x for s in ir.walk(block) for x in ir.defines(s) if isinstance(x, ir.Buffer)]
+        self._owned = {buffer: position for position, buffer in enumerate(dict.fromkeys(owned))}
+        self._on_stack, self._has_loops = on_stack, has_loops
+        self._labels: dict[ir.Label | ir.Exit, str] = {}
+        self._variables: dict[Node, list[Value]] = {}
+        self._loops: list[OpenLoop] = []
+
+    def _begin(self) -> None:
+        f = self.f
+        self._context, self._slots, self._work = (
+            f.stack(2 * WORD),
+            f.stack(2 * WORD * max(1, len(self._owned))),
+            f.stack(WORD),
+        )
+        for place in (self._context, self._context + WORD, self._work, *map(self._slot, self._owned)):
+            put(place, 0, 0)
+
+    def _release_all(self) -> None:
+        support.call(self.f, "release", None, self._context, self._slots, len(self._owned))
+
+    def _launch(self, compute: ir.Compute) -> None:
+        """Through a plan, which may use threads and libraries."""
+        raise NotImplementedError
+
+    def _poll_at_head(self, loop: ir.Loop) -> None:
+        raise NotImplementedError
+
+    def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+        self._write_iterations(loop, counter, count)
+
+    def _handle(self, buffer: ir.Buffer) -> Value:
+        return get(self._slot(buffer), 0)
+
+    def _slot(self, buffer: ir.Buffer) -> Value:
+        return self._slots + 2 * WORD * self._owned[buffer]
+
+    def _loaded(self, place: Value, dtype: DType) -> Parts:
+        return tuple(
+            from_memory(self.f.load(place + k * part.itemsize, memory_type(part)), part)
+            for k, part in enumerate(part_dtypes(dtype))
+        )
+
+    def _spill(self, place: Value, node: Node) -> None:
+        for k, (value, part) in enumerate(zip(self.parts(node), part_dtypes(node.dtype), strict=True)):
+            self.f.store(place + k * part.itemsize, to_memory(value, part))
+
+    def _label(self, target: ir.Label | ir.Exit) -> str:
+        return self._labels.setdefault(target, self.f.label())
+
+    def _leave_if(self, condition: Value, exit: ir.Exit) -> None:
+        self.f.branch(self._label(exit), condition, rare=True)
+
+    def _add_work(self, amount: Value | int) -> Value:
+        put(self._work, 0, total := self.f.load(self._work, I64) + amount)
+        return total
+
+    def _block(self, block: ir.Block) -> None:
+        for statement in block:
+            getattr(self, f"_write_{type(statement).__name__.lower()}")(statement)
+
+    def _write_let(self, let: ir.Let) -> None:
+        self.parts(let.node)
+
+    def _write_load(self, load: ir.Load) -> None:
+        self.known[load.result] = self.load(load.source)
+
+    def _write_store(self, store: ir.Store) -> None:
+        self.store(store.target, self.parts(store.node))
+
+    def _write_check(self, check: ir.Check) -> None:
+        self._leave_if(~self.scalar(check.condition), check.exit)
+
+    def _write_leave(self, leave: ir.Leave) -> None:
+        self.f.branch(self._label(leave.exit))
+
+    def _write_release(self, release: ir.Release) -> None:
+        support.call(self.f, "release", None, self._context, self._slot(release.buffer), 1)
+
+    def _write_draw(self, draw: ir.Draw) -> None:
+        f, target, state = self.f, draw.target, self.f.stack(WORD * len(draw.before))
+        for position, word in enumerate(draw.before):
+            put(state, position, self.scalar(word))
+        drawn = partial(
+            draws.draw, f, draw.distribution, state, register_type(target.dtype), [*map(self.scalar, draw.operands)]
+        )
+        if isinstance(target, Node):
+            self.known[target] = (drawn(),)
+        else:
+            self._reserve(target, draw.exit)
+            self._add_work(count := self.size(volume(target.shape)))
+            with self.aside(), f.count(0, count) as index:
+                self.store(target, (drawn(),), index)
+        self.known.update({word: (f.load(state + WORD * k, I64),) for k, word in enumerate(draw.after)})
+
+    def _write_if(self, branch: ir.If) -> None:
+        f, otherwise, after = self.f, self.f.label(), self.f.label()
+        is_cold = bool(branch.otherwise) and isinstance(branch.otherwise[-1], ir.Leave)
+        f.branch(otherwise, ~self.scalar(branch.condition), rare=is_cold)
+        for block, label in ((branch.then, otherwise), (branch.otherwise, after)):
+            with self.aside():
+                self._block(block)
+                f.branch(after)
+            f.place(label)
+
+    def _write_scope(self, scope: ir.Scope) -> None:
+        with self.aside():
+            self._block(scope.body)
+        self._arrive(scope.label)
+
+    def _places(self, variable: Node) -> list[Value]:
+        if variable not in self._variables:
+            self._variables[variable] = [self.f.stack(WORD) for _ in part_dtypes(variable.dtype)]
+        return self._variables[variable]
+
+    def _arrive(self, label: ir.Label) -> None:
+        self.f.place(self._label(label))
+        self._read_variables(label)
+
+    def _read_variables(self, label: ir.Label) -> None:
+        for variable in label.parameters:
+            if isinstance(variable, Node):
+                type = register_type(part_dtypes(variable.dtype)[0])
+                self.known[variable] = tuple(self.f.load(place, type, align=1) for place in self._places(variable))
+
+    def _assign(self, label: ir.Label, arguments: list[Node | ir.View]) -> None:
+        f, moves = self.f, []
+        for parameter, argument in zip(label.parameters, arguments, strict=True):
+            if isinstance(parameter, Node):
+                assert isinstance(argument, Node)
+                for place, value in zip(self._places(parameter), self.parts(argument), strict=True):
+                    f.store(place, value, align=1)
+            elif isinstance(argument, ir.View) and (argument.buffer is not parameter or argument.offset != 0):
+                handle = self._handle(argument.buffer)
+                put(handle, 0, f.load(handle, I64) + 1)
+                moves.append((parameter, handle, self.address(argument)))
+        for buffer, handle, data in moves:
+            self._write_release(ir.Release(buffer))
+            put(self._slot(buffer), 0, handle)
+            self.point(buffer, data)
+
+    def _write_jump(self, jump: ir.Jump) -> None:
+        self._assign(jump.label, jump.arguments)
+        self.f.branch(self._label(jump.label))
+
+    def _write_loop(self, loop: ir.Loop) -> None:
+        self._assign(loop.label, loop.arguments)
+        if loop.counter is None:
+            self._arrive(loop.label)
+            self._loops.append(OpenLoop(loop, work_of(loop.body)))
+            self._block(loop.body)
+            self._loops.pop()
+            return
+        put(counter := self.f.stack(WORD), 0, 0)
+        self._write_long(loop, counter, self.size(loop.count))
+        self._block(loop.done)
+
+    def _write_iterations(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+        """A loop whose iterations are short looks up only between long runs of them, so that it can be vectorised."""
+        assert loop.counter is not None
+        f, work, is_short = self.f, work_of(loop.body), is_brief(loop.body)
+        chunk, head, ended, run = f.label(), f.label(), f.label(), max(1, POLL_WORK // work)
+        f.place(chunk)
+        first = f.load(counter, I64)
+        is_chunked = is_short and (count.known is None or count.known > run)
+        limit = minimum(count, first + run) if is_chunked else count
+        f.place(head)
+        self._read_variables(loop.label)
+        self.known[loop.counter] = (position := f.load(counter, I64),)
+        f.branch(ended, position >= limit)
+        self._loops.append(OpenLoop(loop, work, is_short))
+        with self.aside():
+            self._block(loop.body)
+        self._loops.pop()
+        f.place(self._label(loop.label))
+        put(counter, 0, position._binary("add nuw nsw", 1))
+        f.branch(head)
+        f.place(ended)
+        if is_short and not (self._loops and self._loops[-1].is_brief):
+            self._add_work((position - first) * work)
+        if is_chunked:
+            with self.aside(), f.when(position < count, rare=True):
+                self._poll_at_head(loop)
+                f.branch(chunk)
+
+    def _reserve(self, view: ir.View, exit: ir.Exit) -> Value:
+        size = self._bytes(view)
+        if view.buffer in self._on_stack:
+            self.point(view.buffer, self.f.stack(int(size.known or 0) + WORD))
+            return size
+        data = support.call(self.f, "reserve", PTR, self._context, self._slot(view.buffer), size, 0)
+        self._leave_if(data.eq(0), exit)
+        self.point(view.buffer, data)
+        return size
+
+    def _write_allocate(self, allocate: ir.Allocate) -> None:
+        size = self._reserve(allocate.view, allocate.exit)
+        if allocate.view.buffer in self._on_stack and allocate.contents is None:
+            for word in range(-(-int(size.known or 0) // WORD)):
+                put(self.address(allocate.view), word, 0)
+        elif (contents := allocate.contents) is None:
+            objects.clear(self.address(allocate.view), size)
+        else:
+            objects.copy(self.address(allocate.view), self.address(contents), self._bytes(contents))
+
+    def _bytes(self, view: ir.View) -> Value:
+        return self.size(volume(view.shape) * view.dtype.itemsize)
+
+    def _write_compute(self, compute: ir.Compute) -> None:
+        f, roots = self.f, [node for _, node in (*compute.results, *compute.writes)]
+        nodes = topological(roots)
+        elements = max(
+            (volume(x.shape) for x in nodes),
+            key=lambda n: n.terms[0][1] << 40 if isinstance(n, Size) else getattr(n, "example", n),
+        )
+        operations = sum(bool(node.args) for node in nodes)
+        self._add_work(((self.size(elements) >> _ELEMENTS_SHIFT) + PER_MICROSECOND // 2) * operations)
+        for operand in compute.operands.values():
+            self.prepare(operand)
+        nests = nests_of(compute) if self._has_loops and compute.alarm is None else None
+        planned, after = f.label(), f.label()
+        for view in (view for view, _ in compute.results if view.buffer in self._on_stack):
+            self._reserve(view, compute.exit)
+        if nests is not None:
+            if nests.limit is not None:
+                f.branch(planned, self.size(nests.elements) > nests.limit, rare=True)
+            with self.aside():
+                for view in (view for view, _ in compute.results if view.buffer not in self._on_stack):
+                    self._reserve(view, compute.exit)
+                InlineWriter(self, compute, nests, lambda condition: self._leave_if(condition, compute.exit)).write()
+            f.branch(after)
+        if nests is None or nests.limit is not None:
+            f.place(planned)
+            with self.aside():
+                self._launch(compute)
+        f.place(after)
