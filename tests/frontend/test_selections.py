@@ -152,5 +152,5 @@ def test_explain_names_the_line_of_the_selection():
         kept = x[x > 0]
         return kept[0]
 
-    (step,) = taut.explain(f, X).outside
+    (step,) = [x for x in taut.explain(f, X).kernels if "selection by a mask" in x.operations]
     assert step.location.line == f.__code__.co_firstlineno + 1

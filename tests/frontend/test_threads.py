@@ -29,7 +29,7 @@ def rows(a, out):
 def with_arrays(a, out):
     for i in range(len(a) - 1, -1, -1):
         for j in range(0, i, 3):
-            out[i, j : j + 2] += a[i, :j] @ a[j, :j] * a[0, :2]
+            out[i, :2] += a[i, :j] @ a[j, :j] * a[0, :2]
 
 
 def from_the_row_before(a, out):

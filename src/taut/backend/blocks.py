@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from taut.backend import draws, support
+from taut.backend import compressing, draws, support
 from taut.backend.access import MemoryWriter
 from taut.backend.inline import InlineWriter
 from taut.backend.nests import nests_of
@@ -113,6 +113,14 @@ class BlockWriter(MemoryWriter):
     def _write_release(self, release: ir.Release) -> None:
         support.call(self.f, "release", None, self._context, self._slot(release.buffer), 1)
 
+    def _write_compress(self, compress: ir.Compress) -> None:
+        result, mask, length = compress.result, self.address(compress.mask), self.size(volume(compress.mask.shape))
+        row = self._bytes(result._replace(shape=result.shape[1:]))
+        self._add_work((length >> _ELEMENTS_SHIFT) + PER_MICROSECOND)
+        self.known[compress.count] = (compressing.count(mask, length, compress.source and row),)
+        self._reserve(result, compress.exit)
+        compressing.compress(self.address(result), compress.source and self.address(compress.source), mask, length, row)
+
     def _write_draw(self, draw: ir.Draw) -> None:
         f, target, state = self.f, draw.target, self.f.stack(WORD * len(draw.before))
         for position, word in enumerate(draw.before):
@@ -168,11 +176,13 @@ class BlockWriter(MemoryWriter):
                     f.store(place, value, align=1)
             elif isinstance(argument, ir.View) and (argument.buffer is not parameter or argument.offset != 0):
                 handle = self._handle(argument.buffer)
-                put(handle, 0, f.load(handle, I64) + 1)
-                moves.append((parameter, handle, self.address(argument)))
-        for buffer, handle, data in moves:
-            self._write_release(ir.Release(buffer))
-            put(self._slot(buffer), 0, handle)
+                with f.when(changes := handle.ne(self._handle(parameter))):
+                    put(handle, 0, f.load(handle, I64) + 1)
+                moves.append((parameter, handle, self.address(argument), changes))
+        for buffer, handle, data, changes in moves:
+            with f.when(changes):
+                self._write_release(ir.Release(buffer))
+                put(self._slot(buffer), 0, handle)
             self.point(buffer, data)
 
     def _write_jump(self, jump: ir.Jump) -> None:

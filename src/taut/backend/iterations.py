@@ -17,6 +17,7 @@ from taut.codegen.machine_code import MachineCode
 from taut.codegen.target import host
 from taut.graph import Node
 from taut.ir import program as ir
+from taut.runtime import threads
 from taut.runtime.native import workers
 from taut.runtime.native.records import WORD, put
 
@@ -94,6 +95,7 @@ class Iterations:
     """Native code calls this when it is time to compile."""
 
     def __init__(self, writer: IterationWriter) -> None:
+        threads.shared_count()  # which native code reads, and which is set at first use
         self._module = writer.f.module
         self.record = array("q", Spread(0, 0, 0, id(self), writer.can_fail))  # type: ignore[arg-type]
 

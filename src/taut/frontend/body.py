@@ -6,6 +6,7 @@ import ast
 import inspect
 import re
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
@@ -95,6 +96,7 @@ class Body:
         self.kept: dict[int, Names] = {}  # what a handler around each statement may read
         self.following: dict[int, Point] = {}
         self._flow(definition.body, Point(len(self.statements)), frozenset(), (frozenset(), frozenset()), frozenset())
+        self._last_uses: dict[Point, Counter[str]] = {}
         self.compiled: dict[Any, CodeType] = {}  # its driver, and the functions that it defines
 
     def _number(self, block: Sequence[ast.stmt]) -> list[ast.AST]:
@@ -179,6 +181,29 @@ class Body:
             live, after = live | uses | kept, Point(number)
             self.live[after] = live | self._always
         return live
+
+    def last_uses(self, point: Point) -> Counter[str]:
+        """How often a statement names each variable that nothing needs after that."""
+        if point not in self._last_uses:
+            self._last_uses[point] = self._dying(point) if point.statement < len(self.statements) else Counter()
+        return self._last_uses[point].copy()
+
+    def _dying(self, point: Point) -> Counter[str]:
+        statement, after = self.statements[point.statement], self.following[point.statement]
+        if isinstance(statement, ast.If) or (isinstance(statement, ast.While) and point.is_head):
+            needed = frozenset().union(*(self.live[self.start(block, after)] for block in blocks_of(statement)))
+        elif isinstance(statement, (ast.Assign, ast.AugAssign, ast.Expr)):
+            needed = self.live_after[point.statement] - targets_of(statement)
+        elif isinstance(statement, ast.Return):
+            needed = frozenset()
+        else:
+            return Counter()
+        parts = list(_parts(statement))
+        if any(isinstance(x, (ast.comprehension, ast.Lambda, ast.NamedExpr)) for x in parts):
+            return Counter()
+        names = [x.id for x in parts if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Load)]
+        names += targets_of(statement) if isinstance(statement, ast.AugAssign) else ()
+        return Counter(name for name in names if name not in needed | self.kept[point.statement])
 
     def block_with(self, statement: ast.stmt, point: Point) -> list[ast.stmt]:
         """The block of a statement that has this point in it. A loop's head is in none."""

@@ -42,6 +42,7 @@ class Frame:
     locals: Source | None = None  # the variables that it starts with, if CPython has been running it
     point: Point = field(default_factory=lambda: Point(0))
     live: Names = frozenset()
+    last_uses: dict[str, int] = field(default_factory=dict)  # that its statement has yet to evaluate
     scopes: list[dict[str, Any]] = field(default_factory=list)  # of the comprehensions being evaluated
     live_in_call: Names = frozenset()  # while the call that is its statement's value runs
     held: int = 0  # how many operands its callers hold

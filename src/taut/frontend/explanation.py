@@ -62,6 +62,11 @@ def steps_of_program(program: ir.Program, texts: list[Callable[[], str]], is_who
             inside = [x for inner in ir.walk(statement.body) for x in ir.reads(inner) if isinstance(x, Node)]
             names = Counter(node.op.name.removeprefix("libm.") for node in graph.topological(inside) if node.args)
             yield Step("kernel", ("loop", *_counted(names)), (), "a loop in native code", statement.location)
+        elif isinstance(statement, ir.Compress):
+            result = f"{len(statement.result.shape)}-d {statement.result.dtype}"
+            yield Step(
+                "kernel", ("selection by a mask",), (result,), "its length depends on the data", statement.location
+            )
         elif isinstance(statement, ir.Call) and statement.name:
             results = tuple(f"{len(view.shape)}-d {view.dtype}" for view in statement.results)
             yield Step("library", (statement.name,), results, f"{statement.name} is a library call", statement.location)

@@ -73,6 +73,9 @@ class Expressions(Objects):
             if name in scope:
                 return scope[name]
         if (key := self._key(name)) is not None and name not in frame.body.globals:
+            if frame.last_uses.get(name):
+                frame.last_uses[name] -= 1
+                frame.live -= set() if frame.last_uses[name] else {name}
             return self.bound(self.get(key), name)
         value = self.lookup(Item(Held(frame.globals), name))
         if value is UNBOUND:

@@ -7,6 +7,7 @@ still wanted in one Compute statement, which is where fusion happens.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from taut import graph
@@ -31,6 +32,7 @@ from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT, DATA, INPUT
 from taut.graph.movement import BROADCAST, INDEX, LAY_OUT, TRANSPOSE, UPDATE
+from taut.graph.sizes import volume
 from taut.ir import program as ir
 
 
@@ -252,10 +254,8 @@ class Memory(Inputs):
             raise NeedsSettling
         live = self.live_values(extra)
         selections = [(x, state.lazy[x]) for x in live if type(x) is Selection and x in state.lazy]
-        parts = [
-            [self._as_array(self.selectable(x) if x.axis is None else x.mask), self._as_array(x.mask)]
-            for _, x in selections
-        ]
+        made = cache(self._as_array)
+        parts = [[made(self.selectable(x) if x.axis is None else x.mask), made(x.mask)] for _, x in selections]
         wanted = {x.storage for x in (*live, *(x for pair in parts for x in pair)) if type(x) is Array}
         results = [(storage.layout, node) for storage, node in state.lazy.items() if storage in wanted]
         state.dropped |= state.lazy.keys() - wanted
@@ -277,7 +277,11 @@ class Memory(Inputs):
 
     def _as_array(self, node: Node) -> Array:
         view = self._views.get(node)
-        if view is not None and all(self.is_apart(view, target) for target, _ in self.state.writes):
+        if (
+            view is not None
+            and strides.is_dense(view)
+            and all(self.is_apart(view, target) for target, _ in self.state.writes)
+        ):
             return Array(Storage(view), view, None, is_base=False)
         return self.new_array(node)
 
@@ -289,7 +293,8 @@ class Memory(Inputs):
         blank = [view for view, node in results if self.has_loops and _is_zeros(node)]
         results = [(view, node) for view, node in results if view not in blank]
         direct, copies = [], []
-        for target, node in writes:
+        for target, value in writes:
+            node = self._with_copies(value, target) if len(writes) == 1 else value
             if self._reads_beside([node], target):
                 order = strides.order_of(self.facts, len(target.shape), [target])
                 results.append((view := self.new_storage(target.shape, target.dtype, order).layout, node))
@@ -307,6 +312,16 @@ class Memory(Inputs):
             self._emit_compute([], direct, bool(failures.fallible(node for _, node in direct)))
         for copy in copies:
             self._emit_compute([], [copy], False)
+
+    def _with_copies(self, root: Node, target: ir.View) -> Node:
+        """A graph that reads only a little of its target beside, such as one row, reads a copy of that."""
+        beside = {x: view for x, view in self._reads([root]) if view != target and not self.is_apart(view, target)}
+        spare = volume(target.shape) - 4 * sum(volume(view.shape) for view in beside.values())
+        if not beside or not self.facts.is_early(spare) or not self.is_at_least(spare):
+            return root
+        copies = {node: self.new_storage(view.shape, view.dtype).layout for node, view in beside.items()}
+        self._emit_compute([(view, node) for node, view in copies.items()], [], False)
+        return graph.interpret([root], _rebuilt, {node: self._leaf(view) for node, view in copies.items()})[0]
 
     def exit_for_errors(self) -> ir.Exit:
         """Where to go with an exception. Nothing is run again then, so writes since the checkpoint do no harm."""

@@ -45,7 +45,9 @@ _USELESS_PROGRAMS = 8
 
 
 def has_work(program: ir.Program) -> bool:
-    return any(isinstance(statement, (ir.Compute, ir.Loop, ir.Draw)) for statement in ir.walk(program.body))
+    return any(
+        isinstance(statement, (ir.Compute, ir.Loop, ir.Compress, ir.Draw)) for statement in ir.walk(program.body)
+    )
 
 
 def is_worth_splitting(body: Body) -> bool:

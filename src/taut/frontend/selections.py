@@ -45,22 +45,21 @@ def made(b: Flow, value: Any) -> Any:
     return mapped(b.resolved, value)
 
 
-def _compress(whole: Any, mask: Any) -> Any:
-    return whole.take(np.flatnonzero(mask), 0) if mask.ndim == 1 and whole.flags.c_contiguous else whole[mask]
-
-
 def _positions_along(axis: int, mask: Any) -> Any:
     return mask.nonzero()[axis]
 
 
 def compressed(b: Flow, whole: Array, mask: Array, selected: Selected) -> Array:
-    operands = [ir.ArrayOf(x.view, False, False, borrowed=True) for x in (whole, mask)]
-    shape = (None, *whole.view.shape[mask.ndim :])
-    function = _compress if selected.axis is None else partial(_positions_along, selected.axis)
-    dtype = whole.dtype if selected.axis is None else INT64
-    name, results = "selection by a mask", [(shape, dtype, range(len(shape)))]
-    with b.located(selected.origin):
-        return library.emit(b, name, function, operands[selected.axis is not None :], results, can_fail=False)[0]
+    """Both arrays are dense."""
+    if selected.axis is not None and mask.ndim > 1:
+        function, operand = partial(_positions_along, selected.axis), ir.ArrayOf(mask.view, False, False, borrowed=True)
+        with b.located(selected.origin):
+            return library.emit(b, "nonzero", function, [operand], [((None,), INT64, (0,))], can_fail=False)[0]
+    length = b.facts.symbol(count := b.variable(INT64, "n"), 0, volume(mask.view.shape))
+    source = whole.view if selected.axis is None else None
+    storage = b.new_storage((length, *whole.view.shape[mask.ndim :]), whole.dtype if source else INT64)
+    b.emit(ir.Compress(storage.layout, count, source, mask.view, b.exit_for_errors(), selected.origin))
+    return Array(storage, storage.layout)
 
 
 def _held(b: Flow, value: Any) -> Selected | None:

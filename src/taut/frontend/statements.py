@@ -62,7 +62,7 @@ class Statements(Expressions):
 
     def go_to(self, point: Point) -> None:
         frame = self.frame
-        frame.point, frame.live = point, frame.body.live[point]
+        frame.point, frame.live, frame.last_uses = point, frame.body.live[point], frame.body.last_uses(point)
 
     def run_block(self, block: Sequence[ast.stmt], entry: Point | None = None) -> None:
         """`entry` is where to start, if that is further on or further in."""

@@ -28,6 +28,11 @@ def is_brief(block: ir.Block) -> bool:
     for statement in ir.walk(block):
         makes_arrays = isinstance(statement, ir.Draw) and isinstance(statement.target, ir.View)
         is_blank = isinstance(statement, ir.Allocate) and statement.contents is None
-        if makes_arrays or is_blank or isinstance(statement, (ir.Compute, ir.Call)) or _repeats(statement) is None:
+        if (
+            makes_arrays
+            or is_blank
+            or isinstance(statement, (ir.Compute, ir.Call, ir.Compress))
+            or _repeats(statement) is None
+        ):
             return False
     return True

@@ -89,6 +89,8 @@ class _Printer:
                 return f"{self.value(target)} = {self.value(node)}"
             case ir.Call():
                 return f"{self._values(statement.results)} = call {statement.name}({self._values(ir.reads(statement))})"
+            case ir.Compress(result):
+                return f"{self.value(result)} = compress({self._values(ir.reads(statement))})"
             case ir.Draw(name, operands, before, after, target):
                 return f"{self._values([target, *after])} = draw {name}({self._values([*operands, *before])})"
             case ir.Scope(label):

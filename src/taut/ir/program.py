@@ -176,6 +176,18 @@ class Call:
 
 
 @dataclass(eq=False)
+class Compress:
+    """The rows of a dense array where a dense mask holds, or without an array their positions, in new memory."""
+
+    result: View
+    count: Node  # the variable for its length
+    source: View | None
+    mask: View
+    exit: Exit
+    location: Location | None
+
+
+@dataclass(eq=False)
 class Draw:
     """Random numbers from one of NumPy's distributions: one for a variable, or a view's worth in new memory."""
 
@@ -254,8 +266,8 @@ class Return:
 
 
 Statement: TypeAlias = (
-    Let | Load | Store | Check | Allocate | Compute | Call | Draw | Release | If | Scope | Loop | Jump | Checkpoint
-    | Poll | Leave | Return
+    Let | Load | Store | Check | Allocate | Compute | Call | Compress | Draw | Release | If | Scope | Loop | Jump
+    | Checkpoint | Poll | Leave | Return
 )  # fmt: skip
 Block: TypeAlias = list[Statement]
 
@@ -323,6 +335,8 @@ def reads(statement: Statement) -> list[Node | View]:
             return [statement.target, statement.node]
         case Compute():
             return [*statement.operands.values(), *(statement.alarm.scalars if statement.alarm else ())]
+        case Compress(source=source, mask=mask):
+            return [mask] if source is None else [source, mask]
         case Draw():
             return [*statement.operands, *statement.before]
         case Loop() | Jump():
@@ -339,6 +353,8 @@ def defines(statement: Statement) -> list[Node | Buffer]:
     match statement:
         case Load(result):
             return [result]
+        case Compress(result, count):
+            return [result.buffer, count]
         case Draw(target=target):
             return [*statement.after, target.buffer if isinstance(target, View) else target]
         case Allocate():
