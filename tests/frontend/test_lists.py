@@ -1,5 +1,8 @@
 """Lists that grow or are indexed as a program runs, and bytes."""
 
+import heapq
+from collections import deque
+
 import numpy as np
 import pytest
 from frontend.checking import agrees, assert_same, runs_body
@@ -56,7 +59,36 @@ def sieve(x):
     return sum(1 for flag in is_prime if flag)
 
 
-@pytest.mark.parametrize("function", [peaks, spans, flood, comprehended, sieve])
+def queued(x):
+    queue, total = deque([1]), 0.0
+    while queue and len(queue) < 40:
+        node = queue.popleft()
+        total += x[node]
+        for child in (2 * node, 2 * node + 1):
+            queue.append(child)
+    return total, queue
+
+
+def heaped(x):
+    heap, order = [], []
+    for i, value in enumerate(x):
+        heapq.heappush(heap, (round(value * 20), i))
+        if i % 3 == 2:
+            order.append(heapq.heappop(heap))
+    return heap, order
+
+
+def swapped(x):
+    before = list(range(len(x)))
+    for step in range(100):
+        now = [step]
+        for j in range(1, len(before)):
+            now.append(min(before[j], now[-1]) + int(x[j] > 0.5))
+        before = now
+    return before, sum(before)
+
+
+@pytest.mark.parametrize("function", [peaks, spans, flood, comprehended, sieve, queued, heaped, swapped])
 def test_a_list_of_numbers_compiles(function):
     fused = agrees(function, X)
     assert not runs_body(fused, X)
@@ -102,3 +134,47 @@ def test_bytes_and_long_lists_are_read_afresh():
     fused = agrees(checksum, b"some text" * 50, table)
     for table[ord("t")], data in [(5, b"other text"), (2**70, b"text"), (0.5, b"text"), (1, b"")]:
         assert_same(fused(data, table), checksum(data, table))
+
+
+def test_a_list_that_two_variables_hold_stays_one():
+    def f(x):
+        first = second = [0]
+        for value in x:
+            if value > 0.9:
+                first = second = [1]
+            first.append(2)
+        return first, second, first is second
+
+    assert_same(taut.fuse(f)(X), f(X))
+
+
+def test_a_long_text_is_an_input():
+    def f(text):
+        score = 0
+        for i, letter in enumerate(text):
+            score += ord(letter) * (letter in "aé") + (letter == text[i - 1]) - (letter < "b")
+        return score, text[len(text) // 2]
+
+    fused = agrees(f, "abbé\U0001f600\ud800" * 20)
+    assert not runs_body(fused, "ba" * 70)
+    assert fused("ba" * 70) == f("ba" * 70)
+
+
+def test_a_helpers_writes_happen_once_when_the_rest_of_its_statement_fails():
+    def bump(counts, i):
+        counts[i] += 1
+        return counts[i]
+
+    def f(counts, indices):
+        total = 0
+        for i in indices:
+            total += int(bump(counts, i)) * int(bump(counts, i + 1)) * 2**55
+        return total
+
+    indices = np.arange(200) % 7
+    fused = agrees(f, np.zeros(8, int), indices)  # whose total outgrows 64 bits
+    ours, theirs = np.zeros(7, int), np.zeros(7, int)
+    for function, counts in ((fused, ours), (f, theirs)):
+        with pytest.raises(IndexError):
+            function(counts, indices)
+    assert_same(ours, theirs)

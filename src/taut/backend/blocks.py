@@ -22,6 +22,7 @@ from taut.runtime.native.records import WORD, get, put
 # Work is counted in scalar operations, of which Python does about 25 in a microsecond.
 PER_MICROSECOND, POLL_WORK = 25, 1 << 22
 _ELEMENTS_SHIFT = 5
+_FOR_EVER = 2**62
 
 
 class OpenLoop(NamedTuple):
@@ -191,19 +192,14 @@ class BlockWriter(MemoryWriter):
 
     def _write_loop(self, loop: ir.Loop) -> None:
         self._assign(loop.label, loop.arguments)
-        if loop.counter is None:
-            self._arrive(loop.label)
-            self._loops.append(OpenLoop(loop, work_of(loop.body)))
-            self._block(loop.body)
-            self._loops.pop()
-            return
         put(counter := self.f.stack(WORD), 0, 0)
-        self._write_long(loop, counter, self.size(loop.count))
+        self._write_long(loop, counter, self.size(loop.count if loop.counter else _FOR_EVER))
+        if loop.counter is None:
+            self.f.abandon()
         self._block(loop.done)
 
     def _write_iterations(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """A loop whose iterations are short looks up only between long runs of them, so that it can be vectorised."""
-        assert loop.counter is not None
         f, work, is_short = self.f, work_of(loop.body), is_brief(loop.body)
         chunk, head, ended, run = f.label(), f.label(), f.label(), max(1, POLL_WORK // work)
         f.place(chunk)
@@ -212,7 +208,8 @@ class BlockWriter(MemoryWriter):
         limit = minimum(count, first + run) if is_chunked else count
         f.place(head)
         self._read_variables(loop.label)
-        self.known[loop.counter] = (position := f.load(counter, I64),)
+        position = f.load(counter, I64)
+        self.known.update({loop.counter: (position,)} if loop.counter else {})
         f.branch(ended, position >= limit)
         self._loops.append(OpenLoop(loop, work, is_short))
         with self.aside():

@@ -3,6 +3,7 @@
 Addresses of Python's objects are read from the table, so that programs of the same text share their machine code.
 """
 
+from functools import cached_property
 from typing import Any
 
 from taut.backend import recipes, support
@@ -11,7 +12,7 @@ from taut.backend.iterations import CAPTURE, Iterations, IterationWriter
 from taut.backend.plans import Planner
 from taut.backend.spreading import RAISED
 from taut.codegen.function import Module
-from taut.codegen.ir import BOOL, F64, I32, I64, PTR, U64, Value, maximum, minimum
+from taut.codegen.ir import BOOL, F64, I32, I64, PTR, U64, Value, integer, maximum, minimum
 from taut.graph import Dim, Node, Size
 from taut.graph.sizes import Symbol, volume
 from taut.ir import program as ir
@@ -23,6 +24,7 @@ from taut.runtime.native.system import c_int, call_c, keep_for_good, now
 
 _NEVER_FREED = 1 << 40
 _STACK_BYTES = 256
+_NOTE, _MAX_NOTES = 4 * WORD, 512
 _TRIAL_WORK, _FEWEST_SHARED = 20_000, 4  # of the first iterations of a loop, which are timed
 
 
@@ -171,11 +173,36 @@ class ProgramWriter(BlockWriter):
     def _write_checkpoint(self, checkpoint: ir.Checkpoint) -> None:
         if checkpoint.exit.is_used:
             f, after = self.f, self.f.label()
+            if checkpoint.exit.undoes:
+                put(self._notes, 0, 0)
             f.branch(after)
             f.place(self._label(checkpoint.exit))
             with self.aside():
+                if checkpoint.exit.undoes:
+                    self._undo()
                 self._block(checkpoint.exit.body)
             f.place(after)
+
+    @cached_property
+    def _notes(self) -> Value:
+        """A count, and from the next note's place on the notes: each an address, a size and the old bytes."""
+        return self.f.stack(_NOTE * (_MAX_NOTES + 1))
+
+    def _write_store(self, store: ir.Store) -> None:
+        if store.exit is not None:
+            count, target = self.f.load(self._notes, I64) + 1, store.target
+            self._leave_if(count > _MAX_NOTES, store.exit)
+            put(note := self._notes + count * _NOTE, 0, self.address(target))
+            put(note, 1, target.dtype.itemsize)
+            old = self.f.load(self.address(target), integer(8), target.dtype.itemsize, align=1)
+            self.f.store(note + 2 * WORD, old, align=1)
+            put(self._notes, 0, count)
+        super()._write_store(store)
+
+    def _undo(self) -> None:
+        with self.f.count(0, count := self.f.load(self._notes, I64)) as taken:
+            note = self._notes + (count - taken) * _NOTE
+            objects.copy(get(note, 0), note + 2 * WORD, get(note, 1).to(I64))
 
     def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """Independent iterations run in ever longer stretches, whose time tells if threads should take the rest."""

@@ -81,11 +81,12 @@ class IterationWriter(BlockWriter):
     def _write_poll(self, poll: ir.Poll) -> None:
         if (open_loop := self._loops[-1]).loop is self._loop:
             put(self._work, 0, 0)
-        elif open_loop.loop.counter is None:
+        elif open_loop.loop.counter is None and not open_loop.is_brief:
             self._leave_if(self._add_work(open_loop.work) > _ENDLESS_WORK, poll.exit)
 
     def _poll_at_head(self, loop: ir.Loop) -> None:
-        pass
+        for poll in (x for x in loop.body if isinstance(x, ir.Poll) and loop.counter is None):
+            self._leave_if(self.f.load(self._work, I64) > _ENDLESS_WORK, poll.exit)
 
     def _launch(self, compute: ir.Compute) -> None:
         self._write_leave(ir.Leave(compute.exit))

@@ -175,6 +175,11 @@ class Function:
         self.emit("ret void" if value is None else f"ret {value}")
         self._scopes[-1].label = None
 
+    def abandon(self) -> None:
+        """Control never gets here."""
+        self.emit("unreachable")
+        self._scopes[-1].label = None
+
     def variable(self, initial: Value) -> Variable:
         self._variables.append(Variable(initial))
         return self._variables[-1]

@@ -26,6 +26,7 @@ from taut.frontend.values import (
     is_constant,
     is_number,
     name_of,
+    refuse,
     type_of,
 )
 from taut.functions import Unsupported, einstein
@@ -81,9 +82,7 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
         return _alias(b, routine, args, kwargs)
     if routine.name == "diagonal" or (routine.name == "diag" and getattr(args[0], "ndim", 1) != 1):
         return (
-            diagonal(b, *args, writable=False, **kwargs)
-            if len(args) == 1 and not kwargs
-            else _refuse("it gives a view")
+            diagonal(b, *args, writable=False, **kwargs) if len(args) == 1 and not kwargs else refuse("it gives a view")
         )
     try:
         result = define(b, routine, args, kwargs)
@@ -94,10 +93,6 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
     if routine.name in routines.SOMETIMES_VIEW and not b.is_graph and _may_be_view(b, routine.name, values, result):
         raise Unsupported(f"{routine.name} may give a view here")
     return _results(b, routine, args, kwargs, result)
-
-
-def _refuse(reason: str) -> Any:
-    raise Unsupported(reason)
 
 
 def _of_scalars(b: Flow, routine: Routine, operands: tuple[Any, ...]) -> Any:
@@ -177,7 +172,7 @@ def define(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, A
         if type(value) in (Array, Scalar):
             nodes.append(b.node_of(value) if type(value) is Array else b.operand(value))
             return nodes[-1]
-        return value if is_constant(value) else _refuse(f"an operand of {routine.name} is {name_of(value)}")
+        return value if is_constant(value) else refuse(f"an operand of {routine.name} is {name_of(value)}")
 
     written = -1
     while written != len(b.block):  # reading one operand may settle what another's node was made from
@@ -219,7 +214,7 @@ def _view(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, An
         return (
             diagonal(b, *args, writable=False)
             if len(args) == 1 and not kwargs
-            else _refuse("it takes a diagonal off the main one")
+            else refuse("it takes a diagonal off the main one")
         )
 
     def stub(value: Any) -> Any:

@@ -1,13 +1,13 @@
-"""The functions and methods of Python's own that the interpreter evaluates itself."""
+"""The functions of Python's own that the interpreter evaluates itself."""
 
 from __future__ import annotations
 
 import builtins
 import functools
-import logging
 import math
 import operator
 import typing
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import BuiltinFunctionType, SimpleNamespace
@@ -17,12 +17,9 @@ import numpy as np
 
 from taut.frontend import (
     arrays,
-    generators,
-    indexing,
     iteration,
-    labels,
-    library,
     maths,
+    members,
     numbers,
     operators,
     routines,
@@ -32,14 +29,11 @@ from taut.frontend import (
 from taut.frontend.forms import scalar
 from taut.frontend.objects import Objects
 from taut.frontend.values import (
-    PYTHON_NUMBERS,
     UNBOUND,
     Array,
     Iterator,
-    Made,
     Method,
     Range,
-    Reference,
     Scalar,
     Selection,
     Super,
@@ -48,18 +42,14 @@ from taut.frontend.values import (
     name_of,
     type_of,
 )
-from taut.functions import Unsupported, ufunc_at
+from taut.functions import Unsupported
 from taut.graph import Size
-from taut.runtime.routes import Attribute, Item
 
 SUM_IS_COMPENSATED = bool(sum([1e100, 1.0, -1e100]))
 COMPENSATED_SUM = "Python's `sum` of floats carries its errors along; np.sum and a loop compile"
 # Functions of constants that give constants.
 _FOLDED = (
-    *(
-        getattr(builtins, name)
-        for name in ["str", "repr", "ord", "chr", "bin", "hex", "issubclass", "frozenset", "format"]
-    ),
+    *(getattr(builtins, name) for name in ["str", "repr", "chr", "bin", "hex", "issubclass", "frozenset", "format"]),
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast, np.isdtype, np.broadcast_shapes),
 )
 
@@ -67,7 +57,7 @@ _FOLDED = (
 def _numeric(function: Callable[..., Any], original: Any, b: Objects, *args: Any) -> Any:
     """A function of scalars."""
     values = [b.known(value) for value in args]
-    values = [operators.getitem(b, x, ()) if type(x) is Array and not x.ndim and not x.is_scalar else x for x in values]
+    values = [members.getitem(b, x, ()) if type(x) is Array and not x.ndim and not x.is_scalar else x for x in values]
     b.held += values
     values = [b.number(value) for value in values]
     if all(map(is_constant, values)):
@@ -193,7 +183,7 @@ def _sorted(b: Objects, iterable: Any, *, key: Any = None, reverse: Any = False)
     return b.container(list, [items[position] for position in order])
 
 
-def _dict(b: Objects, source: Any = (), /, **entries: Any) -> Any:
+def new_dict(b: Objects, source: Any = (), /, **entries: Any) -> Any:
     source = b.single(source)
     pairs = (
         b.pairs(source) if b.is_a(source, dict) else [iteration.listed(b, pair) for pair in iteration.listed(b, source)]
@@ -204,6 +194,13 @@ def _dict(b: Objects, source: Any = (), /, **entries: Any) -> Any:
     return made
 
 
+def _deque(b: Objects, iterable: Any = ()) -> Any:
+    site, items = b.place[0], iteration.listed(b, iterable)
+    if b.is_graph or rows.learn(b, site, items) is None:
+        raise Unsupported("it makes a deque that is not of numbers")
+    return rows.new(b, site, items, kind=deque)
+
+
 def _isinstance(b: Objects, value: Any, kinds: Any) -> Any:
     kinds, value = b.constant_of(kinds, "a class"), b.known(value)
     if type(value) is Size:
@@ -212,7 +209,7 @@ def _isinstance(b: Objects, value: Any, kinds: Any) -> Any:
 
 
 def _getattr(b: Objects, owner: Any, name: Any, default: Any = UNBOUND) -> Any:
-    value = operators.attribute(b, owner, name := b.constant_of(name, "an attribute's name"))
+    value = members.attribute(b, owner, name := b.constant_of(name, "an attribute's name"))
     return default if value is UNBOUND and default is not UNBOUND else b.bound(value, name)
 
 
@@ -249,7 +246,7 @@ def _fill_diagonal(b: Objects, matrix: Any, value: Any) -> None:
 
 
 def _part(name: str, b: Objects, value: Any) -> Any:
-    return b.bound(operators.attribute(b, value, name), name)
+    return b.bound(members.attribute(b, value, name), name)
 
 
 _OPERATORS = (
@@ -265,6 +262,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     pow: lambda b, x, y: operators.apply(b, "pow", x, y),
     bool: lambda b, x=False: scalar(bool, operators.truth(b, x)),
     len: operators.length,
+    ord: operators.code_of,
     range: _range,
     slice: lambda b, *bounds: slice(*bounds),
     enumerate: lambda b, x, start=0: Iterator(
@@ -281,7 +279,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     sorted: _sorted,
     tuple: lambda b, x=(): x if type(b.known(x)) is tuple else tuple(iteration.listed(b, x)),
     list: lambda b, x=(): b.container(list, iteration.listed(b, x)),
-    dict: _dict,
+    dict: new_dict,
+    deque: _deque,
     isinstance: _isinstance,
     type: lambda b, x: type_of(b.single(x)),
     callable: _callable,
@@ -294,7 +293,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     super: lambda b, start, owner: Super(b.constant_of(start, "a class"), owner),
     divmod: _divmod,
     operator.index: lambda b, x: numbers.integer(b, numbers.size(b, b.known(x))),
-    operator.getitem: operators.getitem,
+    operator.getitem: members.getitem,
     functools.reduce: _reduce,
     math.prod: lambda b, x, start=1: _reduce(b, operator.mul, x, start),
     typing.cast: lambda b, kind, value: value,
@@ -351,130 +350,3 @@ def _binds(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, 
         and (takes_any_name or kwargs.keys() <= set(named))
         and kwargs.keys() >= set(required)
     )
-
-
-def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """A call of a method that is not written in Python."""
-    owner = b.single(owner)
-    if type(owner) in (Array, Selection, Scalar) or is_number(owner):
-        return _of_array(b, name, owner, args, kwargs)
-    if labels.is_labelled(owner):
-        return labels.reduce(b, name, owner, args, kwargs)
-    if isinstance(owner, np.ufunc):
-        if name != "at":
-            return operators.numpy_call(b, routines.of_ufunc(owner, name), args, kwargs)
-        return (
-            _at(b, owner, *selections.made(b, operators.operand(b, tuple(args))))
-            if not kwargs and len(args) > 1
-            else _unknown(name)
-        )
-    if type(owner) is Reference and owner.kind.__module__ == "numpy.random._generator":
-        return generators.call(b, name, owner, args, kwargs)
-    if name == "append" and len(args) == 1 and not kwargs and b.is_real_list(owner):
-        return b.append(owner, args[0])
-    if not kwargs and b.is_a(owner, list) and (found := rows.of(b, owner)):
-        return rows.call(b, name, owner, found, args)
-    if b.is_a(owner, dict) and not kwargs:
-        return _of_dict(b, name, owner, args)
-    if b.is_a(owner, list) and name in ("append", "extend", "insert", "pop", "reverse", "clear", "copy") and not kwargs:
-        if type(owner) is Reference and name != "copy":
-            raise Unsupported(f"it calls {name} on a list from outside")
-        items = iteration.listed(b, owner)
-        settings = [
-            iteration.listed(b, x)
-            if name == "extend"
-            else x
-            if name == "append" or k
-            else b.constant_of(x, "a position")
-            for k, x in enumerate(args)
-        ]
-        value = numbers.folded(getattr(items, name), *settings)
-        if name == "copy":
-            return b.container(list, value)
-        b.change(owner, items)
-        return value
-    if (
-        name == "__init__"
-        and type(owner) in (Made, Reference)
-        and owner.kind.__base__
-        and not args
-        and not kwargs
-        and owner.kind.__mro__[-2].__flags__ & 1 << 9
-    ):
-        return None
-    if isinstance(owner, (str, bytes, np.dtype)) or (isinstance(owner, tuple) and name in ("index", "count")):
-        values = [b.constant_of(x, f"an argument of {name}") for x in (owner, *args)]
-        value = numbers.folded(
-            getattr(values[0], name), *values[1:], **{k: b.constant_of(x, k) for k, x in kwargs.items()}
-        )
-        return operators.result(b, value)
-    return _unknown(name)
-
-
-def _unknown(name: str) -> Any:
-    raise Unsupported(f"it calls {name}")
-
-
-def _of_array(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    kind = type_of(owner)
-    if name == "item" and not args and not kwargs and kind not in PYTHON_NUMBERS:
-        owner = selections.made(b, owner)
-        if kind is np.ndarray and any(length != 1 for length in owner.view.shape):
-            raise Unsupported("it takes the one item of a larger array")
-        value = b.number(indexing.getitem(b, owner, (0,) * owner.ndim) if kind is np.ndarray else owner)
-        return call_function(b, type(type_of(value)(0).item()), [value], {})
-    if (
-        name in ("conj", "conjugate")
-        and not args
-        and (kind is complex or getattr(owner, "dtype", np.dtype(kind)).kind == "c")
-    ):
-        value = operators.numpy_call(b, routines.of_numpy(np.conjugate), [owner], {})
-        return scalar(complex, b.node_for(value)) if kind is complex else value
-    if kind in PYTHON_NUMBERS:
-        values = [b.constant_of(x, f"an operand of {name}") for x in (owner, *args)]
-        return numbers.folded(getattr(values[0], name), *values[1:])
-    if name == "fill" and len(args) == 1 and not kwargs and numbers.is_numeric(value := b.number(b.known(args[0]))):
-        return arrays.assign(b, selections.made(b, owner), value)
-    return operators.numpy_call(b, routines.of_attribute(name), [owner, *args], kwargs)
-
-
-def _at(b: Objects, ufunc: np.ufunc, target: Any, key: Any, *operands: Any) -> None:
-    if type(target) is not Array:
-        raise Unsupported("it raises TypeError")
-    b.check_writable(target)
-    if indexing.is_sparse(b, target, key):
-        library.in_place(b, f"{ufunc.__name__}.at", ufunc.at, target, (key, *operands))
-    else:
-        routine = routines.Routine("at", None, partial(ufunc_at, ufunc), is_ufunc=True)
-        b.write(target, arrays.define(b, routine, (target, key, *operands), {}))
-
-
-def _of_dict(b: Objects, name: str, owner: Any, args: Sequence[Any]) -> Any:
-    if name == "get" and 1 <= len(args) <= 2:
-        value = b.entry(owner, args[0])
-        return (*args, None)[1] if value is UNBOUND else b.bound(value, "the key")
-    if name in ("keys", "values", "items") and not args:
-        pairs = b.pairs(owner)
-        return Iterator(("items", tuple(pairs if name == "items" else (pair[name == "values"] for pair in pairs))))
-    if name == "copy" and not args:
-        return b.container(dict, b.pairs(owner))
-    if name == "update" and len(args) == 1:
-        for key, value in b.pairs(_dict(b, args[0])):
-            b.set_entry(owner, key, value)
-        return None
-    return _unknown(name)
-
-
-def is_muted(b: Objects, function: Any, owner: Any) -> bool:
-    """Whether this is a logger's `debug` or `info`, and its level drops the message."""
-    level = (
-        {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}.get(function)
-        if is_constant(function)
-        else None
-    )
-    if level is None or type(owner) is not Reference:
-        return False
-    is_enabled = b.example(owner.source).isEnabledFor(level)  # which fills the cache that any change of level empties
-    cached = Item(Item(Attribute(owner.source, "__dict__"), "_cache"), level)
-    b.guard(cached, "is", b.example(cached))
-    return b.example(cached) is False and not is_enabled

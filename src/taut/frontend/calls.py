@@ -9,10 +9,11 @@ from functools import partial
 from types import CellType, FunctionType
 from typing import Any
 
-from taut.frontend import builtins, folds, generators, iteration, operators, routines
+from taut.frontend import builtins, folds, generators, iteration, methods, operators, prelude, routines, rows
 from taut.frontend.body import Body, Point, body_of
 from taut.frontend.builder import Frame
-from taut.frontend.statements import RESULT, Statements
+from taut.frontend.loops import Loops
+from taut.frontend.statements import RESULT
 from taut.frontend.values import (
     UNBOUND,
     Choice,
@@ -34,7 +35,7 @@ from taut.runtime.routes import Attribute, Item
 _MAX_DEPTH = 24
 
 
-class Calls(Statements):
+class Calls(Loops):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.bodies: set[Body] = set()  # that have been read
@@ -45,11 +46,15 @@ class Calls(Statements):
     def _evaluate_Call(self, node: ast.Call) -> Any:
         """A generator expression with few items is written out, and one with many becomes a loop."""
         expression = node.args[0] if len(node.args) == 1 and not node.keywords else None
-        if not isinstance(expression, ast.GeneratorExp) or self.is_graph or not isinstance(node.func, ast.Name):
+        if expression is None or self.is_graph or not folds.may_be_fold(node):
             return super()._evaluate_Call(node)
         function = self.known(self.evaluate(node.func))
         if not folds.is_fold(function):
             return super()._evaluate_Call(node)
+        if not isinstance(expression, ast.GeneratorExp):
+            return self._written_out_or_folded(
+                partial(super()._evaluate_Call, node), function, folds.over(self.frame.body, expression)
+            )
         if function in (any, all):  # which must stop early
             return self._folded(function, expression)
         return self._written_out_or_folded(partial(super()._evaluate_Call, node), function, expression)
@@ -58,7 +63,7 @@ class Calls(Statements):
         return self._written_out_or_folded(partial(super()._evaluate_ListComp, node), list, node)
 
     def _written_out_or_folded(self, write_out: Callable[[], Any], function: Any, expression: Any) -> Any:
-        mark, depth = self.mark(), self.depth
+        mark, depth, self.frame.last_uses = self.mark(), self.depth, {}  # it may be evaluated twice
         try:
             return write_out()
         except (NeedsUnrolling, ManyItems):
@@ -83,7 +88,7 @@ class Calls(Statements):
 
     def require_callable(self, callee: Any) -> None:
         callee = self.single(callee)
-        if is_constant(callee) and not builtins.is_understood(callee):
+        if is_constant(callee) and not (builtins.is_understood(callee) or callee in prelude.FUNCTIONS):
             raise Unsupported(f"it calls {name_of(callee)}")
 
     def original(self, owner: Reference, name: Any) -> Any:
@@ -98,6 +103,14 @@ class Calls(Statements):
             return self._inline(callee, args, kwargs, is_resumable)
         if type(callee) is Method:
             return self._call_method(callee, args, kwargs, is_resumable)
+        if is_constant(callee) and callee in prelude.FUNCTIONS:
+            own = prelude.FUNCTIONS[callee]
+            rows.want(self, heap := self.single(args[0]) if args else None)
+            if type(heap) is not Made or not rows.of(self, heap):
+                raise Unsupported(
+                    f"it calls {callee.__name__} on a list from outside, or on one that is not of numbers"
+                )
+            return self._inline(Function(own.__code__, own.__globals__), args, kwargs, is_resumable=False)
         if is_constant(callee):
             return builtins.call_function(self, callee, args, kwargs)
         if self.is_a(callee, partial):
@@ -115,9 +128,9 @@ class Calls(Statements):
     def _call_method(self, method: Method, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
         function = self.read(method.function)
         if type(function) is str:
-            return builtins.call_method(self, function, method.owner, args, kwargs)
+            return methods.call_method(self, function, method.owner, args, kwargs)
         if type(function) is FunctionType and type(owner := self.known(method.owner)) is Reference:
-            if builtins.is_muted(self, function, owner):
+            if methods.is_muted(self, function, owner):
                 return None
             if (routine := routines.of_scipy(function.__get__(self.example(owner.source)))) is not None:
                 self.guard(owner.source, "is", self.example(owner.source))
@@ -158,9 +171,13 @@ class Calls(Statements):
         return values
 
     def _inline(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
-        if len(self.frames) >= _MAX_DEPTH or sum(frame.body.code_id == id(function.code) for frame in self.frames) > (
-            8 if not self.depth else 0
-        ):
+        is_recursive = any(frame.body.code_id == id(function.code) for frame in self.frames)
+        walks_a_tree = (
+            is_recursive
+            and not self.depth
+            and any(type(x) is Outside or type(x) is Made or isinstance(x, tuple) for x in args[:1])
+        )
+        if len(self.frames) >= _MAX_DEPTH or (is_recursive and not (self.is_graph or walks_a_tree)):
             raise Unsupported(f"{function.code.co_name} calls itself")
         try:
             body = body_of(function.code)

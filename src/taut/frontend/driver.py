@@ -64,7 +64,7 @@ else:
 """
 _UNCOMPILED = """
 if _state == STATE and _credit < 0:
-    _state, _credit = AFTER, 4
+    _state, _credit = AFTER, FRESH
     LOOP
     continue
 """
@@ -248,7 +248,14 @@ class _Writer:
             states = {"BODY": state_of(self._body.start(loop.body, after)), "OTHERWISE": state_of(otherwise)}
             step = filled(_NEXT_ITEM, line, TARGET=self._whole(whole.target), **states, **names)
             whole.iter = _expression("ITERATOR", line, **names)
-        uncompiled = filled(_UNCOMPILED, line, STATE=state_of(head), AFTER=state_of(after), LOOP=[whole])
+        uncompiled = filled(
+            _UNCOMPILED,
+            line,
+            STATE=state_of(head),
+            AFTER=state_of(after),
+            FRESH=-1 if self._loops else CREDIT,
+            LOOP=[whole],
+        )
         return [*self._plain(Point(number), line, start), *uncompiled, *self._plain(head, line, step)]
 
     def _zone(self, statement: ast.Try | ast.With, number: int) -> list[ast.stmt]:

@@ -16,7 +16,6 @@ from taut.frontend.regions import Session, Start
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Note
 from taut.graph import Node
-from taut.ir import program as ir
 from taut.runtime.devices import CPU, any_gpu_is_in_use
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.finite import diagnose
@@ -127,7 +126,7 @@ class Entry(Start):
             return explanation
         if is_on_gpu(arguments):
             return self._explain_on_gpu(explanation, args, kwargs)
-        program, _, _, notes, names = self.read(arguments, tuple(kwargs), is_survey=True)
+        program, _, _, notes, _, names = self.read(arguments, tuple(kwargs), is_survey=True)
         explanation.why = notes[0] if notes else None
         if notes and self.is_plain(arguments, tuple(kwargs)):
             return explanation
@@ -145,7 +144,7 @@ class Entry(Start):
     def is_plain(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> bool:
         seen, self.seen = self.seen, {}
         try:
-            return isinstance(self.read(arguments, keywords).program.body[-1], ir.Leave)
+            return self.read(arguments, keywords).is_plain
         finally:
             self.seen = seen
 

@@ -19,7 +19,9 @@ from taut.frontend.values import (
     UNBOUND,
     UNKNOWN,
     Array,
+    Character,
     Choice,
+    FailsAfterWrite,
     Function,
     Labelled,
     Made,
@@ -129,6 +131,8 @@ class Boxer:
             return ir.Number(value.node, value.kind)
         if kind is Array:
             return self._array(value)
+        if kind is Character:
+            return _apply(chr, self.box(value.code))
         if kind is Labelled:
             return value.itself or _apply(
                 value.make, ir.Held(value.model), self.box(value.owner), self.box(value.array)
@@ -156,7 +160,7 @@ class Boxer:
         if kind is not Made:
             raise Unsupported(f"{name_of(value)} cannot be handed to Python")
         if hasattr(content := self._values.get((value, None)), "boxed"):  # rows
-            return content.boxed(self.box)  # type: ignore[union-attr, no-any-return]
+            return content.boxed(self.box, value.kind)  # type: ignore[union-attr, no-any-return]
         if value.kind in (list, dict):
             return _apply(value.kind, self.items(self._values[value, None]))
         made = self._boxed[id(value)] = (
@@ -201,7 +205,7 @@ class Exits(Memory):
 
     def exit(self) -> ir.Exit:
         if self.state.is_dirty:
-            raise Unsupported("it can fail after it has written to an array; make the write a statement of its own")
+            raise FailsAfterWrite
         return self.exit_for_errors()
 
     def exit_for_errors(self) -> ir.Exit:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from taut.frontend import iteration, numbers, operators
+from taut.frontend import iteration, members, numbers, operators, prelude
 from taut.frontend.builder import Frame
 from taut.frontend.driver import inner_code
 from taut.frontend.flow import Join
@@ -53,7 +53,8 @@ class Expressions(Objects):
         return value
 
     def at(self, node: ast.stmt | ast.expr) -> None:
-        self.place[0] = self.frame.body.location(node)
+        if self.frame.globals is not vars(prelude):
+            self.place[0] = self.frame.body.location(node)
 
     def kept(self, value: Any) -> Any:
         """A value that is about to be stored."""
@@ -89,7 +90,7 @@ class Expressions(Objects):
         elif isinstance(target, ast.Attribute):
             self.set_attribute(self.single(self.hold(target.value)), target.attr, self.kept(value))
         elif isinstance(target, ast.Subscript):
-            operators.setitem(self, self.hold(target.value), self.hold(target.slice), self.kept(value))
+            members.setitem(self, self.hold(target.value), self.hold(target.slice), self.kept(value))
         elif isinstance(target, (ast.Tuple, ast.List)):
             items = iteration.listed(self, value)
             stars = [k for k, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
@@ -154,12 +155,12 @@ class Expressions(Objects):
         return slice(*(part and self.hold(part) for part in (node.lower, node.upper, node.step)))
 
     def _evaluate_Attribute(self, node: ast.Attribute) -> Any:
-        return self.bound(operators.attribute(self, self.hold(node.value), node.attr), node.attr)
+        return self.bound(members.attribute(self, self.hold(node.value), node.attr), node.attr)
 
     def _evaluate_Subscript(self, node: ast.Subscript) -> Any:
         owner, key = self.hold(node.value), self.hold(node.slice)
         self.at(node)
-        return operators.getitem(self, owner, key)
+        return members.getitem(self, owner, key)
 
     def _evaluate_BinOp(self, node: ast.BinOp) -> Any:
         # A long sum is a deep tree, so its left side is a loop and not a recursion.

@@ -161,6 +161,8 @@ class Flow(Forms):
         self._before = before
         try:
             return self.widened(form, self.get(key), symbols)
+        except Unmergeable:
+            raise
         except Unsupported as error:
             raise Unmergeable(key, error.reason) from None
 

@@ -2,12 +2,13 @@
 
 import ast
 from types import CodeType
+from typing import Any
 
 from taut.frontend.body import Body
 from taut.frontend.driver import filled, inner_code
 
 FIRST_ITEMS = "@items"  # the outermost iterable, which the caller evaluates
-_FOLDS = {
+_FOLDS: dict[Any, tuple[str, str]] = {
     sum: ("TOTAL = 0\nLOOP\nreturn TOTAL", "TOTAL = TOTAL + ITEM"),
     list: ("TOTAL = []\nLOOP\nreturn TOTAL", "TOTAL.append(ITEM)"),
     any: ("LOOP\nreturn False", "if ITEM:\n    return True"),
@@ -17,6 +18,20 @@ _FOLDS = {
 
 def is_fold(function: object) -> bool:
     return any(function is fold for fold in _FOLDS)
+
+
+def may_be_fold(call: ast.Call) -> bool:
+    return any(getattr(call.func, "id", None) == fold.__name__ for fold in _FOLDS) and ast.Starred not in map(
+        type, call.args
+    )
+
+
+def over(body: Body, iterable: ast.expr) -> Any:
+    """The generator expression that gives an iterable's items."""
+    if ("over", iterable) not in body.compiled:
+        (statement,) = filled("(ITEM for ITEM in ITEMS)", iterable.lineno, ITEM=("@item",), ITEMS=iterable)
+        body.compiled["over", iterable] = statement.value  # type: ignore[attr-defined]
+    return body.compiled["over", iterable]
 
 
 def names_read(expression: ast.GeneratorExp | ast.ListComp) -> list[str]:

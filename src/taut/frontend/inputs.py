@@ -24,6 +24,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import INT64
+from taut.frontend import prelude
 from taut.frontend.builder import Builder
 from taut.frontend.definition import definition_of
 from taut.frontend.values import (
@@ -72,6 +73,8 @@ def package_of(function: Any) -> str:
 
 def is_users(function: FunctionType, package: str) -> bool:
     """Whether to follow a call into this function: it is not installed code, or it is from the fused one's package."""
+    if function.__globals__ is vars(prelude):
+        return True
     home = package_of(function)
     is_installed = function.__code__.co_filename.startswith(_LIBRARY_FOLDERS)
     return home not in ("numpy", "taut") and (home == package or not is_installed)
@@ -98,6 +101,10 @@ def _is_odd_array(value: Any) -> bool:
     return type(value) is np.ndarray and not _is_plain_array(value)
 
 
+def _is_long_text(value: Any) -> bool:
+    return type(value) is str and len(value) > MAX_ITEMS
+
+
 def _is_huge(value: Any) -> bool:
     return type(value) is int and not -(2**63) <= value < 2**63
 
@@ -115,6 +122,7 @@ class Inputs(Builder):
         self.origins: dict[int, tuple[Any, Source]] = {}  # of the tuples and methods that came from outside
         self.arrays: list[tuple[Array, Source]] = []
         self.references: list[Reference] = []
+        self.layouts: dict[Any, Any] = {}  # of the lists that are held as rows, by where they are made
         self.copied_lists: set[Reference] = set()
         self.saw_tensors = self.reads_labelled = self.writes_outside = False
         self.argument_names: Sequence[str] = ()
@@ -195,6 +203,9 @@ class Inputs(Builder):
         ):
             self.guard(source, "is", value)
             return value
+        if kind is str and _is_long_text(value):
+            self.guard(source, "passes", _is_long_text)
+            return Reference(source, str)
         if kind is str or kind.__module__ == "taut.quantization":
             self.guard(source, "equals" if kind is str else "is", value)
             return value

@@ -5,6 +5,7 @@
 ("reversed", iteration), ("zip", *iterations), ("ndindex", *lengths)
 """
 
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -22,7 +23,7 @@ def resumed(iteration: tuple[Any, ...], position: int) -> Iterator[Any]:
     if kind == "ndindex":
         return islice(np.ndindex(*parts), position, None)
     sequence = _sequence(parts[0] if kind == "reversed" else iteration)
-    if type(sequence) is list:  # which may change while it is iterated over
+    if type(sequence) in (list, deque):  # which may change while it is iterated over
         return islice(reversed(sequence) if kind == "reversed" else iter(sequence), position, None)
     rest: Iterator[Any] = iter((sequence[::-1] if kind == "reversed" else sequence)[position:])
     return rest

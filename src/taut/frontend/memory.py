@@ -6,6 +6,7 @@ still wanted in one Compute statement, which is where fusion happens.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -51,6 +52,8 @@ class Memory(Inputs):
         self.owes_work = False  # the statement began with work that earlier ones had put off
         self.depth = 0  # of the loops and branches that are decided when the program runs
         self.has_loops = False
+        self.lasting_buffers = math.inf
+        self.notes_stores = False  # so that the statement can still be handed to CPython after them
         self._stores: list[ir.Store] = []
         self._views: dict[Node, ir.View] = {}  # what each leaf, and each of the graph's views of one, reads
         self._leaves: dict[ir.View, Node] = {}
@@ -144,8 +147,14 @@ class Memory(Inputs):
     def flush_stores(self) -> None:
         stores, self._stores = self._stores, []
         for store in stores:
-            self.emit(store)
+            was_dirty = self.state.is_dirty
             self.touch(store.target.buffer)
+            is_lasting = store.target.buffer.number <= self.lasting_buffers  # a loop frees those that it makes
+            if self.notes_stores and is_lasting and self.state.is_dirty and not was_dirty:
+                self.state.is_dirty = False
+                exit = self.exit()
+                store, exit.undoes = ir.Store(store.target, store.node, exit), True
+            self.emit(store)
 
     def called(self, name: str, arrays: Sequence[Array]) -> None:
         """A library has given these."""
@@ -223,13 +232,25 @@ class Memory(Inputs):
 
     def live_values(self, extra: Iterable[Any] = (), held: bool = True) -> list[Any]:
         """All that the function can still reach."""
+        return self.reachable_from(self._roots(extra, held))
+
+    def references_among_live(self) -> list[Any]:
+        """Each such value, as often as something refers to it."""
+        roots = self._roots((), True)
+        live = self.reachable_from(roots)
+        inside = (
+            x for (owner, _), x in self.state.values.items() if type(owner) is Made and any(owner is y for y in live)
+        )
+        return [*roots, *inside, *(part for value in live for part in _parts_of(value))]
+
+    def _roots(self, extra: Iterable[Any], held: bool) -> list[Any]:
         roots = [*self.held[: len(self.held) * held], *extra]
         for (owner, name), value in self.state.values.items():
             if (name in owner.live or name[0] == ".") if type(owner) is Frame else type(owner) not in (Made, Selection):
                 roots.append(value)
         for frame in self.frames:
             roots += [*frame.cells.values(), *(x for scope in frame.scopes for x in scope.values())]
-        return self.reachable_from(roots)
+        return roots
 
     def reachable_from(self, roots: Iterable[Any]) -> list[Any]:
         contents: dict[Any, list[Any]] = {}

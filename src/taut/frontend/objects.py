@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType, SimpleNamespace
@@ -14,6 +15,7 @@ from taut.backend.recipes import pack_tuple
 from taut.frontend import numbers, rows, selections
 from taut.frontend.exits import Boxer
 from taut.frontend.flow import Flow
+from taut.frontend.forms import Form
 from taut.frontend.inputs import MAX_ITEMS, class_dict, package_of
 from taut.frontend.values import (
     UNBOUND,
@@ -36,7 +38,7 @@ from taut.frontend.values import (
     type_of,
 )
 from taut.functions import Unsupported
-from taut.graph import Size
+from taut.graph import Node, Size
 from taut.ir import program as ir
 from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source
 
@@ -57,6 +59,27 @@ class Objects(Flow):
 
     def compressed(self, whole: Array, mask: Array, selected: Selected) -> Array:
         return selections.compressed(self, whole, mask, selected)
+
+    def widened(self, form: Form, value: Any, symbols: int) -> Form:
+        if type(value) is not Made or value.kind is not list or value.site is None:
+            return super().widened(form, value, symbols)
+        form = super().widened(form, rows.moved(self, value), symbols)
+        if len(sites := form.items[0].objects) > 1:
+            rows.join(self, sites[0].value, sites[1].value)
+        return form
+
+    def arguments_for(self, form: Form, value: Any) -> list[Node | ir.View]:
+        is_moved = form.sequence is rows.Moved and type(value) is Made
+        return super().arguments_for(form, rows.moved(self, value) if is_moved else value)
+
+    def instance(self, form: Form, parameters: list[Node | ir.Buffer]) -> Any:
+        if form.sequence is rows.Moved and form.count > 1:
+            raise Unsupported("a variable holds a list or something else")
+        value = super().instance(form, parameters)
+        if type(value) is not rows.Moved:
+            return value
+        self.state.values[made := Made(list, value.site), None] = value.rows
+        return made
 
     def known(self, value: Any) -> Any:
         """A value that is about to be looked at."""
@@ -120,7 +143,9 @@ class Objects(Flow):
             )
         if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
             return owner[owner._fields.index(name)]  # type: ignore[attr-defined]
-        if isinstance(owner, tuple) or (type(owner) in (Reference, Made) and owner.kind in (list, dict, set)):
+        if isinstance(owner, tuple) or (
+            type(owner) in (Reference, Made) and owner.kind in (list, dict, set, deque, str, bytes)
+        ):
             if type(owner) is tuple or not isinstance(owner, tuple):
                 return Method(name, owner) if hasattr(type_of(owner), name) else UNBOUND
             return self._through_descriptor(self.class_attribute(type(owner), name), owner, type(owner))

@@ -1,4 +1,4 @@
-"""Python's operators, subscripts and attributes, on whatever values they meet."""
+"""Python's operators, on whatever values they meet."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from taut import functions
 from taut.frontend import arrays, indexing, iteration, labels, numbers, routines, rows, selections
 from taut.frontend.forms import are_same, scalar
 from taut.frontend.inputs import MAX_ITEMS
@@ -16,10 +15,10 @@ from taut.frontend.values import (
     PYTHON_NUMBERS,
     UNBOUND,
     Array,
+    Character,
     Choice,
     Function,
     Iterator,
-    Labelled,
     Made,
     Method,
     NamedLength,
@@ -31,15 +30,14 @@ from taut.frontend.values import (
     is_constant,
     is_number,
     name_of,
+    refuse,
     type_of,
 )
 from taut.functions import Unsupported
 from taut.graph import Node, Size
-from taut.graph.sizes import volume
-from taut.runtime.routes import Held, Item
+from taut.runtime.routes import Held
 
-_ARRAYS = (Array, Selection)
-_QUERIES = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides")
+ARRAYS = (Array, Selection)
 
 
 def operand(b: Objects, value: Any) -> Any:
@@ -77,6 +75,8 @@ def apply(b: Objects, stem: str, *values: Any) -> Any:
         numbers.narrowed(b, b.known(x), lambda option: is_number(option) or type(option) is Array) for x in values
     )
     values = tuple(b.single(x) if type(x) is Choice and Array in map(type, x.options) else x for x in values)
+    if stem in numbers.COMPARISONS and Character in map(type, values):
+        return numbers.operate(b, stem, *(code_of(b, x) for x in values))
     if any(map(labels.is_labelled, values)):
         return labels.call(b, routines.of_operator(stem), values, {})
     is_lazy = [type(x) is Array and x.is_scalar for x in values]
@@ -86,10 +86,10 @@ def apply(b: Objects, stem: str, *values: Any) -> Any:
     ):
         b.held += values
         values = tuple(map(b.number, values))
-    if any(type(x) in _ARRAYS for x in values):
+    if any(type(x) in ARRAYS for x in values):
         is_repeat = stem == "mul" and any(is_lazy) and any(b.items(x) is not None for x in values)
         if not is_repeat and all(
-            type(x) in _ARRAYS or numbers.is_numeric(x) or type(x) is Size or isinstance(x, tuple) or b.is_a(x, list)
+            type(x) in ARRAYS or numbers.is_numeric(x) or type(x) is Size or isinstance(x, tuple) or b.is_a(x, list)
             for x in values
         ):
             return numpy_call(b, routines.of_operator(stem), values, {})
@@ -115,12 +115,14 @@ def apply(b: Objects, stem: str, *values: Any) -> Any:
     return _on_others(b, stem, *values)
 
 
-def _refuse(reason: str) -> Any:
-    raise Unsupported(reason)
+def code_of(b: Objects, value: Any) -> Any:
+    """`ord`."""
+    value = b.single(value)
+    return value.code if type(value) is Character else numbers.folded(ord, b.constant_of(value, "a character"))
 
 
 def _implemented(value: Any) -> Any:
-    return _refuse("an operator gives NotImplemented") if value is NotImplemented else value
+    return refuse("an operator gives NotImplemented") if value is NotImplemented else value
 
 
 def _on_others(b: Objects, stem: str, *values: Any) -> Any:
@@ -143,6 +145,8 @@ def _on_others(b: Objects, stem: str, *values: Any) -> Any:
     elif stem in ("eq", "ne") and is_alike:
         equal = _are_equal(b, iteration.listed(b, first), iteration.listed(b, last))
         return scalar(bool, equal if stem == "eq" else b.apply("logical_not", equal))
+    elif stem in numbers.COMPARISONS and is_alike and not all(map(is_constant, values)):
+        return scalar(bool, _are_ordered(b, stem, iteration.listed(b, first), iteration.listed(b, last)))
     elif (
         stem in ("eq", "ne")
         and any(x is None or type(x) is str for x in values)
@@ -158,11 +162,22 @@ def _on_others(b: Objects, stem: str, *values: Any) -> Any:
     return b.container(list, items) if is_list else items
 
 
+def _are_ordered(b: Objects, stem: str, first: list[Any], second: list[Any]) -> Node:
+    """The first items that differ decide."""
+    ordered = b.truth(numbers.python_operator(stem)(len(first), len(second)))
+    for pair in reversed(list(zip(first, second, strict=False))):
+        x, y = (b.number(b.known(value)) for value in pair)
+        b.check(truth(b, numbers.operate(b, "eq", x, x)))  # a NaN equals itself only if it is the same object
+        differs, decides = (truth(b, numbers.operate(b, name, x, y)) for name in ("ne", stem))
+        ordered = b.select(differs, decides, ordered)
+    return ordered
+
+
 def _are_equal(b: Objects, first: list[Any], second: list[Any]) -> Node:
     equal = b.truth(len(first) == len(second))
     for x, y in zip(first, second, strict=False) if len(first) == len(second) else ():
         x, y = b.single(x), b.single(y)
-        if any(type(v) in _ARRAYS or (type(v) is Scalar and v.node.dtype.kind in "fc") for v in (x, y)) and not (
+        if any(type(v) in ARRAYS or (type(v) is Scalar and v.node.dtype.kind in "fc") for v in (x, y)) and not (
             is_constant(x) or is_constant(y)
         ):
             raise Unsupported("it compares sequences of arrays or of floats")
@@ -202,11 +217,13 @@ def truth(b: Objects, value: Any) -> Node:
     value = b.known(value)
     if type(value) is Choice:
         return b.node_for(numbers.each(b, lambda option: scalar(bool, truth(b, option)), value))
-    if type(value) in _ARRAYS:
+    if type(value) in ARRAYS:
         array = selections.made(b, value)
         if any(length != 1 for length in array.view.shape):
             raise Unsupported("it takes an array for true or false")
         value = b.number(array if array.is_scalar else indexing.getitem(b, array, (0,) * array.ndim))
+    if type(value) is Character:
+        return b.truth(True)
     if type(value) is Scalar:
         return numbers.truth(b, value)
     if type(value) is Size:
@@ -307,133 +324,9 @@ def contains(b: Objects, container: Any, value: Any) -> Any:
         and Size not in map(type, leaves((container, value)))
     ):
         return numbers.folded(lambda: value in container)
-    if (items := b.items(container)) is None or type(container) is str:
+    if (items := b.items(container)) is None or (type(container) is str and type(b.known(value)) is not Character):
         raise Unsupported(f"it looks for something in {name_of(container)}")
     found = b.truth(False)
     for item in items:
         found = b.apply("logical_or", found, _are_equal(b, [item], [value]))
     return scalar(bool, found)
-
-
-def getitem(b: Objects, owner: Any, key: Any) -> Any:
-    owner = b.single(owner)
-    if type(owner) in _ARRAYS:
-        return indexing.getitem(b, owner, operand(b, key))
-    if labels.is_table(owner) and type(name := b.known(key)) is str:
-        return labels.read(b, owner, name)
-    if b.is_a(owner, dict):
-        return b.bound(b.entry(owner, key), "the key")
-    if type(owner) is Reference and (routine := routines.of_index_trick(b.example(owner.source))) is not None:
-        b.guard(owner.source, "is", b.example(owner.source))
-        return b.known(key) if routine.name == "s_" else numpy_call(b, routine, [key], {})
-    if (method := b.special(owner, "__getitem__")) is not None:
-        return b.call_value(method, [key], {})
-    if found := _rows_for(b, owner, key := b.known(key)):
-        return rows.item(b, found, numbers.size(b, key))
-    if not (isinstance(owner, (tuple, str, bytes)) or b.is_a(owner, list)):
-        raise Unsupported(f"it indexes {name_of(owner)}")
-    if type(key) is not slice and not is_constant(key) and not b.facts.is_early(position := numbers.size(b, key)):
-        return _picked(b, [b.known(item) for item in iteration.listed(b, owner)], position)
-    key = b.constant_of(key, "an index into a sequence")
-    if type(owner) is Reference and isinstance(key, (int, np.integer)):
-        b.use_list(owner, appends=False)
-        return b.bound(b.lookup(Item(owner.source, int(key))), "the item")
-    picked = numbers.folded(lambda: (owner if type(owner) in (str, bytes) else tuple(iteration.listed(b, owner)))[key])
-    return b.container(list, picked) if type(key) is slice and b.is_a(owner, list) else picked
-
-
-def _rows_for(b: Objects, owner: Any, key: Any) -> rows.Rows | None:
-    if type(key) is slice or type(owner) not in (Made, Reference) or owner.kind not in (list, bytes):
-        return None
-    is_fixed = is_constant(key) or b.facts.is_early(numbers.size(b, key))
-    return rows.of(b, owner) if is_fixed and type(owner) is Reference else b.rows_of(owner, not is_fixed)
-
-
-def _picked(b: Objects, items: list[Any], position: Any) -> Any:
-    """One of a few numbers, by an index that the program computes."""
-    if not items or not all(map(is_number, items)):
-        b.constant_of(numbers.integer(b, position), "an index into a sequence")
-    index, picked = b.integer(indexing.position(b, position, len(items))), items[-1]
-    for k, item in enumerate(items[:-1]):
-        picked = b.either(b.apply("equal", index, k), item, picked)
-    return picked
-
-
-def setitem(b: Objects, owner: Any, key: Any, value: Any) -> None:
-    owner = b.single(owner)
-    if type(owner) in _ARRAYS:
-        indexing.setitem(b, owner, operand(b, key), operand(b, value))
-    elif labels.is_table(owner) and type(b.known(value)) is Labelled:
-        labels.assign(b, owner, key, value)
-    elif b.is_a(owner, dict):
-        b.set_entry(owner, key, value)
-    elif (method := b.special(owner, "__setitem__")) is not None:
-        b.call_value(method, [key, value], {})
-    elif found := _rows_for(b, owner, b.known(key)):
-        rows.assign(b, owner, found, numbers.size(b, key), value)
-    elif b.is_a(owner, list):
-        items, key = iteration.listed(b, owner), b.constant_of(key, "an index into a list")
-        if (
-            type(key) is slice
-            or type(value) is not Array
-            or b.read(numbers.folded(items.__getitem__, key)) is not value
-        ):
-            numbers.folded(items.__setitem__, key, iteration.listed(b, value) if type(key) is slice else value)
-            b.change(owner, items)
-    else:
-        raise Unsupported(f"it assigns an item of {name_of(owner)}")
-
-
-def attribute(b: Objects, owner: Any, name: str) -> Any:
-    """UNBOUND if there is none."""
-    owner = b.known(owner)
-    if type(owner) is Choice and name in ("real", "imag"):
-        return numbers.each(b, lambda option: attribute(b, option, name), owner)
-    owner = b.single(owner)
-    if type(owner) in (Range, slice) and name in ("start", "stop", "step"):
-        return getattr(owner, name)
-    if labels.is_table(owner) and not hasattr(owner.kind, name) and name[0] != "_":
-        return labels.read(b, owner, name)
-    if labels.is_labelled(owner) and name in labels.ATTRIBUTES:
-        return labels.values_of(b, owner) if name == "values" else Method(name, owner)
-    if type(owner) not in (*_ARRAYS, Scalar):
-        return b.attribute(owner, name)
-    kind = type_of(owner)
-    if not hasattr(kind, name):
-        return UNBOUND
-    if callable(getattr(kind, name)):
-        return Method(name, owner)
-    if type(owner) is Selection and name == "size":
-        return selections.size(b, owner, is_rows=False)
-    owner = selections.made(b, owner)
-    if name in ("real", "imag"):
-        return _part(b, b.number(owner), name == "imag")
-    if type(owner) is Scalar or owner.is_scalar:
-        return getattr(kind(0), name) if name in _QUERIES else _refuse(f"it reads `{name}` of a scalar")
-    if name in _QUERIES and not (b.is_graph and name == "strides"):
-        view, size = owner.view, owner.dtype.itemsize
-        sizes = {"shape": view.shape, "size": volume(view.shape), "nbytes": volume(view.shape) * size}
-        found: Any = sizes.get(name) if name != "strides" else tuple(stride * size for stride in view.strides)
-        if found is None:
-            return size if name == "itemsize" else getattr(owner, name)
-        return tuple(numbers.integer(b, n) for n in found) if type(found) is tuple else numbers.integer(b, found)
-    return (
-        numpy_call(b, routines.of_attribute(name), [owner], {})
-        if name in functions.PROPERTIES
-        else _refuse(f"it reads `{name}` of an array")
-    )
-
-
-def _part(b: Objects, value: Any, is_imaginary: bool) -> Any:
-    dtype = value.dtype if type(value) is Array else value.node.dtype
-    if type(value) is Scalar:
-        kind = type(getattr(value.kind(1), "imag" if is_imaginary else "real"))
-        if dtype.kind != "c":
-            return kind(0) if is_imaginary else scalar(kind, b.cast(value.node, np.dtype(kind)))
-        return scalar(kind, b.parts(value.node)[is_imaginary])
-    if dtype.kind != "c":
-        if not is_imaginary:
-            return value
-        zeros = numpy_call(b, routines.of_numpy(np.zeros_like), [value], {})
-        return Array(zeros.storage, zeros.view, writable=False)
-    return arrays.complex_part(b, value, is_imaginary)

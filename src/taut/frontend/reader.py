@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -45,6 +46,7 @@ class Reading(NamedTuple):
     guards: list[Guard]
     sources: list[Source]
     notes: list[Note]  # of the lines that it leaves to CPython
+    is_plain: bool  # it only calls the function
     names: list[str]  # of all that it reads, for `explain`
 
 
@@ -77,7 +79,7 @@ class Reader(Calls):
         guards = self.all_guards()
         read = map(self.name_of, (*self.sources, *(guard.source for guard in guards)) if self.is_survey else ())
         names = list(dict.fromkeys(name for name in read if name != "an input" and "__" not in name))
-        return Reading(program, guards, self.sources, self.notes, names)
+        return Reading(program, guards, self.sources, self.notes, self.is_plain, names)
 
     def read_call(self, call: Call, obstacle: str | None = None) -> Reading:
         self.call, block = call, self.block
@@ -95,7 +97,12 @@ class Reader(Calls):
             note = self.note(error.reason)
             self.undo(mark)
             self.notes[:], self.is_plain = [note], True
-            self.emit(ir.Leave(self.exit()))
+            kinds = [type(self.example(source)) for source in call.arguments]
+            if self.host.watch or call.keywords or any(issubclass(x, (Tensor, tuple, list, dict)) for x in kinds):
+                self.emit(ir.Leave(self.exit()))
+            else:
+                function, *arguments = map(self.given, (call.callee, *call.arguments))
+                self.emit(ir.Return(ir.Apply(operator.call, (function, *arguments))))
         return self._done(block)
 
     is_plain = False

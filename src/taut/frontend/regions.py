@@ -168,7 +168,8 @@ class Start(Region):
             reader.saw_tensors = any(isinstance(value, Tensor) for value in leaves(arguments))
             reading = reader.read_call(self.call_for(len(arguments), keywords), obstacle or _obstacle_among(arguments))
             is_idle = reading.notes and not reader.is_plain and not is_survey and not has_work(reading.program)
-            is_idle = is_idle and not any(map(is_worth_splitting, reader.bodies))
+            is_recursive = is_idle and reading.notes[0].reason.endswith("calls itself") and not reader.arrays
+            is_idle = is_idle and not any(x.has_loops if is_recursive else is_worth_splitting(x) for x in reader.bodies)
         if not is_idle:
             return reading
         plain = self.read(arguments, keywords, reading.notes[0].reason)

@@ -5,6 +5,7 @@ Such a list is rows of memory, with a column for each argument of its items' for
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,15 +15,17 @@ import numpy as np
 
 from taut.dtypes import FLOAT64, INT64, DType
 from taut.frontend import indexing, numbers
-from taut.frontend.flow import Flow
+from taut.frontend.flow import Flow, Unmergeable
 from taut.frontend.forms import Form, scalar
-from taut.frontend.values import Array, Made, Reference, Storage, is_constant, is_number_type
+from taut.frontend.values import Array, Character, Made, Reference, Storage, is_constant, is_number_type
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
+from taut.graph.leaves import INPUT
 from taut.ir import program as ir
 
 _FIRST_CAPACITY = 16
 _BYTE = np.dtype(np.uint8)
+_CODE_POINTS = f"utf-32-{sys.byteorder[0]}e"
 
 
 class Restart(Exception):
@@ -43,20 +46,32 @@ class Layout:
         return self.slot * max(1, len(self.columns))
 
 
+_BYTES, _TEXT = (Layout(Form(kinds=(int,), needs=(INT64,)), (np.dtype(code),)) for code in ("u1", "u4"))
+
+
 class Rows(NamedTuple):
     """What the state has for such a list, in place of its items."""
 
     data: Array  # of bytes
     length: Any
     layout: Layout
+    start: Any = 0  # the rows that a deque has given up
 
-    def boxed(self, box: Any) -> ir.Object:
-        return ir.Apply(partial(_listed, self.layout), (box(self.data), box(self.length)))
+    def boxed(self, box: Any, kind: type) -> ir.Object:
+        items = ir.Apply(partial(_listed, self.layout), (box(self.data), box(self.start), box(self.length)))
+        return items if kind is list else ir.Apply(kind, (items,))
 
 
-def _listed(layout: Layout, data: Any, length: int) -> list[Any]:
+class Moved(NamedTuple):
+    """A list that only one variable holds, as it crosses a place where paths meet."""
+
+    site: Any
+    rows: Rows
+
+
+def _listed(layout: Layout, data: Any, start: int, length: int) -> list[Any]:
     columns = (
-        np.ndarray(length, dtype, data.view(_BYTE), k * layout.slot * (length > 0), layout.row)
+        np.ndarray(length, dtype, data.view(_BYTE), (start * layout.row + k * layout.slot) * (length > 0), layout.row)
         for k, dtype in enumerate(layout.columns)
     )
     with np.errstate(all="ignore"):
@@ -84,12 +99,35 @@ def _is_flat(form: Form) -> bool:
     return form.array is None and all(is_constant(x.value) for x in form.objects) and all(map(_is_flat, form.items))
 
 
+def _root(b: Flow, site: Any) -> Any:
+    """Lists that take each other's place count as coming from one."""
+    while ("joined", site) in b.seen:
+        site = b.seen["joined", site]
+    return site
+
+
+def moved(b: Flow, sequence: Made) -> Moved:
+    if (rows := of(b, sequence)) is None:
+        raise Unmergeable((sequence, None), "")
+    if sum(x is sequence for x in b.references_among_live()) > 1:
+        raise Unsupported("it holds a list that something else holds too")
+    return Moved(_root(b, sequence.site), rows)
+
+
+def join(b: Flow, first: Any, second: Any) -> None:
+    form = learn(b, second, ())
+    parameters: list[Any] = []
+    learn(b, first, [b.instance(form, parameters)] if form and form.count else [])
+    b.seen["joined", second] = first
+    raise Restart
+
+
 def learn(b: Flow, site: Any, items: Sequence[Any]) -> Form | None:
     """The form of all that the lists from one place in the source have been seen to hold, if rows can hold that."""
-    form: Form | None = b.seen.get(("items", site), Form())
+    form: Form | None = b.seen.get(("items", site := _root(b, site)), Form())
     try:
         for item in items:
-            form = form and b.widened(form, item, 0)
+            form = form and (None if Made in map(type, b.reachable_from([item])) else b.widened(form, item, 0))
     except Unsupported:
         form = None
     b.seen["items", site] = form = form if form and _is_flat(form) else None
@@ -120,7 +158,8 @@ def of(b: Flow, sequence: Any) -> Rows | None:
 
 def _copied(kind: type, sequence: Any) -> tuple[Any] | None:
     if type(sequence) is not list:
-        return (np.frombuffer(sequence if type(sequence) is bytes else bytes(sequence), _BYTE),)
+        data = sequence if type(sequence) is bytes else sequence.encode(_CODE_POINTS, "surrogatepass")
+        return (np.frombuffer(data, _BYTE),)
     try:
         return (np.array(sequence, kind).view(_BYTE),) if {*map(type, sequence)} <= {kind} else None
     except OverflowError:
@@ -135,8 +174,8 @@ def _opened(b: Flow, sequence: Reference) -> Rows | None:
     """Bytes from outside, or a copy of a list that has been asked for as rows."""
     key = sequence, None
     if key not in b.state.opened and not b.is_graph:
-        if sequence.kind is bytes:
-            kind, layout = int, Layout(Form(kinds=(int,), needs=(INT64,)), (_BYTE,))
+        if sequence.kind is bytes or (sequence.kind is str and b.call is not None):
+            kind, layout = int, _BYTES if sequence.kind is bytes else _TEXT
         elif sequence in b.copied_lists:
             kind = type(b.example(sequence.source)[0])
             layout = Layout(Form(kinds=(kind,), needs=(np.dtype(kind),)), (np.dtype(kind),))
@@ -169,9 +208,16 @@ def _allocated(b: Flow, size: Dim, contents: ir.View | None = None) -> Array:
     return Array(storage, storage.layout)
 
 
-def _columns(rows: Rows, position: Dim, length: Dim | None = None) -> Iterator[Array]:
+def _amount(b: Flow, number: Any) -> Dim:
+    """A length or a start, which memory keeps small."""
+    if type(number) is not int and number.node.op is INPUT:
+        return b.facts.symbol(number.node, 0, 2**48)
+    return numbers.size(b, number)
+
+
+def _columns(b: Flow, rows: Rows, position: Dim, length: Dim | None = None) -> Iterator[Array]:
     """Each one's element at a position, or so many from there."""
-    layout, data = rows.layout, rows.data
+    layout, data, position = rows.layout, rows.data, position + _amount(b, rows.start)
     for k, dtype in enumerate(layout.columns):
         step, start = layout.row // dtype.itemsize, k * layout.slot // dtype.itemsize
         shape, strides = ((), ()) if length is None else ((length,), (step,))
@@ -185,24 +231,27 @@ def _arguments(b: Flow, site: Any, layout: Layout, value: Any) -> list[Node]:
     return b.arguments_for(layout.form, value)  # type: ignore[return-value]
 
 
-def new(b: Flow, site: Any, items: Sequence[Any], times: Dim = 1) -> Made:
+def new(b: Flow, site: Any, items: Sequence[Any], times: Dim = 1, kind: type = list) -> Made:
     """`items * times`."""
     if (form := learn(b, site, items)) is None:
         raise Restart
     parameters: list[Any] = []
     if form.count:
         b.instance(form, parameters)
-    layout, length = Layout(form, tuple(x.dtype for x in parameters)), len(items) * times
+    layout = b.layouts.setdefault(_root(b, site), Layout(form, tuple(x.dtype for x in parameters)))
+    if layout.form != form:
+        raise Restart
+    length = len(items) * times
     b.require(2**40, length)
     values = [_arguments(b, site, layout, item) for item in items]
     rows = Rows(_allocated(b, (length + _FIRST_CAPACITY) * layout.row), numbers.integer(b, length), layout)
     for position, nodes in enumerate(values):
-        for column, node in zip(_columns(rows, position, None if times == 1 else times), nodes, strict=True):
+        for column, node in zip(_columns(b, rows, position, None if times == 1 else times), nodes, strict=True):
             if times == 1:
                 b.emit(ir.Store(column.view, node))
             else:
                 b.fill(column.view._replace(strides=(column.view.strides[0] * len(items),)), node)
-    b.state.values[made := Made(list, site), None] = rows
+    b.state.values[made := Made(kind, site), None] = rows
     return made
 
 
@@ -210,12 +259,13 @@ def item(b: Flow, rows: Rows, index: Dim) -> Any:
     parameters: list[Any] = []
     if not rows.layout.form.count:
         raise Unsupported("it raises IndexError")
-    position = indexing.position(b, index, numbers.size(b, rows.length))
+    position = indexing.position(b, index, _amount(b, rows.length))
     b.flush_stores()
-    if rows.layout.columns == (_BYTE,) and rows.layout.form.kinds == (int,):
-        return scalar(int, b.cast(b.load(next(_columns(rows, position))), INT64))
+    if rows.layout in (_BYTES, _TEXT):
+        code = scalar(int, b.cast(b.load(next(_columns(b, rows, position))), INT64))
+        return code if rows.layout is _BYTES else Character(code)
     value = b.instance(rows.layout.form, parameters)
-    for column, parameter in zip(_columns(rows, position), parameters, strict=True):
+    for column, parameter in zip(_columns(b, rows, position), parameters, strict=True):
         b.emit(ir.Load(parameter, column.view))
     return value
 
@@ -224,22 +274,24 @@ def assign(b: Flow, sequence: Any, rows: Rows, index: Dim, value: Any) -> None:
     if type(sequence) is not Made:
         raise Unsupported("it changes a list from outside")
     nodes = _arguments(b, sequence.site, rows.layout, value)
-    position = indexing.position(b, index, numbers.size(b, rows.length))
-    for column, node in zip(_columns(rows, position), nodes, strict=True):
+    position = indexing.position(b, index, _amount(b, rows.length))
+    for column, node in zip(_columns(b, rows, position), nodes, strict=True):
         b.store(column, node)
 
 
 def append(b: Flow, sequence: Made, rows: Rows, value: Any) -> None:
     b.held.append(sequence)
-    nodes, length = _arguments(b, sequence.site, rows.layout, value), numbers.size(b, rows.length)
+    nodes, length = _arguments(b, sequence.site, rows.layout, value), _amount(b, rows.length)
     b.settle()
     (size,) = rows.data.view.shape
     with b.scope() as roomy:
-        b.jump_if(b.apply("less", b.integer(length * rows.layout.row), b.integer(size)), roomy)
+        b.jump_if(
+            b.apply("less", b.integer((length + _amount(b, rows.start)) * rows.layout.row), b.integer(size)), roomy
+        )
         if b.is_reachable:
             b.state.values[sequence, None] = rows._replace(data=_allocated(b, size * 2, rows.data.view))
     rows = b.state.values[sequence, None]
-    for column, node in zip(_columns(rows, length), nodes, strict=True):
+    for column, node in zip(_columns(b, rows, length), nodes, strict=True):
         b.store(column, node)
     _resize(b, sequence, rows, length + 1)
 
@@ -250,19 +302,28 @@ def _resize(b: Flow, sequence: Made, rows: Rows, length: Dim) -> None:
 
 def call(b: Flow, name: str, sequence: Any, rows: Rows, args: Sequence[Any]) -> Any:
     """A method of a list."""
+    if (name, len(args)) == ("popleft", 0):
+        value = item(b, rows, 0)
+        _resize(
+            b,
+            sequence,
+            rows._replace(start=numbers.integer(b, _amount(b, rows.start) + 1)),
+            _amount(b, rows.length) - 1,
+        )
+        return value
     if type(sequence) is not Made or (name, len(args)) not in (("append", 1), ("pop", 0), ("clear", 0)):
         raise Unsupported(f"it calls {name} on a long list, or on one that changes as the program runs")
     if name == "append":
         append(b, sequence, rows, args[0])
         return None
     value = item(b, rows, -1) if name == "pop" else None
-    _resize(b, sequence, rows, numbers.size(b, rows.length) - 1 if name == "pop" else 0)
+    _resize(b, sequence, rows, _amount(b, rows.length) - 1 if name == "pop" else 0)
     return value
 
 
 def as_array(b: Flow, rows: Rows) -> Array:
     """What NumPy makes of it."""
-    form, length = rows.layout.form, numbers.size(b, rows.length)
+    form, length = rows.layout.form, _amount(b, rows.length)
     if (
         form.count != len(form.kinds)
         or {np.dtype(kind) for kind in form.kinds} != set(rows.layout.columns[-1:])
@@ -270,5 +331,5 @@ def as_array(b: Flow, rows: Rows) -> Array:
     ):
         raise Unsupported("it makes an array of a list that holds several kinds of things")
     b.require(length, 0 if form.payload == FLOAT64 else 1)  # an empty one has no dtype of its own
-    *_, column = _columns(rows, 0, length)
+    *_, column = _columns(b, rows, 0, length)
     return b.new_array(b.node_of(column))

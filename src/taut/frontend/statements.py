@@ -6,24 +6,18 @@ import ast
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from taut.dtypes import INT64
-from taut.frontend import iteration, numbers, operators, rows
+from taut.frontend import folds, members, operators, rows
 from taut.frontend.body import LOOPS, Point, blocks_of, targets_of
 from taut.frontend.builder import Frame, NeedsSettling
-from taut.frontend.driver import loop_variables
 from taut.frontend.expressions import STEMS, Expressions
 from taut.frontend.flow import Join, Unmergeable
-from taut.frontend.inputs import MAX_ITEMS
-from taut.frontend.values import UNBOUND, UNKNOWN, Made, NeedsUnrolling, Note, Scalar
+from taut.frontend.values import UNBOUND, UNKNOWN, FailsAfterWrite, Made, NeedsUnrolling, Note, Scalar
 from taut.functions import Unsupported
-from taut.graph import Dim
 from taut.ir import program as ir
-from taut.ir.facts import TINY
 from taut.runtime.routes import Held, Item
 
 RESULT = ".result"
@@ -92,29 +86,47 @@ class Statements(Expressions):
 
     def guarded(self, point: Point, statement: ast.stmt, action: Callable[[], None]) -> None:
         """Does something at a point from which CPython can take over, and has it do so if that is not understood."""
-        frame, must_settle = self.frame, False
+        frame, notes_stores = self.frame, self.notes_stores
+        if not frame.is_resumable:
+            self.go_to(point)
+            self.at(statement)
+            action()
+            del self.held[frame.held :]
+            return
+        self.state.is_dirty |= notes_stores  # this is inside a statement that has noted its own
+        try:
+            self._attempt(point, statement, action)
+        finally:
+            self.notes_stores = notes_stores
+
+    def _attempt(self, point: Point, statement: ast.stmt, action: Callable[[], None]) -> None:
+        frame, must_settle, must_note = self.frame, False, False
         while True:
             self.go_to(point)
             self.at(statement)
-            if not frame.is_resumable:
-                action()
-                del self.held[frame.held :]
-                return
-            self.owes_work = False
+            self.owes_work = self.notes_stores = False
             if must_settle or self.state.is_dirty:
                 self.settle()
             if self.state.is_dirty:
                 self.take_checkpoint()
             mark, self.owes_work = self.mark(), not self.state.is_settled
             try:
+                self.notes_stores = must_note
                 action()
                 del self.held[frame.held :]
+                self.notes_stores = False
+                self.state.is_dirty |= must_note
                 self._end_statement(point)
                 return
             except NeedsSettling:
                 assert not must_settle, "a settled statement asked to be settled"
                 must_settle = True
             except Unsupported as error:
+                self.notes_stores = False
+                if isinstance(error, FailsAfterWrite) and not must_note:
+                    must_note = True
+                    self.undo(mark)
+                    continue
                 rows.want(self, getattr(error, "owner", None))
                 if isinstance(error, NeedsUnrolling) and any(loop.can_unroll() for loop in reversed(self.loops)):
                     raise Unroll from None
@@ -190,7 +202,7 @@ class Statements(Expressions):
     def _value_of(self, statement: ast.Expr | ast.Assign | ast.AnnAssign | ast.Return) -> Any:
         """A helper that is the whole of a statement's value can be left, and gone on with, in the middle."""
         frame, node = self.frame, statement.value
-        if not isinstance(node, ast.Call) or not frame.is_resumable or ast.GeneratorExp in map(type, node.args):
+        if not isinstance(node, ast.Call) or not frame.is_resumable or folds.may_be_fold(node):
             return None if node is None else self.hold(node)
         call = self.prepare_call(node)
         targets = statement.targets if isinstance(statement, ast.Assign) else [getattr(statement, "target", statement)]
@@ -247,19 +259,19 @@ class Statements(Expressions):
         owner = None if isinstance(target, ast.Name) else self.hold(target.value)
         key = self.hold(target.slice) if isinstance(target, ast.Subscript) else None
         if isinstance(target, ast.Subscript):
-            old = operators.getitem(self, owner, key)
+            old = members.getitem(self, owner, key)
         else:
             old = (
                 self.evaluate(target)
                 if isinstance(target, ast.Name)
-                else self.bound(operators.attribute(self, owner, target.attr), target.attr)
+                else self.bound(members.attribute(self, owner, target.attr), target.attr)
             )
         self.held.append(old)
         other = self.hold(statement.value)
         self.at(statement)
         self.held.append(new := operators.in_place(self, stem, old, other))
         if isinstance(target, ast.Subscript):
-            operators.setitem(self, owner, key, new)
+            members.setitem(self, owner, key, new)
         elif isinstance(target, ast.Name):
             self._assign_all([target], new)
         elif new is not self.read(old) or not self.is_plainly_stored(self.single(owner), target.attr):
@@ -368,215 +380,5 @@ class Statements(Expressions):
                 raise Unsupported("np.errstate asks for more than warnings")
         self.run_block(statement.body)
 
-    def _execute_Break(self, statement: ast.Break | ast.Continue) -> None:
-        loop = self.loops[-1] if self.loops and self.loops[-1].frame is self.frame else None
-        if loop is None:  # its loop is outside the `with` or the handler that this program started in
-            self.leave()
-        else:
-            self.jump(loop.after if isinstance(statement, ast.Break) else loop.again)
-
-    _execute_Continue = _execute_Break
-
-    def _execute_For(self, statement: ast.For | ast.While) -> None:
-        frame = self.frame
-        if isinstance(statement, ast.For):
-            over, position, _ = loop_variables(frame.point.statement)
-            self.state.values.update(
-                {(frame, over): iteration.of(self, self.hold(statement.iter)), (frame, position): 0}
-            )
-        del self.held[frame.held :]
-        self._loop(statement, None)
-
-    _execute_While = _execute_For
-
     def _loop(self, statement: ast.For | ast.While, entry: Point | None) -> None:
-        """The iterations from the head on, after the rest of the one that `entry` is in."""
-        frame = self.frame
-        number = frame.body.numbers[id(statement)]
-        head, self.owes_work = Point(number, True), self.owes_work and not frame.is_resumable
-
-        def arriving() -> None:
-            self._arriving(frame.body.following[number])()
-            for state in (self.state, *(edge.state for edge in self.edges if edge.join is after)):
-                for name in (*loop_variables(number), f".count{number}"):
-                    state.values.pop((frame, name), None)
-
-        with self.scope(arriving) as after:
-            if entry is None:
-                self._iterate(statement, head, after)
-            else:
-                self._iteration(
-                    statement,
-                    head,
-                    after,
-                    lambda: False,
-                    lambda: self.run_block(statement.body, entry) if entry != head else None,
-                )
-                if self.is_reachable:
-                    self.guarded(head, statement, lambda: self._iterate(statement, head, after))
-
-    def _iteration(
-        self,
-        statement: ast.For | ast.While,
-        head: Point,
-        after: Join,
-        can_unroll: Callable[[], bool],
-        run: Callable[[], None],
-        again: Join | None = None,
-    ) -> None:
-        with self.scope(self._arriving(head)) as end:
-            self.loops.append(OpenLoop(self.frame, again or end, after, can_unroll))
-            try:
-                run()
-            finally:
-                self.loops.pop()
-
-    def _iterate(self, statement: ast.For | ast.While, head: Point, after: Join) -> None:
-        frame = self.frame
-        self.go_to(head)
-        if isinstance(statement, ast.While):
-            try:
-                self._while(statement, head, after)
-            except Unmergeable as error:
-                rows.want(self, error.owner)
-                raise
-            return
-        over, at, _ = ((frame, name) for name in loop_variables(head.statement))
-        items = self.known(self.get(over))
-        if items is None:
-            raise Unsupported("it goes through something that CPython holds")
-        start = numbers.size(self, self.known(self.get(at)))
-
-        def can_unroll() -> bool:
-            return start == 0 and iteration.fixed_count(self, items, 4096 if self.is_graph else MAX_ITEMS) is not None
-
-        if not (self.is_graph or iteration.has_items(self, items)):
-            mark, depth = self.mark(), self.depth
-            try:
-                self._counted(statement, head, after, items, start, can_unroll)
-                return
-            except (Unroll, NeedsUnrolling) as error:
-                if iteration.fixed_count(self, items, TINY) is None:
-                    rows.want(self, getattr(error, "owner", None))
-                if not can_unroll():
-                    raise
-            self.undo(mark)
-            self.depth = depth
-        if not can_unroll():
-            raise Unsupported("it goes through many things, or a number of them that is not known")
-        self._unrolled(statement, head, after, items)
-
-    def _unrolled(self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration) -> None:
-        frame, position = self.frame, 0
-        over, at, iterator = ((frame, name) for name in loop_variables(head.statement))
-        self.state.values.update({over: None, iterator: items})  # no later program can take this loop over
-        while self.is_reachable and position < (iteration.fixed_count(self, items, 4096) or 0):
-            self.state.values[at] = position
-            self._iteration(
-                statement, head, after, lambda: False, partial(self._body_with, statement, head, items, position)
-            )
-            position += 1
-        self.run_block(statement.orelse)
-
-    def _body_with(
-        self, statement: ast.For, head: Point, items: iteration.Iteration, position: Dim, polls: bool = False
-    ) -> None:
-        def start() -> None:
-            self._poll(polls)
-            self._assign_all([statement.target], iteration.item(self, items, position))
-            self.state.values[self.frame, loop_variables(head.statement)[1]] = numbers.integer(self, position + 1)
-            self.frame.live |= self.frame.body.live[self.frame.body.start(statement.body, head)]
-
-        self.guarded(head, statement, start)
-        self.run_block(statement.body)
-
-    def _poll(self, polls: bool) -> None:
-        if polls:
-            self.emit(ir.Poll(self.exit_for_errors(), rechecks=not self.state.is_dirty))
-
-    def _repeat(
-        self,
-        statement: ast.stmt,
-        loop: ir.Loop,
-        head: Point,
-        after: Join,
-        can_unroll: Callable[[], bool],
-        run: Callable[[], None],
-        ending: Callable[[], None],
-    ) -> None:
-        frame = self.frame
-
-        def once(again: Join) -> None:
-            self.state.is_dirty |= frame.is_resumable  # so that the head is a checkpoint
-            self.loops.append(OpenLoop(frame, again, after, can_unroll))
-            if self.counts_iterations:
-                self.state.values[counter] = (
-                    Scalar(int, self.apply("add", self.node_for(self.get(counter)), 1))
-                    if loop.counter is None
-                    else Scalar(int, loop.counter)
-                )
-            self.counters.append((counter, loop.location))
-            self.depth += 1
-            try:
-                run()
-                if self.counts_iterations and self.is_reachable:  # while the iteration can still be named
-                    self._arriving(head)()
-                    self.settle()
-            finally:
-                self.loops.pop()
-                self.counters.pop()
-                self.depth -= 1
-
-        counter = frame, f".count{head.statement}"
-        self.state.values.update({counter: -1} if self.counts_iterations else {})
-        own = {(frame, name) for name in loop_variables(head.statement)} | ({counter} if loop.counter else set())
-        name = tuple((id(each.body), each.point) for each in self.frames)
-        loop.location = frame.body.location(statement)
-        self.repeat(name, loop, own, once, self._arriving(head), ending)
-
-    def _counted(
-        self,
-        statement: ast.For,
-        head: Point,
-        after: Join,
-        items: iteration.Iteration,
-        start: Dim,
-        can_unroll: Callable[[], bool],
-    ) -> None:
-        total, at = iteration.count(self, items), (self.frame, loop_variables(head.statement)[1])
-        if self.is_at_least(start, total) if type(total - start) is int else False:
-            self.run_block(statement.orelse)
-            return
-        self.require(start)
-        loop = ir.Loop(ir.Label(), [], [], counter := self.variable(INT64, "i"), total - start)
-        position = start + self.facts.symbol(counter, 0, total - start - 1)
-
-        def run() -> None:
-            self.state.values[at] = numbers.integer(self, position)
-            self._body_with(statement, head, items, position, polls=True)
-
-        def ending() -> None:
-            self.run_block(statement.orelse)
-            if self.is_reachable:
-                self.jump(after)
-
-        self._repeat(statement, loop, head, after, can_unroll, run, ending)
-
-    def _while(self, statement: ast.While, head: Point, after: Join) -> None:
-        body = self.frame.body
-        with self.scope(self._arriving(body.start(statement.orelse, body.following[head.statement]))) as otherwise:
-
-            def test(polls: bool) -> None:
-                self._poll(polls)
-                self.jump_when(statement.test, False, otherwise)
-
-            def run(polls: bool = True) -> None:
-                self.guarded(head, statement, partial(test, polls))
-                self.run_block(statement.body)
-
-            for _ in range(4096 if self.is_graph else 0):
-                if self.is_reachable:
-                    self._iteration(statement, head, after, lambda: False, lambda: run(False))
-            if self.is_reachable:
-                self._repeat(statement, ir.Loop(ir.Label(), [], []), head, after, lambda: False, run, lambda: None)
-        self.run_block(statement.orelse)
+        raise NotImplementedError

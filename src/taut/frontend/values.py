@@ -44,8 +44,17 @@ class Note(NamedTuple):
         return self.reason if self.location is None else f"{self.reason}, at {self.location}"
 
 
+def refuse(reason: str) -> Any:
+    raise Unsupported(reason)
+
+
 class NeedsUnrolling(Unsupported):
     """This would be understood if the loops around it were written out."""
+
+
+class FailsAfterWrite(Unsupported):
+    def __init__(self) -> None:
+        super().__init__("it can fail after it has written to an array; make the write a statement of its own")
 
 
 class ManyItems(Unsupported):
@@ -129,6 +138,13 @@ class Labelled:
     itself: Object | None = None  # if it comes from outside
 
 
+@dataclass(eq=False)
+class Character:
+    """A str of length one, from a long text."""
+
+    code: Any
+
+
 class Selection:
     """`x[mask]`, put off in the hope that its length is never needed."""
 
@@ -197,6 +213,7 @@ ABSTRACT = (
     Made,
     Scalar,
     Array,
+    Character,
     Labelled,
     Selection,
     Choice,
@@ -227,7 +244,7 @@ def is_number(value: Any) -> bool:
     return type(value) is Scalar or is_number_type(type(value))
 
 
-_TYPES: dict[type, type] = {Selection: np.ndarray, Range: range, Function: type(is_number)}
+_TYPES: dict[type, type] = {Selection: np.ndarray, Character: str, Range: range, Function: type(is_number)}
 
 
 def type_of(value: Any) -> type:

@@ -2,7 +2,7 @@
 
 from taut.ir import program as ir
 
-_PER_STATEMENT = 3
+_PER_STATEMENT = 2
 _FEW_ITERATIONS = 16
 
 

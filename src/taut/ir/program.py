@@ -103,6 +103,7 @@ class Exit:
 
     body: Block = field(default_factory=list)
     is_used: bool = False
+    undoes: bool = False  # it first takes back the stores that name it
 
 
 @dataclass(eq=False)
@@ -120,8 +121,11 @@ class Load:
 
 @dataclass(eq=False)
 class Store:
+    """With an exit, it notes the old value for that exit to put back. It takes the exit if there are too many notes."""
+
     target: View
     node: Node
+    exit: Exit | None = None
 
 
 @dataclass(eq=False)

@@ -53,7 +53,9 @@ def _written_apart(loop: ir.Loop, facts: Facts) -> list[ir.Buffer] | None:
         return None
     own = {x for statement in statements for x in ir.defines(statement) if isinstance(x, ir.Buffer)}
     passed = (x for s in statements if isinstance(s, (ir.Jump, ir.Loop)) for x in s.arguments if isinstance(x, ir.View))
-    if any(view.buffer not in own for view in passed) or any(getattr(x, "alarm", None) for x in statements):
+    if any(view.buffer not in own for view in passed) or any(
+        getattr(x, "alarm", None) or (isinstance(x, ir.Store) and x.exit) for x in statements
+    ):
         return None
     views = [x for statement in statements for x in ir.reads(statement) if isinstance(x, ir.View)]
     targets = [x.target for x in statements if isinstance(x, ir.Store)]

@@ -9,6 +9,8 @@ from taut.ir import program as ir
 
 
 def release_early(program: ir.Program) -> ir.Program:
+    if any(isinstance(x, ir.Store) and x.exit for x in ir.walk(program.body)):  # whose notes point into buffers
+        return program
     return replace(program, body=_released(program.body))
 
 

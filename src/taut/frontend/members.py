@@ -1,0 +1,161 @@
+"""Subscripts and attributes, on whatever values they meet."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from taut import functions
+from taut.frontend import arrays, indexing, iteration, labels, numbers, routines, rows, selections
+from taut.frontend.forms import scalar
+from taut.frontend.objects import Objects
+from taut.frontend.operators import ARRAYS, numpy_call, operand
+from taut.frontend.values import (
+    UNBOUND,
+    Array,
+    Choice,
+    Labelled,
+    Made,
+    Method,
+    Range,
+    Reference,
+    Scalar,
+    Selection,
+    is_constant,
+    is_number,
+    name_of,
+    refuse,
+    type_of,
+)
+from taut.functions import Unsupported
+from taut.graph.sizes import volume
+from taut.runtime.routes import Item
+
+_QUERIES = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides")
+
+
+def getitem(b: Objects, owner: Any, key: Any) -> Any:
+    owner = b.single(owner)
+    if type(owner) in ARRAYS:
+        return indexing.getitem(b, owner, operand(b, key))
+    if labels.is_table(owner) and type(name := b.known(key)) is str:
+        return labels.read(b, owner, name)
+    if b.is_a(owner, dict):
+        return b.bound(b.entry(owner, key), "the key")
+    if type(owner) is Reference and (routine := routines.of_index_trick(b.example(owner.source))) is not None:
+        b.guard(owner.source, "is", b.example(owner.source))
+        return b.known(key) if routine.name == "s_" else numpy_call(b, routine, [key], {})
+    if (method := b.special(owner, "__getitem__")) is not None:
+        return b.call_value(method, [key], {})
+    if found := _rows_for(b, owner, key := b.known(key)):
+        return rows.item(b, found, numbers.size(b, key))
+    if not (isinstance(owner, (tuple, str, bytes)) or b.is_a(owner, list)):
+        raise Unsupported(f"it indexes {name_of(owner)}")
+    if type(key) is not slice and not is_constant(key) and not b.facts.is_early(position := numbers.size(b, key)):
+        return _picked(b, [b.known(item) for item in iteration.listed(b, owner)], position)
+    key = b.constant_of(key, "an index into a sequence")
+    if type(owner) is Reference and isinstance(key, (int, np.integer)):
+        b.use_list(owner, appends=False)
+        return b.bound(b.lookup(Item(owner.source, int(key))), "the item")
+    items = owner if type(owner) in (str, bytes) else tuple(iteration.listed(b, owner))
+    picked = numbers.folded(items.__getitem__, key)
+    return b.container(list, picked) if type(key) is slice and b.is_a(owner, list) else picked
+
+
+def _rows_for(b: Objects, owner: Any, key: Any) -> rows.Rows | None:
+    if type(key) is slice or type(owner) not in (Made, Reference) or owner.kind not in (list, bytes, str, deque):
+        return None
+    is_fixed = is_constant(key) or b.facts.is_early(numbers.size(b, key))
+    return rows.of(b, owner) if is_fixed and type(owner) is Reference else b.rows_of(owner, not is_fixed)
+
+
+def _picked(b: Objects, items: list[Any], position: Any) -> Any:
+    """One of a few numbers, by an index that the program computes."""
+    if not items or not all(map(is_number, items)):
+        b.constant_of(numbers.integer(b, position), "an index into a sequence")
+    index, picked = b.integer(indexing.position(b, position, len(items))), items[-1]
+    for k, item in enumerate(items[:-1]):
+        picked = b.either(b.apply("equal", index, k), item, picked)
+    return picked
+
+
+def setitem(b: Objects, owner: Any, key: Any, value: Any) -> None:
+    owner = b.single(owner)
+    if type(owner) in ARRAYS:
+        indexing.setitem(b, owner, operand(b, key), operand(b, value))
+    elif labels.is_table(owner) and type(b.known(value)) is Labelled:
+        labels.assign(b, owner, key, value)
+    elif b.is_a(owner, dict):
+        b.set_entry(owner, key, value)
+    elif (method := b.special(owner, "__setitem__")) is not None:
+        b.call_value(method, [key, value], {})
+    elif found := _rows_for(b, owner, b.known(key)):
+        rows.assign(b, owner, found, numbers.size(b, key), value)
+    elif b.is_a(owner, list):
+        items, key = iteration.listed(b, owner), b.constant_of(key, "an index into a list")
+        if (
+            type(key) is slice
+            or type(value) is not Array
+            or b.read(numbers.folded(items.__getitem__, key)) is not value
+        ):
+            numbers.folded(items.__setitem__, key, iteration.listed(b, value) if type(key) is slice else value)
+            b.change(owner, items)
+    else:
+        raise Unsupported(f"it assigns an item of {name_of(owner)}")
+
+
+def attribute(b: Objects, owner: Any, name: str) -> Any:
+    """UNBOUND if there is none."""
+    owner = b.known(owner)
+    if type(owner) is Choice and name in ("real", "imag"):
+        return numbers.each(b, lambda option: attribute(b, option, name), owner)
+    owner = b.single(owner)
+    if type(owner) in (Range, slice) and name in ("start", "stop", "step"):
+        return getattr(owner, name)
+    if labels.is_table(owner) and not hasattr(owner.kind, name) and name[0] != "_":
+        return labels.read(b, owner, name)
+    if labels.is_labelled(owner) and name in labels.ATTRIBUTES:
+        return labels.values_of(b, owner) if name == "values" else Method(name, owner)
+    if type(owner) not in (*ARRAYS, Scalar):
+        return b.attribute(owner, name)
+    kind = type_of(owner)
+    if not hasattr(kind, name):
+        return UNBOUND
+    if callable(getattr(kind, name)):
+        return Method(name, owner)
+    if type(owner) is Selection and name == "size":
+        return selections.size(b, owner, is_rows=False)
+    owner = selections.made(b, owner)
+    if name in ("real", "imag"):
+        return _part(b, b.number(owner), name == "imag")
+    if type(owner) is Scalar or owner.is_scalar:
+        return getattr(kind(0), name) if name in _QUERIES else refuse(f"it reads `{name}` of a scalar")
+    if name in _QUERIES and not (b.is_graph and name == "strides"):
+        view, size = owner.view, owner.dtype.itemsize
+        sizes = {"shape": view.shape, "size": volume(view.shape), "nbytes": volume(view.shape) * size}
+        found: Any = sizes.get(name) if name != "strides" else tuple(stride * size for stride in view.strides)
+        if found is None:
+            return size if name == "itemsize" else getattr(owner, name)
+        return tuple(numbers.integer(b, n) for n in found) if type(found) is tuple else numbers.integer(b, found)
+    return (
+        numpy_call(b, routines.of_attribute(name), [owner], {})
+        if name in functions.PROPERTIES
+        else refuse(f"it reads `{name}` of an array")
+    )
+
+
+def _part(b: Objects, value: Any, is_imaginary: bool) -> Any:
+    dtype = value.dtype if type(value) is Array else value.node.dtype
+    if type(value) is Scalar:
+        kind = type(getattr(value.kind(1), "imag" if is_imaginary else "real"))
+        if dtype.kind != "c":
+            return kind(0) if is_imaginary else scalar(kind, b.cast(value.node, np.dtype(kind)))
+        return scalar(kind, b.parts(value.node)[is_imaginary])
+    if dtype.kind != "c":
+        if not is_imaginary:
+            return value
+        zeros = numpy_call(b, routines.of_numpy(np.zeros_like), [value], {})
+        return Array(zeros.storage, zeros.view, writable=False)
+    return arrays.complex_part(b, value, is_imaginary)

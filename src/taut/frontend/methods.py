@@ -1,0 +1,169 @@
+"""The methods of arrays, numbers and containers that the interpreter evaluates itself."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from taut.frontend import (
+    arrays,
+    generators,
+    indexing,
+    iteration,
+    labels,
+    library,
+    numbers,
+    operators,
+    routines,
+    rows,
+    selections,
+)
+from taut.frontend.builtins import call_function, new_dict
+from taut.frontend.forms import scalar
+from taut.frontend.objects import Objects
+from taut.frontend.values import (
+    PYTHON_NUMBERS,
+    UNBOUND,
+    Array,
+    Iterator,
+    Made,
+    Reference,
+    Scalar,
+    Selection,
+    is_constant,
+    is_number,
+    type_of,
+)
+from taut.functions import Unsupported, ufunc_at
+from taut.runtime.routes import Attribute, Item
+
+
+def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A call of a method that is not written in Python."""
+    owner = b.single(owner)
+    if type(owner) in (Array, Selection, Scalar) or is_number(owner):
+        return _of_array(b, name, owner, args, kwargs)
+    if labels.is_labelled(owner):
+        return labels.reduce(b, name, owner, args, kwargs)
+    if isinstance(owner, np.ufunc):
+        if name != "at":
+            return operators.numpy_call(b, routines.of_ufunc(owner, name), args, kwargs)
+        return (
+            _at(b, owner, *selections.made(b, operators.operand(b, tuple(args))))
+            if not kwargs and len(args) > 1
+            else _unknown(name)
+        )
+    if type(owner) is Reference and owner.kind.__module__ == "numpy.random._generator":
+        return generators.call(b, name, owner, args, kwargs)
+    if name == "append" and len(args) == 1 and not kwargs and b.is_real_list(owner):
+        return b.append(owner, args[0])
+    if not kwargs and type(owner) is Made and (found := rows.of(b, owner)):
+        return rows.call(b, name, owner, found, args)
+    if b.is_a(owner, dict) and not kwargs:
+        return _of_dict(b, name, owner, args)
+    if b.is_a(owner, list) and name in ("append", "extend", "insert", "pop", "reverse", "clear", "copy") and not kwargs:
+        if type(owner) is Reference and name != "copy":
+            raise Unsupported(f"it calls {name} on a list from outside")
+        items = iteration.listed(b, owner)
+        settings = [
+            iteration.listed(b, x)
+            if name == "extend"
+            else x
+            if name == "append" or k
+            else b.constant_of(x, "a position")
+            for k, x in enumerate(args)
+        ]
+        value = numbers.folded(getattr(items, name), *settings)
+        if name == "copy":
+            return b.container(list, value)
+        b.change(owner, items)
+        return value
+    if (
+        name == "__init__"
+        and type(owner) in (Made, Reference)
+        and owner.kind.__base__
+        and not args
+        and not kwargs
+        and owner.kind.__mro__[-2].__flags__ & 1 << 9
+    ):
+        return None
+    if isinstance(owner, (str, bytes, np.dtype)) or (isinstance(owner, tuple) and name in ("index", "count")):
+        values = [b.constant_of(x, f"an argument of {name}") for x in (owner, *args)]
+        value = numbers.folded(
+            getattr(values[0], name), *values[1:], **{k: b.constant_of(x, k) for k, x in kwargs.items()}
+        )
+        return operators.result(b, value)
+    return _unknown(name)
+
+
+def _unknown(name: str) -> Any:
+    raise Unsupported(f"it calls {name}")
+
+
+def _of_array(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    kind = type_of(owner)
+    if name == "item" and not args and not kwargs and kind not in PYTHON_NUMBERS:
+        owner = selections.made(b, owner)
+        if kind is np.ndarray and any(length != 1 for length in owner.view.shape):
+            raise Unsupported("it takes the one item of a larger array")
+        value = b.number(indexing.getitem(b, owner, (0,) * owner.ndim) if kind is np.ndarray else owner)
+        return call_function(b, type(type_of(value)(0).item()), [value], {})
+    if (
+        name in ("conj", "conjugate")
+        and not args
+        and (kind is complex or getattr(owner, "dtype", np.dtype(kind)).kind == "c")
+    ):
+        value = operators.numpy_call(b, routines.of_numpy(np.conjugate), [owner], {})
+        return scalar(complex, b.node_for(value)) if kind is complex else value
+    if kind in PYTHON_NUMBERS:
+        values = [b.constant_of(x, f"an operand of {name}") for x in (owner, *args)]
+        return numbers.folded(getattr(values[0], name), *values[1:])
+    if name == "fill" and len(args) == 1 and not kwargs and numbers.is_numeric(value := b.number(b.known(args[0]))):
+        return arrays.assign(b, selections.made(b, owner), value)
+    return operators.numpy_call(b, routines.of_attribute(name), [owner, *args], kwargs)
+
+
+def _at(b: Objects, ufunc: np.ufunc, target: Any, key: Any, *operands: Any) -> None:
+    if type(target) is not Array:
+        raise Unsupported("it raises TypeError")
+    b.check_writable(target)
+    if indexing.is_sparse(b, target, key):
+        library.in_place(b, f"{ufunc.__name__}.at", ufunc.at, target, (key, *operands))
+    else:
+        routine = routines.Routine("at", None, partial(ufunc_at, ufunc), is_ufunc=True)
+        b.write(target, arrays.define(b, routine, (target, key, *operands), {}))
+
+
+def _of_dict(b: Objects, name: str, owner: Any, args: Sequence[Any]) -> Any:
+    if name == "get" and 1 <= len(args) <= 2:
+        value = b.entry(owner, args[0])
+        return (*args, None)[1] if value is UNBOUND else b.bound(value, "the key")
+    if name in ("keys", "values", "items") and not args:
+        pairs = b.pairs(owner)
+        return Iterator(("items", tuple(pairs if name == "items" else (pair[name == "values"] for pair in pairs))))
+    if name == "copy" and not args:
+        return b.container(dict, b.pairs(owner))
+    if name == "update" and len(args) == 1:
+        for key, value in b.pairs(new_dict(b, args[0])):
+            b.set_entry(owner, key, value)
+        return None
+    return _unknown(name)
+
+
+def is_muted(b: Objects, function: Any, owner: Any) -> bool:
+    """Whether this is a logger's `debug` or `info`, and its level drops the message."""
+    level = (
+        {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}.get(function)
+        if is_constant(function)
+        else None
+    )
+    if level is None or type(owner) is not Reference:
+        return False
+    is_enabled = b.example(owner.source).isEnabledFor(level)  # which fills the cache that any change of level empties
+    cached = Item(Item(Attribute(owner.source, "__dict__"), "_cache"), level)
+    b.guard(cached, "is", b.example(cached))
+    return b.example(cached) is False and not is_enabled
