@@ -61,6 +61,11 @@ def scribble(x):
 """
 
 
+def axes_by_stride(array):
+    axes = [axis for axis in range(array.ndim) if array.shape[axis] > 1 and array.strides[axis]]
+    return sorted(axes, key=lambda axis: -abs(array.strides[axis]))
+
+
 def namespace():
     names = {"np": np, "G": 1, "TABLE": np.arange(3.0), "calls": 0, "log": []}
     names |= {"math": math, "STATE": SimpleNamespace(value=np.ones(1), count=np.int64(0))}

@@ -6,16 +6,13 @@ import warnings
 
 import numpy as np
 import pytest
-from frontend.programs import Program, namespace
+from frontend.loops import LoopProgram
+from frontend.observing import differences
+from frontend.programs import Program, axes_by_stride, namespace
 
 import taut
 
-SEEDS = range(*map(int, os.environ.get("TAUT_PROGRAMS", "0:120").split(":")))
-
-
-def _axes_by_stride(array):
-    axes = [axis for axis in range(array.ndim) if array.shape[axis] > 1 and array.strides[axis]]
-    return sorted(axes, key=lambda axis: -abs(array.strides[axis]))
+SEEDS, LOOP_SEEDS = (range(*map(int, os.environ.get("TAUT_PROGRAMS", x).split(":"))) for x in ("0:120", "0:60"))
 
 
 def observe(function, scope, arguments):
@@ -33,7 +30,7 @@ def observe(function, scope, arguments):
         "calls": scope["calls"],
         "types": [(type(value), value.dtype, value.shape) for value in values],
         "values": [repr((value + 0).tolist()) for value in values],
-        "orders": [_axes_by_stride(value) for value in values if value.size],
+        "orders": [axes_by_stride(value) for value in values if value.size],
         "writable": [value.flags.writeable for value in values if value.size],
         "aliases": [np.shares_memory(*pair) for pair in itertools.combinations(values, 2)],
     }
@@ -54,3 +51,9 @@ def compare(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_does_what_it_does_undecorated(seed):
     compare(seed)
+
+
+@pytest.mark.parametrize("seed", LOOP_SEEDS)
+def test_a_random_program_with_loops_does_what_it_does_undecorated(seed):
+    program = LoopProgram(seed)
+    assert next(differences(program.source, program.calls, program.has_text), None) is None, program.source
