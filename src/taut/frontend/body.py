@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import re
+import sys
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -239,10 +240,17 @@ def _obstacle(code: CodeType, definition: ast.FunctionDef | None) -> str | None:
         (name for name in _READ_THE_FRAME if name in code.co_names and _calls_bare(definition, name)), None
     ):
         return f"it calls {name}"
+    if sys.version_info >= (3, 14) and "resize" in code.co_names and any(map(_resizes, ast.walk(definition))):
+        return "it resizes an array in place"  # NumPy counts references, and a driver's loads do not borrow theirs
     whole = (x for node in ast.walk(definition) for x in getattr(node, "finalbody", ()) or getattr(node, "cases", ()))
     if any(isinstance(inner, (ast.Break, ast.Continue)) for node in whole for inner in ast.walk(node)):
         return "it leaves a loop from a `finally` or a `match`"
     return "it has an `except*`" if any(isinstance(node, ast.TryStar) for node in ast.walk(definition)) else None
+
+
+def _resizes(node: ast.AST) -> bool:
+    is_call = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
+    return is_call and getattr(node.value.func, "attr", "") == "resize"  # type: ignore[attr-defined]
 
 
 def _calls_bare(definition: ast.FunctionDef, name: str) -> bool:
