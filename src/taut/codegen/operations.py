@@ -70,8 +70,9 @@ def _integer_sign(x: Value) -> Value:
 
 
 def _integer_reciprocal(x: Value) -> Value:
-    """NumPy casts `1.0 / x`, so 0 gives what it makes of infinity on x86."""
-    infinity = 1 << x.type.bits - 1 if x.type.kind == "i" and x.type.bits >= 32 else 0
+    """NumPy casts `1.0 / x`, so 0 gives what this processor makes of infinity."""
+    with np.errstate(all="ignore"):
+        infinity = int(np.reciprocal(np.zeros(1, f"{x.type.kind}{x.type.bits // 8}"))[0])
     return x.eq(0).select(infinity, division.magnitude(x).eq(1).select(x, 0))
 
 
@@ -132,7 +133,8 @@ def _next_after(x: Value, towards: Value, dtype: DType) -> Value:
     bits = stored.bitcast(integer(stored.type.bits))
     outwards = x.eq(0.0) | ((x < towards) ^ (x < 0.0))
     moved = from_memory((bits + outwards.select(bits.like(1), -1)).bitcast(stored.type), dtype)
-    arrived = x if name_of(dtype) == "float16" else towards  # they differ only as zeros
+    keeps_sign = name_of(dtype) == "float16" and np.signbit(np.nextafter(np.float16(-0.0), np.float16(0.0)))
+    arrived = x if keeps_sign else towards  # they differ only as zeros, and NumPy's versions differ there
     return (x.is_nan() | towards.is_nan()).select(math.nan, x.eq(towards).select(arrived, moved))
 
 

@@ -56,7 +56,9 @@ def _divide(a: Complex, b: Complex) -> Complex:
 
 def _reciprocal(z: Complex) -> Complex:
     flat, ratio, length = _smith(z)
-    return Complex(where(flat, 1, ratio) / length, -where(flat, ratio, 1) / length)
+    with np.errstate(all="ignore"):
+        at_zero = float(np.reciprocal(np.complex128(0)).real)  # NaN, or infinity in later versions of NumPy
+    return Complex(where(truth(z), where(flat, 1, ratio) / length, at_zero), -where(flat, ratio, 1) / length)
 
 
 def truth(z: Complex) -> Real:
