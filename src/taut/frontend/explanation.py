@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import linecache
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from html import escape
 from typing import Any, Literal, NamedTuple
 
 from taut import graph
@@ -41,18 +43,26 @@ class Step(NamedTuple):
     reason: str  # why a kernel ends here, or why this is not in one
     location: Location | None
 
-    def __str__(self) -> str:
+    def parts(self) -> tuple[str, str, str]:
+        """What it does, why, and where. The last two may be empty."""
         shown = ", ".join(self.operations[:_SHOWN_OPERATIONS]) + ", ..." * (len(self.operations) > _SHOWN_OPERATIONS)
         what = f"{shown or 'copy'} -> {', '.join(self.results)}" if self.results else self.reason
-        lines = [f"{self.kind}: {what}"]
-        if self.kind == "kernel" and self.results:
-            lines.append(f"stored because {self.reason}")
-        elif self.results:
-            lines.append(self.reason)
-        if (place := self.location) is not None:
-            source = place.text or linecache.getline(place.file, place.line).strip()
-            lines.append(f"{place}: {source}" if source else str(place))
-        return "\n     ".join(lines)
+        why = "stored because " * (self.kind == "kernel") + self.reason if self.results else ""
+        if (place := self.location) is None:
+            return what, why, ""
+        source = place.text or linecache.getline(place.file, place.line).strip()
+        return what, why, _name_of(place) + f": {source}" * bool(source)
+
+    def __str__(self) -> str:
+        return f"{self.kind}: " + "\n     ".join(filter(None, self.parts()))
+
+
+def _name_of(place: Location) -> str:
+    """A notebook's cell is named as IPython's tracebacks name it, since its file's name is a hash."""
+    ipython = sys.modules.get("IPython")
+    compiler = getattr(ipython and ipython.get_ipython(), "compile", None)
+    cell = compiler.format_code_name(place.file) if compiler and hasattr(compiler, "format_code_name") else None
+    return f"{' '.join(cell)}, line {place.line}" if cell else str(place)
 
 
 def steps_of_program(program: ir.Program, texts: list[Callable[[], str]], is_whole: bool) -> Iterator[Step]:
@@ -145,18 +155,42 @@ class Explanation:
         """The kernels as LLVM's text."""
         return "\n".join(dict.fromkeys(text() for text in self.programs))
 
-    def __str__(self) -> str:
+    def _heading(self) -> tuple[str, str]:
         kernels = f"{len(self.kernels)} kernel{'s' * (len(self.kernels) != 1)}"
         counts = f"{kernels}, {len(self.outside)} outside" if self.outside else kernels
         if self.passes:
             counts = f"{len(self.passes)} pass{'es' * (len(self.passes) != 1)}, {counts}"
-        lines = [f"{self.name}: {counts}", _MODES[self.mode].format(why=self.why)]
-        # A loop makes the same steps many times.
+        why = self.why and self.why.reason + (f", at {_name_of(self.why.location)}" if self.why.location else "")
+        return f"{self.name}: {counts}", _MODES[self.mode].format(why=why)
+
+    def _numbered(self) -> Iterator[tuple[int, str, Step]]:
+        """Each step with its number and how often it runs, since a loop makes the same steps many times."""
         repeats = [(step, 1) for step in self.steps] if self.passes else Counter(self.steps).items()
         for number, (step, count) in enumerate(repeats, 1):
-            lines.append(f"{number:>3}. {f'({count} times) ' if count > 1 else ''}{step}")
-        if self.guards:
-            lines.append(f"Checked at each call: {', '.join(self.guards)}.")
+            yield number, f"({count} times) " * (count > 1), step
+
+    def _checks(self) -> list[str]:
+        return [f"Checked at each call: {', '.join(self.guards)}."] * bool(self.guards)
+
+    def __str__(self) -> str:
+        steps = (f"{number:>3}. {times}{step}" for number, times, step in self._numbered())
+        lines = [*self._heading(), *steps, *self._checks()]
         return "\n".join([*lines, self.ir] if self.shows_ir else lines)
 
     __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        """A table for notebooks, in which the lines that stay in Python are bold."""
+        rows = []
+        for number, times, step in self._numbered():
+            what, why, where = map(escape, step.parts())
+            kind = "<b>python</b>" if step.kind == "python" else step.kind
+            cells = str(number), times + kind, what + f"<br><small>{why}</small>" * bool(why), f"<code>{where}</code>"
+            rows.append("<tr>" + "".join(f'<td style="text-align: left">{cell}</td>' for cell in cells) + "</tr>")
+        title, mode = map(escape, self._heading())
+        parts = [f"<p><b>{title}</b><br>{mode}</p>", f"<table>{''.join(rows)}</table>" * bool(rows)]
+        parts += [f"<p>{escape(text)}</p>" for text in self._checks()]
+        if self.shows_ir:
+            parts.append(f"<details><summary>LLVM</summary><pre>{escape(self.ir)}</pre></details>")
+        # Without these classes, Jupyter would typeset the text between two dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
