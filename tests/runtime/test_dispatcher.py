@@ -308,7 +308,7 @@ def test_reference_counts_stay_flat(path):
         gc.collect()
         return [sys.getrefcount(value) for value in (x, key, x.dtype, names["k"], MISSING)], sys.getallocatedblocks()
 
-    (before, blocks), (after, later_blocks) = [counts() for _ in range(3)][1:]
+    (before, blocks), (after, later_blocks) = [counts() for _ in range(6)][-2:]
     assert after == before
     assert later_blocks - blocks < 20 or path == "python"  # where the interpreter's own caches still fill
 

@@ -34,6 +34,7 @@ from taut.runtime.finite import watch
 from taut.runtime.kernels import compile_kernels
 from taut.runtime.native import workers
 from taut.runtime.native.records import Packer, get, put
+from taut.runtime.profilers import compiles
 from taut.runtime.scratch import byte_size, last_uses, pack_temporaries
 from taut.runtime.settings import fault
 
@@ -127,6 +128,7 @@ class Planner:
         sizes = [ir.Number(symbol.node, int) for symbol in self.symbols]
         return ir.Apply(sound, (*sizes, *operands, *(ir.Number(x, int) for x in alarm.scalars)))
 
+    @compiles
     def __call__(self, address: int) -> tuple[int, Any] | None:
         examples = list((ctypes.c_int64 * len(self.symbols)).from_address(address))
         tape, packer = Tape(), Packer()

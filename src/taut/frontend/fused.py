@@ -27,7 +27,7 @@ class Fused(Dispatcher):
     entry: Entry
 
     def __new__(cls, definition: Definition) -> Self:
-        self = super().__new__(cls, entry := Entry(definition))
+        self = super().__new__(cls, entry := Entry(definition), definition.function)
         self.definition, self.entry, entry.routes = definition, entry, weakref.ref(self)
         self.__name__ = self.__qualname__ = definition.name
         functools.update_wrapper(self, definition.function)

@@ -35,6 +35,7 @@ from taut.passes import optimise
 from taut.runtime import devices
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS, follow, passes, read
+from taut.runtime.profilers import compiles
 from taut.runtime.routes import Argument, Guard, Route, Source
 from taut.runtime.settings import can_compile, errors_are_quiet, fault
 from taut.tensors import Expr, Tensor, adopt, tensor
@@ -89,6 +90,7 @@ class Region:
             fault(AssertionError("a program declined the call that it was made for"))
         return self.uncompiled(args, kwargs)
 
+    @compiles
     def route_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Route | None:
         arguments = (*args, *kwargs.values())
         try:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from taut.runtime import warming
+from taut.runtime import profilers, warming
 from taut.runtime.matching import MISS, follow
 from taut.runtime.program import native_path
 from taut.runtime.routes import Route
@@ -21,17 +21,23 @@ class Dispatcher(partial[Any]):
     """Calls `fallback` with the same arguments when no route fits. It tries the newest first, and drops the oldest.
 
     No route is taken under an `np.errstate` other than warn or ignore. This is a `partial` because that type, alone
-    among those that can be subclassed, hands a call to another callable without running any Python.
+    among those that can be subclassed, hands a call to another callable without running any Python. Profilers
+    list its calls under the name of `stands_for`, if that is given.
     """
 
-    __slots__ = ("__entry", "__fallback", "__routes")
+    __slots__ = ("__entry", "__fallback", "__frame", "__function", "__routes")
     __entry: "Entry | None"
     __fallback: Callable[..., Any]
+    __frame: Callable[..., Any] | None
+    __function: Callable[..., Any] | None
     __routes: tuple[Route, ...]  # until `__entry` has them
 
-    def __new__(cls, fallback: Callable[..., Any]) -> Self:
+    def __new__(cls, fallback: Callable[..., Any], stands_for: Callable[..., Any] | None = None) -> Self:
         self = super().__new__(cls, fallback)
         self.__entry, self.__fallback, self.__routes = None, fallback, ()
+        self.__function, self.__frame = stands_for, None if stands_for is None else profilers.frame_for(stands_for)
+        if stands_for is not None:
+            self.__answer_in_python()
         return self
 
     def add(self, route: Route) -> None:
@@ -40,25 +46,32 @@ class Dispatcher(partial[Any]):
             self.__entry.add(route, MAX_ROUTES)
             return
         if not self.__routes:
-            self.__forward_to(partial(Dispatcher.__answer, weakref.ref(self)))  # a cycle would delay its end
+            self.__answer_in_python()
         self.__routes = (route, *self.__routes[: MAX_ROUTES - 1])
 
+    def __answer_in_python(self) -> None:
+        self.__forward_to(partial(Dispatcher.__answer, weakref.ref(self), self.__frame))  # a cycle would delay its end
+
     def __forward_to(self, function: Callable[..., Any]) -> None:
+        if profilers.observer is not None and self.__function is not None:
+            function = partial(profilers.observer.fused, self.__function, function)
         partial.__setstate__(self, (function, (), None, vars(self)))  # type: ignore[attr-defined]
 
     @staticmethod
-    def __answer(reference: "weakref.ref[Any]", /, *args: Any, **kwargs: Any) -> Any:
+    def __answer(reference: "weakref.ref[Any]", frame: Callable[..., Any] | None, /, *args: Any, **kwargs: Any) -> Any:
+        if frame is not None and profilers.running_profiler() is not None:
+            return frame(Dispatcher.__answer, reference, None, *args, **kwargs)
         self: Any = reference()
         routes = self.__routes
         lost = warming.PYTHON_CALL * len(routes) + (getattr(routes[0].program, "result_cost", 0) if routes else 0)
-        if self.__entry is None and (path := native_path(lost)) is not None:
-            entry = path.entry(self.__fallback, routes, type(self))
+        if routes and (path := native_path(lost)) is not None:
+            entry = path.entry(self.__fallback, routes, type(self), self.__frame)
             if self.__entry is None:  # no other thread got there first
                 self.__entry, self.__routes = entry, ()
                 self.__forward_to(entry.call)
         if self.__entry is not None:
-            return self.__entry.call(*args, **kwargs)
-        for route in routes if errors_are_quiet() else ():
+            return self.__entry.unframed(*args, **kwargs)
+        for route in routes if routes and errors_are_quiet() else ():
             if (answer := follow(route, args, kwargs)) is not MISS:
                 return answer
         return self.__fallback(*args, **kwargs)

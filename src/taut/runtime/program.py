@@ -13,6 +13,7 @@ from taut.runtime import warming
 from taut.runtime.contract import Contract
 from taut.runtime.cuda.arrays import DeviceArray
 from taut.runtime.runner import Runner
+from taut.runtime.settings import can_run_kernels
 from taut.runtime.structures import ProgramCache
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ MAX_NODES = 1_000_000  # which would take over a minute to plan
 
 def native_path(lost_nanoseconds: float) -> "CallPath | None":
     """The generated call path, once calls through Python have lost enough time, and if this process can have it."""
-    if not warming.call_path.add(lost_nanoseconds):
+    if not warming.call_path.add(lost_nanoseconds) or not can_run_kernels():
         return None
     from taut.runtime.native.calls import load
 

@@ -16,7 +16,8 @@ from taut.planner.planning import make_plan
 from taut.runtime.executable import Executable
 from taut.runtime.kernels import module_of
 from taut.runtime.library import Stopped, evaluate_watching
-from taut.runtime.settings import is_disabled
+from taut.runtime.profilers import compiles
+from taut.runtime.settings import can_run_kernels
 from taut.runtime.staging import Layout, stage
 
 _MAX_LAYOUTS = 8
@@ -39,7 +40,7 @@ class Runner:
             self._watched = watch(self._roots)
         # Objects are not bytes that a plan could move.
         plain = all(node.dtype.itemsize and not node.dtype.hasobject for node in topological([*inputs, *self._roots]))
-        self.compiles = plain and not is_disabled()
+        self.compiles = plain and can_run_kernels()
         self._executables: dict[Layout, Executable] = {}
 
     def examine(self, examples: Sequence[Any]) -> tuple[Layout, bool]:
@@ -60,6 +61,7 @@ class Runner:
             found = self._executables[layout] = self._compile(layout)
         return found
 
+    @compiles
     def _compile(self, layout: Layout) -> Executable:
         roots = self._watched
         if layout.twins:

@@ -16,9 +16,14 @@ def is_disabled() -> bool:
     return os.environ.get("TAUT_DISABLE", "") not in ("", "0")
 
 
-def can_compile() -> bool:
-    """Whether a fused function may be compiled. The first time that this process turns out unable to, it warns."""
+def can_run_kernels() -> bool:
+    """Whether graphs may be compiled. The first time that this process turns out unable to, it warns."""
     return not is_disabled() and _runs_generated_code()
+
+
+def can_compile() -> bool:
+    """Whether a fused function may be compiled. Unlike a kernel, its code handles Python's objects."""
+    return can_run_kernels() and _knows_objects()
 
 
 @cache
@@ -26,17 +31,21 @@ def _runs_generated_code() -> bool:
     try:
         from llvmlite import binding
 
-        from taut.runtime.native.objects import layouts_are_known
-
         binding.check_jit_execution()
-        problem = (
-            None if layouts_are_known() else "this build of Python or NumPy is laid out in a way that it does not know"
-        )
     except (ImportError, OSError) as error:
-        problem = str(error)
-    if problem is not None:
-        warnings.warn(f"taut cannot compile here, so NumPy does the work: {problem}", RuntimeWarning, stacklevel=2)
-    return problem is None
+        warnings.warn(f"taut cannot compile here, so NumPy does the work: {error}", RuntimeWarning, stacklevel=2)
+        return False
+    return True
+
+
+@cache
+def _knows_objects() -> bool:
+    from taut.runtime.native.objects import layouts_are_known
+
+    if not (known := layouts_are_known()):
+        problem = "this build of Python or NumPy is laid out in a way that taut does not know"
+        warnings.warn(f"fused functions run in NumPy here: {problem}", RuntimeWarning, stacklevel=2)
+    return known
 
 
 def pass_on_interruption(error: Exception) -> None:

@@ -18,6 +18,7 @@ from taut.runtime.cuda.executable import DeviceExecutable, HostScalar
 from taut.runtime.cuda.kernels import module_of
 from taut.runtime.devices import CPU, device_of, on_host
 from taut.runtime.library import Stopped
+from taut.runtime.profilers import compiles
 from taut.runtime.runner import Runner
 from taut.runtime.structures import is_literal
 
@@ -48,6 +49,7 @@ class DeviceRunner(Runner):
         kernels = [step.kernel for step in self.executable(layout).plan.steps if isinstance(step, Launch)]
         return "\n".join(str(module_of(kernel, _device(layout).compute_capability)) for kernel in kernels)
 
+    @compiles
     def _compile(self, layout: Any) -> Any:
         device, scalars = _device(layout), frozenset(k for k, form in enumerate(layout) if form is None)
         machine = Gpu(all(form.aligned for form in layout if form), scalars)

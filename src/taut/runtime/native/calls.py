@@ -5,9 +5,10 @@ with, so routes can be added and dropped meanwhile.
 """
 
 import ctypes
+import sys
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from taut.codegen.function import Function, Module
 from taut.codegen.ir import I32, I64, PTR, U64, Value
 from taut.codegen.machine_code import LLVM_LOCK
 from taut.codegen.target import host
+from taut.runtime import profilers
 from taut.runtime.contract import Contract
 from taut.runtime.native import objects
 from taut.runtime.native.checking import emit_check
@@ -30,7 +32,7 @@ from taut.runtime.native.routing import (
     pack_program,
     pack_route,
 )
-from taut.runtime.native.system import are_equal, c_int, call_c, compile_for_good, keep_for_good
+from taut.runtime.native.system import are_equal, c_int, call_builtin, call_c, compile_for_good, keep_for_good
 from taut.runtime.routes import Route
 from taut.runtime.settings import errors_are_quiet
 
@@ -43,6 +45,7 @@ class _Table(NamedTuple):
     hint_mask: int
     fallback: Address
     heeds_errstate: int
+    framed: Address = NULL  # what takes the call while a profiler runs
 
 
 class _Listed(NamedTuple):
@@ -65,17 +68,28 @@ def _table(routes: Sequence[PackedRoute], fallback: Callable[..., Any], heeds_er
 
 
 class Entry:
-    """A dispatcher's routes, and the builtin `call` that follows them."""
+    """A dispatcher's routes, and the builtin `call` that follows them: from within `frame`, while a profiler runs."""
 
-    def __init__(self, builtin: Callable[[Any], Any], fallback: Callable[..., Any], routes: Iterable[Route]) -> None:
+    def __init__(
+        self, builtin: Callable[[Any], Any], fallback: Callable[..., Any], routes: Iterable[Route], frame: Any
+    ) -> None:
         self._fallback = fallback
         self._routes = tuple(map(pack_route, routes))
-        self._state = [_table(self._routes, fallback, True)]
-        self.call: Callable[..., Any] = builtin(self._state)
+        self._state, self._framed_state = [_table(self._routes, fallback, True)], list[Any]([None])
+        self.unframed: Callable[..., Any] = partial(builtin(self._state))  # profilers list a builtin, but not this
+        self._framed = None if frame is None else partial(frame, self.unframed)
+        self._add_frame()
+        self.call: Callable[..., Any] = builtin(self._framed_state)
 
     def add(self, route: Route, limit: int) -> None:
         self._routes = (pack_route(route), *self._routes[: limit - 1])
         self._state[0] = _table(self._routes, self._fallback, True)
+        self._add_frame()
+
+    def _add_frame(self) -> None:
+        words, kept = self._state[0]
+        table = _Table._make(array("q", words))._replace(framed=Address(id(self._framed)) if self._framed else NULL)
+        self._framed_state[0] = array("q", table).tobytes(), (kept, self._framed)
 
 
 class CallPath:
@@ -89,10 +103,10 @@ class CallPath:
         addresses = compile_for_good(module, level=1)
         self._builtin = objects.builtin_maker(addresses["call"])
 
-    def entry(self, fallback: Callable[..., Any], routes: Iterable[Route], owner: type) -> Entry:
+    def entry(self, fallback: Callable[..., Any], routes: Iterable[Route], owner: type, frame: Any = None) -> Entry:
         """`owner` is the subclass of `partial` that will forward to it."""
         objects.inherit_vectorcall(owner)
-        return Entry(self._builtin, fallback, routes)
+        return Entry(self._builtin, fallback, routes, frame)
 
     def caller(self, contract: Contract) -> Callable[..., Any]:
         """What `contract.run` does, quickly."""
@@ -101,6 +115,7 @@ class CallPath:
 
 
 @cache
+@profilers.compiles
 def _compile() -> CallPath | None:
     return CallPath() if objects.layouts_are_known() else None
 
@@ -119,6 +134,15 @@ def _emit_call(module: Module) -> None:
     owner = call_c(f, "PyList_GetItem", PTR, state, 0)
     call_c(f, "Py_IncRef", None, owner)
     table = Record(_Table, call_c(f, "PyBytes_AsString", PTR, call_c(f, "PyTuple_GetItem", PTR, owner, 0)))
+    with f.when(table.framed.ne(0)):
+        profiler = call_builtin(f, profilers.PROBE[0], *profilers.PROBE[1])
+        with f.when(profiler.ne(id(None)), rare=True):
+            call_c(f, "Py_DecRef", None, profiler)
+            framed = call_c(f, "PyObject_Vectorcall", PTR, table.framed, arguments, positional, keywords)
+            call_c(f, "Py_DecRef", None, owner)
+            f.give(framed)
+        if sys.version_info < (3, 12):  # later, None has no count of references
+            call_c(f, "Py_DecRef", None, profiler)
     allowed, answer = f.variable(c_int(f, 1)), f.variable(f.constant(MISS, PTR))
     with f.when(table.heeds_errstate.ne(0)):
         allowed.set(_errors_are_quiet(f))

@@ -25,6 +25,12 @@ def call_c(f: Function, name: str, result: Type | None, *args: Operand) -> Value
     return call_at(f, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0, result, *args)
 
 
+def call_builtin(f: Function, builtin: Any, argument: Any = NotImplemented) -> Value:
+    """Call the C function behind a builtin that takes one argument, or none and so ignores it."""
+    address = python_function("PyCFunction_GetFunction", ctypes.c_void_p, ctypes.py_object)(builtin)
+    return call_at(f, address, PTR, keep_for_good(builtin.__self__), keep_for_good(argument))
+
+
 def c_int(f: Function, number: int) -> Value:
     return f.constant(number, I32)
 
