@@ -20,6 +20,7 @@ _COMMANDS = {
     "diff": "Compare the tensors in two files.",
     "convert": "Write a file's tensors in another format.",
     "run": "Run a TFLite model on a file or a folder.",
+    "profile": "List where a program's time goes, and what would compile.",
 }
 
 

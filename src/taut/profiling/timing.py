@@ -1,0 +1,202 @@
+"""Times the user's own functions. Time in a library counts for the user's function that called it."""
+
+import inspect
+import os
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from time import perf_counter
+from types import CodeType, FrameType
+from typing import Any
+
+from taut.profiling.verdicts import Verdict, of_call, of_frame
+from taut.runtime import profilers
+
+_INSTALLED = (*{os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "purelib", "platlib")},)
+_PARTS_OF_FUNCTIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_READING_SECONDS = 5.0  # once verdicts have taken this long, only functions that prove to be hot get one
+_HOT_SECONDS = 0.05  # a function that has taken this long is read again, since its first call may have been a trial
+
+
+@dataclass
+class Record:
+    name: str
+    code: CodeType | None
+    is_fused: bool
+    calls: int = 0
+    own: float = 0
+    total: float = 0
+    compiling: float = 0
+    verdict: Verdict | None = None
+    is_hot: bool = False
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "file": self.code and self.code.co_filename,
+            "line": self.code and self.code.co_firstlineno,
+            "fused": self.is_fused,
+            "calls": self.calls,
+            "seconds": self.own,
+            "total_seconds": self.total,
+            "compile_seconds": self.compiling if self.is_fused else None,
+            **(self.verdict or Verdict())._asdict(),
+        }
+
+
+@dataclass
+class _Thread:
+    """The calls that one thread has open. Its clock stands still while a verdict is sought."""
+
+    open: list[Record] = field(default_factory=list)
+    depths: dict[int, int] = field(default_factory=dict)
+    starts: list[float] = field(default_factory=list)
+    paused: float = 0
+    last: float = 0
+    is_compiling: bool = False
+
+    def charge(self) -> float:
+        """Give the innermost call the time since the last event."""
+        now = perf_counter() - self.paused
+        if self.open:
+            self.open[-1].own += now - self.last
+        self.last = now
+        return now
+
+    def enter(self, record: Record) -> None:
+        record.calls += 1
+        self.depths[id(record)] = self.depths.get(id(record), 0) + 1
+        self.starts.append(self.charge())
+        self.open.append(record)
+
+    def leave(self) -> None:
+        now, record, start = self.charge(), self.open.pop(), self.starts.pop()
+        self.depths[id(record)] -= 1
+        if not self.depths[id(record)]:  # a recursive call is inside the outer one's time
+            record.total += now - start
+
+
+class Profiler:
+    """It uses the trace function, which leaves the program free to run cProfile itself."""
+
+    def __init__(self, package: str) -> None:
+        """The functions of `package` are the user's even if it is installed."""
+        self._package = package
+        self._plain: dict[int, Record | None] = {}
+        self._fused: dict[int, Record] = {}
+        self._kept: list[object] = []  # so that no key's address is used again
+        self._local = threading.local()
+        self._reading = 0.0
+
+    def start(self) -> None:
+        profilers.observer, self._start = self, perf_counter()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._detach)
+        threading.settrace(self._called)
+        sys.settrace(self._called)
+
+    def stop(self) -> dict[str, Any]:
+        is_complete, thread = sys.gettrace() == self._called, self._thread()
+        self._detach()
+        while thread.open:
+            thread.leave()
+        records = sorted(filter(None, [*self._plain.values(), *self._fused.values()]), key=lambda record: -record.own)
+        return {
+            "seconds": perf_counter() - thread.paused - self._start,
+            "complete": is_complete,
+            "functions": [record.report() for record in records if record.calls],
+        }
+
+    def _detach(self) -> None:
+        sys.settrace(None)
+        threading.settrace(None)
+        profilers.observer = None
+
+    def _thread(self) -> _Thread:
+        try:
+            thread: _Thread = self._local.thread
+        except AttributeError:
+            thread = self._local.thread = _Thread()
+        return thread
+
+    def _called(self, frame: FrameType, _event: str, _argument: Any) -> Any:
+        code = frame.f_code
+        if id(code) not in self._plain:
+            self._kept.append(code)
+            self._plain[id(code)] = Record(code.co_qualname, code, False) if self._is_users(frame) else None
+        if (record := self._plain[id(code)]) is None:
+            return None
+        thread = self._thread()
+        if thread.open and thread.open[-1].is_fused and thread.open[-1].code is code:
+            return None  # a fused function has left the whole call to Python
+        if code.co_flags & inspect.CO_OPTIMIZED and self._wants_verdict(record):
+            self._judge(record, partial(of_frame, frame))
+        frame.f_trace_lines = False
+        thread.enter(record)
+        return self._returned
+
+    def _returned(self, frame: FrameType, event: str, _argument: Any) -> None:
+        if event == "return":
+            frame.f_trace = None  # a generator's frame gets it again when it goes on
+            self._thread().leave()
+
+    def _is_users(self, frame: FrameType) -> bool:
+        code, names = frame.f_code, frame.f_globals
+        package = str(names.get("__package__") or names.get("__name__")).partition(".")[0]
+        is_class = not code.co_flags & inspect.CO_OPTIMIZED and code.co_name != "<module>"
+        is_driver = code.co_varnames[:1] == (".state",)  # the lines of a fused function that stay in Python
+        if package == "taut" or is_class or is_driver or code.co_name in _PARTS_OF_FUNCTIONS:
+            return False
+        is_installed = code.co_filename.startswith(_INSTALLED) or "site-packages" in code.co_filename
+        return not code.co_filename.startswith("<") and (package == self._package or not is_installed)
+
+    def _wants_verdict(self, record: Record) -> bool:
+        if not record.is_hot and record.total > _HOT_SECONDS:
+            record.is_hot = True
+            return True
+        return not record.calls and self._reading < _READING_SECONDS
+
+    def _judge(self, record: Record, verdict: Callable[[], Verdict]) -> None:
+        start = perf_counter()
+        record.verdict = verdict()
+        self._reading += (taken := perf_counter() - start)
+        self._thread().paused += taken
+
+    def fused(self, function: Callable[..., Any], call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        code = getattr(function, "__code__", None)
+        key = code or type(function)  # closures of one function share a row
+        if (record := self._fused.get(id(key))) is None:
+            self._kept.append(key)
+            record = self._fused[id(key)] = Record(code.co_qualname if code else key.__name__, code, True)
+        if self._wants_verdict(record):
+            _untraced(partial(self._judge, record, partial(of_call, function, args, kwargs)))
+        thread = self._thread()
+        thread.enter(record)
+        try:
+            return call(*args, **kwargs)
+        finally:
+            thread.leave()
+
+    def compiling(self, work: Callable[[], Any]) -> Any:
+        thread = self._thread()
+        if thread.is_compiling or not thread.open:
+            return work()
+        thread.is_compiling, start = True, perf_counter()
+        try:
+            return _untraced(work)
+        finally:
+            thread.is_compiling = False
+            thread.open[-1].compiling += perf_counter() - start
+
+
+def _untraced(work: Callable[[], Any]) -> Any:
+    """The compiler makes many small calls, which tracing would make several times slower."""
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        return work()
+    finally:
+        sys.settrace(tracer)
