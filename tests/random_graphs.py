@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import platform
 import random
 
 import numpy as np
@@ -55,6 +56,7 @@ LENGTHS = [
     9001,
     40000,
 ]
+LEAST_CAST = -np.inf if platform.machine() == "x86_64" else -1  # elsewhere, NumPy's casts to unsigned do not wrap
 UNARY = ["negative", "absolute", "square", "floor", "sqrt", "logical_not", "sign"]
 BINARY = [
     "add",
@@ -139,7 +141,7 @@ class RandomGraph:
         return self.nodes[-1] if self.random.random() < 0.7 else self.random.choice(self.nodes)
 
     def castable(self, x):
-        return x.dtype.kind != "f" or bool(np.all(np.abs(self.value(x)) < 30000))
+        return x.dtype.kind != "f" or bool(np.all((self.value(x) > LEAST_CAST) & (np.abs(self.value(x)) < 30000)))
 
     def partner(self, shape):
         """Something that broadcasts to `shape`."""
