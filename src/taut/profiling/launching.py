@@ -4,6 +4,7 @@ import atexit
 import json
 import os
 import runpy
+import signal
 import sys
 from importlib.machinery import SourceFileLoader
 
@@ -25,12 +26,12 @@ def main() -> None:
             runpy._run_module_as_main(program)  # type: ignore[attr-defined]  # which is what `python -m` calls
         else:
             _run_script(os.path.abspath(program))
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
         traceback = error.__traceback__
         while traceback is not None and traceback.tb_frame.f_globals is globals():
             traceback = traceback.tb_next
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
-        sys.exit(1)
+        sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
 
 
 def _run_script(path: str) -> None:

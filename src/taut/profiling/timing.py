@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 import sysconfig
 import threading
@@ -15,7 +16,8 @@ from typing import Any
 from taut.profiling.verdicts import Verdict, of_call, of_frame
 from taut.runtime import profilers
 
-_INSTALLED = (*{os.path.join(sysconfig.get_path(name), "") for name in ("stdlib", "purelib", "platlib")},)
+_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+_PACKAGES = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _PARTS_OF_FUNCTIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _READING_SECONDS = 5.0  # once verdicts have taken this long, only functions that prove to be hot get one
 _HOT_SECONDS = 0.05  # a function that has taken this long is read again, since its first call may have been a trial
@@ -150,7 +152,7 @@ class Profiler:
         is_driver = code.co_varnames[:1] == (".state",)  # the lines of a fused function that stay in Python
         if package == "taut" or is_class or is_driver or code.co_name in _PARTS_OF_FUNCTIONS:
             return False
-        is_installed = code.co_filename.startswith(_INSTALLED) or "site-packages" in code.co_filename
+        is_installed = code.co_filename.startswith(_STANDARD_LIBRARY) or bool(_PACKAGES.search(code.co_filename))
         return not code.co_filename.startswith("<") and (package == self._package or not is_installed)
 
     def _wants_verdict(self, record: Record) -> bool:
@@ -167,10 +169,11 @@ class Profiler:
 
     def fused(self, function: Callable[..., Any], call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         code = getattr(function, "__code__", None)
-        key = code or type(function)  # closures of one function share a row
+        name = code.co_qualname if code else str(getattr(function, "__name__", type(function).__name__))
+        key = code or sys.intern(name)  # closures of one function share a row
         if (record := self._fused.get(id(key))) is None:
             self._kept.append(key)
-            record = self._fused[id(key)] = Record(code.co_qualname if code else key.__name__, code, True)
+            record = self._fused[id(key)] = Record(name, code, True)
         if self._wants_verdict(record):
             _untraced(partial(self._judge, record, partial(of_call, function, args, kwargs)))
         thread = self._thread()
