@@ -16,7 +16,7 @@ from taut.outofcore.rules import unchanged_axes
 from taut.outofcore.spanning import is_local
 from taut.outofcore.stores import store_of
 from taut.outofcore.targets import byte_size
-from taut.runtime.settings import can_run_kernels
+from taut.runtime.settings import can_run_kernels, is_disabled
 
 BLOCK_TIME = 1_000_000  # Python's share of a block, in the units of `stores.Cost`
 WAITING = 2  # for each thread, how many blocks may be under way or waiting to be taken
@@ -70,7 +70,8 @@ def measure(sweep: Pass, block: Lengths, region: Region | None = None) -> Tiling
         if not is_local(node) and node.op.name not in REDUCTIONS:  # its operands, its result, and its own work space
             size = sum(map(byte_size, (node, *node.args)))
             time, memory = time + _LIBRARY_TIME * size, memory + size + byte_size(node)
-    if not can_run_kernels() or any(node.op is WATCH_FINITE for node in sweep.order):  # NumPy replays a failed check
+    in_numpy = is_disabled() or (unfused > _CACHED_BYTES and not can_run_kernels())  # a small file loads no compiler
+    if in_numpy or any(node.op is WATCH_FINITE for node in sweep.order):  # a failed check is replayed in NumPy
         memory += 2 * unfused
     repeats = math.prod(sweep.shape) / volume_of(region)
     total = repeats * (time * (_UNCACHED if memory > _CACHED_BYTES else 1) + BLOCK_TIME)
