@@ -9,7 +9,18 @@ from functools import partial
 from types import CellType, FunctionType
 from typing import Any
 
-from taut.frontend import builtins, folds, generators, iteration, methods, operators, prelude, routines, rows
+from taut.frontend import (
+    builtins,
+    derivatives,
+    folds,
+    generators,
+    iteration,
+    methods,
+    operators,
+    prelude,
+    routines,
+    rows,
+)
 from taut.frontend.body import Body, Point, body_of
 from taut.frontend.builder import Frame
 from taut.frontend.loops import Loops
@@ -118,6 +129,8 @@ class Calls(Loops):
             return self.run_call(
                 function, [*iteration.listed(self, given), *args], dict(self.keywords_of(named)) | kwargs, is_resumable
             )
+        if type(callee) is Reference and getattr(callee.kind, "is_derivative", False):
+            return derivatives.call(self, callee, args, kwargs)
         if type(callee) is Reference and getattr(callee.kind, "is_fused", False):
             raise Unsupported("it calls a fused function that has checks of its own")
         if (method := self.special(callee, "__call__")) is None:

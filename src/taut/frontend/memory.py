@@ -52,6 +52,7 @@ class Memory(Inputs):
         self.owes_work = False  # the statement began with work that earlier ones had put off
         self.depth = 0  # of the loops and branches that are decided when the program runs
         self.has_loops = False
+        self.is_deriving = False  # some of the graph's leaves stand for arguments of a gradient
         self.lasting_buffers = math.inf
         self.notes_stores = False  # so that the statement can still be handed to CPython after them
         self._stores: list[ir.Store] = []
@@ -342,7 +343,7 @@ class Memory(Inputs):
             return root
         copies = {node: self.new_storage(view.shape, view.dtype).layout for node, view in beside.items()}
         self._emit_compute([(view, node) for node, view in copies.items()], [], False)
-        return graph.interpret([root], _rebuilt, {node: self._leaf(view) for node, view in copies.items()})[0]
+        return graph.interpret([root], rebuilt, {node: self._leaf(view) for node, view in copies.items()})[0]
 
     def exit_for_errors(self) -> ir.Exit:
         """Where to go with an exception. Nothing is run again then, so writes since the checkpoint do no harm."""
@@ -356,12 +357,14 @@ class Memory(Inputs):
     ) -> None:
         if not (results or writes):
             return
+        if self.is_deriving:
+            raise Unsupported("it differentiates a function that needs the values of arrays")
         roots = [node for _, node in (*results, *writes)]
         targets = {target: strides.stand_in(self.facts, target) for target, _ in writes}
         for target, leaf in targets.items():
             leaf.attrs = self._leaf(target).attrs
         twins = {node: targets[view] for node, view in self._reads(roots) if view in targets}
-        roots = graph.interpret(roots, _rebuilt, twins) if twins else roots
+        roots = graph.interpret(roots, rebuilt, twins) if twins else roots
         operands: dict[Node, ir.View | Node] = {leaf: target for target, leaf in targets.items()}
         for node in graph.topological(roots):
             if node.op is DATA:
@@ -379,7 +382,7 @@ class Memory(Inputs):
             self.touch(target.buffer)
 
 
-def _rebuilt(node: Node, args: list[Node]) -> Node:
+def rebuilt(node: Node, args: list[Node]) -> Node:
     is_same = all(new is old for new, old in zip(args, node.args, strict=True))
     return node if is_same else Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin, node.weak)
 

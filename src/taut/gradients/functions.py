@@ -1,6 +1,7 @@
 """Gradients of NumPy functions.
 
-Each call runs the body on expressions, so it sees the globals and the captured arrays as they are now. The gradient of
+`fuse` compiles a gradient where the function comes down to one graph. For any other function, each call
+runs the body on expressions, so it sees the globals and the captured arrays as they are now. The gradient of
 a graph is derived and compiled once, with every array that the graph holds as an input.
 """
 
@@ -49,31 +50,58 @@ class _Derived:
 class Differentiated:
     """A function's gradient, with or without its value."""
 
+    is_derivative = True
+
     def __init__(self, function: Callable[..., Any], argnums: Any, has_aux: bool, with_value: bool) -> None:
-        self._positions = tuple(argnums) if isinstance(argnums, (list, tuple, range)) else (argnums,)
-        if not self._positions or not all(isinstance(k, (int, np.integer)) for k in self._positions):
-            problem = "for a function it takes the positions of arguments; or call the function on placeholders first"
-            raise ExpressionError(f"error in grad: {problem}")
+        self._settings = function, argnums, has_aux, with_value
+        self.derivative = Derivative(*self._settings)
         functools.update_wrapper(self, function, updated=())
         del self.__dict__["__wrapped__"]  # this is another function, and no decorated form of that one
-        self._function, self._settings = function, (argnums, has_aux, with_value)
-        self._single, self._has_aux, self._with_value = not isinstance(argnums, Sequence), has_aux, with_value
+        self._fused = _fuse(self.derivative)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Differentiated, self._settings
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for value in args:
+            if isinstance(value, Arithmetic):  # which `fuse` would answer in kind
+                return self.derivative(*args, **kwargs)
+        return self._fused(*args, **kwargs)
+
+
+def _fuse(function: Callable[..., Any]) -> Any:
+    return importlib.import_module("taut").fuse(function)  # which is beside this package, not below it
+
+
+class Derivative:
+    """The front end reads this one's attributes, and so does not call it, where it can."""
+
+    is_derivative = True
+
+    def __init__(self, function: Callable[..., Any], argnums: Any, has_aux: bool, with_value: bool) -> None:
+        self.positions = tuple(argnums) if isinstance(argnums, (list, tuple, range)) else (argnums,)
+        if not self.positions or not all(isinstance(k, (int, np.integer)) for k in self.positions):
+            problem = "for a function it takes the positions of arguments; or call the function on placeholders first"
+            raise ExpressionError(f"error in grad: {problem}")
+        self.function, self._argnums = function, argnums
+        self.is_single, self.has_aux, self.with_value = not isinstance(argnums, Sequence), has_aux, with_value
         # Plain Python is the quicker way to a graph. Only `fuse` follows calls such as np.asarray and np.zeros.
         self._body = function.__wrapped__ if getattr(function, "is_fused", False) else function  # type: ignore[attr-defined]
         self._derived: dict[Hashable, _Derived] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Differentiated, (self._function, *self._settings)
+    @staticmethod
+    def derive(result: Node, wrt: list[Node]) -> list[Node]:
+        return [to_node(gradient) for gradient in gradients_of(result, list(map(wrap, wrt)))]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        chosen = [k % len(args) for k in self._positions if -len(args) <= k < len(args)]
-        if len(set(chosen)) < len(self._positions):
-            problem = f"`argnums` is {self._settings[0]}, but {len(args)} arguments were given by position"
+        chosen = [k % len(args) for k in self.positions if -len(args) <= k < len(args)]
+        if len(set(chosen)) < len(self.positions):
+            problem = f"`argnums` is {self._argnums}, but {len(args)} arguments were given by position"
             raise ExpressionError(f"error in grad: {problem}")
         arguments, result = self._traced(args, kwargs, chosen)
-        if self._has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
+        if self.has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise ExpressionError("error in grad: with `has_aux`, the function must return a pair")
-        value, aux = result if self._has_aux else (result, None)
+        value, aux = result if self.has_aux else (result, None)
         if not isinstance(value, (Arithmetic, float, np.generic, np.ndarray)) or to_node(value).ndim:
             given = to_node(value).describe() if hasattr(value, "shape") else f"a {type(value).__name__}"
             raise SchemaError(f"error in grad: the function must return one float, but gives {given}")
@@ -84,10 +112,10 @@ class Differentiated:
         found = iter(self._answers(results, arguments))
         value, aux = next(found), mapped(lambda x: next(found) if isinstance(x, Arithmetic) else x, aux)
         gradients = tuple(mapped(lambda _: next(found), args[k]) for k in chosen)
-        gradient = gradients[0] if self._single else gradients
-        if self._with_value:
-            return (value, aux) if self._has_aux else value, gradient
-        return (gradient, aux) if self._has_aux else gradient
+        gradient = gradients[0] if self.is_single else gradients
+        if self.with_value:
+            return (value, aux) if self.has_aux else value, gradient
+        return (gradient, aux) if self.has_aux else gradient
 
     def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any], chosen: list[int]) -> tuple[Arguments, Any]:
         def attempt(body: Callable[..., Any]) -> tuple[Arguments, Any]:
@@ -103,7 +131,7 @@ class Differentiated:
 
         arguments, result = attempt(self._body)
         if arguments.refusal is not None and not getattr(self._body, "is_fused", False):
-            fused = importlib.import_module("taut").fuse(self._function)  # which is beside this package, not below it
+            fused = _fuse(self.function)
             arguments, result = attempt(fused)
             self._body = self._body if arguments.refusal else fused
         if arguments.refusal is not None:
