@@ -18,7 +18,7 @@ from taut.backend.scalars import Parts, combine
 from taut.codegen.accumulators import SUM_RUN, FloatSum, accumulator
 from taut.codegen.ir import I32, I64, Value, halves, minimum
 from taut.graph import Dim, Node
-from taut.graph.leaves import CONSTANT, IOTA, SIZE
+from taut.graph.leaves import CONSTANT, IOTA, SIZE, WEAKEN
 from taut.graph.movement import LAY_OUT
 from taut.ir import program as ir
 from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, REQUIRE
@@ -63,7 +63,10 @@ class InlineWriter:
 
         def strides(lanes: tuple[int, ...]) -> list[Any]:
             index = tuple(Position(0, lane) for lane in lanes)
-            stored = [sum(lane * stride for lane, stride in zip(lanes, x.strides, strict=True)) for x, _ in group]
+            stored: list[Any] = [
+                sum(lane * stride for lane, stride in zip(lanes, x.strides, strict=True)) for x, _ in group
+            ]
+            stored = [None if x.dtype.kind == "c" else stride for stride, (x, _) in zip(stored, group, strict=True)]
             return stored + [s for _, node in group for s in lane_strides(node, index, self._operands, self._nests)]
 
         def body(index: Index) -> None:
@@ -160,7 +163,7 @@ class InlineWriter:
             picked = [self._element(x, _broadcast(index[:chosen], x))[0].to(I64) for x in indices]
             return self._element(source, (*map(Position, picked), *index[chosen:]))
         if not node.op.elementwise and node.op is not CONSTANT:
-            position, inner = (0, index) if node.op is LAY_OUT else operand_index(node, index, writer)
+            position, inner = (0, index) if node.op in (LAY_OUT, WEAKEN) else operand_index(node, index, writer)
             return self._element(node.args[position], inner)
         operands = [self._element(arg, _broadcast(index, arg)) for arg in node.args]
         if node.op is REQUIRE:

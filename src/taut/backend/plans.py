@@ -139,7 +139,7 @@ class Planner:
             plan = self.plan(sizes)
             words = _encode(plan, packer, [leaf.weak for leaf in self.compute.operands])
         except Exception as error:
-            if not isinstance(error, SchemaError):  # which says that NumPy refuses these sizes too
+            if not isinstance(error, (SchemaError, OverflowError)):  # which are NumPy's to raise, or to deal with
                 fault(error)
             return None
         plain = packer.words(map(example_of, words))

@@ -220,7 +220,10 @@ class Builder:
             leaves = [
                 x if x.op is CONSTANT else Node(INPUT, (), {"name": ""}, (), x.dtype, weak=x.weak) for x in operands
             ]
-            (root,) = simplify([define(*leaves)])
+            try:
+                (root,) = simplify([define(*leaves)])
+            except OverflowError:  # as NumPy raises for a Python integer that the other operand's dtype cannot hold
+                raise Unsupported("it raises OverflowError") from None
             nodes = graph.topological([root])
             fits = all(
                 not x.shape and (not x.args or x.op.elementwise or x.op is WEAKEN) and not is_library_call(x)

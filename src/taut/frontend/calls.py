@@ -41,7 +41,7 @@ from taut.frontend.values import (
 )
 from taut.functions import Unsupported
 from taut.graph import Location
-from taut.runtime.routes import Attribute, Item
+from taut.runtime.routes import Attribute, Held, Item
 
 _MAX_DEPTH = 24
 
@@ -134,7 +134,7 @@ class Calls(Loops):
         if type(callee) is Reference and getattr(callee.kind, "is_fused", False):
             raise Unsupported("it calls a fused function that has checks of its own")
         if (method := self.special(callee, "__call__")) is None:
-            is_named = type(callee) is Reference and type(callee.source) is Item
+            is_named = type(callee) is Reference and not isinstance(callee.source, Held)
             raise Unsupported(f"it calls {self.name_of(callee.source) if is_named else name_of(callee)}")
         return self.run_call(method, args, kwargs, is_resumable)
 
@@ -215,7 +215,7 @@ class Calls(Loops):
         self.state.values.update({(frame, name): value for name, value in values.items()})
         self.frames.append(frame)
         self.bodies.add(body)
-        if caller is None and not self.is_graph:
+        if caller is None and frame.is_resumable:
             self.state.is_dirty |= body.has_loops  # a failure then goes on from here, with hooks
             self._run_body(frame)
             return None

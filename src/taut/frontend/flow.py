@@ -240,6 +240,7 @@ class Flow(Forms):
         at_head()
         self.settle()
         mark, entry, symbols, buffers = self.mark(), self.state, self.facts.count, len(self.buffers)
+        symbols = symbols if loop.counter is None else self.facts.symbol_of(loop.counter).order - 1
         hints = self._loop_forms.setdefault(name, {})
         forms = {
             key: self._widen(hints[_hint(key)], key, entry, symbols) for key in entry.values if _hint(key) in hints

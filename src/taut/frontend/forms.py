@@ -39,7 +39,8 @@ class ArrayForm:
     dtype: DType
     shape: tuple[Dim | None, ...]  # None where it varies
     strides: tuple[Dim | None, ...]
-    order: tuple[int, ...] | None  # if it is dense on every path
+    order: tuple[int, ...]  # of its axes in memory
+    is_dense: bool
     is_base: bool | None
     writable: bool
 
@@ -172,24 +173,20 @@ class Forms(Exits):
             )
             for dims in (view.shape, view.strides)
         )
+        order = tuple(strides.order_of(self.facts, array.ndim, [view]))
         if form is None:
-            order = tuple(strides.order_of(self.facts, array.ndim, [view]))
-            return ArrayForm(
-                view.dtype,
-                shape,
-                steps,
-                order if strides.is_dense(view, order) else None,
-                is_base,
-                array.writable,
-            )
+            return ArrayForm(view.dtype, shape, steps, order, strides.is_dense(view, order), is_base, array.writable)
         if (form.dtype, len(form.shape), form.writable) != (view.dtype, array.ndim, array.writable):
             raise Unsupported("it holds arrays of different dtypes or ranks, or one that is read-only")
         shape, steps = (
             tuple(a if a == b else None for a, b in zip(*pair, strict=True))
             for pair in ((form.shape, shape), (form.strides, steps))
         )
-        kept = form.order if form.order is not None and strides.is_dense(view, form.order) else None
-        return ArrayForm(view.dtype, shape, steps, kept, is_base if is_base == form.is_base else None, form.writable)
+        is_dense = form.is_dense and strides.is_dense(view, form.order)
+        if order != form.order and not is_dense:
+            raise Unsupported("it holds arrays whose axes are in different orders in memory")
+        is_base = is_base if is_base == form.is_base else None
+        return ArrayForm(view.dtype, shape, steps, form.order, is_dense, is_base, form.writable)
 
     def instance(self, form: Form, parameters: list[Node | ir.Buffer]) -> Any:
         """A value of this form, made of new parameters, which are added to the list."""
@@ -208,7 +205,7 @@ class Forms(Exits):
             shape = tuple(self.facts.symbol(variable(INT64), 0, 2**48) if n is None else n for n in array.shape)
             steps = (
                 strides.dense(shape, array.order)
-                if array.order is not None
+                if array.is_dense
                 else tuple(
                     self.facts.symbol(variable(INT64), -(2**48), 2**48) if n is None else n for n in array.strides
                 )
@@ -254,7 +251,7 @@ class Forms(Exits):
             view = next(views, None) or ir.View(self.buffer(_NOTHING), 0, zeros, zeros, wanted.dtype)
             pairs = [
                 *zip(wanted.shape, view.shape, strict=True),
-                *zip(wanted.strides if wanted.order is None else (), view.strides, strict=False),
+                *zip(() if wanted.is_dense else wanted.strides, view.strides, strict=False),
             ]
             arguments += [view, *(self.integer(dim) for fixed, dim in pairs if fixed is None)]
             if wanted.is_base is None:

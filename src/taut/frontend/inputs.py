@@ -53,7 +53,7 @@ from taut.tensors import Expr, Tensor
 MAX_ITEMS = 64  # of a sequence that is taken item by item
 READ_ONLY = "it writes to an array that is read-only"
 SHARED_WITH_LABELS = "it writes to an array that a Series or a DataArray may share"
-_UNSPOKEN = ("_array", "__dict__", "cell_contents", "definition", "function")
+_UNSPOKEN = ("_array", "__dict__", "__func__", "cell_contents", "definition", "function")
 _SMALL = 2**31
 _MAX_VALUES = 16  # of one input, that each get a program
 _SINGLETONS = (NoneType, bool, EllipsisType)

@@ -82,7 +82,9 @@ def apply(b: Objects, stem: str, *values: Any) -> Any:
     is_lazy = [type(x) is Array and x.is_scalar for x in values]
     are_scalars = any(is_lazy) and all(lazy or numbers.is_numeric(x) for lazy, x in zip(is_lazy, values, strict=True))
     if are_scalars and (
-        b.has_loops or stem == "pow" or any(type(x) is not Choice and type_of(x) is complex for x in values)
+        b.has_loops
+        or (stem == "pow" and not b.is_deriving)
+        or any(type(x) is not Choice and type_of(x) is complex for x in values)
     ):
         b.held += values
         values = tuple(map(b.number, values))

@@ -100,7 +100,7 @@ Factor: TypeAlias = str | Sliced | Quotient | Calculation
 
 
 def is_whole(number: Any) -> bool:
-    return issubclass(number.kind if isinstance(number, Size) else type(number), (int, Integral))
+    return issubclass(number.kind if isinstance(number, Size) else number.__class__, (int, Integral))
 
 
 def _calculate(function: Callable[..., Any], *operands: Any) -> Any:
