@@ -148,7 +148,7 @@ class Probe(ast.NodeTransformer):
         elif isinstance(node, ast.Call) and getattr(node.func, "attr", "") in self.SUMS | self.TIES:
             name = "_operand" if node.func.attr in self.SUMS else "_tie"
             node.func.value, *node.args = (self.wrapped(name, x) for x in (node.func.value, *node.args))
-        return node
+        return self.wrapped("_result", node) if isinstance(node, ast.Call) else node
 
 
 @functools.cache
