@@ -77,7 +77,8 @@ PHRASES = {
         "p[<counter>]", "<counter> // 2", "2 * <counter>", "<int>", "(<counter> + 1) % n", "<counter> - n",
         "min(<counter> + 1, n - 1)", "max(<counter> - 1, 0)", "<counter> - <counter>",
     ],
-    "bound": ["<int>", "n - <counter>", "<counter> - 2", "-<counter>", "n", "p[<index>]", "2 * <counter>", "n + 3"],
+    "bound": ["<int>", "n - <counter>", "<counter> - 2", "-<counter>", "n", "p[<index>]", "2 * <counter>", "n + 3",
+              "max(<counter> - 2, 0)", "min(<counter> + 3, n)", "16", "<counter> // 2"],
     "vec": [
         "(<vec> <operator> <vec>)", "(<vec> <operator> <num>)", "(<num> <operator> <vec>)", "(<vec> <divide> <num>)",
         "(<vec> % 5)", "(-<vec>)", "<vec>.copy()", "<vec>[::-1]", "<vector>[:]", "<matrix>[<index>]", "np.abs(<vec>)",
@@ -95,7 +96,8 @@ PHRASES = {
         "(<part> * <num>)", "<vector>[<vec> > <num>]", "<matrix>[<slice>, <slice>].ravel()", "r", "r",
         "np.diff(<part>)",
         "(<vector>[<=slice>] <operator> <vector>[<=slice>])", "np.array([<num>, <num>])", "np.arange(<int> % 5)",
-        "np.append(<part>, <num>)[-6:]", "np.zeros(<few>)", "<part>.copy()",
+        "np.append(<part>, <num>)[-6:]", "np.zeros(<few>)", "<part>.copy()", "<part>.astype(np.<kind>)",
+        "np.ones(<counter> + 1)", "<part>.astype(complex).real",
     ],
     "mat": [
         "<mat>.T", "(<mat> <operator> <mat>)", "(<mat> <operator> <num>)", "(<mat> <add> <vec>)", "<mat>.copy()",
@@ -168,6 +170,7 @@ PHRASES = {
         "t, u = <part>[:2]", "t, *seen = <num>, <num>, <num>", "o = Box(<num>, <vec>)", "<vector>[<index>] = <large>",
         "if <test>:\n    raise ValueError(<num>)", "if <test>:\n    late = <num>", "t = late", "del u\nu = <small>",
         "<vector>[<index>] = t = <num>", "c, <vector>[c % n] = <int>, <num>", "note(f'{<int>}')", "<counter> += 1",
+        "r = <vector>[<slice>]", "r = <matrix>[<index>, <slice>]", "best = <part>", "best = <any>", "m = <bound>",
         "t = u = 0\nfor u in <part>:\n    t += u", "<number> = <extreme>(<number>, <vector>[<index>])",
     ],
 }  # fmt: skip

@@ -14,7 +14,7 @@ import numpy as np
 from frontend.grammar import LOCALS, PHRASES, PLAIN, PRELUDE, WORDS
 
 PARAMETERS = "x, y, A, p, s, k, o, q, d"
-DTYPES = ["f8"] * 6 + ["f4", "f4", "i8", "i8", "i4", "u1", "i2"]
+DTYPES = ["f8"] * 6 + ["f4", "f4", "i8", "i8", "i4", "u1", "i2", "u8", "?"]
 LAYOUTS = ["plain"] * 4 + ["fortran", "reversed", "strided"]
 RELATIONS = ["apart"] * 8 + ["same", "shifted", "reversed", "row", "column", "held", "read-only"]
 LENGTHS = [0, 1, 2, 3, 4, 5, 6, 9, 11, 17, 18, 33, 70]
@@ -167,7 +167,7 @@ class Writer:
             for sort, phrases in PHRASES.items()
         }
         self.phrases["loop"] += PHRASES["loop"][:1] * 2
-        self.phrases["statement"] += choose.sample(PHRASES["statement"][:20], 4)
+        self.phrases["statement"] += [*choose.sample(PHRASES["statement"][:20], 4), "r = <part>"]
         self.richness = choose.choice([0.2, 0.35, 0.5])
 
     def phrase(self, sort, depth=0):
@@ -239,27 +239,34 @@ class LoopProgram:
         self.has_text = seed % 5 != 0
         self.calls = self.varied_calls()
         helper = Writer(choose, r"\bg\(")
-        helper = helper.function("g", [helper.statement(choose.randrange(2))], helper.starts(), helper.phrase("num"))
+        self.helper = helper.function(
+            "g", [helper.statement(choose.randrange(2))], helper.starts(), helper.phrase("num")
+        )
         writer, statements = Writer(choose, "^$"), []
         starts, wanted = writer.starts(), choose.choice([1, 2, 2, 3, 4])
         for _ in range(20):
             trial = [*statements, writer.statement()]
             source = writer.function("f", trial, starts, "None")
-            if self.is_acceptable(helper * bool(re.search(r"\bg\(", source)) + source):
+            if self.is_acceptable(source):
                 statements = trial
             if len(statements) == wanted:
                 break
         used = set(re.findall(r"\w+", " ".join(statements))) - {"near", "accumulate"}
         names = [name for name in (*LOCALS, "x", "y", "A", "s", "o", "q", "d") if name in used]
         result = ", ".join(name for name in names if choose.random() < 0.7) or "None"
-        source = writer.function("f", statements, starts, result)
-        self.source = helper * bool(re.search(r"\bg\(", source)) + source
+        for name in names if choose.random() < 0.5 else ():  # so that some variables are first bound in a loop
+            fewer = {key: line for key, line in starts.items() if key != name}
+            starts = fewer if self.is_acceptable(writer.function("f", statements, fewer, result), 0) else starts
+        self.source = self.with_helper(writer.function("f", statements, starts, result))
 
-    def is_acceptable(self, source):
+    def with_helper(self, source):
+        return self.helper + source if re.search(r"\bg\(", source) else source
+
+    def is_acceptable(self, source, leniency=0.08):
         try:
             with warnings.catch_warnings(action="ignore"):
-                probe = Probe(source)
-            return probe.run(self.calls[0]) or self.choose.random() < 0.08
+                probe = Probe(self.with_helper(source))
+            return probe.run(self.calls[0]) or self.choose.random() < leniency
         except (Unfit, SyntaxError):  # such as an assignment expression in the iterable of a comprehension
             return False
 
