@@ -14,6 +14,7 @@ from taut.codegen.ir import I64, PTR, Value, minimum
 from taut.dtypes import DType
 from taut.graph import Node, Size, topological
 from taut.graph.sizes import volume
+from taut.graph.traced import example_of
 from taut.ir import program as ir
 from taut.ir.costs import is_brief, work_of
 from taut.runtime.native import objects
@@ -254,7 +255,7 @@ class BlockWriter(MemoryWriter):
         nodes = topological(roots)
         elements = max(
             (volume(x.shape) for x in nodes),
-            key=lambda n: n.terms[0][1] << 40 if isinstance(n, Size) else getattr(n, "example", n),
+            key=lambda n: example_of(n.terms[0][1]) << 40 if isinstance(n, Size) else example_of(n),
         )
         operations = sum(bool(node.args) for node in nodes)
         self._add_work(((self.size(elements) >> _ELEMENTS_SHIFT) + PER_MICROSECOND // 2) * operations)
