@@ -1,4 +1,4 @@
-"""Whole programs from several fields, beside the undecorated function and Numba, and then lengths that keep changing."""
+"""Whole programs from several fields, beside the undecorated function and Numba; then lengths that keep changing."""
 
 import heapq
 import itertools

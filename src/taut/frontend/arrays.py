@@ -65,6 +65,8 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
     b.held += values
     if routine.define is None:
         return library.call(b, routine, args, kwargs, f"it calls {routine.name}")
+    if routine.name == "diagonal":
+        return _main_diagonal(b, args, kwargs)
     if routine.gives == "view" and Array in map(type, values):
         return _view(b, routine, args, kwargs)
     if isinstance(routine.real, np.ufunc) and len(args) == routine.real.nin + 1 and "out" not in kwargs:
@@ -80,10 +82,8 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
         routine, kwargs = routines.of_numpy(np.asarray), {"dtype": routine.real}
     if routine.gives == "alias" or kwargs.get("copy", True) is not True:
         return _alias(b, routine, args, kwargs)
-    if routine.name == "diagonal" or (routine.name == "diag" and getattr(args[0], "ndim", 1) != 1):
-        return (
-            diagonal(b, *args, writable=False, **kwargs) if len(args) == 1 and not kwargs else refuse("it gives a view")
-        )
+    if routine.name == "diag" and getattr(args[0], "ndim", 1) != 1:
+        return _main_diagonal(b, args, kwargs)
     try:
         result = define(b, routine, args, kwargs)
     except Unsupported as error:
@@ -210,12 +210,6 @@ def stepped(b: Flow, array: Array, step: Node, must_be_dense: bool = False) -> A
 
 def _view(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     owners: dict[Node, Array] = {}
-    if routine.name == "diagonal":
-        return (
-            diagonal(b, *args, writable=False)
-            if len(args) == 1 and not kwargs
-            else refuse("it takes a diagonal off the main one")
-        )
 
     def stub(value: Any) -> Any:
         """A node of its own for each array, so that a result can be followed back to the one that it views."""
@@ -245,6 +239,12 @@ def _view(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, An
     assert routine.define is not None
     operands, options = mapped(stub, (args, kwargs))
     return mapped(follow, defined(routine.define, *operands, **options))
+
+
+def _main_diagonal(b: Flow, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
+    if len(args) != 1 or kwargs:
+        raise Unsupported("it takes a diagonal off the main one")
+    return diagonal(b, args[0], writable=False)
 
 
 def diagonal(b: Flow, matrix: Any, writable: bool) -> Array:

@@ -39,6 +39,7 @@ from taut.frontend.values import (
     Super,
     is_constant,
     is_number,
+    is_written_in_python,
     name_of,
     type_of,
 )
@@ -124,19 +125,9 @@ def _extreme(stem: str, b: Objects, *args: Any, key: Any = None) -> Any:
     ranks = items if key is None else [b.call_value(key, [item], {}) for item in items]
     best, best_rank = items[0], ranks[0]
     for item, rank in zip(items[1:], ranks[1:], strict=True):
-        if (
-            type(item) in (int, Scalar)
-            and type(best) in (int, Scalar)
-            and key is None
-            and type_of(item) is type_of(best) is int
-            and not b.is_graph
-        ):
-            best = best_rank = numbers.integer(
-                b,
-                numbers.extreme(
-                    b, "minimum" if stem == "lt" else "maximum", numbers.size(b, best), numbers.size(b, item)
-                ),
-            )
+        if key is None and not b.is_graph and all(is_number(x) and type_of(x) is int for x in (item, best)):
+            sizes = numbers.size(b, best), numbers.size(b, item)
+            best = best_rank = numbers.integer(b, numbers.extreme(b, "minimum" if stem == "lt" else "maximum", *sizes))
             continue
         wins = operators.truth(b, operators.apply(b, stem, rank, best_rank))
         if wins.args and not all(map(numbers.is_numeric, (item, best))):
@@ -226,11 +217,9 @@ def _divmod(b: Objects, x: Any, y: Any) -> Any:
 
 def _callable(b: Objects, value: Any) -> bool:
     value = b.single(value)
-    return (
-        callable(value)
-        if is_constant(value)
-        else type(value) is Method or b.class_attribute(type_of(value), "__call__") is not None
-    )
+    if is_constant(value):
+        return callable(value)
+    return type(value) is Method or b.class_attribute(type_of(value), "__call__") is not None
 
 
 def _copy_to(b: Objects, target: Any, source: Any, casting: str = "same_kind", where: Any = True) -> None:
@@ -308,18 +297,14 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 
 def is_understood(function: Any) -> bool:
-    is_math = type(function) is BuiltinFunctionType and function.__self__ is math
-    return (
-        function in FUNCTIONS
-        or function in _FOLDED
-        or is_math
-        or routines.of_function(function) is not None
-        or (
-            isinstance(function, type)
-            and (function is SimpleNamespace or not function.__flags__ & 1 << 8)
-            and not issubclass(function, BaseException)
-        )
-    )
+    if function in FUNCTIONS or _is_folded(function) or routines.of_function(function) is not None:
+        return True
+    is_class = isinstance(function, type) and not issubclass(function, BaseException)
+    return is_class and (function is SimpleNamespace or is_written_in_python(function))
+
+
+def _is_folded(function: Any) -> bool:
+    return function in _FOLDED or (type(function) is BuiltinFunctionType and function.__self__ is math)
 
 
 def call_function(b: Objects, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -330,7 +315,7 @@ def call_function(b: Objects, function: Any, args: Sequence[Any], kwargs: dict[s
         return FUNCTIONS[function](b, *args, **kwargs)
     if (routine := routines.of_function(function)) is not None:
         return operators.numpy_call(b, routine, args, kwargs)
-    if function in _FOLDED or (type(function) is BuiltinFunctionType and function.__self__ is math):
+    if _is_folded(function):
         values = [b.constant_of(x, f"an argument of {function.__name__}") for x in args]
         return numbers.folded(function, *values, **{k: b.constant_of(x, k) for k, x in kwargs.items()})
     if isinstance(function, type):

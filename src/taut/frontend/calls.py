@@ -151,15 +151,10 @@ class Calls(Loops):
         return self.run_call(function, [method.owner, *args], kwargs, is_resumable)
 
     def _default(self, function: Function, name: str, from_end: int | None) -> Any:
+        if function.source is None and from_end is None:
+            return dict(function.keyword_defaults).get(name, UNBOUND)
         if function.source is None:
-            defaults = function.defaults
-            return (
-                dict(function.keyword_defaults).get(name, UNBOUND)
-                if from_end is None
-                else defaults[from_end]
-                if -from_end <= len(defaults)
-                else UNBOUND
-            )
+            return dict(enumerate(function.defaults, -len(function.defaults))).get(from_end or 0, UNBOUND)
         holder = Attribute(function.source, "__kwdefaults__" if from_end is None else "__defaults__")
         return self.lookup(Item(holder, name if from_end is None else from_end))
 
@@ -185,11 +180,7 @@ class Calls(Loops):
 
     def _inline(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
         is_recursive = any(frame.body.code_id == id(function.code) for frame in self.frames)
-        walks_a_tree = (
-            is_recursive
-            and not self.depth
-            and any(type(x) is Outside or type(x) is Made or isinstance(x, tuple) for x in args[:1])
-        )
+        walks_a_tree = is_recursive and not self.depth and any(self.is_container(x) for x in args[:1])
         if len(self.frames) >= _MAX_DEPTH or (is_recursive and not (self.is_graph or walks_a_tree)):
             raise Unsupported(f"{function.code.co_name} calls itself")
         try:

@@ -37,6 +37,14 @@ class Edge(NamedTuple):
     block: ir.Block
 
 
+class Link(NamedTuple):
+    """A label's parameter may overlap another, by its position, or else a buffer, by its number."""
+
+    position: int
+    is_peer: bool
+    other: int
+
+
 class Mark(NamedTuple):
     """All that is needed to undo a statement."""
 
@@ -209,9 +217,13 @@ class Flow(Forms):
         )
         shared.update({key: self.instance(form, label.parameters) for key, form in forms.items()})
         for arguments in jumps:
-            for a, b in _links(label.parameters, arguments):
-                label.parameters[a].link(label.parameters[b] if b >= 0 else self.buffers[~b - _BIAS])  # type: ignore[union-attr, arg-type]
+            self._link(label, _links(arguments))
         return self.state
+
+    def _link(self, label: ir.Label, links: set[Link]) -> None:
+        parameters: list[Any] = label.parameters
+        for position, is_peer, other in links:
+            parameters[position].link(parameters[other] if is_peer else self.buffers[other])
 
     def _can_stay_lazy(self, states: list[State], before: State) -> bool:
         first = states[0]
@@ -245,7 +257,7 @@ class Flow(Forms):
         forms = {
             key: self._widen(hints[_hint(key)], key, entry, symbols) for key in entry.values if _hint(key) in hints
         }
-        links: set[tuple[int, int]] = set()
+        links: set[Link] = set()
         is_dirty = entry.is_dirty
         while True:
             self.undo(mark)
@@ -253,9 +265,8 @@ class Flow(Forms):
             loop.arguments = [x for key, form in forms.items() for x in self.arguments_for(form, self.get(key))]
             outer, start, head = self.block, len(self.edges), self.state
             head.values.update({key: self.instance(form, loop.label.parameters) for key, form in forms.items()})
-            links |= _links(loop.label.parameters, loop.arguments, buffers)
-            for a, b in links:
-                loop.label.parameters[a].link(loop.label.parameters[b] if b >= 0 else self.buffers[~b - _BIAS])  # type: ignore[union-attr, arg-type]
+            links |= _links(loop.arguments, buffers)
+            self._link(loop.label, links)
             head.is_dirty, self.state, self.block = is_dirty, head.copy(), loop.body
             self.state.is_dirty = is_dirty
             iteration(again := Join(loop.label))
@@ -277,7 +288,7 @@ class Flow(Forms):
                 self._enter(edge)
                 arguments = [x for key, form in forms.items() for x in self.arguments_for(form, self.get(key))]
                 edge.block.append(ir.Jump(loop.label, arguments))
-                found |= _links(loop.label.parameters, arguments, buffers)
+                found |= _links(arguments, buffers)
             gets_dirty = is_dirty or any(x.state.is_dirty or x.state.checkpoint is not entry.checkpoint for x in edges)
             if (wider, found) == (forms, links) and (gets_dirty == is_dirty or self.frames[-1].is_resumable):
                 break
@@ -291,17 +302,12 @@ class Flow(Forms):
         self.block = outer
 
 
-_BIAS = 1 << 30
-
-
 def _hint(key: Key) -> Hashable:
     return (key[0].body, key[1]) if type(key[0]) is Frame else key
 
 
-def _links(
-    parameters: list[Node | ir.Buffer], arguments: list[Node | ir.View], oldest: float = float("inf")
-) -> set[tuple[int, int]]:
-    """For each buffer parameter: the other parameters, and as negative codes the buffers, that it may overlap."""
+def _links(arguments: list[Node | ir.View], newest: float = float("inf")) -> set[Link]:
+    """What the parameters for these arguments may overlap. Buffers past `newest` do not outlast an iteration."""
     views = [(k, x.buffer) for k, x in enumerate(arguments) if isinstance(x, ir.View) and x.buffer.array is None]
-    peers = {(j, k) for j, a in views for k, b in views if j < k and a.may_overlap(b)}
-    return peers | {(k, ~(number + _BIAS)) for k, buffer in views for number in buffer.overlaps if number <= oldest}
+    peers = {Link(j, True, k) for j, a in views for k, b in views if j < k and a.may_overlap(b)}
+    return peers | {Link(k, False, number) for k, buffer in views for number in buffer.overlaps if number <= newest}

@@ -125,12 +125,10 @@ class Forms(Exits):
         value = self.resolved(value)
         if type(value) is Choice:
             for option in value.options:
-                shares = is_number(option) and value.payload is not None
-                form = (
-                    self._with_number(form, type_of(option), value.payload.dtype)
-                    if shares
-                    else self.widened(form, option, symbols)
-                )
+                if is_number(option):
+                    form = self._with_number(form, type_of(option), value.payload.dtype)
+                else:
+                    form = self.widened(form, option, symbols)
             return form
         if is_number(value) or (type(value) is Array and value.is_scalar):
             return self._with_number(form, type_of(value), _need(value))

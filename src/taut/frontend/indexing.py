@@ -73,23 +73,16 @@ def _span(b: Flow, part: slice, length: Dim) -> tuple[Dim, int, Dim]:
         if bound is None:
             return default
         if b.is_at_least(bound):
-            return numbers.extreme(b, "minimum", bound, high) if b.is_at_least(high, bound) else _clamped(bound)
-        return (
-            numbers.extreme(b, "maximum", bound + length, low)
-            if b.is_at_least(-1, bound) and b.is_at_least(bound + length, low)
-            else _clamped(bound)
-        )
+            return bound if b.is_at_least(high, bound) else clamped(bound)
+        return bound + length if b.is_at_least(-1, bound) and b.is_at_least(bound + length, low) else clamped(bound)
 
-    def _clamped(bound: Dim) -> Dim:
+    def clamped(bound: Dim) -> Dim:
         if b.facts.is_early(bound) and b.facts.is_early(length):
             return high if b.is_at_least(bound) else low
         node = b.integer(bound)
-        wrapped = (
-            node
-            if b.is_at_least(bound)
-            else b.select(b.apply("less", node, 0), b.apply("add", node, b.integer(length)), node)
-        )
-        inside = b.apply("maximum", b.apply("minimum", wrapped, b.integer(high)), b.integer(low))
+        if not b.is_at_least(bound):
+            node = b.select(b.apply("less", node, 0), b.apply("add", node, b.integer(length)), node)
+        inside = b.apply("maximum", b.apply("minimum", node, b.integer(high)), b.integer(low))
         return numbers.bounded(b, inside, low, high)
 
     start, stop = placed(part.start, low if step > 0 else high), placed(part.stop, high if step > 0 else low)

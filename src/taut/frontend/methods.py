@@ -34,12 +34,14 @@ from taut.frontend.values import (
     Reference,
     Scalar,
     Selection,
-    is_constant,
     is_number,
+    is_written_in_python,
     type_of,
 )
 from taut.functions import Unsupported, ufunc_at
 from taut.runtime.routes import Attribute, Item
+
+_LEVELS = {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}
 
 
 def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -52,11 +54,9 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
     if isinstance(owner, np.ufunc):
         if name != "at":
             return operators.numpy_call(b, routines.of_ufunc(owner, name), args, kwargs)
-        return (
-            _at(b, owner, *selections.made(b, operators.operand(b, tuple(args))))
-            if not kwargs and len(args) > 1
-            else _unknown(name)
-        )
+        if kwargs or len(args) < 2:
+            raise Unsupported("it raises TypeError")
+        return _at(b, owner, *selections.made(b, operators.operand(b, tuple(args))))
     if type(owner) is Reference and owner.kind.__module__ == "numpy.random._generator":
         return generators.call(b, name, owner, args, kwargs)
     if name == "append" and len(args) == 1 and not kwargs and b.is_real_list(owner):
@@ -82,15 +82,8 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
             return b.container(list, value)
         b.change(owner, items)
         return value
-    if (
-        name == "__init__"
-        and type(owner) in (Made, Reference)
-        and owner.kind.__base__
-        and not args
-        and not kwargs
-        and owner.kind.__mro__[-2].__flags__ & 1 << 9
-    ):
-        return None
+    if name == "__init__" and not (args or kwargs) and all(map(is_written_in_python, type_of(owner).__mro__[:-1])):
+        return None  # that of `object`
     if isinstance(owner, (str, bytes, np.dtype)) or (isinstance(owner, tuple) and name in ("index", "count")):
         values = [b.constant_of(x, f"an argument of {name}") for x in (owner, *args)]
         value = numbers.folded(
@@ -156,11 +149,7 @@ def _of_dict(b: Objects, name: str, owner: Any, args: Sequence[Any]) -> Any:
 
 def is_muted(b: Objects, function: Any, owner: Any) -> bool:
     """Whether this is a logger's `debug` or `info`, and its level drops the message."""
-    level = (
-        {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}.get(function)
-        if is_constant(function)
-        else None
-    )
+    level = _LEVELS.get(function)
     if level is None or type(owner) is not Reference:
         return False
     is_enabled = b.example(owner.source).isEnabledFor(level)  # which fills the cache that any change of level empties

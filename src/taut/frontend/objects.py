@@ -34,6 +34,7 @@ from taut.frontend.values import (
     Selected,
     Super,
     is_constant,
+    is_written_in_python,
     name_of,
     type_of,
 )
@@ -42,7 +43,6 @@ from taut.graph import Node, Size
 from taut.ir import program as ir
 from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source
 
-_IMMUTABLE_TYPE = 1 << 8
 _PLAIN_BASES = (object, SimpleNamespace, partial, CellType)  # they get and set attributes in the usual way
 _CONSTANT_MODULES = ("numpy", "math", "cmath", "scipy")
 
@@ -103,7 +103,7 @@ class Objects(Flow):
         """The source of what a name finds in a class before any descriptor has run, or None."""
         bases = kind.__mro__ if after is None else kind.__mro__[kind.__mro__.index(after) + 1 :]
         for base in bases:
-            names, is_fixed = class_dict(base), base.__flags__ & _IMMUTABLE_TYPE
+            names, is_fixed = class_dict(base), not is_written_in_python(base)
             if name in names:
                 return Held(names[name]) if is_fixed else Item(Held(names), name)
             if not is_fixed:
@@ -303,6 +303,9 @@ class Objects(Flow):
         if container.site is not None and self.depth:
             rows.learn(self, container.site, content)
         self.state.values[container, None] = tuple(content)
+
+    def is_container(self, value: Any) -> bool:
+        return isinstance(value := self.resolved(value), tuple) or type(value) in (Made, Reference)
 
     def is_real_list(self, value: Any) -> bool:
         return self.is_a(value, list) and (type(value) is Reference or value in self.frozen)

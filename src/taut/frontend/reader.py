@@ -56,7 +56,7 @@ class Reader(Calls):
     def __init__(self, host: Session, arguments: Sequence[Any], seen: dict[Any, Any], is_graph: bool = False) -> None:
         super().__init__(arguments, seen, host.package, is_graph)
         self.host, self.counts_iterations = host, host.watch is not None
-        self._is_final = self._has_suspects = False
+        self.is_plain = self._is_final = self._has_suspects = False
         self._final: set[ir.View] = set()
 
     @contextmanager
@@ -104,8 +104,6 @@ class Reader(Calls):
                 function, *arguments = map(self.given, (call.callee, *call.arguments))
                 self.emit(ir.Return(ir.Apply(operator.call, (function, *arguments))))
         return self._done(block)
-
-    is_plain = False
 
     def call_with(self, call: Call, is_resumable: bool) -> Any:
         values = [self.unwrapped(Outside(source)) for source in call.arguments]

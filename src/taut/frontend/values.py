@@ -20,6 +20,12 @@ from taut.ir.program import Object, View
 from taut.runtime.routes import Source
 
 PYTHON_NUMBERS = (bool, int, float, complex)
+_IMMUTABLE_TYPE = 1 << 8
+
+
+def is_written_in_python(kind: type) -> bool:
+    """Whether a class can be changed, as those in C cannot."""
+    return not kind.__flags__ & _IMMUTABLE_TYPE
 
 
 class Marker:
