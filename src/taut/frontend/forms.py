@@ -158,7 +158,7 @@ class Forms(Exits):
 
     def _with_number(self, form: Form, kind: type, need: DType) -> Form:
         kinds, needs = tuple(dict.fromkeys((*form.kinds, kind))), tuple(dict.fromkeys((*form.needs, need)))
-        if len(kinds) > 1 and np.uint64 in kinds and not set(kinds) <= {np.uint64, int, bool}:
+        if len(kinds) > 1 and np.uint64 in kinds:
             raise Unsupported("it holds a uint64 or another number")
         return replace(form, kinds=kinds, needs=needs)
 

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from taut.dtypes import FLOAT64
 from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
@@ -56,6 +58,8 @@ def _fmod(b: Flow, x: Any, y: Any) -> Any:
 
 
 def _round(b: Flow, x: Any, digits: None = None) -> Any:
+    if type_of(x) is np.bool_:
+        raise Unsupported("it raises TypeError")
     if digits is not None:
         raise Unsupported("it rounds to a number of digits; np.round compiles")
     return whole(b, x, "rint")

@@ -154,7 +154,8 @@ def _elementwise(node: Node) -> Node:
         return node
     if node.op.name == "power" and node.dtype.kind == "i":
         base, exponent = node.args
-        if exponent.op is not REQUIRE and not (exponent.op is CONSTANT and exponent.attrs["value"] >= 0):
+        is_checked = exponent.op is REQUIRE and exponent.args[1].op.name == "greater_equal"
+        if not is_checked and not (exponent.op is CONSTANT and exponent.attrs["value"] >= 0):
             return node.op(base, REQUIRE(exponent, graph.apply("greater_equal", exponent, 0)))
     if node.op.name == "divide" and node.args[0].op in KERNEL_REDUCTIONS:
         return node  # a mean keeps its kernel when its length is a power of two

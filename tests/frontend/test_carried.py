@@ -1,0 +1,72 @@
+"""Values that cross a loop's back edge, or another place where paths meet."""
+
+import numpy as np
+import pytest
+from frontend.checking import assert_same
+
+import taut
+
+
+def last_prefix(x):
+    for i in range(len(x)):
+        prefix = x[:i]
+    return prefix
+
+
+def earlier_suffix(x):
+    lengths, suffix = np.zeros(len(x)), x
+    for i in range(len(x)):
+        lengths[i] = len(suffix)
+        suffix = x[i:]
+    return lengths
+
+
+def turned(x):
+    z = x.astype(complex)
+    for i in range(1, len(z)):
+        z = np.conj(z * 0.5j + x)
+        z[i] += z[i - 1]
+    return z
+
+
+def transposed(x):
+    table = np.outer(x, x)
+    for i in range(3):
+        table = table.T + i
+    return table, table.strides
+
+
+def first_large(x):
+    found, values = -1, x.astype(np.uint64) - np.uint64(3)
+    for value in values:
+        if value > 2**62:
+            found = value
+    return 0.5 + found
+
+
+def stepped(x):
+    table = np.outer(x, x)
+    for i in range(len(x)):
+        table[2:i:2, :-1] *= 0.5
+    return table
+
+
+@pytest.mark.parametrize("function", [last_prefix, earlier_suffix, turned, transposed, first_large, stepped])
+def test_a_carried_value_is_that_of_its_own_iteration(function):
+    fused = taut.fuse(function)
+    for length in (20, 33, 2, 70):
+        assert_same(fused(np.arange(float(length))), function(np.arange(float(length))))
+
+
+@pytest.mark.parametrize("base", [np.int8(3), np.int8([3, 4])])
+def test_a_narrow_integer_refuses_a_negative_power(base):
+    def f(base, exponent):
+        for _ in range(2):
+            result = base ** (exponent - 1)
+        return result
+
+    fused = taut.fuse(f)
+    for exponent in (3, 8):
+        assert_same(fused(base, exponent), f(base, exponent))
+    with pytest.raises(ValueError, match="negative integer powers"):
+        fused(base, -5)
