@@ -246,3 +246,15 @@ def test_finite_does_not_blame_a_value_that_a_mask_discarded(finish):
     with pytest.raises(taut.NonFiniteError, match=r"sqrt\(-3.0\)") as caught:
         taut.fuse(lambda a: finish(np.sqrt(a)[a != -1]), finite=True)(np.array([1.0, -1, 2, -3]))
     assert (caught.value.operation, caught.value.index) == ("sqrt", (3,))
+
+
+def test_schemas_hold_for_lengths_that_have_varied():
+    @taut.fuse
+    def weigh(x: Rows, weights: Column) -> Column:
+        return x.sum(axis=1) * weights[0]
+
+    for n in (20, 30, 40):
+        weigh(np.ones((n, 3)), np.ones(n))
+    for rows, n in ((50, 60), (20, 30), (50, 1)):
+        with pytest.raises(taut.SchemaError, match="where n is"):
+            weigh(np.ones((rows, 3)), np.ones(n))

@@ -3,6 +3,7 @@
 They are compiled once in a process. What differs between programs reaches them as records.
 """
 
+import ctypes
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cache
@@ -16,8 +17,9 @@ from taut.codegen.ir import F64, I32, I64, PTR, Operand, Type, Value
 from taut.codegen.machine_code import LLVM_LOCK
 from taut.codegen.target import host
 from taut.planner.kernel import BROKE_REQUIREMENT
+from taut.runtime import warming
 from taut.runtime.native import memory, objects, workers
-from taut.runtime.native.records import WORD, Address, Record, count_of, get, put
+from taut.runtime.native.records import WORD, Address, Record, count_of, get, immortal, put
 from taut.runtime.native.system import c_int, call_at, call_c, compile_for_good, now
 
 _SIGNAL_NANOSECONDS = 20_000_000  # taking the GIL back can cost 5 ms, if another thread is busy
@@ -118,18 +120,34 @@ class Plans(NamedTuple):
     sizes: int
 
 
-@cache
-def _compile() -> dict[str, int]:
+def _compile(is_optimised: bool) -> dict[str, int]:
     module, pool = Module(host()), memory.pool()
     for emit in (_emit_buffers, _emit_array, _emit_build, _emit_poll, _emit_steps, _emit_run, emit_spread):
         emit(module, pool)
-    return compile_for_good(module, level=0)
+    return compile_for_good(module, level=int(is_optimised))
+
+
+@cache
+def _places() -> dict[str, int]:
+    """Where each function's address is. The first compile quickly, and better ones come once calls are many."""
+    addresses = _compile(is_optimised=False)
+    start = immortal(WORD * len(addresses))
+    places = {name: start + WORD * position for position, name in enumerate(addresses)}
+
+    def install(compiled: dict[str, int]) -> None:
+        for name, place in places.items():
+            ctypes.c_void_p.from_address(place).value = compiled[name]
+
+    install(addresses)
+    warming.when_busy.append(lambda: install(_compile(is_optimised=True)))
+    return places
 
 
 def call(f: Function, name: str, result: Type | None, *args: Operand) -> Value:
     """Call one of this module's functions from a program."""
     with LLVM_LOCK:
-        return call_at(f, _compile()[name], result, *args)
+        function = f.load(f.constant(_places()[name], PTR), PTR)
+    return f.call(function, result, *[f.constant(0).like(arg) for arg in args])
 
 
 def _null(f: Function) -> Value:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from taut.errors import DeviceError, ExpressionError, NonFiniteError
+from taut.frontend.contracts import is_proved
 from taut.frontend.definition import Definition
 from taut.frontend.explanation import Explanation, Step, steps_of, steps_of_program
 from taut.frontend.graphs import NotAGraph, read_graph, trace
@@ -16,6 +17,7 @@ from taut.frontend.regions import Session, Start
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Note
 from taut.graph import Node
+from taut.ir import program as ir
 from taut.runtime.devices import CPU, any_gpu_is_in_use
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.finite import diagnose
@@ -38,7 +40,18 @@ class Entry(Start):
     def __init__(self, definition: Definition) -> None:
         super().__init__(Session(definition.name, definition.package, definition.finite), Held(definition.function))
         self.definition = definition
-        self._checked: Dispatcher | None = None
+
+    @cached_property
+    def _checked(self) -> Dispatcher:
+        """The routes that are behind the checks of the schemas."""
+        return Dispatcher(self._answer)
+
+    def keep(self, route: Route, program: ir.Program | None) -> None:
+        contract, names = self.definition.contract, self.names(route.positional, route.keywords)
+        if contract is None or (program is not None and is_proved(contract, names, route, program)):
+            super().keep(route, program)
+        else:
+            self._checked.add(route)
 
     def names(self, count: int, keywords: tuple[str, ...]) -> Sequence[str]:
         return self.definition.argument_names(count, keywords)
@@ -47,9 +60,6 @@ class Entry(Start):
         definition = self.definition
         if definition.contract is None:
             return self._answer(*args, **kwargs)
-        if self._checked is None:  # the routes are behind the checks
-            self._checked = checked = Dispatcher(self._answer)
-            self.routes = lambda: checked
         lengths = definition.check_arguments(args, kwargs)
         result = self._checked(*args, **kwargs)
         definition.check_result(result, lengths)
@@ -103,8 +113,7 @@ class Entry(Start):
                 raise ValueError(f"error in {self.definition.name}: {str(error).partition('graph: ')[2]}") from None
             route = None
         if route is not None and (answer := follow(route, args, kwargs)) is not MISS:
-            if (dispatcher := self.routes()) is not None:
-                dispatcher.add(route)
+            self.keep(route, None)
             return answer
         args, kwargs = mapped(lambda x: Expr(x) if isinstance(x, Tensor) else x, (args, kwargs))
         result = self.definition.function(*args, **kwargs)

@@ -110,7 +110,7 @@ class Region:
     def read_nothing(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> Reading:
         raise NotImplementedError
 
-    def keep(self, route: Route, program: ir.Program) -> None:
+    def keep(self, route: Route, program: ir.Program | None) -> None:
         if (dispatcher := self.routes()) is not None:
             dispatcher.add(route)
 

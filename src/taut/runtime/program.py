@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from taut.dtypes import Array
@@ -28,6 +29,9 @@ def native_path(lost_nanoseconds: float) -> "CallPath | None":
         return None
     from taut.runtime.native.calls import load
 
+    with suppress(IndexError):  # another thread may be here too
+        while True:
+            warming.when_busy.pop()()
     return load()
 
 

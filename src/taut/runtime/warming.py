@@ -1,5 +1,6 @@
 """Decides when a part of the runtime is worth compiling. A first call should not wait for what it hardly needs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 
@@ -21,3 +22,4 @@ PER_RESULT_BYTE = 0.2  # in page faults
 
 workers = Debt(2_000_000)
 call_path = Debt(200 * PYTHON_CALL)
+when_busy: list[Callable[[], None]] = []  # each is called once, after the call path has been paid for
