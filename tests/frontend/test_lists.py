@@ -85,7 +85,7 @@ def swapped(x):
         for j in range(1, len(before)):
             now.append(min(before[j], now[-1]) + int(x[j] > 0.5))
         before = now
-    return before, sum(before)
+    return before, sum(before), max(before), min(abs(value - 0.5) for value in x)
 
 
 @pytest.mark.parametrize("function", [peaks, spans, flood, comprehended, sieve, queued, heaped, swapped])

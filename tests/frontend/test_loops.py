@@ -225,6 +225,7 @@ DRAWS = {
     "random": (), "standard_normal": (), "standard_exponential": (), "standard_gamma": (0.5,), "standard_t": (3,),
     "chisquare": (2.5,), "exponential": (1.7,), "gamma": (2.0, 0.3), "beta": (0.5, 2.0), "laplace": (-1.0, 0.3),
     "lognormal": (0.1, 0.7), "normal": (-0.3, 1.7), "uniform": (-0.3, 1.1), "integers": (-3, 1000), "poisson": (12.5,),
+    "binomial": (500, 0.3),
 }  # fmt: skip
 
 

@@ -19,6 +19,7 @@ from taut.runtime.native.system import call_at, compile_for_good
 
 _MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 _MAGNITUDES = 2**52
+_BINOMIAL_BYTES = 256
 # The state's words: the two halves of the state, a spare 32 bits under a flag, and the two halves of the increment.
 _SPARE, STATE_WORDS = 2, 5
 
@@ -100,6 +101,9 @@ def _by_numpy(f: Function, name: str, state: Value, result: Type, operands: Sequ
     put(source, 0, copy)
     for position, address in enumerate(functions, 1):
         put(source, position, address)
+    if name == "binomial":  # which takes a cache of its setup, here an empty one
+        operands = [*operands, setup := f.stack(_BINOMIAL_BYTES)]
+        put(setup, 0, 0)
     value = call_at(f, distribution(name) or 0, result, source, *operands)
     for position in range(_SPARE + 1):
         put(state, position, f.load(copy + WORD * position, I64))

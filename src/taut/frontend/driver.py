@@ -9,6 +9,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import builtins
 import copy
 from collections.abc import Sequence
 from types import CodeType
@@ -141,9 +142,16 @@ class _Rewriter(ast.NodeTransformer):
             node.args = [
                 ast.copy_location(ast.Name(name, ast.Load()), node) for name in ("__class__", self._body.first)
             ]
-        elif isinstance(node, ast.Call) and self._splits:
+        elif isinstance(node, ast.Call) and self._splits and _may_be_users(node.func):
             node.func = _expression("_hooks.split(CALLEE)", node.lineno, CALLEE=node.func)
         return node
+
+
+def _may_be_users(callee: ast.expr) -> bool:
+    """Only speed depends on this."""
+    if isinstance(callee, ast.Name):
+        return callee.id not in vars(builtins)
+    return getattr(getattr(callee, "value", None), "id", None) not in ("np", "numpy", "math")
 
 
 def _expression(template: str, line: int, **parts: Any) -> Any:

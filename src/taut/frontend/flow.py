@@ -194,7 +194,9 @@ class Flow(Forms):
             return states[0]
         first = states[0]
         shared = {
-            key: x for key, x in first.values.items() if all(are_same(x, s.values.get(key, UNBOUND)) for s in states)
+            key: x
+            for key, x in first.values.items()
+            if key in forms or all(are_same(x, s.values.get(key, UNBOUND)) for s in states)
         }
         is_clean = all(state.checkpoint is first.checkpoint and not state.is_dirty for state in states)
         checked, dropped = (

@@ -1,4 +1,4 @@
-"""A list comprehension, or `sum`, `any` or `all` of a generator expression, as a function with a loop."""
+"""A list comprehension, or `sum`, `min`, `max`, `any` or `all` of a generator expression, as a function with a loop."""
 
 import ast
 from types import CodeType
@@ -8,9 +8,13 @@ from taut.frontend.body import Body
 from taut.frontend.driver import filled, inner_code
 
 FIRST_ITEMS = "@items"  # the outermost iterable, which the caller evaluates
+_EXTREME = "NEXT = ITEM\nif not SEEN or NEXT {} TOTAL:\n    TOTAL, SEEN = NEXT, True"
+_VARIABLES = {name: (f"@{name.lower()}",) for name in ("TOTAL", "SEEN", "NEXT")}
 _FOLDS: dict[Any, tuple[str, str]] = {
     sum: ("TOTAL = 0\nLOOP\nreturn TOTAL", "TOTAL = TOTAL + ITEM"),
     list: ("TOTAL = []\nLOOP\nreturn TOTAL", "TOTAL.append(ITEM)"),
+    max: ("SEEN = False\nLOOP\nreturn TOTAL", _EXTREME.format(">")),
+    min: ("SEEN = False\nLOOP\nreturn TOTAL", _EXTREME.format("<")),
     any: ("LOOP\nreturn False", "if ITEM:\n    return True"),
     all: ("LOOP\nreturn True", "if not ITEM:\n    return False"),
 }
@@ -21,8 +25,10 @@ def is_fold(function: object) -> bool:
 
 
 def may_be_fold(call: ast.Call) -> bool:
-    return any(getattr(call.func, "id", None) == fold.__name__ for fold in _FOLDS) and ast.Starred not in map(
-        type, call.args
+    return (
+        len(call.args) == 1
+        and any(getattr(call.func, "id", None) == fold.__name__ for fold in _FOLDS)
+        and ast.Starred not in map(type, call.args)
     )
 
 
@@ -46,13 +52,13 @@ def code_of(
     """It takes the outermost iterable, and then these variables."""
     if (key := (expression, function, *parameters)) not in body.compiled:
         line, (whole, step) = expression.lineno, next(x for fold, x in _FOLDS.items() if fold is function)
-        block = filled(step, line, ITEM=expression.elt, TOTAL=("@total",))
+        block = filled(step, line, ITEM=expression.elt, **_VARIABLES)
         for generator in reversed(expression.generators):
             for test in reversed(generator.ifs):
                 block = filled("if TEST:\n    BODY", line, TEST=test, BODY=block)
             items = (FIRST_ITEMS,) if generator is expression.generators[0] else generator.iter
             block = filled("for TARGET in ITEMS:\n    BODY", line, TARGET=generator.target, ITEMS=items, BODY=block)
-        (definition,) = filled("def fold(): BODY", line, BODY=filled(whole, line, LOOP=block, TOTAL=("@total",)))
+        (definition,) = filled("def fold(): BODY", line, BODY=filled(whole, line, LOOP=block, **_VARIABLES))
         assert isinstance(definition, ast.FunctionDef)
         definition.args.args = [ast.copy_location(ast.arg(name), expression) for name in (FIRST_ITEMS, *parameters)]
         body.compiled[key] = inner_code(body, definition)

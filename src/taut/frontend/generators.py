@@ -121,6 +121,13 @@ def _poisson(b: Objects, draw: Draw, lam: Any = 1.0, size: Any = None) -> Any:
     return draw("poisson", size, INT64, rate)
 
 
+def _binomial(b: Objects, draw: Draw, n: Any, p: Any, size: Any = None) -> Any:
+    b.require(trials := numbers.size(b, n))
+    chance = _parameter(b, p)
+    b.check(b.apply("logical_and", b.apply("greater_equal", chance, 0.0), b.apply("less_equal", chance, 1.0)))
+    return draw("binomial", size, INT64, chance, b.integer(trials))
+
+
 def _real(name: str, b: Objects, draw: Draw, size: Any, *positive: Any, anywhere: Sequence[Any] = ()) -> Any:
     return draw(name, size, FLOAT64, *(_parameter(b, x) for x in anywhere), *(_parameter(b, x, 0.0) for x in positive))
 
@@ -143,6 +150,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "uniform": _uniform,
     "integers": _integers,
     "poisson": _poisson,
+    "binomial": _binomial,
 }
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import gc
-import operator
 import sysconfig
 from collections.abc import Hashable, Sequence
 from functools import partial
@@ -128,9 +127,8 @@ class Inputs(Builder):
         self.argument_names: Sequence[str] = ()
         self.takes_snapshot = False  # the graph is for now only, so what it reads goes into it as it is
         self.follows_data = False  # and it takes the branches that the arrays take now
-        self.seen = seen
+        self.seen, self.most_values = seen, _MAX_VALUES
         self._cell_names: dict[Hashable, str] = {}
-        self._keys: dict[str, Hashable] = {}  # in `seen`, of each input's symbol
         self._looked_up: dict[Hashable, Source] = {}
         self._guarded: set[Hashable] = set()
         self._positions: dict[Hashable, int] = {}
@@ -269,18 +267,11 @@ class Inputs(Builder):
             self.seen[key] = None
         return self.seen[key] is None
 
-    def _has_few_values(self, key: Hashable, *taken: Any) -> bool:
-        """Whether programs may still be made for single values of an input. This one is for those that are given."""
+    def _has_few_values(self, key: Hashable, value: int) -> bool:
+        """An input that has had another value in many programs gets no more guards, so that they come to an end."""
         values = self.seen.setdefault(("values", key), set())
-        values.update(taken if len(values) <= _MAX_VALUES else ())
-        return len(values) <= _MAX_VALUES
-
-    def count_values(self) -> None:
-        """Notes the integers and lengths that this program has taken for constants."""
-        for relation, left, right, outcome in list(self.facts.tape.guards.values()):
-            if relation is operator.eq and outcome and type(right) is int and type(left.example) is int:
-                for symbol in symbols_of(self.facts.polynomial(left)):
-                    self._has_few_values(self._keys[symbol], right)
+        values.update([value] * (len(values) <= self.most_values))
+        return len(values) <= self.most_values
 
     def _number(self, source: Source, value: Any) -> Any:
         kind = type(value)
@@ -290,11 +281,10 @@ class Inputs(Builder):
         node = self.variable(np.dtype(kind), "x")
         self.feeds[node] = source
         self.given(source, ir.Input(kind, node))
-        if node.dtype == INT64 and abs(int(value)) < _SMALL and self._has_few_values(key_of(source)):
+        if node.dtype == INT64 and abs(int(value)) < _SMALL and self._has_few_values(key_of(source), int(value)):
             size = self.facts.symbol(node, -_SMALL, _SMALL, int(value))
             self.facts.is_at_least(size, -_SMALL), self.facts.is_at_least(_SMALL, size)
-            self._keys[symbol := next(symbols_of(size))] = key_of(source)
-            self.facts.varies[symbol] = partial(self._has_varied, key_of(source), int(value))
+            self.facts.varies[next(symbols_of(size))] = partial(self._has_varied, key_of(source), int(value))
             node = self.integer(size)
         return Scalar(kind, node, source)
 
@@ -357,9 +347,9 @@ class Inputs(Builder):
         if not self._has_varied(key, example) or abs(example) <= TINY:
             return example
         if (known := self._resolved.get(("length", example))) is None:
-            node, is_early = self.variable(INT64, "n"), example < 0 or self._has_few_values(key)
+            node, is_early = self.variable(INT64, "n"), example < 0 or self._has_few_values(key, example)
             known = self.facts.length(node, example) if is_early else self.facts.symbol(node, 0, 2**48)
-            self._resolved["length", example], self._keys[next(symbols_of(known))] = known, key
+            self._resolved["length", example] = known
         return known
 
     def source_of(self, storage: Storage) -> Source:

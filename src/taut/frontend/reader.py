@@ -74,7 +74,6 @@ class Reader(Calls):
         if any(isinstance(statement, ir.Loop) for statement in ir.walk(block)):
             for position in range(len(self.arguments)):  # for a long loop to try its guards again
                 self.given(Argument(position))
-        self.count_values()
         program = ir.Program(self.host.name, self.inputs, block, self.facts, self.apart())
         guards = self.all_guards()
         read = map(self.name_of, (*self.sources, *(guard.source for guard in guards)) if self.is_survey else ())
@@ -123,6 +122,7 @@ class Reader(Calls):
         cells = {name: Outside(Item(Item(variables, ".cells"), k)) for k, name in enumerate(body.cells)}
         self.frames.append(Frame(body, names, cells, True, variables))
         self.has_loops = body.has_loops
+        self.most_values //= 4 if body.has_loops else 1  # each iteration may bring another
         self.go_to(point)
         self.take_checkpoint()
         mark = self.mark()

@@ -30,7 +30,7 @@ unique_all unique_counts unique_inverse unique_values roots where delete repeat"
 _PURE = """bartlett blackman hamming hanning kaiser i0 block cross ediff1d fftfreq rfftfreq geomspace histogram
 histogram2d histogram_bin_edges insert lexsort packbits unpackbits polyadd polymul polysub polyfit ravel_multi_index
 unravel_index resize sort_complex tril_indices triu_indices diag_indices unwrap vander choose nanpercentile
-eig eigh lstsq matrix_rank multi_dot qr slogdet svd cond tensorinv"""
+eig eigh lstsq matrix_rank multi_dot qr slogdet svd cond tensorinv roll"""
 _PURE_METHODS = ("nonzero", "compress")
 
 
