@@ -79,6 +79,21 @@ def prepare(scope, call):
     return x, y, matrix, indices, s, k, scope["Box"](0.5, data), [1.0, 2, -0.5], {"a": 0, "v": entry}
 
 
+class Target:
+    """NumPy copies between overlapping vectors in an order of its own, unless their steps are equal or opposed."""
+
+    def __init__(self, owner):
+        self.owner = owner
+
+    def __setitem__(self, key, value):
+        if isinstance(self.owner, np.ndarray) and isinstance(value, np.ndarray) and value.ndim == 1:
+            view = self.owner[key]
+            is_skewed = view.ndim == 1 and view.strides != value.strides and view.strides[0] * value.strides[0] > 0
+            if is_skewed and np.shares_memory(view, value):
+                raise Unfit
+        self.owner[key] = value
+
+
 class Probe(ast.NodeTransformer):
     """Runs a program with checks added, to tell whether a call is quick and has only one right answer."""
 
@@ -87,6 +102,7 @@ class Probe(ast.NodeTransformer):
 
     def __init__(self, source):
         self.scope = dict(_prelude(), _operand=self.operand, _result=self.result, _step=self.step, _tie=self.tie)
+        self.scope["_target"] = Target
         exec(compile(ast.fix_missing_locations(self.visit(ast.parse(source))), "<probe>", "exec"), self.scope)
 
     def run(self, call):
@@ -139,6 +155,8 @@ class Probe(ast.NodeTransformer):
         node = self.generic_visit(node)
         if isinstance(node, (ast.For, ast.While)):
             node.body.insert(0, ast.Expr(self.wrapped("_step")))
+        elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Subscript):
+            target.value = self.wrapped("_target", target.value)
         elif isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Mult):
             node.value = self.wrapped("_result", node.value)
         elif isinstance(node, ast.BinOp):
