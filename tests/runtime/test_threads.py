@@ -173,6 +173,7 @@ def test_other_threads_run_during_a_long_call_and_ctrl_c_ends_it():
         scale = np.broadcast_to(np.ones(1), (10**8, 1))
         program = program_for(lambda x, k: [reduce("any", apply("less", apply("divide", x, k), 0), 1)], rows, scale)
         assert program.plan
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
         for threads in (2, 2, 1):
             taut.set_threads(threads)
             threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
