@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import logging
 import math
+import sys
 import warnings
 
 import numexpr
@@ -200,3 +201,16 @@ def test_a_context_manager_sees_the_error_of_a_gather():
         return x + 1
 
     agrees(f, np.ones((3, 30_000)), np.array([5]), mode="numpy")
+
+
+def test_a_library_outside_this_environment_is_left_as_it_is():
+    source = "def peek(n):\n    for _ in range(n):\n        pass\n    return sys._getframe(1).f_code.co_name"
+    library = {"sys": sys, "__name__": "library"}
+    exec(compile(source, "/home/user/.local/lib/python3/site-packages/library.py", "exec"), library)
+    peek = library["peek"]
+
+    def f(x):
+        y = np.exp(x) * 2 + x
+        return y + 1, peek(1)
+
+    agrees(f, X, mode="re-run")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import gc
-import sysconfig
 from collections.abc import Hashable, Sequence
 from functools import partial
 from types import (
@@ -47,6 +46,7 @@ from taut.ir import program as ir
 from taut.ir.facts import TINY
 from taut.runtime.matching import read
 from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source
+from taut.syntax.installed import is_installed
 from taut.tensors import Expr, Tensor
 
 MAX_ITEMS = 64  # of a sequence that is taken item by item
@@ -57,7 +57,6 @@ _SMALL = 2**31
 _MAX_VALUES = 16  # of one input, that each get a program
 _SINGLETONS = (NoneType, bool, EllipsisType)
 _BY_IDENTITY = (type, ModuleType, np.ufunc, np.dtype, enum.Enum, frozenset, UnionType, np.finfo, np.iinfo, type(np.sum))
-_LIBRARY_FOLDERS = (*{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}, "<frozen")
 
 
 def class_dict(kind: type) -> dict[str, Any]:
@@ -75,8 +74,7 @@ def is_users(function: FunctionType, package: str) -> bool:
     if function.__globals__ is vars(prelude):
         return True
     home = package_of(function)
-    is_installed = function.__code__.co_filename.startswith(_LIBRARY_FOLDERS)
-    return home not in ("numpy", "taut") and (home == package or not is_installed)
+    return home not in ("numpy", "taut") and (home == package or not is_installed(function.__code__.co_filename))
 
 
 def key_of(source: Source) -> Any:

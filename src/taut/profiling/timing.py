@@ -2,9 +2,7 @@
 
 import inspect
 import os
-import re
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,9 +13,8 @@ from typing import Any
 
 from taut.profiling.verdicts import Verdict, of_call, of_frame
 from taut.runtime import profilers
+from taut.syntax.installed import is_installed
 
-_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
-_PACKAGES = re.compile(r"[/\\](site|dist)-packages[/\\]")
 _PARTS_OF_FUNCTIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _READING_SECONDS = 5.0  # once verdicts have taken this long, only functions that prove to be hot get one
 _HOT_SECONDS = 0.05  # a function that has taken this long is read again, since its first call may have been a trial
@@ -152,8 +149,7 @@ class Profiler:
         is_driver = code.co_varnames[:1] == (".state",)  # the lines of a fused function that stay in Python
         if package == "taut" or is_class or is_driver or code.co_name in _PARTS_OF_FUNCTIONS:
             return False
-        is_installed = code.co_filename.startswith(_STANDARD_LIBRARY) or bool(_PACKAGES.search(code.co_filename))
-        return not code.co_filename.startswith("<") and (package == self._package or not is_installed)
+        return not code.co_filename.startswith("<") and (package == self._package or not is_installed(code.co_filename))
 
     def _wants_verdict(self, record: Record) -> bool:
         if not record.is_hot and record.total > _HOT_SECONDS:
