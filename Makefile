@@ -51,6 +51,6 @@ install-bench := -e ".[bench]" torch==2.13.0
 	rm -rf $(@D)
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge --platform linux-aarch64 \
 		python=3.12 sysroot_linux-aarch64
-	$(PYTHON) -m pip install --quiet --no-compile --target $(@D)/site --only-binary :all: --python-version 3.12 \
+	$(PYTHON) -m pip install --quiet --no-compile --target $(@D)/site-packages --only-binary :all: --python-version 3.12 \
 		$(foreach glibc,17 24 26 27 28,--platform manylinux_2_$(glibc)_aarch64) --platform manylinux2014_aarch64 ".[test-compiler]"
 	touch $@

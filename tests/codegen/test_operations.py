@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from operation_loops import DTYPES, EXACT_NAMES, TARGETS, Case, Loops, assert_same, cases_of, edge_values
 
+from taut.codegen.target import host
 from taut.dtypes import is_float
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -26,6 +27,8 @@ def expected(case, operands):
 def check(loops, case, *operands):
     if case.name == "power":
         operands = operands[0], np.maximum(operands[1], 0)
+    if case.name == "reciprocal" and case.result == np.int32 and not host().is_x86:
+        operands = (operands[0][operands[0] != 0],)  # NumPy's answer there depends on the array's length
     got = loops(case, *operands)
     got = got + got.dtype.type(0) if case.name in TIES_ARE_FREE else got
     assert_same(got, expected(case, operands), case, operands)

@@ -197,4 +197,10 @@ def test_one_bad_matrix_is_noticed_wherever_it_is(random):
 @pytest.mark.usefixtures("expected_stops")
 def test_extreme_matrices_are_left_to_numpy(diagonal):
     for line in ("np.linalg.det(a)", "np.linalg.inv(a)"):
-        agree(line, stops=True, a=np.diag(diagonal))
+        try:
+            agree(line, stops=True, a=np.diag(diagonal))
+        except np.linalg.LinAlgError:  # on AArch64, NumPy calls a matrix with a NaN singular
+            assert np.isnan(diagonal).any()
+            with pytest.raises(np.linalg.LinAlgError):
+                np.linalg.inv(np.diag(diagonal))
+            refuses(np.linalg.LinAlgError, line, a=np.diag(diagonal))

@@ -1,3 +1,4 @@
+import os
 import pickle
 import sys
 import tracemalloc
@@ -10,6 +11,7 @@ from running import doubler, run_script
 from taut.runtime import warming
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+natively = pytest.mark.skipif("QEMU" in os.environ, reason="the emulator has threads and memory of its own")
 LENGTHS = [0, 1, 8, 9, 1000, 4096, 4097, 65_536, 65_537, 600_000]  # around each change of method
 
 
@@ -81,6 +83,7 @@ def test_a_result_too_large_for_memory_is_a_memory_error():
 
 
 @on_linux
+@natively
 def test_a_call_needs_only_its_result_and_the_pool_gives_it_back_when_idle():
     run_script(
         """
@@ -103,6 +106,7 @@ def test_a_call_needs_only_its_result_and_the_pool_gives_it_back_when_idle():
 
 
 @on_linux
+@natively
 def test_the_pool_is_bounded_and_memory_stays_flat():
     run_script(
         """

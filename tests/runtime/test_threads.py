@@ -14,6 +14,7 @@ from taut.runtime import quotas, warming
 from taut.runtime.threads import one_thread
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+natively = pytest.mark.skipif("QEMU" in os.environ, reason="the emulator has threads and memory of its own")
 
 
 @pytest.fixture(autouse=True)
@@ -113,6 +114,7 @@ def test_a_spawned_process_computes():
 
 
 @on_linux
+@natively
 def test_workers_start_on_first_use_and_sleep_when_idle():
     run_script(
         """
