@@ -7,6 +7,7 @@ import numpy as np
 
 from taut.graph.walk import exact
 from taut.runtime.routes import MISSING, Argument, Cell, Guard, Held, Item, NativeProgram, Route, Source
+from taut.runtime.settings import pass_on_interruption
 
 MISS = object()
 
@@ -47,7 +48,8 @@ def read(source: Source, arguments: Sequence[Any]) -> Any:
         if isinstance(container, dict):
             return dict.get(container, source.key, MISSING)
         return container[source.key] if isinstance(container, (tuple, list)) else MISSING
-    except Exception:
+    except Exception as error:
+        pass_on_interruption(error)
         return MISSING
 
 
