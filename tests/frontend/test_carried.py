@@ -70,3 +70,27 @@ def test_a_narrow_integer_refuses_a_negative_power(base):
         assert_same(fused(base, exponent), f(base, exponent))
     with pytest.raises(ValueError, match="negative integer powers"):
         fused(base, -5)
+
+
+@pytest.mark.parametrize("returns", [False, True])
+def test_a_finally_sees_what_a_compiled_loop_assigned(returns):
+    def f(x, seen):
+        total = 0
+        try:
+            for value in x:
+                total += value
+            if returns:
+                return x * 2
+        finally:
+            seen.append(total)
+
+    taut.fuse(f)(np.arange(50.0), seen := [])
+    assert seen == [1225]
+
+
+def test_a_narrow_integer_keeps_its_dtype_as_an_array():
+    def f(x):
+        total = sum(x[i] for i in range(2))
+        return np.ascontiguousarray(total), total.ravel(), np.zeros(total)
+
+    assert_same(taut.fuse(f)(np.arange(12, dtype="i4")), f(np.arange(12, dtype="i4")))

@@ -167,7 +167,10 @@ def define(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, A
         if type(value) is Choice and is_wide and all(map(is_number, value.options)) and value.payload.dtype.kind != "c":
             value = Scalar(np.float64, b.cast(value.payload, FLOAT64))
         value = numbers.narrowed(b, value)
-        if type(value) is Scalar and not is_operand and numbers.is_integer(value) and not b.is_graph:
+        is_count = type(value) is Scalar and not is_operand and numbers.is_integer(value) and not b.is_graph
+        if is_count and (
+            value.kind in (int, np.int64) or routine.name in routines.TAKE_A_SHAPE
+        ):  # else its dtype may matter
             return b.facts.shown(b.facts.as_length(numbers.size(b, value)))
         if type(value) in (Array, Scalar):
             nodes.append(b.node_of(value) if type(value) is Array else b.operand(value))

@@ -206,6 +206,12 @@ class Body:
         names += targets_of(statement) if isinstance(statement, ast.AugAssign) else ()
         return Counter(name for name in names if name not in needed | self.kept[point.statement])
 
+    def has_finally_around(self, statement: ast.stmt) -> bool:
+        number = self.numbers[id(statement)]
+        return any(
+            getattr(x, "finalbody", None) and number < self.ends[k] for k, x in enumerate(self.statements[:number])
+        )
+
     def block_with(self, statement: ast.stmt, point: Point) -> list[ast.stmt]:
         """The block of a statement that has this point in it. A loop's head is in none."""
         spans = ((x, self.numbers[id(x[0])], self.ends[self.numbers[id(x[-1])]]) for x in blocks_of(statement) if x)

@@ -109,7 +109,7 @@ def setitem(b: Objects, owner: Any, key: Any, value: Any) -> None:
 def attribute(b: Objects, owner: Any, name: str) -> Any:
     """UNBOUND if there is none."""
     owner = b.known(owner)
-    if type(owner) is Choice and name in ("real", "imag"):
+    if type(owner) is Choice and name in ("real", "imag") and all(map(is_number, owner.options)):
         return numbers.each(b, lambda option: attribute(b, option, name), owner)
     owner = b.single(owner)
     if type(owner) in (Range, slice) and name in ("start", "stop", "step"):

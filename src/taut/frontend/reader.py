@@ -133,7 +133,11 @@ class Reader(Calls):
             self.run_block(zone, point)
             if self.is_reachable:
                 self.go_to(after)
-                self.leave(is_plain=False) if after.statement < len(body.statements) else self.finish(None)
+                if zone is body.definition.body:
+                    self.finish(None)
+                else:
+                    self.frame.live |= body.kept[body.numbers[id(zone[-1])]]
+                    self.leave(is_plain=False)
         except Unsupported:
             self.undo(mark)
             self.go_to(point)

@@ -15,6 +15,7 @@ _KEEP_ARRAYS = """array asanyarray asarray astype copy cov empty empty_like full
 roll select tensordot tile where zeros zeros_like"""
 MAY_ALIAS = ("array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype")
 MAY_GIVE_ITSELF = ("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "conj", "conjugate", "squeeze")
+TAKE_A_SHAPE = ("empty", "eye", "full", "identity", "ones", "zeros")
 # These give a view for some arguments only.
 SOMETIMES_VIEW = ("diff", "einsum")
 # These may give another order than row-major even when every operand has that.

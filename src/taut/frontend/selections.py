@@ -101,8 +101,11 @@ def _split(b: Flow, array: Any, key: Any, get: Getter) -> tuple[Array, Node] | N
 
 
 def select(b: Flow, array: Any, key: Any, get: Getter) -> Selection | None:
-    split = _split(b, array, key, get)
-    return split and _new(b, b.node_of(split[0]), split[1])
+    if (split := _split(b, array, key, get)) is None:
+        return None
+    whole, mask = split
+    rows = [axis for axis in strides.order_of(b.facts, whole.ndim, [whole.view]) if axis >= mask.ndim]
+    return _new(b, b.node_of(whole), mask) if rows == sorted(rows) else None  # NumPy keeps the order within rows
 
 
 def assign(b: Flow, array: Any, key: Any, value: Any, get: Getter) -> bool:

@@ -316,6 +316,8 @@ class Statements(Expressions):
             self.check(operators.truth(self, self.hold(statement.test)))
 
     def _execute_Return(self, statement: ast.Return) -> None:
+        if self.frame.locals is not None and self.frame.body.has_finally_around(statement):
+            raise Unsupported("it returns through a `finally`")
         value = self._value_of(statement)
         if self.is_reachable:
             self.give(self.kept(value))
