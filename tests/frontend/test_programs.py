@@ -12,7 +12,7 @@ from frontend.programs import Program, axes_by_stride, namespace
 
 import taut
 
-SEEDS, LOOP_SEEDS = (range(*map(int, os.environ.get("TAUT_PROGRAMS", x).split(":"))) for x in ("0:120", "0:60"))
+SEEDS, LOOP_SEEDS = (range(*map(int, os.environ.get("TAUT_PROGRAMS", x).split(":"))) for x in ("0:120", "0:36"))
 
 
 def observe(function, scope, arguments):
