@@ -178,3 +178,12 @@ def test_a_helpers_writes_happen_once_when_the_rest_of_its_statement_fails():
         with pytest.raises(IndexError):
             function(counts, indices)
     assert_same(ours, theirs)
+
+
+def test_a_loop_may_store_a_new_list_in_a_dict():
+    def f(x, table):
+        for value in x:
+            table["last"] = [value, x]
+        return table
+
+    assert_same(taut.fuse(f)(X, {}), f(X, {}))

@@ -37,6 +37,7 @@ def call(b: Objects, callee: Reference, args: Sequence[Any], kwargs: dict[str, A
     for position in chosen:
         array = _operand(b, args[position])
         real[leaf := strides.stand_in(b.facts, array.view)] = b.node_of(array)
+        leaf.attrs = {"name": f"argument {position} of a gradient"}  # which tells it from the other inputs
         given[position] = b.new_array(leaf, is_scalar=array.is_scalar)
     outer = b.has_loops, b.is_deriving
     b.has_loops, b.is_deriving = False, True

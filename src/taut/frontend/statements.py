@@ -130,9 +130,10 @@ class Statements(Expressions):
                 rows.want(self, getattr(error, "owner", None))
                 if isinstance(error, NeedsUnrolling) and any(loop.can_unroll() for loop in reversed(self.loops)):
                     raise Unroll from None
-                note, container = self.note(error.reason), self._changing_container(error)
+                note = self.note(error.reason)
                 self.undo(mark)
                 self.go_to(point)
+                container = self._changing_container(error)
                 if container is None:
                     self._leave_to_python(statement, point, note)
                     return
@@ -148,7 +149,8 @@ class Statements(Expressions):
             self.undo(mark)
 
     def _changing_container(self, error: Unsupported) -> Made | None:
-        owner = error.owner if isinstance(error, Unmergeable) else None
+        """One that was made before the statement, and so can be handed over before it."""
+        owner = error.owner if isinstance(error, Unmergeable) and (error.owner, None) in self.state.values else None
         return owner if type(owner) is Made and owner.kind in (list, dict) and owner not in self.frozen else None
 
     def _end_statement(self, point: Point) -> None:
