@@ -52,21 +52,18 @@ def _alias_classes(program: ir.Program) -> dict[int, int]:
 
 def _small_and_private(program: ir.Program) -> set[ir.Buffer]:
     """The buffers that can be on the stack, since no Python object and no other buffer ever refers to them."""
-    made: list[ir.View] = []
     shared: set[ir.Buffer] = set()
     for statement in ir.walk(program.body):
-        made += [statement.view] if isinstance(statement, ir.Allocate) else []
-        made += [view for view, _ in statement.results] if isinstance(statement, ir.Compute) else []
         if isinstance(statement, (ir.Call, ir.Return, ir.Jump, ir.Loop)) or getattr(statement, "alarm", None):
             shared.update(x.buffer for x in ir.reads(statement) if isinstance(x, ir.View))
-    sizes = {view.buffer: volume(view.shape) * view.dtype.itemsize for view in made}
+    sizes = {view.buffer: volume(view.shape) * view.dtype.itemsize for view in ir.allocated(program.body)}
     return {buffer for buffer, size in sizes.items() if type(size) is int and size <= _STACK_BYTES} - shared
 
 
 class ProgramWriter(BlockWriter):
     def __init__(self, module: Module, program: ir.Program, packer: Packer, recheck: Any) -> None:
         f = module.function("main", PTR, [PTR, PTR], attributes='"no-builtins"')
-        has_loops = any(isinstance(statement, ir.Loop) for statement in ir.walk(program.body))
+        has_loops = ir.has_loops(program.body)
         on_stack = _small_and_private(program) if has_loops else set()
         super().__init__(f, _alias_classes(program), program.body, on_stack, has_loops)
         self.table: list[int] = []

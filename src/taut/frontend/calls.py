@@ -56,19 +56,17 @@ class Calls(Loops):
 
     def _evaluate_Call(self, node: ast.Call) -> Any:
         """A generator expression with few items is written out, and one with many becomes a loop."""
-        expression = node.args[0] if len(node.args) == 1 and not node.keywords else None
-        if expression is None or self.is_graph or not folds.may_be_fold(node):
-            return super()._evaluate_Call(node)
-        function = self.known(self.evaluate(node.func))
+        write_out = partial(super()._evaluate_Call, node)
+        if node.keywords or self.is_graph or not folds.may_be_fold(node):
+            return write_out()
+        function, (expression,) = self.known(self.evaluate(node.func)), node.args
         if not folds.is_fold(function):
-            return super()._evaluate_Call(node)
+            return write_out()
         if not isinstance(expression, ast.GeneratorExp):
-            return self._written_out_or_folded(
-                partial(super()._evaluate_Call, node), function, folds.over(self.frame.body, expression)
-            )
-        if function in (any, all):  # which must stop early
+            expression = folds.over(self.frame.body, expression)
+        elif function in (any, all):  # which must stop early
             return self._folded(function, expression)
-        return self._written_out_or_folded(partial(super()._evaluate_Call, node), function, expression)
+        return self._written_out_or_folded(write_out, function, expression)
 
     def _evaluate_ListComp(self, node: Any) -> Any:
         return self._written_out_or_folded(partial(super()._evaluate_ListComp, node), list, node)

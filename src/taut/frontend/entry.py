@@ -109,8 +109,8 @@ class Entry(Start):
         try:
             route = self._graph_route(args, kwargs)
         except NotAGraph as error:
-            if READ_ONLY in str(error):
-                raise ValueError(f"error in {self.definition.name}: {str(error).partition('graph: ')[2]}") from None
+            if error.note.reason == READ_ONLY:
+                raise ValueError(f"error in {self.definition.name}: {error.note}") from None
             route = None
         if route is not None and (answer := follow(route, args, kwargs)) is not MISS:
             self.keep(route, None)
@@ -161,7 +161,7 @@ class Entry(Start):
         try:
             program = self._graph_route(args, kwargs).program
         except NotAGraph as error:
-            explanation.mode, explanation.why = "re-run", Note(str(error).partition("graph: ")[2], None)
+            explanation.mode, explanation.why = "re-run", Note(str(error.note), None)
             explanation.steps = [Step("python", (), (), *explanation.why)]
             return explanation
         assert isinstance(program, Program)

@@ -15,7 +15,7 @@ from taut.frontend.exits import Call
 from taut.frontend.reader import Reader
 from taut.frontend.regions import Session
 from taut.frontend.structures import leaves
-from taut.frontend.values import Array, NamedLength, Reference, Scalar, is_constant, name_of
+from taut.frontend.values import Array, NamedLength, Note, Reference, Scalar, is_constant, name_of
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.symbols import COMPARE, CONVERT, UnknownLength
@@ -24,6 +24,8 @@ from taut.runtime.routes import Argument, Guard, Held, Source
 
 class NotAGraph(ExpressionError):
     """A function needs values, or does something that a graph cannot hold."""
+
+    note: Note
 
 
 class Graph(NamedTuple):
@@ -54,8 +56,10 @@ def read_graph(
             problem = f"the line at {reader.note('').location} depends on a named axis"
             raise UnknownLength(f"error in {definition.name}: {problem}; {COMPARE}; or {CONVERT}") from None
         except Unsupported as error:
-            problem = f"it cannot be made into a graph: {reader.note(error.reason)}"
-            raise NotAGraph(f"error in {definition.name}: {problem}") from None
+            note = reader.note(error.reason)
+            refusal = NotAGraph(f"error in {definition.name}: it cannot be made into a graph: {note}")
+            refusal.note = note
+            raise refusal from None
         checks = failures.checks(reader.state.risks, [x for x in leaves(result) if type(x) is Node])
         checks += [failures.requirement(reader.conditions)] if reader.conditions else []
         return Graph(result, checks, reader.feeds, reader.all_guards())

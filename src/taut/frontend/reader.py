@@ -71,7 +71,7 @@ class Reader(Calls):
             vars(self).clear()  # its cycles must not keep the user's objects alive
 
     def _done(self, block: ir.Block) -> Reading:
-        if any(isinstance(statement, ir.Loop) for statement in ir.walk(block)):
+        if ir.has_loops(block):
             for position in range(len(self.arguments)):  # for a long loop to try its guards again
                 self.given(Argument(position))
         program = ir.Program(self.host.name, self.inputs, block, self.facts, self.apart())

@@ -374,5 +374,18 @@ def defines(statement: Statement) -> list[Node | Buffer]:
     return []
 
 
+def has_loops(block: Block) -> bool:
+    return any(isinstance(statement, Loop) for statement in walk(block))
+
+
+def allocated(block: Block) -> Iterator[View]:
+    """The whole of each buffer that an Allocate or a Compute gives memory."""
+    for statement in walk(block):
+        if isinstance(statement, Allocate):
+            yield statement.view
+        elif isinstance(statement, Compute):
+            yield from (view for view, _ in statement.results)
+
+
 def exit_of(statement: Statement) -> Exit | None:
     return None if isinstance(statement, Checkpoint) else getattr(statement, "exit", None)

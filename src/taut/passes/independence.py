@@ -14,9 +14,7 @@ _ONLY_LEAVE = (ir.Checkpoint, ir.Poll, ir.Leave)
 
 def mark_independent(program: ir.Program) -> ir.Program:
     layouts = [x.value for x in program.inputs if isinstance(x.value, ir.View)]
-    for statement in ir.walk(program.body):
-        layouts += [statement.view] if isinstance(statement, ir.Allocate) else []
-        layouts += [view for view, _ in statement.results] if isinstance(statement, ir.Compute) else []
+    layouts += ir.allocated(program.body)
     return replace(program, body=_marked(program.body, program.facts, {view.buffer: view for view in layouts}))
 
 
