@@ -289,6 +289,11 @@ def may_equal(a: Dim, b: Dim) -> bool:
     return a == b or isinstance(a, Size) or isinstance(b, Size)
 
 
+def may_stretch(have: Dim, need: Dim) -> bool:
+    """Whether it shows only at run time if an axis is stretched. A compiled program checks its own lengths instead."""
+    return isinstance(have, Size) and have != need and need != 1 and not any(symbols_of(have, need))
+
+
 def describe_shape(shape: Iterable[object]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
