@@ -117,7 +117,7 @@ def _results(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str,
             return numbers.integer(b, b.facts.polynomial(part)) if is_traced(part) or type(part) is Size else part
         if not has_kernels(part.dtype) and not (b.is_graph or part.dtype.kind == "V"):
             raise Unsupported(f"kernels have no dtype {part.dtype}")
-        for length in part.shape if not b.is_graph else ():
+        for length in part.shape if not (b.is_graph or b.is_model) else ():
             if type(length) is Size:
                 b.require(dim := b.facts.polynomial(length))
                 b.require(2 ** (56 // part.ndim), dim)
@@ -139,7 +139,8 @@ def _exponent(b: Flow, value: Any) -> Any:
     if type(value) is not Scalar or value.node.dtype.kind not in "iuf":
         return value
     if value.source is None:
-        if value.node.dtype.kind == "f" and not b.is_graph:  # NumPy takes a root, which differs at -0.0 and -inf
+        # NumPy takes a root, which differs at -0.0 and -inf.
+        if value.node.dtype.kind == "f" and not (b.is_graph or b.is_model):
             b.check(b.apply("not_equal", value.node, 0.5))
         return value
     example = b.example(value.source)

@@ -85,6 +85,8 @@ _lowered: dict[Hashable, tuple[list[Node], Node | None]] = {}
 
 
 class Builder:
+    is_model = False  # the program is for export, so it has no NumPy to call and no CPython to leave to
+
     def __init__(self, is_graph: bool) -> None:
         """With `is_graph` there are no statements: the function must come down to one graph."""
         self.is_graph = is_graph

@@ -330,6 +330,6 @@ def as_array(b: Flow, rows: Rows) -> Array:
         or not form.count
     ):
         raise Unsupported("it makes an array of a list that holds several kinds of things")
-    b.require(length, 0 if form.payload == FLOAT64 else 1)  # an empty one has no dtype of its own
+    b.require(length, 0 if form.payload == FLOAT64 or b.is_model else 1)  # an empty one has no dtype of its own
     *_, column = _columns(b, rows, 0, length)
     return b.new_array(b.node_of(column))
