@@ -14,10 +14,13 @@ import click
 
 from taut.cli.console import print_json, print_table, printable
 
-# It binds no name, since the program gets this module for its own.
-_LAUNCH = "__import__('importlib').import_module('taut.profiling.launching').main()"
+# It binds no name, since the program gets this module for its own. The current folder must not hide what taut imports.
+_LAUNCH = """
+__import__("sys").flags.safe_path or __import__("sys").path.pop(0)
+(lambda loaded: __import__("taut.profiling.launching").profiling.launching.main(loaded))({*__import__("sys").modules})
+"""
 _TITLES = ("function", "where", "calls", "seconds", "share", "total", "compiling", "compiles")
-_MOST_PLACES = 5
+_MOST_PLACES = 10
 _STDERR = 2
 
 
@@ -48,7 +51,7 @@ def profile(program: str, arguments: tuple[str, ...], is_module: bool, top: int,
 
 def _run(arguments: Sequence[str], diverts_output: bool) -> int:
     """An interpreter of its own spares the program this one's modules, signal handlers and streams."""
-    command = [sys.executable, "-P", "-c", _LAUNCH, *arguments]
+    command = [sys.executable, "-c", _LAUNCH, *arguments]
     with subprocess.Popen(command, stdout=_STDERR if diverts_output else None, close_fds=False) as child:
         handlers: dict[int, Any] = {signal.SIGINT: signal.SIG_IGN, signal.SIGTERM: lambda *_: child.terminate()}
         before = {number: signal.signal(number, handler) for number, handler in handlers.items()}

@@ -11,12 +11,16 @@ from importlib.machinery import SourceFileLoader
 from taut.profiling.timing import Profiler
 
 
-def main() -> None:
-    """The arguments are the report's path, "script" or "module", the program, and the program's own."""
+def main(loaded: set[str]) -> None:
+    """The arguments are the report's path, "script" or "module", the program, and the program's own.
+
+    `loaded` has the modules that Python itself starts with.
+    """
     _, report, kind, program, *arguments = sys.argv
     is_module = kind == "module"
-    if not os.environ.get("PYTHONSAFEPATH"):
+    if not sys.flags.safe_path:
         sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(program)))
+        _forget_namesakes(sys.modules.keys() - loaded, sys.path[0])
     sys.argv[:] = [program, *arguments]
     profiler = Profiler(program.partition(".")[0] if is_module else "__main__")
     atexit.register(_write, profiler, report, os.getpid())  # the first to be registered is the last to run
@@ -32,6 +36,14 @@ def main() -> None:
             traceback = traceback.tb_next
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
         sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+
+
+def _forget_namesakes(modules: set[str], folder: str) -> None:
+    """A program's own signal.py comes before Python's, unless that has been imported already."""
+    hidden = {name for name in modules - {"taut"} if os.path.isfile(os.path.join(folder, f"{name}.py"))}
+    for name in modules:
+        if name.partition(".")[0] in hidden:
+            del sys.modules[name]
 
 
 def _run_script(path: str) -> None:

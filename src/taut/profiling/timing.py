@@ -11,13 +11,15 @@ from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any
 
-from taut.profiling.verdicts import Verdict, of_call, of_frame
+from taut.profiling.readings import of_call, of_compilation, of_frame, of_rest, of_rest_at_return, statements_at
+from taut.profiling.verdicts import Verdict, Verdicts
 from taut.runtime import profilers
 from taut.syntax.installed import is_installed
 
 _PARTS_OF_FUNCTIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _READING_SECONDS = 5.0  # once verdicts have taken this long, only functions that prove to be hot get one
 _HOT_SECONDS = 0.05  # a function that has taken this long is read again, since its first call may have been a trial
+_WATCHED_LINES = 10_000  # watching takes time, so a deferred line that comes later is read when the call returns
 
 
 @dataclass
@@ -29,10 +31,16 @@ class Record:
     own: float = 0
     total: float = 0
     compiling: float = 0
-    verdict: Verdict | None = None
+    verdict: Verdict = field(default_factory=Verdict)
     is_hot: bool = False
+    awaited: dict[int, int] = field(default_factory=dict)  # the lines of its deferred statements, and their numbers
+    watched_lines: int = 0
 
-    def report(self) -> dict[str, Any]:
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.awaited) and self.watched_lines < _WATCHED_LINES
+
+    def report(self, verdicts: Verdicts) -> dict[str, Any]:
         return {
             "name": self.name,
             "file": self.code and self.code.co_filename,
@@ -42,7 +50,7 @@ class Record:
             "seconds": self.own,
             "total_seconds": self.total,
             "compile_seconds": self.compiling if self.is_fused else None,
-            **(self.verdict or Verdict())._asdict(),
+            **verdicts.report(self.verdict),
         }
 
 
@@ -88,7 +96,8 @@ class Profiler:
         self._fused: dict[int, Record] = {}
         self._kept: list[object] = []  # so that no key's address is used again
         self._local = threading.local()
-        self._reading = 0.0
+        self._verdicts = Verdicts()
+        self._reading = self._rereading = 0.0
 
     def start(self) -> None:
         profilers.observer, self._start = self, perf_counter()
@@ -106,7 +115,7 @@ class Profiler:
         return {
             "seconds": perf_counter() - thread.paused - self._start,
             "complete": is_complete,
-            "functions": [record.report() for record in records if record.calls],
+            "functions": [record.report(self._verdicts) for record in records if record.calls],
         }
 
     def _detach(self) -> None:
@@ -133,14 +142,33 @@ class Profiler:
             return None  # a fused function has left the whole call to Python
         if code.co_flags & inspect.CO_OPTIMIZED and self._wants_verdict(record):
             self._judge(record, partial(of_frame, frame))
-        frame.f_trace_lines = False
+            self._await_deferred(record, code)
+        frame.f_trace_lines = record.is_watched
         thread.enter(record)
-        return self._returned
+        return self._went_on
 
-    def _returned(self, frame: FrameType, event: str, _argument: Any) -> None:
-        if event == "return":
+    def _went_on(self, frame: FrameType, event: str, _argument: Any) -> None:
+        record = self._plain[id(frame.f_code)]
+        assert record is not None
+        if event == "line":
+            record.watched_lines += 1
+            if (statement := record.awaited.get(frame.f_lineno)) is not None:
+                self._settle(record, frame, statement, of_rest)
+            frame.f_trace_lines = record.is_watched
+        elif event == "return":
+            while not record.is_watched and (awaited := record.awaited):
+                self._settle(record, frame, min(awaited.values()), of_rest_at_return)
             frame.f_trace = None  # a generator's frame gets it again when it goes on
             self._thread().leave()
+
+    def _settle(self, record: Record, frame: FrameType, statement: int, read: Callable[..., Verdict]) -> None:
+        self._reread(partial(read, frame, statement))
+        self._await_deferred(record, frame.f_code, {*record.awaited.values()} - {statement})
+
+    def _await_deferred(self, record: Record, code: CodeType, among: set[int] | None = None) -> None:
+        lines = self._verdicts.unsettled(record.verdict) if record.verdict.mode == "re-run" else ()
+        statements = statements_at(code, lines) if lines else {}
+        record.awaited = {line: number for line, number in statements.items() if among is None or number in among}
 
     def _is_users(self, frame: FrameType) -> bool:
         code, names = frame.f_code, frame.f_globals
@@ -158,10 +186,18 @@ class Profiler:
         return not record.calls and self._reading < _READING_SECONDS
 
     def _judge(self, record: Record, verdict: Callable[[], Verdict]) -> None:
+        record.verdict, taken = self._read(verdict)
+        self._reading += taken
+
+    def _reread(self, verdict: Callable[[], Verdict]) -> None:
+        if self._rereading < _READING_SECONDS:
+            self._rereading += self._read(verdict)[1]
+
+    def _read(self, reading: Callable[[], Verdict]) -> tuple[Verdict, float]:
         start = perf_counter()
-        record.verdict = verdict()
-        self._reading += (taken := perf_counter() - start)
-        self._thread().paused += taken
+        verdict = self._verdicts.add(reading())
+        self._thread().paused += (taken := perf_counter() - start)
+        return verdict, taken
 
     def fused(self, function: Callable[..., Any], call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         code = getattr(function, "__code__", None)
@@ -179,10 +215,12 @@ class Profiler:
         finally:
             thread.leave()
 
-    def compiling(self, work: Callable[[], Any]) -> Any:
+    def compiling(self, work: partial[Any]) -> Any:
         thread = self._thread()
         if thread.is_compiling or not thread.open:
             return work()
+        if self._verdicts.unsettled(thread.open[-1].verdict):
+            _untraced(partial(self._reread, partial(of_compilation, *work.args)))
         thread.is_compiling, start = True, perf_counter()
         try:
             return _untraced(work)

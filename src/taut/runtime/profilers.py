@@ -23,7 +23,7 @@ class Observer(Protocol):
     def fused(self, function: Callable[..., Any], call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Make the call that stands for `function`."""
 
-    def compiling(self, work: Callable[[], Any]) -> Any:
+    def compiling(self, work: functools.partial[Any]) -> Any:
         """Do some of the compiler's work."""
 
 
