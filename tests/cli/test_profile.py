@@ -122,3 +122,35 @@ def test_a_program_that_is_missing_or_ends_abruptly_is_reported(command):
     assert "absent.py: No such file" in command.error("profile", "absent.py")
     Path("abrupt.py").write_text("import os\nos._exit(7)\n")
     assert "no profile" in command("profile", "abrupt.py", status=7).stderr
+
+
+LOADING = """\
+import json, signal, sys
+import numpy as np
+import taut
+
+def analyse(text, count):
+    data = np.array(json.loads(text))
+    total = 0.0
+    for i in range(count):
+        total += data[i % 3]
+    for name in {"a"}:
+        scaled = np.sort(data * total)
+        print(scaled[0], signal.OWN, sys.flags.safe_path)
+    return np.exp(-scaled).sum()
+
+analyse(str(list(range(100))), 20_000)
+taut.fuse(analyse)(str(list(range(100))), 10)
+"""
+
+
+def test_lines_that_use_what_python_computes_are_judged_on_the_real_values(tmp_path):
+    (tmp_path / "loading.py").write_text(LOADING)
+    (tmp_path / "signal.py").write_text("OWN = 'own'\n")
+    profiled = profile("--json", str(tmp_path / "loading.py"))
+    assert profiled.stderr == "0.0 own False\n" * 2
+    rows = [row for row in json.loads(profiled.stdout)["functions"] if row["name"] == "analyse"]
+    assert sorted(row["fused"] for row in rows) == [False, True]
+    for row in rows:
+        assert [x["line"] for x in row["python"]] == [6, 10, 12] and [x["line"] for x in row["library"]] == [11]
+        assert (row["compiled_lines"], row["lines"]) == (5, 8)

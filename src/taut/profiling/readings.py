@@ -135,7 +135,7 @@ def _read_rest(body: Any, point: Any, variables: dict[str, Any]) -> Verdict:
         block = _lines_from(body, point)
         others = {(body.file, line) for line in _span(body.definition)} - block
         # Past its block, the reading may come round a loop again without the real variables.
-        notes = takewhile(lambda note: note.location[:2] not in others, reading.notes)
+        notes = takewhile(lambda note: not note.location or note.location[:2] not in others, reading.notes)
         findings = _findings(steps_of_program(reading.program, [], False), notes)
         return Verdict("re-run", block, [finding for finding in findings if finding.line not in others])
     return Verdict()
