@@ -5,6 +5,7 @@ import json
 import pickle
 import sys
 import zipfile
+from fractions import Fraction
 from pathlib import Path
 
 import gguf
@@ -107,6 +108,29 @@ def test_a_lone_tensor_and_quantized_ones():
         assert_same(tensor.dequantize(), state[name].dequantize().numpy())
 
 
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_what_training_scripts_save_beside_the_weights(is_zip):
+    options = argparse.Namespace(rate=np.float32(0.5), data=Path("/data/train"), name=np.str_("é"), steps=[np.int64(3)])
+    arrays = {"mean": np.asfortranarray(X.astype(">f8")), "notes": np.array([{}, 1], object)}
+    state = {"w": torch.from_numpy(X), "args": options, "best": np.float64(0.1), **arrays}
+    torch.save(state, "a.ckpt", _use_new_zipfile_serialization=is_zip)
+    allowed = torch.serialization.get_safe_globals()
+    with pytest.warns(match="'notes' cannot be read"):
+        loaded = taut.load("a.ckpt")
+    assert list(loaded) == ["w", "mean"] and loaded["w"].tolist() == loaded["mean"].tolist() == X.tolist()
+    settings = {"args.rate": 0.5, "args.data": "/data/train", "args.name": "é", "args.steps": [3]}
+    assert loaded.metadata == settings | {"best": 0.1}
+    assert set(torch.serialization.get_safe_globals()) == set(allowed)
+
+
+def test_a_folder_of_shards_names_its_index():
+    Path("model").mkdir()
+    for name in "config.json", "model-1.safetensors", "model.safetensors.index.json":
+        Path("model", name).touch()
+    with pytest.raises(taut.FormatError, match=r"such as model.model\.safetensors\.index\.json"):
+        taut.open("model")
+
+
 class Touch:
     def __reduce__(self):
         return Path.touch, (Path("touched"),)
@@ -115,8 +139,8 @@ class Touch:
 def test_no_code_in_a_checkpoint_runs():
     torch.save({"w": torch.ones(1), "hook": Touch()}, "a.pt")
     Path("b.pt").write_bytes(pickle.dumps(Touch(), 2))
-    torch.save({"args": argparse.Namespace()}, "c.ckpt")
-    for path, message in [("a.pt", "could run code"), ("b.pt", "could run code"), ("c.ckpt", "argparse.Namespace")]:
+    torch.save({"rate": Fraction(1, 3)}, "c.ckpt")
+    for path, message in [("a.pt", "could run code"), ("b.pt", "could run code"), ("c.ckpt", "fractions.Fraction")]:
         with pytest.raises(taut.FormatError, match=message):
             taut.load(path)
     assert not Path("touched").exists()

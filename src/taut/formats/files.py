@@ -115,6 +115,9 @@ def format_of(path: Path) -> Format:
     os.stat(path)  # a missing file is the likelier mistake
     if os.path.isdir(path) and _module("zarr").is_store(path):  # such as an array within a group
         return FORMATS[".zarr"]
+    if os.path.isdir(path) and (names := sorted(name for name in os.listdir(path) if extension_of(name) in FORMATS)):
+        likeliest = min(names, key=lambda name: (extension_of(name) not in _INDEXES, extension_of(name) == ".json"))
+        raise FormatError(f"it is a folder: name a file in it, such as {os.path.join(path, likeliest)}")
     raise FormatError(f"the name must end in one of {', '.join(FORMATS)}")
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from taut.dtypes import DType
 from taut.errors import FormatError, MissingExtraError, import_extra
+from taut.formats.adapters.stand_ins import STAND_INS, PickledArray
 from taut.formats.cf import as_metadata
 from taut.formats.layout import Entry
 from taut.formats.members import Member, placed
@@ -58,12 +59,13 @@ def _torch() -> Any:
 
 
 def _is_tensor(item: Any) -> bool:
-    return isinstance(item, _torch().Tensor)
+    return isinstance(item, (_torch().Tensor, PickledArray))
 
 
 def _items(file: PositionedFile, device: str) -> list[tuple[str, Any]]:
     # Sparse tensors' invariants are checked as they load, which PyTorch warns of.
-    with warnings.catch_warnings(action="ignore"), open(file.path, "rb") as stream:
+    allowed = _torch().serialization.safe_globals(STAND_INS)
+    with warnings.catch_warnings(action="ignore"), allowed, open(file.path, "rb") as stream:
         try:
             saved = _torch().load(stream, map_location=device, weights_only=True, mmap=False)
         except pickle.UnpicklingError as error:
@@ -99,7 +101,7 @@ def _placed_items(file: PositionedFile) -> list[tuple[str, Any]] | None:
     sizes = {_start_of(info, file): info.file_size for info in records.values() if not info.compress_type}
     with suppress(RuntimeError, AssertionError):  # quantized tensors cannot be built without their values
         items = _items(file, "meta")
-        if all(_is_plain(item, sizes) for _, item in items if _is_tensor(item)):
+        if all(_is_plain(item, sizes) for _, item in items if isinstance(item, _torch().Tensor)):
             return items
     return None
 
@@ -123,6 +125,9 @@ def _dtype(tensor: Any) -> DType:
 
 
 def _described(name: str, tensor: Any, file: PositionedFile) -> tuple[Header, Member]:
+    if isinstance(tensor, PickledArray):
+        array = tensor.values()
+        return Header(declared_schema(array.shape, array.dtype), name), array
     torch, params = _torch(), None
     if tensor.layout != torch.strided or tensor.is_nested:
         raise FormatError(f"it is a {'nested' if tensor.is_nested else 'sparse'} tensor")
