@@ -37,7 +37,7 @@ def test_dialects_and_limits(command):
     assert "past the limit of 8" in command.error("convert", "a.json", "b.npy", "--max-bytes", 8)
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("bf16", "bfloat16"), ("fp16", "float16"), ("float64", "float64")])
+@pytest.mark.parametrize(("name", "dtype"), [("bf16", "bfloat16"), ("fp16", "float16"), ("F16", "float16")])
 def test_a_float_dtype_is_for_the_floats(command, name, dtype):
     others = {"step": np.array(70001), "ids": np.arange(300), "mask": np.array([True]), "z": np.complex64([1j])}
     taut.save("a.safetensors", {"w": np.float32([0.1, -np.inf, np.nan]), **others})

@@ -93,6 +93,21 @@ def test_one_variable_is_converted_with_its_coordinates(command, dataset, source
     xr.testing.assert_identical(xr.open_zarr("t.zarr")["t"], dataset.t)
 
 
+def test_auxiliary_coordinates_bounds_and_times_are_not_rounded(command):
+    precise = 50.123456789 + np.arange(4.0).reshape(2, 2)
+    variables = {
+        "t": (("y", "x"), precise),
+        "y_edges": (("y", "side"), precise),
+        "seen": ("y", [1.7e9 + 1, 1.7e9 + 2], {"units": "seconds since 1970-01-01"}),
+    }
+    coordinates = {"y": ("y", [1.1, 2.2], {"bounds": "y_edges"}), "lat": (("y", "x"), precise), "height": 2.1}
+    xr.Dataset(variables, coordinates).to_zarr("a.zarr")
+    command("convert", "a.zarr", "b.zarr", "--dtype", "float32")
+    before, after = map(xr.open_zarr, ("a.zarr", "b.zarr"))
+    assert after.t.dtype == np.float32
+    xr.testing.assert_identical(after.drop_vars("t"), before.drop_vars("t"))
+
+
 def test_coordinates_are_not_data(command, dataset):
     command("convert", "cf.zarr", "half.zarr", "--dtype", "fp16")
     half = xr.open_zarr("half.zarr")

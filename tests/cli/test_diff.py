@@ -121,5 +121,7 @@ def test_a_prefix_is_stripped_and_layers_are_in_natural_order(command):
     report = command.json("diff", "a.safetensors", "b.npz", *prefixes, status=1)
     assert report["first_difference"] == "h.2.w" and len(report["tensors"]) == 3
     assert [row["name"] for row in command.json("inspect", "a.safetensors")["tensors"]] == ["h.1.w", "h.2.w", "h.10.w"]
+    taut.save("c.npz", {f"module.{name}": 1 for name in names})
+    assert "--strip-prefix module. would" in command("diff", "a.safetensors", "c.npz", status=1).stdout
     taut.save("c.npz", {"w": 1, "module.w": 2})
     assert "one name without the prefix" in command.error("diff", "c.npz", "c.npz", *prefixes)

@@ -85,3 +85,9 @@ def test_what_could_not_be_kept_is_refused(command):
     ]:
         assert message in command.error("eval", "x * 2", f"x={source}:x", "-o", target)
     assert {name: Path(name).read_bytes() for name in os.listdir()} == before
+
+
+def test_a_dialect_without_metadata_does_not_replace_its_source(command):
+    taut.save("a.json", tensor := taut.tensor([1.0], metadata={"unit": "m"}))
+    assert "would lose" in command.error("convert", "a.json", "a.json", "--dialect", "tinychain")
+    assert taut.load("a.json").equals(tensor)

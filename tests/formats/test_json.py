@@ -249,7 +249,7 @@ MISSPELT = [
     {"type": "int64"}, {"Dtype": "int64"}, {"dtpye": "nit64"}, {"data_type": 7}, {"dataType": "INT64"},
     {"type": "long"}, {"kind": "<i8"}, {"precision": "torch.float64"}, {"elem": "DT_INT64"}, {"format": "f64"},
     {"dtype": "int32", "quantisation": {"scale": 2}}, {"dtype": "int32", "q": {"scale": 2, "zero_point": 0}},
-    {"metdata": {"unit": "m"}},
+    {"metdata": {"unit": "m"}}, {"kind": "long"}, {"precision": "double"},
 ]  # fmt: skip
 
 
@@ -261,6 +261,13 @@ def test_a_misspelt_key_is_not_passed_over(extra, read):
         for document in (record | extra, extra | record):
             with pytest.raises(taut.FormatError, match=f'key "{list(extra)[-1]}" is not known|must come before'):
                 read(json.dumps(document))
+
+
+def test_a_dtype_beside_several_tensors_is_not_passed_over():
+    record = {"shape": [1], "values": [1_700_000_001]}
+    with pytest.raises(taut.FormatError, match='"dtype" beside "tensors"'):
+        taut.from_json(json.dumps({"dtype": "int64", "tensors": {"a": record}}))
+    assert taut.from_json(json.dumps({"dtype": "int8", "tensors": {"a": record | {"dtype": "int64"}}}))["a"].item() % 2
 
 
 def test_a_dtype_inside_the_shape_is_not_passed_over():

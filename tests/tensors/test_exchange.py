@@ -132,6 +132,21 @@ def test_named_axes_agree_across_fields(batch_model):
     assert (alone.ids.tolist(), alone.mask, batch.ids.tolist()) == ([[7]], None, ids)
 
 
+def test_named_axes_agree_with_tensors_in_containers():
+    pydantic = pytest.importorskip("pydantic")
+    row = Annotated[Tensor, Schema(("n",), "int64")]
+
+    class Table(pydantic.BaseModel):
+        rows: list[row]
+        named: dict[str, tuple[row, int]] | None = None
+        weights: row | None = None
+
+    assert len(Table(rows=[[1], [1, 2]]).rows) == len(Table(rows=[[1], [2]], weights=[3]).rows)
+    for fields in {"rows": [[1], [1, 2]]}, {"rows": [], "named": {"a": ([1, 2], 0)}}:
+        with pytest.raises(pydantic.ValidationError, match="n is 2"):
+            Table(**fields, weights=[3])
+
+
 def test_optional_fields_in_json(batch_model):
     jsonschema = pytest.importorskip("jsonschema")
     for batch in (batch_model(ids=[[1]]), batch_model(ids=[[1]], mask=[[0]], weights=[0.5])):

@@ -207,6 +207,7 @@ def test_bad_assignments_change_nothing():
         (lambda: w.assign(0.5), "cannot cast"),
         (lambda: w.assign([0.5, 1]), "but got 2 float64"),
         (lambda: w.assign_from([1]), "needs 2 values, but there are 1"),
+        (lambda: w.assign_from(np.int8([1, 2, 3])), "needs 2 values, but there are 3"),
         (lambda: w.assign(x).eval(x=[1]), "w is 2 int8, but the value is 1 int8"),
         (lambda: (w.assign(1) + w.assign(2)).eval(), "assigned twice"),
         (lambda: w.__setitem__(0, 1), "only through `assign`"),

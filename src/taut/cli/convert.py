@@ -54,11 +54,14 @@ def convert(
             headers[name] = Header(header.schema, header.name, header.unpacked().metadata) if raw else header
         if dtype is not None:
             _change_dtype(file, headers, nodes, dtype, lossy)
+        base = output.file.base_among([file.source])
+        if base is not None and dialect is not None and dialect.startswith("tinychain"):
+            has_notes = any(h.metadata or (h.name and base.contents.lone) for h in base.contents.headers.values())
+            file.require(not has_notes, f"--dialect {dialect} onto the source would lose its name or its metadata")
         if output.picked is not None:
             file.require(len(nodes) == 1, f"pick one tensor, as {file.path}:TENSOR")
             output.write_one(headers[name], nodes[name], [file], file.budget, client)
             return
-        base = output.file.base_among([file.source])
         if base is not None:
             file.require(not raw, "--raw onto the source would lose its scales")
             nodes = {

@@ -18,7 +18,7 @@ from taut.cli.inputs import (
     reading_options,
 )
 from taut.cli.measuring import is_numeric, measure_for
-from taut.cli.pairing import Pair, pairs_of
+from taut.cli.pairing import Pair, pairs_of, shared_prefix
 from taut.graph.sizes import describe_shape
 from taut.outofcore.evaluation import flat_blocks
 from taut.outofcore.progress import progress
@@ -104,6 +104,8 @@ def diff(
             if names:
                 listed = ", ".join(names[:_MOST_NAMED]) + (", ..." if names[_MOST_NAMED:] else "")
                 click.echo(printable(f"{len(names)} skipped, only in {file.path}: {listed}"))
+        if prefix := shared_prefix(pairs + skipped):
+            click.echo(printable(f"--strip-prefix {prefix} would pair more names"))
     click.get_current_context().exit(1 if failed else 0)
 
 

@@ -14,7 +14,7 @@ import click
 from taut.cli.measuring import is_numeric
 from taut.dtypes import Array, DType
 from taut.errors import FormatError
-from taut.formats.cf import is_coordinate
+from taut.formats.cf import coordinates_of
 from taut.formats.expectation import Expectation
 from taut.formats.files import FORMATS
 from taut.formats.members import Placed
@@ -161,10 +161,14 @@ class Input:
             volumes[header.dtype] += header.volume
         return volumes
 
+    @functools.cached_property
+    def _coordinates(self) -> set[str]:
+        return coordinates_of(self.source.contents)
+
     def is_data(self, name: str) -> bool:
         """Whether --dtype and --nodata apply, which they do not to masks, to text, or to a dataset's coordinates."""
         header = self.stored_header(name)
-        return is_numeric(header.dtype) and header.dtype.kind != "b" and (self.lone or not is_coordinate(name, header))
+        return is_numeric(header.dtype) and header.dtype.kind != "b" and (self.lone or name not in self._coordinates)
 
     def node(self, name: str, shown: str | None = None, raw: bool = False) -> Node:
         """The tensor's values as the options ask for them."""

@@ -1,5 +1,6 @@
 """Which tensor of one file `taut diff` compares with which of the other."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from taut.cli.inputs import Input, matches
@@ -47,3 +48,11 @@ def _ports(a: Input, b: Input) -> dict[str, str]:
     for role in ("inputs", "outputs"):
         partners |= zip(a.ports(role), b.ports(role), strict=False)
     return partners
+
+
+def shared_prefix(pairs: Sequence[Pair]) -> str | None:
+    """The first part of names, such as "module.", that keeps the most of them from their partners."""
+    sides = [{x for x, y in pairs if x and y is None}, {y for x, y in pairs if y and x is None}]
+    parts = ((name.partition("."), others) for names, others in (sides, sides[::-1]) for name in sorted(names))
+    prefixes = Counter(first + dot for (first, dot, rest), others in parts if rest in others)
+    return max(prefixes, key=prefixes.__getitem__, default=None)

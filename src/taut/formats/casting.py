@@ -12,7 +12,8 @@ from taut.functions.operations import same_schema
 from taut.graph import Node, Operation
 from taut.quantization import code_range
 
-_SHORT_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
+# To NumPy, f16 would be a float of 16 bytes.
+_SHORT_NAMES = {"bf16": "bfloat16"} | {f"{f}{bits}": f"float{bits}" for f in ("f", "fp") for bits in (16, 32, 64)}
 _AT_ONCE = 1 << 15  # so that the check's temporaries stay in the cache
 
 

@@ -17,11 +17,12 @@ from taut.formats.casting import checked_cast
 from taut.graph import Node
 
 if TYPE_CHECKING:
-    from taut.formats.records import Header
+    from taut.formats.records import Contents, Header
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"  # xarray's attribute in Zarr version 2, and the key in a tensor's metadata
 FILL_VALUE = "_FillValue"
 PACKING_KEYS = ("scale_factor", "add_offset", FILL_VALUE, "missing_value", "_Unsigned")
+_NAMING_KEYS = ("coordinates", "bounds", "climatology")  # each lists the names of other arrays
 
 
 class NonFinite(str):
@@ -63,6 +64,20 @@ def dimensions_of(header: Header) -> tuple[str | None, ...] | None:
 
 def is_coordinate(name: str, header: Header) -> bool:
     return dimensions_of(header) == (name.rpartition("/")[2],)
+
+
+def coordinates_of(contents: Contents) -> set[str]:
+    """The arrays of a dataset that say where and when its data are, which rounding would move."""
+    labelled = {name: header for name, header in contents.headers.items() if dimensions_of(header) is not None}
+    attributes = [contents.metadata, *contents.groups.values(), *(header.metadata for header in labelled.values())]
+    named = {word for each in attributes for key in _NAMING_KEYS for word in str(each.get(key, "")).split()}
+    return {
+        name
+        for name, header in labelled.items()
+        if is_coordinate(name, header)
+        or not named.isdisjoint((name.rpartition("/")[2], f"/{name}"))
+        or " since " in str(header.metadata.get("units"))
+    }
 
 
 def with_nan(values: Node, stored: Node, markers: Sequence[Any]) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -145,10 +145,11 @@ class Expr(Readable):
         return wrap(assignment(self.node, to_node(value)))
 
     def assign_from(self, values: Iterable[Any]) -> Expr:
-        """`assign`, with as many items of an iterable as the variable has elements."""
+        """`assign`, with a list's or an array's items, or as many of an iterator's or a range's as are needed."""
         needed = self.schema.volume
-        items = list(itertools.islice(values, needed))
-        if len(items) < needed:
+        is_whole = isinstance(values, Sized) and not isinstance(values, range)
+        items = list(values if is_whole else itertools.islice(values, needed))
+        if len(items) != needed:
             raise SchemaError(f"error in assign_from: {self.schema} needs {needed} values, but there are {len(items)}")
         return self.assign(typed_array(items, self.node, "assign_from").reshape(self.shape))
 

@@ -3,6 +3,8 @@
 import importlib
 import json
 import math
+from collections import deque
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Self
 
@@ -101,12 +103,21 @@ def _validated(kind: type[Tensor], schema: Schema | None, value: Any, info: Any)
         result = kind(result.shape, result, result.metadata)
     own: dict[str, int] = {}
     if schema is not None:
-        lengths: dict[str, int] = {}
-        for name, other in (info.data or {}).items():
-            lengths |= getattr(other, "_lengths", {}) if isinstance(other, Tensor) and name != info.field_name else {}
-        schema.check(result, _OPERATION, lengths)
-        own = {axis: lengths[axis] for axis in schema.shape if type(axis) is str}
+        own = schema.check(result, _OPERATION)
+        others = [other for name, other in (info.data or {}).items() if name != info.field_name] if own else []
+        for lengths in _lengths_in(others):
+            if any(own.get(axis, length) != length for axis, length in lengths.items()):
+                schema.check(result, _OPERATION, dict(lengths))
     return _in_field(result, info.field_name, own)
+
+
+def _lengths_in(value: Any) -> Iterator[dict[str, int]]:
+    """The named axes of each tensor in a field's value. A nested model has names of its own."""
+    if isinstance(value, Tensor):
+        yield getattr(value, "_lengths", {})
+    elif isinstance(value, (list, tuple, dict, deque)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _lengths_in(item)
 
 
 def _read(value: Any, schema: Schema | None) -> Tensor:

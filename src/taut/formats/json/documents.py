@@ -255,6 +255,7 @@ def _find_several(document: Any, expectation: Expectation, attachment: oip.Attac
         return None
     if "tensors" in document:
         members = list(member(document, "tensors", dict).items())
+        own.refuse_shared_dtype(document)
     elif role := messages.role_of(document):
         members = list(messages.entries(document, role))
     elif _holds_plain_lists(document):

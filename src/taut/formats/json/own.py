@@ -33,6 +33,7 @@ _DTYPE_NAME = re.compile(
     r"|[<>|=][biufc]\d+"
 )
 _DTYPE_WORD = re.compile(r"(\w+\.|dt_)?(integer|boolean|double|half|long|short|byte|[iufc]?\d+)(tensor)?")
+_TYPE_KEY = re.compile("typ|kind|elem|prec|format|class|descr|scalar|^dt$")
 _FLOAT32_NAME = re.compile(r"(\w+\.|dt_|[<=])?(float32|fp32|f32|f4)")
 
 
@@ -68,13 +69,21 @@ def find(document: dict[str, Any], default: DType = FLOAT32) -> Found:
     return dense(annotated(schema, name, document), values)
 
 
+def refuse_shared_dtype(document: dict[str, Any]) -> None:
+    """A dtype beside "tensors" would be passed over, and a tensor that has none of its own read as float32."""
+    records = (record for record in document["tensors"].values() if type(record) is dict and "shape" in record)
+    if any(record.keys().isdisjoint(("dtype", "datatype")) for record in records):
+        for key in document.keys() - {"tensors", "metadata"}:
+            _refuse_misspelling(key, document[key], {"quantization": None, "metadata": None}, ' beside "tensors"')
+
+
 def _refuse_misspelling(key: str, value: Any, document: dict[str, Any], place: str = "") -> None:
     """An unknown key is ignored, unless it seems to stand for a missing one, whose default would change the tensor."""
     word = str(value).strip().lower() if type(value) in (str, int) else ""
     if value is None or _FLOAT32_NAME.fullmatch(word):
         return
     meant: str | None
-    if _DTYPE_NAME.fullmatch(word) or ("type" in key.lower() and _DTYPE_WORD.fullmatch(word)):
+    if _DTYPE_NAME.fullmatch(word) or (_TYPE_KEY.search(key.lower()) and _DTYPE_WORD.fullmatch(word)):
         meant = "dtype"
     elif type(value) is dict and {"scale", "zero_point"} <= value.keys():
         meant = "quantization"
