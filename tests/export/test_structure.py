@@ -6,7 +6,7 @@ from runtimes import LOADERS, difference
 
 import taut
 from taut import graph
-from taut.gradients.scatter import scatter_add
+from taut.functions.scatters import scatter_add
 from taut.tensors import wrap
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from taut.dtypes import INT32, INT64, Array, DType
 from taut.functions.operands import length_of
-from taut.gradients.scatter import SCATTER_ADD
+from taut.functions.scatters import SCATTER_ADD
 from taut.graph import Dim, Node, Operation, Shape, Slice, concatenate, data
 from taut.graph.movement import INDEX
 from taut.graph.sizes import volume

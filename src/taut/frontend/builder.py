@@ -98,6 +98,8 @@ class Builder:
         self.place: list[Origin] = [None]
         self.conditions: list[Node] = []  # what a graph takes for granted
         self.exact: dict[Node, Node] = {}  # casts that lose nothing, and their operands
+        self.is_deriving = False  # it is reading a function for its gradient
+        self.definitions: dict[Node, tuple[Callable[..., Node], Sequence[Node]]] = {}  # of that function's scalars
         self.buffers: dict[int, ir.Buffer] = {}
         self._numbers = count()
         self._nodes: dict[Hashable, Node] = {}
@@ -249,7 +251,13 @@ class Builder:
             for leaf, x in zip(leaves, operands, strict=True)
             if x.op is not CONSTANT
         }
-        return graph.interpret([lowered], visit, given)[0]
+        result = graph.interpret([lowered], visit, given)[0]
+        if self.is_deriving and result.args and result not in graph.topological(operands):
+            # The integer option of a number may give the very node that its float option does, and has no slope.
+            is_flat = any(x in self.exact and x.dtype.kind != "f" for x in given.values())
+            if not (is_flat and result in self.definitions):
+                self.definitions[result] = define, operands
+        return result
 
     def truth(self, value: bool) -> Node:
         return self.constant(value, BOOL)

@@ -198,7 +198,7 @@ class Calls(Loops):
         if frame.is_resumable and caller is not None:
             caller.live, self.held[:] = caller.live_in_call, []
         frame.held = len(self.held)
-        self.has_loops |= body.has_loops and not self.is_graph
+        self.has_loops |= body.has_loops and not (self.is_graph or self.is_deriving)
         for name in body.own_cells:
             self.state.values[cells[name], "cell_contents"] = values.pop(name, UNBOUND)
         self.state.values.update({(frame, name): value for name, value in values.items()})

@@ -19,8 +19,12 @@ from taut.graph import Dim
 from taut.ir import program as ir
 from taut.ir.facts import TINY
 
+_UNROLLED_IN_GRADIENTS = 32  # iterations, of all loops together
+
 
 class Loops(Statements):
+    unrolled = 0
+
     def _execute_Break(self, statement: ast.Break | ast.Continue) -> None:
         loop = self.loops[-1] if self.loops and self.loops[-1].frame is self.frame else None
         if loop is None:  # its loop is outside the `with` or the handler that this program started in
@@ -103,7 +107,9 @@ class Loops(Statements):
         def can_unroll() -> bool:
             return start == 0 and iteration.fixed_count(self, items, 4096 if self.is_graph else MAX_ITEMS) is not None
 
-        if not (self.is_graph or iteration.has_items(self, items)):
+        # The gradient of a short loop is quickest as one graph.
+        is_short = self.is_deriving and not self.has_loops and start == 0 and self.spends_on_unrolling(items)
+        if not (self.is_graph or is_short or iteration.has_items(self, items)):
             mark, depth = self.mark(), self.depth
             try:
                 self._counted(statement, head, after, items, start, can_unroll)
@@ -118,6 +124,11 @@ class Loops(Statements):
         if not can_unroll():
             raise Unsupported("it goes through many things, or a number of them that is not known")
         self._unrolled(statement, head, after, items)
+
+    def spends_on_unrolling(self, items: iteration.Iteration) -> bool:
+        count = iteration.fixed_count(self, items, max(0, _UNROLLED_IN_GRADIENTS - self.unrolled))
+        self.unrolled += count or 0
+        return count is not None
 
     def _unrolled(self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration) -> None:
         frame, position = self.frame, 0
@@ -157,7 +168,7 @@ class Loops(Statements):
         run: Callable[[], None],
         ending: Callable[[], None],
     ) -> None:
-        frame = self.frame
+        frame, self.has_loops = self.frame, True
 
         def once(again: Join) -> None:
             self.state.is_dirty |= frame.is_resumable  # so that the head is a checkpoint

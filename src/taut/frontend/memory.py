@@ -52,7 +52,6 @@ class Memory(Inputs):
         self.owes_work = False  # the statement began with work that earlier ones had put off
         self.depth = 0  # of the loops and branches that are decided when the program runs
         self.has_loops = False
-        self.is_deriving = False  # some of the graph's leaves stand for arguments of a gradient
         self.lasting_buffers = math.inf
         self.notes_stores = False  # so that the statement can still be handed to CPython after them
         self._stores: list[ir.Store] = []
@@ -88,6 +87,15 @@ class Memory(Inputs):
             leaf.attrs = next(({"name": self.name_of(source)} for source in named), leaf.attrs)
             self._views[leaf] = view
         return self._leaves[view]
+
+    def operand_of(self, leaf: Node) -> ir.View | Node:
+        """What a graph's input or constant array stands for."""
+        if leaf.op is INPUT:
+            return self._views.get(leaf) or self._scalars[leaf]
+        array = leaf.attrs["array"]
+        array = array if array.flags.aligned and array.dtype.isnative else array.astype(leaf.dtype)
+        steps = tuple(stride // array.itemsize for stride in array.strides)
+        return ir.View(self.buffer(array), 0, array.shape, steps, array.dtype)
 
     def _through(self, node: Node, array: Array) -> Node:
         assert array.steps is not None
@@ -357,8 +365,6 @@ class Memory(Inputs):
     ) -> None:
         if not (results or writes):
             return
-        if self.is_deriving:
-            raise Unsupported("it differentiates a function that needs the values of arrays")
         roots = [node for _, node in (*results, *writes)]
         targets = {target: strides.stand_in(self.facts, target) for target, _ in writes}
         for target, leaf in targets.items():
@@ -367,13 +373,8 @@ class Memory(Inputs):
         roots = graph.interpret(roots, rebuilt, twins) if twins else roots
         operands: dict[Node, ir.View | Node] = {leaf: target for target, leaf in targets.items()}
         for node in graph.topological(roots):
-            if node.op is DATA:
-                array = node.attrs["array"]
-                array = array if array.flags.aligned and array.dtype.isnative else array.astype(node.dtype)
-                steps = tuple(stride // array.itemsize for stride in array.strides)
-                operands[node] = ir.View(self.buffer(array), 0, array.shape, steps, array.dtype)
-            elif node.op is INPUT and node not in operands:
-                operands[node] = self._views.get(node) or self._scalars[node]
+            if node.op in (DATA, INPUT) and node not in operands:
+                operands[node] = self.operand_of(node)
         exit = self.exit() if can_fail else self.exit_for_errors()
         placed = [(view, root) for (view, _), root in zip(results, roots, strict=False)]
         stored = list(zip(targets.values(), roots[len(results) :], strict=True))

@@ -122,7 +122,7 @@ def are_apart(facts: Facts, a: View, b: View, known: Sequence[Dim] = ()) -> bool
             return not np.shares_memory(x, y, max_work=1000)  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             return False
-    if (first := _reach(facts, a, known)) and (second := _reach(facts, b, known)):
+    if (first := reach(facts, a, known)) and (second := reach(facts, b, known)):
         (low, high), (other_low, other_high) = first, second
         if facts.is_at_least(distance + other_low, high + 1, known) or facts.is_at_least(
             low, distance + other_high + 1, known
@@ -139,7 +139,7 @@ def are_apart(facts: Facts, a: View, b: View, known: Sequence[Dim] = ()) -> bool
     return facts.is_at_least(gap, 1, known) and facts.is_at_least(row, gap + 1, known)
 
 
-def _reach(facts: Facts, view: View, known: Sequence[Dim]) -> tuple[Dim, Dim] | None:
+def reach(facts: Facts, view: View, known: Sequence[Dim]) -> tuple[Dim, Dim] | None:
     """From its first element, the distances to its lowest and its highest."""
     low: Dim = 0
     high: Dim = 0

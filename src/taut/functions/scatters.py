@@ -41,6 +41,20 @@ def ufunc_at(ufunc: np.ufunc, x: Operand, key: Any, value: Operand) -> Node:
     return UFUNC_AT(node, given, *indices, ufunc=ufunc, key=marked)
 
 
+def _scatter_add(values: Any, *indices: Any, shape: tuple[int, ...]) -> Any:
+    totals = np.zeros(shape, values.dtype)
+    np.add.at(totals, indices, values)
+    return totals
+
+
+SCATTER_ADD = Operation("scatter_add", lambda values, *_, shape: (shape, values.dtype), _scatter_add)
+
+
+def scatter_add(values: Node, indices: tuple[Node, ...], shape: Shape) -> Node:
+    """The transpose of a gather. `values` has the shape that `take` gives for these indices into `shape`."""
+    return SCATTER_ADD(values, *indices, shape=shape)
+
+
 def _counted(x: Any, weights: Any = None, *, length: int) -> Any:
     if x.size and x.max() >= length:
         raise IndexingError(f"error in bincount: {x.max()} is out of range for {length} bins")

@@ -1,7 +1,7 @@
 """The reverse walk. Each node is visited once, after everything that uses it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from taut import graph
@@ -20,15 +20,17 @@ Parts: TypeAlias = Iterable[tuple[Node, Cotangent | None]]
 
 
 def backward(
-    root: Node, seed: Cotangent, wanted: Collection[Node], stop: Collection[Node] = ()
+    seeds: Sequence[tuple[Node, Cotangent]], wanted: Collection[Node], stop: Collection[Node] = ()
 ) -> dict[Node, Cotangent]:
-    """The gradients of those of the wanted nodes that reach `root`."""
-    order = graph.topological([root], stop)
-    active, kept, known = set(wanted), {*wanted, *stop}, {*order, *_nodes([seed])}
+    """The gradients of those of the wanted nodes that reach the roots, given the roots' own."""
+    order = graph.topological([root for root, _ in seeds], stop)
+    active, kept, known = set(wanted), {*wanted, *stop}, {*order, *_nodes(seed for _, seed in seeds)}
     for node in order:
         if node not in stop and _is_continuous(node) and not active.isdisjoint(node.args):
             active.add(node)
-    parts: defaultdict[Node, list[Cotangent]] = defaultdict(list, {root: [seed]})
+    parts: defaultdict[Node, list[Cotangent]] = defaultdict(list)
+    for root, seed in seeds:
+        parts[root].append(seed)
     found = {}
     for node in reversed(order):
         if node not in parts:
@@ -91,7 +93,7 @@ def _pull_back(node: Node, gradient: Cotangent, active: set[Node], kept: set[Nod
 
 def _by_way_of(defined: Node, node: Node, gradient: Cotangent, active: set[Node]) -> Parts:
     """The gradients of a node's operands, through another formula on them."""
-    return backward(defined, gradient, active.intersection(node.args), stop=set(node.args)).items()
+    return backward([(defined, gradient)], active.intersection(node.args), stop=set(node.args)).items()
 
 
 def _elementwise(node: Node, gradient: Cotangent, active: set[Node], kept: set[Node]) -> Parts:

@@ -21,10 +21,21 @@ def gradients_of(expr: Any, wrt: Sequence[Any]) -> tuple[Expr, ...]:
     root = _real(to_node(expr), "the expression")
     forward = graph.topological([root])
     groups = _aliases(wrt, forward)
-    found = backward(root, Cotangent(graph.constant(root.dtype.type(1))), {x for group in groups for x in group})
+    found = backward([(root, Cotangent(graph.constant(root.dtype.type(1))))], {x for group in groups for x in group})
     gradients = simplify([_gathered(group, found) for group in groups], forward)
     whole = [stretched(gradient, group[0].shape) for gradient, group in zip(gradients, groups, strict=True)]
     return tuple(map(wrap, with_inputs(whole, [root, *(group[0] for group in groups)])))
+
+
+def pull_back(seeds: Sequence[tuple[Node, Node]], leaves: Sequence[Node]) -> list[Node]:
+    """The adjoints of a graph's leaves, given those of its results. A zero among those adds zero, even beside a NaN."""
+    given = [
+        (root, Cotangent(graph.astype(g, root.dtype), graph.apply("not_equal", g, 0) if g.op is INPUT else None))
+        for root, g in seeds
+    ]
+    found = backward(given, leaves)
+    gradients = simplify([_gathered([leaf], found) for leaf in leaves], graph.topological(root for root, _ in seeds))
+    return [stretched(graph.astype(x, leaf.dtype), leaf.shape) for x, leaf in zip(gradients, leaves, strict=True)]
 
 
 def _real(node: Node, role: str) -> Node:

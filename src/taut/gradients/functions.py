@@ -1,8 +1,8 @@
 """Gradients of NumPy functions.
 
-`fuse` compiles a gradient where the function comes down to one graph. For any other function, each call
-runs the body on expressions, so it sees the globals and the captured arrays as they are now. The gradient of
-a graph is derived and compiled once, with every array that the graph holds as an input.
+`fuse` compiles a gradient where it understands the whole function. For any other function, each call runs the body
+on expressions, so it sees the globals and the captured arrays as they are now. The gradient of such a graph is derived
+and compiled once, with every array that the graph holds as an input.
 """
 
 import functools
@@ -15,7 +15,7 @@ import numpy as np
 from taut import graph
 from taut.errors import ExpressionError, SchemaError
 from taut.gradients.arguments import Arguments, mapped
-from taut.gradients.expressions import gradients_of
+from taut.gradients.expressions import gradients_of, pull_back
 from taut.graph import Node
 from taut.graph.leaves import DATA, INPUT
 from taut.graph.walk import attribute_key
@@ -89,9 +89,13 @@ class Derivative:
         self._body = function.__wrapped__ if getattr(function, "is_fused", False) else function  # type: ignore[attr-defined]
         self._derived: dict[Hashable, _Derived] = {}
 
-    @staticmethod
-    def derive(result: Node, wrt: list[Node]) -> list[Node]:
-        return [to_node(gradient) for gradient in gradients_of(result, list(map(wrap, wrt)))]
+    pull_back = staticmethod(pull_back)
+
+    def packed(self, value: Any, aux: Any, gradients: tuple[Any, ...]) -> Any:
+        gradient = gradients[0] if self.is_single else gradients
+        if self.with_value:
+            return (value, aux) if self.has_aux else value, gradient
+        return (gradient, aux) if self.has_aux else gradient
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         chosen = [k % len(args) for k in self.positions if -len(args) <= k < len(args)]
@@ -111,11 +115,7 @@ class Derivative:
         results += [to_node(x) for x in extras if isinstance(x, Arithmetic)]
         found = iter(self._answers(results, arguments))
         value, aux = next(found), mapped(lambda x: next(found) if isinstance(x, Arithmetic) else x, aux)
-        gradients = tuple(mapped(lambda _: next(found), args[k]) for k in chosen)
-        gradient = gradients[0] if self.is_single else gradients
-        if self.with_value:
-            return (value, aux) if self.has_aux else value, gradient
-        return (gradient, aux) if self.has_aux else gradient
+        return self.packed(value, aux, tuple(mapped(lambda _: next(found), args[k]) for k in chosen))
 
     def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any], chosen: list[int]) -> tuple[Arguments, Any]:
         def attempt(body: Callable[..., Any]) -> tuple[Arguments, Any]:

@@ -9,8 +9,8 @@ import numpy as np
 from taut import graph
 from taut.functions.indexing import SCATTER, gather
 from taut.functions.operands import along, part, stretched
+from taut.functions.scatters import scatter_add
 from taut.gradients.cotangent import Cotangent, unbroadcast
-from taut.gradients.scatter import scatter_add
 from taut.graph import Node, Shape, Slice, apply
 from taut.graph.movement import INDEX, RESHAPE, TRANSPOSE, UPDATE
 from taut.graph.sizes import volume
@@ -76,7 +76,7 @@ def _scatter(node: Node, position: int, g: Node) -> Node:
 
 
 RULES: dict[str, Transpose] = {
-    "lay_out": lambda node, position, g: g,
+    **dict.fromkeys(["lay_out", "weaken"], lambda node, position, g: g),
     "reshape": lambda node, position, g: graph.reshape(g, node.args[0].shape),
     "transpose": lambda node, position, g: graph.transpose(g, np.argsort(node.attrs["axes"]).tolist()),
     "index": _index,

@@ -20,7 +20,7 @@ from taut.foreign import shared_array
 from taut.functions.tables import PART_COPIES
 from taut.graph import Node, Operation, Shape, Size
 from taut.graph.leaves import INPUT, constant
-from taut.graph.node import caller
+from taut.graph.node import READING, caller
 from taut.runtime.devices import CPU, any_gpu_is_in_use, borrowed_from_gpu, device_of, is_on_gpu
 from taut.runtime.finite import all_finite
 from taut.tensors.aliases import Alias, alias_of
@@ -214,7 +214,8 @@ def _binary(stem: str, reflected: bool = False) -> Callable[[Arithmetic, Any], E
             that = other._operand()
         else:
             return method(self, other)
-        if this.weak or (that.weak and kind is not float and kind is not int):
+        # The lengths in a function that is being read stand for its own variables.
+        if this.weak or (that.weak and kind is not float and kind is not int) or READING.get() is not None:
             return method(self, other)
         operands = (that, this) if reflected else (this, that)
         key = (this.dtype, this.shape, that.dtype, that.shape, that.weak, kind is int and other)

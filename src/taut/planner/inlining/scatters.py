@@ -11,6 +11,7 @@ from taut.functions import histograms, indexing, scatters
 from taut.functions.arithmetic import absolute, add, divide, less, maximum, minimum, multiply, subtract
 from taut.functions.operands import length_of, part, stretched
 from taut.graph import Node, Slice, apply, where
+from taut.graph.leaves import IOTA
 from taut.planner.indices import volume
 from taut.planner.inlining.rules import Rules
 from taut.planner.inlining.searches import ascending, search, suits
@@ -19,6 +20,7 @@ from taut.planner.simplify import GATHER, PUT, REQUIRE, in_range
 _COMBINERS = ("add", "subtract", "multiply", "divide", "minimum", "maximum", "fmin", "fmax")
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_or", "logical_xor")
 _WIDEST_ASSIGNED = 8  # NumPy copies a longer row more quickly
+_WIDEST_COMPARED = 64
 _MOST_ELEMENTS = 2**31
 _BLOCK = 65536  # values that one thread counts, as np.histogram takes them
 _MOST_EDGES = 1 << 16
@@ -57,6 +59,23 @@ def _ufunc_at(node: Node, x: Node, value: Node, *indices: Node, ufunc: np.ufunc,
     if others or ufunc.__name__ not in _COMBINERS + _BITWISE or not np.can_cast(dtype, x.dtype, "same_kind"):
         return None
     return _put(x, graph.astype(value, dtype), indices, key, ufunc.__name__)
+
+
+def _scatter_add(node: Node, values: Node, *indices: Node, shape: graph.Shape) -> Node | None:
+    if len(indices) == node.ndim == 2 and node.dims[1] <= _WIDEST_COMPARED and _counts_rows(indices[0], node, values):
+        columns = graph.index(in_range(indices[1], node.dims[1]), (..., None))
+        is_chosen = apply("equal", graph.iota(node.dims[1]), columns)
+        return stretched(where(is_chosen, graph.index(values, (..., None)), 0), node.shape)
+    if not values.ndim:
+        return None
+    zeros = graph.broadcast_to(node.dtype.type(0), node.shape)
+    chosen = values.shape[: values.ndim - node.ndim + len(indices)]
+    return _put(zeros, values, tuple(stretched(x, chosen) for x in indices), (indexing.ARRAY,) * len(indices), "add")
+
+
+def _counts_rows(index: Node, matrix: Node, values: Node) -> bool:
+    """As in `x[np.arange(len(x)), labels]`."""
+    return index.op is IOTA and index.shape == values.shape == matrix.shape[:1]
 
 
 def _totals(positions: Node, weights: tuple[Node, ...], bins: int, in_order: bool) -> Node:
@@ -134,6 +153,7 @@ def _histogram2d(node: Node, x: Node, y: Node, rows: Node, columns: Node, *weigh
 RULES: Rules = {
     indexing.SCATTER: _assign,
     scatters.UFUNC_AT: _ufunc_at,
+    scatters.SCATTER_ADD: _scatter_add,
     scatters.BINCOUNT: _bincount,
     histograms.HISTOGRAM: _histogram,
     histograms.HISTOGRAM2D: _histogram2d,

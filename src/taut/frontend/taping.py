@@ -1,0 +1,398 @@
+"""Reverse-mode differentiation of statements, with any loops and branches among them.
+
+Each run of statements without a jump leaves a record on a tape: the values that its gradient needs, and its number.
+Afterwards one loop takes the records off again, and runs the adjoint code of each. So the reverse pass retraces
+whatever path the program took. The adjoint of a variable is a cell, and that of a buffer is a part of one arena.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from taut import graph
+from taut.dtypes import FLOAT64, INT64, DType
+from taut.frontend import strides
+from taut.frontend.activity import Activity, is_inexact, outputs_of, targets_of
+from taut.frontend.flow import Flow
+from taut.frontend.memory import rebuilt
+from taut.functions import Unsupported
+from taut.graph import Dim, Node
+from taut.graph.leaves import DATA, INPUT, SIZE
+from taut.graph.sizes import symbols_of, volume
+from taut.ir import program as ir
+from taut.ir.verifier import variables_of
+
+# From results with their adjoints, and some leaves, to the adjoints of those leaves.
+PullBack = Callable[[Sequence[tuple[Node, Node]], Sequence[Node]], list[Node]]
+_WORD, _FIRST_CAPACITY, _MOST = 8, 1 << 15, 2**48
+
+
+@dataclass
+class Record:
+    """What one run of statements puts on the tape, and the code that undoes it."""
+
+    start: Dim  # in bytes, as the run begins
+    found: Dim  # the same place, as the reverse pass finds it
+    depth: int
+    size: Dim = 0
+    forward: ir.Block = field(default_factory=list)
+    loads: ir.Block = field(default_factory=list)
+    steps: list[ir.Block] = field(default_factory=list)  # one for each statement, in the forward order
+    saved: dict[Node, Node] = field(default_factory=dict)
+
+
+def _at(buffer: ir.Buffer, place: Dim, dtype: DType) -> ir.View:
+    return ir.View(buffer, place // dtype.itemsize, (), (), dtype)
+
+
+def _padded(size: Dim) -> Dim:
+    return (size + _WORD - 1) // _WORD * _WORD
+
+
+class Tape:
+    def __init__(self, b: Flow, activity: Activity, block: ir.Block, pull_back: PullBack) -> None:
+        self._b, self._activity, self._pull_back = b, activity, pull_back
+        nested = (x for statement in block for inner in ir.blocks_of(statement) for x in ir.walk(inner))
+        loops = (x for x in block if isinstance(x, ir.Loop))
+        # These are gone, or hold a later value, when the reverse pass runs.
+        self._fleeting = {x for statement in (*nested, *loops) for x in self._defined(statement)}
+        self._written = set[ir.Buffer]()  # from the present statement on
+        self._arena, self._tape, self._last_tape = b.buffer(), b.buffer(), b.buffer()
+        self._bases: dict[ir.Buffer, Dim] = {}  # where in the arena each buffer's adjoint is, in bytes
+        self._cells: dict[Any, ir.View] = defaultdict(lambda: b.new_storage((), FLOAT64).layout)
+        self._top, self._capacity, self._arena_top = (b.new_storage((), INT64).layout for _ in range(3))
+        self._records: list[Record] = []
+        self._record: Record | None = None
+        self._carrying: dict[ir.Label, tuple[list[Node | ir.Buffer], ir.Buffer]] = {}
+        self._depth = self._nesting = 0  # of loops, and of all statements with blocks
+
+    def _defined(self, statement: ir.Statement) -> Iterator[Node | ir.Buffer]:
+        yield from ir.defines(statement)
+        for view in statement.results if isinstance(statement, ir.Call) else ():
+            yield from (x.node for x in symbols_of(*view.shape) if not self._b.facts.is_early(graph.Size.of(x)))
+
+    @contextmanager
+    def _writing(self, block: ir.Block) -> Iterator[ir.Block]:
+        outer, checked, self._b.block = self._b.block, self._b.state.checked, block
+        yield block
+        self._b.block, self._b.state.checked = outer, checked
+
+    def _load(self, view: ir.View) -> Node:
+        self._b.emit(ir.Load(result := self._b.variable(view.dtype), view))
+        return result
+
+    def _load_size(self, view: ir.View) -> Dim:
+        """In bytes. Memory has it in words, so that it is known to divide by the size of any element."""
+        words = self._b.facts.symbol(node := self._load(view), 0, _MOST)
+        self._fleeting.update([node] if self._nesting else ())
+        return words * _WORD
+
+    def _words(self, size: Dim) -> Node:
+        return self._b.integer(size // _WORD)
+
+    def _store(self, view: ir.View, value: Node) -> None:
+        self._b.emit(ir.Store(view, self._b.cast(value, view.dtype)))
+
+    def _taken(self, view: ir.View) -> Node:
+        value = self._load(view)
+        self._store(view, self._b.constant(0, view.dtype))
+        return value
+
+    def _add(self, view: ir.View, value: Node) -> None:
+        self._store(view, self._b.apply("add", self._load(view), self._b.cast(value, view.dtype)))
+
+    def _lasts(self, value: Node | ir.View) -> bool:
+        return not self._nesting or self._fleeting.isdisjoint(variables_of(value))
+
+    def _saved(self, node: Node) -> Node:
+        """The reverse pass's name for a scalar of the present run."""
+        record = self._record
+        if record is None or self._lasts(node):
+            return node
+        if node.dtype.itemsize > _WORD:
+            raise Unsupported("it differentiates complex numbers")
+        if node not in record.saved:
+            with self._writing(record.forward):
+                self._store(_at(self._tape, record.start + record.size, node.dtype), node)
+            with self._writing(record.loads):
+                record.saved[node] = self._load(_at(self._last_tape, record.found + record.size, node.dtype))
+            record.size += _WORD
+        return record.saved[node]
+
+    def _saved_size(self, dim: Dim) -> Dim:
+        node = self._b.integer(dim)
+        return dim if (saved := self._saved(node)) is node else self._b.facts.symbol(saved, -_MOST, _MOST)
+
+    def _moved(self, view: ir.View, buffer: ir.Buffer, offset: Dim) -> ir.View:
+        return ir.View(
+            buffer, self._saved_size(offset), view.shape, tuple(map(self._saved_size, view.strides)), view.dtype
+        )
+
+    def adjoint(self, view: ir.View) -> ir.View:
+        if view.dtype.kind != "f" or strides.overlaps_itself(self._b.facts, view):
+            raise Unsupported("it differentiates complex numbers, or an array that overlaps itself")
+        return self._moved(view, self._arena, self._bases[view.buffer] // view.dtype.itemsize + view.offset)
+
+    def cell(self, variable: Node) -> ir.View:
+        return self._cells[variable]
+
+    def _saved_array(self, view: ir.View) -> ir.View:
+        b, record = self._b, self._record
+        assert record is not None
+        if (not self._nesting or view.buffer not in self._fleeting) and not any(
+            map(view.buffer.may_overlap, self._written)
+        ):
+            return self._moved(view, view.buffer, view.offset)
+        if view.dtype.itemsize > _WORD:
+            raise Unsupported("it differentiates complex numbers")
+        steps = strides.dense(view.shape, strides.order_of(b.facts, len(view.shape), [view]))
+        copy, kept = (
+            _at(tape, place + record.size, view.dtype)._replace(shape=view.shape, strides=steps)
+            for tape, place in ((self._tape, record.start), (self._last_tape, record.found))
+        )
+        with self._writing(record.forward):
+            self._update(copy, view, lambda _, new: new)
+        record.size += _padded(volume(view.shape) * view.dtype.itemsize)
+        return kept
+
+    def _update(self, target: ir.View, source: ir.View | None, combine: Callable[..., Node]) -> None:
+        b = self._b
+        operands: dict[Node, ir.View | Node] = {strides.stand_in(b.facts, x): x for x in (target, source) if x}
+        if 0 not in target.shape:
+            b.emit(ir.Compute(operands, [], [(next(iter(operands)), combine(*operands))], b.exit()))
+
+    def add(self, operand: ir.View | Node, gradient: ir.View) -> None:
+        """Adds to the adjoint of an array or of a scalar."""
+        if isinstance(operand, Node):
+            self._pull([(operand, self._load(gradient))])
+        else:
+            self._update(self.adjoint(operand), gradient, partial(graph.apply, "add"))
+
+    def _pull(self, seeds: Sequence[tuple[Node, Node]]) -> None:
+        """From the adjoints of scalars to those of the variables that they are made from."""
+        b, activity = self._b, self._activity
+        roots = [(activity.formula(node), seed) for node, seed in seeds if activity.has(node)]
+        forward = graph.topological(root for root, _ in roots)
+        variables = [x for x in forward if x in activity.active]
+        if not variables:
+            return
+        gradients = self._pull_back(roots, variables)
+        known = {x: activity.lowered[x] for x in forward if x in activity.lowered}
+        for variable, gradient in zip(variables, gradients, strict=True):
+            leaves = [x for x in graph.topological([gradient], known) if x in known or x.op is INPUT]
+            operands = [self._saved(known[x]) if x in known else x for x in leaves]
+
+            def define(*given: Node, root: Node = gradient, leaves: list[Node] = leaves) -> Node:
+                fitted = (graph.weaken(new) if old.weak else new for old, new in zip(leaves, given, strict=True))
+                return graph.interpret([root], rebuilt, dict(zip(leaves, fitted, strict=True)))[0]
+
+            self._add(self.cell(variable), b.lower(define, define, operands))
+
+    def _reserve(self, view: ir.View) -> Dim:
+        """A part of the arena for the elements of a view. It gives the place of the first."""
+        if (reach := strides.reach(self._b.facts, view, ())) is None:
+            raise Unsupported("it differentiates through an array whose strides change")
+        low, high = (x * view.dtype.itemsize for x in reach)
+        top = self._load_size(self._arena_top)
+        self._store(self._arena_top, self._words(top + _padded(high - low + view.dtype.itemsize)))
+        return top - low
+
+    def _require_fixed(self, nodes: Sequence[Node]) -> None:
+        dims = [dim for x in nodes for dim in ((x.attrs["size"],) if x.op is SIZE else x.shape)]
+        if not all(self._lasts(symbol.node) for symbol in symbols_of(*dims)):
+            raise Unsupported("it differentiates arrays whose lengths change in a loop or a branch")
+
+    def _undo_compute(self, compute: ir.Compute) -> None:
+        b, activity = self._b, self._activity
+        leaves, targets = activity.leaves_of(compute), targets_of(compute)
+        pairs = outputs_of(compute)
+        self._require_fixed(graph.topological([*compute.operands, *(node for _, node in pairs)]))
+        reached = activity.reaching((node for _, node in pairs), leaves)
+        seeds = [(node, strides.stand_in(b.facts, view), view) for view, node in pairs if node in reached]
+        leaves = [leaf for leaf in leaves if leaf in reached and seeds]
+        gradients = self._pull_back([(node, seed) for node, seed, _ in seeds], leaves) if seeds else []
+        operands: dict[Node, ir.View | Node] = {seed: self.adjoint(view) for _, seed, view in seeds}
+        for node in graph.topological(gradients):
+            if node.op is DATA and node not in compute.operands:
+                operands[node] = b.operand_of(node)
+            elif (x := compute.operands.get(node)) is not None:
+                operands[node] = self._saved(x) if isinstance(x, Node) else self._saved_array(x)
+        results = [(b.new_storage(tuple(map(b.facts.polynomial, x.shape)), x.dtype).layout, x) for x in gradients]
+        if results:
+            b.emit(ir.Compute(operands, results, [], b.exit()))
+        for view in (x for x in targets if is_inexact(x) and activity.has(x)):
+            self._update(self.adjoint(view), None, lambda old: graph.broadcast_to(old.dtype.type(0), old.shape))
+        for leaf, (view, _) in zip(leaves, results, strict=True):
+            self.add(compute.operands[leaf], view)
+
+    def _undo_copy(self, view: ir.View, contents: ir.View) -> None:
+        """A list has grown. The adjoint of whatever in it is not a float is zero."""
+        if any(x.dtype.kind == "f" and x.dtype != FLOAT64 for s in self._activity.statements for x in ir.reads(s)):
+            raise Unsupported("it differentiates a list that grows, beside narrow floats")
+        count = self._saved_size(volume(contents.shape) * contents.dtype.itemsize // _WORD)
+        words = (
+            ir.View(x.buffer, x.offset * x.dtype.itemsize // _WORD, (count,), (1,), FLOAT64) for x in (contents, view)
+        )
+        self._update(*map(self.adjoint, words), partial(graph.apply, "add"))  # type: ignore[call-arg, arg-type]
+
+    def _undo(self, statement: ir.Statement) -> None:
+        activity = self._activity
+        match statement:
+            case ir.Load(result, source) if result in activity.active:
+                self._add(self.adjoint(source), self._taken(self.cell(result)))
+            case ir.Store(target, node) if is_inexact(target) and activity.has(target):
+                self._pull([(node, self._taken(self.adjoint(target)))])
+            case ir.Allocate(view, _, ir.View() as contents) if activity.has(contents):
+                self._undo_copy(view, contents)
+            case ir.Compute() if activity.touches([statement]):
+                self._undo_compute(statement)
+            case ir.Jump(label, arguments) | ir.Loop(label, arguments):
+                pairs = zip(label.parameters, arguments, strict=False)
+                passed = [(name, x) for name, x in pairs if isinstance(name, Node) and isinstance(x, Node)]
+                self._pull([(x, self._taken(self.cell(name))) for name, x in passed if name in activity.active])
+            case ir.Call() | ir.Compress() | ir.Draw() if activity.touches([statement]):
+                results = statement.results if isinstance(statement, ir.Call) else []
+                if not results or any(map(is_inexact, results)):
+                    raise Unsupported(f"it differentiates {getattr(statement, 'name', 'a selection or a draw')}")
+
+    def _with_room(self, old: ir.Buffer, record: Record) -> ir.Statement:
+        b = self._b
+        label, end = ir.Label([self._tape]), record.start + record.size
+        with self._writing([]) as body:
+            larger = b.new_storage((end * 4 // _WORD,), INT64).layout
+            grown: ir.Block = [
+                ir.Allocate(larger, b.exit(), ir.View(old, 0, (record.start // _WORD,), (1,), INT64)),
+                ir.Store(self._capacity, self._words(end * 4)),
+                ir.Jump(label, [larger]),
+            ]
+            b.emit(ir.If(b.apply("greater", self._words(end), self._load(self._capacity)), grown, []))
+            b.emit(ir.Jump(label, [_at(old, 0, INT64)]))
+        return ir.Scope(label, body)
+
+    def _run(self, statements: Sequence[ir.Statement], ending: ir.Statement | None) -> None:
+        """Statements without a jump, and what passing values to a label does at the end of them."""
+        b, old, activity = self._b, self._tape, self._activity
+        with self._writing([]) as head:
+            start = self._load_size(self._top)
+        found = b.facts.symbol(b.variable(INT64), 0, _MOST) * _WORD
+        record = self._record = Record(start, found, self._depth)
+        self._tape = b.buffer()
+        for statement in (*statements, *([ending] if ending else [])):
+            fresh = () if statement is ending else ir.allocated([statement])
+            with self._writing(record.forward):
+                self._bases |= {x.buffer: self._reserve(x) for x in fresh if x.buffer in activity.active}
+            with self._writing([]) as step:
+                self._undo(statement)
+            record.forward += [statement] if statement is not ending else []
+            record.steps += [step] if step else []
+        self._record = None
+        if not record.steps:
+            self._tape = old
+            b.block += record.forward
+            return
+        with self._writing(record.forward):
+            self._store(_at(self._tape, start + record.size, INT64), b.integer(len(self._records)))
+            record.size += _WORD
+            self._store(self._top, self._words(start + record.size))
+        self._records.append(record)
+        b.block += [*head, self._with_room(old, record), *record.forward]
+
+    def _carry(self, label: ir.Label) -> None:
+        """The label also takes the tape, and the place of the adjoint of each buffer."""
+        b = self._b
+        buffers = [x for x in label.parameters if isinstance(x, ir.Buffer) and x in self._activity.active]
+        places = [b.variable(INT64) for _ in buffers]
+        self._fleeting.update(places)
+        self._bases |= {x: b.facts.symbol(place, 0, _MOST) for x, place in zip(buffers, places, strict=True)}
+        self._carrying[label] = label.parameters, (tape := b.buffer())
+        label.parameters = [*label.parameters, *places, tape]
+
+    def _carried(self, label: ir.Label, arguments: list[Node | ir.View]) -> list[Node | ir.View]:
+        if label not in self._carrying:
+            return arguments
+        pairs = zip(self._carrying[label][0], arguments, strict=True)
+        places = [
+            self._bases[x.buffer] + x.offset * x.dtype.itemsize if x.buffer in self._bases else self._reserve(x)
+            for parameter, x in pairs
+            if isinstance(x, ir.View) and parameter in self._activity.active
+        ]
+        return [*arguments, *map(self._b.integer, places), _at(self._tape, 0, INT64)]
+
+    def _inner(self, block: ir.Block, tape: ir.Buffer) -> ir.Block:
+        self._tape = tape
+        self._nesting += 1
+        with self._writing([]) as taped:
+            self._block(block)
+        self._nesting -= 1
+        return taped
+
+    def _block(self, block: ir.Block) -> None:
+        b, run = self._b, []
+        for position, statement in enumerate(block):
+            if not self._nesting:
+                self._written = {view.buffer for x in ir.walk(block[position:]) for view in targets_of(x)}
+            jumps = (x for x in ir.walk([statement]) if isinstance(x, ir.Jump))
+            is_inert = not any(x.label in self._carrying for x in jumps) and not self._activity.touches([statement])
+            if not isinstance(statement, (ir.Jump, ir.Leave)) and (is_inert or not ir.blocks_of(statement)):
+                run.append(statement)
+                if not self._nesting:  # it may define a length, on which the size of the next record depends
+                    self._run(run, None)
+                    run = []
+                continue
+            self._run(run, statement)
+            run, tape = [], self._tape
+            if isinstance(statement, (ir.Scope, ir.Loop)):
+                self._carry(statement.label)
+            if isinstance(statement, (ir.Jump, ir.Loop)):
+                statement.arguments = self._carried(statement.label, statement.arguments)
+            if isinstance(statement, ir.If):
+                statement.then, self._tape = self._inner(statement.then, tape), tape
+                assert not statement.otherwise and isinstance(statement.then[-1], (ir.Jump, ir.Leave))
+            elif isinstance(statement, ir.Scope):
+                statement.body, self._tape = self._inner(statement.body, tape), self._carrying[statement.label][1]
+            elif isinstance(statement, ir.Loop):
+                self._depth += 1
+                statement.body = self._inner(statement.body, tape := self._carrying[statement.label][1])
+                self._depth -= 1
+                statement.done = self._inner(statement.done, tape)
+            b.emit(statement)
+        self._run(run, None)
+
+    def _reverse(self) -> ir.Statement:
+        b, again, done = self._b, ir.Label([top := self._b.variable(INT64)]), ir.Label()
+        end = b.facts.symbol(top, 0, _MOST) * _WORD
+        with self._writing([]) as body:
+            b.emit(ir.If(b.apply("equal", top, 0), [ir.Jump(done, [])], []))
+            number = self._load(_at(self._last_tape, end - _WORD, INT64))
+            for k, record in sorted(enumerate(self._records), key=lambda pair: -pair[1].depth):
+                start = self._words(end - record.size)
+                steps = [x for step in reversed(record.steps) for x in step]
+                case = [naming(next(symbols_of(record.found)).node, start), *record.loads, *steps]
+                b.emit(ir.If(b.apply("equal", number, k), [*case, ir.Jump(again, [start])], []))
+            b.emit(ir.Jump(done, []))
+        return ir.Scope(done, [ir.Loop(again, [self._load(self._top)], body)])
+
+    def write(self, block: ir.Block, arguments: Sequence[ir.View], seed: Callable[[], None]) -> None:
+        """The statements, then `seed`, which adds to adjoints, and then the reverse pass."""
+        b = self._b
+        first = ir.View(self._tape, 0, (_FIRST_CAPACITY // _WORD,), (1,), INT64)
+        with self._writing([]) as passes:
+            self._store(self._capacity, self._words(_FIRST_CAPACITY))
+            self._bases |= {view.buffer: self._reserve(view) for view in arguments}
+            self._block(block)
+            b.emit(naming(self._last_tape, _at(self._tape, 0, INT64)))
+            words = self._load_size(self._arena_top) // _WORD + 1
+            b.emit(ir.Allocate(ir.View(self._arena, 0, (words,), (1,), FLOAT64), b.exit()))
+            seed()
+            b.emit(self._reverse())
+        own = [first, self._top, self._capacity, self._arena_top, *self._cells.values()]
+        b.block += [*(ir.Allocate(view, b.exit()) for view in own), *passes]
+
+
+def naming(name: Node | ir.Buffer, value: Node | ir.View) -> ir.Statement:
+    return ir.Scope(label := ir.Label([name]), [ir.Jump(label, [value])])

@@ -1,0 +1,112 @@
+"""Gradients through loops, branches and writes are compiled, and agree with finite differences."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.special
+
+import taut
+
+rng = np.random.default_rng(0)
+
+
+def garch(p, x):
+    variance = np.empty(len(x))
+    variance[0] = x.var()
+    for t in range(1, len(x)):
+        variance[t] = p[0] + p[1] * x[t - 1] ** 2 + p[2] * variance[t - 1]
+    return np.sum(np.log(variance) + x**2 / variance)
+
+
+def with_a_list(p, x):
+    levels = [p[0]]
+    for value in x:
+        levels.append(p[1] * levels[-1] + p[2] * value)
+    return np.sum(x / (1 + np.array(levels)[1:] ** 2))
+
+
+def with_jumps(p, x):
+    level, total = 0.0, 0
+    for value in x:
+        if abs(error := value - level) > 1.5:
+            total += abs(error) * scipy.special.gammaln(p[0] + 1)
+            continue
+        if total > 200:
+            break
+        level = max(level + math.exp(-p[1]) * error, -p[2])
+        total += math.log1p(error**2)
+    return total
+
+
+def diffusion(p, x):
+    old, new = x.copy(), x * p[2]
+    for _ in range(40):
+        new[1:-1] = old[1:-1] + p[0] * (old[2:] - 2 * old[1:-1] + old[:-2]) + p[1] * np.tanh(new[1:-1]) / 9
+        old, new = new, old
+    return old @ new
+
+
+def nested(p, x):
+    state, table = np.ones(2), np.zeros((len(x), 2))
+    for i in range(len(x)):
+        while state.sum() > 1.7:
+            state = state * p[1]
+        state = np.array([[p[0], 0.5], [p[2], 0.6]]) @ state + x[i] ** 2
+        table[i] = state
+    return np.sqrt(table).mean()
+
+
+def starts_from_data(p, x):
+    for k in range(50):
+        x = np.sin(x[::-1]) * p[k % 3] + 1
+    return x.sum()
+
+
+def with_a_return(p, x):
+    logs = np.log(x * p[0])
+    if p[1] > 0.35:
+        return -np.inf if p[1] > 5 else np.where(x > 0, logs * p[1], 0).sum()
+    return p[2] ** 2
+
+
+def short_loop(p, x):
+    for k in range(3):
+        x = np.tanh(p[k] * x)
+    return x[np.array([0, 0, 5])].sum() + np.outer(x, p)[np.arange(len(x)), (x > 0) * -1].sum()
+
+
+@pytest.mark.parametrize(
+    "function", [garch, with_a_list, with_jumps, diffusion, nested, starts_from_data, with_a_return, short_loop]
+)
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_compiled_gradient_agrees_with_differences(function):
+    both = taut.value_and_grad(function)
+    for p in (np.array([0.2, 0.4, 0.5]), np.array([0.1, 0.3, 0.7])):
+        x = rng.standard_normal((1500 if function in (garch, with_jumps) else 90) + int(p[0] * 20))
+        assert taut.explain(both, p, x).mode == "replay"
+        value, gradient = both(p, x)
+        slopes = [(function(p + step, x) - function(p - step, x)) / 2e-7 for step in np.eye(3) * 1e-7]
+        assert value == pytest.approx(function(p, x)) and gradient == pytest.approx(slopes, rel=1e-5, abs=1e-5)
+
+
+def test_nested_arguments_and_extra_results_compile_inside_a_fused_loop():
+    def loss(params, x):
+        level = np.float32(0)
+        for value in x:
+            level = level * params["decay"][0] + value * params["gain"]
+        return (level - 3) ** 2, {"level": level}
+
+    slope = taut.grad(loss, has_aux=True)
+
+    def fit(decay, gain, x):
+        for _ in range(5):
+            by, extra = slope({"decay": decay, "gain": gain}, x)
+            decay, gain = decay - 0.01 * by["decay"], gain - 0.01 * by["gain"]
+        return *decay, gain, extra["level"]
+
+    args = np.float32([0.5, 7]), np.float32(1), np.ones(70, "float32")
+    assert taut.explain(fit, *args).mode == "replay"
+    by, _ = slope({"decay": args[0], "gain": args[1]}, args[2])
+    assert (by["decay"].dtype, [*by["decay"], by["gain"]]) == (np.float32, pytest.approx([-8, 0, -4]))
+    assert taut.fuse(fit)(*args) == pytest.approx(fit(*args))
