@@ -38,9 +38,8 @@ class Loops(Statements):
         frame = self.frame
         if isinstance(statement, ast.For):
             over, position, _ = loop_variables(frame.point.statement)
-            self.state.values.update(
-                {(frame, over): iteration.of(self, self.hold(statement.iter)), (frame, position): 0}
-            )
+            items = iteration.of(self, self.hold(statement.iter))  # a helper's return replaces the state's values
+            self.state.values.update({(frame, over): items, (frame, position): 0})
         del self.held[frame.held :]
         self._loop(statement, None)
 
