@@ -117,7 +117,7 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
         args, kwargs = mapped(lambda x: _pinned(b, x), (args, kwargs))
     if all(map(is_constant, leaves((args, kwargs)))):
         return mapped(lambda x: _constant(b, x), numbers.folded(routine.real, *args, **kwargs))
-    if b.is_graph:
+    if b.is_graph or b.is_model:
         raise Unsupported(reason)
     try:
         first, second = (_trial(b, routine, args, kwargs, length) for length in _TRIAL_LENGTHS)
