@@ -140,7 +140,7 @@ def _split(b: Flow, array: Array, entries: list[Any]) -> tuple[Array, tuple[Any,
 def getitem(b: Flow, array: Any, key: Any) -> Any:
     if (selection := selections.select(b, array, key, getitem)) is not None:
         return selection
-    array, entries = selections.made(b, array), _entries(b, selections.made(b, key))
+    array, entries = selections.made(b, array), _entries(b, selections.made(b, b.key_for(array, key)))
     if not all(map(_is_basic, entries)):
         result = arrays.call(b, routines.GETITEM, _split(b, array, entries), {})
         return result if ... not in entries or type(result) is not Array else Array(result.storage, result.view)
@@ -155,7 +155,7 @@ def getitem(b: Flow, array: Any, key: Any) -> Any:
 def setitem(b: Flow, array: Any, key: Any, value: Any) -> None:
     if selections.assign(b, array, key, value, getitem):
         return
-    array, key, value = selections.made(b, (array, key, value))
+    array, key, value = selections.made(b, (array, b.key_for(array, key), value))
     b.held += [array, key, value]
     entries = _entries(b, key)
     if not all(map(_is_basic, entries)):

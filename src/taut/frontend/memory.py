@@ -299,6 +299,10 @@ class Memory(Inputs):
         for (selection, selected), (whole, mask) in zip(selections, parts, strict=True):
             state.values[selection, None] = self.compressed(whole, mask, selected)
 
+    def key_for(self, array: Any, key: Any) -> Any:
+        """A model has positions in place of a mask that is not a plain selection."""
+        return key
+
     def selectable(self, selected: Selected) -> Node:
         return selected.whole
 
