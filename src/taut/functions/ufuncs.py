@@ -123,7 +123,9 @@ def call_ufunc(ufunc: np.ufunc, method: str, *operands: Operand, **options: Any)
 def result_into(operation: str, result: Node, target: Node, casting: Any = "same_kind") -> Node:
     """What `target` holds after a ufunc has written `result` to it, as `out=` and `+=` do."""
     check_cast(operation, result.dtype, target.dtype, casting)
-    if graph.sizes.broadcast_shapes(operation, result.shape, target.shape) != target.shape:
+    shape = graph.sizes.broadcast_shapes(operation, result.shape, target.shape)
+    pairs = zip(target.shape, shape, strict=False)
+    if len(shape) > target.ndim or not all(a == b or graph.sizes.may_stretch(a, b) for a, b in pairs):
         raise SchemaError(f"error in {operation}: {result.describe()} does not fit into {target.describe()}")
     return stretched(graph.astype(result, target.dtype), target.shape)
 

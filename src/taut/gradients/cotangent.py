@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from taut import graph
 from taut.graph import Node, Shape, apply
-from taut.graph.sizes import volume
+from taut.graph.sizes import may_stretch, volume
 
 
 class Cotangent(NamedTuple):
@@ -53,7 +53,22 @@ def unbroadcast(gradient: Cotangent, shape: Shape, operand: Node) -> Cotangent:
     """The gradient of an operand, given that of its copy stretched to `shape`."""
     added = len(shape) - operand.ndim
     axes = [k for k, dim in enumerate(shape) if k < added or (operand.shape[k - added] == 1 and dim != 1)]
-    return gradient.through(partial(_summed, shape=shape, axes=axes, rank=operand.ndim)) if axes else gradient
+    if axes:
+        gradient = gradient.through(partial(_summed, shape=shape, axes=axes, rank=operand.ndim))
+    left = tuple(1 if have == 1 else need for have, need in zip(operand.shape, shape[added:], strict=True))
+    if any(map(may_stretch, operand.shape, left)):
+        return gradient.through(partial(_folded, shape=left, target=operand.shape))
+    return gradient
+
+
+def _folded(x: Node, shape: Shape, target: Shape) -> Node:
+    """The sum along each named axis that turns out to be stretched. It is cut into pieces of the target's length."""
+    x = graph.broadcast_to(x, shape)
+    for axis, (have, need) in enumerate(zip(target, shape, strict=True)):
+        if may_stretch(have, need):
+            x = graph.reshape(x, (*x.shape[:axis], need // have, have, *x.shape[axis + 1 :]))
+            x = graph.reduce("sum", x, [axis])
+    return x
 
 
 def _summed(x: Node, shape: Shape, axes: list[int], rank: int) -> Node:
