@@ -14,7 +14,7 @@ import numpy as np
 from taut.dtypes import Array, DType, as_dtype, is_float, is_integer, name_of
 from taut.errors import DTypeError, FormatError, NonFiniteError, SchemaError
 from taut.foreign import shared_array
-from taut.graph.sizes import Size, describe_shape
+from taut.graph.sizes import Size, broadcast_parts, describe_shape
 from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, on_host
 from taut.runtime.finite import all_finite, extremes, locate, non_finite
 
@@ -141,7 +141,8 @@ class Schema:
             raise self._mismatch(operation, array)
         if shape != self.shape:
             for axis, length in zip(self.shape, shape):  # noqa: B905  (the ranks are equal, and `strict` is slow)
-                if (lengths.setdefault(axis, length) if type(axis) is str else axis) != length:
+                expected = lengths.setdefault(axis, length) if type(axis) is str else axis
+                if expected != length and expected not in broadcast_parts(length):
                     raise self._mismatch(operation, array, axis, lengths)
         if self.finite or self.bounds is not None:
             on_gpu = array if device_of(array) != CPU else borrowed_from_gpu(array, operation)

@@ -74,6 +74,16 @@ class Sliced:
 
 
 @dataclass(frozen=True)
+class Broadcast(Sliced):
+    """The common length of axes of which any may turn out to be 1. `whole` calculates it, and nothing is sliced off."""
+
+    lengths: tuple[Dim, ...]
+
+    def __str__(self) -> str:
+        return f"broadcast({', '.join(map(str, self.lengths))})"
+
+
+@dataclass(frozen=True)
 class Quotient:
     """A floor division that does not cancel."""
 
@@ -294,6 +304,25 @@ def may_stretch(have: Dim, need: Dim) -> bool:
     return isinstance(have, Size) and have != need and need != 1 and not any(symbols_of(have, need))
 
 
+def broadcast_parts(dim: Dim) -> tuple[Dim, ...]:
+    """The lengths that were broadcast to give this one, or else itself."""
+    match dim:
+        case Size(((((Broadcast() as factor),), 1),)):
+            return factor.lengths
+    return (dim,)
+
+
+def _broadcast_length(a: Size, b: Size) -> Size:
+    lengths = tuple(sorted({*broadcast_parts(a), *broadcast_parts(b)}, key=str))
+    for own in (length for length in lengths if isinstance(length, Size)):
+        if own.name and all(resolve(length, {own.name: 1}) == 1 for length in lengths):
+            return own  # it is 1 only where the others are too
+    whole: Dim = lengths[0]
+    for length in lengths[1:]:
+        whole = length + (whole - 1) * (1 // length)  # the quotient is 0 unless the length is 1
+    return Size.of(Broadcast(whole, Slice(), lengths))
+
+
 def describe_shape(shape: Iterable[object]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
@@ -310,5 +339,7 @@ def broadcast_shapes(operation: str, *shapes: Shape) -> Shape:
                 raise SchemaError(f"error in {operation}: shapes {listed} do not broadcast", result, shape)
             if merged[axis] == 1 or (isinstance(dim, int) and dim != 1):
                 merged[axis] = dim
+            elif isinstance(other := merged[axis], Size) and isinstance(dim, Size) and may_stretch(other, dim):
+                merged[axis] = _broadcast_length(other, dim)
         result = tuple(merged)
     return result
