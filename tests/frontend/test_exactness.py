@@ -174,16 +174,19 @@ class Timeout(Exception):
 
 
 @pytest.fixture
-def alarm():
+def alarm(monkeypatch):
     def handler(*_):
         raise Timeout
 
+    # CPython drops what a handler raises inside a finalizer, so the alarm then rings again.
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: signal.setitimer(signal.ITIMER_REAL, 0.001))
     before = signal.signal(signal.SIGALRM, handler)
     yield lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
     signal.setitimer(signal.ITIMER_REAL, 0)
     signal.signal(signal.SIGALRM, before)
 
 
+@pytest.mark.skipif(not hasattr(signal, "SIGALRM"), reason="Windows has no alarm")
 def test_a_signal_handlers_exception_survives_a_trace(alarm):
     @taut.fuse
     def f(x):
