@@ -26,7 +26,7 @@ class Accumulator:
         self.dtypes = dtypes
         self.lanes = lanes
         self._function = function
-        self.neutral = function.constant(_neutral(kind, dtypes[0]), register_type(dtypes[0]), lanes)
+        self.neutral = function.constant(neutral(kind, dtypes[0]), register_type(dtypes[0]), lanes)
         self._variables = [function.variable(value) for value in self._initial()]
 
     def _initial(self) -> State:
@@ -151,7 +151,7 @@ def accumulator(function: Function, kind: str, dtypes: Sequence[DType], lanes: i
     return floating.get(kind, Accumulator)(function, kind, dtypes, lanes)
 
 
-def _neutral(kind: str, dtype: DType) -> float:
+def neutral(kind: str, dtype: DType) -> float:
     if not kind.endswith(("min", "max")):
         return int(kind in ("prod", "all"))
     if is_float(dtype):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from taut.codegen import operations
-from taut.codegen.accumulators import Accumulator, accumulator
+from taut.codegen.accumulators import Accumulator, accumulator, neutral
 from taut.codegen.conversions import from_memory, memory_type, register_type
 from taut.codegen.floats import fma
 from taut.codegen.function import Function, Variable
@@ -126,7 +126,8 @@ class TermWriter(ABC):
         for position in terms:
             if (term := self.kernel.terms[position]).op == "scan":
                 # Adding -0.0 changes nothing, not even a zero's sign.
-                first = self.function.constant(-0.0 if term.detail == "sum" else 1, register_type(term.dtype))
+                start = -0.0 if term.detail == "sum" else neutral(term.detail, term.dtype)
+                first = self.function.constant(start, register_type(term.dtype))
                 self._scans[position] = self.function.variable(first.splat(self.lanes(position)))
 
     def _alarm_key(self, position: int) -> tuple[Type, int]:

@@ -71,7 +71,6 @@ class State:
     checked: frozenset[Node] = frozenset()
     dropped: frozenset[Any] = frozenset()  # storages that were dead, and so never got memory
     opened: dict[Any, Any] = field(default_factory=dict)  # the labelled arrays whose values the program has
-    tables_changed: bool = False  # so that guards say nothing of them any more
 
     def copy(self) -> State:
         return replace(self, values=dict(self.values), lazy=dict(self.lazy))

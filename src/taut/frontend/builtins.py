@@ -18,6 +18,7 @@ import numpy as np
 from taut.frontend import (
     arrays,
     iteration,
+    labels,
     maths,
     members,
     numbers,
@@ -57,7 +58,7 @@ _FOLDED = (
 
 def _numeric(function: Callable[..., Any], original: Any, b: Objects, *args: Any) -> Any:
     """A function of scalars."""
-    values = [b.known(value) for value in args]
+    values = [labels.number(b, b.known(value)) if original is float else b.known(value) for value in args]
     values = [members.getitem(b, x, ()) if type(x) is Array and not x.ndim and not x.is_scalar else x for x in values]
     b.held += values
     values = [b.number(value) for value in values]

@@ -134,9 +134,8 @@ class Boxer:
         if kind is Character:
             return _apply(chr, self.box(value.code))
         if kind is Labelled:
-            return value.itself or _apply(
-                value.make, ir.Held(value.model), self.box(value.owner), self.box(value.array)
-            )
+            parts = value.owners, value.array, value.mask
+            return value.itself or _apply(value.make, ir.Held(value.model), *map(self.box, parts))
         if kind is Selection:
             return self.box(self._values[value, None])
         if isinstance(value, tuple):

@@ -215,7 +215,6 @@ class Flow(Forms):
             checked,
             dropped,
             before.opened,
-            any(state.tables_changed for state in states),
         )
         shared.update({key: self.instance(form, label.parameters) for key, form in forms.items()})
         for arguments in jumps:

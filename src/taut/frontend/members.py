@@ -16,7 +16,6 @@ from taut.frontend.values import (
     UNBOUND,
     Array,
     Choice,
-    Labelled,
     Made,
     Method,
     Range,
@@ -40,8 +39,8 @@ def getitem(b: Objects, owner: Any, key: Any) -> Any:
     owner = b.single(owner)
     if type(owner) in ARRAYS:
         return indexing.getitem(b, owner, operand(b, key))
-    if labels.is_table(owner) and type(name := b.known(key)) is str:
-        return labels.read(b, owner, name)
+    if labels.is_table(owner) or labels.is_labelled(owner) or labels.is_indexer(owner):
+        return labels.item(b, owner, key)
     if b.is_a(owner, dict):
         return b.bound(b.entry(owner, key), "the key")
     if type(owner) is Reference and (routine := routines.of_index_trick(b.example(owner.source))) is not None:
@@ -85,7 +84,7 @@ def setitem(b: Objects, owner: Any, key: Any, value: Any) -> None:
     owner = b.single(owner)
     if type(owner) in ARRAYS:
         indexing.setitem(b, owner, operand(b, key), operand(b, value))
-    elif labels.is_table(owner) and type(b.known(value)) is Labelled:
+    elif labels.is_table(owner):
         labels.assign(b, owner, key, value)
     elif b.is_a(owner, dict):
         b.set_entry(owner, key, value)
@@ -114,10 +113,8 @@ def attribute(b: Objects, owner: Any, name: str) -> Any:
     owner = b.single(owner)
     if type(owner) in (Range, slice) and name in ("start", "stop", "step"):
         return getattr(owner, name)
-    if labels.is_table(owner) and not hasattr(owner.kind, name) and name[0] != "_":
-        return labels.read(b, owner, name)
-    if labels.is_labelled(owner) and name in labels.ATTRIBUTES:
-        return labels.values_of(b, owner) if name == "values" else Method(name, owner)
+    if labels.is_table(owner) or labels.is_labelled(owner):
+        return labels.attribute(b, owner, name)
     if type(owner) not in (*ARRAYS, Scalar):
         return b.attribute(owner, name)
     kind = type_of(owner)

@@ -410,5 +410,5 @@ def _parts_of(value: Any) -> Sequence[Any]:
     if type(value) is Method:
         return value.function, value.owner
     if type(value) is Labelled:
-        return (value.array,)
+        return value.array, value.mask
     return value.options if type(value) is Choice else (value.owner,) if type(value) is Super else ()

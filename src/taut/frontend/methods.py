@@ -50,7 +50,7 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
     if type(owner) in (Array, Selection, Scalar) or is_number(owner):
         return _of_array(b, name, owner, args, kwargs)
     if labels.is_labelled(owner):
-        return labels.reduce(b, name, owner, args, kwargs)
+        return labels.method(b, name, owner, *_operands(b, args, kwargs))
     if isinstance(owner, np.ufunc):
         if name != "at":
             return operators.numpy_call(b, routines.of_ufunc(owner, name), args, kwargs)
@@ -91,6 +91,10 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
         )
         return operators.result(b, value)
     return _unknown(name)
+
+
+def _operands(b: Objects, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    return operators.operand(b, tuple(args)), {name: operators.operand(b, x) for name, x in kwargs.items()}
 
 
 def _unknown(name: str) -> Any:

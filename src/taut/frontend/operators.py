@@ -64,8 +64,8 @@ def result(b: Objects, value: Any) -> Any:
 
 def numpy_call(b: Objects, routine: routines.Routine, args: Any, kwargs: dict[str, Any]) -> Any:
     operands, options = operand(b, tuple(args)), {name: operand(b, x) for name, x in kwargs.items()}
-    if any(map(labels.is_labelled, operands)):
-        return labels.call(b, routine, operands, options)
+    if any(map(labels.is_labelled, leaves((operands, options)))):
+        return result(b, labels.call(b, routine, operands, options))
     return result(b, selections.call(b, routine, operands, options))
 
 
@@ -248,6 +248,8 @@ def length(b: Objects, value: Any) -> Any:
         return selections.size(b, value, is_rows=True)
     if type(value) is Array and value.ndim:
         return numbers.integer(b, value.view.shape[0])
+    if labels.is_labelled(value) or labels.is_table(value):
+        return labels.length(b, value)
     if type(value) is Range:
         return numbers.integer(b, numbers.extreme(b, "maximum", iteration.count(b, iteration.of(b, value)), 0))
     if (method := b.special(value, "__len__")) is not None:

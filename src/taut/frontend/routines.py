@@ -96,6 +96,8 @@ def of_function(function: Any) -> Routine | None:
         getattr(x, name, None) is function for x in (np, np.linalg, np.fft)
     ):
         return Routine(name, function)
+    if name == "where" and function is getattr(sys.modules.get("xarray"), "where", None):
+        return Routine(name, function, functions.FUNCTIONS[np.where])
     return of_scipy(function)
 
 

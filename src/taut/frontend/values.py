@@ -138,10 +138,11 @@ class Labelled:
     """A pandas Series or an xarray DataArray."""
 
     array: Array
-    owner: Reference  # of its labels
+    owners: tuple[Reference, ...]  # of its labels
     model: Any  # a miniature, with its name and attributes
-    make: Callable[[Any, Any, Any], Any]  # the real one, from the model, the owner and the values
+    make: Callable[..., Any]  # the real one, from the model, the owners, the values and the mask
     itself: Object | None = None  # if it comes from outside
+    mask: Labelled | None = None  # it has only the rows where this holds, but `array` has them all
 
 
 @dataclass(eq=False)

@@ -60,7 +60,7 @@ class Term(NamedTuple):
     - "watch_finite": its argument. The kernel reports a NaN or an infinity.
     - "reduce": sum, prod, min, max, any or all, named by `detail`, over every inner axis. For argmin and argmax, the
       second argument where the first is extreme; the second increases as the loops advance.
-    - "scan": the running sum or prod, named by `detail`, along the inner axes, in order.
+    - "scan": the running sum, prod, min or max, named by `detail`, along the inner axes, in order.
     """
 
     op: str

@@ -33,7 +33,10 @@ GATHER = Operation("gather", TAKE.infer, TAKE.reference)
 PUT = Operation("put", lambda x, positions, values, combiner: (x.shape, x.dtype), NotImplemented)
 
 KERNEL_REDUCTIONS = frozenset(op for op in REDUCTIONS.values() if op.expand is None)
-KERNEL_SCANS = frozenset(SCANS.values())
+_RUNNING_EXTREMES = {
+    f"{name}imum": Operation(f"cum{name}", lambda x, **_: (x.shape, x.dtype), NotImplemented) for name in ("min", "max")
+}
+KERNEL_SCANS = frozenset({*SCANS.values(), *_RUNNING_EXTREMES.values()})
 WORDS = frozenset({CONSTANT, SIZE})  # a kernel gets these with its launch, and not from memory
 LEAVES = WORDS | {INPUT, DATA}
 _MOVE_PARTS = VIEWS | {*PARTS, COMPLEX, LAY_OUT}  # all that kernels do with complex nodes
@@ -119,6 +122,9 @@ def _rewrite(node: Node) -> Node:
         return _reduction(node)
     if node.op in KERNEL_SCANS and node.args[0].dtype != node.dtype:
         return node.op(graph.astype(node.args[0], node.dtype), axis=node.attrs["axis"], dtype=node.dtype)
+    if node.op.name == "accumulate" and node.attrs["ufunc"] in _RUNNING_EXTREMES and node.dtype.kind in "iuf":
+        scan = _RUNNING_EXTREMES[node.attrs["ufunc"]]
+        return scan(graph.astype(node.args[0], node.dtype), axis=node.attrs["axis"])
     if node.op is TAKE:
         source, *indices = node.args
         return GATHER(source, *map(in_range, indices, source.dims))
