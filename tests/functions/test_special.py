@@ -13,7 +13,9 @@ from scipy import special, stats
 
 import taut
 from taut.functions import Unsupported, call_ufunc, scipy_definition
+from taut.functions.distributions import METHODS
 from taut.functions.special import SPECIAL
+from taut.graph import reference
 from taut.planner.plan import Launch
 from taut.runtime.program import compute
 from taut.tensors import wrap
@@ -155,7 +157,7 @@ def test_logsumexp_with_weights(return_sign):
     weighted(ROWS, None, axis=1)
 
 
-@pytest.mark.parametrize("name", ["pdf", "logpdf", "cdf", "sf"])
+@pytest.mark.parametrize("name", ["pdf", "logpdf", "cdf", "sf", "logcdf", "logsf"])
 def test_the_normal_distribution(name):
     method, x = getattr(stats.norm, name), np.array([-INF, -5, -1, 0, 0.3, 4, INF, NAN])
     assert_like_scipy(method, x[:, None, None], x[:, None], np.array([-1, 0, 0.9, 2, INF, NAN]))
@@ -164,11 +166,28 @@ def test_the_normal_distribution(name):
     assert_like_scipy(method, 0.5, 1, 2)
 
 
+@pytest.mark.parametrize(("name", "method"), [key for key in METHODS if key[0] != "norm" or key[1] in ("ppf", "isf")])
+def test_other_distributions(name, method):
+    distribution, points = getattr(stats, name), np.array([-INF, -2, 0, 0.3, 1, 2.5, 4, 30, INF, NAN])
+    shapes = [np.array([-1, 0, 0.3, 1, 2, 7, NAN])] * distribution.numargs
+    args = np.ix_(points, *shapes, [0, 1.0], *[[-1, 1, 2.5]] * ("pmf" not in method))
+    got = reference.evaluate([defined(function := getattr(distribution, method))(*args)])[0]
+    np.testing.assert_allclose(got, function(*args), rtol=1e-12, atol=1e-15, strict=True)
+
+
+@each_float
+def test_entropies(dtype):
+    x = np.array([-INF, -1, 0, 1e-30, 0.3, 0.3001, 1, 1e30, INF, NAN], dtype)
+    assert_like_scipy(special.rel_entr, x[:, None], x)
+    for function in (special.entr, special.log_expit, special.softplus, special.expm1):
+        assert_like_scipy(function, x)
+
+
 def test_only_scipys_own_functions_have_definitions():
     def softmax(x):
         return x
 
-    others = [softmax, np.sum, len, None, special.gammaln, stats.norm.ppf, stats.expon.pdf, stats.norm(0, 2).pdf]
+    others = [softmax, np.sum, len, None, special.gammaln, stats.t.ppf, stats.expon.cdf, stats.norm(0, 2).pdf]
     assert not any(map(scipy_definition, others))
     for x in (np.zeros(0), np.zeros(3, complex)):
         with pytest.raises(Unsupported):

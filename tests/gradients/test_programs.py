@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
+import scipy.stats
 
 import taut
 
@@ -76,8 +78,15 @@ def short_loop(p, x):
     return x[np.array([0, 0, 5])].sum() + np.outer(x, p)[np.arange(len(x)), (x > 0) * -1].sum()
 
 
+def with_libraries(p, x):
+    kernel = np.exp(-((x[:, None] - x) ** 2) * p[0]) + np.eye(len(x)) * p[1]
+    weights = scipy.linalg.cho_solve((np.linalg.cholesky(kernel), True), x)
+    return np.linalg.slogdet(kernel)[1] + scipy.stats.t.logpdf(weights, 9 * p[2], scale=p[1]).sum()
+
+
 @pytest.mark.parametrize(
-    "function", [garch, with_a_list, with_jumps, diffusion, nested, starts_from_data, with_a_return, short_loop]
+    "function",
+    [with_libraries, garch, with_a_list, with_jumps, diffusion, nested, starts_from_data, with_a_return, short_loop],
 )
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_compiled_gradient_agrees_with_differences(function):

@@ -147,6 +147,12 @@ def test_small_factorizations_are_kernels(random, batch, n, dtype):
     agree("np.linalg.cholesky(a), np.linalg.cholesky(a, upper=True)", rtol=1e-6 if dtype == "f4" else 1e-13, a=lopsided)
 
 
+def test_complex_matrices_and_stacks_of_larger_ones(random):
+    line, a = "np.linalg.solve(a, b), np.linalg.det(a)", random.normal(size=(9, 3, 3)) + 1j * random.normal(size=(9, 3, 3))
+    agree(f"{line}, np.linalg.inv(a)", rtol=1e-11, a=a, b=random.normal(size=3))
+    agree(line, rtol=1e-8, a=random.normal(size=(1024, 6, 6)), b=random.normal(size=6))
+
+
 def test_a_small_system_may_have_many_right_hand_sides(random):
     a = random.normal(size=(2, 3, 3)) + 4 * np.eye(3)
     agree("np.linalg.solve(a, b), np.linalg.solve(get(a, 0), b)", rtol=1e-13, a=a, b=random.normal(size=(70, 3)).T)

@@ -68,8 +68,13 @@ def test_searches_are_numpys_to_the_bit(random, length):
 @pytest.mark.parametrize("dtype", ["u1", "i1"])
 def test_bytes_are_looked_up(random, dtype):
     x, table = random.integers(0, 256, (70, 70)).astype(dtype), np.linspace(-100, 200, 300)
-    program = agree("np.interp(x, t, y), np.searchsorted(t, x)", calls=2, x=x, t=table, y=random.random(300))
+    program = agree("np.interp(x, t, y), np.searchsorted(t, x)", calls=1, x=x, t=table, y=random.random(300))
     assert {node.shape for node in library_calls(program)} == {(256,)}
+
+
+def test_a_long_table_is_bisected(random):
+    table, x = np.sort(whole(random, 1000) + random.integers(0, 99, 1000)), sprinkled(random, whole(random, 300) * 9)
+    agree("np.searchsorted(t, x), np.searchsorted(t, s, 'right')", x=x, s=np.sort(x), t=table)
 
 
 def test_searches_compare_integers_exactly(random):

@@ -66,7 +66,7 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
     if routine.define is None:
         return library.call(b, routine, args, kwargs, f"it calls {routine.name}")
     if routine.name == "diagonal":
-        return _main_diagonal(b, args, kwargs)
+        return _diagonal_of(b, args, kwargs)
     if routine.gives == "view" and Array in map(type, values):
         return _view(b, routine, args, kwargs)
     if isinstance(routine.real, np.ufunc) and len(args) == routine.real.nin + 1 and "out" not in kwargs:
@@ -83,7 +83,7 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
     if routine.gives == "alias" or kwargs.get("copy", True) is not True:
         return _alias(b, routine, args, kwargs)
     if routine.name == "diag" and getattr(args[0], "ndim", 1) != 1:
-        return _main_diagonal(b, args, kwargs)
+        return _diagonal_of(b, args, kwargs)
     try:
         result = define(b, routine, args, kwargs)
     except Unsupported as error:
@@ -124,9 +124,17 @@ def _results(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str,
         return b.new_array(part, order, is_scalar)
 
     made = mapped(value, result)
+    if routine.name in ("histogram", "histogram2d"):
+        made = tuple(_given_array(b, part, node, (args, kwargs)) for part, node in zip(made, result, strict=True))
     if routine.name in ("allclose", "array_equal") and type(made) is Array:
         return scalar(bool, b.number(made).node)
     return made
+
+
+def _given_array(b: Flow, made: Array, node: Node, operands: Any) -> Array:
+    """A histogram gives back the very edges that it is given."""
+    given = (x for x in leaves(operands) if type(x) is Array and not x.is_scalar)
+    return next((x for x in given if x.view.shape == made.view.shape and b.node_of(x) is node), made)
 
 
 def _may_be_view(b: Flow, name: str, values: list[Any], result: Node) -> bool:
@@ -245,10 +253,14 @@ def _view(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, An
     return mapped(follow, defined(routine.define, *operands, **options))
 
 
-def _main_diagonal(b: Flow, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
-    if len(args) != 1 or kwargs:
-        raise Unsupported("it takes a diagonal off the main one")
-    return diagonal(b, args[0], writable=False)
+def _diagonal_of(b: Flow, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
+    matrix, *offsets = *args, *(x for name, x in kwargs.items() if name in ("offset", "k"))
+    if len(offsets) < len(kwargs) or [type(x) for x in offsets] not in ([], [int]):
+        raise Unsupported("it takes a diagonal along other axes, or one that varies")
+    if any(offsets) and type(matrix) is Array and matrix.ndim == 2:
+        corner = slice(max(-offsets[0], 0), None), slice(max(offsets[0], 0), None)
+        matrix = stepped(b, matrix, graph.index(strides.stand_in(b.facts, matrix.view), corner))
+    return diagonal(b, matrix, writable=False)
 
 
 def diagonal(b: Flow, matrix: Any, writable: bool) -> Array:

@@ -17,6 +17,7 @@ import numpy as np
 
 from taut.frontend import (
     arrays,
+    composites,
     iteration,
     labels,
     maths,
@@ -289,6 +290,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     typing.cast: lambda b, kind, value: value,
     np.ndindex: _ndindex,
     np.isscalar: lambda b, x: type(x := b.single(x)) is str or is_number(x) or (type(x) is Array and x.is_scalar),
+    np.bincount: composites.bincount,
     np.copyto: _copy_to,
     np.fill_diagonal: _fill_diagonal,
     np.real: partial(_part, "real"),

@@ -11,11 +11,13 @@ from typing import Any
 
 from taut.frontend import (
     builtins,
+    composites,
     derivatives,
     folds,
     generators,
     iteration,
     methods,
+    numpy_prelude,
     operators,
     prelude,
     routines,
@@ -27,6 +29,7 @@ from taut.frontend.loops import Loops
 from taut.frontend.statements import RESULT
 from taut.frontend.values import (
     UNBOUND,
+    Array,
     Choice,
     Function,
     Made,
@@ -57,6 +60,8 @@ class Calls(Loops):
     def _evaluate_Call(self, node: ast.Call) -> Any:
         """A generator expression with few items is written out, and one with many becomes a loop."""
         write_out = partial(super()._evaluate_Call, node)
+        if (directly := composites.without_object(self, node)) is not None:
+            return directly()
         if node.keywords or self.is_graph or not folds.may_be_fold(node):
             return write_out()
         function, (expression,) = self.known(self.evaluate(node.func)), node.args
@@ -97,7 +102,9 @@ class Calls(Loops):
 
     def require_callable(self, callee: Any) -> None:
         callee = self.single(callee)
-        if is_constant(callee) and not (builtins.is_understood(callee) or callee in prelude.FUNCTIONS):
+        if is_constant(callee) and not (
+            builtins.is_understood(callee) or callee in prelude.FUNCTIONS | numpy_prelude.FUNCTIONS
+        ):
             raise Unsupported(f"it calls {name_of(callee)}")
 
     def original(self, owner: Reference, name: Any) -> Any:
@@ -120,6 +127,8 @@ class Calls(Loops):
                     f"it calls {callee.__name__} on a list from outside, or on one that is not of numbers"
                 )
             return self._inline(Function(own.__code__, own.__globals__), args, kwargs, is_resumable=False)
+        if is_constant(callee) and callee in numpy_prelude.FUNCTIONS:
+            return composites.run(self, numpy_prelude.FUNCTIONS[callee], args, kwargs)
         if is_constant(callee):
             return builtins.call_function(self, callee, args, kwargs)
         if self.is_a(callee, partial):
@@ -131,6 +140,11 @@ class Calls(Loops):
             return derivatives.call(self, callee, args, kwargs)
         if type(callee) is Reference and getattr(callee.kind, "is_fused", False):
             raise Unsupported("it calls a fused function that has checks of its own")
+        if (
+            type(callee) is Reference
+            and (x := composites.call_object(self, callee, args, kwargs)) is not NotImplemented
+        ):
+            return x
         if (method := self.special(callee, "__call__")) is None:
             is_named = type(callee) is Reference and not isinstance(callee.source, Held)
             raise Unsupported(f"it calls {self.name_of(callee.source) if is_named else name_of(callee)}")
@@ -138,6 +152,8 @@ class Calls(Loops):
 
     def _call_method(self, method: Method, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
         function = self.read(method.function)
+        if function == "sort" and type(self.known(method.owner)) is Array:
+            return composites.run(self, numpy_prelude.sort, [method.owner, *args], kwargs)
         if type(function) is str:
             return methods.call_method(self, function, method.owner, args, kwargs)
         if type(function) is FunctionType and type(owner := self.known(method.owner)) is Reference:
@@ -146,6 +162,8 @@ class Calls(Loops):
             if (routine := routines.of_scipy(function.__get__(self.example(owner.source)))) is not None:
                 self.guard(owner.source, "is", self.example(owner.source))
                 return operators.numpy_call(self, routine, args, kwargs)
+            if (value := composites.call_frozen(self, function.__name__, owner, args, kwargs)) is not NotImplemented:
+                return value
         return self.run_call(function, [method.owner, *args], kwargs, is_resumable)
 
     def _default(self, function: Function, name: str, from_end: int | None) -> Any:

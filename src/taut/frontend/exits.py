@@ -134,8 +134,8 @@ class Boxer:
         if kind is Character:
             return _apply(chr, self.box(value.code))
         if kind is Labelled:
-            parts = value.owners, value.array, value.mask
-            return value.itself or _apply(value.make, ir.Held(value.model), *map(self.box, parts))
+            labelled = value.owners, value.array, value.mask
+            return value.itself or _apply(value.make, ir.Held(value.model), *map(self.box, labelled))
         if kind is Selection:
             return self.box(self._values[value, None])
         if isinstance(value, tuple):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from taut.frontend import iteration, members, numbers, operators, prelude
+from taut.frontend import iteration, members, numbers, numpy_prelude, operators, prelude
 from taut.frontend.builder import Frame
 from taut.frontend.driver import inner_code
 from taut.frontend.flow import Join
@@ -53,7 +53,7 @@ class Expressions(Objects):
         return value
 
     def at(self, node: ast.stmt | ast.expr) -> None:
-        if self.frame.globals is not vars(prelude):
+        if self.frame.globals is not vars(prelude) and self.frame.globals is not vars(numpy_prelude):
             self.place[0] = self.frame.body.location(node)
 
     def kept(self, value: Any) -> Any:

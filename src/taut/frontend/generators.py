@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 import inspect
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from taut import graph
 from taut.backend.draws import STATE_WORDS, distribution
 from taut.dtypes import FLOAT64, INT64, DType
-from taut.frontend import numbers, operators
+from taut.frontend import arrays, indexing, library, numbers, operators, routines, selections, strides
 from taut.frontend.objects import Objects
-from taut.frontend.values import Array, Marker, Outside, Reference, Scalar, is_number
+from taut.frontend.structures import leaves, mapped
+from taut.frontend.values import Array, Marker, Outside, Reference, Scalar, is_constant, is_number
 from taut.functions import Unsupported
-from taut.graph import Node
+from taut.graph import Node, Shape
+from taut.graph.sizes import broadcast_shapes
 from taut.ir import program as ir
 from taut.runtime.routes import Attribute
 
 STATE = Marker("the generator's state")
 _MOVING_WORDS, _HALF = 3, 2**64
+
+
+def _words_of(generator: Any) -> Any:
+    state = generator.state
+    (high, low), (more, less) = (divmod(state["state"][name], _HALF) for name in ("state", "inc"))
+    return np.array([low, high, state["has_uint32"] << 32 | state["uinteger"], less, more], np.uint64)
 
 
 class _Loan:
@@ -29,9 +39,7 @@ class _Loan:
     def __init__(self, generator: Any) -> None:
         self._lock = generator.lock
         self._lock.acquire()
-        state = generator.state
-        (high, low), (more, less) = (divmod(state["state"][name], _HALF) for name in ("state", "inc"))
-        self._words = np.array([low, high, state["has_uint32"] << 32 | state["uinteger"], less, more], np.uint64)
+        self._words = _words_of(generator)
         self.__array_interface__ = self._words.__array_interface__
 
     def __del__(self) -> None:
@@ -60,16 +68,20 @@ def borrowed(b: Objects, generator: Reference) -> tuple[Any, ...]:
     return entry
 
 
+def _shape(b: Objects, size: Any) -> Shape:
+    shape = [b.facts.as_length(numbers.size(b, n)) for n in (size if type(size) in (tuple, list) else [size])]
+    for length in shape:
+        b.require(length)
+        b.require(2 ** (56 // len(shape)), length)
+    return tuple(shape)
+
+
 def _draw(b: Objects, generator: Reference, name: str, size: Any, dtype: DType, *operands: Node) -> Any:
     if distribution(name) is None or distribution("standard_normal") is None:
         raise Unsupported("this NumPy does not export its distributions")
     target: Node | ir.View = b.variable(dtype)
     if size is not None:
-        shape = [b.facts.as_length(numbers.size(b, n)) for n in (size if type(size) in (tuple, list) else [size])]
-        for length in shape:
-            b.require(length)
-            b.require(2 ** (56 // len(shape)), length)
-        target = (storage := b.new_storage(tuple(shape), dtype)).layout
+        target = (storage := b.new_storage(_shape(b, size), dtype)).layout
     loan, *words = b.get((generator, STATE))
     after = [b.variable(INT64) for _ in range(_MOVING_WORDS)]
     b.emit(ir.Draw(name, operands, tuple(map(b.node_for, words)), after, target, b.exit_for_errors()))
@@ -154,17 +166,116 @@ _METHODS: dict[str, Callable[..., Any]] = {
 }
 
 
+_SPARE_GENERATORS = threading.local()
+_WHOLE = "binomial geometric hypergeometric integers logseries multinomial negative_binomial poisson zipf"
+_REAL = """beta chisquare dirichlet exponential f gamma gumbel laplace logistic lognormal multivariate_normal
+noncentral_chisquare noncentral_f normal pareto power random rayleigh standard_cauchy standard_exponential
+standard_gamma standard_normal standard_t triangular uniform vonmises wald weibull"""
+_OF_VECTORS = ("dirichlet", "multinomial", "multivariate_normal")
+_PICKING = ("choice", "permutation")
+
+
+def _drawn(name: str, keywords: tuple[str, ...], entry: tuple[int, ...], *values: Any) -> tuple[Any, Any]:
+    """NumPy's own method, on a generator of this thread's that has the words. The new words follow its result."""
+    if (generator := getattr(_SPARE_GENERATORS, "own", None)) is None:
+        generator = _SPARE_GENERATORS.own = np.random.Generator(np.random.PCG64(0))
+    give_back(generator.bit_generator, (None, *entry))
+    return library.applied(getattr(generator, name), keywords, *values), _words_of(generator.bit_generator).view(INT64)
+
+
+def _result_of(name: str, given: dict[str, Any]) -> tuple[int, DType, bool]:
+    """The rank and the dtype of what a method gives, and whether a scalar would be Python's."""
+    size, dtype = given.pop("size", None), given.pop("dtype", None)
+    ranks = [x.ndim if type(x) is Array else int(type(x) in (list, tuple)) for x in given.values()]
+    rank = None if size is None else len(size) if type(size) in (tuple, list) else 1
+    if "out" in given or "axis" in given or not is_constant(dtype) or (rank == 0 and size is not None):
+        raise Unsupported(f"it calls {name} with these arguments")
+    if name in _PICKING:
+        source = next(iter(given.values()), None)
+        if not (numbers.is_integer(source) or (type(source) is Array and source.ndim == 1)):
+            raise Unsupported(f"it calls {name} on something other than a count or a vector")
+        return int(name == "permutation") if rank is None else rank, getattr(source, "dtype", INT64), not ranks[0]
+    found = np.dtype(dtype or (INT64 if name in _WHOLE.split() else FLOAT64))
+    if name in _OF_VECTORS:
+        return (rank or 0) + 1, found, False
+    return max(ranks, default=0) if rank is None else rank, found, name != "integers"
+
+
+def _in_numpy(b: Objects, name: str, generator: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """One library call."""
+    try:
+        given = inspect.signature(getattr(np.random.Generator, name)).bind(None, *args, **kwargs).arguments
+    except (TypeError, ValueError):
+        raise Unsupported(f"it calls {name} with these arguments") from None
+    rank, dtype, is_pythons = _result_of(name, dict(list(given.items())[1:]))
+    if not rank and "dtype" in given:
+        raise Unsupported(f"it calls {name} with these arguments")
+    b.settle(leaves((args, kwargs)))
+    loan, *words = b.get((generator, STATE))
+    operands = [library.boxed(b, x) for x in (tuple(words), *args, *kwargs.values())]
+    shape: Sequence[Any] = (None,) * rank
+    if (size := given.get("size")) is not None and name not in _OF_VECTORS:
+        shape = _shape(b, size)
+    results = [(shape, dtype, range(rank)), ((STATE_WORDS,), INT64, (0,))]
+    drawn, after = library.emit(b, name, partial(_drawn, name, tuple(kwargs)), operands, results)
+    b.held.append(drawn)
+    moved = [indexing.getitem(b, after, k) for k in range(_MOVING_WORDS)]
+    b.put(generator, STATE, (loan, *(Scalar(int, word.node) for word in moved), *words[_MOVING_WORDS:]))
+    return drawn if rank else Scalar(type(dtype.type(0).item()) if is_pythons else dtype.type, b.load(drawn))
+
+
+def _choice(b: Objects, draw: Draw, a: Any, size: Any = None) -> Any:
+    if type(a) is not Array or a.ndim != 1:
+        drawn = _integers(b, draw, a, None, size)
+        return drawn if size is not None else numbers.integer(b, numbers.size(b, drawn))
+    b.held.append(positions := _integers(b, draw, operators.length(b, a), None, size))
+    return indexing.getitem(b, a, positions)
+
+
+def _normal_of_arrays(b: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    """Standard draws, which a kernel then scales."""
+    centre, spread = (operators.numpy_call(b, routines.of_numpy(np.asarray), [x, float], {}) for x in (loc, scale))
+    b.held += [centre, spread]
+    shapes = [strides.stand_in(b.facts, x.view).shape for x in (centre, spread)]
+    shapes += [] if size is None else [tuple(map(b.facts.shown, _shape(b, size)))]
+    shape = arrays.defined(broadcast_shapes, "normal", *shapes)
+    if (
+        not shape
+        or (size is not None and shape != shapes[-1])
+        or not all(map(strides.is_dense, (centre.view, spread.view)))
+    ):
+        return NotImplemented
+    is_negative = graph.apply("signbit", b.node_of(spread))
+    b.check(b.apply("logical_not", b.load_alone(graph.reduce("any", is_negative))))
+    lengths = tuple(numbers.integer(b, b.facts.polynomial(n)) for n in shape)
+    b.held.append(drawn := draw("standard_normal", lengths, FLOAT64))
+    return operators.apply(b, "add", centre, operators.apply(b, "mul", spread, drawn))
+
+
 def call(b: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     generator = b.read(Outside(Attribute(owner.source, "bit_generator")))
-    if name not in _METHODS or generator.kind is not np.random.PCG64 or b.is_graph:
+    is_known = name in (*_WHOLE.split(), *_REAL.split(), *_PICKING, "shuffle")
+    if not is_known or generator.kind is not np.random.PCG64 or b.is_graph:
         raise Unsupported(f"it calls {name} of a {generator.kind.__name__} generator")
+    given = selections.made(
+        b, (operators.operand(b, tuple(args)), {k: operators.operand(b, x) for k, x in kwargs.items()})
+    )
+    b.held += leaves(given)
+    args, kwargs = mapped(lambda x: b.number(numbers.narrowed(b, x)), given)
+    if name == "shuffle":
+        if kwargs or [type(x) for x in args] != [Array]:
+            raise Unsupported("it shuffles something other than a vector")
+        return arrays.assign(b, args[0], _in_numpy(b, "permutation", generator, args, {}))
+    draw = partial(_draw, b, generator)
     try:
-        bound = inspect.signature(_METHODS[name]).bind(b, partial(_draw, b, generator), *args, **kwargs)
-    except TypeError:
-        raise Unsupported(f"it calls {name} with these arguments") from None
-    values = dict(bound.arguments)
-    for key in list(values)[2:]:
-        value = values[key] = b.number(numbers.narrowed(b, operators.operand(b, values[key])))
-        if not (key == "size" or value is None or is_number(value)):
-            raise Unsupported(f"it calls {name} with arrays for parameters")
-    return _METHODS[name](**values)
+        bound = inspect.signature((_METHODS | {"choice": _choice})[name]).bind(b, draw, *args, **kwargs).arguments
+    except (KeyError, TypeError):
+        return _in_numpy(b, name, generator, args, kwargs)
+    parameters = [x for key, x in list(bound.items())[2:] if key != "size" and x is not None]
+    if name == "choice" and (numbers.is_integer(parameters[0]) or getattr(parameters[0], "ndim", 0) == 1):
+        return _choice(**bound)
+    if name != "choice" and all(map(is_number, parameters)):
+        return _METHODS[name](**bound)
+    is_real = all(is_number(x) or (type(x) is Array and x.dtype.kind in "if") for x in parameters)
+    found = _normal_of_arrays(**bound) if name == "normal" and is_real else NotImplemented
+    return _in_numpy(b, name, generator, args, kwargs) if found is NotImplemented else found

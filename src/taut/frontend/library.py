@@ -30,12 +30,12 @@ from taut.ir import program as ir
 _TRIAL_LENGTHS = (5, 6)
 
 
-def _applied(function: Callable[..., Any], keywords: tuple[str, ...], *values: Any) -> Any:
+def applied(function: Callable[..., Any], keywords: tuple[str, ...], *values: Any) -> Any:
     split = len(values) - len(keywords)
     return function(*values[:split], **dict(zip(keywords, values[split:], strict=True)))
 
 
-def _boxed(b: Flow, value: Any, writable: bool = False) -> ir.Object:
+def boxed(b: Flow, value: Any, writable: bool = False) -> ir.Object:
     value = numbers.narrowed(b, value)
     if type(value) is Array:
         b.require_memory(value)
@@ -47,7 +47,7 @@ def _boxed(b: Flow, value: Any, writable: bool = False) -> ir.Object:
     if type(value) is Scalar:
         return ir.Number(value.node, value.kind)
     if type(value) in (tuple, list):
-        items = ir.Apply(pack_tuple, tuple(_boxed(b, item) for item in value))
+        items = ir.Apply(pack_tuple, tuple(boxed(b, item) for item in value))
         return items if type(value) is tuple else ir.Apply(list, (items,))
     if type(value) is slice:
         return ir.Held(slice(*(x if x is None else int(x) for x in (value.start, value.stop, value.step))))
@@ -89,7 +89,7 @@ def in_place(b: Flow, name: str, function: Callable[..., Any], target: Array, op
     """A call that changes an array, or else raises before it has changed anything."""
     b.check_writable(target)
     b.settle([target, *leaves(operands)])
-    emit(b, name, partial(_without_result, function), [_boxed(b, target, True), *(_boxed(b, x) for x in operands)], [])
+    emit(b, name, partial(_without_result, function), [boxed(b, target, True), *(boxed(b, x) for x in operands)], [])
     b.touch(target.view.buffer)
 
 
@@ -132,8 +132,8 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
         raise Unsupported(reason)
     results = [(_shape(b, routine, values, x, y), np.asarray(x).dtype, order_of_array(np.asarray(x))) for x, y in parts]
     b.settle(values)
-    function = partial(_applied, routine.real, tuple(kwargs)) if kwargs else routine.real
-    arrays = emit(b, routine.name, function, [_boxed(b, x) for x in (*args, *kwargs.values())], results)
+    function = partial(applied, routine.real, tuple(kwargs)) if kwargs else routine.real
+    arrays = emit(b, routine.name, function, [boxed(b, x) for x in (*args, *kwargs.values())], results)
     made = [
         x if type(model) is np.ndarray else Scalar(type(model), b.load(x))
         for x, (model, _) in zip(arrays, parts, strict=True)

@@ -1,5 +1,6 @@
 """NumPy's functions, methods and operators as the interpreter sees them: the real thing beside its definition."""
 
+import inspect
 import operator
 import sys
 from collections.abc import Callable
@@ -31,7 +32,22 @@ unique_all unique_counts unique_inverse unique_values roots where delete repeat"
 _PURE = """bartlett blackman hamming hanning kaiser i0 block cross ediff1d fftfreq rfftfreq geomspace histogram
 histogram2d histogram_bin_edges insert lexsort packbits unpackbits polyadd polymul polysub polyfit ravel_multi_index
 unravel_index resize sort_complex tril_indices triu_indices diag_indices unwrap vander choose nanpercentile
+polyder polyint poly eigvals array_equiv
 eig eigh lstsq matrix_rank multi_dot qr slogdet svd cond tensorinv roll"""
+# Likewise, of other modules. None of these takes a function, or ever gives back an operand.
+_PURE_ELSEWHERE = {
+    "scipy.fft": "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn dct idct dst idst dctn idctn",
+    "scipy.integrate": "simpson",
+    "scipy.linalg": "block_diag cholesky det eigh eigvalsh expm inv norm pinv solve svd toeplitz",
+    "scipy.ndimage": """convolve convolve1d correlate correlate1d gaussian_filter gaussian_filter1d laplace
+        maximum_filter median_filter minimum_filter sobel uniform_filter uniform_filter1d""",
+    "scipy.signal": "convolve convolve2d correlate correlate2d fftconvolve hilbert lfilter",
+    "scipy.spatial.distance": "pdist",
+    "scipy.special": "comb factorial polygamma spherical_jn spherical_yn",
+    "scipy.stats": "entropy kurtosis rankdata skew zscore",
+}
+_DISTRIBUTIONS_METHODS = "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf"
+_WRITING_OPTIONS = ("out", "output", "overwrite", "copy", "where", "workers")
 _PURE_METHODS = ("nonzero", "compress")
 
 
@@ -78,8 +94,15 @@ class Routine(NamedTuple):
         """Whether this call only reads its arguments, and gives new arrays."""
         if self.real is None or self.gives in ("view", "alias") or self.name in ("nan_to_num", "astype", "meshgrid"):
             return False
-        takes_out = len(args) > getattr(self.real, "nin", 4 if self.selects or self.name in _names(_PURE) else 2)
-        return not takes_out and kwargs.keys().isdisjoint(("out", "overwrite_input", "copy", "where"))
+        if isinstance(self.real, np.ufunc):
+            return len(args) <= self.real.nin and not any(name.startswith(_WRITING_OPTIONS) for name in kwargs)
+        try:
+            positional = list(inspect.signature(self.real).parameters)[: len(args)]
+        except (TypeError, ValueError):
+            positional = ["args"]
+        if "args" in positional and not functions.elsewhere.distribution_of(self.real):  # which may hide an `out`
+            positional += ["out"] * (len(args) > (4 if self.selects or self.name in _names(_PURE) else 2))
+        return not any(name.startswith(_WRITING_OPTIONS) for name in (*positional, *kwargs))
 
 
 @cache
@@ -110,7 +133,17 @@ def of_numpy(function: Any) -> Routine:
 
 def of_scipy(function: Any) -> Routine | None:
     definition = functions.scipy_definition(function)
-    return definition and Routine(function.__name__, function, definition)
+    return Routine(function.__name__, function, definition) if definition else of_library(function)
+
+
+def of_library(function: Any) -> Routine | None:
+    """One of SciPy's pure functions that has no definition."""
+    name = getattr(function, "__name__", "")
+    is_method = functions.elsewhere.distribution_of(function) and name in _names(_DISTRIBUTIONS_METHODS)
+    homes = (module for module, names in _PURE_ELSEWHERE.items() if name in _names(names))
+    if is_method or any(functions.elsewhere.exported(module, name) is function for module in homes):
+        return Routine(name, function)
+    return None
 
 
 @cache

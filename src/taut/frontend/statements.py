@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from taut.frontend import folds, members, operators, rows
+from taut.frontend import composites, folds, members, operators, rows
 from taut.frontend.body import LOOPS, Point, blocks_of, targets_of
 from taut.frontend.builder import Frame, NeedsSettling
 from taut.frontend.expressions import STEMS, Expressions
@@ -204,7 +204,12 @@ class Statements(Expressions):
     def _value_of(self, statement: ast.Expr | ast.Assign | ast.AnnAssign | ast.Return) -> Any:
         """A helper that is the whole of a statement's value can be left, and gone on with, in the middle."""
         frame, node = self.frame, statement.value
-        if not isinstance(node, ast.Call) or not frame.is_resumable or folds.may_be_fold(node):
+        if (
+            not isinstance(node, ast.Call)
+            or not frame.is_resumable
+            or folds.may_be_fold(node)
+            or composites.without_object(self, node)
+        ):
             return None if node is None else self.hold(node)
         call = self.prepare_call(node)
         targets = statement.targets if isinstance(statement, ast.Assign) else [getattr(statement, "target", statement)]

@@ -4,6 +4,7 @@ An operand is a node, a scalar, an array, or a nested list of those. A definitio
 subclass of it, and raises `Unsupported` for a call that the graph cannot express.
 """
 
+from taut.functions import elsewhere
 from taut.functions.indexing import getitem, is_basic, setitem
 from taut.functions.operands import Unsupported
 from taut.functions.products import MATMUL
@@ -22,6 +23,7 @@ from taut.functions.ufuncs import OPERATORS, result_into, truncate_div
 
 __all__ = [
     "ALIASES", "FUNCTIONS", "MATMUL", "METHODS", "OPERATORS", "PROPERTIES", "VIEWS", "VIEW_METHODS", "Unsupported",
-    "bincount_within", "call_ufunc", "getitem", "is_basic", "result_into", "scipy_definition", "setitem",
+    "bincount_within", "call_ufunc", "elsewhere",
+    "getitem", "is_basic", "result_into", "scipy_definition", "setitem",
     "truncate_div", "ufunc_at",
 ]  # fmt: skip

@@ -3,6 +3,7 @@
 import math
 import operator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from taut.graph.sizes import broadcast_shapes, may_equal
 
 __all__ = [
     "cholesky", "cross", "det", "eigvalsh", "inv", "matmul", "matrix_norm", "matrix_power", "norm", "outer", "pinv",
-    "solve", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
+    "slogdet", "solve", "svdvals", "tensordot", "trace", "vecdot", "vector_norm",
 ]  # fmt: skip
 
 
@@ -144,6 +145,48 @@ EIGVALSH = library(np.linalg.eigvalsh, _per_row, rank=2)
 SVDVALS = library(np.linalg.svdvals, _per_singular_value, rank=2)
 PINV = library(np.linalg.pinv, _transposed, rank=2)
 MATRIX_POWER = Operation("matrix_power", _infer_power, np.linalg.matrix_power)
+# The sign and the logarithm along a last axis, so that one factorisation gives both.
+SLOGDET = Operation(
+    "slogdet",
+    lambda x: ((*_per_matrix(x), 2), sampled_dtype(np.linalg.det, 2, x.dtype)),
+    lambda x: np.stack(np.linalg.slogdet(x), -1),
+)
+_SlogdetResult = type(np.linalg.slogdet(np.ones((0, 0, 0))))
+
+
+def _solve_triangular(a: Any, b: Any, **options: bool) -> Any:
+    return import_module("scipy.linalg").solve_triangular(a, b, **options)
+
+
+SOLVE_TRIANGULAR = Operation("solve_triangular", lambda a, b, **_: (_solution(a, b), FLOAT64), _solve_triangular)
+
+
+def solve_triangular(a: Operand, b: Operand, trans: Any = 0, lower: bool = False, *, check_finite: bool = True) -> Node:
+    """SciPy's."""
+    matrix, right, (trans, lower, checks) = tensor(a), tensor(b), concrete((trans, lower, check_finite), "an option")
+    if matrix.ndim != 2 or right.ndim > 2 or {matrix.dtype, right.dtype} != {FLOAT64} or 0 in right.shape:
+        raise Unsupported("solve_triangular is defined for one system of float64")
+    if trans not in (0, "N", 1, "T"):
+        raise Unsupported("solve_triangular has no definition for this `trans`")
+    if trans in (1, "T"):
+        matrix, lower = views.matrix_transpose(matrix), not lower
+    solution = SOLVE_TRIANGULAR(matrix, right, lower=bool(lower), check_finite=bool(checks))
+    return graph.lay_out(solution, (1, 0)) if solution.ndim == 2 else solution
+
+
+def cho_solve(c_and_lower: Any, b: Operand, *, check_finite: bool = True) -> Node:
+    """SciPy's."""
+    factor, lower = c_and_lower
+    for trans in (0, 1) if concrete(lower, "lower") else (1, 0):
+        b = solve_triangular(factor, b, trans, lower, check_finite=check_finite)
+    return tensor(b)
+
+
+def slogdet(a: Operand) -> Any:
+    if (x := tensor(a)).dtype.kind == "c":
+        raise Unsupported("slogdet is defined for real matrices")
+    both = SLOGDET(x)
+    return _SlogdetResult(graph.index(both, (..., 0)), graph.index(both, (..., 1)))
 
 
 def inv(a: Operand) -> Node:

@@ -11,7 +11,7 @@ from taut.errors import DTypeError, IndexingError, SchemaError
 from taut.functions.indexing import getitem, marked_key, scatter_key
 from taut.functions.operands import Unsupported, concrete, stretched, tensor
 from taut.functions.operations import same_schema
-from taut.graph import Node, Operand, Operation, Shape
+from taut.graph import Dim, Node, Operand, Operation, Shape
 from taut.graph.sizes import may_equal
 
 __all__ = ["bincount"]
@@ -73,10 +73,10 @@ def _infer_bincount(x: Node, *weights: Node, length: int) -> tuple[Shape, DType]
 BINCOUNT = Operation("bincount", _infer_bincount, _counted)
 
 
-def bincount_within(x: Operand, weights: Operand, length: int) -> Node:
+def bincount_within(x: Operand, weights: Operand, length: Dim) -> Node:
     """`np.bincount(x, weights, length)`, except that it raises IndexError where NumPy's result would be longer."""
     node = tensor(x)
-    if 0 in node.shape or node.dtype == np.uint64 or not length > 0:
+    if 0 in node.shape or node.dtype == np.uint64 or (isinstance(length, int) and length <= 0):
         raise Unsupported(f"bincount has no definition for {node.describe()} in {length} bins")
     return BINCOUNT(node, *(() if weights is None else (tensor(weights),)), length=length)
 

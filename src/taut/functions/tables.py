@@ -13,6 +13,7 @@ from taut.functions import (
     creation,
     differences,
     einstein,
+    elsewhere,
     filters,
     fourier,
     gathers,
@@ -20,7 +21,6 @@ from taut.functions import (
     joins,
     linalg,
     pointwise,
-    probabilities,
     products,
     queries,
     reductions,
@@ -122,6 +122,6 @@ call_ufunc = _guarded("the ufunc", ufuncs.call_ufunc)
 
 
 def scipy_definition(function: Any) -> Definition | None:
-    """The definition of one of SciPy's functions that is not a ufunc, or of a method of `scipy.stats.norm`."""
-    definition = probabilities.find_definition(function)
+    """The definition of a function of SciPy's that is not a ufunc, of a distribution's method, or of a series."""
+    definition = elsewhere.find_definition(function)
     return definition and _guarded(function.__name__, definition)

@@ -1,5 +1,6 @@
 """Calls of ufuncs and of their methods, and ndarray's operators."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,11 +12,12 @@ from taut.dtypes import as_dtype
 from taut.errors import DTypeError, SchemaError
 from taut.functions import products
 from taut.functions.arithmetic import absolute, add, divide, subtract
+from taut.functions.elsewhere import exported
 from taut.functions.folds import accumulate, fold
 from taut.functions.operands import Unsupported, check_cast, operand, stored_as, stretched, tensor
-from taut.functions.probabilities import from_scipy
 from taut.functions.special import SPECIAL
 from taut.graph import Node, Operand, apply
+from taut.graph.algebra import Real, like, on_nodes, where
 from taut.graph.elementwise import kind_of
 from taut.graph.leaves import CONSTANT
 
@@ -34,6 +36,19 @@ def expit(x: Node) -> Node:
     return divide(1, add(1, apply("exp", apply("negative", x))))
 
 
+def _entropy(x: Real) -> Real:
+    return where(x < 0, -math.inf, where(x == 0, 0, -x * np.log(x)))
+
+
+def _relative_entropy(x: Real, y: Real) -> Real:
+    """Near a ratio of 1 the logarithm takes the difference, and where the ratio leaves the range it takes each."""
+    ratio = x / y
+    far = where((ratio > np.finfo(x.dtype).tiny) & (ratio < math.inf), np.log(ratio), np.log(x) - np.log(y))
+    inside = x * where((ratio > 0.5) & (ratio < 2), np.log1p((x - y) / y), far)
+    edge = where((x == 0) & (y >= 0), like(x, 0), math.inf)
+    return where(np.isnan(x) | np.isnan(y), math.nan, where((x > 0) & (y > 0), inside, edge))
+
+
 _COMPOSED: dict[np.ufunc, Callable[..., Any]] = {
     np.divmod: _divmod,
     np.modf: _modf,
@@ -48,13 +63,17 @@ _SCIPY: dict[str, Callable[..., Node]] = {
     "erf": partial(apply, "erf"),
     "erfc": partial(apply, "erfc"),
     "expit": expit,
+    "log_expit": on_nodes(lambda x: -np.logaddexp(0, -x)),
+    "entr": on_nodes(_entropy),
+    "rel_entr": on_nodes(_relative_entropy),
+    **{name: partial(apply, name) for name in ("expm1", "log1p", "exp2", "cbrt")},
 }
 
 
 def _call_foreign(ufunc: np.ufunc, operands: list[Node]) -> Node:
     """Other libraries' ufuncs may have side effects, so only SciPy's special functions join the graph."""
     name = ufunc.__name__
-    if from_scipy("special", name) is not ufunc or ufunc.nout != 1 or ufunc.signature:
+    if exported("scipy.special", name) is not ufunc or ufunc.nout != 1 or ufunc.signature:
         raise Unsupported(f"the ufunc {name} is not NumPy's")
     call = apply(ufunc, *operands)
     if name not in _SCIPY or call.dtype.kind != "f":

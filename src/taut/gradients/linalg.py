@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from taut import graph
+from taut.functions import linalg
 from taut.functions.operands import stretched
 from taut.gradients.cotangent import Cotangent, unbroadcast
 from taut.gradients.elementwise import Value
@@ -39,15 +40,24 @@ def _cholesky(g: Value, y: Value, a: Value, upper: bool) -> tuple[Value]:
         """The lower one, with half of the diagonal."""
         return (np.tril(x) + np.tril(x, -1)) * 0.5
 
-    inner = np.linalg.solve(factor.mT, np.linalg.solve(factor.mT, triangle(factor.mT @ np.tril(g))).mT)
+    inverse = np.linalg.inv(factor)
+    inner = inverse.mT @ triangle(factor.mT @ np.tril(g)) @ inverse
     found = triangle(inner + inner.mT)
     return (found.mT if upper else found,)
+
+
+def _solve_triangular(g: Value, x: Value, a: Value, b: Value, lower: bool, **_: bool) -> tuple[Value, Value]:
+    by_b: Value = wrap(linalg.solve_triangular(to_node(a), to_node(g), "T", lower, check_finite=False))
+    by_a = -(by_b @ x.mT) if b.ndim > 1 else -by_b[:, None] * x
+    return (np.tril if lower else np.triu)(by_a), by_b
 
 
 RULES: dict[str, Callable[..., tuple[Value, ...]]] = {
     "inv": lambda g, y, a: (-(y.mT @ g @ y.mT),),
     "det": _det,
+    "slogdet": lambda g, y, a: (g[..., 1, None, None] * np.linalg.inv(a).mT,),
     "solve": _solve,
+    "solve_triangular": _solve_triangular,
     "cholesky": _cholesky,
 }
 

@@ -11,6 +11,7 @@ from taut.codegen.terms import TermWriter
 from taut.planner.kernel import Access, Kernel, Step, Store
 
 CACHE_LINE = 64
+_FEWEST_COMPARED = 8  # lanes
 
 
 class VectorWriter(TermWriter):
@@ -69,7 +70,18 @@ class VectorWriter(TermWriter):
             return self.function.load(start, type, lanes if step.known else 1)
         if moved is None and step.known == -1:
             return vectors.reversed_lanes(self.function.load(start.offset(1 - lanes, type), type, lanes))
-        return vectors.load_lanes(vectors.lane_pointers(start, type, lanes, self.step(step), moved), type)
+
+        def each_lane() -> Value:
+            return vectors.load_lanes(vectors.lane_pointers(start, type, lanes, self.step(step), moved), type)
+
+        if moved is None or step.known != 0 or lanes < _FEWEST_COMPARED:
+            return each_lane()
+        # Sorted values mostly look up the same entry as their neighbours.
+        first = moved.lane(0)
+        found = self.function.variable(self.function.load(start.offset(first.to(I64), type), type).splat(lanes))
+        with self.function.when(moved.ne(first.splat(lanes)).any()):
+            found.set(each_lane())
+        return self.function.final(found)
 
     def is_fresh(self) -> Value:
         return self.function.vector(range(self.kernel.lanes), I32) >= self.repeated.to(I32)

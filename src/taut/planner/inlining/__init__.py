@@ -10,7 +10,7 @@ from taut import graph
 from taut.dtypes import fits_kernels
 from taut.graph import Node
 from taut.planner.complexes import has_parts
-from taut.planner.inlining import factorizations, networks, products, scatters, searches
+from taut.planner.inlining import factorizations, moments, networks, products, scatters, searches
 from taut.planner.inlining.rules import Rules
 from taut.planner.machine import Machine
 from taut.planner.simplify import PUT, simplify
@@ -18,10 +18,12 @@ from taut.planner.simplify import PUT, simplify
 _RULES: Rules = {
     **products.RULES,
     **factorizations.RULES,
+    **moments.RULES,
     **networks.RULES,
     **searches.RULES,
     **scatters.RULES,
 }
+_OF_COMPLEX = {*products.RULES, *factorizations.RULES}
 
 
 def _fits(x: Node, takes_complex: bool) -> bool:
@@ -31,7 +33,7 @@ def _fits(x: Node, takes_complex: bool) -> bool:
 def inlined(node: Node) -> Node | None:
     """What kernels compute in place of a library call, if anything. It may hold calls that can be inlined in turn."""
     rule = _RULES.get(node.op)
-    if rule is None or not all(_fits(x, takes_complex=node.op in products.RULES) for x in (node, *node.args)):
+    if rule is None or not all(_fits(x, takes_complex=node.op in _OF_COMPLEX) for x in (node, *node.args)):
         return None
     replacement = rule(node, *node.args, **node.attrs)
     if replacement is None:

@@ -4,6 +4,7 @@ As in NumPy, the work is done in float64. NumPy itself takes over if a matrix is
 that LAPACK, which rounds differently, might refuse it.
 """
 
+import math
 from collections.abc import Iterable
 from functools import reduce
 from typing import TypeAlias
@@ -17,22 +18,40 @@ from taut.functions.arithmetic import absolute, add, divide, equal, greater, les
 from taut.functions.operands import stretched
 from taut.functions.views import matrix_transpose
 from taut.graph import Node, apply, where
+from taut.graph.complexes import COMPLEX, IMAG, REAL
 from taut.planner.inlining.rules import Rules
 from taut.planner.simplify import REQUIRE
 
 Matrix: TypeAlias = list[list[Node]]  # each element has a value for each matrix of the batch
 
 _LARGEST = 4
+_LARGEST_IN_STACKS, _FEWEST_STACKED = 6, 1024  # where the longer code repays its compilation
 # Rounding moves a determinant by a few times 2**-52 of the product of the columns' sizes, so this one is not zero.
 _LEAST_DETERMINANT = 2.0**-42
-_RANGE = 2.0**200  # no product of the pivots overflows or underflows, if each is within this factor of 1
+_RANGE = 2.0**160  # no product of the pivots overflows or underflows, if each is within this factor of 1
 _ZERO, _ONE = graph.constant(np.float64(0)), graph.constant(np.float64(1))
+
+
+def _is_small(a: Node) -> bool:
+    count = a.dims[-1]
+    return count <= _LARGEST or (
+        count <= _LARGEST_IN_STACKS and a.dtype.kind != "c" and math.prod(a.dims[:-2]) >= _FEWEST_STACKED
+    )
+
+
+def _size(x: Node) -> Node:
+    """As LAPACK measures it to choose a pivot."""
+    return add(absolute(REAL(x)), absolute(IMAG(x))) if x.dtype.kind == "c" else absolute(x)
 
 
 def _elements(x: Node) -> Matrix:
     rows, columns = x.dims[-2:]
-    wide = graph.astype(x, FLOAT64)
+    wide = graph.astype(x, np.result_type(x.dtype, FLOAT64))
     return [[graph.index(wide, (..., i, j)) for j in range(columns)] for i in range(rows)]
+
+
+def _required(x: Node, holds: Node) -> Node:
+    return COMPLEX(REQUIRE(REAL(x), holds), IMAG(x)) if x.dtype.kind == "c" else REQUIRE(x, holds)
 
 
 def _assembled(matrix: Matrix, holds: Node, batch: graph.Shape) -> Node:
@@ -40,7 +59,7 @@ def _assembled(matrix: Matrix, holds: Node, batch: graph.Shape) -> Node:
         return graph.concatenate([graph.index(part, (..., None, *[slice(None)] * (-1 - axis))) for part in parts], axis)
 
     return stacked(
-        (stacked((stretched(REQUIRE(stretched(x, batch), holds), batch) for x in row), -1) for row in matrix), -2
+        (stacked((stretched(_required(stretched(x, batch), holds), batch) for x in row), -1) for row in matrix), -2
     )
 
 
@@ -57,7 +76,7 @@ def _eliminate(rows: Matrix) -> list[Node]:
     exchanges = []
     for k in range(len(rows)):
         for i in range(k + 1, len(rows)):
-            exchanges.append(larger := greater(absolute(rows[i][k]), absolute(rows[k][k])))
+            exchanges.append(larger := greater(_size(rows[i][k]), _size(rows[k][k])))
             for j in range(k, len(rows[k])):
                 rows[k][j], rows[i][j] = where(larger, rows[i][j], rows[k][j]), where(larger, rows[k][j], rows[i][j])
         pivot = where(equal(rows[k][k], 0), 1, rows[k][k])  # below a zero there are only zeros
@@ -69,7 +88,7 @@ def _eliminate(rows: Matrix) -> list[Node]:
 
 
 def _column_sizes(rows: Matrix) -> list[Node]:
-    return [reduce(add, map(absolute, column)) for column in zip(*rows, strict=True)]
+    return [reduce(add, map(_size, column)) for column in zip(*rows, strict=True)]
 
 
 def _determinant(rows: Matrix) -> Node:
@@ -77,16 +96,24 @@ def _determinant(rows: Matrix) -> Node:
 
 
 def _det(node: Node, a: Node) -> Node | None:
-    if a.dims[-1] > _LARGEST:
+    if not _is_small(a):
         return None
     rows = _elements(a)
     exchanges = _eliminate(rows)
-    sizes = [absolute(row[k]) for k, row in enumerate(rows)]
+    sizes = [_size(row[k]) for k, row in enumerate(rows)]
     holds = _every(apply("logical_or", _in_range(size), equal(size, 0)) for size in sizes)
     product = _determinant(rows)
     if exchanges:
         product = where(reduce(lambda a, b: apply("logical_xor", a, b), exchanges), apply("negative", product), product)
-    return REQUIRE(add(product, 0), holds)  # NumPy's zero is positive
+    return _required(add(product, 0), holds)  # NumPy's zero is positive
+
+
+def _slogdet(node: Node, a: Node) -> Node | None:
+    if (found := _det(node, a)) is None or a.dims[-1] > _LARGEST:
+        return None
+    return graph.concatenate(
+        [graph.index(x, (..., None)) for x in (apply("sign", found), apply("log", absolute(found)))], -1
+    )
 
 
 def _solved(left: Matrix, right: Matrix) -> tuple[Matrix, Node]:
@@ -94,7 +121,7 @@ def _solved(left: Matrix, right: Matrix) -> tuple[Matrix, Node]:
     count, sizes = len(left), _column_sizes(left)
     rows = [own + given for own, given in zip(left, right, strict=True)]
     _eliminate(rows)
-    regular = greater(absolute(_determinant(rows)), multiply(reduce(multiply, sizes), _LEAST_DETERMINANT))
+    regular = greater(_size(_determinant(rows)), multiply(reduce(multiply, sizes), _LEAST_DETERMINANT))
     for k in reversed(range(count)):
         for j in range(count, len(rows[k])):
             known = (multiply(rows[k][i], rows[i][j]) for i in reversed(range(k + 1, count)))
@@ -103,15 +130,16 @@ def _solved(left: Matrix, right: Matrix) -> tuple[Matrix, Node]:
 
 
 def _inv(node: Node, a: Node) -> Node | None:
-    if (count := a.dims[-1]) > _LARGEST:
+    if not _is_small(a):
         return None
+    count = a.dims[-1]
     identity = [[_ONE if i == j else _ZERO for j in range(count)] for i in range(count)]
     return _assembled(*_solved(_elements(a), identity), node.shape[:-2])
 
 
 def _solve(node: Node, a: Node, b: Node) -> Node | None:
     right = b if b.ndim > 1 else graph.index(b, (..., None))
-    if a.dims[-1] > _LARGEST:
+    if not _is_small(a):
         return None
     if right.dims[-1] > _LARGEST:  # the columns are one more axis of the batch
         columns = graph.index(matrix_transpose(right), (..., None))
@@ -122,9 +150,9 @@ def _solve(node: Node, a: Node, b: Node) -> Node | None:
 
 
 def _cholesky(node: Node, a: Node, upper: bool) -> Node | None:
-    if (count := a.dims[-1]) > _LARGEST:
+    if not _is_small(a) or a.dtype.kind == "c":
         return None
-    given = _elements(a)
+    count, given = a.dims[-1], _elements(a)
     lower = [[_ZERO] * count for _ in range(count)]
     kept = []  # the share of each diagonal element that elimination leaves
     for j in range(count):
@@ -140,4 +168,10 @@ def _cholesky(node: Node, a: Node, upper: bool) -> Node | None:
     return _assembled(factor, _every([definite, *map(_in_range, diagonal)]), node.shape[:-2])
 
 
-RULES: Rules = {linalg.DET: _det, linalg.INV: _inv, linalg.SOLVE: _solve, linalg.CHOLESKY: _cholesky}
+RULES: Rules = {
+    linalg.DET: _det,
+    linalg.SLOGDET: _slogdet,
+    linalg.INV: _inv,
+    linalg.SOLVE: _solve,
+    linalg.CHOLESKY: _cholesky,
+}

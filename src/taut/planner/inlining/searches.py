@@ -24,6 +24,7 @@ from taut.planner.simplify import GATHER, REQUIRE
 _LONGEST_SCANNED = 32
 _BUCKETS_PER_ENTRY = 16
 _VALUES_PER_BUCKET = 16
+_FEWEST_BISECTED = 256
 _MOST_BUCKETS = 1 << 20
 
 
@@ -32,7 +33,7 @@ def _buckets(table: Node, values: Node) -> int:
 
 
 def suits(table: Node, values: Node) -> bool:
-    """Without buckets to start from, a long search is slower than NumPy's, which starts from its last result."""
+    """Without buckets to start from, a long search is slower than `np.interp`'s, which starts from the last."""
     return table.dims[0] >= 2 and (table.dims[0] <= _LONGEST_SCANNED or _buckets(table, values) >= 2 * table.dims[0])
 
 
@@ -82,10 +83,11 @@ def search(table: Node, values: Node, side: str) -> Node:
 
 
 def _searchsorted(node: Node, a: Node, v: Node, *sorter: Node, side: str) -> Node | None:
-    if sorter or not suits(a, v) or not {a.dtype.kind, v.dtype.kind} <= set("iuf"):
+    is_worth_checking = volume(v) >= _FEWEST_BISECTED and 2 <= a.dims[0] <= min(4 * volume(v), 2**30)
+    if sorter or not (suits(a, v) or is_worth_checking) or not {a.dtype.kind, v.dtype.kind} <= set("iuf"):
         return None
     dtype = np.result_type(a.dtype, v.dtype)
-    return search(ascending(graph.astype(a, dtype)), graph.astype(v, dtype), side)
+    return (search if suits(a, v) else _bisect)(ascending(graph.astype(a, dtype)), graph.astype(v, dtype), side)
 
 
 def _digitize(node: Node, x: Node, bins: Node, right: bool) -> Node | None:
