@@ -148,7 +148,10 @@ def test_small_factorizations_are_kernels(random, batch, n, dtype):
 
 
 def test_complex_matrices_and_stacks_of_larger_ones(random):
-    line, a = "np.linalg.solve(a, b), np.linalg.det(a)", random.normal(size=(9, 3, 3)) + 1j * random.normal(size=(9, 3, 3))
+    line, a = (
+        "np.linalg.solve(a, b), np.linalg.det(a)",
+        random.normal(size=(9, 3, 3)) + 1j * random.normal(size=(9, 3, 3)),
+    )
     agree(f"{line}, np.linalg.inv(a)", rtol=1e-11, a=a, b=random.normal(size=3))
     agree(line, rtol=1e-8, a=random.normal(size=(1024, 6, 6)), b=random.normal(size=6))
 
