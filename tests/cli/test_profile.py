@@ -154,3 +154,25 @@ def test_lines_that_use_what_python_computes_are_judged_on_the_real_values(tmp_p
     for row in rows:
         assert [x["line"] for x in row["python"]] == [6, 10, 12] and [x["line"] for x in row["library"]] == [11]
         assert (row["compiled_lines"], row["lines"]) == (5, 8)
+
+
+EARLY = """\
+import os, sys
+
+def depth(n):
+    return n and 1 + depth(n - 1)
+
+def main():
+    os.environ["OMP_NUM_THREADS"] = "1"
+    print(depth(995), "numpy" in sys.modules)
+    import numpy
+
+main()
+"""
+
+
+def test_a_program_may_set_numpys_variables_late_and_use_the_whole_stack(tmp_path):
+    (tmp_path / "early.py").write_text(EARLY)
+    profiled = profile("--json", "early.py", folder=tmp_path)
+    assert profiled.stderr == "995 False\n"
+    assert {row["name"]: row["mode"] for row in json.loads(profiled.stdout)["functions"]}["main"] is not None

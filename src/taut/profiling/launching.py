@@ -10,6 +10,8 @@ from importlib.machinery import SourceFileLoader
 
 from taut.profiling.timing import Profiler
 
+_OWN_FRAMES = 12  # below the program's, and the trace function's above them
+
 
 def main(loaded: set[str]) -> None:
     """The arguments are the report's path, "script" or "module", the program, and the program's own.
@@ -24,6 +26,7 @@ def main(loaded: set[str]) -> None:
     sys.argv[:] = [program, *arguments]
     profiler = Profiler(program.partition(".")[0] if is_module else "__main__")
     atexit.register(_write, profiler, report, os.getpid())  # the first to be registered is the last to run
+    sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
     profiler.start()
     try:
         if is_module:

@@ -20,14 +20,17 @@ _WRITE_BACK = (
 
 
 def of_frame(frame: FrameType) -> Verdict:
-    """For a call that is about to run its first line."""
+    """For a call that is about to run its first line, or that has ended."""
     code, variables = frame.f_code, _variables(frame)
     names = iter(code.co_varnames)
     args = [variables.get(next(names)) for _ in range(code.co_argcount)]
     kwargs = {(name := next(names)): variables.get(name) for _ in range(code.co_kwonlyargcount)}
     if not code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-        args += variables[next(names)] if code.co_flags & inspect.CO_VARARGS else ()
-        kwargs |= variables[next(names)] if code.co_flags & inspect.CO_VARKEYWORDS else {}
+        # A call that has ended may have put these names to another use.
+        if code.co_flags & inspect.CO_VARARGS and type(rest := variables.get(next(names))) is tuple:
+            args += rest
+        if code.co_flags & inspect.CO_VARKEYWORDS and type(options := variables.get(next(names))) is dict:
+            kwargs |= options
     return of_call(FunctionType(code, frame.f_globals, None, None, _cells(code.co_freevars, variables)), args, kwargs)
 
 

@@ -32,6 +32,7 @@ class Record:
     total: float = 0
     compiling: float = 0
     verdict: Verdict = field(default_factory=Verdict)
+    is_read: bool = False
     is_hot: bool = False
     awaited: dict[int, int] = field(default_factory=dict)  # the lines of its deferred statements, and their numbers
     watched_lines: int = 0
@@ -97,6 +98,7 @@ class Profiler:
         self._kept: list[object] = []  # so that no key's address is used again
         self._local = threading.local()
         self._verdicts = Verdicts()
+        self._may_set_variables = False
         self._reading = self._rereading = 0.0
 
     def start(self) -> None:
@@ -135,12 +137,13 @@ class Profiler:
         if id(code) not in self._plain:
             self._kept.append(code)
             self._plain[id(code)] = Record(code.co_qualname, code, False) if self._is_users(frame) else None
+            self._may_set_variables |= self._plain[id(code)] is not None and _names_environment(code)
         if (record := self._plain[id(code)]) is None:
             return None
         thread = self._thread()
         if thread.open and thread.open[-1].is_fused and thread.open[-1].code is code:
             return None  # a fused function has left the whole call to Python
-        if code.co_flags & inspect.CO_OPTIMIZED and self._wants_verdict(record):
+        if code.co_flags & inspect.CO_OPTIMIZED and not self._is_too_early() and self._wants_verdict(record):
             self._judge(record, partial(of_frame, frame))
             self._await_deferred(record, code)
         frame.f_trace_lines = record.is_watched
@@ -160,6 +163,13 @@ class Profiler:
                 self._settle(record, frame, min(awaited.values()), of_rest_at_return)
             frame.f_trace = None  # a generator's frame gets it again when it goes on
             self._thread().leave()
+            is_missed = not record.is_read and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+            if is_missed and (record.total > _HOT_SECONDS or not self._is_too_early()) and self._wants_verdict(record):
+                self._judge(record, partial(of_frame, frame))
+
+    def _is_too_early(self) -> bool:
+        """A reading imports NumPy, which would then miss a variable such as OMP_NUM_THREADS that is yet to be set."""
+        return self._may_set_variables and "numpy" not in sys.modules
 
     def _settle(self, record: Record, frame: FrameType, statement: int, read: Callable[..., Verdict]) -> None:
         self._reread(partial(read, frame, statement))
@@ -183,10 +193,11 @@ class Profiler:
         if not record.is_hot and record.total > _HOT_SECONDS:
             record.is_hot = True
             return True
-        return not record.calls and self._reading < _READING_SECONDS
+        return not record.is_read and self._reading < _READING_SECONDS
 
     def _judge(self, record: Record, verdict: Callable[[], Verdict]) -> None:
         record.verdict, taken = self._read(verdict)
+        record.is_read = True
         self._reading += taken
 
     def _reread(self, verdict: Callable[[], Verdict]) -> None:
@@ -227,6 +238,11 @@ class Profiler:
         finally:
             thread.is_compiling = False
             thread.open[-1].compiling += perf_counter() - start
+
+
+def _names_environment(code: CodeType) -> bool:
+    inner = (constant for constant in code.co_consts if type(constant) is CodeType)
+    return not {"environ", "putenv", "load_dotenv"}.isdisjoint(code.co_names) or any(map(_names_environment, inner))
 
 
 def _untraced(work: Callable[[], Any]) -> Any:
