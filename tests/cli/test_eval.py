@@ -78,3 +78,14 @@ def test_help_imports_no_command():
     assert (
         "inspect" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     )
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float4_e2m1fn", "int4"])
+def test_arithmetic_on_a_dtype_for_storage_is_done_in_a_wider_one(command, dtype):
+    w = taut.tensor(np.float32([1, 2, 3, 4] * 2500)).astype(dtype).eval()
+    taut.save("w.safetensors", w)
+    for formula, expected in [("mean(w)", 2.5), ("sum(w[::-1] * w)", 50_000), ("max(cumsum(w))", 25_000)]:
+        assert float(command("eval", formula, "w=w.safetensors").stdout) == expected
+    assert "cannot hold" in command.error("eval", "sum(w * w)", "w=w.safetensors", "-o", "out.safetensors")
+    command("eval", "maximum(w, w[0])", "w=w.safetensors", "-o", "out.safetensors")
+    assert taut.load("out.safetensors").equals(np.maximum(w, w[0]).eval())
