@@ -89,3 +89,11 @@ def test_arithmetic_on_a_dtype_for_storage_is_done_in_a_wider_one(command, dtype
     assert "cannot hold" in command.error("eval", "sum(w * w)", "w=w.safetensors", "-o", "out.safetensors")
     command("eval", "maximum(w, w[0])", "w=w.safetensors", "-o", "out.safetensors")
     assert taut.load("out.safetensors").equals(np.maximum(w, w[0]).eval())
+
+
+def test_numbers_at_and_past_a_dtypes_ends(command):
+    np.save("u.npy", np.uint8([200, 100, 250]))
+    np.save("i.npy", np.int8([-128]))
+    for formula, expected in [("min(where(u > 150, u, -1))", -1), ("max(i // -1)", 128)]:
+        assert int(command("eval", formula, "u=u.npy", "i=i.npy").stdout) == expected
+    assert "float16 cannot hold" in command.error("eval", "hypot(u * u, u * u)", "u=u.npy")

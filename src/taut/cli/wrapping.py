@@ -9,10 +9,11 @@ from taut import graph
 from taut.dtypes import FLOAT32, INT64, DType, fits_kernels, is_float, is_integer
 from taut.formats.casting import checked_cast
 from taut.graph import Node
+from taut.graph.leaves import CONSTANT
 
 _CAN_WRAP = (
     "add", "subtract", "multiply", "power", "square", "negative", "absolute", "left_shift", "matmul", "dot",
-    "correlate", "convolve", "einsum", "tensordot", "lcm",
+    "correlate", "convolve", "einsum", "tensordot", "lcm", "floor_divide",
 )  # fmt: skip
 _INTERPOLATE = ("percentile", "quantile", "nanpercentile", "nanquantile")  # by a difference in the values' dtype
 _NEED_THEIR_WIDTH = ("invert", "bitcast", "bitwise_count")
@@ -27,10 +28,18 @@ def narrowed(x: Node, dtype: DType) -> Node:
 
 def _can_wrap(node: Node, args: list[Node]) -> bool:
     """uint64, as a sum of unsigned values is, is wide enough for all but a result below zero."""
+    if node.op.name == "where" and node.dtype.kind in "iu":  # which wraps a number, such as -1 for no data
+        limits = np.iinfo(node.dtype)
+        return any(x.op is CONSTANT and not limits.min <= x.attrs["value"] <= limits.max for x in args[1:])
     if node.op.name not in _CAN_WRAP or node.dtype.kind not in "iu" or node.dtype == INT64:
         return False
     has_signed_operand = any(arg.dtype.kind == "i" and not arg.weak for arg in args)
     return node.dtype != np.uint64 or node.op.name in ("subtract", "negative") or has_signed_operand
+
+
+def _as_before(x: Node, dtype: DType) -> Node:
+    """NumPy gives a function of 8-bit integers in float16, which may not hold that of their sums and products."""
+    return narrowed(x, dtype) if dtype == np.float16 else graph.astype(x, dtype)
 
 
 def _is_for_storage(dtype: DType) -> bool:
@@ -55,6 +64,6 @@ def without_wrapping(result: Node) -> Node:
             args = [narrowed(new, old.dtype) for new, old in zip(args, node.args, strict=True)]
         rebuilt = graph.rebuild(node, args)
         stays_wide = _is_for_storage(node.dtype) or (node.dtype.kind in "iu" and rebuilt.dtype.kind in "iu")
-        return rebuilt if stays_wide or rebuilt is node else graph.astype(rebuilt, node.dtype)
+        return rebuilt if stays_wide or rebuilt is node else _as_before(rebuilt, node.dtype)
 
     return graph.interpret([result], visit)[0]
