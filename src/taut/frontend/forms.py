@@ -65,6 +65,8 @@ class Form:
     array: ArrayForm | None = None
     sequence: type | None = None
     items: tuple[Form, ...] = ()
+    is_natural: bool = True  # the numbers are integers that are not negative
+    is_modest: bool = True  # and ones that need no check for overflow
 
     @property
     def count(self) -> int:
@@ -126,16 +128,16 @@ class Forms(Exits):
         if type(value) is Choice:
             for option in value.options:
                 if is_number(option):
-                    form = self._with_number(form, type_of(option), value.payload.dtype)
+                    form = self._with_number(form, option, value.payload.dtype)
                 else:
                     form = self.widened(form, option, symbols)
             return form
         if is_number(value) or (type(value) is Array and value.is_scalar):
-            return self._with_number(form, type_of(value), _need(value))
+            return self._with_number(form, value, _need(value))
         if type(value) is Array:
             return replace(form, array=self._with_array(form.array, value, symbols))
         if isinstance(value, tuple):
-            items = form.items if form.sequence else (Form(),) * len(value)
+            items = form.items if form.sequence else (Form(is_natural=form.is_natural, is_modest=form.is_modest),) * len(value)
             if form.sequence not in (None, type(value)) or len(items) != len(value):
                 raise Unsupported("it holds sequences of different lengths")
             return replace(
@@ -156,11 +158,16 @@ class Forms(Exits):
     def is_older(self, value: Any) -> bool:
         raise NotImplementedError
 
-    def _with_number(self, form: Form, kind: type, need: DType) -> Form:
+    def _with_number(self, form: Form, number: Any, need: DType) -> Form:
+        kind = type_of(number)
         kinds, needs = tuple(dict.fromkeys((*form.kinds, kind))), tuple(dict.fromkeys((*form.needs, need)))
         if len(kinds) > 1 and np.uint64 in kinds:
             raise Unsupported("it holds a uint64 or another number")
-        return replace(form, kinds=kinds, needs=needs)
+        if kind not in (int, np.int64) or type(number) is Array or self.is_graph:
+            return replace(form, kinds=kinds, needs=needs, is_natural=False, is_modest=False)
+        size = self.facts.size_of(number.node) if type(number) is Scalar else int(number)
+        is_natural, is_modest = form.is_natural and self.is_at_least(size), form.is_modest and self.facts.is_modest(size)
+        return replace(form, kinds=kinds, needs=needs, is_natural=is_natural, is_modest=is_modest)
 
     def _with_array(self, form: ArrayForm | None, array: Array, symbols: int) -> ArrayForm:
         view, is_base = array.view, array.is_base if type(array.is_base) is bool else None
@@ -197,6 +204,8 @@ class Forms(Exits):
             return UNKNOWN
         tag = variable(_TAG) if form.count > 1 else None
         payload = variable(form.payload) if form.kinds else None
+        if payload is not None and (form.is_natural or form.is_modest):
+            self.facts.bound(payload, form.is_natural, form.is_modest)
         options = [same.value for same in form.objects] + self._numbers_in(form, payload)
         if (array := form.array) is not None:
             parameters.append(buffer := self.buffer())

@@ -156,7 +156,7 @@ class Objects(Flow):
         value = getattr(owner, name, UNBOUND)
         if type(value) is np.ndarray or type(value) in (list, dict, set):
             raise Unsupported(f"it reads `{name}` of {name_of(owner)}")
-        return Method(name, owner) if getattr(value, "__self__", None) is owner else value
+        return Method(name, owner) if getattr(value, "__self__", UNBOUND) is owner else value
 
     def _of_module(self, module: ModuleType, name: str) -> Any:
         source = Item(Held(vars(module)), name)
@@ -192,6 +192,8 @@ class Objects(Flow):
             return value
         if source is not None:
             return self._through_descriptor(source, owner, kind)
+        if not all(is_written_in_python(base) or base in _PLAIN_BASES for base in kind.__mro__):
+            raise Unsupported(f"it reads `{name}` of {name_of(owner)}")  # a class in C may look further
         fallback = self.special(owner, "__getattr__")
         return UNBOUND if fallback is None else self.call_value(fallback, [name], {})
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -46,7 +46,8 @@ class Layout:
         return self.slot * max(1, len(self.columns))
 
 
-_BYTES, _TEXT = (Layout(Form(kinds=(int,), needs=(INT64,)), (np.dtype(code),)) for code in ("u1", "u4"))
+_NO_ITEMS = Form(is_natural=False, is_modest=False)  # learning bounds would cost readings
+_BYTES, _TEXT = (Layout(replace(_NO_ITEMS, kinds=(int,), needs=(INT64,)), (np.dtype(code),)) for code in ("u1", "u4"))
 
 
 class Rows(NamedTuple):
@@ -124,7 +125,7 @@ def join(b: Flow, first: Any, second: Any) -> None:
 
 def learn(b: Flow, site: Any, items: Sequence[Any]) -> Form | None:
     """The form of all that the lists from one place in the source have been seen to hold, if rows can hold that."""
-    form: Form | None = b.seen.get(("items", site := _root(b, site)), Form())
+    form: Form | None = b.seen.get(("items", site := _root(b, site)), _NO_ITEMS)
     try:
         for item in items:
             form = form and (None if Made in map(type, b.reachable_from([item])) else b.widened(form, item, 0))
@@ -178,7 +179,7 @@ def _opened(b: Flow, sequence: Reference) -> Rows | None:
             kind, layout = int, _BYTES if sequence.kind is bytes else _TEXT
         elif sequence in b.copied_lists:
             kind = type(b.example(sequence.source)[0])
-            layout = Layout(Form(kinds=(kind,), needs=(np.dtype(kind),)), (np.dtype(kind),))
+            layout = Layout(replace(_NO_ITEMS, kinds=(kind,), needs=(np.dtype(kind),)), (np.dtype(kind),))
         else:
             return None
         length = b.facts.symbol(b.variable(INT64, "n"), 0, 2**48)
@@ -211,7 +212,7 @@ def _allocated(b: Flow, size: Dim, contents: ir.View | None = None) -> Array:
 def _amount(b: Flow, number: Any) -> Dim:
     """A length or a start, which memory keeps small."""
     if type(number) is not int and number.node.op is INPUT:
-        return b.facts.symbol(number.node, 0, 2**48)
+        return b.facts.amount(number.node)
     return numbers.size(b, number)
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from taut.graph.traced import Tape, is_traced
 
 LARGEST = 2**63
 TINY = 8  # a length up to this is always a constant, so that its axis can be unrolled
+# A modest integer is far from overflowing, and moves so slowly that Python would need years to get it there.
+_MODEST, _MODEST_STEP = 2**59, 256
 
 
 class Agreement:
@@ -39,6 +41,7 @@ class Facts:
         self._lengths: set[Symbol] = set()
         self._symbols: dict[Node, Symbol] = {}
         self._magnitudes: dict[Symbol, int] = {}
+        self._modest: dict[Symbol, int] = {}
         self._traced: dict[str, Any] = {}
         self._sizes: dict[int, Dim] = {}
 
@@ -56,6 +59,22 @@ class Facts:
             if example is not None:
                 self._traced[symbol] = self.tape.variable(symbol, example)
         return Size.of(self._symbols[node])
+
+    def bound(self, variable: Node, is_natural: bool, is_modest: bool) -> None:
+        """Notes what holds of every value that a new int64 variable is given."""
+        reach = 2 * _MODEST if is_modest else LARGEST
+        self.symbol(variable, 0 if is_natural else -reach, reach - 1)
+        self._modest.update({self._symbols[variable]: _MODEST} if is_modest else {})
+
+    def amount(self, variable: Node) -> Size:
+        """An int64 variable that counts things in memory."""
+        size, symbol = self.symbol(variable), self._symbols[variable]
+        symbol.low, symbol.high = 0, 2**48
+        self._magnitudes[symbol] = 2**48
+        return size
+
+    def is_modest(self, dim: Dim) -> bool:
+        return self.magnitude(dim, self._modest) <= _MODEST + _MODEST_STEP
 
     def symbol_of(self, node: Node) -> Symbol:
         return self._symbols[node]
@@ -77,15 +96,18 @@ class Facts:
         size = node.attrs["size"] if node.op is SIZE else self.symbol(node, *bounds)
         return resolve(size, self._pinned) if self._pinned else size
 
-    def magnitude(self, dim: Dim) -> int:
+    def magnitude(self, dim: Dim, assumed: Mapping[Symbol, int] = {}) -> int:
+        def of(factor: Any) -> int:
+            if isinstance(factor, Quotient):
+                divisor = abs(factor.divisor) if type(factor.divisor) is int else 1
+                return -(-self.magnitude(factor.dividend, assumed) // max(1, divisor))
+            if isinstance(factor, Sliced):
+                return self.magnitude(factor.whole, assumed)
+            return assumed.get(factor) or self._magnitudes[factor]
+
         if not isinstance(dim, Size):
             return abs(dim)
-        return sum(abs(scale) * math.prod(map(self._factor_magnitude, factors)) for factors, scale in dim.terms)
-
-    def _factor_magnitude(self, factor: Any) -> int:
-        if isinstance(factor, (Quotient, Sliced)):
-            return self.magnitude(factor.dividend if isinstance(factor, Quotient) else factor.whole)
-        return self._magnitudes.get(factor, 2**31)
+        return sum(abs(scale) * math.prod(map(of, factors)) for factors, scale in dim.terms)
 
     def is_early(self, dim: Dim) -> bool:
         """Whether its value is known when the program starts."""
