@@ -1,12 +1,13 @@
 """A program's loads and stores, of scalars and of vectors."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from taut.backend.scalars import Parts, ScalarWriter, part_dtypes
 from taut.codegen.conversions import from_memory, memory_type, to_memory
 from taut.codegen.cpu.vectors import reversed_lanes
 from taut.codegen.function import Function
-from taut.codegen.ir import PTR, Type, Value, from_lanes, integer
+from taut.codegen.ir import BOOL, I64, PTR, U64, Type, Value, from_lanes, integer, maximum, minimum
 from taut.graph import Node
 from taut.ir import program as ir
 
@@ -14,10 +15,12 @@ _FIRST_TAG = 10  # in the module's numbered metadata
 
 
 class MemoryWriter(ScalarWriter):
+    lanes = 1  # the iterations that it writes at once
+
     def __init__(self, function: Function, classes: dict[int, int]) -> None:
         """`classes` numbers the buffers so that those with different numbers never overlap."""
         super().__init__(function)
-        self._classes = classes
+        self.classes = classes
         self._data: dict[ir.Buffer, Value] = {}
 
     def _place(self, buffer: ir.Buffer) -> Value:
@@ -32,6 +35,23 @@ class MemoryWriter(ScalarWriter):
         data = self.f.load(self._place(view.buffer), PTR)
         return data.offset(self.size(view.offset), integer(8 * view.dtype.itemsize))
 
+    def extent(self, view: ir.View) -> tuple[Value, Value]:
+        """The lowest address, and the one just past the highest."""
+        low = self.address(view).to(I64)
+        high = low + view.dtype.itemsize
+        for length, stride in zip(view.shape, view.strides, strict=True):
+            reach = self.size((length - 1) * stride * view.dtype.itemsize)
+            low, high = low + minimum(reach, 0), high + maximum(reach, 0)
+        return low.to(U64), high.to(U64)
+
+    def overlap(self, pairs: Iterable[tuple[ir.Buffer, ir.Buffer]]) -> Value:
+        """Whether the extents of any of these pairs do."""
+        found = self.f.constant(False, BOOL)
+        for pair in pairs:
+            (low, high), (other_low, other_high) = (self.extent(x.layout) for x in pair if x.layout)
+            found |= (low < other_high) & (other_low < high)
+        return found
+
     def prepare(self, operand: ir.View | Node) -> None:
         if isinstance(operand, Node):
             self.parts(operand)
@@ -41,7 +61,7 @@ class MemoryWriter(ScalarWriter):
 
     def _tag(self, buffer: ir.Buffer) -> str:
         """Tells LLVM which accesses are apart, in the way that C tells it of types."""
-        declarations, number = self.f.module.declarations, _FIRST_TAG + 2 + 2 * self._classes.get(buffer.number, 0)
+        declarations, number = self.f.module.declarations, _FIRST_TAG + 2 + 2 * self.classes.get(buffer.number, 0)
         declarations["!root"] = f'!{_FIRST_TAG} = !{{!"buffers"}}'
         declarations[f"!{number}"] = (
             f'!{number + 1} = !{{!"class {number}", !{_FIRST_TAG}, i64 0}}\n'

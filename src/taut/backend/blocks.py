@@ -37,8 +37,7 @@ class BlockWriter(MemoryWriter):
         self, f: Function, classes: dict[int, int], block: ir.Block, on_stack: set[ir.Buffer], has_loops: bool
     ) -> None:
         super().__init__(f, classes)
-        owned = [x for s in ir.walk(block) for x in ir.defines(s) if isinstance(x, ir.Buffer)]
-        self._owned = {buffer: position for position, buffer in enumerate(dict.fromkeys(owned))}
+        self._owned = {buffer: position for position, buffer in enumerate(ir.buffers_defined(block))}
         self._on_stack, self._has_loops = on_stack, has_loops
         self._labels: dict[ir.Label | ir.Exit, str] = {}
         self._variables: dict[Node, list[Value]] = {}
@@ -169,13 +168,16 @@ class BlockWriter(MemoryWriter):
                 type = register_type(part_dtypes(variable.dtype)[0])
                 self.known[variable] = tuple(self.f.load(place, type, align=1) for place in self._places(variable))
 
+    def _set(self, parameter: Node, parts: Parts) -> None:
+        for place, value in zip(self._places(parameter), parts, strict=True):
+            self.f.store(place, value, align=1)
+
     def _assign(self, label: ir.Label, arguments: list[Node | ir.View]) -> None:
         f, moves = self.f, []
         for parameter, argument in zip(label.parameters, arguments, strict=True):
             if isinstance(parameter, Node):
                 assert isinstance(argument, Node)
-                for place, value in zip(self._places(parameter), self.parts(argument), strict=True):
-                    f.store(place, value, align=1)
+                self._set(parameter, self.parts(argument))
             elif isinstance(argument, ir.View) and (argument.buffer is not parameter or argument.offset != 0):
                 handle = self._handle(argument.buffer)
                 with f.when(changes := handle.ne(self._handle(parameter))):
@@ -199,14 +201,18 @@ class BlockWriter(MemoryWriter):
             self.f.abandon()
         self._block(loop.done)
 
+    def _longest_run(self, loop: ir.Loop, work: int) -> int | None:
+        """Of short iterations, between two polls."""
+        return max(1, POLL_WORK // work)
+
     def _write_iterations(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """A loop whose iterations are short looks up only between long runs of them, so that it can be vectorised."""
         f, work, is_short = self.f, work_of(loop.body), is_brief(loop.body)
-        chunk, head, ended, run = f.label(), f.label(), f.label(), max(1, POLL_WORK // work)
+        chunk, head, ended, run = f.label(), f.label(), f.label(), self._longest_run(loop, work)
         f.place(chunk)
         first = f.load(counter, I64)
-        is_chunked = is_short and (count.known is None or count.known > run)
-        limit = minimum(count, first + run) if is_chunked else count
+        is_chunked = is_short and run is not None and (count.known is None or count.known > run)
+        limit = minimum(count, first + run) if run and is_chunked else count
         f.place(head)
         self._read_variables(loop.label)
         position = f.load(counter, I64)
@@ -271,7 +277,9 @@ class BlockWriter(MemoryWriter):
             with self.aside():
                 for view in (view for view, _ in compute.results if view.buffer not in self._on_stack):
                     self._reserve(view, compute.exit)
-                InlineWriter(self, compute, nests, lambda condition: self._leave_if(condition, compute.exit)).write()
+                InlineWriter(
+                    self, compute, nests, lambda condition: self._leave_if(condition.any(), compute.exit)
+                ).write()
             f.branch(after)
         if nests is None or nests.limit is not None:
             f.place(planned)

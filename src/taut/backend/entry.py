@@ -3,29 +3,31 @@
 Addresses of Python's objects are read from the table, so that programs of the same text share their machine code.
 """
 
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 from taut.backend import recipes, support
 from taut.backend.blocks import PER_MICROSECOND, POLL_WORK, BlockWriter
-from taut.backend.iterations import CAPTURE, Iterations, IterationWriter
+from taut.backend.iterations import CAPTURE, Iterations
 from taut.backend.plans import Planner
-from taut.backend.spreading import RAISED
+from taut.backend.spreading import RAISED, Spread
 from taut.codegen.function import Module
-from taut.codegen.ir import BOOL, F64, I32, I64, PTR, U64, Value, integer, maximum, minimum
+from taut.codegen.ir import BOOL, F64, I32, I64, PTR, Value, integer, maximum, minimum
 from taut.graph import Dim, Node, Size
 from taut.graph.sizes import Symbol, volume
 from taut.ir import program as ir
-from taut.ir.costs import is_brief, work_of
+from taut.ir.costs import steady_work
 from taut.runtime.matching import MISS
 from taut.runtime.native import objects
-from taut.runtime.native.records import WORD, Packer, get, put
+from taut.runtime.native.records import WORD, Packer, Record, get, put
 from taut.runtime.native.system import c_int, call_c, keep_for_good, now
 
 _NEVER_FREED = 1 << 40
 _STACK_BYTES = 256
 _NOTE, _MAX_NOTES = 4 * WORD, 512
 _TRIAL_WORK, _FEWEST_SHARED = 20_000, 4  # of the first iterations of a loop, which are timed
+_VECTOR_WORK = 600  # the least that repays a call of a kernel
+_FEMTO, _PER_NANOSECOND = 1e6, 4
 
 
 def _alias_classes(program: ir.Program) -> dict[int, int]:
@@ -70,6 +72,7 @@ class ProgramWriter(BlockWriter):
         self._program, self._packer, self._recheck = program, packer, recheck
         self._table, self._inputs = f.parameters
         self._handles: dict[ir.Buffer, Value] = {}
+        self._is_in_kernel = False  # a loop around this one has a kernel
 
     def write(self) -> None:
         f = self.f
@@ -127,9 +130,7 @@ class ProgramWriter(BlockWriter):
             elif value is not None:
                 self.known[value] = self._loaded(objects.scalar_data(given), value.dtype)
         self._bind_sizes([(x, given) for x, given in arrays if Size in map(type, (*x.shape, *x.strides))], decline)
-        for first, second in program.apart:
-            (low, high), (other_low, other_high) = self._extent(first), self._extent(second)
-            decline((low < other_high) & (other_low < high))
+        decline(self.overlap((first.buffer, second.buffer) for first, second in program.apart))
         constants = (x.buffer for s in ir.walk(program.body) for x in ir.reads(s) if isinstance(x, ir.View))
         for buffer in dict.fromkeys(buffer for buffer in constants if buffer.array is not None):
             self._packer.hold(buffer.array)
@@ -157,15 +158,6 @@ class ProgramWriter(BlockWriter):
         for dim, value in pairs:
             if (expected := self.size(dim)) is not value:
                 fail(expected.ne(value))
-
-    def _extent(self, view: ir.View) -> tuple[Value, Value]:
-        """The lowest address, and the one just past the highest."""
-        low = self.address(view).to(I64)
-        high = low + view.dtype.itemsize
-        for length, stride in zip(view.shape, view.strides, strict=True):
-            reach = self.size((length - 1) * stride * view.dtype.itemsize)
-            low, high = low + minimum(reach, 0), high + maximum(reach, 0)
-        return low.to(U64), high.to(U64)
 
     def _write_checkpoint(self, checkpoint: ir.Checkpoint) -> None:
         if checkpoint.exit.is_used:
@@ -202,50 +194,83 @@ class ProgramWriter(BlockWriter):
             objects.copy(get(note, 0), note + 2 * WORD, get(note, 1).to(I64))
 
     def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
-        """Independent iterations run in ever longer stretches, whose time tells if threads should take the rest."""
-        work = work_of(loop.body) * (1 if is_brief(loop.body) else _TRIAL_WORK)
-        trial = max(1, _TRIAL_WORK // work)
-        is_few = count.known is not None and count.known < _FEWEST_SHARED * trial
-        if loop.independent is None or is_few or not IterationWriter.suits(loop):
+        """A loop with a kernel runs in ever longer stretches, whose time tells if the kernel should take the rest.
+
+        Where its sizes alone decide its work, the time from earlier runs tells that.
+        """
+        if (kernel := self._kernel_for(loop)) is None:
             self._write_iterations(loop, counter, count)
             return
-        writer, f = IterationWriter(loop, self._classes, self._on_stack), self.f
-        writer.write()
-        self._packer.hold(iterations := Iterations(writer))
+        f, steady = self.f, steady_work(loop.body, self._program.facts)
+        work = f.constant(_TRIAL_WORK) if steady is None else maximum(self.size(steady), 1)
+        record = Record(Spread, self._constant(kernel.record.buffer_info()[0]))
+        least = minimum(work, _TRIAL_WORK) * minimum(count, _TRIAL_WORK)
+        is_short = (least < (_VECTOR_WORK if kernel.lanes else _FEWEST_SHARED * _TRIAL_WORK)) | (count < kernel.width)
+        trial = maximum(minimum(_TRIAL_WORK / work, count >> 2), 1)
+        is_known = record.kernel.ne(0) if steady is not None else f.constant(False, BOOL)
         again, done, stretch, began = f.label(), f.label(), f.stack(WORD), f.stack(WORD)
-        put(stretch, 0, (count < _FEWEST_SHARED * trial).select(count, trial))
+        put(stretch, 0, (is_short | self.overlap(kernel.independence.apart)).select(count, is_known.select(0, trial)))
         f.place(again)
         first = f.load(counter, I64)
         end = first + minimum(count - first, length := f.load(stretch, I64))
-        with self.aside(), f.when(end < count):
+        is_timed = (end < count) & (length > 0)
+        with self.aside(), f.when(is_timed):
             put(began, 0, now(f))
+        self._is_in_kernel = True
         self._write_iterations(loop, counter, end)
+        self._is_in_kernel = False
         f.branch(done, end >= count)
         with self.aside():
-            each = (now(f) - f.load(began, I64)).to(F64) / (end - first).to(F64)
-            shared = self._spread(loop, iterations, list(writer.captured), end, count, each)
+            with f.when(is_timed):
+                rate = ((now(f) - f.load(began, I64)).to(F64) * _FEMTO / (length.to(F64) * work.to(F64))).to(I64) + 1
+                is_better = record.rate.eq(0) | (rate < record.rate) | (steady is None)
+                record.set("rate", is_better.select(rate, record.rate))
+            each = record.rate.to(F64) * work.to(F64) * (1 / _FEMTO)
+            shared = self._spread(kernel, record.pointer, end, count, each)
             put(counter, 0, position := end + maximum(shared, 0))
-            put(stretch, 0, (shared < 0).select(count, (shared > 0).select(trial, length * 4)))
+            is_over = shared < 0 if steady is None else shared <= 0
+            put(stretch, 0, is_over.select(count, (shared > 0).select(trial * (steady is None), length * 4)))
+            self._add_work((each * maximum(shared, 0).to(F64)).to(I64) * _PER_NANOSECOND)
             self.known[loop.counter] = (position,)  # type: ignore[index]
+            self._read_variables(loop.label)
             with self.aside(), f.when(((shared > 0) & (position < count)) | shared.eq(RAISED)):
                 self._poll_at_head(loop)
         f.branch(again)
         f.place(done)
+        self._read_variables(loop.label)
 
-    def _spread(
-        self, loop: ir.Loop, iterations: Iterations, captured: list[Node | ir.Buffer], *numbers: Value
-    ) -> Value:
-        f, written = self.f, loop.independent or []
-        values, extents = f.stack(CAPTURE * max(1, len(captured))), f.stack(2 * WORD * len(written))
-        for position, thing in enumerate(captured):
+    def _kernel_for(self, loop: ir.Loop) -> Iterations | None:
+        if loop.independence is None or self._is_in_kernel or (type(loop.count) is int and loop.count < _FEWEST_SHARED):
+            return None
+        facts = self._program.facts
+        steady = steady_work(loop.body, facts) if type(loop.count) is int else None
+        total = steady * loop.count if type(steady) is int and type(loop.count) is int else None
+        if total is not None and total < _VECTOR_WORK:
+            return None
+        kernel = Iterations(loop, facts, self.classes, self._on_stack)
+        if not kernel.is_useful or (total is not None and total < _FEWEST_SHARED * _TRIAL_WORK and not kernel.lanes):
+            return None
+        self._packer.hold(kernel)
+        return kernel
+
+    def _spread(self, kernel: Iterations, record: Value, *numbers: Value) -> Value:
+        f, written = self.f, kernel.independence.written
+        values, extents = f.stack(CAPTURE * max(1, len(kernel.captured))), f.stack(2 * WORD * max(1, len(written)))
+        slots = {thing: values + CAPTURE * position for position, thing in enumerate(kernel.captured)}
+        for thing, slot in slots.items():
             if isinstance(thing, Node):
-                self._spill(values + CAPTURE * position, thing)
+                self._spill(slot, thing)
             else:
-                put(values + CAPTURE * position, 0, f.load(self._place(thing), PTR))
-        for position, address in enumerate(x for view in written for x in self._extent(view)):
-            put(extents, position, address)
-        record = self._constant(iterations.record.buffer_info()[0])
-        return support.call(f, "spread", I64, self._context, record, values, extents, len(written), *numbers)
+                put(slot, 0, f.load(self._place(thing), PTR))
+        for position, (buffer, span) in enumerate(written.items()):
+            lows, highs = zip(*(self.extent(view) for view in (buffer.layout, span) if view), strict=True)
+            put(extents, 2 * position, reduce(maximum, (x.to(I64) for x in lows)))
+            put(extents, 2 * position + 1, reduce(minimum, (x.to(I64) for x in highs)))
+        shared = support.call(f, "spread", I64, self._context, record, values, extents, len(written), *numbers)
+        with f.when(shared > 0):
+            for parameter in (x for x in kernel.loop.label.parameters if isinstance(x, Node)):
+                self._set(parameter, self._loaded(slots[parameter], parameter.dtype))
+        return shared
 
     def _poll_at_head(self, loop: ir.Loop) -> None:
         """Outside the loop's body, with its variables as the next iteration would find them."""

@@ -36,7 +36,7 @@ class _Vector(NamedTuple):
 
 class InlineWriter:
     def __init__(self, writer: MemoryWriter, compute: ir.Compute, nests: Nests, fail: Callable[[Value], None]) -> None:
-        """`fail` takes the statement's exit if a condition holds."""
+        """`fail` takes the statement's exit if a condition holds in any lane."""
         self._writer, self._f, self._nests, self._fail = writer, writer.f, nests, fail
         self._operands = compute.operands
         self._values: dict[tuple[Node, Any], Parts] = {}
@@ -168,7 +168,7 @@ class InlineWriter:
         operands = [self._element(arg, _broadcast(index, arg)) for arg in node.args]
         if node.op is REQUIRE:
             broken = ~operands[1][0]
-            self._fail((broken if self._vector.mask is None else broken & self._vector.mask).any())
+            self._fail(broken if self._vector.mask is None else broken & self._vector.mask)
             return operands[0]
         return combine(node, operands, f)
 
@@ -190,7 +190,7 @@ class InlineWriter:
         outer = self._vector
         axis = None if is_tiny or outer.lanes > 1 else self._reduction_axis(node)[0]
         strides = lambda lanes: self._reduction_strides(node, lanes)  # noqa: E731
-        lanes = outer.lanes if axis is None else self._lanes(shape, axis, strides)[0]
+        lanes = max(outer.lanes, self._writer.lanes) if axis is None else self._lanes(shape, axis, strides)[0]
         state = accumulator(f, name, [operand.dtype, node.dtype], lanes)
         countdown = f.variable(f.constant(SUM_RUN))
 

@@ -1,78 +1,203 @@
-"""A loop's iterations as a kernel for threads: `i32 iterations(ptr captured, ptr unused, i64 first, i64 end)`.
+"""A loop's iterations as a kernel: `i32 iterations(ptr captured, ptr unused, i64 first, i64 end)`.
 
-It is compiled only once the loop has run long enough to repay that. In place of an exit it fails, and then the writes
-are undone and the program's own loop goes on alone.
+Threads may share it, and it may use vector lanes. It is written only once the loop has run long enough to repay that.
+In place of an exit it fails, and then its writes are undone and the program's own loop goes on alone.
 """
 
+from __future__ import annotations
+
 from array import array
+from functools import reduce
 
 from taut.backend import support
 from taut.backend.blocks import BlockWriter
+from taut.backend.lanes import LaneWriter
 from taut.backend.nests import nests_of
-from taut.backend.scalars import Parts
-from taut.backend.spreading import Spread
+from taut.backend.scalars import Parts, part_dtypes
+from taut.backend.spreading import NEVER, Spread
+from taut.backend.vectorising import chosen_lanes
+from taut.codegen.conversions import from_memory, memory_type, to_memory
 from taut.codegen.function import Module
-from taut.codegen.ir import I32, I64, PTR, Value
+from taut.codegen.ir import I32, I64, PTR, Value, integer
 from taut.codegen.machine_code import MachineCode
 from taut.codegen.target import host
 from taut.graph import Node
 from taut.ir import program as ir
+from taut.ir.facts import Facts
+from taut.ir.variables import uses, variables_of
 from taut.runtime import threads
-from taut.runtime.native import workers
-from taut.runtime.native.records import WORD, put
+from taut.runtime.native import objects, workers
+from taut.runtime.native.records import WORD, get, put
+from taut.runtime.native.system import update
+from taut.runtime.profilers import compiles
+from taut.runtime.settings import fault
 
 CAPTURE = 2 * WORD  # the bytes for a scalar, or for a buffer's address
 _ENDLESS_WORK = 1 << 28  # in one iteration; a thread that is not the caller cannot see Ctrl-C
 
 
-class IterationWriter(BlockWriter):
-    def __init__(self, loop: ir.Loop, classes: dict[int, int], on_stack: set[ir.Buffer]) -> None:
-        f = Module(host()).function("iterations", I32, [PTR, PTR, I64, I64], attributes='"no-builtins"')
-        super().__init__(f, classes, loop.body, on_stack, has_loops=True)
-        self.captured: dict[Node | ir.Buffer, Value] = {}
-        self.can_fail = False
-        self._loop, self._failed = loop, f.label()
+class Iterations:
+    """Native code calls this when it is time to compile."""
 
-    @staticmethod
-    def suits(loop: ir.Loop) -> bool:
-        return all(nests_of(x) is not None for x in ir.walk(loop.body) if isinstance(x, ir.Compute))
+    def __init__(self, loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: set[ir.Buffer]) -> None:
+        assert loop.independence is not None
+        threads.shared_count()  # which native code reads, and which is set at first use
+        self.loop, self.independence, self.on_stack = loop, loop.independence, on_stack
+        self.lanes, scalar, cost = chosen_lanes(loop, facts, on_stack)
+        self.counters = {x: facts.symbol_of(x.counter) for x in self.lanes if x.counter}
+        self.classes = classes | {x.number: len(classes) + k for k, x in enumerate(loop.independence.written)}
+        statements = [loop, *ir.running(loop.body)]
+        self.is_shared = not loop.independence.recurrences
+        self.is_useful = (self.is_shared or bool(self.lanes)) and all(
+            nests_of(x) is not None for x in statements if isinstance(x, ir.Compute)
+        )
+        layouts = (x.layout for inner in self.lanes for pair in inner.independence.apart for x in pair if x.layout)  # type: ignore[union-attr]
+        rows = (row for lanes in self.lanes.values() for row in lanes.rows.values())
+        used = variables_of(*(x for statement in statements[1:] for x in uses(statement)), *layouts, *rows)
+        defined = {x for statement in statements for x in ir.defines(statement)}
+        self.captured = [*loop.label.parameters, *(x for x in used if x not in defined)]
+        self.width = self.lanes[loop].width if loop in self.lanes else 1
+        speedup = int(16 * scalar / cost) if self.lanes else 0
+        fields = Spread(0, 0, 0, id(self), any(map(_can_fail, statements)), self.is_shared, self.width, speedup, 0)  # type: ignore[arg-type]
+        self.record = array("q", fields)
+
+    @compiles
+    def __call__(self) -> None:
+        try:
+            writer = IterationWriter(self)
+            writer.write()
+            code = vars(self).setdefault("_code", MachineCode(writer.f.module, optimise=True))
+        except Exception as error:
+            self.record[Spread._fields.index("lost")] = NEVER
+            fault(error)
+            return
+        self.record[Spread._fields.index("launcher")] = workers.launcher() if self.is_shared else 0
+        self.record[Spread._fields.index("kernel")] = code.addresses["iterations"]
+
+
+def _can_fail(statement: ir.Statement) -> bool:
+    if isinstance(statement, ir.Compute):
+        return (
+            (nests := nests_of(statement)) is None
+            or nests.can_fail
+            or bool(statement.results and not nests.is_unrolled)
+        )
+    is_endless = isinstance(statement, ir.Loop) and statement.counter is None
+    return is_endless or isinstance(statement, (ir.Check, ir.Leave, ir.Allocate))
+
+
+class IterationWriter(BlockWriter):
+    def __init__(self, kernel: Iterations) -> None:
+        f = Module(host()).function("iterations", I32, [PTR, PTR, I64, I64], attributes='"no-builtins"')
+        super().__init__(f, kernel.classes, kernel.loop.body, kernel.on_stack, has_loops=True)
+        self._kernel, self._loop, self._failed = kernel, kernel.loop, f.label()
+        self._following: tuple[LaneWriter, Value] | None = None  # the lanes that have gone ahead, and their first
 
     def write(self) -> None:
-        f, loop, (given, _, first, end) = self.f, self._loop, self.f.parameters
-        prologue, start, finished, status = f.label(), f.label(), f.label(), f.stack(WORD)
+        f, loop, found, (given, words, first, end) = self.f, self._loop, self._kernel.independence, self.f.parameters
+        finished, status = f.label(), f.stack(WORD)
+        slots = {thing: given + CAPTURE * position for position, thing in enumerate(self._kernel.captured)}
         self._begin()
         put(self._context, 1, support.ON_A_WORKER)
         put(status, 0, 0)
-        f.branch(prologue)
-        f.place(start)
+        for thing, slot in slots.items():
+            if isinstance(thing, Node):
+                self.known[thing] = self.zeros(thing.dtype) if thing in found.sums else self._loaded(slot, thing.dtype)
+            else:
+                self.point(thing, get(slot, 0))
+        sizes = {x: self._bytes(x.layout) for x in found.scratch if x.layout}
+        for buffer, size in sizes.items():
+            self.point(buffer, f.stack(int(size.known or 0)))
+            objects.copy(f.load(self._place(buffer), PTR), get(slots[buffer], 0), size)
+        self._assign(loop.label, list(loop.label.parameters))  # type: ignore[arg-type]
         put(counter := f.stack(WORD), 0, first)
         with self.aside():
-            self._write_iterations(loop, counter, end)
+            self._write_long(loop, counter, end)
+            for parameter in found.sums:
+                update("add", slots[parameter], self.scalar(parameter))
+            with f.when(end.eq(get(words, 0).to(I64))):  # these are the last iterations
+                for parameter in (x for x in loop.label.parameters if isinstance(x, Node) and x not in found.sums):
+                    self._spill(slots[parameter], parameter)
+                for buffer, size in sizes.items():
+                    objects.copy(get(slots[buffer], 0), f.load(self._place(buffer), PTR), size)
         f.branch(finished)
-        f.place(prologue)  # only now is it known what the iterations use
-        for position, place in enumerate(self.captured.values()):
-            for word in range(CAPTURE // WORD):
-                put(place, word, f.load(given + CAPTURE * position + WORD * word, I64 if word else PTR))
-        f.branch(start)
         f.place(self._failed)
         put(status, 0, 1)
         f.place(finished)
-        self._release_all()
+        if self._owned.keys() - self._on_stack:
+            self._release_all()
         f.give(f.load(status, I32))
 
-    def _capture(self, thing: Node | ir.Buffer) -> Value:
-        if thing not in self.captured:
-            self.captured[thing] = self.f.stack(CAPTURE)
-        return self.captured[thing]
+    def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+        if loop in self._kernel.lanes:
+            with self.aside():
+                self._write_vectors(loop, counter, count)
+        self._write_iterations(loop, counter, count)
 
-    def _place(self, buffer: ir.Buffer) -> Value:
-        return super()._place(buffer) if buffer in self._owned else self._capture(buffer)
+    def _write_vectors(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+        """As many iterations as fill whole vectors."""
+        f, lanes, found = self.f, self._kernel.lanes[loop], loop.independence
+        assert found is not None
+        writer = LaneWriter(self, lanes, self._kernel.counters[loop], lambda x: f.branch(self._failed, x, rare=True))
+        head, ended, after = f.label(), f.label(), f.label()
+        f.branch(after, count - f.load(counter, I64) < lanes.width)
+        if loop is not self._loop:
+            f.branch(after, self.overlap(found.apart))
+        writer.start(loop)
+        f.place(head)
+        with self.aside():
+            f.branch(ended, count - (first := f.load(counter, I64)) < lanes.width)
+            self._read_variables(loop.label)
+            carried = {x: self.parts(x) for x in loop.label.parameters if isinstance(x, Node)}
+            new = writer.iterations(loop, first, carried)
+            if found.recurrences:
+                self._follow(loop, writer, counter, [_differs(x, carried[x], new[x]) for x in found.recurrences], head)
+            for parameter in (x for x in new if x not in found.sums + found.recurrences):
+                self._set(parameter, tuple(part.lane(lanes.width - 1) for part in new[parameter]))
+            put(counter, 0, first + lanes.width)
+            f.branch(head)
+        f.place(ended)
+        self._read_variables(loop.label)
+        for parameter in found.sums:
+            self._set(parameter, (self.scalar(parameter) + writer.total(loop, parameter),))
+        for buffer in found.scratch:
+            writer.each_element(buffer, is_kept=True)
+        f.place(after)
 
-    def _undefined(self, variable: Node) -> Parts:
-        return self._loaded(self._capture(variable), variable.dtype)
+    def _follow(self, loop: ir.Loop, writer: LaneWriter, counter: Value, changes: list[Value], head: str) -> None:
+        """If a lane has changed a recurrence, goes through the lanes again in order, for what depends on that."""
+        f, unchanged, first = self.f, self.f.label(), writer.first
+        f.branch(unchanged, ~reduce(Value.__or__, changes).any())
+        with self.aside():
+            self._following = writer, first
+            self._write_iterations(loop, counter, first + writer.lanes)
+            self._following = None
+            f.branch(head)
+        for statement in (loop, *ir.running(loop.body)):
+            self._labels.pop(getattr(statement, "label", None), None)  # type: ignore[arg-type]
+        f.place(unchanged)
+
+    def _block(self, block: ir.Block) -> None:
+        if self._following is None:
+            super()._block(block)
+            return
+        writer, first = self._following
+        lane = self.scalar(self._loops[-1].loop.counter) - first  # type: ignore[arg-type]
+        for statement in block:
+            saved = writer.saved.get(statement, {})
+            for node, places in saved.items():
+                dtype = part_dtypes(node.dtype)[0]
+                values = (self.f.load(x.offset(lane, memory_type(dtype)), memory_type(dtype)) for x in places)
+                if node not in self.known or getattr(statement, "result", None) is node:
+                    self.known[node] = tuple(from_memory(value, dtype) for value in values)
+            is_done = getattr(statement, "result", None) in saved or getattr(statement, "condition", None) in saved
+            if not (isinstance(statement, (ir.Store, ir.Let)) or (is_done and not isinstance(statement, ir.If))):
+                super()._block([statement])
+
+    def _longest_run(self, loop: ir.Loop, work: int) -> int | None:
+        return super()._longest_run(loop, work) if loop.counter is None else None
 
     def _label(self, target: ir.Label | ir.Exit) -> str:
-        self.can_fail |= isinstance(target, ir.Exit)
         return self._failed if isinstance(target, ir.Exit) else super()._label(target)
 
     def _write_checkpoint(self, checkpoint: ir.Checkpoint) -> None:
@@ -85,22 +210,18 @@ class IterationWriter(BlockWriter):
             self._leave_if(self._add_work(open_loop.work) > _ENDLESS_WORK, poll.exit)
 
     def _poll_at_head(self, loop: ir.Loop) -> None:
-        for poll in (x for x in loop.body if isinstance(x, ir.Poll) and loop.counter is None):
+        for poll in (x for x in loop.body if isinstance(x, ir.Poll)):
             self._leave_if(self.f.load(self._work, I64) > _ENDLESS_WORK, poll.exit)
 
     def _launch(self, compute: ir.Compute) -> None:
         self._write_leave(ir.Leave(compute.exit))
 
 
-class Iterations:
-    """Native code calls this when it is time to compile."""
-
-    def __init__(self, writer: IterationWriter) -> None:
-        threads.shared_count()  # which native code reads, and which is set at first use
-        self._module = writer.f.module
-        self.record = array("q", Spread(0, 0, 0, id(self), writer.can_fail))  # type: ignore[arg-type]
-
-    def __call__(self) -> None:
-        code = vars(self).setdefault("_code", MachineCode(self._module, optimise=True))
-        self.record[1] = workers.launcher()
-        self.record[0] = code.addresses["iterations"]
+def _differs(variable: Node, old: Parts, new: Parts) -> Value:
+    """In any bit, so that a NaN equals itself and the two zeros do not."""
+    dtype = part_dtypes(variable.dtype)[0]
+    pairs = zip(
+        *([to_memory(x, dtype).bitcast(integer(8 * dtype.itemsize)) for x in parts] for parts in (old, new)),
+        strict=True,
+    )
+    return reduce(Value.__or__, (a.ne(b) for a, b in pairs))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -50,6 +51,7 @@ class Nests:
     limit: int | None  # the most elements for which to stay inline, if that is not known yet
     widest: int
     narrowest: int
+    can_fail: bool
 
     def reductions_in(self, group: Sequence[tuple[ir.View, Node]]) -> list[Node]:
         nodes = graph.topological([node for _, node in group], self.scalars)
@@ -69,7 +71,16 @@ def _as_sum(node: Node, args: list[Node]) -> Node:
     return graph.reduce("sum", graph.apply("multiply", a, b), -2 if b.ndim > 1 else -1, dtype=node.dtype)
 
 
+_found: WeakKeyDictionary[ir.Compute, Nests | None] = WeakKeyDictionary()
+
+
 def nests_of(compute: ir.Compute) -> Nests | None:
+    if compute not in _found:
+        _found[compute] = _nests_of(compute)
+    return _found[compute]
+
+
+def _nests_of(compute: ir.Compute) -> Nests | None:
     targets = [view for view, _ in compute.results] + [compute.operands[leaf] for leaf, _ in compute.writes]
     roots = [node for _, node in (*compute.results, *compute.writes)]
     volumes = [volume(node.shape) for node in graph.topological(roots)]
@@ -108,9 +119,9 @@ def nests_of(compute: ir.Compute) -> Nests | None:
     extremes = [x for x in nodes if x.op in KERNEL_REDUCTIONS and x.op.name[-3:] in ("min", "max")]
     nonempty = [x.args[0].shape[axis] for x in extremes for axis in x.attrs["axes"]]
     limit = None if is_fixed else _VARYING_WORK // max(cost, 6)
-    return Nests(
-        list(groups.values()), scalars, nonempty, is_unrolled, volume(largest.shape), limit, widest, min(sizes)
-    )
+    can_fail = limit is not None or bool(nonempty) or any(x.op is REQUIRE for x in nodes)
+    elements = volume(largest.shape)
+    return Nests(list(groups.values()), scalars, nonempty, is_unrolled, elements, limit, widest, min(sizes), can_fail)
 
 
 def _is_understood(node: Node, is_unrolled: bool) -> bool:

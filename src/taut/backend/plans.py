@@ -22,9 +22,10 @@ from taut.graph import Node, Size, Slice
 from taut.graph.elementwise import WATCH_FINITE
 from taut.graph.leaves import INPUT, SIZE
 from taut.graph.reference import evaluate_node
-from taut.graph.sizes import Symbol, resolve, symbols_of
+from taut.graph.sizes import resolve
 from taut.graph.traced import Tape, example_of, is_traced
 from taut.ir import program as ir
+from taut.ir.variables import symbols_in
 from taut.planner.layouts import memory_order
 from taut.planner.machine import Cpu
 from taut.planner.nest import SHUFFLE_LIMIT
@@ -40,18 +41,6 @@ from taut.runtime.settings import fault
 
 _MAX_VARIANTS = 256
 _STACK_SCRATCH = 16 << 10
-
-
-def _numbers_in(value: Any) -> list[Any]:
-    if isinstance(value, tuple):
-        return [number for item in value for number in _numbers_in(item)]
-    return [value] if is_traced(value) or type(value) is Size else []
-
-
-def _symbols_in(number: Any) -> list[Symbol]:
-    if not is_traced(number):
-        return list(symbols_of(number))
-    return [number.operands[0]] if number.function is None else [x for a in number.operands for x in _symbols_in(a)]
 
 
 def _with_lengths(value: Any, lengths: Mapping[str, Any]) -> Any:
@@ -70,14 +59,7 @@ class Planner:
     def __init__(self, compute: ir.Compute, watches: bool = False) -> None:
         self.compute, self._watches = compute, watches
         self._roots = [node for _, node in (*compute.results, *compute.writes)]
-        views = [x for x in compute.operands.values() if isinstance(x, ir.View)] + [x for x, _ in compute.results]
-        attributes = [
-            tuple(node.attrs.values())
-            for node in graph.topological(self._roots, compute.operands)
-            if node.op is not INPUT
-        ]
-        numbers = _numbers_in((*attributes, *((view.shape, view.strides) for view in views)))
-        self.symbols = list(dict.fromkeys(symbol for number in numbers for symbol in _symbols_in(number)))
+        self.symbols = symbols_in(compute)
         self._kept: list[Any] = []
         self.record = array("q", support.Plans(0, id(self), len(self.symbols)))  # type: ignore[arg-type]
 

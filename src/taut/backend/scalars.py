@@ -15,7 +15,7 @@ import numpy as np
 from taut.codegen import floats, operations
 from taut.codegen.conversions import register_type
 from taut.codegen.function import Function
-from taut.codegen.ir import BOOL, F64, I64, PTR, Value, maximum, minimum
+from taut.codegen.ir import BOOL, F64, I64, PTR, Value, from_lanes, integer, matched, maximum, minimum
 from taut.dtypes import INT64, DType
 from taut.graph import Node, topological
 from taut.graph.complexes import COMPLEX, IMAG, REAL, part_dtype
@@ -40,16 +40,52 @@ def _c_function(name: str) -> int:
 
 
 def _libm(name: str, *operands: Value) -> Value:
-    f, type = operands[0].function, operands[0].type
+    values = matched(*operands)
+    f, type, lanes = values[0].function, values[0].type, values[0].lanes
+    if lanes > 1:
+        return from_lanes([_libm(name, *(x.lane(lane) for x in values)) for lane in range(lanes)])
     address, listed = f.constant(_c_function(name), PTR), ", ".join(map(str, operands))
     return f.pure(f"call {type.text} {address.text}({listed}) nounwind willreturn memory(none)", type, 1, *operands)
+
+
+def _unless(usual: Value, is_doubtful: Value, name: str, *operands: Value) -> Value:
+    """A value, but the C library's in each lane where it is in doubt."""
+    f, lanes = usual.function, usual.lanes
+    if lanes == 1:
+        return floats.mended(usual, is_doubtful, lambda: _libm(name, *operands))
+
+    def mended() -> Value:
+        places = [f.stack(8 * lanes) for _ in (usual, *operands)]
+        for place, value in zip(places, (usual, *operands), strict=True):
+            f.store(place, value.splat(lanes))
+        rest = f.variable(is_doubtful.bitcast(integer(lanes, signed=False)).to(I64))
+        with f.loop() as loop:
+            lane = f.call("llvm.cttz.i64", I64, rest.value, f.constant(True, BOOL), pure=True)
+            target, *sources = (place.offset(lane, F64) for place in places)
+            f.store(target, _libm(name, *(f.load(source, F64) for source in sources)))
+            rest.set(rest.value & rest.value - 1)
+            loop.leave(rest.value.eq(0))
+        return f.load(places[0], F64, lanes)
+
+    return floats.mended(usual, is_doubtful, mended)
 
 
 def _square(x: Value) -> Value:
     """`pow(x, 2)`, which can differ from the product only where that is nearly a tie."""
     rounded, error = floats.product(x, x)
     unit = floats.from_bits(floats.bits_of(rounded) & 0x7FF << 52) * 2.0**-52
-    return floats.mended(rounded, floats.fabs(error) > unit * 0.47, lambda: _libm("pow", x, x.like(2.0)))
+    return _unless(rounded, floats.fabs(error) > unit * 0.47, "pow", x, x.like(2.0))
+
+
+def _overflows(name: str, a: Value, b: Value) -> Value:
+    """For vectors it errs on the safe side, near the limit."""
+    f = a.function
+    if max(a.lanes, b.lanes) > 1:
+        return floats.fabs(getattr(operator, name)(a.to(F64), b.to(F64))) > 9e18
+    intrinsic = f"llvm.s{name}.with.overflow.i64"
+    f.module.declarations.setdefault(intrinsic, f"declare {{i64, i1}} @{intrinsic}(i64, i64)")
+    pair = f.pure(f"call {{i64, i1}} @{intrinsic}({a}, {b})", I64, 1, a, b)
+    return f.pure(f"extractvalue {{i64, i1}} {pair.text}, 1", BOOL, 1, pair)
 
 
 def _norm(x: Value, y: Value) -> Value:
@@ -86,10 +122,7 @@ def combine(node: Node, operands: Sequence[Parts], f: Function) -> Parts:
     if family == "libm":
         return (_square(*values) if name == "square" else _norm(*values) if name == "norm" else _libm(name, *values),)
     if family == "overflows":
-        intrinsic = f"llvm.s{name}.with.overflow.i64"
-        f.module.declarations.setdefault(intrinsic, f"declare {{i64, i1}} @{intrinsic}(i64, i64)")
-        pair = f.pure(f"call {{i64, i1}} @{intrinsic}({values[0]}, {values[1]})", I64, 1, *values)
-        return (f.pure(f"extractvalue {{i64, i1}} {pair.text}, 1", BOOL, 1, pair),)
+        return (_overflows(name, *values),)
     return (operations.apply(node.op.name, values, [arg.dtype for arg in node.args], node.dtype),)
 
 
@@ -124,6 +157,9 @@ class ScalarWriter:
 
     def _undefined(self, variable: Node) -> Parts:
         raise KeyError(f"no statement has defined {variable}")
+
+    def zeros(self, dtype: DType) -> Parts:
+        return tuple(self.f.constant(0, register_type(part)) for part in part_dtypes(dtype))
 
     def scalar(self, node: Node) -> Value:
         return self.parts(node)[0]

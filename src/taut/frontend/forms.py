@@ -137,7 +137,11 @@ class Forms(Exits):
         if type(value) is Array:
             return replace(form, array=self._with_array(form.array, value, symbols))
         if isinstance(value, tuple):
-            items = form.items if form.sequence else (Form(is_natural=form.is_natural, is_modest=form.is_modest),) * len(value)
+            items = (
+                form.items
+                if form.sequence
+                else (Form(is_natural=form.is_natural, is_modest=form.is_modest),) * len(value)
+            )
             if form.sequence not in (None, type(value)) or len(items) != len(value):
                 raise Unsupported("it holds sequences of different lengths")
             return replace(
@@ -166,7 +170,10 @@ class Forms(Exits):
         if kind not in (int, np.int64) or type(number) is Array or self.is_graph:
             return replace(form, kinds=kinds, needs=needs, is_natural=False, is_modest=False)
         size = self.facts.size_of(number.node) if type(number) is Scalar else int(number)
-        is_natural, is_modest = form.is_natural and self.is_at_least(size), form.is_modest and self.facts.is_modest(size)
+        is_natural, is_modest = (
+            form.is_natural and self.is_at_least(size),
+            form.is_modest and self.facts.is_modest(size),
+        )
         return replace(form, kinds=kinds, needs=needs, is_natural=is_natural, is_modest=is_modest)
 
     def _with_array(self, form: ArrayForm | None, array: Array, symbols: int) -> ArrayForm:

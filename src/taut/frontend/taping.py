@@ -25,7 +25,7 @@ from taut.graph import Dim, Node
 from taut.graph.leaves import DATA, INPUT, SIZE
 from taut.graph.sizes import symbols_of, volume
 from taut.ir import program as ir
-from taut.ir.verifier import variables_of
+from taut.ir.variables import variables_of
 
 # From results with their adjoints, and some leaves, to the adjoints of those leaves.
 PullBack = Callable[[Sequence[tuple[Node, Node]], Sequence[Node]], list[Node]]

@@ -114,6 +114,9 @@ class Storage:
     layout: View
     is_outside: bool = False
 
+    def __post_init__(self) -> None:
+        self.layout.buffer.layout = self.layout.buffer.layout or self.layout  # a later storage is only a part
+
 
 @dataclass(eq=False)
 class Array:

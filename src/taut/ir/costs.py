@@ -1,6 +1,9 @@
 """About how much work a block does, in scalar operations."""
 
+from taut.graph import Dim, topological
+from taut.graph.sizes import volume
 from taut.ir import program as ir
+from taut.ir.facts import Facts
 
 _PER_STATEMENT = 2
 _FEW_ITERATIONS = 16
@@ -36,3 +39,21 @@ def is_brief(block: ir.Block) -> bool:
         ):
             return False
     return True
+
+
+def steady_work(block: ir.Block, facts: Facts) -> Dim | None:
+    """All of its work, if the program's first sizes decide that and its data do not."""
+    total: Dim = 0
+    for statement in (x for x in block if not isinstance(x, ir.Checkpoint)):
+        parts = [steady_work(inner, facts) for inner in ir.blocks_of(statement)]
+        times: Dim = 1
+        if isinstance(statement, ir.Loop):
+            times, parts = statement.count, parts if statement.counter else [None]
+        elif isinstance(statement, ir.Compute):
+            nodes = topological([node for _, node in (*statement.results, *statement.writes)])
+            parts = [sum(volume(map(facts.polynomial, node.shape)) for node in nodes) // 4]
+        known = [part for part in parts if part is not None and facts.is_early(part)]
+        if len(known) < len(parts) or not facts.is_early(times) or not facts.is_at_least(times):
+            return None
+        total += _PER_STATEMENT + sum(known[:1]) * times + sum(known[1:])
+    return total

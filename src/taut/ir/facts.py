@@ -177,9 +177,11 @@ class Facts:
         may_wrap = any(abs(scale) > (2**24 if factors else LARGEST // 2) for factors, scale in terms)  # in a guard
         return not may_wrap and bool(self.shown(dim) >= 0)
 
-    def least_before(self, dim: Dim, first: Symbol) -> Dim | None:
-        """A lower bound in the symbols that are older than this one."""
-        while late := [x for x in symbols_of(dim) if x.order >= first.order and x not in self._traced]:
+    def least_before(self, dim: Dim, first: Symbol | None) -> Dim | None:
+        """A lower bound in the symbols that are older than this one, or else in those that the program starts with."""
+        while late := [
+            x for x in symbols_of(dim) if x.order >= (first.order if first else 0) and x not in self._traced
+        ]:
             assert isinstance(dim, Size)
             if (lowered := self._without(dim, max(late, key=lambda symbol: symbol.order))) is None:
                 return None

@@ -81,6 +81,12 @@ class _Printer:
         self._define([node for _, node in stores], depth)
         self.lines += [f"{'  ' * depth}{self.value(target)} = {self.value(node)}" for target, node in stores]
 
+    def _independence(self, loop: ir.Loop) -> str:
+        if (found := loop.independence) is None:
+            return ""
+        parts = {"sums": found.sums, "recurrences": found.recurrences, "scratch": found.scratch}
+        return ", independent" + "".join(f", {name} {self._values(x)}" for name, x in parts.items() if x)
+
     def _heading(self, statement: ir.Statement) -> str:
         match statement:
             case ir.Load(result, source):
@@ -98,7 +104,7 @@ class _Printer:
             case ir.Loop(label, arguments):
                 counted = f" for {self.value(statement.counter)} < {statement.count}" if statement.counter else ""
                 carried = f"{self._values(label.parameters)} = {self._values(arguments)}" * bool(arguments)
-                return f"loop {self._name(label, 'label')}({carried}){counted}"
+                return f"loop {self._name(label, 'label')}({carried}){counted}{self._independence(statement)}"
             case ir.Jump(label, arguments):
                 return f"jump {self._name(label, 'label')}({self._values(arguments)})"
             case ir.Checkpoint(taken) | ir.Leave(taken):

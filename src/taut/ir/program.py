@@ -12,18 +12,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from taut.dtypes import DType
-from taut.graph import Dim, Location, Node, Shape
+from taut.graph import Dim, Location, Node, Shape, topological
 from taut.ir.facts import Facts
 
 
 class Buffer:
     """A variable that holds a counted reference to memory."""
 
-    __slots__ = ("array", "number", "overlaps")
+    __slots__ = ("array", "layout", "number", "overlaps")
 
     def __init__(self, number: int, array: Any = None) -> None:
         self.number = number
         self.array = array  # a constant's values
+        self.layout: View | None = None  # all of it that the program can reach
         self.overlaps: set[int] = {number}  # the numbers of the buffers that may share its memory
 
     def may_overlap(self, other: Buffer) -> bool:
@@ -224,6 +225,17 @@ class Scope:
 
 
 @dataclass(eq=False)
+class Independence:
+    """Of a loop in which no iteration touches memory that another writes. Without recurrences, any order will do."""
+
+    sums: list[Node]  # the parameters that integers are added to
+    recurrences: list[Node]  # those that are read in any other way; what is neither is only overwritten
+    written: dict[Buffer, View | None] = field(default_factory=dict)  # each with a span that its stores keep to
+    scratch: list[Buffer] = field(default_factory=list)  # among those: each iteration may have a copy of its own
+    apart: list[tuple[Buffer, Buffer]] = field(default_factory=list)  # it holds only if these turn out not to overlap
+
+
+@dataclass(eq=False)
 class Loop:
     """A jump to its label starts the next iteration. With a counter, `done` runs after `count` iterations."""
 
@@ -234,7 +246,7 @@ class Loop:
     count: Dim = 0
     done: Block = field(default_factory=list)
     location: Location | None = None
-    independent: list[View] | None = None  # the arrays that it writes, if its iterations may run in any order
+    independence: Independence | None = None
 
 
 @dataclass(eq=False)
@@ -311,6 +323,14 @@ def walk(block: Block) -> Iterator[Statement]:
             yield from walk(inner)
 
 
+def running(block: Block) -> Iterator[Statement]:
+    """Likewise, without the statements of exits."""
+    for statement in block:
+        yield statement
+        for inner in () if isinstance(statement, Checkpoint) else blocks_of(statement):
+            yield from running(inner)
+
+
 def _gather(part: Object, found: dict[int, Object]) -> None:
     if id(part) not in found:
         for operand in part.operands if isinstance(part, Apply) else ():
@@ -372,6 +392,25 @@ def defines(statement: Statement) -> list[Node | Buffer]:
         case Scope():
             return statement.label.parameters
     return []
+
+
+def buffers_defined(block: Block) -> dict[Buffer, None]:
+    return dict.fromkeys(x for statement in walk(block) for x in defines(statement) if isinstance(x, Buffer))
+
+
+def targets(statement: Statement) -> list[View]:
+    """The memory from before that it writes."""
+    if isinstance(statement, Compute):
+        return [view for leaf, _ in statement.writes if isinstance(view := statement.operands[leaf], View)]
+    return [statement.target] if isinstance(statement, Store) else []
+
+
+def sources(statement: Statement) -> list[View]:
+    """The memory whose values it uses."""
+    if isinstance(statement, Compute):
+        nodes = topological([node for _, node in (*statement.results, *statement.writes)])
+        return [view for node in nodes if isinstance(view := statement.operands.get(node), View)]
+    return [] if isinstance(statement, Store) else [x for x in reads(statement) if isinstance(x, View)]
 
 
 def has_loops(block: Block) -> bool:

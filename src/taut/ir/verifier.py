@@ -1,35 +1,15 @@
 """The rules that every program obeys, whichever pass made it."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from taut.dtypes import BOOL
-from taut.graph import Node, topological
-from taut.graph.leaves import INPUT, SIZE
-from taut.graph.sizes import symbols_of
+from taut.graph import Node
 from taut.ir import program as ir
+from taut.ir.variables import variables_of
 
 
 class InvalidProgram(AssertionError):
     pass
-
-
-def variables_of(value: Node | ir.View) -> Iterator[Node | ir.Buffer]:
-    """The variables and buffers that a scalar or a view is made from."""
-    pending, seen = [value], set[Node]()
-    while pending:
-        part = pending.pop()
-        if isinstance(part, ir.View):
-            yield part.buffer
-            pending += [symbol.node for symbol in symbols_of(part.offset, *part.shape, *part.strides)]
-            continue
-        for node in topological([part], seen):
-            if node not in seen:
-                seen.add(node)
-                if node.op is INPUT:
-                    yield node
-                elif node.op is SIZE:
-                    pending += [symbol.node for symbol in symbols_of(node.attrs["size"])]
 
 
 def verify(program: ir.Program) -> None:
@@ -49,7 +29,7 @@ class _Verifier:
         for statement in block:
             if current is None:
                 raise InvalidProgram(f"a {type(statement).__name__} cannot be reached")
-            used = [x for value in ir.reads(statement) for x in variables_of(value)]
+            used = variables_of(*ir.reads(statement))
             for thing in (*used, *filter(None, [ir.exit_of(statement)])):
                 if thing not in current and getattr(thing, "array", None) is None:
                     raise InvalidProgram(f"a {type(statement).__name__} uses {thing} before it is defined")

@@ -1,0 +1,255 @@
+"""Chooses the loops of a nest whose iterations go to vector lanes, by counting the instructions of each way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from taut.backend.nests import nests_of
+from taut.codegen.target import host
+from taut.graph import Dim, Node, Size, topological
+from taut.graph.leaves import CONSTANT, INPUT, SIZE
+from taut.graph.sizes import volume
+from taut.graph.traced import example_of
+from taut.ir import program as ir
+from taut.ir.dependence import Dependences, split_constant
+from taut.ir.facts import Facts
+from taut.ir.influence import Influence
+from taut.ir.variables import scalars_of, uses
+from taut.planner.primitives import COSTS
+
+_USUAL_COUNT = 24  # of a loop whose length the data decide
+_WORTH = 0.8  # of the scalar cost
+_HELD_ELEMENTS = 256
+_LIBRARY_CALL, _GUESSED_BRANCH, _PAGE_WALK = 30, 3, 5
+_NARROWEST = 4
+
+
+@dataclass
+class Lanes:
+    width: int
+    varying: Influence  # from lane to lane
+    ordered: Influence | None  # what depends on the recurrences, and so is done for one lane after another
+    private: set[ir.Buffer]
+    rows: dict[ir.View, ir.View]  # for some accesses, the row around them that each lane keeps a copy of
+
+
+class Choice(NamedTuple):
+    lanes: dict[ir.Loop, Lanes]
+    scalar: float  # the cost without them
+    cost: float
+
+
+def chosen_lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Choice:
+    """For a loop and those inside it. Costs are those of the whole loop."""
+    count, inner = _count(loop, facts), [chosen_lanes(x, facts, on_stack) for x in _loops_in(loop.body)]
+    own = _Estimate(facts, loop).block(loop.body, with_loops=False)
+    scalar, cost = (count * (own + sum(x[k] for x in inner)) for k in (1, 2))
+    best = Choice({x: lanes for choice in inner for x, lanes in choice.lanes.items()}, scalar, cost)
+    if (lanes := _lanes(loop, facts, on_stack)) is None:
+        return best
+    blocks, rest = divmod(count, lanes.width) if facts.is_early(loop.count) else (count / lanes.width, lanes.width / 4)
+    vector = blocks * _Estimate(facts, loop, lanes).iteration() + rest * scalar / count
+    if vector > _WORTH * scalar or vector > cost:
+        return best
+    return Choice({}, vector, vector) if _suits_llvm(loop) else Choice({loop: lanes}, scalar, vector)
+
+
+def _loops_in(block: ir.Block) -> Iterator[ir.Loop]:
+    """The outermost ones."""
+    for statement in (x for x in block if not isinstance(x, ir.Checkpoint)):
+        if isinstance(statement, ir.Loop):
+            yield statement
+        for inner in [statement.done] if isinstance(statement, ir.Loop) else ir.blocks_of(statement):
+            yield from _loops_in(inner)
+
+
+def _count(loop: ir.Loop, facts: Facts) -> int:
+    if loop.counter is None:
+        return _USUAL_COUNT
+    if facts.is_early(loop.count):
+        return max(1, example_of(facts.shown(loop.count)))
+    most = facts.least_before(loop.count * -1, None)
+    is_known = most is not None and facts.is_early(most) and example_of(facts.shown(most)) > -(2**20)
+    return max(1, example_of(facts.shown(most)) // -2) if is_known else _USUAL_COUNT * 2  # type: ignore[arg-type]
+
+
+def _suits_llvm(loop: ir.Loop) -> bool:
+    """Whether LLVM vectorises it by itself, which then needs no kernel."""
+    assert loop.independence is not None
+    statements = list(ir.running(loop.body))
+    if loop.independence.recurrences or loop.independence.scratch:
+        return False
+    if any(isinstance(x, (ir.Loop, ir.Check, ir.Leave, ir.Compute)) for x in statements):
+        return False
+    return all(_cost_of(node) <= COSTS["sqrt"] for node in scalars_of(*(x for s in statements for x in uses(s))))
+
+
+def _lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Lanes | None:
+    found, statements = loop.independence, list(ir.running(loop.body))
+    if found is None or loop.counter is None or not on_stack.issuperset(own := ir.buffers_defined(loop.body)):
+        return None
+    computes = (nests_of(x) for x in statements if isinstance(x, ir.Compute))
+    if not all(nests and nests.is_unrolled for nests in computes) or any(
+        isinstance(x, ir.Allocate) and x.contents for x in statements
+    ):
+        return None
+    private = {*own, *found.scratch}
+    ordered = Influence(loop, set(found.recurrences), set()) if found.recurrences else None
+    if ordered and (private or not _can_follow(loop, ordered)):
+        return None
+    varying = Influence(loop, {loop.counter, *found.sums}, private)
+    views = [x for statement in statements for x in ir.reads(statement) if isinstance(x, ir.View)]
+    floats = (x.dtype for x in scalars_of(*(x for s in statements for x in uses(s))) if x.dtype.kind == "f")
+    sizes = [min(dtype.itemsize, 8) for dtype in (*floats, *(view.dtype for view in views))]
+    width = host().vector_bytes // max(_NARROWEST, *sizes or [8])
+    waits = ir.has_loops(loop.body) and len(statements) < 100  # then a second vector fills the latency of the first
+    width *= 2 if waits and width < 16 and _count(loop, facts) >= 8 * width else 1
+    return Lanes(width, varying, ordered, private, _rows(loop, facts, varying, private))
+
+
+def _can_follow(loop: ir.Loop, ordered: Influence) -> bool:
+    """Whether all that writes memory, or reads what the loop writes, can go ahead of the recurrences."""
+    assert loop.independence is not None
+    for statement in ir.running(loop.body):
+        views = [x for x in ir.reads(statement) if isinstance(x, ir.View)]
+        is_late = statement in ordered.controlled or any(map(ordered.reaches, uses(statement)))
+        if isinstance(statement, ir.Compute) or (is_late and any(x.buffer in loop.independence.written for x in views)):
+            return False
+    return True
+
+
+def _accesses(block: ir.Block, facts: Facts, times: int = 1) -> Iterator[tuple[ir.View, int]]:
+    """Each view, with about how many of its elements one run of the block touches there."""
+    for statement in (x for x in block if not isinstance(x, ir.Checkpoint)):
+        views = (x for x in ir.reads(statement) if isinstance(x, ir.View))
+        yield from ((view, times * example_of(facts.shown(volume(view.shape)))) for view in views)
+        for position, inner in enumerate(ir.blocks_of(statement)):
+            repeats = _count(statement, facts) if isinstance(statement, ir.Loop) and not position else 1
+            yield from _accesses(inner, facts, times * repeats)
+
+
+def _rows(loop: ir.Loop, facts: Facts, varying: Influence, private: set[ir.Buffer]) -> dict[ir.View, ir.View]:
+    """Elements that inner loops come back to are better kept side by side with those of the other lanes."""
+    assert loop.counter is not None and loop.independence is not None
+    weights: dict[ir.View, int] = {}
+    for view, weight in _accesses(loop.body, facts):
+        weights[view] = weights.get(view, 0) + weight
+    dependences = Dependences(loop, facts)
+    groups: dict[tuple[ir.Buffer, Dim, Dim], list[tuple[ir.View, int, int]]] = {}
+    for view in weights:
+        step, rest = dependences.step(view) or (0, 0)
+        if step == 0 or view.buffer in private or varying.reaches(rest):
+            continue
+        if (reach := dependences.range(view._replace(offset=rest))) and type(length := reach.high - reach.low) is int:
+            start, low = split_constant(reach.low)
+            groups.setdefault((view.buffer, step, start), []).append((view, low, low + length))
+    rows = {}
+    for (buffer, step, start), members in groups.items():
+        views, lows, highs = zip(*members, strict=True)
+        length, is_written = max(highs) - min(lows) + 1, buffer in loop.independence.written
+        offset = step * Size.of(facts.symbol_of(loop.counter)) + start + min(lows)
+        row = ir.View(buffer, offset, (length,), (1,), views[0].dtype)
+        is_worth = length <= _HELD_ELEMENTS and sum(map(weights.__getitem__, views)) > (2 + is_written) * length
+        is_own = (
+            len(views) == sum(view.buffer is buffer for view in weights) and type(step) is int and length <= abs(step)
+        )
+        if is_worth and (is_own if is_written else step != 1) and _is_inside(row, views, dependences, facts):
+            rows.update(dict.fromkeys(views, row))
+    return rows
+
+
+def _is_inside(row: ir.View, views: tuple[ir.View, ...], dependences: Dependences, facts: Facts) -> bool:
+    """Whether every iteration's row is a part of the array, whichever branches it takes."""
+    layout, reach = row.buffer.layout, dependences.range(row)
+    if layout is None or reach is None or any(view.dtype != layout.dtype for view in views):
+        return False
+    last = sum((length - 1) * stride for length, stride in zip(layout.shape, layout.strides, strict=True))
+    is_dense = last + 1 == volume(layout.shape) and all(facts.is_at_least(stride) for stride in layout.strides)
+    return is_dense and facts.is_at_least(reach.low) and facts.is_at_least(last, reach.high)
+
+
+def _cost_of(node: Node) -> int:
+    family, _, name = node.op.name.partition(".")
+    if family == "libm":
+        return _LIBRARY_CALL if name not in ("square", "norm") else COSTS["hypot"]
+    if node.op.name in ("floor_divide", "remainder") and node.args[1].op is CONSTANT:
+        return 5
+    return 0 if node.op in (INPUT, CONSTANT) else COSTS.get(node.op.name, 1)
+
+
+class _Estimate:
+    """Of one iteration, or with lanes of one for each of them."""
+
+    def __init__(self, facts: Facts, loop: ir.Loop, lanes: Lanes | None = None) -> None:
+        self._facts, self._loop, self._lanes = facts, loop, lanes
+        self._dependences = Dependences(loop, facts) if loop.counter else None
+        self._registers = max(1, lanes.width * 8 // host().vector_bytes) ** 0.5 if lanes else 1
+        self._counted: set[Node] = set()
+
+    def iteration(self) -> float:
+        lanes = self._lanes
+        assert lanes is not None
+        copies = sum(2 * lanes.width * int(volume(row.shape)) for row in set(lanes.rows.values()))
+        return (
+            self.block(self._loop.body) + copies + (self._in_order(lanes.ordered) * lanes.width if lanes.ordered else 0)
+        )
+
+    def _in_order(self, ordered: Influence) -> float:
+        nodes = scalars_of(*(x for statement in ir.running(self._loop.body) for x in uses(statement)))
+        late = [node for node in nodes if node.op is not INPUT and ordered.reaches(node)]
+        changes_seldom = all(node.op.name == "where" or node.dtype.kind == "b" or node.op is SIZE for node in late)
+        return 0.1 if changes_seldom else 2 + sum(map(_cost_of, late))
+
+    def block(self, block: ir.Block, with_loops: bool = True) -> float:
+        total = 0.0
+        for statement in (x for x in block if not isinstance(x, ir.Checkpoint)):
+            total += self._statement(statement)
+            for position, inner in enumerate(ir.blocks_of(statement)):
+                if not isinstance(statement, ir.Loop) or position:
+                    total += self.block(inner, with_loops)
+                elif with_loops and self._lanes:
+                    waits = {statement.label} & (self._lanes.varying.leaky | self._lanes.varying.divergent)
+                    total += (1 + self.block(inner)) * _count(statement, self._facts) * (1.7 if waits else 1)
+        return total
+
+    def _statement(self, statement: ir.Statement) -> float:
+        scalars = (x for x in ir.reads(statement) if isinstance(x, Node))
+        total = sum(map(self._node, scalars_of(*scalars, known=self._counted)))
+        for views, is_store in ((ir.sources(statement), False), (ir.targets(statement), True)):
+            total += sum(self._access(statement, view, is_store) * self._volume(view.shape) for view in views)
+        if isinstance(statement, ir.Compute):
+            nodes = topological([node for _, node in (*statement.results, *statement.writes)])
+            total += sum(_cost_of(node) * self._volume(node.shape) for node in nodes) * self._registers
+        if isinstance(statement, ir.If):
+            return total + (_GUESSED_BRANCH if self._lanes is None else 3 * self._registers)
+        return total + isinstance(statement, ir.Check) * (2 if self._lanes else 1)
+
+    def _volume(self, shape: tuple[Dim, ...]) -> int:
+        size = volume(map(self._facts.polynomial, shape))
+        return example_of(self._facts.shown(size)) if self._facts.is_early(size) else _USUAL_COUNT  # type: ignore[no-any-return]
+
+    def _node(self, node: Node) -> float:
+        cost = _cost_of(node)
+        if self._lanes is None or not cost or not self._lanes.varying.reaches(node):
+            return cost
+        if cost == _LIBRARY_CALL and node.op.name.startswith("libm"):
+            return (cost + 3) * self._lanes.width
+        return cost * self._registers * (2 if cost >= COSTS["divide"] else 1)
+
+    def _access(self, statement: ir.Statement, view: ir.View, is_store: bool) -> float:
+        lanes, step = self._lanes, self._dependences and self._dependences.step(view)
+        if lanes is None:
+            is_far = step and self._facts.is_early(step[0]) and abs(example_of(self._facts.shown(step[0]))) > 256
+            return _PAGE_WALK if is_far else 0.7
+        if view.buffer in lanes.private or view in lanes.rows:
+            rest = view.offset - lanes.rows[view].offset if view in lanes.rows else view.offset
+            return 3 * lanes.width if lanes.varying.reaches(rest) else self._registers
+        if not lanes.varying.reaches(view):
+            return 0.7
+        if step is None or lanes.varying.reaches(step[1]):
+            return 2.5 * lanes.width
+        if step[0] in (1, -1) and view.dtype.kind != "c":
+            return self._registers * 1.5
+        return lanes.width * (2.5 if statement in lanes.varying.controlled else 1.5 if is_store else 1.2)

@@ -1,0 +1,64 @@
+"""What a loop does with the scalars that pass from one iteration to the next."""
+
+from collections.abc import Iterator
+
+from taut.dtypes import INT64
+from taut.graph import Node, Size
+from taut.graph.leaves import SIZE
+from taut.ir import program as ir
+from taut.ir.facts import Facts
+from taut.ir.variables import Used, scalars_of, uses
+
+
+def _passed(loop: ir.Loop, facts: Facts) -> Iterator[tuple[Node | ir.Buffer | None, Used]]:
+    """Each value that matters to the body, and the parameter that it is given to if that is its only use there."""
+    for statement in ir.running(loop.body):
+        if isinstance(statement, (ir.Jump, ir.Loop)):
+            pairs = zip(statement.label.parameters, statement.arguments, strict=True)
+            if isinstance(statement, ir.Loop) and statement.arguments:
+                has_run = statement.counter is None or facts.is_at_least(statement.count, 1)
+                wanted = (
+                    read_parameters(statement, facts) if has_run and statement.counter else statement.label.parameters
+                )
+                yield from ((parameter, argument) for parameter, argument in pairs if parameter in wanted)
+            else:
+                yield from pairs
+            yield None, getattr(statement, "count", 0)
+        elif not isinstance(statement, ir.Let):
+            yield from ((None, value) for value in uses(statement))
+
+
+def read_parameters(loop: ir.Loop, facts: Facts) -> list[Node]:
+    """The others are only ever overwritten, so that the last iteration alone decides them."""
+    if not loop.label.parameters:
+        return []
+    read = set(scalars_of(*(value for _, value in _passed(loop, facts))))
+    return [parameter for parameter in loop.label.parameters if isinstance(parameter, Node) and parameter in read]
+
+
+def is_sum(loop: ir.Loop, parameter: Node, facts: Facts) -> bool:
+    """Whether iterations only add integers to it, and nothing else depends on it."""
+    passed = [(target, value, set(scalars_of(value))) for target, value in _passed(loop, facts)]
+    partial: set[Node | ir.Buffer | None] = {parameter}  # the variables that hold the sum so far
+    while more := {target for target, _, scalars in passed if not partial.isdisjoint(scalars)} - partial:
+        partial |= more
+
+    def is_free(value: Used) -> bool:
+        return partial.isdisjoint(scalars_of(value))
+
+    def is_shifted(value: Used) -> bool:
+        if isinstance(value, Size):
+            terms = [term for term in value.terms if not is_free(Size((term,)))]
+            (factors, scale), *others = terms or [((), 0)]
+            return not others and scale == len(factors) == 1 and is_shifted(getattr(factors[0], "node", 0))
+        if not isinstance(value, Node) or value.dtype != INT64:
+            return False
+        if value.op.name == "add":
+            return any(is_shifted(a) and is_free(b) for a, b in (value.args, value.args[::-1]))
+        return is_shifted(value.attrs["size"]) if value.op is SIZE else value in partial
+
+    return (
+        None not in partial
+        and partial.isdisjoint(set(loop.label.parameters) - {parameter})
+        and all(is_shifted(value) for target, value, _ in passed if target in partial)
+    )

@@ -1,0 +1,135 @@
+"""Whether two iterations of a loop can touch one element, and which elements they touch at all."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from taut.graph import Dim, Size
+from taut.graph.sizes import Symbol, resolve, symbols_of
+from taut.ir import program as ir
+from taut.ir.facts import Facts
+
+
+class Range(NamedTuple):
+    low: Dim
+    high: Dim
+
+
+def split_constant(dim: Dim) -> tuple[Dim, int]:
+    constant = dim if not isinstance(dim, Size) else 0 if dim.terms[-1][0] else dim.terms[-1][1]
+    return dim - constant, constant
+
+
+def step_of(offset: Dim, counter: Symbol) -> tuple[Dim, Dim] | None:
+    """How far an offset moves in each iteration, and what is left of it without that."""
+    rest = resolve(offset, {counter: 0})
+    step = resolve(offset, {counter: 1}) - rest
+    return (step, rest) if rest + step * Size.of(counter) == offset else None
+
+
+def _is_multiple(dim: Dim, modulus: Dim) -> bool:
+    if not isinstance(modulus, Size):
+        return all(scale % modulus == 0 for _, scale in dim.terms) if isinstance(dim, Size) else dim % modulus == 0
+    quotient = dim // modulus
+    return dim == 0 or (quotient * modulus == dim and set(symbols_of(quotient)) <= set(symbols_of(dim)))
+
+
+class Dependences:
+    """An offset is compared whole, and then modulo each stride of its array, which tells columns apart."""
+
+    def __init__(self, loop: ir.Loop, facts: Facts) -> None:
+        assert loop.counter is not None
+        self._facts, self._counter, self._count = facts, facts.symbol_of(loop.counter), loop.count
+        self._ranges: dict[tuple[Dim, tuple[Dim, ...], tuple[Dim, ...], Dim], Range | None] = {}
+        self._steps: dict[Dim, tuple[Dim, Dim] | None] = {}
+
+    def is_fixed(self, dim: Dim) -> bool:
+        """Whether it stays the same throughout the loop."""
+        return all(x.order < self._counter.order or self._facts.is_early(Size.of(x)) for x in symbols_of(dim))
+
+    def step(self, view: ir.View) -> tuple[Dim, Dim] | None:
+        moving, constant = split_constant(view.offset)
+        if moving not in self._steps:
+            found = step_of(moving, self._counter)
+            self._steps[moving] = found if found and self.is_fixed(found[0]) else None
+        found = self._steps[moving]
+        return found and (found[0], found[1] + constant)
+
+    def range(self, view: ir.View, modulus: Dim = 0) -> Range | None:
+        """Of the offsets of its elements in all iterations, leaving out multiples of the modulus."""
+        moving, constant = split_constant(view.offset)
+        if (key := (moving, view.shape, view.strides, modulus)) not in self._ranges:
+            self._ranges[key] = self._range(*key)
+        found = self._ranges[key]
+        return found and Range(found.low + constant, found.high + constant)
+
+    def _range(self, offset: Dim, shape: Sequence[Dim], strides: Sequence[Dim], modulus: Dim) -> Range | None:
+        facts = self._facts
+        terms = [Size((term,)) for term in offset.terms] if isinstance(offset, Size) else []
+        low = high = sum(term for term in terms if modulus == 0 or not _is_multiple(term, modulus))
+        for length, stride in zip(shape, strides, strict=True):
+            if length == 1 or (modulus != 0 and _is_multiple(stride, modulus)):
+                continue
+            if facts.is_at_least(stride):
+                high += (length - 1) * stride
+            elif facts.is_at_least(0, stride):
+                low += (length - 1) * stride
+            else:
+                return None
+        least, negated = facts.least_before(low, self._counter), facts.least_before(high * -1, self._counter)
+        return None if least is None or negated is None else Range(least, negated * -1)
+
+    def span(self, views: Sequence[ir.View]) -> Range | None:
+        """What all of them lie in."""
+        ranges = [found for view in views if (found := self.range(view))]
+        if len(ranges) < len(views):
+            return None
+        low, high = ranges[0]
+        for other in ranges[1:]:
+            if type(below := other.low - low) is not int or type(above := other.high - high) is not int:
+                return None
+            low, high = low + min(below, 0), high + max(above, 0)
+        return Range(low, high)
+
+    def _magnitude(self, dim: Dim) -> Dim | None:
+        return next((x for x in (dim, dim * -1) if self._facts.is_at_least(x, 1)), None)
+
+    def _distances(self, a: ir.View, b: ir.View, modulus: Dim) -> Range | None:
+        """From an element of `b` to one of `a`, as near to zero as the modulus brings them."""
+        if (first := self.range(a, modulus)) is None or (second := self.range(b, modulus)) is None:
+            return None
+        low, high = first.low - second.high, first.high - second.low
+        if type(modulus) is int and modulus:
+            shift = (split_constant(low + high)[1] + modulus) // (2 * modulus) * modulus
+            return Range(low - shift, high - shift)
+        return Range(low, high)
+
+    def _is_within(self, distances: Range, limit: Dim) -> bool:
+        return self._facts.is_at_least(limit, distances.high + 1) and self._facts.is_at_least(distances.low + limit, 1)
+
+    def _moduli(self, buffer: ir.Buffer, step: Dim) -> Iterator[Dim]:
+        yield 0
+        for stride in dict.fromkeys((*(buffer.layout.strides if buffer.layout else ()), step)):
+            if (modulus := self._magnitude(stride)) not in (None, 1):
+                yield modulus  # type: ignore[misc]
+
+    def may_meet(self, a: ir.View, b: ir.View) -> bool:
+        """Whether two views of one buffer may share an element, when each is of another iteration."""
+        is_at_least, first, second = self._facts.is_at_least, self.step(a), self.step(b)
+        step = self._magnitude(first[0]) if first and second and first[0] == second[0] else None
+        for modulus in self._moduli(a.buffer, step or 0):
+            if step and first and second and (modulus == 0 or not _is_multiple(step, modulus)):
+                near = self._distances(a._replace(offset=first[1]), b._replace(offset=second[1]), modulus)
+                if (
+                    near
+                    and self._is_within(near, step)
+                    and (modulus == 0 or self._is_within(near, modulus - step * (self._count - 1)))
+                ):
+                    return False
+            far = self._distances(a, b, modulus)
+            if (
+                far
+                and (is_at_least(far.low, 1) or is_at_least(-1, far.high))
+                and (modulus == 0 or self._is_within(far, modulus))
+            ):
+                return False
+        return True

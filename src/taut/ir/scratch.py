@@ -1,0 +1,89 @@
+"""Whether a small array from before a loop is scratch: each iteration writes what it reads of it, and the same part."""
+
+from itertools import product
+
+from taut.graph import Dim
+from taut.graph.sizes import resolve, volume
+from taut.ir import program as ir
+from taut.ir.facts import Facts
+
+MAX_ELEMENTS = 512
+_MAX_STEPS = 4000
+
+
+class _Unknown(Exception):
+    """Which elements are touched is not known beforehand, or takes too long to find."""
+
+
+def is_scratch(loop: ir.Loop, buffer: ir.Buffer, facts: Facts) -> bool:
+    layout = buffer.layout
+    if layout is None or buffer.number < 0 or len(buffer.overlaps) > 1:
+        return False
+    if type(count := volume(layout.shape)) is not int or not 0 < count <= MAX_ELEMENTS:
+        return False
+    run = _Run(buffer, facts)
+    try:
+        run.block(loop.body, frozenset())
+    except _Unknown:
+        return False
+    return not run.exposed and run.arrivals.get(loop.label) == run.written
+
+
+class _Run:
+    """Goes through an iteration, with the set of the elements that have certainly been written."""
+
+    def __init__(self, buffer: ir.Buffer, facts: Facts) -> None:
+        self.written: set[int] = set()  # on any path
+        self.exposed = False  # something may be read before it is written
+        self.arrivals: dict[ir.Label, frozenset[int]] = {}
+        self._buffer, self._facts, self._steps = buffer, facts, 0
+        self._counters: dict[str, Dim] = {}
+        self._touching: dict[ir.Statement, bool] = {}
+
+    def _number(self, dim: Dim) -> int:
+        self._steps += 1
+        if type(number := resolve(dim, self._counters)) is not int or self._steps > _MAX_STEPS:
+            raise _Unknown
+        return number
+
+    def _elements(self, views: list[ir.View]) -> set[int]:
+        found: set[int] = set()
+        for view in (view for view in views if view.buffer is self._buffer):
+            pairs = zip(map(self._number, view.shape), map(self._number, view.strides), strict=True)
+            steps = product([self._number(view.offset)], *([k * stride for k in range(n)] for n, stride in pairs))
+            found.update(map(sum, steps))
+        return found
+
+    def _touches(self, loop: ir.Loop) -> bool:
+        if loop not in self._touching:
+            views = (x for statement in ir.running(loop.body) for x in ir.reads(statement) if isinstance(x, ir.View))
+            self._touching[loop] = any(view.buffer is self._buffer for view in views)
+        return self._touching[loop]
+
+    def block(self, block: ir.Block, known: frozenset[int]) -> None:
+        for statement in block:
+            match statement:
+                case ir.If(_, then):
+                    self.block(then, known)
+                case ir.Jump(label):
+                    self.arrivals[label] = self.arrivals.get(label, known) & known
+                case ir.Scope(label, body):
+                    self.block(body, known)
+                    if label not in self.arrivals:
+                        return
+                    known = self.arrivals.pop(label)
+                case ir.Loop(label, _, body, counter, count) if counter is not None and self._touches(statement):
+                    for position in range(self._number(count)):
+                        self._counters[self._facts.symbol_of(counter)] = position
+                        self.block(body, known)
+                        known = self.arrivals.pop(label, known)
+                    self._counters.pop(self._facts.symbol_of(counter), None)
+                    self.block(statement.done, known)
+                case ir.Loop(label, _, body):
+                    self.block(body, known)
+                    self.arrivals.pop(label, None)
+                    self.block(statement.done, known)
+                case _:
+                    self.exposed |= not self._elements(ir.sources(statement)) <= known
+                    self.written |= (stored := self._elements(ir.targets(statement)))
+                    known |= stored

@@ -1,0 +1,69 @@
+"""The variables that scalars, views and statements are made from."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from taut.graph import Dim, Node, Size, topological
+from taut.graph.leaves import INPUT, SIZE
+from taut.graph.sizes import Symbol, symbols_of
+from taut.graph.traced import is_traced
+from taut.ir import program as ir
+
+Used: TypeAlias = Node | ir.View | Dim
+Variables: TypeAlias = dict[Node | ir.Buffer, None]  # a set that keeps its order
+
+
+def operands_of(value: Used) -> list[Node]:
+    """The scalars that it is computed from directly."""
+    if isinstance(value, Node):
+        return list(value.args) if value.op is not SIZE else operands_of(value.attrs["size"])
+    dims = (value.offset, *value.shape, *value.strides) if isinstance(value, ir.View) else (value,)
+    return [symbol.node for symbol in symbols_of(*dims)]
+
+
+def scalars_of(*values: Used, known: set[Node] | None = None) -> Iterator[Node]:
+    """Every scalar that they are made from, once. Those in `known` are passed over, and the others are added to it."""
+    seen = set() if known is None else known
+    pending = [x for value in values[::-1] for x in ([value] if isinstance(value, Node) else operands_of(value))]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            pending += operands_of(node)
+            yield node
+
+
+def variables_of(*values: Used) -> Variables:
+    buffers = (value.buffer for value in values if isinstance(value, ir.View))
+    return dict.fromkeys((*buffers, *(node for node in scalars_of(*values) if node.op is INPUT)))
+
+
+def _numbers_in(value: Any) -> list[Any]:
+    """The sizes and traced integers in nested tuples."""
+    if isinstance(value, tuple):
+        return [number for item in value for number in _numbers_in(item)]
+    return [value] if is_traced(value) or type(value) is Size else []
+
+
+def symbols_in(compute: ir.Compute) -> list[Symbol]:
+    """Those that its shapes, its strides and its operations' settings are made from."""
+    roots = [node for _, node in (*compute.results, *compute.writes)]
+    views = [x for x in compute.operands.values() if isinstance(x, ir.View)] + [x for x, _ in compute.results]
+    attributes = [tuple(node.attrs.values()) for node in topological(roots, compute.operands) if node.op is not INPUT]
+    numbers = _numbers_in((*attributes, *((view.shape, view.strides) for view in views)))
+    return list(dict.fromkeys(symbol for number in numbers for symbol in _symbols_in(number)))
+
+
+def _symbols_in(number: Any) -> list[Symbol]:
+    if not is_traced(number):
+        return list(symbols_of(number))
+    return [number.operands[0]] if number.function is None else [x for a in number.operands for x in _symbols_in(a)]
+
+
+def uses(statement: ir.Statement) -> list[Used]:
+    """What it reads, and the sizes that it needs."""
+    if isinstance(statement, ir.Loop):
+        return [*statement.arguments, statement.count]
+    sizes: list[Used] = [statement.view] if isinstance(statement, ir.Allocate) else []
+    if isinstance(statement, ir.Compute):
+        sizes = [*(view for view, _ in statement.results), *map(Size.of, symbols_in(statement))]
+    return [x for x in (*ir.reads(statement), *sizes) if isinstance(x, (Node, ir.View, Size))]
