@@ -1,13 +1,22 @@
-"""Loops whose iterations threads share, and those that they must not."""
+"""Loops whose iterations go to threads and vector lanes, and those that must not.
+
+TAUT_NESTS=first:last runs other random nests, for a long run.
+"""
 
 import math
+import os
+import warnings
 
 import numpy as np
 import pytest
 from frontend.checking import assert_same
+from frontend.loops import load
+from frontend.nests import Nest
 
 import taut
+from taut.backend import iterations, vectorising
 from taut.backend.iterations import Iterations
+from taut.backend.spreading import REPAYS, Spread
 
 N = 300
 
@@ -16,7 +25,7 @@ N = 300
 def shared(monkeypatch):
     """Lists each loop that got a kernel for threads."""
     made, compile_kernel = [], Iterations.__call__
-    monkeypatch.setattr(Iterations, "__call__", lambda self: made.append(compile_kernel(self)))
+    monkeypatch.setattr(Iterations, "__call__", lambda self: made.append(compile_kernel(self) or self))
     return made
 
 
@@ -60,7 +69,8 @@ def run_often(function, a):
 )
 def test_only_independent_iterations_are_shared(function, is_shared, shared):
     run_often(function, np.random.default_rng(0).random((N, N)))
-    assert bool(shared) == (is_shared and taut.get_threads() > 1)
+    outermost = [kernel for kernel in shared if kernel.loop.location.line == function.__code__.co_firstlineno + 1]
+    assert bool(outermost) == is_shared or taut.get_threads() == 1
 
 
 def test_an_exception_leaves_the_writes_before_it_and_no_others():
@@ -79,3 +89,51 @@ def test_arguments_that_overlap_keep_the_order():
     fused(a, a)
     rows(theirs, theirs)
     assert_same(a, theirs)
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Every loop that may have a kernel and lanes has them. Calling this makes them all seem worth their while."""
+    kernels, plan = [], Iterations.__init__
+
+    def planned(self, *args):
+        plan(self, *args)
+        kernels.append(self)
+        encourage(1)
+
+    def encourage(nanoseconds):
+        for kernel in kernels:
+            settings = Spread(*kernel.record)._replace(lost=REPAYS, is_steady=1, speedup=1600, rate=nanoseconds * 10**6)
+            kernel.record[:] = type(kernel.record)("q", settings)
+            if not settings.kernel:
+                kernel()
+            kernel.record[Spread._fields.index("is_shared")] = kernel.is_shared and nanoseconds > 1
+
+    monkeypatch.setattr(Iterations, "__init__", planned)
+    monkeypatch.setattr(iterations, "_VECTOR_WORK", 1)
+    monkeypatch.setattr(vectorising, "_suits_llvm", lambda loop: False)
+    encourage.kernels = kernels
+    return encourage
+
+
+def outcome(function, arguments):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            result = function(*arguments)
+    except (ArithmeticError, AssertionError, IndexError, ValueError) as error:
+        result = error
+    return [
+        repr(x.tolist() if type(x) is np.ndarray else x)
+        for x in (*(result if type(result) is tuple else [result]), *arguments)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("TAUT_NESTS", "0:20").split(":"))))
+def test_a_random_nest_does_in_lanes_and_on_threads_what_it_does_undecorated(seed, eager, monkeypatch):
+    monkeypatch.setattr(vectorising, "_WORTH", [1e9, 1e9, 1][seed % 3])
+    nest = Nest(seed)
+    plain = load(nest.source)["f"]
+    fused = taut.fuse(plain)
+    for call, n in enumerate([35, 35, 35] + [18, 21] * (seed % 4 == 0)):
+        eager(1000 if call % 2 else 1)
+        assert outcome(fused, nest.arguments(n, call)) == outcome(plain, nest.arguments(n, call)), nest.source

@@ -42,6 +42,7 @@ class BlockWriter(MemoryWriter):
         self._labels: dict[ir.Label | ir.Exit, str] = {}
         self._variables: dict[Node, list[Value]] = {}
         self._loops: list[OpenLoop] = []
+        self._is_stopgap = False  # quicker code for these loops runs most of their iterations
 
     def _begin(self) -> None:
         f = self.f
@@ -224,7 +225,7 @@ class BlockWriter(MemoryWriter):
         self._loops.pop()
         f.place(self._label(loop.label))
         put(counter, 0, position._binary("add nuw nsw", 1))
-        f.branch(head)
+        (f.go_round if self._is_stopgap else f.branch)(head)
         f.place(ended)
         if is_short and not (self._loops and self._loops[-1].is_brief):
             self._add_work((position - first) * work)

@@ -8,26 +8,23 @@ from typing import Any
 
 from taut.backend import recipes, support
 from taut.backend.blocks import PER_MICROSECOND, POLL_WORK, BlockWriter
-from taut.backend.iterations import CAPTURE, Iterations
+from taut.backend.iterations import CAPTURE, TRIAL_WORK, Iterations, kernel_for
 from taut.backend.plans import Planner
-from taut.backend.spreading import RAISED, Spread
+from taut.backend.spreading import Run, spread
 from taut.codegen.function import Module
-from taut.codegen.ir import BOOL, F64, I32, I64, PTR, Value, integer, maximum, minimum
+from taut.codegen.ir import BOOL, I32, I64, PTR, Value, integer, maximum, minimum
 from taut.graph import Dim, Node, Size
 from taut.graph.sizes import Symbol, volume
 from taut.ir import program as ir
-from taut.ir.costs import steady_work
 from taut.runtime.matching import MISS
 from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, Packer, Record, get, put
-from taut.runtime.native.system import c_int, call_c, keep_for_good, now
+from taut.runtime.native.system import c_int, call_c, keep_for_good
 
 _NEVER_FREED = 1 << 40
 _STACK_BYTES = 256
 _NOTE, _MAX_NOTES = 4 * WORD, 512
-_TRIAL_WORK, _FEWEST_SHARED = 20_000, 4  # of the first iterations of a loop, which are timed
-_VECTOR_WORK = 600  # the least that repays a call of a kernel
-_FEMTO, _PER_NANOSECOND = 1e6, 4
+_PER_NANOSECOND = 4  # scalar operations of compiled code
 
 
 def _alias_classes(program: ir.Program) -> dict[int, int]:
@@ -194,83 +191,58 @@ class ProgramWriter(BlockWriter):
             objects.copy(get(note, 0), note + 2 * WORD, get(note, 1).to(I64))
 
     def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
-        """A loop with a kernel runs in ever longer stretches, whose time tells if the kernel should take the rest.
-
-        Where its sizes alone decide its work, the time from earlier runs tells that.
-        """
-        if (kernel := self._kernel_for(loop)) is None:
+        """A loop with a kernel offers its iterations to that, and runs those that are left to it."""
+        kernel = None if self._is_in_kernel else kernel_for(loop, self._program.facts, self.classes, self._on_stack)
+        if kernel is None:
             self._write_iterations(loop, counter, count)
             return
-        f, steady = self.f, steady_work(loop.body, self._program.facts)
-        work = f.constant(_TRIAL_WORK) if steady is None else maximum(self.size(steady), 1)
-        record = Record(Spread, self._constant(kernel.record.buffer_info()[0]))
-        least = minimum(work, _TRIAL_WORK) * minimum(count, _TRIAL_WORK)
-        is_short = (least < (_VECTOR_WORK if kernel.lanes else _FEWEST_SHARED * _TRIAL_WORK)) | (count < kernel.width)
-        trial = maximum(minimum(_TRIAL_WORK / work, count >> 2), 1)
-        is_known = record.kernel.ne(0) if steady is not None else f.constant(False, BOOL)
-        again, done, stretch, began = f.label(), f.label(), f.stack(WORD), f.stack(WORD)
-        put(stretch, 0, (is_short | self.overlap(kernel.independence.apart)).select(count, is_known.select(0, trial)))
+        self._packer.hold(kernel)
+        f, again, done = self.f, self.f.label(), self.f.label()
+        run = Record(Run, f.stack(WORD * len(Run._fields) + CAPTURE * (len(kernel.captured) + len(kernel.written))))
+        work = f.constant(TRIAL_WORK) if kernel.work is None else maximum(self.size(kernel.work), 1)
+        least = minimum(work, kernel.least_work) * minimum(count, kernel.least_work)
+        is_offered = (least >= kernel.least_work) & (count >= kernel.width) & ~self.overlap(kernel.independence.apart)
+        run.set("work", work)
+        put(stretch := f.stack(WORD), 0, is_offered.select(0, count))
+        run.set("stretch", 0)
         f.place(again)
         first = f.load(counter, I64)
-        end = first + minimum(count - first, length := f.load(stretch, I64))
-        is_timed = (end < count) & (length > 0)
-        with self.aside(), f.when(is_timed):
-            put(began, 0, now(f))
-        self._is_in_kernel = True
+        end = first + minimum(count - first, f.load(stretch, I64))
+        self._is_in_kernel, self._is_stopgap = True, kernel.is_quicker
         self._write_iterations(loop, counter, end)
-        self._is_in_kernel = False
+        self._is_in_kernel = self._is_stopgap = False
         f.branch(done, end >= count)
         with self.aside():
-            with f.when(is_timed):
-                rate = ((now(f) - f.load(began, I64)).to(F64) * _FEMTO / (length.to(F64) * work.to(F64))).to(I64) + 1
-                is_better = record.rate.eq(0) | (rate < record.rate) | (steady is None)
-                record.set("rate", is_better.select(rate, record.rate))
-            each = record.rate.to(F64) * work.to(F64) * (1 / _FEMTO)
-            shared = self._spread(kernel, record.pointer, end, count, each)
-            put(counter, 0, position := end + maximum(shared, 0))
-            is_over = shared < 0 if steady is None else shared <= 0
-            put(stretch, 0, is_over.select(count, (shared > 0).select(trial * (steady is None), length * 4)))
-            self._add_work((each * maximum(shared, 0).to(F64)).to(I64) * _PER_NANOSECOND)
+            has_run = self._spread(kernel, run, end, count)
+            put(counter, 0, position := end + maximum(has_run, 0))
+            put(stretch, 0, run.stretch)
+            self._add_work(run.elapsed * _PER_NANOSECOND)
             self.known[loop.counter] = (position,)  # type: ignore[index]
             self._read_variables(loop.label)
-            with self.aside(), f.when(((shared > 0) & (position < count)) | shared.eq(RAISED)):
+            with self.aside(), f.when(has_run.ne(0) & (position < count), rare=True):
                 self._poll_at_head(loop)
         f.branch(again)
         f.place(done)
         self._read_variables(loop.label)
 
-    def _kernel_for(self, loop: ir.Loop) -> Iterations | None:
-        if loop.independence is None or self._is_in_kernel or (type(loop.count) is int and loop.count < _FEWEST_SHARED):
-            return None
-        facts = self._program.facts
-        steady = steady_work(loop.body, facts) if type(loop.count) is int else None
-        total = steady * loop.count if type(steady) is int and type(loop.count) is int else None
-        if total is not None and total < _VECTOR_WORK:
-            return None
-        kernel = Iterations(loop, facts, self.classes, self._on_stack)
-        if not kernel.is_useful or (total is not None and total < _FEWEST_SHARED * _TRIAL_WORK and not kernel.lanes):
-            return None
-        self._packer.hold(kernel)
-        return kernel
-
-    def _spread(self, kernel: Iterations, record: Value, *numbers: Value) -> Value:
-        f, written = self.f, kernel.independence.written
-        values, extents = f.stack(CAPTURE * max(1, len(kernel.captured))), f.stack(2 * WORD * max(1, len(written)))
-        slots = {thing: values + CAPTURE * position for position, thing in enumerate(kernel.captured)}
+    def _spread(self, kernel: Iterations, run: Record, first: Value, end: Value) -> Value:
+        f, extents = self.f, run.pointer + WORD * len(Run._fields)
+        for position, (buffer, span) in enumerate(kernel.written.items()):
+            lows, highs = zip(*(self.extent(view) for view in (buffer.layout, span) if view), strict=True)
+            put(extents, 2 * position, reduce(maximum, (x.to(I64) for x in lows)))
+            put(extents, 2 * position + 1, reduce(minimum, (x.to(I64) for x in highs)))
+        slots = {x: extents + CAPTURE * position for position, x in enumerate(kernel.captured, len(kernel.written))}
         for thing, slot in slots.items():
             if isinstance(thing, Node):
                 self._spill(slot, thing)
             else:
                 put(slot, 0, f.load(self._place(thing), PTR))
-        for position, (buffer, span) in enumerate(written.items()):
-            lows, highs = zip(*(self.extent(view) for view in (buffer.layout, span) if view), strict=True)
-            put(extents, 2 * position, reduce(maximum, (x.to(I64) for x in lows)))
-            put(extents, 2 * position + 1, reduce(minimum, (x.to(I64) for x in highs)))
-        shared = support.call(f, "spread", I64, self._context, record, values, extents, len(written), *numbers)
-        with f.when(shared > 0):
-            for parameter in (x for x in kernel.loop.label.parameters if isinstance(x, Node)):
-                self._set(parameter, self._loaded(slots[parameter], parameter.dtype))
-        return shared
+        record = self._constant(kernel.record.buffer_info()[0])
+        has_run = spread(self._context, record, run.pointer, first, end)
+        for parameter in (x for x in kernel.loop.label.parameters if isinstance(x, Node)):
+            pairs = zip(self._loaded(slots[parameter], parameter.dtype), self.parts(parameter), strict=True)
+            self._set(parameter, tuple((has_run > 0).select(new, old) for new, old in pairs))
+        return has_run
 
     def _poll_at_head(self, loop: ir.Loop) -> None:
         """Outside the loop's body, with its variables as the next iteration would find them."""

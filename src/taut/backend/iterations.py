@@ -6,6 +6,7 @@ In place of an exit it fails, and then its writes are undone and the program's o
 
 from __future__ import annotations
 
+import math
 from array import array
 from functools import reduce
 
@@ -14,52 +15,79 @@ from taut.backend.blocks import BlockWriter
 from taut.backend.lanes import LaneWriter
 from taut.backend.nests import nests_of
 from taut.backend.scalars import Parts, part_dtypes
-from taut.backend.spreading import NEVER, Spread
+from taut.backend.spreading import NEVER, Batch, Spread
 from taut.backend.vectorising import chosen_lanes
 from taut.codegen.conversions import from_memory, memory_type, to_memory
 from taut.codegen.function import Module
 from taut.codegen.ir import I32, I64, PTR, Value, integer
 from taut.codegen.machine_code import MachineCode
 from taut.codegen.target import host
-from taut.graph import Node
+from taut.graph import Dim, Node
 from taut.ir import program as ir
+from taut.ir.costs import steady_work
 from taut.ir.facts import Facts
 from taut.ir.variables import uses, variables_of
 from taut.runtime import threads
 from taut.runtime.native import objects, workers
-from taut.runtime.native.records import WORD, get, put
+from taut.runtime.native.records import WORD, Record, get, put
 from taut.runtime.native.system import update
 from taut.runtime.profilers import compiles
 from taut.runtime.settings import fault
 
 CAPTURE = 2 * WORD  # the bytes for a scalar, or for a buffer's address
+TRIAL_WORK = 20_000  # what an iteration is taken for, if the data decide its work
+_VECTOR_WORK, _FEWEST_SHARED = 600, 4  # the least that repays a call of a kernel, and iterations for threads
 _ENDLESS_WORK = 1 << 28  # in one iteration; a thread that is not the caller cannot see Ctrl-C
+
+
+def kernel_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: set[ir.Buffer]) -> Iterations | None:
+    """If one could ever gain anything."""
+    if loop.independence is None or (type(loop.count) is int and loop.count < _FEWEST_SHARED):
+        return None
+    if any(nests_of(x) is None for x in ir.running(loop.body) if isinstance(x, ir.Compute)):
+        return None
+    work = steady_work(loop.body, facts)
+    total = work * loop.count if type(work) is int and type(loop.count) is int else math.inf
+    if total < _VECTOR_WORK:
+        return None
+    kernel = Iterations(loop, facts, work, classes, on_stack)
+    return kernel if (kernel.is_quicker or kernel.is_shared) and total >= kernel.least_work else None
 
 
 class Iterations:
     """Native code calls this when it is time to compile."""
 
-    def __init__(self, loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: set[ir.Buffer]) -> None:
+    def __init__(
+        self, loop: ir.Loop, facts: Facts, work: Dim | None, classes: dict[int, int], on_stack: set[ir.Buffer]
+    ) -> None:
+        """`work` is that of an iteration, if it is steady."""
         assert loop.independence is not None
         threads.shared_count()  # which native code reads, and which is set at first use
-        self.loop, self.independence, self.on_stack = loop, loop.independence, on_stack
+        self.loop, self.independence, self.work, self.on_stack = loop, loop.independence, work, on_stack
         self.lanes, scalar, cost = chosen_lanes(loop, facts, on_stack)
-        self.counters = {x: facts.symbol_of(x.counter) for x in self.lanes if x.counter}
         self.classes = classes | {x.number: len(classes) + k for k, x in enumerate(loop.independence.written)}
-        statements = [loop, *ir.running(loop.body)]
         self.is_shared = not loop.independence.recurrences
-        self.is_useful = (self.is_shared or bool(self.lanes)) and all(
-            nests_of(x) is not None for x in statements if isinstance(x, ir.Compute)
-        )
-        layouts = (x.layout for inner in self.lanes for pair in inner.independence.apart for x in pair if x.layout)  # type: ignore[union-attr]
-        rows = (row for lanes in self.lanes.values() for row in lanes.rows.values())
-        used = variables_of(*(x for statement in statements[1:] for x in uses(statement)), *layouts, *rows)
-        defined = {x for statement in statements for x in ir.defines(statement)}
-        self.captured = [*loop.label.parameters, *(x for x in used if x not in defined)]
         self.width = self.lanes[loop].width if loop in self.lanes else 1
-        speedup = int(16 * scalar / cost) if self.lanes else 0
-        fields = Spread(0, 0, 0, id(self), any(map(_can_fail, statements)), self.is_shared, self.width, speedup, 0)  # type: ignore[arg-type]
-        self.record = array("q", fields)
+        self.is_quicker = bool(self.lanes) or (cost < scalar and ir.has_loops(loop.body))  # also on one thread
+        self.least_work = _VECTOR_WORK if self.is_quicker else _FEWEST_SHARED * TRIAL_WORK
+        statements = list(ir.running(loop.body))
+        failures = [position for position, statement in enumerate(statements) if _can_fail(statement)]
+        self.written = loop.independence.written if failures else {}
+        layouts = (x.layout for lanes in self.lanes.values() for pair in lanes.found.apart for x in pair if x.layout)
+        rows = (row for lanes in self.lanes.values() for row in lanes.rows.values())
+        used = variables_of(*(x for statement in statements for x in uses(statement)), *layouts, *rows)
+        defined = {x for statement in (loop, *statements) for x in ir.defines(statement)}
+        self.captured = [*loop.label.parameters, *(x for x in used if x not in defined)]
+        is_simple = not (loop.label.parameters or loop.independence.scratch or ir.has_loops(loop.body))
+        stops_cleanly = is_simple and not any(map(ir.targets, statements[: max(failures, default=0)]))
+        settings = (
+            stops_cleanly,
+            self.is_shared,
+            work is not None,
+            self.width,
+            self.is_quicker * int(16 * scalar / cost),
+        )
+        self.record = array("q", Spread(0, 0, 0, 0, id(self), *settings, len(self.written)))  # type: ignore[arg-type]
 
     @compiles
     def __call__(self) -> None:
@@ -115,7 +143,7 @@ class IterationWriter(BlockWriter):
             self._write_long(loop, counter, end)
             for parameter in found.sums:
                 update("add", slots[parameter], self.scalar(parameter))
-            with f.when(end.eq(get(words, 0).to(I64))):  # these are the last iterations
+            with f.when(end.eq(Record(Batch, words).end)):  # these are the last iterations
                 for parameter in (x for x in loop.label.parameters if isinstance(x, Node) and x not in found.sums):
                     self._spill(slots[parameter], parameter)
                 for buffer, size in sizes.items():
@@ -123,22 +151,25 @@ class IterationWriter(BlockWriter):
         f.branch(finished)
         f.place(self._failed)
         put(status, 0, 1)
+        Record(Batch, words).set("stopped", f.load(counter, I64))
         f.place(finished)
         if self._owned.keys() - self._on_stack:
             self._release_all()
         f.give(f.load(status, I32))
 
     def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+        was_stopgap = self._is_stopgap
         if loop in self._kernel.lanes:
             with self.aside():
                 self._write_vectors(loop, counter, count)
+            self._is_stopgap = not ir.has_loops(loop.body)
         self._write_iterations(loop, counter, count)
+        self._is_stopgap = was_stopgap
 
     def _write_vectors(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """As many iterations as fill whole vectors."""
-        f, lanes, found = self.f, self._kernel.lanes[loop], loop.independence
-        assert found is not None
-        writer = LaneWriter(self, lanes, self._kernel.counters[loop], lambda x: f.branch(self._failed, x, rare=True))
+        f, lanes, found = self.f, self._kernel.lanes[loop], self._kernel.lanes[loop].found
+        writer = LaneWriter(self, lanes, lambda x: f.branch(self._failed, x, rare=True))
         head, ended, after = f.label(), f.label(), f.label()
         f.branch(after, count - f.load(counter, I64) < lanes.width)
         if loop is not self._loop:
@@ -224,4 +255,5 @@ def _differs(variable: Node, old: Parts, new: Parts) -> Value:
         *([to_memory(x, dtype).bitcast(integer(8 * dtype.itemsize)) for x in parts] for parts in (old, new)),
         strict=True,
     )
-    return reduce(Value.__or__, (a.ne(b) for a, b in pairs))
+    changes: list[Value] = [a.ne(b) for a, b in pairs]
+    return reduce(Value.__or__, changes)

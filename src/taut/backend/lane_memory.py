@@ -4,11 +4,11 @@ from typing import Any
 
 from taut.backend.access import MemoryWriter
 from taut.backend.scalars import Parts, part_dtypes
-from taut.backend.vectorising import Lanes
+from taut.backend.vectorising import WIDE_STEP, Lanes
 from taut.codegen.conversions import from_memory, memory_type, to_memory
 from taut.codegen.ir import BOOL, I64, PTR, Value, from_lanes, integer
 from taut.graph import Dim, Node
-from taut.graph.sizes import Symbol, volume
+from taut.graph.sizes import volume
 from taut.ir import program as ir
 from taut.ir.dependence import step_of
 
@@ -16,9 +16,9 @@ from taut.ir.dependence import step_of
 class LaneMemory(MemoryWriter):
     """A private array is on the stack, with the lanes' copies of each element side by side."""
 
-    def __init__(self, outer: MemoryWriter, lanes: Lanes, counter: Symbol) -> None:
+    def __init__(self, outer: MemoryWriter, lanes: Lanes) -> None:
         super().__init__(outer.f, outer.classes)
-        self.lanes, self.plan, self._outer, self._counter = lanes.width, lanes, outer, counter
+        self.lanes, self.plan, self._outer, self._counter = lanes.width, lanes, outer, lanes.counter
         self.mask: Value | None = None  # the lanes that run the present statement, unless all do
         self.first: Value  # the first lane's iteration
         self._copies: dict[ir.Buffer | ir.View, Value] = {}
@@ -86,6 +86,10 @@ class LaneMemory(MemoryWriter):
 
     def _load_shared(self, view: ir.View, distance: Value | None) -> Parts:
         f, whole, stepping = self.f, view._replace(offset=0), self._stepping(view, distance)
+        step = stepping[1] if stepping and type(stepping[1]) is int else 0
+        if stepping and 1 < step <= WIDE_STEP and self.mask is None and view.dtype.kind != "c":
+            (wide,) = super().load(whole, stepping[0], 1, (self.lanes - 1) * step + 1)
+            return (wide.shuffle(range(0, wide.lanes, step)),)
         if stepping is not None and self._is_direct(view, stepping[1]):
             return super().load(whole, *stepping, self.lanes, self.mask)
         offsets = self._offset(view.offset, distance).splat(self.lanes)

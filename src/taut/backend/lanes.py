@@ -17,7 +17,7 @@ from taut.codegen.conversions import from_memory, memory_type, to_memory
 from taut.codegen.ir import BOOL, I64, Value, halves
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT
-from taut.graph.sizes import Symbol, volume
+from taut.graph.sizes import volume
 from taut.ir import program as ir
 from taut.ir.variables import Used, operands_of, uses
 from taut.runtime.native.records import WORD, put
@@ -34,8 +34,8 @@ class _Stop(NamedTuple):
 
 
 class LaneWriter(LaneMemory):
-    def __init__(self, outer: MemoryWriter, lanes: Lanes, counter: Symbol, fail: Callable[[Value], None]) -> None:
-        super().__init__(outer, lanes, counter)
+    def __init__(self, outer: MemoryWriter, lanes: Lanes, fail: Callable[[Value], None]) -> None:
+        super().__init__(outer, lanes)
         self.saved: dict[ir.Statement, dict[Node, list[Value]]] = {}  # for the statements that follow a recurrence
         self._fail, self._varying = fail, lanes.varying
         self._stops: list[_Stop] = []
@@ -70,14 +70,14 @@ class LaneWriter(LaneMemory):
         self._stops = [_Stop(self.f.label(), loop.label, True)]
         for parameter in _scalars(loop.label):
             self._set(loop.label, parameter, self.zeros(parameter.dtype), is_masked=False)
-        for buffer in loop.independence.scratch if loop.independence else ():
+        for buffer in self.plan.found.scratch:
             self.each_element(buffer, is_kept=False)
 
     def iterations(self, loop: ir.Loop, first: Value, carried: dict[Node, Parts]) -> dict[Node, Parts]:
         """From `first` on. Lanes start with the carried values, or with sums of their own. It gives the new ones."""
-        assert loop.counter is not None and loop.independence is not None
+        assert loop.counter is not None
         self.first, self.mask, rows = first, None, dict.fromkeys(self.plan.rows.values())
-        self.known |= carried | {x: self._get(loop.label, x) for x in loop.independence.sums}
+        self.known |= carried | {x: self._get(loop.label, x) for x in self.plan.found.sums}
         self.known[loop.counter] = (first + self._ramp,)
         put(self._turns, 0, 0)
         for row in rows:
@@ -87,7 +87,7 @@ class LaneWriter(LaneMemory):
             self._block(loop.body)
         self.f.place(self._stops[0].name)
         self.mask = None
-        for row in (row for row in rows if row.buffer in loop.independence.written):
+        for row in (row for row in rows if row.buffer in self.plan.found.written):
             self.put_back(row)
         return {parameter: self._get(loop.label, parameter) for parameter in _scalars(loop.label)}
 

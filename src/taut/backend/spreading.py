@@ -2,20 +2,27 @@
 
 import ctypes
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
+from taut.backend import support
 from taut.codegen.function import Module
-from taut.codegen.ir import F64, I32, I64, PTR, Value, maximum, minimum
+from taut.codegen.ir import F64, I32, I64, PTR, Operand, Value, maximum, minimum
+from taut.codegen.machine_code import LLVM_LOCK
+from taut.codegen.target import host
 from taut.runtime import threads
 from taut.runtime.native import memory, objects, workers
 from taut.runtime.native.records import WORD, Address, Record, get
-from taut.runtime.native.system import call_at, call_c, named
+from taut.runtime.native.system import call_at, call_c, compile_for_good, named, now
 
-DECLINED, RAISED = -1, -2
+RAISED = -1
 NEVER = -(2**62)  # as the time that a loop has lost
 # In nanoseconds: the least work for threads, the most between signals, and how much makes a kernel worth compiling.
 SHARED_WORK, _BATCH, REPAYS = 12_000, 100_000_000, 8_000_000
-_COPIED_BYTES = 6  # in a nanosecond, with a margin
+_TRIAL = 5_000
+_CACHED_BYTES, _COPIED_BYTES = 1 << 19, (24, 6)  # in a nanosecond: up to that size, and beyond it
+_FEMTO = 1e6
+_REST = 2**62
 
 
 class Spread(NamedTuple):
@@ -24,82 +31,154 @@ class Spread(NamedTuple):
     kernel: Address
     launcher: Address
     lost: int  # the nanoseconds that it has run without the kernel
+    rate: int  # the femtoseconds that a unit of its work has taken without the kernel
     compiler: Address  # fills in the first two
-    can_fail: int
+    stops_cleanly: int  # if it fails, the iteration has written nothing yet
     is_shared: int  # threads may run it
+    is_steady: int  # the sizes alone decide its work
     width: int  # the iterations that go together
     speedup: int  # of its lanes, in sixteenths
-    rate: int  # the femtoseconds that a unit of its work takes without the kernel, if that is steady
+    arrays: int  # that it writes, if it can fail
 
 
-class _Batch(NamedTuple):
+class Run(NamedTuple):
+    """One run of such a loop. The extents of the arrays follow, and then the values that the kernel needs."""
+
+    stretch: int  # how many iterations the program is to run itself before it asks again
+    began: int  # when it started on those
+    work: int  # of an iteration
+    elapsed: int  # the nanoseconds that the kernel's iterations would have taken it
+
+
+class Batch(NamedTuple):
+    """Iterations for a kernel."""
+
     end: int
+    stopped: int  # where it failed
     first: int
     width: int
     kernel: Address
 
 
-def emit_spread(module: Module, pool: memory.Pool) -> None:
-    """`i64 spread(context, spread, captured, extents, count, first, end, time of each)` runs some iterations.
+@cache
+def _compiled() -> int:
+    module = Module(host())
+    _emit_batch(module, memory.pool())
+    _emit_spread(module)
+    return compile_for_good(module, level=0)["spread"]
 
-    It gives how many it ran, or DECLINED if it should not be asked again, or RAISED.
+
+def spread(context: Value, *args: Value) -> Value:
+    with LLVM_LOCK:
+        return call_at(context.function, _compiled(), I64, context, *args)
+
+
+def _emit_spread(module: Module) -> None:
+    """`i64 spread(context, spread, run, first, end)` gives how many iterations it has run, or RAISED.
+
+    Stretches that the program runs itself tell how long iterations take, unless earlier runs have told that for good.
     """
+    f = module.function("spread", I64, [PTR] * 3 + [I64] * 2)
+    context, (first, end) = f.parameters[0], f.parameters[3:]
+    record, run = Record(Spread, f.parameters[1]), Record(Run, f.parameters[2])
+    stretch, is_steady, left, work = run.stretch, record.is_steady.ne(0), end - first, run.work.to(F64)
+
+    def each() -> Value:
+        return maximum(record.rate.to(F64) * work * (1 / _FEMTO), 0.01)
+
+    def go_alone(iterations: Operand, has_run: Operand = 0) -> None:
+        run.set("stretch", iterations)
+        f.give(f.constant(0).like(has_run))
+
+    def time_alone(iterations: Value, has_run: Operand = 0) -> None:
+        run.set("began", now(f))
+        go_alone(maximum(iterations, 1), has_run)
+
+    run.set("elapsed", 0)
+    with f.when(stretch.eq(0) & ~(is_steady & record.kernel.ne(0))):
+        most = left >> record.speedup.ne(0).select(f.constant(4), 1)
+        time_alone(minimum((_TRIAL / record.rate.eq(0).select(work * 0.25, each())).to(I64), most))
+    with f.when(stretch > 0):
+        rate = ((now(f) - run.began).to(F64) * _FEMTO / (stretch.to(F64) * work)).to(I64) + 1
+        record.set("rate", (is_steady & record.rate.ne(0)).select(minimum(rate, record.rate), rate))
+    width = record.width
+    count = minimum(left, ((_BATCH / each()).to(I64) + width) & -width)
+    alone = (each() * count.to(F64)).to(I64)
+    time = (alone.to(F64) * 16.0 / maximum(record.speedup, 16).to(F64)).to(I64)
+    size = _each_extent(record, run, lambda *_: None)
+    copying = size / (size < _CACHED_BYTES).select(*map(f.constant, _COPIED_BYTES))
+    has_threads = record.is_shared.ne(0) & (f.load(f.constant(ctypes.addressof(threads.COUNT), PTR), I64) > 1)
+    is_shared = has_threads & (count >= 2 * width) & (time >= SHARED_WORK + 2 * copying)
+    needs_backup = is_shared | record.stops_cleanly.eq(0)
+    with f.when(~is_shared & (alone - time <= needs_backup.select(copying, 0))):
+        with f.when(is_steady | (first >= left)):
+            go_alone(_REST)
+        time_alone(stretch * 4)
+    with f.when(record.lost + alone < REPAYS):
+        next_stretch = is_steady.select(left, minimum(stretch * 4, left))
+        record.set("lost", record.lost + (each() * is_steady.select(left, stretch).to(F64)).to(I64))
+        time_alone(next_stretch - (next_stretch.eq(left) & ~is_steady).to(I64))
+    with f.when(record.kernel.eq(0)):
+        support.call(f, "acquire", None, context)
+        call_c(f, "Py_DecRef", None, answer := call_c(f, "PyObject_CallNoArgs", PTR, record.compiler))
+        with f.when(answer.eq(0) | record.kernel.eq(0)):
+            go_alone(_REST, answer.eq(0).select(f.constant(RAISED), 0))
+    numbers = first, count, is_shared.select(time, 0), needs_backup.select(size, 0)
+    has_run = f.call("batch", I64, context, record.pointer, run.pointer, *numbers)
+    run.set("elapsed", alone)
+    record.set("lost", REPAYS)
+    with f.when(has_run < count):
+        record.set("lost", -4 * alone)  # so that failures cost only a part of the time
+        go_alone(_REST, has_run)
+    with f.when(is_steady | count.eq(left)):
+        go_alone(0, count)
+    time_alone(f.constant(1), count)
+
+
+def _each_extent(record: Record, run: Record, action: Callable[[Value, Value, Value], None]) -> Value:
+    """The action takes an address, a length and the bytes before. It gives their total."""
+    f, extents = run.pointer.function, run.pointer + WORD * len(Run._fields)
+    size = f.variable(f.constant(0))
+    with f.count(0, record.arrays) as position:
+        low, high = (get(extents, position * 2 + k) for k in range(2))
+        action(low, length := maximum(high.to(I64) - low.to(I64), 0), size.value)
+        size.set(size.value + length)
+    return f.final(size)
+
+
+def _emit_batch(module: Module, pool: memory.Pool) -> None:
+    """`i64 batch(context, spread, run, first, count, time for threads or 0, bytes to back up)` gives how many ran."""
     f = module.function("tiles", I32, [PTR, PTR, I64, I64])
-    batch = Record(_Batch, f.parameters[1])
+    batch = Record(Batch, f.parameters[1])
     bounds = (minimum(batch.first + tile * batch.width, batch.end) for tile in f.parameters[2:])
     f.give(f.call(batch.kernel, I32, *f.parameters[:2], *bounds))
 
-    f = module.function("spread", I64, [PTR] * 4 + [I64] * 3 + [F64])
-    context, spread = f.parameters[0], Record(Spread, f.parameters[1])
-    captured, extents, arrays, first, end, each = f.parameters[2:]
-    width, most = spread.width, f.constant(float(_BATCH), F64) / maximum(each, 0.01)
-    count = minimum(end - first, (most.to(I64) + width) & -width)
-    alone, size = (each * count.to(F64)).to(I64), f.variable(f.constant(0))
-    time = (alone.to(F64) * 16.0 / maximum(spread.speedup, 16).to(F64)).to(I64)
-
-    def each_array(action: Callable[[Value, Value], None]) -> None:
-        size.set(0)
-        with f.count(0, arrays * spread.can_fail) as position:
-            low, high = (get(extents, position * 2 + k) for k in range(2))
-            action(low, length := maximum(high.to(I64) - low.to(I64), 0))
-            size.set(size.value + length)
-
-    each_array(lambda *_: None)
-    copying = size.value / _COPIED_BYTES
-    has_threads = spread.is_shared.ne(0) & (f.load(f.constant(ctypes.addressof(threads.COUNT), PTR), I64) > 1)
-    is_shared = has_threads & (count >= 2 * width) & (time >= SHARED_WORK + 2 * copying)
-    with f.when(~is_shared & (alone - time <= copying)):
-        f.give((has_threads | spread.speedup.ne(0)).select(f.constant(0), DECLINED))
-    with f.when(spread.lost < REPAYS):
-        spread.set("lost", spread.lost + alone)
-        with f.when(spread.lost < REPAYS):
-            f.give(f.constant(DECLINED))
-    with f.when(spread.kernel.eq(0)):
-        f.call("acquire", None, context)
-        call_c(f, "Py_DecRef", None, answer := call_c(f, "PyObject_CallNoArgs", PTR, spread.compiler))
-        with f.when(answer.eq(0) | spread.kernel.eq(0)):
-            f.give(answer.eq(0).select(f.constant(RAISED), DECLINED))
-    backup = f.variable(f.constant(0, PTR))
-    with f.when(size.value > 0):
-        backup.set(call_at(f, pool.allocate, PTR, size.value, 0))
+    f = module.function("batch", I64, [PTR] * 3 + [I64] * 4)
+    context, (first, count, time, size) = f.parameters[0], f.parameters[3:]
+    record, run = Record(Spread, f.parameters[1]), Record(Run, f.parameters[2])
+    captured, width = run.pointer + WORD * (record.arrays * 2 + len(Run._fields)), record.width
+    backup, status = f.variable(f.constant(0, PTR)), f.variable(f.constant(0, I32))
+    with f.when(size > 0):
+        backup.set(call_at(f, pool.allocate, PTR, size, 0))
         with f.when(backup.value.eq(0)):
-            f.give(f.constant(DECLINED))
-    each_array(lambda low, length: objects.copy(backup.value + size.value, low, length))
-    batch, status = Record(_Batch, f.stack(WORD * len(_Batch._fields))), f.variable(f.constant(0, I32))
-    for field, value in zip(_Batch._fields, (first + count, first, width, spread.kernel), strict=True):
+            f.give(f.constant(0))
+        _each_extent(record, run, lambda low, length, before: objects.copy(backup.value + before, low, length))
+    batch = Record(Batch, f.stack(WORD * len(Batch._fields)))
+    for field, value in zip(Batch._fields, (first + count, first, first, width, record.kernel), strict=True):
         batch.set(field, value)
-    with f.choose(is_shared) as choice:
-        f.call("acquire", None, context)
+    with f.choose(time > 0) as choice:
+        support.call(f, "acquire", None, context)
         launch = Record(workers.Launch, f.stack(WORD * len(workers.Launch._fields)))
         fields = workers.launch_of(named(f, "tiles"), batch.pointer, (count + width - 1) / width, time)
         for field, number in zip(workers.Launch._fields, fields, strict=True):
             launch.set(field, number)
-        status.set(f.call(spread.launcher, I32, launch.pointer, captured))
+        status.set(f.call(record.launcher, I32, launch.pointer, captured))
         choice.otherwise()
-        status.set(f.call(spread.kernel, I32, captured, batch.pointer, first, first + count))
-    with f.when(has_failed := status.value.ne(0)):
-        each_array(lambda low, length: objects.copy(low, backup.value + size.value, length))
-        spread.set("lost", minimum(REPAYS - 4 * alone, 0))  # so that failures cost only a part of the time
-    with f.when(backup.value.ne(0)):
+        status.set(f.call(record.kernel, I32, captured, batch.pointer, first, first + count))
+    has_failed = status.value.ne(0)
+    with f.when(size > 0):
+        with f.when(has_failed):
+            _each_extent(record, run, lambda low, length, before: objects.copy(low, backup.value + before, length))
         call_at(f, pool.free, None, 0, backup.value, 0)
-    f.give(has_failed.select(DECLINED, count))
+    is_kept = record.stops_cleanly.ne(0) & time.eq(0)
+    f.give(has_failed.select(is_kept.select(batch.stopped - first, 0), count))

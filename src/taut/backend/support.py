@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from taut.backend.spreading import emit_spread
 from taut.codegen.function import Function, Module
 from taut.codegen.ir import F64, I32, I64, PTR, Operand, Type, Value
 from taut.codegen.machine_code import LLVM_LOCK
@@ -122,7 +121,7 @@ class Plans(NamedTuple):
 
 def _compile(is_optimised: bool) -> dict[str, int]:
     module, pool = Module(host()), memory.pool()
-    for emit in (_emit_buffers, _emit_array, _emit_build, _emit_poll, _emit_steps, _emit_run, emit_spread):
+    for emit in (_emit_buffers, _emit_array, _emit_build, _emit_poll, _emit_steps, _emit_run):
         emit(module, pool)
     return compile_for_good(module, level=int(is_optimised))
 

@@ -10,7 +10,7 @@ from taut.backend.nests import nests_of
 from taut.codegen.target import host
 from taut.graph import Dim, Node, Size, topological
 from taut.graph.leaves import CONSTANT, INPUT, SIZE
-from taut.graph.sizes import volume
+from taut.graph.sizes import Symbol, volume
 from taut.graph.traced import example_of
 from taut.ir import program as ir
 from taut.ir.dependence import Dependences, split_constant
@@ -24,11 +24,14 @@ _WORTH = 0.8  # of the scalar cost
 _HELD_ELEMENTS = 256
 _LIBRARY_CALL, _GUESSED_BRANCH, _PAGE_WALK = 30, 3, 5
 _NARROWEST = 4
+WIDE_STEP = 4  # up to here, the elements between the lanes' are loaded too
 
 
 @dataclass
 class Lanes:
     width: int
+    counter: Symbol
+    found: ir.Independence
     varying: Influence  # from lane to lane
     ordered: Influence | None  # what depends on the recurrences, and so is done for one lane after another
     private: set[ir.Buffer]
@@ -44,16 +47,16 @@ class Choice(NamedTuple):
 def chosen_lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Choice:
     """For a loop and those inside it. Costs are those of the whole loop."""
     count, inner = _count(loop, facts), [chosen_lanes(x, facts, on_stack) for x in _loops_in(loop.body)]
-    own = _Estimate(facts, loop).block(loop.body, with_loops=False)
-    scalar, cost = (count * (own + sum(x[k] for x in inner)) for k in (1, 2))
+    own = 1 + _Estimate(facts, loop).block(loop.body, with_loops=False)
+    scalar, cost = count * (own + sum(x.scalar for x in inner)), count * (own + sum(x.cost for x in inner))
     best = Choice({x: lanes for choice in inner for x, lanes in choice.lanes.items()}, scalar, cost)
     if (lanes := _lanes(loop, facts, on_stack)) is None:
         return best
     blocks, rest = divmod(count, lanes.width) if facts.is_early(loop.count) else (count / lanes.width, lanes.width / 4)
     vector = blocks * _Estimate(facts, loop, lanes).iteration() + rest * scalar / count
-    if vector > _WORTH * scalar or vector > cost:
+    if vector > _WORTH * cost:
         return best
-    return Choice({}, vector, vector) if _suits_llvm(loop) else Choice({loop: lanes}, scalar, vector)
+    return Choice({}, scalar, vector) if _suits_llvm(loop) else Choice({loop: lanes}, scalar, vector)
 
 
 def _loops_in(block: ir.Block) -> Iterator[ir.Loop]:
@@ -106,7 +109,9 @@ def _lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Lanes | Non
     width = host().vector_bytes // max(_NARROWEST, *sizes or [8])
     waits = ir.has_loops(loop.body) and len(statements) < 100  # then a second vector fills the latency of the first
     width *= 2 if waits and width < 16 and _count(loop, facts) >= 8 * width else 1
-    return Lanes(width, varying, ordered, private, _rows(loop, facts, varying, private))
+    return Lanes(
+        width, facts.symbol_of(loop.counter), found, varying, ordered, private, _rows(loop, facts, varying, private)
+    )
 
 
 def _can_follow(loop: ir.Loop, ordered: Influence) -> bool:
@@ -191,7 +196,7 @@ class _Estimate:
     def iteration(self) -> float:
         lanes = self._lanes
         assert lanes is not None
-        copies = sum(2 * lanes.width * int(volume(row.shape)) for row in set(lanes.rows.values()))
+        copies = 1 + sum(2 * lanes.width * int(volume(row.shape)) for row in set(lanes.rows.values()))
         return (
             self.block(self._loop.body) + copies + (self._in_order(lanes.ordered) * lanes.width if lanes.ordered else 0)
         )
@@ -228,7 +233,7 @@ class _Estimate:
 
     def _volume(self, shape: tuple[Dim, ...]) -> int:
         size = volume(map(self._facts.polynomial, shape))
-        return example_of(self._facts.shown(size)) if self._facts.is_early(size) else _USUAL_COUNT  # type: ignore[no-any-return]
+        return example_of(self._facts.shown(size)) if self._facts.is_early(size) else _USUAL_COUNT
 
     def _node(self, node: Node) -> float:
         cost = _cost_of(node)
@@ -239,7 +244,7 @@ class _Estimate:
         return cost * self._registers * (2 if cost >= COSTS["divide"] else 1)
 
     def _access(self, statement: ir.Statement, view: ir.View, is_store: bool) -> float:
-        lanes, step = self._lanes, self._dependences and self._dependences.step(view)
+        lanes, step = self._lanes, self._dependences.step(view) if self._dependences else None
         if lanes is None:
             is_far = step and self._facts.is_early(step[0]) and abs(example_of(self._facts.shown(step[0]))) > 256
             return _PAGE_WALK if is_far else 0.7
@@ -250,6 +255,13 @@ class _Estimate:
             return 0.7
         if step is None or lanes.varying.reaches(step[1]):
             return 2.5 * lanes.width
-        if step[0] in (1, -1) and view.dtype.kind != "c":
+        if (step[0] == 1 or step[0] == -1) and view.dtype.kind != "c":
             return self._registers * 1.5
+        if (
+            type(step[0]) is int
+            and 1 < step[0] <= WIDE_STEP
+            and not is_store
+            and statement not in lanes.varying.controlled
+        ):
+            return self._registers * 4
         return lanes.width * (2.5 if statement in lanes.varying.controlled else 1.5 if is_store else 1.2)

@@ -263,6 +263,14 @@ class Function:
         """`goto`, if the condition holds."""
         self._jump(label, [], 0, condition, rare)
 
+    def go_round(self, label: str) -> None:
+        """A loop's `goto` to its head, which asks LLVM not to spend time on vectorising or unrolling it."""
+        if self._scopes[-1].label is not None:
+            self.branch(label)
+            self._scopes[-1].lines[-1] += ", !llvm.loop !2"
+            hint = '!3 = !{!"llvm.loop.disable_nonforced"}'
+            self.module.declarations["!2"] = f"!2 = distinct !{{!2, !3}}\n{hint}"
+
     def place(self, label: str) -> None:
         self.branch(label)
         self.emit(f"{label}:")

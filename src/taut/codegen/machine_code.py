@@ -56,6 +56,7 @@ def _optimise(parsed: Any, machine: Any) -> None:
     """LLVM's own passes, which only scalar loops need."""
     with _llvm().create_pipeline_tuning_options(speed_level=2) as options:
         options.loop_vectorization, options.slp_vectorization, options.loop_unrolling = True, False, True
+        options.loop_interleaving = False  # it takes long to compile, and makes short loops slow
         with _llvm().create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
             passes.run(parsed, builder)
 

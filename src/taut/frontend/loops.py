@@ -139,6 +139,11 @@ class Loops(Statements):
                 statement, head, after, lambda: False, partial(self._body_with, statement, head, items, position)
             )
             position += 1
+        self._exhausted(statement, head)
+
+    def _exhausted(self, statement: ast.For, head: Point) -> None:
+        for name in (*loop_variables(head.statement), f".count{head.statement}"):
+            self.state.values.pop((self.frame, name), None)  # the `else` may leave by way of an outer loop
         self.run_block(statement.orelse)
 
     def _body_with(
@@ -213,7 +218,7 @@ class Loops(Statements):
     ) -> None:
         total, at = iteration.count(self, items), (self.frame, loop_variables(head.statement)[1])
         if self.is_at_least(start, total) if type(total - start) is int else False:
-            self.run_block(statement.orelse)
+            self._exhausted(statement, head)
             return
         self.require(start)
         loop = ir.Loop(ir.Label(), [], [], counter := self.variable(INT64, "i"), total - start)
@@ -224,7 +229,7 @@ class Loops(Statements):
             self._body_with(statement, head, items, position, polls=True)
 
         def ending() -> None:
-            self.run_block(statement.orelse)
+            self._exhausted(statement, head)
             if self.is_reachable:
                 self.jump(after)
 

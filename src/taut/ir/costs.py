@@ -41,9 +41,23 @@ def is_brief(block: ir.Block) -> bool:
     return True
 
 
+def _may_skip_iterations(block: ir.Block) -> bool:
+    """Whether a branch may pass over a long loop, or leave one."""
+    for statement in block:
+        if isinstance(statement, ir.Loop) and _repeats(statement) is None:
+            inner = list(ir.running(statement.body))
+            own = {statement.label, *(x.label for x in inner if isinstance(x, (ir.Scope, ir.Loop)))}
+            if any(isinstance(x, ir.Jump) and x.label not in own for x in inner):
+                return True
+    branch = next((k for k, statement in enumerate(block) if isinstance(statement, ir.If)), len(block))
+    return not is_brief(block[branch:])
+
+
 def steady_work(block: ir.Block, facts: Facts) -> Dim | None:
     """All of its work, if the program's first sizes decide that and its data do not."""
     total: Dim = 0
+    if _may_skip_iterations(block):
+        return None
     for statement in (x for x in block if not isinstance(x, ir.Checkpoint)):
         parts = [steady_work(inner, facts) for inner in ir.blocks_of(statement)]
         times: Dim = 1

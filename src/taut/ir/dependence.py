@@ -65,7 +65,8 @@ class Dependences:
     def _range(self, offset: Dim, shape: Sequence[Dim], strides: Sequence[Dim], modulus: Dim) -> Range | None:
         facts = self._facts
         terms = [Size((term,)) for term in offset.terms] if isinstance(offset, Size) else []
-        low = high = sum(term for term in terms if modulus == 0 or not _is_multiple(term, modulus))
+        low: Dim = sum(term for term in terms if modulus == 0 or not _is_multiple(term, modulus))
+        high = low
         for length, stride in zip(shape, strides, strict=True):
             if length == 1 or (modulus != 0 and _is_multiple(stride, modulus)):
                 continue
@@ -110,7 +111,7 @@ class Dependences:
         yield 0
         for stride in dict.fromkeys((*(buffer.layout.strides if buffer.layout else ()), step)):
             if (modulus := self._magnitude(stride)) not in (None, 1):
-                yield modulus  # type: ignore[misc]
+                yield modulus
 
     def may_meet(self, a: ir.View, b: ir.View) -> bool:
         """Whether two views of one buffer may share an element, when each is of another iteration."""

@@ -6,9 +6,10 @@ from taut.graph import Dim
 from taut.graph.sizes import resolve, volume
 from taut.ir import program as ir
 from taut.ir.facts import Facts
+from taut.ir.variables import variables_of
 
 MAX_ELEMENTS = 512
-_MAX_STEPS = 4000
+_MAX_STEPS = 2000
 
 
 class _Unknown(Exception):
@@ -21,24 +22,30 @@ def is_scratch(loop: ir.Loop, buffer: ir.Buffer, facts: Facts) -> bool:
         return False
     if type(count := volume(layout.shape)) is not int or not 0 < count <= MAX_ELEMENTS:
         return False
-    run = _Run(buffer, facts)
+    run = _Run(loop, buffer, facts)
     try:
         run.block(loop.body, frozenset())
     except _Unknown:
         return False
-    return not run.exposed and run.arrivals.get(loop.label) == run.written
+    return not run.exposed and run.arrivals.get(loop.label) == frozenset(run.written)
 
 
 class _Run:
     """Goes through an iteration, with the set of the elements that have certainly been written."""
 
-    def __init__(self, buffer: ir.Buffer, facts: Facts) -> None:
+    def __init__(self, loop: ir.Loop, buffer: ir.Buffer, facts: Facts) -> None:
         self.written: set[int] = set()  # on any path
         self.exposed = False  # something may be read before it is written
         self.arrivals: dict[ir.Label, frozenset[int]] = {}
-        self._buffer, self._facts, self._steps = buffer, facts, 0
+        self._facts, self._steps = facts, 0
         self._counters: dict[str, Dim] = {}
-        self._touching: dict[ir.Statement, bool] = {}
+        self._accesses = {
+            statement: [
+                [view for view in pick(statement) if view.buffer is buffer] for pick in (ir.sources, ir.targets)
+            ]
+            for statement in ir.running(loop.body)
+            if any(isinstance(x, ir.View) and x.buffer is buffer for x in ir.reads(statement))
+        }
 
     def _number(self, dim: Dim) -> int:
         self._steps += 1
@@ -48,17 +55,21 @@ class _Run:
 
     def _elements(self, views: list[ir.View]) -> set[int]:
         found: set[int] = set()
-        for view in (view for view in views if view.buffer is self._buffer):
+        for view in views:
             pairs = zip(map(self._number, view.shape), map(self._number, view.strides), strict=True)
             steps = product([self._number(view.offset)], *([k * stride for k in range(n)] for n, stride in pairs))
             found.update(map(sum, steps))
         return found
 
-    def _touches(self, loop: ir.Loop) -> bool:
-        if loop not in self._touching:
-            views = (x for statement in ir.running(loop.body) for x in ir.reads(statement) if isinstance(x, ir.View))
-            self._touching[loop] = any(view.buffer is self._buffer for view in views)
-        return self._touching[loop]
+    def _repeats(self, loop: ir.Loop) -> int | None:
+        """How many of its iterations tell all that it does to the array. None if it leaves that alone."""
+        inner = list(ir.running(loop.body))
+        if loop.counter is None or self._accesses.keys().isdisjoint(inner):
+            return None
+        counts = (x.count for x in inner if isinstance(x, ir.Loop))
+        views = (view for x in inner for views in self._accesses.get(x, ()) for view in views)
+        count = self._number(loop.count)
+        return count if loop.counter in variables_of(*counts, *views) else min(count, 1)
 
     def block(self, block: ir.Block, known: frozenset[int]) -> None:
         for statement in block:
@@ -72,8 +83,8 @@ class _Run:
                     if label not in self.arrivals:
                         return
                     known = self.arrivals.pop(label)
-                case ir.Loop(label, _, body, counter, count) if counter is not None and self._touches(statement):
-                    for position in range(self._number(count)):
+                case ir.Loop(label, _, body, counter) if counter and (repeats := self._repeats(statement)) is not None:
+                    for position in range(repeats):
                         self._counters[self._facts.symbol_of(counter)] = position
                         self.block(body, known)
                         known = self.arrivals.pop(label, known)
@@ -83,7 +94,8 @@ class _Run:
                     self.block(body, known)
                     self.arrivals.pop(label, None)
                     self.block(statement.done, known)
-                case _:
-                    self.exposed |= not self._elements(ir.sources(statement)) <= known
-                    self.written |= (stored := self._elements(ir.targets(statement)))
+                case _ if statement in self._accesses:
+                    read, stored = map(self._elements, self._accesses[statement])
+                    self.exposed |= not read <= known
+                    self.written |= stored
                     known |= stored

@@ -1,0 +1,101 @@
+"""Random nests of loops over elements, most of whose iterations are independent, and the arguments to try them on."""
+
+import random
+import re
+import textwrap
+
+import numpy as np
+
+PRELUDE = "import math\nimport numpy as np\n"
+PHRASES = {
+    "outer": ["range(n)"] * 4 + ["range(1, n - 1)", "range(n - 1, -1, -1)", "range(0, n, 2)", "range(p[0], n)"],
+    "inner": ["range(n)", "range(3)", "range(4)", "range(i)", "range(i, n)", "range(p[i] % 5)", "range(1, n - 1)"],
+    "index": ["<counter>"] * 8 + ["<counter> - 1", "(<counter> + 1) % n", "p[<counter>]", "n - 1 - <counter>", "0",
+        "-1", "min(<counter> + 1, n - 1)", "<counter> // 2", "m % n", "<counter> + 1"],
+    "own": ["i"] * 12 + ["i - 1", "n - 1 - i", "p[i]", "0", "i // 2"],
+    "integer": ["<counter>", "m", "2", "p[<index>]", "int(p[<index>])", "(<integer> + <integer>)", "(<integer> * 3)",
+        "(<integer> // 2)", "(<integer> % 5)", "int(<real>)", "(m // (<integer> - 3))", "max(<integer>, 1)"],
+    "real": ["x[<index>]"] * 3 + ["A[<index>, <index>]", "t", "t", "u", "0.5", "s", "(<real> + <real>)",
+        "(<real> * <real>)", "(<real> - <integer>)", "(<real> / <real>)", "abs(<real>)", "math.sqrt(abs(<real>))",
+        "math.sqrt(<real> + 3)", "max(<real>, <real>)", "(<real> if <test> else <real>)", "math.sin(<real>)",
+        "float(<real>) ** 2", "y[<own>]", "P[<index>, <small>]", "w[<small>]", "B[<own>, <counter>]",
+        "abs(complex(<real>, 1) * 2)", "Q[<own>, <small>]"],
+    "small": ["0", "1", "2", "<counter> % 3"],
+    "test": ["<real> > <real>", "<real> > 0", "<integer> % 2", "<integer> < <integer>", "<test> and <test>", "s > 1",
+        "<test> or <test>", "<counter> != <counter>", "<real> > 2.8"],
+    "simple": ["t = <real>", "t += <real>", "u = <real>", "t, u = u, <real>", "m = <integer>", "m += 1",
+        "y[<own>] = <real>", "y[<own>] += <real>", "B[<own>, <counter>] = <real>", "B[<counter>, <own>] += <real>",
+        "q[<own>] = <integer>", "Q[<own>, <small>] += <real>", "w[<small>] = <real>", "w[:] = P[<index>] * <real>",
+        "c += 1", "Q[<own>] += P[<index>] - P[<index>]", "v = P[<index>] - P[<index>]\nt = v[0] + v.max()",
+        "assert <integer> != 41", "v = np.zeros(3)\nv[<small>] = <real>\nu = v[<small>]"],
+    "carrying": ["total += <real>", "total = max(total, <real>)", "c += <integer> % 3", "if <test>:\n    c += 1",
+        "u = <real>\nif u > total:\n    total, c = u, <counter>", "last = <real>", "total = total / 2 + <real>"],
+}  # fmt: skip
+LEAVES = {"index": "<counter>", "integer": "<counter>", "real": "x[<counter>]", "test": "x[<counter>] > 0"}
+
+
+class Nest:
+    def __init__(self, seed):
+        self.choose = choose = random.Random(seed)
+        self.counters = ["i"]
+        self.is_flat, banned = seed % 4 == 1, r"\bw\[|\bv\b|Q.<own>. " if seed % 2 else "^$"
+        allowed = {sort: [x for x in phrases if not re.search(banned, x)] for sort, phrases in PHRASES.items()}
+        self.phrases = {sort: choose.sample(x, max(2, len(x) // 2)) for sort, x in allowed.items()}
+        starts = ["t = x[i]", "u = 1.0", "m = i", "w[:] = 1"][: 4 - seed % 2]
+        body = [line for line in starts if choose.random() < 0.95] + self.lines(0)
+        body += [self.expand("<carrying>")] * self.is_flat
+        body += [self.expand(choose.choice(["y[i] = t", "q[i] = m", "y[i] += u", "<carrying>", "<carrying>"]))]
+        loop = f"for i in {self.expand('<outer>')}:\n" + textwrap.indent("\n".join(body), "    ")
+        if choose.random() < 0.3:
+            loop = "for _ in range(2):\n" + textwrap.indent(loop, "    ")
+        result = ", ".join(name for name in ("total", "c", "last", "t", "m", "w") if choose.random() < 0.6)
+        lines = [
+            "n, t, u, m, c, total, last, w = len(x), 0.0, 0.0, 0, 0, 0.0, 0.0, np.zeros(3)",
+            loop,
+            f"return {result}",
+        ]
+        self.source = PRELUDE + "def f(x, y, A, B, P, Q, p, q, s):\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
+        self.dtype, self.order = choose.choice(["f8", "f8", "f4"]), choose.choice("CCF")
+
+    def expand(self, text, depth=0):
+        def phrase(word):
+            if word[1] == "counter":
+                return self.choose.choice(self.counters)
+            is_leaf = word[1] in LEAVES and self.choose.random() < depth / 4
+            return self.expand(LEAVES[word[1]] if is_leaf else self.choose.choice(self.phrases[word[1]]), depth + 1)
+
+        return re.sub(r"<([a-z]+)>", phrase, text)
+
+    def block(self, depth, counter=None):
+        outer, self.counters = self.counters, self.counters + [counter] * bool(counter)
+        text = textwrap.indent("\n".join(self.lines(depth + 1)), "    ")
+        self.counters = outer
+        return text
+
+    def lines(self, depth):
+        return [self.statement(depth) for _ in range(self.choose.choice([1, 2, 2, 3]))]
+
+    def statement(self, depth):
+        choose, name = self.choose, "jkl"[len(self.counters) - 1]
+        weights = {"simple": 3 + 3 * depth, "carrying": 0.4, "leave": 1.5 if len(self.counters) > 1 else 0.4}
+        weights |= {"if": 2} if depth < 3 else {}
+        weights |= {"for": 2, "while": 1} if len(self.counters) < 3 and depth < 3 and not self.is_flat else {}
+        (kind,) = choose.choices(list(weights), list(weights.values()))
+        if kind in ("simple", "carrying"):
+            return self.expand(f"<{kind}>")
+        if kind == "leave":
+            way = choose.choice(["continue", "break"] if len(self.counters) > 1 else ["continue"])
+            return self.expand(f"if <test>:\n    t = <real>\n    {way}")
+        heads = {
+            "if": "if <test>:",
+            "for": f"for {name} in <inner>:",
+            "while": f"{name} = -1\nwhile {name} < <integer> % 7 and {name} < 5:\n    {name} += 1",
+        }
+        text = f"{self.expand(heads[kind])}\n{self.block(depth, None if kind == 'if' else name)}"
+        return f"{text}\nelse:\n{self.block(depth)}" if choose.random() < (0.5 if kind == "if" else 0.15) else text
+
+    def arguments(self, n, seed):
+        rng = np.random.default_rng(seed)
+        shapes = n, n, (n, n), (n, n), (n, 3), (n, 3)
+        arrays = [np.array(rng.uniform(-3, 3, shape), self.dtype, order=self.order) for shape in shapes]
+        return *arrays, rng.integers(0, n, n), np.zeros(n, int), float(seed % 3)
