@@ -94,3 +94,86 @@ def test_a_narrow_integer_keeps_its_dtype_as_an_array():
         return np.ascontiguousarray(total), total.ravel(), np.zeros(total)
 
     assert_same(taut.fuse(f)(np.arange(12, dtype="i4")), f(np.arange(12, dtype="i4")))
+
+
+class Box:
+    pass
+
+
+def boxed(x):
+    box = Box()
+    box.value = 1
+    if x[0] > 0:
+        return box
+    box.value = 2
+    return box
+
+
+def made_before_the_paths_part(x):
+    return getattr(boxed(x), "value", None), getattr(boxed(-x), "value", None)
+
+
+def names_for_views(x):
+    kept = new = old = x[::1]
+    for row in x[:, None]:
+        old, new, same, last = new, x[:], kept, row
+    return kept is same, old is new, last is row, (kept, same, old, new)
+
+
+def outgrows_a_narrow_scalar(x):
+    total = 1
+    while total < 2**40:
+        total *= 1000 + len(x)
+    for _ in x:
+        total += np.int32(1)
+    return total
+
+
+def leaves_from_an_else(x):
+    count = 0
+    for value in x:
+        for j in range(int(value), 3):
+            count += j
+        else:
+            if value > 1:
+                continue
+        count += 10 // (int(value) - 1)
+    return count
+
+
+def slices_in_a_list(x):
+    grid, steps = np.outer(x, x), 0
+    while steps < 3:
+        key = [slice(None)] * grid.ndim
+        for axis in range(grid.ndim):
+            key[axis] = slice(1, None)
+            grid[tuple(key)] += 1
+        steps += 1
+    return grid
+
+
+def captured_too_early(x):
+    for value in x:
+        total = (lambda: total)() + value if value < 0 else total  # noqa: F821
+    return total
+
+
+def attributes_of_none(x, missing=None):
+    return x * hasattr(missing, "__array__") + getattr(missing, "shape", 2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(made_before_the_paths_part, names_for_views, outgrows_a_narrow_scalar, leaves_from_an_else),
+        *(slices_in_a_list, captured_too_early, attributes_of_none),
+    ],
+)
+def test_objects_and_exceptions_come_through_as_they_are(function):
+    def outcome(call):
+        try:
+            return call(np.arange(12.0, 0, -1))
+        except (ArithmeticError, NameError) as error:
+            return repr(error)
+
+    assert_same(outcome(taut.fuse(function)), outcome(function))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taut.dtypes import Array, DType
+from taut.interruptions import pass_on_interruption
 from taut.runtime.library import quietly
-from taut.runtime.settings import pass_on_interruption
 
 
 class Expected(NamedTuple):

@@ -35,8 +35,8 @@ from taut.graph.complexes import IMAG, REAL, part_dtype
 from taut.graph.movement import BROADCAST, LAY_OUT, RESHAPE, VIEWS, WINDOWS
 from taut.graph.symbols import UnknownLength
 from taut.graph.traced import is_traced
+from taut.interruptions import pass_on_interruption
 from taut.ir.program import View
-from taut.runtime.settings import pass_on_interruption
 
 # The exponents that NumPy or the planner computes in a way of their own.
 _SPECIAL_POWERS = frozenset({0, 1, 2, 3, 4, -1, -2, 0.5, 1.5, -0.5})

@@ -9,6 +9,7 @@ import sys
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -87,6 +88,7 @@ class Body:
         captured = _names(node for node in nodes if isinstance(node, _SCOPES))
         self.own_cells = tuple(name for name in code.co_cellvars if name in captured)
         self.cells = (*self.own_cells, *code.co_freevars)
+        self.parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         self.first = code.co_varnames[0] if code.co_argcount else None
         self.has_loops = any(isinstance(statement, LOOPS) for statement in self.statements)
         self.operations = sum(isinstance(node, (ast.BinOp, ast.Call, ast.AugAssign)) for node in nodes)
@@ -264,17 +266,18 @@ def _calls_bare(definition: ast.FunctionDef, name: str) -> bool:
     return any(call.func.id == name and (name in ("eval", "exec") or not call.args) for call in calls)  # type: ignore[attr-defined]
 
 
-_bodies: dict[int, Body | str] = {}
+_bodies: dict[int, tuple[weakref.ref[CodeType], Body | str]] = {}
 
 
 def remember(code: CodeType, definition: ast.FunctionDef | None) -> None:
-    _bodies[id(code)] = _obstacle(code, definition) or Body(code, definition)  # type: ignore[arg-type]
-    weakref.finalize(code, _bodies.pop, id(code), None).atexit = False
+    # A callback in Python would lose what a signal handler raises while it runs.
+    reference = weakref.ref(code, partial(_bodies.pop, id(code)))
+    _bodies[id(code)] = reference, _obstacle(code, definition) or Body(code, definition)  # type: ignore[arg-type]
 
 
 def body_of(code: CodeType) -> Body:
     if id(code) not in _bodies:
         remember(code, None if code.co_flags & _SUSPENDS else definition_of(code))
-    if isinstance(body := _bodies[id(code)], str):
+    if isinstance(body := _bodies[id(code)][1], str):
         raise Unsupported(body)
     return body

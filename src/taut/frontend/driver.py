@@ -12,7 +12,7 @@ import ast
 import builtins
 import copy
 from collections.abc import Sequence
-from types import CodeType
+from types import CellType, CodeType
 from typing import Any
 
 from taut.frontend.body import LOOPS, Body, Point, blocks_of, remember
@@ -20,6 +20,8 @@ from taut.frontend.body import LOOPS, Body, Point, blocks_of, remember
 RETURNS = -1  # in place of a state
 CREDIT = 16  # microseconds that hooks may cost a call before its loops are left to CPython
 
+_EMPTY_CELL = CellType()
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUTURES = __future__.annotations.compiler_flag
 
 # Names that begin with an underscore here are hidden: they begin with a dot instead.
@@ -85,6 +87,12 @@ def loop_variables(number: int) -> tuple[str, str, str]:
     return f".over{number}", f".at{number}", f".iterator{number}"
 
 
+def require_bound(cell: CellType, name: str) -> None:
+    """A function's own cells are free variables of its driver, for which CPython raises another exception."""
+    if cell == _EMPTY_CELL:
+        raise UnboundLocalError(f"cannot access local variable '{name}' where it is not associated with a value")
+
+
 class _Filler(ast.NodeTransformer):
     def __init__(self, line: int, parts: dict[str, Any]) -> None:
         self._line, self._parts = line, parts
@@ -121,12 +129,29 @@ class _Rewriter(ast.NodeTransformer):
 
     def __init__(self, body: Body, splits: bool) -> None:
         self._body, self._splits = body, splits
+        self._cells = tuple(name for name in body.own_cells if name not in body.parameters)
 
     def visit(self, node: ast.AST) -> Any:
         if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)):
             return node
         if isinstance(node, (ast.Global, ast.Nonlocal)) or (isinstance(node, ast.AnnAssign) and not node.value):
             return ast.copy_location(ast.Pass(), node)
+        if isinstance(node, _COMPREHENSIONS):
+            outer, self._cells = self._cells, ()
+            try:
+                return self._rewritten(node)
+            finally:
+                self._cells = outer
+        read = node.target if isinstance(node, ast.AugAssign) else node
+        if isinstance(read, ast.Name) and read.id in self._cells and (read is not node or type(read.ctx) is ast.Load):
+            parts = {"POSITION": self._body.cells.index(read.id), "NAME": read.id, "USE": self._rewritten(node)}
+            if read is node:
+                return _expression("_require_bound(_cells[POSITION], NAME) or USE", read.lineno, **parts)
+            parts["USE"] = [parts["USE"]]
+            return filled("if not _require_bound(_cells[POSITION], NAME):\n    USE", read.lineno, **parts)[0]
+        return self._rewritten(node)
+
+    def _rewritten(self, node: ast.AST) -> Any:
         node = copy.copy(node)
         for field, value in ast.iter_fields(node):
             setattr(node, field, list(value) if type(value) is list else value)
@@ -295,7 +320,7 @@ class _Writer:
         return filled("if _state != HOOK:\n    ZONE\n    continue", line, HOOK=state_of(point), ZONE=inner)
 
 
-HELPERS = (".locals", ".min", ".iter", ".unbound")
+HELPERS = (".locals", ".min", ".iter", ".unbound", ".require_bound")
 
 
 def _compiled(body: Body, definition: ast.stmt, free: Sequence[str], name: str, qualname: str) -> CodeType:

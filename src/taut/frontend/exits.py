@@ -16,6 +16,7 @@ from taut.frontend.iterators import resumed
 from taut.frontend.memory import Memory
 from taut.frontend.strides import order_of
 from taut.frontend.values import (
+    SERIALS,
     UNBOUND,
     UNKNOWN,
     Array,
@@ -35,6 +36,7 @@ from taut.frontend.values import (
     name_of,
 )
 from taut.functions import Unsupported
+from taut.graph import Node
 from taut.graph.movement import BROADCAST, WINDOWS
 from taut.ir import program as ir
 from taut.runtime.routes import Item, Source
@@ -64,6 +66,10 @@ def _pick(tag: int, *options: Any) -> Any:
     return options[tag]
 
 
+def _same_or_own(identity: int, view: Any, own_identity: int, own: Any) -> Any:
+    return view if identity == own_identity else own
+
+
 def _assign(function: Callable[..., None], owner: Any, name: Any, value: Any) -> None:
     if value is not UNBOUND:
         function(owner, name, value)
@@ -90,6 +96,7 @@ class Boxer:
         self._owner, self._values, self._block = owner, values, block
         self._boxed: dict[int, ir.Object] = {}
         self._open: set[int] = set()
+        self._views: list[tuple[Array, ir.Object, ir.Object]] = []
         self._effects: list[ir.Object] = []
 
     def after_effects(self, value: ir.Object) -> ir.Object:
@@ -176,7 +183,16 @@ class Boxer:
             return ir.Number(result, array.dtype.type)
         if array.storage.is_outside and array.is_base:
             return self._owner.given(self._owner.source_of(array.storage))
-        return ir.ArrayOf(array.view, array.is_base, array.writable)
+        made: ir.Object = ir.ArrayOf(array.view, array.is_base, array.writable)
+        if array.is_base is True:
+            return made
+        identity = ir.Number(self._owner.identity_of(array), int)
+        for other, others_identity, boxed in self._views:
+            is_alike = (other.dtype, other.ndim) == (array.dtype, array.ndim)
+            if (array.identity or other.identity) and is_alike and array.view.buffer.may_overlap(other.view.buffer):
+                made = _apply(_same_or_own, others_identity, boxed, identity, made)
+        self._views.append((array, identity, made))
+        return made
 
 
 class Exits(Memory):
@@ -186,7 +202,11 @@ class Exits(Memory):
         self.call: Call | None = None
         self.notes: list[Note] = []  # of the lines that are left to CPython
         self.is_reachable = True
+        self.first_serial = next(SERIALS)
         self._error_exits: dict[ir.Exit, ir.Exit] = {}
+
+    def identity_of(self, array: Array) -> Node:
+        return array.identity or self.integer(array.serial - self.first_serial)
 
     def writer_of(self, name: Any) -> Callable[[Any, Any], None] | None:
         """What gives an object this entry of the state, if that is not an attribute or an item."""

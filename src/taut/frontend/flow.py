@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 from taut.frontend.builder import Frame, State
 from taut.frontend.forms import Form, Forms, are_same
-from taut.frontend.values import UNBOUND, Array, Made, NeedsUnrolling, Reference, Selection
+from taut.frontend.values import SERIALS, UNBOUND, Array, Made, NeedsUnrolling, Reference, Selection
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
 from taut.graph.leaves import CONSTANT
@@ -151,15 +152,24 @@ class Flow(Forms):
         def matters(owner: Any, name: Any) -> bool:
             if type(owner) is Frame:
                 return name in owner.live or name[0] == "."
-            return (
-                type(owner) not in (Made, Selection) or owner in older or owner in before.lazy or self._is_cell(owner)
-            )
+            if type(owner) not in (Made, Selection) or owner in older or owner in before.lazy or self._is_cell(owner):
+                return True
+            return type(owner) is Made and all(id(owner) in reached(k) for k in range(len(states)))
+
+        @cache
+        def reached(position: int) -> set[int]:
+            """An object that was made after the paths began, but before they parted, may be held by all of them."""
+            current, self.state = self.state, states[position]
+            try:
+                return set(map(id, self.live_values()))
+            finally:
+                self.state = current
 
         return [
             key
             for key in keys
-            if matters(*key)
-            and not (key in first and all(key in x.values and are_same(first[key], x.values[key]) for x in states))
+            if not (key in first and all(key in x.values and are_same(first[key], x.values[key]) for x in states))
+            and matters(*key)
         ]
 
     def _is_cell(self, owner: Any) -> bool:
@@ -270,6 +280,7 @@ class Flow(Forms):
             self._link(loop.label, links)
             head.is_dirty, self.state, self.block = is_dirty, head.copy(), loop.body
             self.state.is_dirty = is_dirty
+            serial = next(SERIALS)
             iteration(again := Join(loop.label))
             if self.is_reachable:
                 self.jump(again)
@@ -287,7 +298,8 @@ class Flow(Forms):
                         wider[key] = self._widen(form, key, entry, symbols)
             for edge in edges if wider == forms else ():
                 self._enter(edge)
-                arguments = [x for key, form in forms.items() for x in self.arguments_for(form, self.get(key))]
+                with self.going_round(serial):
+                    arguments = [x for key, form in forms.items() for x in self.arguments_for(form, self.get(key))]
                 edge.block.append(ir.Jump(loop.label, arguments))
                 found |= _links(arguments, buffers)
             gets_dirty = is_dirty or any(x.state.is_dirty or x.state.checkpoint is not entry.checkpoint for x in edges)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -89,6 +92,8 @@ def are_same(a: Any, b: Any) -> bool:
         return False
     if isinstance(a, tuple):
         return len(a) == len(b) and all(map(are_same, a, b))
+    if type(a) is slice:
+        return are_same((a.start, a.stop, a.step), (b.start, b.stop, b.step))
     if type(a) is Scalar:
         return a.kind is b.kind and a.node is b.node
     return (type(a) is str or is_number(a)) and exact(a) == exact(b)
@@ -103,6 +108,8 @@ def scalar(kind: type, node: Node) -> Any:
 
 
 class Forms(Exits):
+    _iteration_began: int | None = None
+
     def resolved(self, value: Any) -> Any:
         """A value whose type is known, and a selection as its array once it has been made."""
         value = self.read(value)
@@ -232,6 +239,7 @@ class Forms(Exits):
                     (),
                     variable(BOOL) if array.is_base is None else array.is_base,
                     array.writable,
+                    identity=variable(INT64) if self._may_be_view(array) else None,
                 )
             )
         if form.sequence is not None:
@@ -243,6 +251,8 @@ class Forms(Exits):
         for kind in form.kinds if payload is not None else ():
             node = self._converted(payload, np.dtype(kind))  # type: ignore[arg-type]
             if node is not payload and node.dtype.kind != "c":
+                if node.op is not CONSTANT:  # the same cast of any other number must not pass for exact
+                    node = Node(node.op, node.args, node.attrs, (), node.dtype, node.origin)
                 self.exact[node] = payload  # type: ignore[assignment]
             numbers.append(scalar(kind, node))
         return numbers
@@ -271,8 +281,31 @@ class Forms(Exits):
             if wanted.is_base is None:
                 is_base = next((x.is_base for x in options if type(x) is Array), False)
                 arguments.append(self.truth(is_base) if isinstance(is_base, bool) else is_base)
+            if self._may_be_view(wanted):
+                arguments.append(self._passed_identity(next((x for x in options if type(x) is Array), None)))
         items = next((x for x in options if isinstance(x, tuple)), (_NOTHING,) * len(form.items))
         return arguments + [x for pair in zip(form.items, items, strict=True) for x in self.arguments_for(*pair)]
+
+    def _may_be_view(self, form: ArrayForm) -> bool:
+        return form.is_base is not True and not self.is_model
+
+    @contextmanager
+    def going_round(self, serial: int) -> Iterator[None]:
+        """At the end of an iteration that began at this serial number. The next will make views with the same ones."""
+        self._iteration_began = serial - self.first_serial
+        try:
+            yield
+        finally:
+            self._iteration_began = None
+
+    def _passed_identity(self, array: Array | None) -> Node:
+        identity = self.constant(0, INT64) if array is None else self.identity_of(array)
+        if self._iteration_began is None:
+            return identity
+        held = [x.identity for x in self.live_values() if type(x) is Array and x.identity is not None]
+        lowest = reduce(partial(self.apply, "minimum"), held, self.constant(0, INT64))
+        is_new = self.apply("greater", identity, self._iteration_began)
+        return self.select(is_new, self.apply("subtract", lowest, identity), identity)
 
     def _tag(self, form: Form, value: Any, options: tuple[Any, ...]) -> Node:
         def position(option: Any) -> int:

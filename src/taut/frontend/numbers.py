@@ -30,9 +30,9 @@ from taut.functions import Unsupported
 from taut.graph import Dim, Node, Size
 from taut.graph.complexes import COMPLEX
 from taut.graph.leaves import CONSTANT
+from taut.interruptions import pass_on_interruption
 from taut.ir.facts import LARGEST
 from taut.ir.scalars import libm, overflows
-from taut.runtime.settings import pass_on_interruption
 
 COMPLEX128: DType = np.dtype(complex)
 UFUNCS = {
@@ -211,9 +211,8 @@ def _polynomial(b: Flow, stem: str, values: Sequence[Any]) -> Any:
         gap = x - y
         if type(gap) is not int and facts.is_early(gap) and not facts.is_length(gap):
             b.speculations += 1
-        is_settled = (
-            type(gap) is int or facts.is_length(gap) or (facts.is_early(gap) and b.speculations <= _SPECULATIONS)
-        )
+        is_settled = facts.is_length(gap) or (facts.is_early(gap) and b.speculations <= _SPECULATIONS)
+        is_settled = type(gap) is int or (is_settled and facts.magnitude(gap) < LARGEST // 2)  # or a guard would wrap
         return bool(python_operator(stem)(facts.shown(gap), 0)) if is_settled else None
     if stem in ("floordiv", "mod"):
         if not ((type(y) is int or facts.is_length(y)) and b.is_at_least(y, 1)):

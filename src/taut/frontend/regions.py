@@ -40,9 +40,12 @@ from taut.runtime.routes import Argument, Guard, Route, Source
 from taut.runtime.settings import can_compile, errors_are_quiet, fault
 from taut.tensors import Expr, Tensor, adopt, tensor
 
-_HELPERS = dict(zip(driver.HELPERS, map(CellType, (builtins.locals, min, iter, UNBOUND)), strict=True))
+_HELPERS = dict(
+    zip(driver.HELPERS, map(CellType, (builtins.locals, min, iter, UNBOUND, driver.require_bound)), strict=True)
+)
 _FEW_OPERATIONS = 4  # a function with no more, and no loop, cannot repay a driver
 _USELESS_PROGRAMS = 8
+_MOST_RESTARTS = 200
 
 
 def has_work(program: ir.Program) -> bool:
@@ -61,6 +64,13 @@ def _still_suit(guards: Sequence[Guard], sources: Sequence[Source], count: int, 
     return passes(guards, arguments) and all(
         read(source, arguments) is x for source, x in zip(sources, inputs, strict=True)
     )
+
+
+def _until_settled(attempt: Callable[[], Reading]) -> Reading:
+    for _ in range(_MOST_RESTARTS):
+        with suppress(Restart):
+            return attempt()
+    raise AssertionError("what the lists hold does not settle")
 
 
 class Region:
@@ -127,10 +137,12 @@ class Hook(Region):
         self._body, self._state = body, state
 
     def read(self, arguments: Sequence[Any], keywords: tuple[str, ...], is_compiled: bool = True) -> Reading:
-        while True:
+        def attempt() -> Reading:
             reader = Reader(self.session, arguments, self.seen)
-            with reader.reading(), suppress(Restart):
+            with reader.reading():
                 return reader.read_rest(self._body, driver.point_of(self._state), is_compiled)
+
+        return _until_settled(attempt)
 
     def read_nothing(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> Reading:
         return self.read(arguments, keywords, is_compiled=False)
@@ -159,9 +171,7 @@ class Start(Region):
         self, arguments: Sequence[Any], keywords: tuple[str, ...], obstacle: str | None = None, is_survey: bool = False
     ) -> Reading:
         seen = {} if is_survey else self.seen
-        while True:
-            with suppress(Restart):
-                return self._read(Reader(self.session, arguments, seen), keywords, obstacle, is_survey)
+        return _until_settled(lambda: self._read(Reader(self.session, arguments, seen), keywords, obstacle, is_survey))
 
     def _read(self, reader: Reader, keywords: tuple[str, ...], obstacle: str | None, is_survey: bool) -> Reading:
         arguments = reader.arguments

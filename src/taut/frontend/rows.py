@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from taut.dtypes import FLOAT64, INT64, DType
 from taut.frontend import indexing, numbers
 from taut.frontend.flow import Flow, Unmergeable
 from taut.frontend.forms import Form, scalar
-from taut.frontend.values import Array, Character, Made, Reference, Storage, is_constant, is_number_type
+from taut.frontend.values import Array, Character, Made, Reference, Storage, is_number_type
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
 from taut.graph.leaves import INPUT
@@ -97,7 +98,11 @@ def _decoded(form: Form, columns: Iterator[Any], length: int) -> list[Any]:
 
 
 def _is_flat(form: Form) -> bool:
-    return form.array is None and all(is_constant(x.value) for x in form.objects) and all(map(_is_flat, form.items))
+    return (
+        form.array is None
+        and all(type(x.value) in (NoneType, str) for x in form.objects)
+        and all(map(_is_flat, form.items))
+    )
 
 
 def _root(b: Flow, site: Any) -> Any:

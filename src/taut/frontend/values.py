@@ -7,7 +7,8 @@ here: its contents are entries of the state, so that a branch can have its own.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from taut.ir.program import Object, View
 from taut.runtime.routes import Source
 
 PYTHON_NUMBERS = (bool, int, float, complex)
+SERIALS = count()
 _IMMUTABLE_TYPE = 1 << 8
 
 
@@ -126,6 +128,8 @@ class Array:
     is_base: bool | Node = True  # it is not a view; where paths meet, only the running program may know
     writable: bool = True
     is_scalar: bool = False  # NumPy would have a scalar here, which has not been computed yet
+    identity: Node | None = None  # where paths have met: it is one object with the views whose identity is equal
+    serial: int = field(default_factory=SERIALS.__next__)  # otherwise this gives its identity
 
     @property
     def ndim(self) -> int:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from taut.graph.walk import exact
+from taut.interruptions import pass_on_interruption
 from taut.runtime.routes import MISSING, Argument, Cell, Guard, Held, Item, NativeProgram, Route, Source
-from taut.runtime.settings import pass_on_interruption
 
 MISS = object()
 

@@ -1,14 +1,12 @@
 """What the environment and NumPy's own state allow."""
 
 import os
-import sys
-import traceback
 import warnings
 from functools import cache
 
 import numpy as np
 
-_OURS = {"taut", "numpy", "scipy", "ml_dtypes", "llvmlite", *sys.stdlib_module_names}
+from taut.interruptions import pass_on_interruption
 
 
 def is_disabled() -> bool:
@@ -46,13 +44,6 @@ def _knows_objects() -> bool:
         problem = "this build of Python or NumPy is laid out in a way that taut does not know"
         warnings.warn(f"fused functions run in NumPy here: {problem}", RuntimeWarning, stacklevel=2)
     return known
-
-
-def pass_on_interruption(error: Exception) -> None:
-    """Raise again what a signal handler raised. The compiler runs none of the user's code, so the traceback tells."""
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _OURS:
-            raise error
 
 
 def fault(error: Exception) -> None:

@@ -6,6 +6,7 @@ Neither is taken on trust: a tree is given out only if CPython compiles it to th
 import ast
 import inspect
 import weakref
+from functools import partial
 from types import CodeType
 
 from taut.syntax.source import read_definition
@@ -24,8 +25,7 @@ def definition_of(code: CodeType) -> ast.FunctionDef | None:
     """
     key = id(code)
     if key not in _definitions:
-        forget = _definitions.pop
-        _definitions.setdefault(key, (weakref.ref(code, lambda _: forget(key, None)), _find(code)))
+        _definitions.setdefault(key, (weakref.ref(code, partial(_definitions.pop, key)), _find(code)))
     return _definitions[key][1]
 
 

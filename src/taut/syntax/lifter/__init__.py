@@ -8,6 +8,7 @@ last of these need to be right for the answer to be.
 import ast
 from types import CodeType
 
+from taut.interruptions import pass_on_interruption
 from taut.syntax.compiling import compile_like
 from taut.syntax.lifter.equivalence import are_equivalent
 from taut.syntax.lifter.finishing import finish
@@ -25,6 +26,7 @@ def lift_definition(code: CodeType) -> ast.FunctionDef | None:
         definition = lift_function(code)
         finish(definition, code.co_firstlineno)
         return definition if are_equivalent(compile_like(definition, code), code) else None
-    except Exception:
+    except Exception as error:
+        pass_on_interruption(error)
         # The steps assume code that the compiler made from syntax that they know. Other code can fail any of them.
         return None
