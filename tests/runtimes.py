@@ -5,11 +5,13 @@ import numpy as np
 import taut
 
 
-def _tensorflow(outputs):
+def _tensorflow(outputs, **options):
     import tensorflow as tf
 
     graph = tf.Graph()
-    tensors = taut.export.tensorflow(outputs, graph)
+    tensors = taut.export.tensorflow(outputs, graph, **options)
+    if not isinstance(tensors, dict):
+        tensors = {f"output_{k}": x for k, x in enumerate(tensors)} if type(tensors) is tuple else {"output": tensors}
     session = tf.compat.v1.Session(graph=graph)
     for variable in graph.get_collection("variables"):
         session.run(variable.initializer)
@@ -17,10 +19,10 @@ def _tensorflow(outputs):
     return lambda **feeds: session.run(tensors, {f"{name}:0": x for name, x in feeds.items() if name in names})
 
 
-def _tflite(outputs):
+def _tflite(outputs, **options):
     from ai_edge_litert.interpreter import Interpreter
 
-    runner = Interpreter(model_content=taut.export.tflite(outputs), num_threads=1).get_signature_runner()
+    runner = Interpreter(model_content=taut.export.tflite(outputs, **options), num_threads=1).get_signature_runner()
     return lambda **feeds: runner(**{name: np.asarray(feeds[name]) for name in runner.get_input_details()})
 
 
@@ -36,12 +38,12 @@ def _onnx(outputs, **options):
 
     def run(**feeds):
         values = session.run(None, {x.name: np.asarray(feeds[x.name]) for x in session.get_inputs()})
-        return dict(zip(outputs, values, strict=True))
+        return dict(zip((x.name for x in session.get_outputs()), values, strict=True))
 
     return run
 
 
-# Each takes a dict of expressions, and gives a function from arrays by name to a dict of arrays.
+# Each takes what `taut.export` does, and gives a function from arrays by name to a dict of arrays.
 LOADERS = {"tensorflow": _tensorflow, "tflite": _tflite, "onnx": _onnx}
 
 

@@ -1,4 +1,4 @@
-"""Named lengths as numbers: arithmetic on them is exported, and a question about their values is refused by line."""
+"""Named lengths as numbers: arithmetic on them and questions about them are exported."""
 
 import math
 
@@ -17,7 +17,6 @@ QUESTIONS = [
     lambda x: x if x.shape[0] == x.shape[1] else -x,
     lambda x: x if x.shape == (4, 4) else -x,
     lambda x: x if x.shape[0] in (1, 3) else -x,
-    lambda x: x * {1: 2}.get(x.shape[0], 3),
     lambda x: x if x.size else -x,
     lambda x: x if x.shape[0] % 2 else -x,
     lambda x: x if x.shape[0] > x.shape[1] else -x,
@@ -29,10 +28,16 @@ QUESTIONS = [
 
 
 @pytest.mark.parametrize("function", QUESTIONS)
-def test_a_question_is_refused_by_line(function):
+def test_a_question_is_answered_by_the_model(function):
+    run = LOADERS["onnx"](function, schemas=[SCHEMA])
+    for shape in [(4, 4), (1, 5), (3, 2), (0, 2)][: 3 if "sqrt" in function.__code__.co_names else 4]:
+        values = np.arange(math.prod(shape), dtype="float32").reshape(shape)
+        assert difference(run(x=values)["output"], function(values)) is None
+
+
+@pytest.mark.parametrize("function", [*QUESTIONS, lambda x: x * {1: 2}.get(x.shape[0], 3)])
+def test_an_expression_refuses_a_question_by_line(function):
     place = rf"test_lengths.py:{function.__code__.co_firstlineno} depends on a named axis"
-    with pytest.raises(taut.ExpressionError, match=place):
-        taut.export.onnx(function, schemas=[SCHEMA])
     for call in (function, taut.fuse(function)):
         with pytest.raises(taut.ExpressionError, match=place):
             call(x)

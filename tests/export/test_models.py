@@ -213,7 +213,7 @@ def test_other_refusals(export):
         (x, [x.schema], "only a function takes `schemas`"),
         (normalise, None, "needs a Schema for 'gain'"),
         (normalise, {"other": x.schema}, "does not match the parameters"),
-        (lambda a: a if a.sum() > 0 else -a, [x.schema], "cannot be made into a graph"),
+        (lambda a: a + np.random.rand(), [x.schema], "cannot be made into a graph"),
     ]:
         with pytest.raises(taut.ExpressionError, match=message):
             export(source, schemas=schemas)

@@ -5,12 +5,25 @@ from its annotations, or from `schemas`: a sequence of them, or a mapping from t
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from taut.errors import ExpressionError
 from taut.export.model import model_of
 
 __all__ = ["attach", "onnx", "tensorflow", "tflite"]
+
+T = TypeVar("T")
+
+
+def _either(export: Callable[[bool], T]) -> T:
+    """A loop that the target cannot run may still export written out, since its counter is then a constant."""
+    try:
+        return export(False)
+    except ExpressionError:
+        with suppress(ExpressionError):
+            return export(True)
+        raise
 
 
 def tensorflow(
@@ -30,7 +43,9 @@ def tensorflow(
 
     if not isinstance(tensors := {} if inputs is None else inputs, Mapping):
         raise ExpressionError(f"error in export: `inputs` maps names to tensors, and is no {type(inputs).__name__}")
-    return write(model_of(source, schemas, stand_ins(tensors)), graph, id_gen, tensors)
+    return _either(
+        lambda unrolls: write(model_of(source, schemas, unrolls, stand_ins(tensors)), graph, id_gen, tensors)
+    )
 
 
 def tflite(source: Any, *, schemas: Any = None, single_precision: bool = False) -> bytes:
@@ -40,14 +55,14 @@ def tflite(source: Any, *, schemas: Any = None, single_precision: bool = False) 
     """
     from taut.export.targets.tflite import write
 
-    return write(model_of(source, schemas), single_precision)
+    return _either(lambda unrolls: write(model_of(source, schemas, unrolls), single_precision))
 
 
 def onnx(source: Any, *, schemas: Any = None, opset: int = 21) -> Any:
     """An `onnx.ModelProto`, whose inputs have the placeholders' names. `opset` is 11 or later."""
     from taut.export.targets.onnx import write
 
-    return write(model_of(source, schemas), opset)
+    return _either(lambda unrolls: write(model_of(source, schemas, unrolls), opset))
 
 
 def attach(
@@ -67,4 +82,4 @@ def attach(
     """
     from taut.export.attaching import Ends, attach_to
 
-    return attach_to(model, Ends(before, after, schemas), signature, single_precision)
+    return _either(lambda unrolls: attach_to(model, Ends(before, after, schemas, unrolls), signature, single_precision))

@@ -101,7 +101,7 @@ def _absolute(x: Bounds) -> Bounds:
     return Bounds(max(x.low, -x.high, 0), max(-x.low, x.high), x.nan)
 
 
-_MOVES = ["where", "bare_where", "concatenate", "transpose", "gather", "max", "min"]
+_MOVES = ["where", "bare_where", "concatenate", "transpose", "gather", "max", "min", "relabel", "put", "paste"]
 _MOVES += (f"bare_{name}" for name in ("reshape", "expand", "broadcast", "slice", "gather", "gather_rows"))
 _EXACT: dict[str, Callable[..., Bounds]] = {
     **dict.fromkeys(_MOVES, _union),

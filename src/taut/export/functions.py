@@ -5,8 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from taut.errors import ExpressionError
-from taut.frontend import declared_schemas, trace
+from taut.export.programs import program_graph
+from taut.frontend import declared_schemas
+from taut.frontend.definition import Definition, definition_of
+from taut.frontend.graphs import NotAGraph, read_graph
 from taut.graph import Node
+from taut.graph.symbols import UnknownLength
 from taut.schema import Schema
 from taut.tensors import placeholder
 
@@ -21,7 +25,7 @@ def _is_required(parameter: inspect.Parameter) -> bool:
 
 
 def traced(
-    function: Callable[..., Any], schemas: Any, stand_ins: Mapping[str, Node] = {}
+    function: Callable[..., Any], schemas: Any, unrolls: bool, stand_ins: Mapping[str, Node] = {}
 ) -> tuple[dict[str, Node], Any]:
     """The inputs, and what the function returns. A parameter without a schema takes its stand-in or its default."""
     signature, name = inspect.signature(function), getattr(function, "__name__", "the function")
@@ -43,10 +47,10 @@ def traced(
             raise ExpressionError(f"error in export: {problem}{found}")
     call = signature.bind_partial()
     call.arguments.update(inputs)
-    return inputs, _result(function, *call.args, **call.kwargs)
+    return inputs, _result(function, call, unrolls)
 
 
-def applied(function: Callable[..., Any], names: Sequence[str], values: Sequence[Node]) -> Any:
+def applied(function: Callable[..., Any], names: Sequence[str], values: Sequence[Node], unrolls: bool) -> Any:
     """What the function returns for these values: by name if it names only them, and otherwise by position."""
     signature = inspect.signature(function)
     required = [x.name for x in signature.parameters.values() if _is_required(x)]
@@ -58,11 +62,18 @@ def applied(function: Callable[..., Any], names: Sequence[str], values: Sequence
             call = signature.bind(*values)
         except TypeError as error:
             raise ArgumentsError(error) from None
-    return _result(function, *call.args, **call.kwargs)
+    return _result(function, call, unrolls)
 
 
-def _result(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    result = trace(function, *args, **kwargs)
+def _result(function: Callable[..., Any], call: inspect.BoundArguments, unrolls: bool) -> Any:
+    """One graph is the leanest, so a function is read as a program only if it is not one."""
+    definition = definition_of(function) or Definition(function)
+    try:
+        result = read_graph(definition, call.args, call.kwargs, takes_snapshot=True, is_brief=not unrolls).result
+    except (NotAGraph, UnknownLength):
+        if unrolls:
+            raise
+        return program_graph(definition, call.args, call.kwargs)
     if result is None:
         raise ExpressionError(f"error in export: {getattr(function, '__name__', 'the function')} returns nothing")
     return result

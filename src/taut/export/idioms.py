@@ -30,7 +30,7 @@ def with_idioms(roots: Sequence[Node], stop: Collection[Node] = ()) -> list[Node
     replaced = {x: x for x in stop}
 
     def visit(node: Node, args: list[Node]) -> Node:
-        original, node = node, graph.rebuild(node, args) if node.args else node
+        original, node = node, portable.rebuilt(node, args)
         readers[node] = readers[original]
         found = ranking.top(node, readers) if node.op is INDEX else _quantized(node) if original in outputs else None
         if found is None and node.dtype in (FLOAT32, FLOAT64) and name_of(node) in _FORMULAS:

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -12,7 +12,7 @@ from taut.dtypes import FLOAT32, FLOAT64, INT32, INT64, DType, is_float
 from taut.errors import ExpressionError
 from taut.export import portable
 from taut.graph import Dim, Node, Size, Slice, apply, astype, constant, index
-from taut.graph.sizes import Calculation, Factor, Quotient, Sliced, is_whole
+from taut.graph.sizes import Calculation, Factor, Quotient, Sliced, Symbol, is_whole, symbols_of
 
 
 def forwards(part: Slice) -> Slice:
@@ -36,15 +36,17 @@ def unknown_length(label: str) -> Size:
 
 def _stays_short(dim: Dim) -> bool:
     """Whether this is a sum of counts of elements, which fits int32 where `n * n` or `n * 1000` may not."""
-    return not isinstance(dim, Size) or all(not f or (abs(a) == 1 and len(set(f)) == len(f)) for f, a in dim.terms)
+    terms = dim.terms if isinstance(dim, Size) else ()
+    are_counts = all(symbol.high == portable.FAR for symbol in symbols_of(dim))
+    return are_counts and all(not f or (abs(a) == 1 and len(set(f)) == len(f)) for f, a in terms)
 
 
 class Lengths:
-    def __init__(self, inputs: Sequence[Node], has_doubles: bool) -> None:
+    def __init__(self, inputs: Sequence[Node], computed: Mapping[Symbol, Node], has_doubles: bool) -> None:
         self._has_doubles = has_doubles
-        self._given: dict[Size, Node] = {}
+        self._given = {Size.of(symbol): node for symbol, node in computed.items()}
         for x in inputs:
-            shape = portable.make("bare_shape", (x,), (x.ndim,), INT32)
+            shape = portable.shape_of(x)
             for axis, dim in enumerate(x.shape):
                 if isinstance(dim, Size):
                     self._given.setdefault(dim, index(shape, axis))

@@ -10,11 +10,11 @@ import numpy as np
 
 from taut.dtypes import FLOAT64, Array, name_of
 from taut.errors import ExpressionError
-from taut.export import portable, rules
+from taut.export import control, portable, rules
 from taut.export.bounds import Bounds, Ranges
 from taut.export.idioms import with_idioms
 from taut.export.lengths import Lengths
-from taut.export.promotion import narrowed, promoted, widened
+from taut.export.promotion import in_singles, narrowed, promoted, widened
 from taut.export.shortcuts import shortened
 from taut.export.spectra import without_spectra
 from taut.export.target import Target, value_operands
@@ -42,28 +42,30 @@ def refusal(target: str, node: Node, reason: str) -> ExpressionError:
     return ExpressionError(f"error in export: {target} cannot express {node.op.name} of {operands}{place}: {reason}")
 
 
-def lower(roots: Sequence[Node], leaves: Mapping[Node, Node], target: Target) -> list[Node]:
+def lower(roots: Sequence[Node], leaves: Mapping[Node, Node], target: Target, is_body: bool = False) -> list[Node]:
     """The roots as a graph of `data`, the nodes that stand for `leaves`, and what the target runs or keeps."""
-    lowering = _Lowering(leaves, target)
-
-    def visit(node: Node, args: list[Node]) -> Node:
-        try:
-            return lowering.visit(node, args)
-        except _NoKernelError as error:
-            raise refusal(target.name, node, str(error)) from None
-
-    arrays = [CAST(x, dtype=x.dtype) if x.weak or x.op is SIZE else x for x in roots]
-    lowered = list(map(lowering.held, interpret(with_idioms(without_spectra(arrays)), visit, leaves)))
+    symbols = control.computed_lengths(roots)
+    arrays = [CAST(x, dtype=x.dtype) if x.weak or x.op is SIZE else x for x in (*roots, *(x.node for x in symbols))]
+    arrays = with_idioms(without_spectra(arrays), leaves if is_body else ())
+    lengths = Lengths(list(leaves.values()), dict(zip(symbols, arrays[len(roots) :], strict=True)), target.has_doubles)
+    lowering = _Lowering(set(topological(arrays)), leaves, lengths, target)
+    lowered = interpret(
+        [lowering.held(x) for x in interpret(arrays[: len(roots)], lowering.visit, leaves)], _unlabelled
+    )
     for node in topological([*leaves.values(), *lowered]):  # inputs and constants, which no kernel has vouched for
         if name_of(node.dtype) not in target.dtypes:
             raise refusal(target.name, node, f"{name_of(node.dtype)} is not exported")
     return lowered
 
 
+def _unlabelled(node: Node, args: list[Node]) -> Node:
+    return args[0] if node.op.name == "relabel" else portable.rebuilt(node, args)
+
+
 class _Lowering:
-    def __init__(self, leaves: Mapping[Node, Node], target: Target) -> None:
-        self._target = target
-        self._lengths = Lengths(list(leaves.values()), target.has_doubles)
+    def __init__(self, written: set[Node], leaves: Mapping[Node, Node], lengths: Lengths, target: Target) -> None:
+        """`written` are the user's nodes, as opposed to those that rules make."""
+        self._written, self._target, self._lengths = written, target, lengths
         self._settled = {**leaves, **{leaf: leaf for leaf in leaves.values()}}
         self._distinct: dict[Hashable, Node] = {}  # rules ask for the same lengths, casts and constants many times
         self._ranges = Ranges()
@@ -71,7 +73,10 @@ class _Lowering:
 
     def visit(self, node: Node, args: list[Node]) -> Node:
         if node not in self._settled:
-            lowered = self._settle(node, args)
+            try:
+                lowered = self._settle(node, args)
+            except _NoKernelError as error:
+                raise (refusal(self._target.name, node, str(error)) if node in self._written else error) from None
             self._settled[node] = self._settled[lowered] = lowered
         return self._settled[node]
 
@@ -87,7 +92,9 @@ class _Lowering:
             return args[0]
         if node.op is CAST and args[0].op is SIZE:
             return self._lower(self._lengths.of(args[0].attrs["size"], node.dtype))
-        if self._target.keeps(node):
+        if control.bodies_of(node):
+            return self._with_bodies(node, [self.held(self._lower(_as_array(x))) for x in args])
+        if node.op is control.RESULT or self._target.keeps(node):
             return self._on(node, [self._lower(_as_array(x)) for x in args])
         if _is_foldable(node, args):
             return self._folded(node, args)
@@ -105,7 +112,24 @@ class _Lowering:
         self._ranges.narrow(result := self._runnable(settled, bounds), bounds)
         return result
 
+    def _with_bodies(self, node: Node, args: list[Node]) -> Node:
+        """Constants go into the bodies, and operands that none of them reads are left out."""
+        state = len(node.attrs["bodies"][0].results) if node.op is control.LOOP else 0
+        head, operands = ([], args) if state else (args[:1], args[1:])
+        bodies = []
+        for body in control.bodies_of(node):
+            own = [narrowed(x) if self._target.narrows else x for x in body.parameters]
+            own[state:] = [x if x.op is DATA else p for x, p in zip(operands[state:], own[state:], strict=True)]
+            leaves = dict(zip(body.parameters, own, strict=True))
+            bodies.append((own, lower(body.results, leaves, self._target, is_body=True)))
+        read = {x for _, results in bodies for x in topological(results) if x.op is not DATA}
+        kept = [k for k in range(len(operands)) if k < state or any(own[k] in read for own, _ in bodies)]
+        attrs = {"bodies": tuple(control.Body(tuple(own[k] for k in kept), tuple(results)) for own, results in bodies)}
+        return Node(node.op, (*head, *(operands[k] for k in kept)), attrs, (), node.dtype, node.origin)
+
     def _runnable(self, node: Node, bounds: Bounds) -> Node:
+        if node.op.name == "relabel":
+            return node
         if (shortcut := shortened(node, bounds, self._ranges)) is not None:
             return self._lower(shortcut)
         if not self._target.runs(node):
@@ -167,6 +191,8 @@ def _rewritten(node: Node, target: Target) -> Node:
     dtypes = {name_of(x.dtype) for x in value_operands(node)}
     if node.op.name == "quantize":
         return rules.idioms.quantize(node, target)
+    if not target.has_doubles and (replacement := in_singles(node)) is not None:
+        return replacement
     attempts = (widened, rules.rewrite) if dtypes == {"uint64"} else (rules.rewrite, widened)
     if (replacement := attempts[0](node) or attempts[1](node)) is not None:
         return replacement

@@ -38,14 +38,14 @@ class Model:
         return values[0] if self.form is None else tuple(values)
 
 
-def model_of(source: Any, schemas: Any, stand_ins: Mapping[str, Node] = {}) -> Model:
+def model_of(source: Any, schemas: Any, unrolls: bool, stand_ins: Mapping[str, Node] = {}) -> Model:
     inputs: dict[str, Node] = {}
     if isinstance(source, str) or type(source) is Compiled:
         raise ExpressionError("error in export: pass expressions or a function, not a formula or `compile`'s result")
     if callable(source):
         from taut.export.functions import traced  # the front end is slow to import, and expressions do not need it
 
-        inputs, source = traced(source, schemas, stand_ins)
+        inputs, source = traced(source, schemas, unrolls, stand_ins)
     elif schemas is not None:
         raise ExpressionError("error in export: only a function takes `schemas`; an expression has its placeholders'")
     return gathered(inputs, source)

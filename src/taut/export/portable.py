@@ -4,6 +4,8 @@ A `bare_` operation is the runtime's own, whose corners (NaN, a zero divisor) th
 Shapes are operands, so that named axes stay dynamic.
 """
 
+import operator
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,12 +13,13 @@ import numpy as np
 from taut.dtypes import INT32, INT64, Array, DType
 from taut.functions.operands import length_of
 from taut.functions.scatters import SCATTER_ADD
-from taut.graph import Dim, Node, Operation, Shape, Slice, concatenate, data
+from taut.graph import Dim, Node, Operation, Shape, Size, Slice, concatenate, data
 from taut.graph.movement import INDEX
 from taut.graph.sizes import volume
 
 # The end of a slice that runs to the end of any axis. TFLite's indices have 32 bits.
 FAR = 2**31 - 1
+ANY_LENGTH = Size.of("?")  # it has no formula, and nothing may ask for its value
 
 
 def _typed_by_maker(*_: Node, **__: Any) -> NoReturn:
@@ -80,6 +83,8 @@ _OTHERS: dict[str, Any] = {
 # the scale and takes ties to even, and the second may do neither.
 _OTHERS |= dict.fromkeys(("softmax", "bare_softmax", "log_softmax", "sigmoid", "top"))
 _OTHERS |= dict.fromkeys(("quantize", "bare_quantize_exactly", "bare_quantize"))
+# `put` replaces the rows at distinct positions, and `paste` a block. For the last four, see `relabelled` and `control`.
+_OTHERS |= dict.fromkeys(("put", "paste", "bare_nonzero", "relabel", "branch", "loop", "result"))
 OPERATIONS = {
     name: Operation(name, _typed_by_maker, reference, elementwise=name in _ELEMENTWISE)
     for name, reference in (_ELEMENTWISE | _OTHERS).items()
@@ -88,6 +93,26 @@ OPERATIONS = {
 
 def make(name: str, args: tuple[Node, ...], shape: Shape, dtype: DType, /, **attrs: Any) -> Node:
     return Node(OPERATIONS[name], args, attrs, shape, dtype)
+
+
+def rebuilt(node: Node, args: Sequence[Node]) -> Node:
+    """The node on other operands of the same shapes."""
+    is_same = all(map(operator.is_, args, node.args))
+    return node if is_same else Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin, node.weak)
+
+
+def relabelled(x: Node, shape: Shape) -> Node:
+    """The same tensor, with other formulas for its lengths. It leaves no operator in the model."""
+    return x if x.shape == shape else make("relabel", (x,), shape, x.dtype)
+
+
+def shape_of(x: Node) -> Node:
+    return make("bare_shape", (x,), (x.ndim,), INT32)
+
+
+def nonzero(mask: Node) -> Node:
+    """The positions at which a vector holds, as a column."""
+    return make("bare_nonzero", (mask,), (ANY_LENGTH, 1), INT64)
 
 
 def shape_vector(shape: Shape) -> Node:

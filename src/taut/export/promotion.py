@@ -26,10 +26,12 @@ _BLIND_TO_SIGN = frozenset(
     | {f"bitwise_{name}" for name in ("and", "or", "xor")}
     | {f"bare_{name}" for name in ("sum", "prod", "cumsum", "cumprod", "matmul")}
     | {f"bare_{name}" for name in ("reshape", "broadcast", "slice", "gather", "scatter", "shape")}
-    | {"gather", "bare_expand", "bare_gather_rows", "bare_place"}
+    | {"gather", "bare_expand", "bare_gather_rows", "bare_place", "put", "paste"}
 )
 _OWN_RESULT_DTYPE = COMPARISONS | {"isnan", "isinf", "isfinite", "signbit", "bitwise_count"}
 _OWN_RESULT_DTYPE |= {"bare_argmax", "bare_argmin", "bare_shape", "bare_top", "top"}
+_NEVER_ROUND = COMPARISONS | {"absolute", "negative", "floor", "ceil", "rint", "trunc", "isnan", "isinf", "isfinite"}
+_NEVER_ROUND |= {"where", "maximum", "minimum"}
 
 
 def _fits(x: Node, dtype: DType) -> bool:
@@ -68,6 +70,22 @@ def narrowed(node: Node) -> Node:
             return data(node.attrs["array"].astype(FLOAT32))
     attrs = {**node.attrs, "dtype": FLOAT32} if "dtype" in node.attrs else node.attrs
     return Node(node.op, node.args, attrs, node.shape, FLOAT32, node.origin)
+
+
+def _as_single(x: Node) -> Node | None:
+    """A lowered float64 node as float32, if that loses nothing."""
+    if x.op is DATA:
+        return single if np.array_equal((single := narrowed(x)).attrs["array"], x.attrs["array"], True) else None
+    return x.args[0] if x.op.name == "bare_astype" and x.args[0].dtype == FLOAT32 else None
+
+
+def in_singles(node: Node) -> Node | None:
+    """The same result without float64, for an operation that never rounds, on values that came from float32."""
+    args = [_as_single(x) if x.dtype == FLOAT64 else x for x in node.args]
+    if node.op.name not in _NEVER_ROUND or None in args or all(x.dtype != FLOAT64 for x in node.args):
+        return None
+    dtype = FLOAT32 if node.dtype == FLOAT64 else node.dtype
+    return astype(Node(node.op, tuple(filter(None, args)), node.attrs, node.shape, dtype), node.dtype)
 
 
 def widened(node: Node) -> Node | None:

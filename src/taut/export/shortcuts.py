@@ -26,6 +26,8 @@ def shortened(node: Node, bounds: Bounds, ranges: Ranges) -> Node | None:
         return stretched(node.args[1 if ranges[node.args[0]] == TRUE else 2], node.shape)
     if node.op is WHERE and node.args[0].op.name == "logical_not":
         return where(node.args[0].args[0], node.args[2], node.args[1])
+    if name == "logical_not" and node.args[0].op is node.op:
+        return node.args[0].args[0]
     if name == "bare_reshape" and node.args[0].op.name in _RESHAPES:
         return reshaped(node.args[0].args[0], node.shape)
     if name in _GATHERS and node.args[1].op is DATA:

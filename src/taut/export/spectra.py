@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from taut import graph
+from taut.export.portable import rebuilt
 from taut.functions.products import matmul
 from taut.functions.views import moveaxis
 from taut.graph import Node
@@ -21,7 +22,7 @@ def without_spectra(roots: Sequence[Node]) -> list[Node]:
     parts: dict[Node, Sequence[Node]] = {}
 
     def visit(node: Node, args: list[Node]) -> Node:
-        node = graph.rebuild(node, args)
+        node = rebuilt(node, args)
         if not args or args[0] not in parts:
             if transformed := _transformed(node):
                 parts[node] = transformed

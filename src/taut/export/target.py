@@ -60,6 +60,7 @@ _VALUE_OPERANDS = {
     **dict.fromkeys(("where", "bare_where"), slice(1, None)),
     **dict.fromkeys(("bare_scatter", "bare_place"), slice(1, 2)),
     **dict.fromkeys(("bare_reshape", "bare_broadcast", "bare_gather", "bare_gather_rows", "bare_top"), slice(1)),
+    **dict.fromkeys(("put", "paste"), slice(2)),
     **dict.fromkeys(("gather", "top", "ldexp"), slice(1)),
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,9 +10,11 @@ import numpy as np
 
 from taut import graph
 from taut.errors import ExpressionError
-from taut.frontend import failures, selections
+from taut.frontend import failures, iteration, selections
+from taut.frontend.body import Point
 from taut.frontend.definition import Contract, Definition, definition_of
 from taut.frontend.exits import Call
+from taut.frontend.flow import Join
 from taut.frontend.reader import Reader
 from taut.frontend.regions import Session
 from taut.frontend.structures import leaves
@@ -19,6 +22,7 @@ from taut.frontend.values import Array, NamedLength, Note, Reference, Scalar, is
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.symbols import COMPARE, CONVERT, UnknownLength
+from taut.ir.facts import TINY
 from taut.runtime.routes import Argument, Guard, Held, Source
 
 
@@ -26,6 +30,24 @@ class NotAGraph(ExpressionError):
     """A function needs values, or does something that a graph cannot hold."""
 
     note: Note
+
+
+def refusal(name: str, note: Note) -> NotAGraph:
+    error = NotAGraph(f"error in {name}: it cannot be made into a graph: {note}")
+    error.note = note
+    return error
+
+
+class _BriefReader(Reader):
+    """It writes out only short loops, and those over the items of a list, which may all be different things."""
+
+    def _unrolled(self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration) -> None:
+        if not iteration.has_items(self, items) and iteration.fixed_count(self, items, TINY) is None:
+            raise Unsupported("it has a long loop")
+        super()._unrolled(statement, head, after, items)
+
+    def _while(self, statement: ast.While, head: Point, after: Join) -> None:
+        raise Unsupported("it has a `while`")
 
 
 class Graph(NamedTuple):
@@ -41,9 +63,12 @@ def read_graph(
     kwargs: dict[str, Any],
     takes_snapshot: bool,
     follows_data: bool = False,
+    is_brief: bool = False,
 ) -> Graph:
     arguments = (*args, *kwargs.values())
-    reader = Reader(Session(definition.name, definition.package, False), arguments, {}, is_graph=True)
+    reader = (_BriefReader if is_brief else Reader)(
+        Session(definition.name, definition.package, False), arguments, {}, is_graph=True
+    )
     with reader.reading():
         reader.takes_snapshot, reader.follows_data = takes_snapshot, follows_data
         reader.argument_names = definition.argument_names(len(args), list(kwargs))
@@ -56,10 +81,7 @@ def read_graph(
             problem = f"the line at {reader.note('').location} depends on a named axis"
             raise UnknownLength(f"error in {definition.name}: {problem}; {COMPARE}; or {CONVERT}") from None
         except Unsupported as error:
-            note = reader.note(error.reason)
-            refusal = NotAGraph(f"error in {definition.name}: it cannot be made into a graph: {note}")
-            refusal.note = note
-            raise refusal from None
+            raise refusal(definition.name, reader.note(error.reason)) from None
         checks = failures.checks(reader.state.risks, [x for x in leaves(result) if type(x) is Node])
         checks += [failures.requirement(reader.conditions)] if reader.conditions else []
         return Graph(result, checks, reader.feeds, reader.all_guards())

@@ -41,12 +41,13 @@ class Ends(NamedTuple):
     before: Callable[..., Any] | None
     after: Callable[..., Any] | None
     schemas: Any
+    unrolls: bool
 
     def prepared(self, ports: Sequence[Port]) -> tuple[Model, dict[str, Port]] | None:
         """`before`, and the input that each of its outputs feeds. A dict may leave some inputs as they are."""
         if self.before is None:
             return None
-        inputs, result = traced(self.before, self.schemas)
+        inputs, result = traced(self.before, self.schemas, self.unrolls)
         named = {port.name: port for port in ports}
         if not isinstance(result, Mapping):
             values = result if isinstance(result, (list, tuple)) else [result]
@@ -76,7 +77,9 @@ class Ends(NamedTuple):
                 raise ExpressionError(f"error in attach: `after` cannot be given the output {port}")
         codes = [graph.input_node(f"#{k}", port.shape or (), port.dtype) for k, port in enumerate(ports)]
         try:
-            result = applied(self.after, [port.name for port in ports], list(map(Port.real, ports, codes)))
+            result = applied(
+                self.after, [port.name for port in ports], list(map(Port.real, ports, codes)), self.unrolls
+            )
         except ArgumentsError as error:
             problem = f"the parameters of `after` do not match the outputs {_listed(ports)}: {error}"
             raise ExpressionError(f"error in attach: {problem}") from None

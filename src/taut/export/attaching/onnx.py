@@ -7,8 +7,9 @@ from typing import Any
 from taut.errors import ExpressionError, FormatError, import_extra
 from taut.export.attaching.ends import Ends, Port
 from taut.export.lengths import unknown_length
-from taut.export.targets.onnx import OLDEST_OPSET, Writer, described, onnx, rename
+from taut.export.targets.onnx import OLDEST_OPSET, Writer, described, graphs_in, nested, onnx, rename
 from taut.graph import Dim
+from taut.graph.sizes import symbols_of
 from taut.quantization import QuantizationParams
 
 protobuf = import_extra("google.protobuf.message", "onnx")
@@ -31,9 +32,8 @@ def attach(source: Any, ends: Ends) -> Any:
     if before is not None:
         for key, port in fed.items():
             dims = next(x for x in inputs if x.name == port.name).type.tensor_type.shape.dim
-            lengths |= {
-                dim.dim_param: n for dim, n in zip(dims, before.outputs[key].shape, strict=False) if dim.dim_param
-            }
+            pairs = zip(dims, before.outputs[key].shape, strict=False)
+            lengths |= {dim.dim_param: n for dim, n in pairs if dim.dim_param and not any(symbols_of(n))}
     kept = [x for x in inputs if x.name not in {port.name for port in fed.values()}]
     new_inputs = list(before.inputs if before else ())
     ports = [_port(graph, x, lengths) for x in _with_ranks(model, outputs)] if ends.after else []
@@ -141,9 +141,7 @@ def _quantization(graph: Any, name: str) -> QuantizationParams | None:
 def _graphs(graph: Any) -> Iterator[Any]:
     """A graph, and the bodies of its branches and loops, which can read its values."""
     yield graph
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        for body in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            yield from _graphs(body)
+    yield from (body for node in nested(graph.node) for body in graphs_in(node))
 
 
 def _values(graph: Any) -> list[Any]:

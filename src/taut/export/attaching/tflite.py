@@ -13,6 +13,7 @@ from taut import graph
 from taut.dtypes import FLOAT64, is_float
 from taut.errors import ExpressionError, import_extra
 from taut.export.attaching.ends import Ends, Port
+from taut.export.control import bodies_of, every_node
 from taut.export.lengths import unknown_length
 from taut.export.model import Model
 from taut.export.targets.tflite import SIGNATURE, Writer, packed, schema
@@ -116,11 +117,11 @@ def _with_ranks(file: ModelFile, ports: list[Port], tensors: list[ModelTensor]) 
 def _only_rounds(model: Model) -> bool:
     """Whether float32 in place of float64 changes only last digits: no index, comparison or step depends on them."""
     varying: set[graph.Node] = set()
-    for node in model.survey.order:
+    for node in every_node(list(model.outputs.values())):
         named = node.op is SIZE or (node.op is IOTA and not isinstance(node.shape[0], int))
         if node.op is INPUT or named or not varying.isdisjoint(node.args):
             varying.add(node)
-        doubles = any(x.dtype == FLOAT64 and x in varying for x in node.args)
+        doubles = not bodies_of(node) and any(x.dtype == FLOAT64 and x in varying for x in node.args)
         if doubles and (not is_float(node.dtype) or node.op.name in (*STEPS, "round", "remainder", "fmod")):
             return False
         if node.op is SIZE and any(step in str(node.attrs["size"]) for step in ("round(", "floor", "ceil(", "mod(")):

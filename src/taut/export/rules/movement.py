@@ -7,7 +7,7 @@ from taut.export import portable
 from taut.export.lengths import forwards
 from taut.export.portable import counted, gathered, reshaped, stretched
 from taut.export.rules.values import NodeRule
-from taut.functions.operands import along, length_of
+from taut.functions.operands import along, length_of, spread
 from taut.graph import Dim, Node, Shape, Slice, apply, astype, concatenate, constant, index, size_node, where
 from taut.graph.leaves import DATA, IOTA
 from taut.graph.movement import INDEX, TRANSPOSE
@@ -101,6 +101,19 @@ def _update(node: Node) -> Node:
     return reshaped(new, node.shape)
 
 
+def _paste(node: Node) -> Node:
+    """The axes up to the last that the block does not fill are taken as one, of rows."""
+    x, block, starts = node.args
+    count = 1 + max(axis for axis, length in enumerate(x.shape) if not axis or block.shape[axis] != length)
+    positions = constant(INT32.type(0))
+    for axis, length in enumerate(x.shape[:count]):
+        own = apply("add", spread(counted(block.shape[axis]), axis, count), index(starts, axis))
+        positions = apply("add", apply("multiply", positions, length_of(length)), own)
+    rows, new = (reshaped(part, (volume(part.shape[:count]), *x.shape[count:])) for part in (x, block))
+    args = rows, new, reshaped(positions, new.shape[:1])
+    return reshaped(portable.make("put", args, rows.shape, x.dtype), x.shape)
+
+
 def _windows(node: Node) -> Node:
     (x,), axis = node.args, node.attrs["axis"]
     starts = reshaped(counted(node.shape[axis]), (node.shape[axis], 1))
@@ -181,6 +194,8 @@ RULES: dict[str, NodeRule] = {
     "bare_slice": _slice_by_gathering,
     "bare_broadcast": _broadcast_by_gathering,
     "update": _update,
+    "paste": _paste,
+    "put": lambda node: replace_along(node.args[0], 0, node.args[2], node.args[1]),
     "windows": _windows,
     "take": _take,
     "gather": _gather,

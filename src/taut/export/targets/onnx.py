@@ -1,7 +1,7 @@
 """ONNX models, in any opset from 11 on. The table lists only dtypes that ONNX Runtime has kernels for."""
 
 import itertools
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any
 
@@ -9,11 +9,13 @@ import numpy as np
 
 from taut.dtypes import INT32, INT64, Array, DType
 from taut.errors import ExpressionError, import_extra
+from taut.export import control
 from taut.export.lowering import lower
 from taut.export.model import Model
 from taut.export.target import BOOLEAN, EVERY, FLOATS, INTEGERS, NUMBERS, SINGLE, Kernel, Target
 from taut.graph import Node, interpret
 from taut.graph.leaves import DATA
+from taut.graph.sizes import symbols_of
 
 onnx = import_extra("onnx", "onnx")
 
@@ -29,6 +31,7 @@ class Writer:
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
         self._names = (name for number in itertools.count() if (name := f"taut_{number}") not in taken)
+        self._arrays: dict[int, str] = {}
         self._longs: dict[str, str] = {}
         self._lists: dict[tuple[Any, ...], str] = {}
 
@@ -75,36 +78,87 @@ class Writer:
     def write(self, model: Model, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> None:
         """Add a model's nodes. The mappings give the name in the graph of each input and output."""
         target = target_for(self.opset)
-
-        def visit(node: Node, operands: list[str]) -> str:
-            if node.op is DATA:
-                return self.constant(node.attrs["array"])
-            form = target.kernels[node.op.name].form
-            name: str = self.add(form, *operands) if isinstance(form, str) else form(self, node, *operands)
-            return name
-
         roots = lower(list(model.outputs.values()), model.frozen_leaves(target.name), target)
         first = len(self.nodes)
-        results = interpret(roots, visit, {x: inputs[name] for name, x in model.inputs.items()})
-        made, renamed = {node.output[-1] for node in self.nodes[first:]}, {}
+        results = interpret(roots, self._visit, {x: inputs[name] for name, x in model.inputs.items()})
+        made, renamed = {name for node in self.nodes[first:] for name in node.output}, {}
         for name, result in zip(model.outputs, results, strict=True):
             if result in made and result not in renamed:
                 renamed[result] = outputs[name]
             else:
                 self.nodes.append(onnx.helper.make_node("Identity", [result], [outputs[name]], self.name()))
-        for node in self.nodes[first:]:
+        for node in nested(self.nodes[first:]):
             rename(node.input, renamed)
             rename(node.output, renamed)
-        read, live = set(outputs.values()), []
-        for node in reversed(self.nodes[first:]):
-            if not read.isdisjoint(node.output):
-                read.update(node.input)
-                live.append(node)
-        self.nodes[first:] = reversed(live)
-        read.update(name for node in self.nodes[:first] for name in node.input)
+        self.nodes[first:] = _needed(self.nodes[first:], outputs.values())
+        read = {name for node in nested(self.nodes) for name in node.input}
         self.constants = [constant for constant in self.constants if constant.name in read]
         self._lists.clear()
         self._longs.clear()
+        self._arrays.clear()
+
+    def _visit(self, node: Node, operands: list[Any]) -> Any:
+        if node.op is DATA:
+            array = node.attrs["array"]
+            if id(array) not in self._arrays:
+                self._arrays[id(array)] = self.constant(array)
+            return self._arrays[id(array)]
+        if node.op is control.RESULT:
+            return operands[0][node.attrs["position"]]
+        if bodies := control.bodies_of(node):
+            return (self._loop if node.op is control.LOOP else self._branch)(operands, *bodies)
+        form = target_for(self.opset).kernels[node.op.name].form
+        return self.add(form, *operands) if isinstance(form, str) else form(self, node, *operands)
+
+    def _branch(self, operands: list[str], then: control.Body, otherwise: control.Body) -> Any:
+        first, second = (self._graph(body, [], operands[1:]) for body in (then, otherwise))
+        self.add("If", operands[0], results=len(then.results), then_branch=first, else_branch=second)
+        return list(self.nodes[-1].output)
+
+    def _loop(self, operands: list[str], body: control.Body) -> Any:
+        """ONNX gives a body the iteration's number, which is not needed, and keeps the condition to itself."""
+        count = len(body.results)
+        inputs = [described(self.name(), x, False) for x in (control.parameter((), INT64), *body.parameters[:count])]
+        inner = self._graph(body, inputs, [*(x.name for x in inputs[1:]), *operands[count:]])
+        self.add("Loop", "", *operands[:count], results=count - 1, body=inner)
+        return [None, *self.nodes[-1].output]
+
+    def _graph(self, body: control.Body, inputs: list[Any], names: list[str]) -> Any:
+        """A body reads the values around it by their names."""
+        outer, self.nodes = self.nodes, []
+        results = interpret(body.results, self._visit, dict(zip(body.parameters, names, strict=True)))
+        results = [self.add("Identity", name) for name in results]
+        nodes, self.nodes = _needed(self.nodes, results), outer
+        outputs = [described(name, x, False) for name, x in zip(results, body.results, strict=True)]
+        for output in outputs:  # a length that is fixed on one path may be another on the next
+            for dim in output.type.tensor_type.shape.dim:
+                dim.Clear()
+        return onnx.helper.make_graph(nodes, self.name(), inputs, outputs)
+
+
+def graphs_in(node: Any) -> list[Any]:
+    """The bodies of a branch or a loop."""
+    return [
+        body
+        for attribute in node.attribute
+        for body in ([attribute.g] if attribute.HasField("g") else attribute.graphs)
+    ]
+
+
+def nested(nodes: Iterable[Any]) -> Iterator[Any]:
+    for node in nodes:
+        yield node
+        for body in graphs_in(node):
+            yield from nested(body.node)
+
+
+def _needed(nodes: list[Any], outputs: Iterable[str]) -> list[Any]:
+    read, live = set(outputs), []
+    for node in reversed(nodes):
+        if not read.isdisjoint(node.output):
+            read.update(name for each in nested([node]) for name in each.input)
+            live.append(node)
+    return live[::-1]
 
 
 def rename(names: Any, renamed: Mapping[str, str]) -> None:
@@ -193,6 +247,10 @@ def _scatter(w: Writer, node: Node, indices: str, values: str, shape: str) -> st
     return w.add("ScatterND", zeros, w.long(node.args[0], indices), values, **adds)
 
 
+def _put(w: Writer, node: Node, x: str, rows: str, positions: str) -> str:
+    return w.add("ScatterND", x, w.with_axes("Unsqueeze", 13, w.long(node.args[2], positions), (1,)), rows)
+
+
 def _gather_rows(w: Writer, node: Node, x: str, indices: str) -> str:
     return w.add("GatherElements", x, w.cast(indices, INT64), axis=node.ndim - 1)
 
@@ -252,6 +310,8 @@ _KERNELS = {
     **dict.fromkeys(("gather", "bare_gather"), Kernel(_with_axis("Gather"), _HELD)),
     "bare_gather_rows": Kernel(_gather_rows, _HELD),
     "bare_place": Kernel(_scatter, NUMBERS),
+    "put": Kernel(_put, _HELD),
+    "bare_nonzero": Kernel(lambda w, node, x: w.add("Transpose", w.add("NonZero", x)), BOOLEAN),
     "bare_top": Kernel(_top, NUMBERS),
     "transpose": Kernel(lambda w, node, x: w.add("Transpose", x, perm=node.attrs["axes"]), _HELD),
     "concatenate": Kernel(_with_axis("Concat"), _HELD),
@@ -270,8 +330,9 @@ def target_for(opset: int) -> Target:
     return Target("ONNX", _KERNELS | newer, _HELD, edition=f" in opset {opset}")
 
 
-def described(name: str, node: Node) -> Any:
-    dims = [dim if isinstance(dim, int) else str(dim) for dim in node.shape]
+def described(name: str, node: Node, names_axes: bool = True) -> Any:
+    """A length that the values decide has no name."""
+    dims = [n if isinstance(n, int) else str(n) if names_axes and not any(symbols_of(n)) else None for n in node.shape]
     return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(node.dtype), dims)
 
 

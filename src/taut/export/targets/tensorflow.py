@@ -2,10 +2,12 @@
 
 import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from taut.errors import ExpressionError, import_extra
+from taut.export import control
 from taut.export.lengths import unknown_length
 from taut.export.lowering import lower
 from taut.export.model import Model
@@ -83,6 +85,8 @@ TARGET = Target(
         "log_softmax": Kernel(tf.nn.log_softmax, FLOATS),
         "sigmoid": Kernel(tf.sigmoid, FLOATS),
         "bare_scatter": Kernel(tf.scatter_nd, NUMBERS),
+        "put": Kernel(lambda x, rows, at, name: tf.tensor_scatter_nd_update(x, at[:, None], rows, name=name), EVERY),
+        "bare_nonzero": Kernel(tf.where, BOOLEAN),
         "bare_top": Kernel(lambda x, count, name: tf.math.top_k(x, count, name=name).indices, NUMBERS),
         "transpose": Kernel(lambda x, axes, name: tf.transpose(x, axes, name=name), EVERY),
         "concatenate": Kernel(lambda *parts, axis, name: tf.concat(parts, axis, name), EVERY),
@@ -163,7 +167,7 @@ class _Writer:
             return tf.identity(value, name=self.id_gen())
 
     def _users_own(self, node: Node, instance: Any, children: list[Any]) -> Any:
-        created = instance.create_operation(self.graph, children, self.id_gen)
+        created = instance.create_operation(tf.compat.v1.get_default_graph(), children, self.id_gen)
         tensor = created.outputs[0] if isinstance(created, tf.Operation) else created
         if not tf.is_tensor(tensor) or tensor.dtype != node.dtype or not tensor.shape.is_compatible_with(_dims(node)):
             problem = f"`create_operation` must give {node.describe()}, not {tensor!r}"
@@ -173,12 +177,32 @@ class _Writer:
     def _hidden(self, constant: Any) -> Any:
         return tf.raw_ops.PlaceholderWithDefault(input=constant, shape=constant.shape, name=self.id_gen())
 
+    def _run(self, body: control.Body, operands: Sequence[Any]) -> list[Any]:
+        return interpret(body.results, self.visit, dict(zip(body.parameters, operands, strict=True)))
+
+    def _loop(self, operands: list[Any], body: control.Body) -> Any:
+        count = len(body.results)
+        return tf.while_loop(
+            lambda goes_on, *_: goes_on,
+            lambda *state: self._run(body, [*state, *operands[count:]]),
+            operands[:count],
+            [tf.TensorShape(_dims(x)) for x in body.parameters[:count]],
+            name=self.id_gen(),
+        )
+
     def visit(self, node: Node, children: list[Any]) -> Any:
+        if node.op is control.LOOP:
+            return self._loop(children, *control.bodies_of(node))
+        if node.op is control.BRANCH:
+            arms = (partial(self._run, body, children[1:]) for body in control.bodies_of(node))
+            return tf.nest.flatten(tf.cond(children[0], *arms, name=self.id_gen()))
         if node.op is DATA:
             return tf.constant(node.attrs["array"], name=self.id_gen())
         if node.op is ASSIGN:
             return self._assign(node, children[1])
-        if isinstance(node.op, UserOperation):
+        if node.op is control.RESULT:
+            tensor = children[0][node.attrs["position"]]
+        elif isinstance(node.op, UserOperation):
             tensor = self._users_own(node, node.op.instance, children)
         else:
             if node.op.name in _REARRANGED and node.dtype.kind == "f":

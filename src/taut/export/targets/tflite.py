@@ -1,15 +1,15 @@
 """TFLite flatbuffers of built-in operators, written with LiteRT's schema classes. TensorFlow is not needed."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from taut.dtypes import INT32, Array, name_of
+from taut.dtypes import BOOL, INT32, Array, name_of
 from taut.errors import ExpressionError, import_extra
-from taut.export import portable
+from taut.export import control, portable
 from taut.export.lowering import lower
 from taut.export.model import Model
 from taut.export.promotion import narrowed
@@ -89,6 +89,8 @@ TARGET = Target(
         "bare_scatter": Kernel(Builtin("SCATTER_ND"), _NUMBERS),
         "bare_gather_rows": Kernel(Builtin("GATHER", "Gather", version=5), _MOVED),
         "bare_expand": Kernel(Builtin("EXPAND_DIMS", operands=("axis",)), EVERY - {"uint64"}),
+        "paste": Kernel(Builtin("DYNAMIC_UPDATE_SLICE"), _NUMBERS | BOOLEAN | {"int8"}),
+        "bare_nonzero": Kernel(Builtin("WHERE"), BOOLEAN),
         "bare_top": Kernel(Builtin("TOPK_V2"), _NUMBERS | {"int8", "uint8"}),
         "softmax": Kernel(Builtin("SOFTMAX", "Softmax", fixed={"beta": 1.0}), SINGLE),
         "log_softmax": Kernel(Builtin("LOG_SOFTMAX"), SINGLE),
@@ -125,11 +127,21 @@ def _shared_views(roots: list[Node], computed: Collection[Node]) -> set[Node]:
     return views
 
 
+def _is_fixed(node: Node) -> bool:
+    return all(isinstance(dim, int) for dim in node.shape)
+
+
+def _copied(x: Node) -> Node:
+    shape = portable.shape_vector(x.shape) if _is_fixed(x) else portable.shape_of(x)
+    return portable.make("bare_reshape", (x, shape), x.shape, x.dtype)
+
+
 class Writer:
     """Adds tensors and operators to a subgraph."""
 
     def __init__(self, model: Any, subgraph: Any) -> None:
-        self.subgraph, self.tensors, self.buffers = subgraph, subgraph.tensors, model.buffers
+        self.model, self.subgraph, self.tensors, self.buffers = model, subgraph, subgraph.tensors, model.buffers
+        self._arrays: dict[int, tuple[Array, int]] = {}  # which the bodies of branches and loops share
         self.codes = model.operatorCodes = model.operatorCodes or []
         subgraph.operators = subgraph.operators or []
         self._shared_views: set[Node] = set()
@@ -160,21 +172,15 @@ class Writer:
         """A node of its own for a result that goes into a given tensor. Only a reshape may give codes parameters."""
         if root.op is DATA and not root.attrs["array"].size:  # an empty buffer stands for no data
             root = portable.stretched(data(np.zeros((), root.dtype)), root.shape)
+        if root.op is control.RESULT and (tensor is not None or not _is_fixed(root)):
+            root = _copied(root)  # an empty result of a branch keeps its old memory, and Python cannot read it
         if tensor is None:
             return root
         writes_it = root.op.name in ("bare_quantize", "bare_reshape") or (root.args and root.dtype.kind == "f")
-        if writes_it:  # a twin, so that nothing else reads the model's tensor
-            placed = Node(root.op, root.args, root.attrs, root.shape, root.dtype)
-        else:
-            placed = portable.make("bare_reshape", (root, self._shape_of(root)), root.shape, root.dtype)
+        # A twin, so that nothing else reads the model's tensor.
+        placed = Node(root.op, root.args, root.attrs, root.shape, root.dtype) if writes_it else _copied(root)
         self._places[placed] = tensor
         return placed
-
-    @staticmethod
-    def _shape_of(x: Node) -> Node:
-        if all(isinstance(dim, int) for dim in x.shape):
-            return portable.shape_vector(x.shape)
-        return portable.make("bare_shape", (x,), (x.ndim,), INT32)
 
     def tensor(self, node: Node, name: str | None = None) -> int:
         tensor = schema.TensorT(
@@ -183,7 +189,7 @@ class Writer:
             shape=[dim if isinstance(dim, int) else 1 for dim in node.shape],
             hasRank=True,
         )
-        if not all(isinstance(dim, int) for dim in node.shape):
+        if not _is_fixed(node):
             tensor.shapeSignature = [dim if isinstance(dim, int) else -1 for dim in node.shape]
         if node.op is DATA:
             tensor.buffer = self._buffer(node.attrs["array"])
@@ -191,15 +197,61 @@ class Writer:
         return len(self.tensors) - 1
 
     def _buffer(self, array: Array) -> int:
-        self.buffers.append(schema.BufferT(np.frombuffer(array.tobytes(), np.uint8)))
-        return len(self.buffers) - 1
+        if id(array) not in self._arrays:
+            self._arrays[id(array)] = array, len(self.buffers)
+            self.buffers.append(schema.BufferT(np.frombuffer(array.tobytes(), np.uint8)))
+        return self._arrays[id(array)][1]
 
     def _integers(self, values: Any) -> int:
         return self.tensor(data(np.array(values, INT32)))
 
-    def _visit(self, node: Node, inputs: list[int]) -> int:
+    def _subgraph(self, parameters: Sequence[Node], results: Sequence[Node], is_dynamic: bool) -> int:
+        """The first parameter is a condition.
+
+        LiteRT checks the shapes in a body that may never run, and lets a branch's results share memory, unless a
+        tensor before them has a size that the values decide. A dynamic body starts with such a tensor.
+        """
+        number = len(self.model.subgraphs)
+        self.model.subgraphs.append(subgraph := schema.SubGraphT([], name=f"body_{number}"))
+        inner = Writer(self.model, subgraph)
+        inner.codes = self.model.operatorCodes = self.codes
+        inner._arrays, inner._shared_views = self._arrays, _shared_views(list(results), parameters)
+        given = {x: inner.tensor(x) for x in parameters}
+        if is_dynamic:
+            interpret([portable.nonzero(portable.reshaped(parameters[0], (1,)))], inner._visit, given)
+        subgraph.inputs, subgraph.outputs = list(given.values()), interpret(results, inner._visit, given)
+        return number
+
+    def _branch(self, inputs: list[int], then: control.Body, otherwise: control.Body) -> list[int]:
+        fields = {
+            name: self._subgraph([control.parameter((), BOOL), *body.parameters], body.results, is_dynamic=True)
+            for name, body in (("thenSubgraphIndex", then), ("elseSubgraphIndex", otherwise))
+        }
+        outputs = [self.tensor(x) for x in map(control.either, then.results, otherwise.results)]
+        self._operator(Builtin("IF", "If", fixed=fields), [inputs[0], *inputs], outputs, {})
+        return outputs
+
+    def _loop(self, inputs: list[int], body: control.Body) -> list[int]:
+        """It passes on all of its operands. LiteRT overwrites them one by one, so one that moves is copied first."""
+        own = body.parameters
+        results = [
+            _copied(x) if x in own and x is not place else x for x, place in zip(body.results, own, strict=False)
+        ]
+        fields = {
+            "condSubgraphIndex": self._subgraph(own, own[:1], is_dynamic=False),
+            "bodySubgraphIndex": self._subgraph(own, [*results, *own[len(results) :]], not all(map(_is_fixed, own))),
+        }
+        outputs = [self.tensor(x) for x in own]
+        self._operator(Builtin("WHILE", "While", fixed=fields), inputs, outputs, {})
+        return outputs
+
+    def _visit(self, node: Node, inputs: list[Any]) -> Any:
         if node.op is DATA:
             return self.tensor(node)
+        if node.op is control.RESULT:
+            return inputs[0][node.attrs["position"]]
+        if bodies := control.bodies_of(node):
+            return (self._loop if node.op is control.LOOP else self._branch)(inputs, *bodies)
         builtin: Builtin = TARGET.kernels[node.op.name].form
         inputs += [self._integers(node.attrs[name]) for name in builtin.operands]
         if builtin.code == "RANGE":
@@ -211,7 +263,7 @@ class Writer:
             outputs.insert(0, self.tensor(Node(node.op, (), {}, node.shape, node.args[0].dtype)))
         self._operator(builtin, inputs, outputs, node.attrs)
         if node in self._shared_views:
-            shape = self.tensor(portable.make("bare_shape", (node,), (node.ndim,), INT32))
+            shape = self.tensor(portable.shape_of(node))
             self._operator(TARGET.kernels["bare_shape"].form, outputs, [shape], {})
         return outputs[-1]
 

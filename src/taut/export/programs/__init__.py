@@ -1,0 +1,56 @@
+"""A function with branches, loops or selections as a graph, by way of the program that `fuse` would compile."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import BOOL, INT32, INT64
+from taut.export import portable
+from taut.export.programs.jumps import Jumps
+from taut.export.programs.liveness import Liveness
+from taut.export.programs.reading import read_program
+from taut.export.programs.scopes import SOUND, Scope
+from taut.frontend.definition import Definition
+from taut.frontend.structures import mapped
+from taut.graph import Node
+from taut.graph.leaves import CONSTANT
+from taut.graph.sizes import resolve, symbols_of
+from taut.ir import program as ir
+
+
+def program_graph(definition: Definition, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """What the function returns for these arguments, with a node for each array."""
+    program = read_program(definition, args, kwargs)
+    live = Liveness(program)
+    scope = Scope(program.facts, live)
+    scope.values[SOUND] = graph.constant(True)
+    for holder, node in program.given.items():
+        if isinstance(holder, ir.Buffer):
+            scope.define(holder, node)
+        else:
+            scope.values[holder] = graph.astype(node, INT64)
+    outcome = Jumps(live, program.body).run(program.body, scope)
+    scope.values |= outcome.values
+
+    def output(part: Node | ir.Buffer) -> Node:
+        if isinstance(part, Node):
+            return _checked(scope[part], scope[SOUND])
+        shape = tuple(
+            resolve(dim, program.lengths) if program.lengths.keys() >= set(symbols_of(dim)) else scope.length(dim)
+            for dim in live.layouts[part].shape
+        )
+        return portable.relabelled(_checked(scope.read(live.layouts[part]), scope[SOUND]), shape)
+
+    return mapped(output, program.result)
+
+
+def _checked(x: Node, is_sound: Node) -> Node:
+    """`x`, or an error in the runtime. A gather is the one operator that all of them check."""
+    if is_sound.op is CONSTANT and is_sound.attrs["value"]:
+        return x
+    position = graph.astype(graph.apply("logical_not", is_sound), INT32)
+    one = portable.gathered(graph.data(np.ones(1, INT32)), position, 0)
+    dtype = INT32 if x.dtype == BOOL else x.dtype  # a factor that is known to be true would be left out
+    return graph.astype(graph.apply("multiply", graph.astype(x, dtype), graph.astype(one, dtype)), x.dtype)
