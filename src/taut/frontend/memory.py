@@ -303,6 +303,10 @@ class Memory(Inputs):
         """A model has positions in place of a mask that is not a plain selection."""
         return key
 
+    def guess(self, choice: Choice) -> int:
+        """Which option to go on with, where one is needed. A model has to try each, as CPython cannot take over."""
+        return len(choice.options) - 1
+
     def selectable(self, selected: Selected) -> Node:
         return selected.whole
 

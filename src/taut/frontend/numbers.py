@@ -82,7 +82,7 @@ def narrowed(b: Flow, value: Any, keeps: Callable[[Any], bool] | None = None) ->
     """A choice without the options that are not wanted, or else as its last and so likeliest one."""
     if type(value) is not Choice:
         return value
-    tags = [tag for tag, option in enumerate(value.options) if keeps and keeps(option)] or [len(value.options) - 1]
+    tags = [tag for tag, option in enumerate(value.options) if keeps and keeps(option)] or [b.guess(value)]
     if len(tags) == len(value.options):
         return value
     tests = [b.apply("equal", value.tag, tag) for tag in tags]
