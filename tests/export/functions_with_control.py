@@ -106,7 +106,26 @@ def soft(boxes, scores):
     return boxes, scores
 
 
-SUPPRESSIONS = [shrinking, masked, without_branches, by_elements, deleting, padded, by_class, soft]
+def with_lists(boxes, scores):
+    order, rows = np.argsort(-scores).tolist(), []
+    while order:
+        best = order.pop(0)
+        rows.append([*boxes[best], scores[best]])
+        order = [other for other in order if overlap(boxes[best], boxes[other][None])[0] <= 0.3]
+    return np.array(rows)
+
+
+def joining(boxes, scores):
+    parts, keep, classes = [], [], (boxes[:, 0] // 20).astype(np.int32)
+    for label in np.unique(classes):
+        (members,) = np.where(classes == label)
+        kept = members[shrinking(boxes[members], scores[members])[:2]]
+        parts.append(boxes[kept])
+        keep.extend(kept)
+    return np.concatenate(parts) if parts else np.zeros((0, 4), "float32"), keep
+
+
+SUPPRESSIONS = [shrinking, masked, without_branches, by_elements, deleting, padded, by_class, soft, with_lists, joining]
 RECURRENT = np.random.default_rng(0).normal(size=(3, 3)).astype("float32") / 2
 
 
@@ -196,4 +215,19 @@ def peaks(x):
     return found, best
 
 
-MATRICES = [scaled, upright, root, scan, columns, smoothed, searched, graded, cropped, peaks]
+def stacked(x):
+    state, states, previous = 0.0, [], None
+    for row in x:
+        state = np.tanh(row - state)
+        states.append(state if previous is None else state - previous + states[-1])
+        previous = row
+    return np.stack(states, axis=1), x.T.reshape(-1)
+
+
+def masking(x):
+    wanted = x[0] > 0
+    x[:, wanted] = x[:, wanted] * max(0, x[0, 0])
+    return (x[..., wanted], x, *np.where(x > 1))
+
+
+MATRICES = [scaled, upright, root, scan, stacked, masking, columns, smoothed, searched, graded, cropped, peaks]

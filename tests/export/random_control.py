@@ -28,11 +28,16 @@ PHRASES = {
         "a[<row>] = <mat>[<row>]", "b[:, <column>] = <full>", "a[<part>, <part>] = <num>", "u[<part>] += 1", "w -= 1",
         "a[1:] = a[:-1]", "v[<full> > 2] = <num>", "keep.append(<int>)", "a.T[<column>, <part>] -= 1", "w = w[::-1]",
         "v[np.argsort(u, kind='stable')[:2]] = <num>", "s = s if <test> else <num> % 5", "b[<full> > 1] = 0",
+        "rows.append(<mat>[<row>] * 1)", "t = t + <mat>[<row>]", "t = <num>", "a[<row>] = t", "keep = keep[-3:]",
+        "keep.extend(np.where(<vec> > 2)[0][:2].tolist())", "b = (<mat> - t) % 5", "w = <mat>.T.reshape(-1)[:6] + 0",
     ],
     "loop": ["for i in range(<int>):", "for s in <vec>[:5] * 1:", "for j in range(len(a) - 1, 0, -2):"],
 }  # fmt: skip
-START = "b, v, u, w = a + 1, a[:, 0] * 1, a[:, -1] * 1, a[0] * 1", "k, j, s, keep = 0, 1, a[0, 0], [3]"
-RESULT = "return a, b, v, u, w, k, j, s, np.array(keep)"
+START = (
+    "b, v, u, w = a + 1, a[:, 0] * 1, a[:, -1] * 1, a[0] * 1",
+    "k, j, s, t, keep, rows = 0, 1, a[0, 0], 0, [3], [w * 1]",
+)
+RESULT = "return a, b, v, u, w, k, j, s, np.array(keep), np.stack(rows)"
 
 
 class RandomFunction:

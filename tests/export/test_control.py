@@ -64,7 +64,7 @@ def test_a_random_function(seed):
         try:
             compare(target, RandomFunction(seed).function, [Schema(shape, dtype)], calls)
         except taut.ExpressionError as error:
-            assert "another variable holds too" in str(error)
+            assert "holds too" in str(error) or "on one path only" in str(error)
 
 
 @pytest.mark.parametrize("function", [shrinking, without_branches])
@@ -125,6 +125,14 @@ def shared(x):
     return first
 
 
+def remembered(x):
+    total, totals = x[0].copy(), []
+    for row in x:
+        total += row  # a list or a reshaped view holds too
+        totals.append(total)
+    return np.stack(totals)
+
+
 def retyped(x):
     if x.max() > 1:
         return x.astype(int)
@@ -151,7 +159,7 @@ def silent(x):
     return None  # it returns nothing
 
 
-@pytest.mark.parametrize("function", [shared, retyped, talkative, careful, silent])
+@pytest.mark.parametrize("function", [shared, remembered, retyped, talkative, careful, silent])
 def test_what_cannot_be_exported_is_refused_by_line(function):
     lines, first = inspect.getsourcelines(function)
     ((number, reason),) = ((k, line.split("# ")[1].strip()) for k, line in enumerate(lines, first) if "# " in line)

@@ -8,6 +8,7 @@ import numpy as np
 from taut import graph
 from taut.dtypes import BOOL, INT32, INT64
 from taut.export import portable
+from taut.export.programs.aliases import refuse_aliases
 from taut.export.programs.jumps import Jumps
 from taut.export.programs.liveness import Liveness
 from taut.export.programs.reading import read_program
@@ -24,6 +25,7 @@ def program_graph(definition: Definition, args: Sequence[Any], kwargs: dict[str,
     """What the function returns for these arguments, with a node for each array."""
     program = read_program(definition, args, kwargs)
     live = Liveness(program)
+    refuse_aliases(program, live)
     scope = Scope(program.facts, live)
     scope.values[SOUND] = graph.constant(True)
     for holder, node in program.given.items():

@@ -7,8 +7,6 @@ from taut.dtypes import DType
 from taut.export.control import lengths_in
 from taut.export.programs.reading import Reading
 from taut.export.programs.views import memory_order
-from taut.frontend.graphs import refusal
-from taut.frontend.values import Note
 from taut.graph import Dim, Node, Shape, topological
 from taut.graph.leaves import INPUT
 from taut.graph.sizes import resolve, symbols_of
@@ -38,7 +36,6 @@ class Liveness:
         outputs = [Plane(x, self.layouts[x].dtype) if isinstance(x, ir.Buffer) else x for x in program.label.parameters]
         self.at[program.label] = dict.fromkeys(x for key in outputs for x in self._with_lengths(key))
         self._before(program.body, {})
-        self._refuse_aliases()
 
     def dense(self, view: ir.View) -> ir.View:
         """A view in terms of the memory that the model has."""
@@ -124,15 +121,6 @@ class Liveness:
             live = live | {key: None for key in self._before(loop.body, {}) if key is not loop.counter}
             if len(live) == len(self.at[loop.label]):
                 return self._jumping(loop.label, loop.arguments)
-
-    def _refuse_aliases(self) -> None:
-        """A label's parameter is a copy, so a write would not reach another name for the same memory."""
-        for statement, live in self.after.items():
-            for view in writes(statement):
-                others = (key.buffer for key in live if isinstance(key, Plane) and key.buffer is not view.buffer)
-                if any(map(view.buffer.may_overlap, others)):
-                    reason = "it writes to an array that another variable holds too, on some paths; copy it first"
-                    raise refusal(self._program.name, Note(reason, self._program.origins.get(view)))  # type: ignore[arg-type]
 
 
 def planes_of(buffer: ir.Buffer, keys: Keys) -> list[Plane]:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import ast
-import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -12,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taut import graph
-from taut.export.programs import prelude, results
+from taut.export.programs import results
+from taut.export.programs.lists import Lists
 from taut.frontend import selections, strides
 from taut.frontend.definition import Definition
 from taut.frontend.exits import Call
 from taut.frontend.forms import ArrayForm, Form
 from taut.frontend.graphs import refusal
-from taut.frontend.reader import Reader
 from taut.frontend.regions import Session
 from taut.frontend.rows import Restart
-from taut.frontend.values import Array, Choice, Function, Outside, Reference, Selection, is_constant
+from taut.frontend.values import Array, Choice, Outside, Reference, Selection
 from taut.functions import Unsupported
 from taut.graph import Dim, Node, Size
 from taut.graph.node import Origin
@@ -45,6 +44,7 @@ class Reading(NamedTuple):
     layouts: dict[ir.Buffer, ir.View]  # of the given buffers, and of those that are labels' parameters
     strides: dict[str, Dim]  # what those parameters' stride symbols come to, since each is given a dense copy
     origins: dict[ir.View, Origin]  # of the writes
+    appended: dict[ir.Statement, ir.Buffer]
 
 
 def read_program(definition: Definition, args: Sequence[Any], kwargs: dict[str, Any]) -> Reading:
@@ -59,19 +59,11 @@ def read_program(definition: Definition, args: Sequence[Any], kwargs: dict[str, 
                 raise refusal(definition.name, (*reader.notes, reader.note(error.reason))[0]) from None
 
 
-def _takes(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
-
-
 def _is_mask(value: Any) -> bool:
     return type(value) is Array and value.dtype == bool and value.ndim > 0
 
 
-class _ModelReader(Reader):
+class _ModelReader(Lists):
     is_model = True
 
     def __init__(self, *args: Any) -> None:
@@ -98,7 +90,7 @@ class _ModelReader(Reader):
         label, result = results.joined(self, [x for x in self._returns if x.jump in kept], self._layouts)
         lengths = {str(symbol): dim for dim, symbol in self._lengths.items()}
         memory = self._given, lengths, self._layouts, self._strides
-        return Reading(self.host.name, body, label, result, self.facts, *memory, self._origins)
+        return Reading(self.host.name, body, label, result, self.facts, *memory, self._origins, self.appended)
 
     def _described(self, source: Source, value: Any) -> Any:
         if type(value) in (Node, Expr):  # the model may write to its own copy of an argument
@@ -129,8 +121,12 @@ class _ModelReader(Reader):
 
     def _with_array(self, form: ArrayForm | None, array: Array, symbols: int) -> ArrayForm:
         """A model passes a dense copy to a label, so a parameter that may have gaps assumes nothing of its strides."""
-        form = super()._with_array(form, array, symbols)
-        return form if form.is_dense else replace(form, strides=(None,) * array.ndim)
+        own = super()._with_array(None, array, symbols)
+        if form is not None:
+            is_dense = form.is_dense and strides.is_dense(array.view, form.order)
+            wider = super()._with_array(replace(form, order=own.order, writable=array.writable), array, symbols)
+            own = replace(wider, order=form.order, is_dense=is_dense, writable=form.writable and array.writable)
+        return own if own.is_dense else replace(own, strides=(None,) * array.ndim)
 
     def instance(self, form: Form, parameters: list[Node | ir.Buffer]) -> Any:
         value = super().instance(form, parameters)
@@ -140,13 +136,6 @@ class _ModelReader(Reader):
                 if form.array is not None and not form.array.is_dense:
                     self._strides |= zip(map(str, view.strides), strides.dense(view.shape), strict=True)
         return value
-
-    def run_call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
-        callee = self.single(callee)
-        own = prelude.FUNCTIONS.get(callee) if is_constant(callee) else None
-        if own is not None and _takes(own, args, kwargs):
-            return self._inline(Function(own.__code__, own.__globals__, Held(own)), args, kwargs, False)
-        return super().run_call(callee, args, kwargs, is_resumable)
 
     def key_for(self, array: Any, key: Any) -> Any:
         entries = list(map(self.resolved, key if type(key) is tuple else (key,)))
@@ -167,11 +156,6 @@ class _ModelReader(Reader):
                 found.append(entry)
             del lengths[: array.ndim - sum(spans) if entry is ... else span]
         return tuple(found)
-
-    def at(self, node: Any) -> None:
-        """What the prelude does is put down to the user's line that called it."""
-        if self.frame.globals is not vars(prelude):
-            super().at(node)
 
     def emit(self, statement: ir.Statement) -> None:
         if isinstance(statement, ir.Call):

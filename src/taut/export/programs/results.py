@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taut.dtypes import INT64, DType, name_of
-from taut.frontend import rows, selections, strides, values
-from taut.frontend.reader import Reader
+from taut.export.programs.lists import Lists
+from taut.frontend import selections, strides, values
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Array, Choice, is_number, type_of
 from taut.functions import Unsupported
@@ -27,7 +27,7 @@ class _Number(NamedTuple):
     is_weak: bool
 
 
-def returned(b: Reader, value: Any) -> Return:
+def returned(b: Lists, value: Any) -> Return:
     parts = _unpacked(b, value)
     b.held += leaves(parts)
     b.settle()
@@ -36,14 +36,13 @@ def returned(b: Reader, value: Any) -> Return:
     return Return(jump, parts, b.place[0])
 
 
-def _unpacked(b: Reader, value: Any) -> Any:
+def _unpacked(b: Lists, value: Any) -> Any:
     """A list that grows as the program runs is one array, and any other sequence is several outputs."""
     b.held.append(value := b.known(value))
+    if b.grows(value):
+        return _unpacked(b, b.call_value(np.asarray, [value], {}))
     if b.is_a(value, dict):
         return {key: _unpacked(b, item) for key, item in b.pairs(value)}
-    if b.is_a(value, list) and (found := rows.of(b, value)):
-        b.held.append(array := rows.as_array(b, found))
-        return array
     if isinstance(value, tuple) or b.is_a(value, list):
         return tuple(_unpacked(b, item) for item in b.items(value) or ()) or None
     if type(value) is Choice and not all(map(is_number, value.options)):
@@ -53,7 +52,7 @@ def _unpacked(b: Reader, value: Any) -> Any:
     return value
 
 
-def _held(b: Reader, part: Any) -> _Number | ir.View | None:
+def _held(b: Lists, part: Any) -> _Number | ir.View | None:
     if type(part := selections.made(b, part)) is Array:
         return part.view if part.ndim else _Number(b.load(part), False)
     if type(part) is Choice:
@@ -61,7 +60,7 @@ def _held(b: Reader, part: Any) -> _Number | ir.View | None:
     return None if part is None else _Number(b.node_for(part), type_of(part) in (int, float))
 
 
-def joined(b: Reader, returns: Sequence[Return], layouts: dict[ir.Buffer, ir.View]) -> tuple[ir.Label, Any]:
+def joined(b: Lists, returns: Sequence[Return], layouts: dict[ir.Buffer, ir.View]) -> tuple[ir.Label, Any]:
     """The label, and what the function returns in terms of its parameters."""
     if not returns:
         raise Unsupported("it never returns")
@@ -111,7 +110,7 @@ def _is_empty(part: Any) -> bool:
     return part is None or (isinstance(part, ir.View) and 0 in part.shape)
 
 
-def _emptied(b: Reader, part: ir.View | None, like: ir.View) -> ir.View:
+def _emptied(b: Lists, part: ir.View | None, like: ir.View) -> ir.View:
     """`return []` and its kin take the dtype and the rank of what is returned elsewhere."""
     shape: Shape = (0, *(n if isinstance(n, int) else 0 for n in like.shape[1:]))
     shape = part.shape if part is not None and len(part.shape) == len(shape) else shape

@@ -18,6 +18,7 @@ from taut.graph.leaves import DATA
 from taut.graph.sizes import symbols_of
 
 onnx = import_extra("onnx", "onnx")
+_type_of = onnx.helper.np_dtype_to_tensor_dtype
 
 OLDEST_OPSET = 11  # which brought Range, Round and CumSum
 _HELD = EVERY - {"bfloat16"}  # for which ONNX Runtime has few kernels
@@ -61,7 +62,7 @@ class Writer:
     def cast(self, x: str, dtype: DType) -> str:
         if dtype == INT64 and x in self._longs:
             return self._longs[x]
-        return self.add("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(dtype))
+        return self.add("Cast", x, to=_type_of(dtype))
 
     def long(self, node: Node, x: str) -> str:
         """A shape or an index in the int64 that ONNX wants."""
@@ -127,7 +128,8 @@ class Writer:
         """A body reads the values around it by their names."""
         outer, self.nodes = self.nodes, []
         results = interpret(body.results, self._visit, dict(zip(body.parameters, names, strict=True)))
-        results = [self.add("Identity", name) for name in results]
+        # Each result needs a name of its own. ONNX Runtime loses one of two Identities when it inlines a branch.
+        results = [self.add("Cast", name, to=_type_of(x.dtype)) for name, x in zip(results, body.results, strict=True)]
         nodes, self.nodes = _needed(self.nodes, results), outer
         outputs = [described(name, x, False) for name, x in zip(results, body.results, strict=True)]
         for output in outputs:  # a length that is fixed on one path may be another on the next
@@ -333,7 +335,7 @@ def target_for(opset: int) -> Target:
 def described(name: str, node: Node, names_axes: bool = True) -> Any:
     """A length that the values decide has no name."""
     dims = [n if isinstance(n, int) else str(n) if names_axes and not any(symbols_of(n)) else None for n in node.shape]
-    return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(node.dtype), dims)
+    return onnx.helper.make_tensor_value_info(name, _type_of(node.dtype), dims)
 
 
 def write(model: Model, opset: int) -> Any:
