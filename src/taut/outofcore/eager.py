@@ -12,13 +12,14 @@ from taut.errors import IndexingError, SchemaError
 from taut.formats.layout import Entry
 from taut.formats.positioned import bytes_of
 from taut.formats.records import Header
+from taut.functions import Unsupported, histograms
 from taut.graph import Node
 from taut.outofcore.budget import get_memory
 from taut.outofcore.evaluation import computed, flat_blocks
 from taut.outofcore.preparing import prepare
 from taut.outofcore.raw import RawStore, ScratchFile
 from taut.schema import Schema
-from taut.tensors import Arithmetic, to_node
+from taut.tensors import Arithmetic, to_node, wrap
 from taut.tensors.evaluation import Survey
 
 _ALL = slice(None)
@@ -50,8 +51,17 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
     empty, edges = np.histogram(nothing[0], bins, range, weights=next(iter(nothing[1:]), None))
     counts = empty.astype(np.result_type(empty, np.float64) if empty.dtype.kind in "fc" else empty.dtype)
     for values, *rest in _blocks(nodes, "histogram"):
-        counts += np.histogram(values, bins, range, weights=rest[0] if rest else None)[0]
+        counts += np.histogram(values, bins, range, weights=rest[0])[0] if rest else _counted(values, bins, range)
     return counts / np.diff(edges).astype(float) / counts.sum() if density else counts.astype(empty.dtype), edges
+
+
+def _counted(values: Array, bins: Any, range: Any) -> Array:
+    """By a kernel, which is several times as quick as NumPy."""
+    try:
+        counts, _ = histograms.histogram(graph.data(values), bins, range)
+    except Unsupported:
+        return np.histogram(values, bins, range)[0]
+    return np.asarray(wrap(counts))
 
 
 def _is_mask(entry: Any) -> bool:
