@@ -313,7 +313,7 @@ def test_nodata_may_be_an_array_as_attributes_are(lazy, nodata):
 
 
 def test_large_nodata_values_are_not_rounded_beside_others(lazy):
-    x = lazy(np.uint64([2**64 - 1, 2**64 - 2, 0]), nodata=[2**64 - 1, 0.0])
+    x = lazy(np.uint64([2**64 - 1, 2**64 - 2, 0]), dtype="float64", nodata=[2**64 - 1, 0.0])
     assert np.isnan(x).tolist() == [True, False, True]
 
 

@@ -3,35 +3,22 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
-from typing import NamedTuple, TypeAlias
 
 from taut import graph
 from taut.formats.cf import DIMENSIONS, PACKING_KEYS, dimensions_of
 from taut.formats.records import UNNAMED, Contents, Header
 from taut.formats.zarr_drafts import is_path
 from taut.graph import Node, Slice
+from taut.graph.leaves import DATA
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, RESHAPE, TAKE, TRANSPOSE, UPDATE, WINDOWS
-from taut.outofcore.origins import ORIGINS, Origin, member_node, origins_of
+from taut.outofcore.coordinates import Axes, Axis, add_coordinates
+from taut.outofcore.origins import ORIGINS, Origin, origins_of
 from taut.outofcore.regions import as_slice
 from taut.outofcore.rules import unchanged_axes
 from taut.schema import Schema
+from taut.tensors.metadata import decode
 
 _KEEP_PLACES = ("cumsum", "cumprod", "accumulate", "real", "imag", "interp", "isin", "digitize", "scatter")
-
-
-class Axis(NamedTuple):
-    """A dimension of a file's tensor, and which of its positions an axis has, if that is known."""
-
-    name: str
-    positions: range | None
-    origin: Origin
-
-    @property
-    def key(self) -> tuple[str, range | None]:
-        return self.name, self.positions
-
-
-Axes: TypeAlias = Sequence[Axis | None]
 
 
 def _agreed(candidates: Iterable[Axis | None]) -> Axis | None:
@@ -142,12 +129,24 @@ class _Names:
         return names
 
 
-def labelled(contents: Contents, nodes: Mapping[str, Node], path: str) -> tuple[Contents, dict[str, Node]]:
-    """If any tensor has dimensions, all get them. A lone one gets its coordinates too, which follow it."""
+def _loaded_axes(node: Node) -> Axes:
+    """Those of a tensor in memory, whose metadata names them. Its coordinates are not known."""
+    names = dimensions_of(Header(Schema(node.shape, node.dtype), None, decode(node.attrs["metadata"])))
+    return [Axis(name, range(n), None) if name else None for name, n in zip(names or (), node.dims, strict=False)]
+
+
+def labelled(
+    contents: Contents, nodes: Mapping[str, Node], path: str, is_new: bool
+) -> tuple[Contents, dict[str, Node]]:
+    """If any tensor has dimensions, all get them. In a new store they get their coordinates too, which follow them."""
     origins = origins_of(nodes.values())
-    if all(dimensions_of(h) is None for h in (*contents.headers.values(), *(o.header for o in origins.values()))):
+    leaves = (x for x in graph.topological(nodes.values(), origins) if x.op is DATA and "metadata" in x.attrs)
+    known = {node: own for node in leaves if (own := _loaded_axes(node))}
+    if not known and all(
+        dimensions_of(h) is None for h in (*contents.headers.values(), *(o.header for o in origins.values()))
+    ):
         return contents, dict(nodes)
-    known = {node: _own_axes(origin) for node, origin in origins.items()}
+    known |= {node: _own_axes(origin) for node, origin in origins.items()}
     axes = dict(zip(nodes, graph.interpret(list(nodes.values()), _axes_of, known), strict=True))
     headers, names = dict(contents.headers), _Names(contents.headers)
     for name, node in nodes.items():
@@ -159,29 +158,20 @@ def labelled(contents: Contents, nodes: Mapping[str, Node], path: str) -> tuple[
                 DIMENSIONS: names.give(name, axes[name], node.dims),
             }
             headers[name] = header._replace(metadata=metadata)
-    if not (contents.lone and nodes):
+    if not (nodes and (contents.lone or is_new)):
         return contents._replace(headers=headers), dict(nodes)
-    [(name, node)] = nodes.items()
-    found = _coordinates(headers[name], axes[name])
-    stem = (headers[name].name or os.path.splitext(os.path.basename(os.path.normpath(path)))[0]).rpartition("/")[2]
-    is_own_axis = dimensions_of(headers[name]) == (stem,) and node in origins
-    stem = stem if is_path(stem) and (is_own_axis or stem not in (dimensions_of(headers[name]) or ())) else UNNAMED
-    found = {stem: (headers[name], node)} | {key: pair for key, pair in found.items() if key != stem}
-    headers = {key: header for key, (header, _) in found.items()}
-    return contents._replace(headers=headers, groups={}), {key: node for key, (_, node) in found.items()}
-
-
-def _coordinates(header: Header, axes: Axes) -> dict[str, tuple[Header, Node]]:
-    coordinates = {}
-    for name, axis in zip(dimensions_of(header) or (), axes, strict=False):
-        if not (name and axis and axis.positions and is_path(name) and "/" not in name):
-            continue
-        source = axis.origin.source
-        if (found := source.coordinate(axis.origin.name, axis.name)) and found[0].shape[0] > max(
-            axis.positions[0], axis.positions[-1]
-        ):
-            whole = member_node(found[1], found[0], f"{source.path}:{axis.name}", name)
-            node = graph.index(whole, as_slice(axis.positions))
-            metadata = {**found[0].metadata, DIMENSIONS: [name]}
-            coordinates[name] = found[0]._replace(schema=Schema(node.shape, node.dtype), metadata=metadata), node
-    return coordinates
+    if contents.lone:
+        [(name, node)] = nodes.items()
+        stem = (headers[name].name or os.path.splitext(os.path.basename(os.path.normpath(path)))[0]).rpartition("/")[2]
+        is_own_axis = dimensions_of(headers[name]) == (stem,) and node in origins
+        stem = stem if is_path(stem) and (is_own_axis or stem not in (dimensions_of(headers[name]) or ())) else UNNAMED
+        contents, headers, nodes, axes = (
+            contents._replace(groups={}),
+            {stem: headers[name]},
+            {stem: node},
+            {stem: axes[name]},
+        )
+    written = dict(nodes)
+    for name in nodes:
+        add_coordinates(name, axes[name], headers, written)
+    return contents._replace(headers=headers), written

@@ -12,7 +12,7 @@ import numpy as np
 from taut.dtypes import as_dtype
 from taut.errors import DTypeError, FormatError
 from taut.formats import zarr
-from taut.formats.cf import Packing, is_coordinate, packing_of
+from taut.formats.cf import Packing, coordinates_of, packing_of
 from taut.formats.expectation import Expectation
 from taut.formats.files import open_source
 from taut.formats.handles import Path, identity_of
@@ -57,8 +57,9 @@ def open(source: Any, dtype: Any = None, nodata: Missing = None, *, raw: bool = 
     opened = open_within(source, Expectation("open", None, None), get_memory())
     lazy.location, lazy.names = opened.location, tuple(opened.contents.headers)
     stem = os.path.splitext(os.path.basename(os.path.normpath(source)))[0]
+    coordinates = set() if opened.contents.lone else coordinates_of(opened.contents)
     for name, header in opened.contents.headers.items():
-        options = {} if not opened.contents.lone and is_coordinate(name, header) else {"dtype": dtype, "nodata": nodata}
+        options = {} if name in coordinates else {"dtype": dtype, "nodata": nodata}
         lazy[name] = wrap(tensor_node(opened, name, "open", header.name or stem, raw=raw, **options))
     lazy.describe_file(opened.contents)
     opened.contents.warn_of_unreadable(opened.path)

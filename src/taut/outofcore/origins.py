@@ -10,7 +10,7 @@ import numpy as np
 from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, Array, DType, is_float, is_integer, name_of
 from taut.errors import DTypeError, SchemaError
-from taut.formats.casting import named_dtype
+from taut.formats.casting import checked_cast, named_dtype
 from taut.formats.cf import with_nan
 from taut.formats.members import Member, Placed, Sliced, Zipped
 from taut.formats.records import Header
@@ -75,12 +75,18 @@ def tensor_node(
 def converted(values: Node, stored: Node, dtype: Any, nodata: Missing, operation: str) -> Node:
     """The values in `dtype`, with NaN where the stored ones that they come from equal `nodata`."""
     markers = [] if nodata is None else list(np.array(nodata, object).flat)  # as objects, which keep large integers
+    codes = [_as_stored(marker, stored.dtype, operation) for marker in markers]
     if dtype is None and markers and not is_float(values.dtype):
-        dtype = FLOAT32 if values.dtype.itemsize <= 2 else FLOAT64  # which hold every such integer
+        dtype = FLOAT32 if values.dtype.itemsize <= 2 else FLOAT64
+        if values.dtype.itemsize == 8:  # every narrower integer has a float of its own
+            present = graph.where(
+                graph.apply("isnan", with_nan(graph.constant(np.float32(0)), stored, codes)), 0, values
+            )
+            values = checked_cast(present, dtype, "a tensor with nodata", "give a dtype to have it rounded")
     target = values.dtype if dtype is None else named_dtype(dtype, operation)
     if markers and not is_float(target):
         raise DTypeError(f"error in {operation}: nodata becomes NaN, which {name_of(target)} cannot hold")
-    return with_nan(graph.astype(values, target), stored, [_as_stored(m, stored.dtype, operation) for m in markers])
+    return with_nan(graph.astype(values, target), stored, codes)
 
 
 def _as_stored(marker: Any, dtype: DType, operation: str) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -54,6 +55,8 @@ def save(
     items = value.values() if isinstance(value, Mapping) else [value]
     asks_for_blocks = finite or memory is not None or client is not None or extension_of(path) == ".zarr"
     expressions = [item.node for item in items if isinstance(item, Expr)]
+    if expressions or not isinstance(value, Mapping):
+        _refuse_to_drop(path, value, expressions)
     if not (asks_for_blocks or Survey(expressions).source or origins_of(expressions)):
         formats.save(path, value, dialect=dialect)
         return
@@ -73,6 +76,21 @@ def save(
             read = {origin.name for origin in origins if editing.base_among(path, [origin.source])}
             contents, nodes = _onto(base, read, contents, nodes, value)
         output.write(contents, nodes, budget, client, finite=finite, base=base)
+
+
+def _refuse_to_drop(path: Path, value: Any, expressions: list[Node]) -> None:
+    """A result that has been computed already, such as a selection, no longer says which open file it came from."""
+    sources = {origin.source for origin in list(ORIGINS.values())} if os.path.exists(path) else set()
+    same = [x for x in sources if os.path.exists(x.location) and os.path.samefile(x.location, path)]
+    if same and all(origin.source not in same for origin in origins_of(expressions).values()):
+        names = []
+        with suppress(FormatError), open_within(path, Expectation("save", None, None), get_memory()) as present:
+            names = list(present.contents.headers)
+        if lost := [name for name in names if name not in value] if isinstance(value, Mapping) else names[1:]:
+            remedy = "put the result in the dict that open gave and save that, or remove the file first"
+            raise FormatError(
+                f"error in save: {os.fspath(path)} is open, and {lost[-1]!r:.200} would be lost: {remedy}"
+            )
 
 
 def _header_and_node(value: Any) -> tuple[Header, Node]:
@@ -180,7 +198,7 @@ class Output:
         base: Source | None,
     ) -> None:  # fmt: skip
         assert base is None or isinstance(base, ZarrFolder)
-        contents, written = labelled(contents, nodes, os.fspath(self.path))
+        contents, written = labelled(contents, nodes, os.fspath(self.path), base is None)
         prepared = {nodes[name]: root for name, root in roots.items()}
         roots = {name: prepared.get(node, node) for name, node in written.items()}
         # xarray opens only groups, so that is where a lone tensor with dimensions goes, unless it came as an array.

@@ -99,7 +99,8 @@ class Tensor(Readable):
             problem = f"{self._name or 'the tensor'} is quantized: use .dequantize() for real values, or .raw for codes"
             raise DTypeError(f"error in an expression: {problem}")
         if self._leaf is None:
-            self._leaf = graph.data(self._array, name=self._name, borrowed=self._lender is not None)
+            notes = {"name": self._name, "metadata": self._metadata}  # for the names of a saved result's dimensions
+            self._leaf = graph.data(self._array, borrowed=self._lender is not None, **notes)
         return self._leaf
 
     def eval(self, *, finite: bool = False) -> Tensor:
