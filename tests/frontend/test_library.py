@@ -12,6 +12,8 @@ import scipy.stats
 from frontend.checking import agrees, assert_same
 
 import taut
+from taut.functions import scipy_definition
+from taut.graph import reference
 
 PRIOR = scipy.stats.gamma(2, scale=3)
 
@@ -57,12 +59,37 @@ def test_it_is_compiled(function):
     agrees(function, *arguments(), rtol=1e-10)
 
 
+@pytest.mark.parametrize("mode", ["reflect", "mirror", "nearest", "wrap", "constant"])
+def test_small_filters_are_scipys(mode):
+    _, image, _ = arguments()
+    image[5, 5], weights = np.nan, np.arange(6.0).reshape(2, 3)
+    boundary, size = {"reflect": ("symm", "same"), "wrap": ("wrap", "full")}.get(mode, ("fill", "valid"))
+    for function, args, options in [
+        (scipy.ndimage.convolve, [weights], {"mode": mode, "cval": 2}),
+        (scipy.ndimage.correlate, [weights.T], {"mode": mode}),
+        (scipy.ndimage.laplace, [], {"mode": mode}),
+        (scipy.ndimage.sobel, [0], {"mode": mode, "cval": 1}),
+        (scipy.signal.convolve2d, [image[:3, :5], size, boundary], {}),
+        (scipy.signal.correlate2d, [image[:5, :3], size.replace("valid", "same"), boundary, 3], {}),
+    ]:
+        (got,) = reference.evaluate([scipy_definition(function)(image, *args, **options)])
+        assert_same(got, function(image, *args, **options), 1e-13)
+
+
 def test_bincount_follows_the_largest_value_and_refuses_a_negative_one():
     fused = taut.fuse(lambda k: np.bincount(k, minlength=3))
     for values in ([0] * 10, [1, 700] * 5, [20] * 10):
         assert_same(fused(np.array(values)), np.bincount(values, minlength=3))
     with pytest.raises(ValueError, match="negative"):
         fused(np.array([1, -1] * 5))
+
+
+def test_a_search_may_be_left_to_numpy_after_a_write():
+    def count(calls):
+        calls[:] += 1
+        calls[0] = calls[1]
+
+    agrees(lambda x, calls: (count(calls), np.searchsorted(x[:9], x)), arguments()[0], np.zeros(5), mode="re-run")
 
 
 def test_a_histogram_gives_back_its_edges():

@@ -5,6 +5,7 @@ import pytest
 import scipy.special
 from numpy_calls import assigned, built, by_definitions, listed, operands
 
+import taut
 from taut import functions, graph
 from taut.errors import DTypeError, SchemaError
 from taut.functions import FUNCTIONS, Unsupported, call_ufunc
@@ -149,3 +150,9 @@ def test_random_keys_index_and_assign_as_in_numpy():
         got, cleared = reference.evaluate([functions.getitem(x, key), functions.setitem(x, key, -1)])
         np.testing.assert_array_equal(got, wanted, strict=True, err_msg=str(key))
         np.testing.assert_array_equal(cleared, assigned(x, key, -1), err_msg=str(key))
+
+
+@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"])
+def test_tiny_floats_are_summed_in_float32(dtype):
+    x = taut.tensor(np.tile(np.float32([0, 2]), 5000)).astype(dtype)
+    assert [float(y) for y in (x.mean(), x.std(), x.var())] == [1, 1, 1] and x.mean().dtype == x.dtype

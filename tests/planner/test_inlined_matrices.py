@@ -156,6 +156,16 @@ def test_complex_matrices_and_stacks_of_larger_ones(random):
     agree(line, rtol=1e-8, a=random.normal(size=(1024, 6, 6)), b=random.normal(size=6))
 
 
+def test_complex_filters(random):
+    z, taps = (whole(random, n) + 1j * whole(random, n) for n in (50, 4))
+    agree("np.convolve(z, h), np.correlate(z, h, 'same')", z=z, h=taps)
+
+
+def test_powers_and_traces(random):
+    powers = ", ".join(f"np.linalg.matrix_power(a, {n})" for n in (2, 3, 6))
+    agree(f"{powers}, np.einsum('nii->n', a)", a=whole(random, 20, 3, 3))
+
+
 def test_a_small_system_may_have_many_right_hand_sides(random):
     a = random.normal(size=(2, 3, 3)) + 4 * np.eye(3)
     agree("np.linalg.solve(a, b), np.linalg.solve(get(a, 0), b)", rtol=1e-13, a=a, b=random.normal(size=(70, 3)).T)

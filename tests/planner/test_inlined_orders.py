@@ -91,3 +91,22 @@ def test_disorderly_tables_are_left_to_numpy(random):
         agree("np.interp(x, t, t)", stops=True, x=x, t=np.array(table))
     agree("np.interp(x, t, y)", stops=True, x=x, t=np.arange(3.0), y=np.array([np.inf, np.inf, 0]))
     refuses(ValueError, "np.digitize(x, t)", x=x, t=np.array([0, 2, 1.0]))
+
+
+def test_longer_networks_for_many_rows(random):
+    agree("np.sort(x, 0), np.median(y, 0)", x=sprinkled(random, whole(random, 10, 4096)), y=whole(random, 33, 4096))
+
+
+@pytest.mark.usefixtures("expected_stops")
+def test_short_argsorts(random):
+    tied = sprinkled(random, whole(random, 50, 6))
+    agree("np.argsort(x, stable=True), np.argsort(y, 0)", x=tied, y=random.random((5, 40)))
+    agree("np.argsort(x)", stops=True, x=tied)
+
+
+def test_other_folds(random):
+    x = sprinkled(random, random.normal(size=(30, 40)))
+    x[:2, 0] = np.nan
+    agree("np.fmax.reduce(x, 1), np.fmin.accumulate(x), np.logical_or.accumulate(x, 1), np.nanargmax(x, 1)", x=x)
+    agree("np.logaddexp.reduce(x, 1), np.nanargmin(x), np.isin(x, [0, np.nan, np.inf])", rtol=1e-14, x=x)
+    agree("np.histogram(x, [-2, 0, 0.5, 3], weights=w)[0]", x=x, w=whole(random, 30, 40))

@@ -35,6 +35,7 @@ from taut.graph.leaves import CONSTANT, DATA, INPUT
 from taut.graph.movement import BROADCAST, INDEX, LAY_OUT, TRANSPOSE, UPDATE
 from taut.graph.sizes import volume
 from taut.ir import program as ir
+from taut.planner.inlining import MAY_STOP
 
 
 def replayed(node: Node, steps: Sequence[Node]) -> list[Node]:
@@ -383,6 +384,7 @@ class Memory(Inputs):
         for node in graph.topological(roots):
             if node.op in (DATA, INPUT) and node not in operands:
                 operands[node] = self.operand_of(node)
+        can_fail = can_fail or any(node.op in MAY_STOP for node in graph.topological(roots))
         exit = self.exit() if can_fail else self.exit_for_errors()
         placed = [(view, root) for (view, _), root in zip(results, roots, strict=False)]
         stored = list(zip(targets.values(), roots[len(results) :], strict=True))

@@ -12,7 +12,7 @@ from typing import Any
 
 from taut import graph
 from taut.dtypes import FLOAT64
-from taut.functions import differences, distributions, linalg, probabilities
+from taut.functions import differences, distributions, images, linalg, probabilities
 from taut.functions.arithmetic import absolute, sqrt, square, subtract
 from taut.functions.operands import Unsupported, arrays, concrete, operand, stretched, tensor
 from taut.graph import Node, Operand
@@ -62,6 +62,8 @@ _FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "softplus": ("scipy.special", _softplus),
     "trapezoid": ("scipy.integrate", differences.trapezoid),
     "cumulative_trapezoid": ("scipy.integrate", differences.cumulative_trapezoid),
+    **{name: ("scipy.ndimage", getattr(images, name)) for name in ("convolve", "correlate", "laplace", "sobel")},
+    **{name: ("scipy.signal", getattr(images, name)) for name in ("convolve2d", "correlate2d")},
     "cdist": ("scipy.spatial.distance", _cdist),
     "solve_triangular": ("scipy.linalg", linalg.solve_triangular),
     "cho_solve": ("scipy.linalg", linalg.cho_solve),

@@ -41,9 +41,9 @@ def _filtered(signal: Node, weights: Node, margins: tuple[int, int] = (0, 0)) ->
     return graph.reduce("sum", terms, 1, dtype=terms.dtype)
 
 
-def _expand_correlate(a: Node, v: Node, mode: str) -> Any:
+def _expand_correlate(a: Node, v: Node, mode: str, takes_complex: bool = False) -> Any:
     dtype, taps = graph.result_dtype(a, v), v.dims[0]
-    if not fits_kernels(dtype) or dtype.itemsize < 4 or taps > min(a.dims[0], _MOST_FUSED_TAPS):
+    if not (fits_kernels(dtype) or takes_complex) or dtype.itemsize < 4 or taps > min(a.dims[0], _MOST_FUSED_TAPS):
         return NotImplemented
     before, after = _overhangs(taps, mode)
     head = [_filtered(part(a, 0, None, taps - 1), v, (before, 0))] if before else []
@@ -51,9 +51,9 @@ def _expand_correlate(a: Node, v: Node, mode: str) -> Any:
     return graph.concatenate([*head, _filtered(a, v), *tail]) if before else _filtered(a, v)
 
 
-def _expand_convolve(a: Node, v: Node, mode: str) -> Any:
+def _expand_convolve(a: Node, v: Node, mode: str, takes_complex: bool = False) -> Any:
     signal, weights = (v, a) if v.dims[0] > a.dims[0] else (a, v)
-    return _expand_correlate(signal, flip(weights), mode)
+    return _expand_correlate(signal, flip(weights), mode, takes_complex)
 
 
 CONVOLVE = Operation("convolve", partial(_infer, "convolve"), np.convolve, _expand_convolve, can_fail=False)

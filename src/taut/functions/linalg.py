@@ -12,12 +12,13 @@ from taut import graph
 from taut.dtypes import FLOAT64, DType
 from taut.errors import SchemaError
 from taut.functions import products, views
-from taut.functions.arithmetic import absolute, sqrt, square
+from taut.functions.arithmetic import absolute, add, sqrt, square
 from taut.functions.folds import fold, reduced_shape
 from taut.functions.operands import Unsupported, concrete, fixed, tensor
 from taut.functions.operations import expand_in_kernels, library, over_axes, sampled_dtype
 from taut.functions.products import matmul, tensordot, vecdot
 from taut.graph import Node, Operand, Operation, Shape, apply, reduce
+from taut.graph.complexes import IMAG, REAL
 from taut.graph.movement import normalize_axes
 from taut.graph.sizes import broadcast_shapes, may_equal
 
@@ -34,7 +35,7 @@ class MatrixError(SchemaError, np.linalg.LinAlgError):
 def _vector_norm(x: Node, axes: tuple[int, ...], keepdims: bool, ord: Any) -> Node:
     total = partial(reduce, "sum", axis=axes, keepdims=keepdims)
     if ord == 2:
-        return sqrt(total(square(x)))
+        return sqrt(total(add(square(REAL(x)), square(IMAG(x))) if x.dtype.kind == "c" else square(x)))
     if ord == math.inf:
         return fold(np.maximum, absolute(x), axes, keepdims=keepdims, initial=0)
     if ord == -math.inf:
@@ -50,11 +51,16 @@ def _infer_norm(x: Node, axes: tuple[int, ...], keepdims: bool, ord: Any) -> tup
     return reduced_shape(x.shape, axes, keepdims), sampled_dtype(np.linalg.norm, 1, x.dtype)
 
 
+def _expand_norm(x: Node, **attrs: Any) -> Any:
+    is_split = x.dtype.char in "FD" and attrs["ord"] == 2
+    return _vector_norm(x, **attrs) if is_split else expand_in_kernels(_vector_norm, x, **attrs)
+
+
 NORM = Operation(
     "norm",
     _infer_norm,
     partial(over_axes, np.linalg.vector_norm),
-    partial(expand_in_kernels, _vector_norm),
+    _expand_norm,
     can_fail=False,
 )
 

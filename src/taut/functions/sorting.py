@@ -143,8 +143,10 @@ def _infer_statistic(
     return reduced_shape(x.shape, axes, keepdims), sampled_dtype(function, 1, x.dtype)
 
 
-def _over_axes(infer: Callable[..., tuple[Shape, DType]], *functions: Callable[..., Any]) -> list[Operation]:
-    return [Operation(f.__name__, partial(infer, f), partial(over_axes, f), can_fail=False) for f in functions]
+def _over_axes(
+    infer: Callable[..., tuple[Shape, DType]], *functions: Callable[..., Any], can_fail: bool = False
+) -> list[Operation]:
+    return [Operation(f.__name__, partial(infer, f), partial(over_axes, f), can_fail=can_fail) for f in functions]
 
 
 def _statistic(operation: Operation) -> Callable[..., Node]:
@@ -161,7 +163,8 @@ def _statistic(operation: Operation) -> Callable[..., Node]:
 
 MEDIAN, NANMEDIAN = _over_axes(_infer_statistic, np.median, np.nanmedian)
 median, nanmedian = map(_statistic, (MEDIAN, NANMEDIAN))
-nanargmin, nanargmax = map(_statistic, _over_axes(_infer_statistic, np.nanargmin, np.nanargmax))
+NANARGMIN, NANARGMAX = _over_axes(_infer_statistic, np.nanargmin, np.nanargmax, can_fail=True)
+nanargmin, nanargmax = map(_statistic, (NANARGMIN, NANARGMAX))
 
 
 @cache

@@ -17,6 +17,7 @@ from taut.functions.operands import Unsupported, concrete, tensor
 from taut.functions.operations import over_axes, same_schema
 from taut.functions.reductions import degrees_lost, per_count
 from taut.graph import Node, Operand, Operation, Shape, apply, reduce
+from taut.graph.complexes import IMAG, REAL
 from taut.graph.movement import normalize_axes
 from taut.graph.sizes import may_equal
 
@@ -98,6 +99,10 @@ def _skipping_nan(name: str, a: Operand, axis: Any, dtype: Any, keepdims: bool, 
     x = tensor(a)
     if x.dtype.kind in "biu":
         return reduce(name, x, axis, keepdims, dtype, **ddof)
+    if x.dtype.kind == "c" and name in ("var", "std") and dtype is None:
+        parts = (graph.where(isnan(x), math.nan, part(x)) for part in (REAL, IMAG))
+        variance = apply("add", *(_skipping_nan("var", part, axis, None, keepdims, **ddof) for part in parts))
+        return sqrt(variance) if name == "std" else variance
     if not is_float(x.dtype) or (dtype is not None and dtype != x.dtype):
         raise Unsupported(f"nan{name} is defined for real floats, in their own dtype")
     if x.dtype.itemsize < 4:  # whose sums would overflow, or stop growing, after a few hundred values

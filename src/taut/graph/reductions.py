@@ -111,6 +111,11 @@ def _options(name: str, dtype: Any, ddof: float = 0) -> dict[str, Any]:
     return ({} if dtype is None else {"dtype": as_dtype(dtype, name)}) | ({"ddof": ddof} if ddof else {})
 
 
+def _is_tiny_float(x: Node, requested: Any) -> bool:
+    """A total in 8 bits or fewer stops growing after a handful of values."""
+    return requested is None and x.dtype.itemsize == 1 and is_float(x.dtype)
+
+
 def reduce(name: str, x: Operand, axis: Any = None, keepdims: bool = False, dtype: Any = None, ddof: float = 0) -> Node:
     """The reduction that NumPy knows by this name."""
     node = as_node(x)
@@ -122,6 +127,8 @@ def reduce(name: str, x: Operand, axis: Any = None, keepdims: bool = False, dtyp
     elif node.ndim == 0 and axis in (0, -1) and REDUCTIONS[name].expand is None:
         axis = None  # NumPy's ufuncs allow this
     axes = tuple(sorted(normalize_axes(name, axis, node.ndim)))
+    if name in ("sum", "prod", "mean", "var", "std") and _is_tiny_float(node, dtype):
+        return astype(reduce(name, astype(node, FLOAT32), axes, keepdims, None, ddof), node.dtype)
     return REDUCTIONS[name](node, axes=axes, keepdims=bool(keepdims), **_options(name, dtype, ddof))
 
 
@@ -130,4 +137,6 @@ def scan(name: str, x: Operand, axis: int | None = None, dtype: Any = None) -> N
     node = as_node(x)
     if node.ndim != 1 and (axis is None or node.ndim == 0):
         node = reshape(node, -1)
+    if _is_tiny_float(node, dtype):
+        return astype(scan(name, astype(node, FLOAT32), axis), node.dtype)
     return SCANS[name](node, axis=normalize_axis(name, axis or 0, node.ndim), **_options(name, dtype))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from math import prod
 
+from taut.graph.traced import greatest
 from taut.planner.kernel import NAMED_WORDS, Access, Kernel, Step, Store, Streaming, Term
 from taut.planner.machine import Machine
 from taut.planner.nest import SHUFFLE_LIMIT, Nest, Place
@@ -64,7 +65,7 @@ def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int
     words[kernel.streaming_word] = int(Streaming.NEVER if in_place else schedule.streaming)
     tiles = prod(nest.lengths[: max(0, nest.outer - 2)])
     for axis, length in zip(reversed(range(nest.outer)), schedule.tile, strict=False):
-        count = max(1, nest.lengths[axis] // length)
+        count = greatest(1, nest.lengths[axis] // length)
         words[kernel.tile_word(axis) : kernel.tile_word(axis) + 2] = length, count
         tiles *= count
     return machine.adapt(Launch(kernel, tuple(pointers), tuple(words), tiles, schedule.nanoseconds, (), ""), nest)
@@ -76,10 +77,10 @@ def _interleaved_starts(nest: Nest) -> dict[tuple[Place, bool], int]:
     accesses = loads | {(place, True) for _, place in nest.stores}
     starts: dict[tuple[Place, bool], int] = {}
     latest: dict[Hashable, int] = {}
-    for place, storing in sorted(accesses, key=lambda access: access[0].offset):
+    interleaved = (access for access in accesses if 1 < access[0].steps[nest.vector] <= SHUFFLE_LIMIT)
+    for place, storing in sorted(interleaved, key=lambda access: access[0].offset):
         stride, family = place.steps[nest.vector], (place.buffer, place.steps, storing)
-        if 1 < stride <= SHUFFLE_LIMIT:
-            if place.offset >= latest.get(family, place.offset - stride) + stride:
-                latest[family] = place.offset
-            starts[place, storing] = latest[family]
+        if place.offset >= latest.get(family, place.offset - stride) + stride:
+            latest[family] = place.offset
+        starts[place, storing] = latest[family]
     return starts

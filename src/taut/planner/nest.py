@@ -145,14 +145,19 @@ class Nest:
 
     def transposable(self, vector: int, across: int) -> list[Place]:
         """The places that are strided along one axis and contiguous along the other, if a small copy can turn them."""
-        if min(self.lengths[vector], self.lengths[across]) < TRANSPOSE_BLOCK or vector >= self.outer:
+        if vector >= self.outer:
             return []
         places = [term.detail for term in self.terms if term.op == "load" and not term.args]
         if self.inner:
-            if self.inner > 1 or across < self.outer or self.lengths[across] > _TRANSPOSED_ROW_LIMIT:
+            if self.inner > 1 or across < self.outer:
                 return []
             places += [place for _, place in self.stores]
         turned = [place for place in places if abs(place.steps[vector]) > SHUFFLE_LIMIT and place.steps[across] == 1]
+        # Lengths come last, since each question about one divides the lengths that a plan serves.
+        if not turned or self.lengths[vector] < TRANSPOSE_BLOCK or self.lengths[across] < TRANSPOSE_BLOCK:
+            return []
+        if self.inner and self.lengths[across] > _TRANSPOSED_ROW_LIMIT:
+            return []
         return list(dict.fromkeys(turned))[:_TRANSPOSED_LIMIT]
 
     @cached_property

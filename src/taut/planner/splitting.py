@@ -6,6 +6,7 @@ The blocks depend only on the shapes, so the result is the same for any number o
 from dataclasses import replace
 from math import prod
 
+from taut.graph.traced import greatest
 from taut.planner.indices import dense_strides
 from taut.planner.kernel import Term
 from taut.planner.machine import Machine
@@ -75,7 +76,7 @@ def around_partials(nest: Nest, steps: tuple[int, ...], size: int) -> tuple[Nest
 
 def _count_for_dealing(length: int, block: int) -> int:
     """Odd, so that the rows of one block do not share the cache's sets."""
-    return max(1, length // block - 1) | 1
+    return greatest(1, length // block - 1) | 1
 
 
 def _by_hand_size(nest: Nest, rows: int) -> list[Nest]:

@@ -2,6 +2,7 @@
 
 import math
 
+from taut.graph.traced import greatest
 from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
 
 ALIGNMENT = 64
@@ -35,7 +36,7 @@ def pack_temporaries(plan: Plan) -> tuple[dict[int, int], int]:
                 size = -(-byte_size(plan.buffers[buffer]) // ALIGNMENT) * ALIGNMENT
                 offsets[buffer] = start = _first_gap(taken, size)
                 taken.append((start, start + size, buffer))
-                total = max(total, start + size)
+                total = greatest(total, start + size)
     return offsets, total
 
 

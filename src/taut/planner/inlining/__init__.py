@@ -10,7 +10,7 @@ from taut import graph
 from taut.dtypes import fits_kernels
 from taut.graph import Node
 from taut.planner.complexes import has_parts
-from taut.planner.inlining import factorizations, moments, networks, products, scatters, searches
+from taut.planner.inlining import factorizations, folds, moments, networks, products, scatters, searches
 from taut.planner.inlining.rules import Rules
 from taut.planner.machine import Machine
 from taut.planner.simplify import PUT, simplify
@@ -18,10 +18,15 @@ from taut.planner.simplify import PUT, simplify
 _RULES: Rules = {
     **products.RULES,
     **factorizations.RULES,
+    **folds.RULES,
     **moments.RULES,
     **networks.RULES,
     **searches.RULES,
     **scatters.RULES,
+}
+# Calls that may break a requirement once they are inlined, even if NumPy would raise nothing.
+MAY_STOP = {
+    op for op in _RULES if op.name not in ("matmul", "einsum", "sort", "median", "accumulate", "cov", "corrcoef")
 }
 _OF_COMPLEX = {*products.RULES, *factorizations.RULES}
 

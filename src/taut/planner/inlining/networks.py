@@ -6,12 +6,26 @@ Each lane of a vector sorts a row of its own. A comparison whose results nothing
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
-from itertools import product
+from itertools import combinations, product
+
+import numpy as np
 
 from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, INT32, is_float
 from taut.functions import sorting
-from taut.functions.arithmetic import add, divide, equal, isnan, less, maximum, minimum, multiply, subtract
+from taut.functions.arithmetic import (
+    absolute,
+    add,
+    divide,
+    equal,
+    greater,
+    isnan,
+    less,
+    maximum,
+    minimum,
+    multiply,
+    subtract,
+)
 from taut.functions.operands import along
 from taut.graph import Node, apply, where
 from taut.planner.inlining.rules import Rules
@@ -19,6 +33,7 @@ from taut.planner.simplify import REQUIRE
 
 _LONGEST_SORT = 8  # the results of a longer one would not share a kernel
 _LONGEST = 32
+_MANY_ROWS = 4096  # repay the compilation of a network that is twice as long
 
 
 def comparisons(count: int) -> Iterator[tuple[int, int]]:
@@ -36,6 +51,11 @@ def _values(x: Node, axes: Sequence[int], longest: int) -> list[Node] | None:
     positions = [[k for k in range(longest) if k < x.dims[axis]] for axis in axes]
     keys = (dict(zip(axes, position, strict=True)) for position in product(*positions))
     return [graph.index(x, tuple(key.get(axis, slice(None)) for axis in range(x.ndim))) for key in keys]
+
+
+def _longest(x: Node, axes: Sequence[int], usual: int = _LONGEST) -> int:
+    rows = math.prod(length for axis, length in enumerate(x.dims) if axis not in axes)
+    return 2 * usual if math.prod(x.dims[axis] for axis in axes) > usual and rows >= _MANY_ROWS else usual
 
 
 def _exchange(a: Node, b: Node) -> tuple[Node, Node]:
@@ -61,10 +81,39 @@ def _sorted(values: Sequence[Node], exchange: Callable[[Node, Node], tuple[Node,
 
 
 def _sort(node: Node, x: Node, axis: int, stable: bool) -> Node | None:
-    values = None if stable and is_float(x.dtype) else _values(x, [axis], _LONGEST_SORT)
+    longest = _longest(x, [axis], _LONGEST_SORT)
+    if x.dtype.itemsize > 4 and axis == x.ndim - 1:  # NumPy's own vectors take such rows whole
+        longest = min(longest, 12)
+    values = None if stable and is_float(x.dtype) else _values(x, [axis], longest)
     if values is None:
         return None
     return graph.concatenate([graph.index(v, along(axis, None)) for v in _sorted(values, _exchange_exactly)], axis)
+
+
+def _argsort(node: Node, x: Node, axis: int, stable: bool) -> Node | None:
+    """Each value's rank is the count of those before it. NumPy's unstable sort orders ties in a way of its own."""
+    values = _values(x, [axis], _LONGEST_SORT) if stable or x.dtype.kind == "f" else None
+    if values is None or len(values) < 2:
+        return None
+    pairs = list(combinations(range(len(values)), 2))
+    is_turned = {(i, j): graph.astype(_is_before(values[j], values[i]), INT32) for i, j in pairs}
+    ranks = [graph.constant(np.int32(k)) for k in range(len(values))]
+    for i, j in pairs:
+        ranks[i], ranks[j] = add(ranks[i], is_turned[i, j]), subtract(ranks[j], is_turned[i, j])
+    found = [
+        reduce(add, (where(equal(rank, k), np.int32(i), np.int32(0)) for i, rank in enumerate(ranks) if i))
+        for k in range(len(values))
+    ]
+    if not stable:
+        differ = (greater(absolute(subtract(values[i], values[j])), 0) for i, j in pairs)
+        found[0] = REQUIRE(found[0], reduce(partial(apply, "logical_and"), differ))
+    return graph.concatenate([graph.index(graph.astype(v, node.dtype), along(axis, None)) for v in found], axis)
+
+
+def _is_before(a: Node, b: Node) -> Node:
+    if not is_float(a.dtype):
+        return less(a, b)
+    return apply("logical_or", less(a, b), apply("logical_and", isnan(b), equal(a, a)))
 
 
 def _unless_missing(values: Sequence[Node], statistic: Node) -> Node:
@@ -82,7 +131,7 @@ def _mean(values: Sequence[Node]) -> Node:
 
 
 def _median(node: Node, x: Node, axes: tuple[int, ...], keepdims: bool) -> Node | None:
-    if (values := _values(x, axes, _LONGEST)) is None or x.dtype.kind not in "iuf":
+    if (values := _values(x, axes, _longest(x, axes))) is None or x.dtype.kind not in "iuf":
         return None
     middle = _sorted(values)[(len(values) - 1) // 2 : len(values) // 2 + 1]
     return graph.reshape(_unless_missing(values, _mean(middle)), node.shape)
@@ -107,7 +156,7 @@ def _quantile(
     whole: int, node: Node, x: Node, q: Node, axes: tuple[int, ...], keepdims: bool, method: str
 ) -> Node | None:
     """`whole` is the level of the largest value. The arithmetic is NumPy's, step for step."""
-    values = _values(x, axes, _LONGEST)
+    values = _values(x, axes, _longest(x, axes))
     wide = x.dtype.kind in "iu" or x.dtype in (FLOAT32, FLOAT64)
     if values is None or method != "linear" or not wide or math.prod(q.dims) > _LONGEST_SORT:
         return None
@@ -132,6 +181,7 @@ def _quantile(
 
 RULES: Rules = {
     sorting.SORT: _sort,
+    sorting.ARGSORT: _argsort,
     sorting.MEDIAN: _median,
     sorting.NANMEDIAN: _nanmedian,
     sorting.QUANTILE: partial(_quantile, 1),

@@ -1,19 +1,24 @@
 """Matrix products and einsums as sums of products, where BLAS would spend its time on memory or on getting started."""
 
+from functools import reduce
+from itertools import accumulate
 from math import prod
 from typing import Any
 
 from taut import graph
 from taut.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float
-from taut.functions import einstein
+from taut.functions import einstein, filters, linalg, products
 from taut.functions.arithmetic import multiply
 from taut.functions.products import MATMUL
 from taut.graph import Node
+from taut.graph.complexes import COMPLEX, IMAG, REAL
 from taut.planner.inlining.rules import Rules
+from taut.planner.simplify import REQUIRE
 
 _SHORT_SIDE = 4
 _SMALL_SIDE = 8
 _SMALL_PRODUCT = 16**3  # multiplications for one pair of matrices
+_HIGHEST_POWER = 16
 _UNSPLIT = 32  # a longer sum across rows goes through partial results, which would outgrow the operands
 
 
@@ -27,7 +32,7 @@ def _suits_kernels(dtype: DType, rows: int, inner: int, columns: int, is_batch: 
     """For a batch, NumPy calls BLAS once for each matrix."""
     _, middle, longest = sorted((rows, inner, columns))
     if dtype.kind == "c":
-        return middle <= _SHORT_SIDE - (not is_batch) or (min(rows, columns) == 1 and longest <= _UNSPLIT)
+        return min(middle, inner) <= _SHORT_SIDE - (not is_batch) or (min(rows, columns) == 1 and longest <= _UNSPLIT)
     if dtype not in (FLOAT32, FLOAT64):  # which BLAS does not have
         return inner <= _UNSPLIT or min(rows, columns) <= _SMALL_SIDE
     if min(rows, columns) == 1:
@@ -60,11 +65,41 @@ def _matmul(node: Node, a: Node, b: Node) -> Node | None:
     )
 
 
+def _trace(node: Node, x: Node, labels: einstein.Labels, output: einstein.Labels) -> Node | None:
+    """The einsum of one operand, if it sums the diagonal of the last two axes."""
+    return (
+        products.trace(x, 0, -2, -1, node.dtype)
+        if labels[:-2] == output and labels[-1] == labels[-2] not in output
+        else None
+    )
+
+
+def _matrix_power(node: Node, x: Node, n: int) -> Node | None:
+    """By squaring."""
+    if not 2 <= n <= _HIGHEST_POWER or x.dims[-1] > _SHORT_SIDE:
+        return None
+    squares = accumulate(range(n.bit_length() - 1), lambda power, _: MATMUL(power, power), initial=x)
+    factors = [power for bit, power in enumerate(squares) if n >> bit & 1]
+    return reduce(MATMUL, factors[::-1] if n == 3 else factors)
+
+
+def _complex_filter(node: Node, a: Node, v: Node, mode: str) -> Node | None:
+    """BLAS has a way of its own with infinities, so those are left to it."""
+    if node.dtype.kind != "c" or node.op.expand is None:
+        return None
+    weights = graph.apply("conjugate", v) if node.op is filters.CORRELATE else v
+    if (found := node.op.expand(a, weights, mode, takes_complex=True)) is NotImplemented:
+        return None
+    return COMPLEX(REQUIRE(REAL(found), graph.apply("isfinite", found)), IMAG(found))
+
+
 def _einsum(node: Node, *operands: Node, subscripts: str, optimize: Any) -> Node | None:
     """NumPy's own loops use no BLAS, and take a pair of operands no quicker than a matrix product does."""
     inputs, output = einstein.parse(subscripts, tuple(x.ndim for x in operands))
-    if einstein.has_diagonal(inputs) or any(x.dtype.itemsize < 4 for x in operands):
+    if any(x.dtype.itemsize < 4 for x in operands):
         return None
+    if einstein.has_diagonal(inputs):
+        return _trace(node, operands[0], inputs[0], output) if len(operands) == 1 else None
     lengths = einstein.lengths_of(operands, inputs)
     summed = [label for label in lengths if label not in output]
     terms = prod(lengths[label] for label in summed)
@@ -73,4 +108,10 @@ def _einsum(node: Node, *operands: Node, subscripts: str, optimize: Any) -> Node
     return einstein.sum_of_products(*operands, subscripts=subscripts) if terms <= _UNSPLIT else None
 
 
-RULES: Rules = {MATMUL: _matmul, einstein.EINSUM: _einsum}
+RULES: Rules = {
+    MATMUL: _matmul,
+    einstein.EINSUM: _einsum,
+    linalg.MATRIX_POWER: _matrix_power,
+    filters.CONVOLVE: _complex_filter,
+    filters.CORRELATE: _complex_filter,
+}

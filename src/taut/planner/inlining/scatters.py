@@ -135,10 +135,12 @@ def _binned(node: Node, positions: Node, inside: Node, weights: tuple[Node, ...]
 
 
 def _histogram(node: Node, x: Node, edges: Node, *weights: Node, even: bool, range: Any) -> Node | None:
-    if volume(node) > _MOST_EDGES or any(not even or w.dtype not in (FLOAT32, FLOAT64) for w in weights):
+    if volume(node) > _MOST_EDGES or any(w.dtype not in (FLOAT32, FLOAT64) for w in weights):
         return None
     if not (edges.dtype in (FLOAT32, FLOAT64) if even else suits(edges, x)):
         return None
+    if not even:  # NumPy subtracts running totals, so one weight that is not finite spoils the later bins too
+        weights = tuple(REQUIRE(w, apply("isfinite", w)) for w in weights)
     return _binned(node, *_bin(x, edges, even), weights, in_order=False)
 
 

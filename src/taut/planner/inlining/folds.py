@@ -1,0 +1,67 @@
+"""Other ufuncs' reductions and running totals, and a few of their kin, by way of those that kernels have."""
+
+import math
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from taut import graph
+from taut.dtypes import BOOL, FLOAT32, FLOAT64
+from taut.functions import folds, probabilities, sorting, statistics
+from taut.functions.arithmetic import equal, isnan
+from taut.functions.operands import stretched
+from taut.graph import Node, apply, where
+from taut.planner.indices import volume
+from taut.planner.inlining.rules import Rules
+from taut.planner.simplify import REQUIRE
+
+_MOST_MEMBERS = 16
+_RUNNING_TRUTHS = {"logical_or": np.maximum, "logical_and": np.minimum}
+_SKIPPING_NAN = {"fmax": (np.maximum, -math.inf), "fmin": (np.minimum, math.inf)}
+
+
+def _reduce(node: Node, x: Node, ufunc: str, axes: tuple[int, ...], keepdims: bool, dtype: Any) -> Node | None:
+    if x.dtype != node.dtype or x.dtype not in (FLOAT32, FLOAT64) or not axes:
+        return None
+    if ufunc in _SKIPPING_NAN:
+        return (statistics.nanmax if ufunc == "fmax" else statistics.nanmin)(x, axes, keepdims=keepdims)
+    return probabilities.logsumexp(x, axes, keepdims=keepdims) if ufunc == "logaddexp" else None
+
+
+def _accumulate(node: Node, x: Node, ufunc: str, axis: int, dtype: Any) -> Node | None:
+    def running(choice: np.ufunc, mask: Node) -> Node:
+        return graph.astype(folds.accumulate(choice, graph.astype(mask, np.uint8), axis), BOOL)
+
+    if ufunc in _RUNNING_TRUTHS and node.dtype == BOOL:
+        return running(_RUNNING_TRUTHS[ufunc], graph.astype(x, BOOL))
+    if ufunc not in _SKIPPING_NAN or x.dtype != node.dtype or x.dtype.kind != "f":
+        return None
+    choice, harmless = _SKIPPING_NAN[ufunc]
+    return where(running(np.minimum, isnan(x)), x, folds.accumulate(choice, where(isnan(x), harmless, x), axis))
+
+
+def _position(name: str, node: Node, x: Node, axes: tuple[int, ...], keepdims: bool) -> Node | None:
+    if x.dtype.kind != "f" or len(axes) not in (1, x.ndim):
+        return None
+    values = where(isnan(x), math.inf if name == "argmin" else -math.inf, x)
+    found = graph.reduce(name, values, axes[0] if len(axes) == 1 else None, keepdims)
+    return REQUIRE(found, graph.reduce("any", equal(x, x), axes, keepdims))
+
+
+def _isin(node: Node, x: Node, members: Node, invert: bool) -> Node | None:
+    if volume(members) > _MOST_MEMBERS or not {x.dtype.kind, members.dtype.kind} <= set("if"):
+        return None
+    flat = graph.reshape(members, -1)
+    matches = [equal(x, graph.index(flat, k)) for k in range(flat.dims[0])]
+    found = stretched(reduce(partial(apply, "logical_or"), matches), node.shape)
+    return apply("logical_not", found) if invert else found
+
+
+RULES: Rules = {
+    folds.REDUCE: _reduce,
+    folds.ACCUMULATE: _accumulate,
+    sorting.NANARGMIN: partial(_position, "argmin"),
+    sorting.NANARGMAX: partial(_position, "argmax"),
+    sorting.ISIN: _isin,
+}
