@@ -97,3 +97,12 @@ def test_numbers_at_and_past_a_dtypes_ends(command):
     for formula, expected in [("min(where(u > 150, u, -1))", -1), ("max(i // -1)", 128)]:
         assert int(command("eval", formula, "u=u.npy", "i=i.npy").stdout) == expected
     assert "float16 cannot hold" in command.error("eval", "hypot(u * u, u * u)", "u=u.npy")
+
+
+def test_clip_bounds_what_has_been_widened(command):
+    np.save("u.npy", u := np.uint8([200, 100, 250]))
+    for formula in "clip(u + 50, 0, 255)", "clip(u - 150, 0, 255)", "(u + u).clip(max=255)", "clip(u - 150, 0, u)":
+        command("eval", formula, "u=u.npy", "-o", "out.npy")
+        assert np.load("out.npy").dtype == np.uint8
+        assert np.load("out.npy").tolist() == taut.evaluate(formula, u=u.astype(int)).tolist()
+    assert command("eval", "max(clip(u * 2, 0, 300))", "u=u.npy").stdout == "300\n"

@@ -16,6 +16,7 @@ from taut import graph
 from taut.backend.library import Expected, LibraryFunction
 from taut.backend.recipes import pack_tuple
 from taut.dtypes import INT64
+from taut.errors import SchemaError
 from taut.frontend import numbers, strides
 from taut.frontend.flow import Flow
 from taut.frontend.ordering import example_of, miniature, order_of_array
@@ -155,7 +156,11 @@ def _pinned(b: Flow, value: Any) -> Any:
 def _shape(b: Flow, routine: Routine, values: list[Any], first: Any, second: Any) -> Sequence[Dim | None]:
     if routine.is_elementwise_ufunc and all(type(x) is Array or not hasattr(x, "__len__") for x in values):
         shapes = [strides.stand_in(b.facts, x.view).shape for x in values if type(x) is Array]
-        if len(shape := broadcast_shapes(routine.name, (), *shapes)) == np.ndim(first):
+        try:
+            shape = broadcast_shapes(routine.name, (), *shapes)
+        except SchemaError:
+            raise Unsupported("it raises ValueError") from None
+        if len(shape) == np.ndim(first):
             return tuple(map(b.facts.polynomial, shape))
     pairs = zip(np.shape(first), np.shape(second), strict=False)
     return [1 if m == n == 1 and not routine.selects else None for m, n in pairs]

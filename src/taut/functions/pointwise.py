@@ -72,6 +72,14 @@ def _bound(value: Operand, dtype: DType, upper: bool) -> Node | None:
     return graph.weaken((minimum if upper else maximum)(bound, limit)) if abs(limit) < 2**62 else bound
 
 
+def _bounded(x: Node, bound: int, upper: bool) -> Node:
+    return apply("positive", x) if _bound(bound, x.dtype, upper) is None else (minimum if upper else maximum)(x, bound)
+
+
+# A bound that the dtype keeps by itself. It stays in the graph for `taut eval`, which widens the operand afterwards.
+BOUNDED = composite("bounded", _bounded, lambda x, bound, upper: np.clip(x, **{"max" if upper else "min": bound}))
+
+
 def clip(a: Operand, a_min: Operand = ..., a_max: Operand = ..., *, min: Operand = None, max: Operand = None) -> Node:
     if a_min is not ... or a_max is not ...:
         if a_min is ... or a_max is ... or min is not None or max is not None:
@@ -79,6 +87,9 @@ def clip(a: Operand, a_min: Operand = ..., a_max: Operand = ..., *, min: Operand
         min, max = a_min, a_max
     x = tensor(a)
     low, high = _bound(min, x.dtype, upper=False), _bound(max, x.dtype, upper=True)
+    for given, kept, upper in (min, low, False), (max, high, True):
+        if given is not None and kept is None:
+            x = BOUNDED(x, bound=int(operand(given).attrs["value"]), upper=upper)
     if low is None:
         return apply("positive", x) if high is None else minimum(x, high)
     return maximum(x, low) if high is None else CLIP(x, low, high)

@@ -88,10 +88,15 @@ def _is_number(value: Any) -> bool:
     return type(value) in (Traced, int, float, bool)
 
 
+def _is_huge(value: Any) -> bool:
+    """Whether native code, which checks guards in 64 bits, could wrap on it."""
+    return type(value) is int and abs(value) >= 2**62
+
+
 def _arithmetic(function: Callable[..., Any], reflected: bool = False) -> Callable[[Traced, Any], Any]:
     def method(self: Traced, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
-        if not _is_number(other):
+        if not _is_number(other) or _is_huge(other):
             return function(*(self.pinned() if x is self else x for x in operands))
         return self.tape.apply(function, *operands)
 
@@ -104,6 +109,8 @@ def _comparison(relation: Callable[[Any, Any], bool], swap: bool, negate: bool) 
             if not hasattr(other, "dtype") or getattr(other, "shape", None) != ():
                 return NotImplemented
             other = other.item()
+        if _is_huge(other):  # and so beyond any length
+            return bool(relation(*((other, self.example) if swap else (self.example, other)))) != negate
         return self.tape.ask(relation, *((other, self) if swap else (self, other))) != negate
 
     return method
