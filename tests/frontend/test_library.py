@@ -89,7 +89,7 @@ def test_a_search_may_be_left_to_numpy_after_a_write():
         calls[:] += 1
         calls[0] = calls[1]
 
-    agrees(lambda x, calls: (count(calls), np.searchsorted(x[:9], x)), arguments()[0], np.zeros(5), mode="re-run")
+    agrees(lambda x, calls: (count(calls), np.searchsorted(x[:9], x)), arguments()[0], np.zeros(5), mode="numpy")
 
 
 def test_a_histogram_gives_back_its_edges():
