@@ -40,8 +40,16 @@ def _infer(
     return shape, _result_dtype(name, x, dtype)
 
 
+def _in_numpy(name: str, x: Any, **options: Any) -> Any:
+    """A total in a float of 8 bits or fewer would stop growing after a handful of values."""
+    dtype = np.asarray(x).dtype
+    if dtype.itemsize > 1 or not is_float(dtype) or name in (*_NEED_A_VALUE, "any", "all") or "dtype" in options:
+        return getattr(np, name)(x, **options)
+    return getattr(np, name)(np.asarray(x, FLOAT32), **options).astype(dtype)
+
+
 def _reduction(name: str, expand: Callable[..., Node] | None = None) -> Operation:
-    function = getattr(np, name)
+    function = partial(_in_numpy, name)
 
     def reference(x: Any, axes: tuple[int, ...], **options: Any) -> Any:
         return function(x, axis=axes[0] if name.startswith("arg") else axes, **options)
@@ -96,7 +104,7 @@ def _scan(name: str) -> Operation:
     def infer(x: Node, axis: int, dtype: DType | None = None) -> tuple[Shape, DType]:
         return x.shape, _result_dtype(name, x, dtype)
 
-    return Operation(name, infer, getattr(np, name), can_fail=False)
+    return Operation(name, infer, partial(_in_numpy, name), can_fail=False)
 
 
 REDUCTIONS = {name: _reduction(name) for name in ("sum", "prod", "any", "all", *_NEED_A_VALUE)} | {
@@ -111,11 +119,6 @@ def _options(name: str, dtype: Any, ddof: float = 0) -> dict[str, Any]:
     return ({} if dtype is None else {"dtype": as_dtype(dtype, name)}) | ({"ddof": ddof} if ddof else {})
 
 
-def _is_tiny_float(x: Node, requested: Any) -> bool:
-    """A total in 8 bits or fewer stops growing after a handful of values."""
-    return requested is None and x.dtype.itemsize == 1 and is_float(x.dtype)
-
-
 def reduce(name: str, x: Operand, axis: Any = None, keepdims: bool = False, dtype: Any = None, ddof: float = 0) -> Node:
     """The reduction that NumPy knows by this name."""
     node = as_node(x)
@@ -127,8 +130,6 @@ def reduce(name: str, x: Operand, axis: Any = None, keepdims: bool = False, dtyp
     elif node.ndim == 0 and axis in (0, -1) and REDUCTIONS[name].expand is None:
         axis = None  # NumPy's ufuncs allow this
     axes = tuple(sorted(normalize_axes(name, axis, node.ndim)))
-    if name in ("sum", "prod", "mean", "var", "std") and _is_tiny_float(node, dtype):
-        return astype(reduce(name, astype(node, FLOAT32), axes, keepdims, None, ddof), node.dtype)
     return REDUCTIONS[name](node, axes=axes, keepdims=bool(keepdims), **_options(name, dtype, ddof))
 
 
@@ -137,6 +138,4 @@ def scan(name: str, x: Operand, axis: int | None = None, dtype: Any = None) -> N
     node = as_node(x)
     if node.ndim != 1 and (axis is None or node.ndim == 0):
         node = reshape(node, -1)
-    if _is_tiny_float(node, dtype):
-        return astype(scan(name, astype(node, FLOAT32), axis), node.dtype)
     return SCANS[name](node, axis=normalize_axis(name, axis or 0, node.ndim), **_options(name, dtype))
