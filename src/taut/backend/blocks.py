@@ -107,7 +107,16 @@ class BlockWriter(MemoryWriter):
         self.store(store.target, self.parts(store.node))
 
     def _write_check(self, check: ir.Check) -> None:
-        self._leave_if(~self.scalar(check.condition), check.exit)
+        f, usually = self.f, check.usually
+        if usually is None or usually.node in self.known:
+            self._leave_if(~self.scalar(check.condition), check.exit)
+            return
+        value = f.variable(self.scalar(usually.simpler))
+        is_unusual = ~self.scalar(usually.condition)
+        with self.aside(), f.when(is_unusual, rare=True):
+            self._leave_if(~self.scalar(check.condition), check.exit)
+            value.set(self.scalar(usually.node))
+        self.known[usually.node] = (f.final(value),)
 
     def _write_leave(self, leave: ir.Leave) -> None:
         self.f.branch(self._label(leave.exit))

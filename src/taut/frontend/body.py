@@ -13,6 +13,7 @@ from functools import partial
 from types import CodeType
 from typing import Any, NamedTuple
 
+from taut.frontend.hoisting import with_arguments_hoisted
 from taut.functions import Unsupported
 from taut.graph import Location
 from taut.syntax import definition_of
@@ -69,6 +70,7 @@ def targets_of(statement: ast.stmt) -> Names:
 
 class Body:
     def __init__(self, code: CodeType, definition: ast.FunctionDef) -> None:
+        definition, hidden = with_arguments_hoisted(definition)
         self.definition, self.code_id = definition, id(code)
         self.name, self.qualname, self.file, self.flags = (
             code.co_name,
@@ -82,7 +84,7 @@ class Body:
         self._uses: list[Names] = []
         nodes = self._number(definition.body)
         self.variables = frozenset(
-            name for name in (*code.co_varnames, *code.co_cellvars) if name.isidentifier() or name[0] == "@"
+            name for name in (*code.co_varnames, *code.co_cellvars, *hidden) if name.isidentifier() or name[0] == "@"
         )
         self.globals = [name for x in self.statements if isinstance(x, ast.Global) for name in x.names]
         captured = _names(node for node in nodes if isinstance(node, _SCOPES))

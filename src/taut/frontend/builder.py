@@ -132,7 +132,7 @@ class Builder:
         """Where to go if something fails here."""
         raise NotImplementedError
 
-    def check(self, condition: Node) -> None:
+    def check(self, condition: Node, usually: ir.Usually | None = None) -> None:
         """Leave to CPython unless the condition holds."""
         if self._premise is not None:
             condition = self.apply("logical_or", self.apply("logical_not", self._premise), condition)
@@ -142,7 +142,7 @@ class Builder:
         elif self.is_graph:
             self.conditions.append(condition)
         elif condition not in self.state.checked:
-            self.emit(ir.Check(condition, self.exit()))
+            self.emit(ir.Check(condition, self.exit(), usually))
             self.state.checked |= {condition}
 
     @contextmanager

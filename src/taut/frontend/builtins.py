@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import itertools
 import math
 import operator
 import typing
@@ -106,6 +107,31 @@ def _ndindex(b: Objects, *shape: Any) -> Iterator:
     for size in sizes:
         b.require(size)
     return Iterator(("ndindex", *(numbers.integer(b, size) for size in sizes)))
+
+
+def _ndenumerate(b: Objects, array: Any) -> Iterator:
+    array = selections.made(b, b.single(array))
+    if type(array) is not Array or not array.ndim:
+        raise Unsupported("it enumerates something other than an array")
+    indices = _ndindex(b, members.attribute(b, array, "shape"))
+    return Iterator(("zip", indices.iteration, iteration.of(b, members.attribute(b, array, "flat"))))
+
+
+def _ranges(b: Objects, iterables: Sequence[Any]) -> list[iteration.Iteration]:
+    """itertools copies what it is given, and of a range nobody could tell."""
+    if not iterables or any(type(b.single(x)) is not Range for x in iterables):
+        raise Unsupported("it calls itertools on something other than ranges")
+    ranges = [iteration.of(b, x) for x in iterables]
+    for part in ranges:
+        b.require(length := iteration.count(b, part))
+        b.require(2 ** (50 // max(2, len(ranges))), length)
+    return ranges
+
+
+def _combinations(b: Objects, iterable: Any, r: Any) -> Iterator:
+    if b.constant_of(r, "the size of a combination") != 2:
+        raise Unsupported("it takes combinations other than pairs")
+    return Iterator(("pairs", *_ranges(b, [iterable])))
 
 
 def _map(b: Objects, function: Any, *iterables: Any) -> Iterator:
@@ -289,6 +315,11 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     math.prod: lambda b, x, start=1: _reduce(b, operator.mul, x, start),
     typing.cast: lambda b, kind, value: value,
     np.ndindex: _ndindex,
+    np.ndenumerate: _ndenumerate,
+    itertools.product: lambda b, *x, repeat=1: Iterator(
+        ("product", *_ranges(b, x * b.constant_of(repeat, "`repeat`")))
+    ),
+    itertools.combinations: _combinations,
     np.isscalar: lambda b, x: type(x := b.single(x)) is str or is_number(x) or (type(x) is Array and x.is_scalar),
     np.bincount: composites.bincount,
     np.copyto: _copy_to,

@@ -9,6 +9,8 @@ from functools import partial
 from types import CellType, FunctionType
 from typing import Any
 
+import numpy as np
+
 from taut.frontend import (
     builtins,
     composites,
@@ -16,7 +18,9 @@ from taut.frontend import (
     folds,
     generators,
     iteration,
+    loop_prelude,
     methods,
+    numbers,
     numpy_prelude,
     operators,
     prelude,
@@ -25,12 +29,14 @@ from taut.frontend import (
 )
 from taut.frontend.body import Body, Point, body_of
 from taut.frontend.builder import Frame
+from taut.frontend.inputs import is_prelude
 from taut.frontend.loops import Loops
 from taut.frontend.statements import RESULT
 from taut.frontend.values import (
     UNBOUND,
     Array,
     Choice,
+    FailsAfterWrite,
     Function,
     Made,
     ManyItems,
@@ -38,12 +44,16 @@ from taut.frontend.values import (
     NeedsUnrolling,
     Outside,
     Reference,
+    Scalar,
     is_constant,
     name_of,
     type_of,
 )
 from taut.functions import Unsupported
-from taut.graph import Location
+from taut.graph import Location, Size
+from taut.graph.sizes import symbols_of
+from taut.ir import program as ir
+from taut.ir.facts import TINY
 from taut.runtime.routes import Attribute, Held, Item
 
 _MAX_DEPTH = 24
@@ -60,6 +70,8 @@ class Calls(Loops):
     def _evaluate_Call(self, node: ast.Call) -> Any:
         """A generator expression with few items is written out, and one with many becomes a loop."""
         write_out = partial(super()._evaluate_Call, node)
+        if folds.may_be_table(node) and (table := self._table(node)) is not NotImplemented:
+            return table
         if (directly := composites.without_object(self, node)) is not None:
             return directly()
         if node.keywords or self.is_graph or not folds.may_be_fold(node):
@@ -72,6 +84,41 @@ class Calls(Loops):
         elif function in (any, all):  # which must stop early
             return self._folded(function, expression)
         return self._written_out_or_folded(write_out, function, expression)
+
+    def _table(self, node: ast.Call) -> Any:
+        """`np.array` of a list comprehension, as a loop that fills the array, or NotImplemented."""
+        if self.is_graph or self.is_model or self.is_deriving:
+            return NotImplemented
+        self.frame.last_uses = {}  # its parts are evaluated twice
+        return self._unless_unsupported(partial(self._filled_table, node))
+
+    def _filled_table(self, node: ast.Call) -> Any:
+        (expression,) = node.args
+        assert isinstance(expression, ast.ListComp)
+        if not any((function := self.known(self.evaluate(node.func))) is x for x in (np.array, np.asarray)):
+            raise Unsupported("it makes a list")
+        items = self.known(self.hold(expression.generators[0].iter))
+        loop = iteration.of(self, items)
+        if iteration.has_items(self, loop) or iteration.fixed_count(self, loop, TINY) is not None:
+            raise Unsupported("its few items are better written out")
+        self.require(count := iteration.count(self, loop), 1)
+        self.settle()
+        mark, symbols, buffers = self.mark(), self.facts.count, len(self.buffers)
+        first = self.single(self._fold(folds.first_row, expression, [items, function]))
+        self.settle()
+        block = self.block[mark.lengths[0] :]
+        written = (view for statement in ir.running(block) for view in ir.targets(statement))
+        if any(min(view.buffer.overlaps) <= buffers for view in written):
+            raise Unsupported("a later item may change an earlier one")
+        if type(first) is not Array or any(
+            x.order > symbols and not self.facts.is_early(Size.of(x)) for x in symbols_of(*first.view.shape)
+        ):
+            raise Unsupported("its items may differ in shape")
+        self.undo(mark)
+        shape = tuple(numbers.integer(self, length) for length in (count, *first.view.shape))
+        self.held.append(table := builtins.call_function(self, np.empty, [shape, first.dtype], {}))
+        self._fold(folds.all_rows, expression, [items, function, table, enumerate])
+        return table
 
     def _evaluate_ListComp(self, node: Any) -> Any:
         return self._written_out_or_folded(partial(super()._evaluate_ListComp, node), list, node)
@@ -87,14 +134,17 @@ class Calls(Loops):
         self.depth = depth
         return self._folded(function, expression)
 
-    def _folded(self, function: Any, expression: ast.GeneratorExp | ast.ListComp) -> Any:
+    def _fold(self, function: Any, expression: ast.GeneratorExp | ast.ListComp, given: list[Any]) -> Any:
         if any(isinstance(x, (ast.NamedExpr, ast.Lambda)) for x in ast.walk(expression)):
             raise Unsupported("it assigns a variable or makes a function inside a generator expression")
-        frame, items = self.frame, self.hold(expression.generators[0].iter)
+        frame = self.frame
         own = {*frame.body.variables, *frame.cells, *(name for scope in frame.scopes for name in scope)}
         names = [name for name in folds.names_read(expression) if name in own]
         fold = Function(folds.code_of(frame.body, function, expression, names), frame.globals)
-        value = self._inline(fold, [items, *(self.hold(ast.Name(name)) for name in names)], {}, is_resumable=False)
+        return self._inline(fold, [*given, *(self.hold(ast.Name(name)) for name in names)], {}, is_resumable=False)
+
+    def _folded(self, function: Any, expression: ast.GeneratorExp | ast.ListComp) -> Any:
+        value = self._fold(function, expression, [self.hold(expression.generators[0].iter)])
         options = value.options if type(value) is Choice else (value,)
         if function is sum and builtins.SUM_IS_COMPENSATED and any(type_of(x) in (float, complex) for x in options):
             raise Unsupported(builtins.COMPENSATED_SUM)
@@ -119,14 +169,15 @@ class Calls(Loops):
             return self._inline(callee, args, kwargs, is_resumable)
         if type(callee) is Method:
             return self._call_method(callee, args, kwargs, is_resumable)
-        if is_constant(callee) and callee in prelude.FUNCTIONS:
-            own = prelude.FUNCTIONS[callee]
+        if is_constant(callee) and callee in prelude.HEAPS:
             rows.want(self, heap := self.single(args[0]) if args else None)
             if type(heap) is not Made or not rows.of(self, heap):
                 raise Unsupported(
                     f"it calls {callee.__name__} on a list from outside, or on one that is not of numbers"
                 )
-            return self._inline(Function(own.__code__, own.__globals__), args, kwargs, is_resumable=False)
+            return self._own(prelude.HEAPS[callee], args, kwargs)
+        if is_constant(callee) and (value := self._as_loop(callee, args, kwargs)) is not NotImplemented:
+            return value
         if is_constant(callee) and callee in numpy_prelude.FUNCTIONS:
             return composites.run(self, numpy_prelude.FUNCTIONS[callee], args, kwargs)
         if is_constant(callee):
@@ -149,6 +200,37 @@ class Calls(Loops):
             is_named = type(callee) is Reference and not isinstance(callee.source, Held)
             raise Unsupported(f"it calls {self.name_of(callee.source) if is_named else name_of(callee)}")
         return self.run_call(method, args, kwargs, is_resumable)
+
+    def _own(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        own = Function(function.__code__, function.__globals__, None, (), function.__defaults__ or ())
+        return self._inline(own, args, kwargs, is_resumable=False)
+
+    def _as_loop(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """A pure function through the loop that a prelude has for it, or NotImplemented."""
+        own, changing = loop_prelude.FUNCTIONS.get(callee) or (prelude.FUNCTIONS.get(callee), None)
+        if own is None or self.is_graph or self.is_model or self.is_deriving:
+            return NotImplemented
+        if changing is not None and (not self.counters or is_prelude(self.frame.globals)):
+            return NotImplemented
+        if all(self._is_fixed(x) for x in (args if changing is None else args[changing : changing + 1])):
+            return NotImplemented
+        return self._unless_unsupported(partial(self._own, own, args, kwargs))
+
+    def _is_fixed(self, value: Any) -> bool:
+        value = self.known(value)
+        is_integer = type(value) is Scalar and numbers.is_integer(value)
+        return self.facts.is_early(numbers.size(self, value)) if is_integer else is_constant(value)
+
+    def _unless_unsupported(self, action: Callable[[], Any]) -> Any:
+        mark, depth, place = self.mark(), self.depth, self.place[0]
+        try:
+            return action()
+        except FailsAfterWrite:
+            raise
+        except Unsupported:
+            self.undo(mark)
+            self.depth, self.place[0] = depth, place
+            return NotImplemented
 
     def _call_method(self, method: Method, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
         function = self.read(method.function)

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from taut.frontend import iteration, members, numbers, numpy_prelude, operators, prelude
+from taut.frontend import iteration, members, numbers, operators
 from taut.frontend.builder import Frame
 from taut.frontend.driver import inner_code
 from taut.frontend.flow import Join
 from taut.frontend.forms import scalar
+from taut.frontend.inputs import is_prelude
 from taut.frontend.objects import Objects
-from taut.frontend.values import UNBOUND, Function
+from taut.frontend.values import UNBOUND, Function, Method
 from taut.frontend.values import Iterator as Consumable
 from taut.functions import Unsupported
 from taut.graph import Node, reference, topological
@@ -53,7 +54,7 @@ class Expressions(Objects):
         return value
 
     def at(self, node: ast.stmt | ast.expr) -> None:
-        if self.frame.globals is not vars(prelude) and self.frame.globals is not vars(numpy_prelude):
+        if not is_prelude(self.frame.globals):
             self.place[0] = self.frame.body.location(node)
 
     def kept(self, value: Any) -> Any:
@@ -333,6 +334,8 @@ class Expressions(Objects):
         self.at(node)
         self.require_callable(callee)
         args, kwargs = self.spread(node.args), {}
+        if getattr(node.func, "attr", "") == "append" and [*map(type, node.args)] == [ast.List]:
+            args[0].is_nameless = type(callee) is Method and callee.function == "append"
         for keyword in node.keywords:
             value = self.hold(keyword.value)
             for name, item in self.keywords_of(value) if keyword.arg is None else [(keyword.arg, value)]:

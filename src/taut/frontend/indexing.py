@@ -13,7 +13,10 @@ from taut.frontend.values import Array, Choice, Scalar, is_number, type_of
 from taut.functions import Unsupported
 from taut.graph import Dim, Size
 from taut.graph.sizes import volume
-from taut.ir.program import View
+from taut.ir import program as ir
+from taut.ir.facts import TINY
+
+_UNSIGNED = np.dtype(np.uint64)
 
 
 def _entries(b: Flow, key: Any) -> list[Any]:
@@ -58,7 +61,8 @@ def position(b: Flow, index: Dim, length: Dim) -> Dim:
         return index + length
     node, limit = b.integer(index), b.integer(length)
     wrapped = b.select(b.apply("less", node, 0), b.apply("add", node, limit), node)
-    b.check(b.apply("less", b.cast(wrapped, np.dtype(np.uint64)), b.cast(limit, np.dtype(np.uint64))))
+    is_inside, is_plain = (b.apply("less", *(b.cast(x, _UNSIGNED) for x in (k, limit))) for k in (wrapped, node))
+    b.check(is_inside, ir.Usually(is_plain, wrapped, node))
     return numbers.bounded(b, wrapped, 0, length - 1)
 
 
@@ -113,7 +117,7 @@ def _viewed(b: Flow, array: Array, entries: list[Any]) -> Array:
             continue
         layout.append((length, stride))
     shape, steps = tuple(zip(*layout, strict=True)) or ((), ())
-    return Array(array.storage, View(view.buffer, offset, shape, steps, view.dtype), None, False, array.writable)
+    return Array(array.storage, ir.View(view.buffer, offset, shape, steps, view.dtype), None, False, array.writable)
 
 
 def _is_element(array: Array, entries: list[Any]) -> bool:
@@ -185,8 +189,43 @@ def is_sparse(b: Flow, array: Array, key: Any) -> bool:
     return not all(map(b.facts.is_early, counts)) or not any(b.is_at_least(n * 4, counts[0]) for n in counts[1:])
 
 
+def _stores_one_by_one(b: Flow, array: Array, key: tuple[Any, ...], value: Any) -> bool:
+    """Does so if the key is some integers and then a few more in a list or a vector, as in a swap of two rows."""
+    *leading, last = key
+    if b.is_model or b.is_deriving or not all(map(numbers.is_integer, leading)) or len(key) > array.ndim:
+        return False
+    if (
+        type(last) is Array
+        and last.dtype.kind == "i"
+        and last.ndim == 1
+        and type(n := last.view.shape[0]) is int
+        and n <= TINY
+    ):
+        last = [getitem(b, last, k) for k in range(n)]
+    if type(last) is not list or not 0 < len(last) <= TINY or not all(map(numbers.is_integer, last)):
+        return False
+    outer = _viewed(b, array, _entries(b, tuple(leading)))
+    parts = [_viewed(b, outer, _entries(b, index)) for index in last]
+    values = b.new_array(
+        graph.broadcast_to(
+            graph.constant(array.dtype.type(0)), (len(parts), *strides.stand_in(b.facts, parts[0].view).shape)
+        )
+    )
+    b.held += [values, *parts]
+    arrays.assign(b, values, value)
+    b.settle()
+    for position, part in enumerate(parts):
+        if part.ndim:
+            arrays.assign(b, part, getitem(b, values, position))
+        else:
+            b.store(part, b.node_for(getitem(b, values, position)))
+    return True
+
+
 def _scatter(b: Flow, array: Array, key: tuple[Any, ...], value: Any) -> None:
     b.check_writable(array)
+    if b.has_loops and _stores_one_by_one(b, array, key, value):
+        return
     if is_sparse(b, array, key):
         library.in_place(b, "assignment", np.ndarray.__setitem__, array, (key, value))
         return

@@ -22,7 +22,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import INT64
-from taut.frontend import prelude
+from taut.frontend import loop_prelude, numpy_prelude, prelude
 from taut.frontend.builder import Builder
 from taut.frontend.definition import definition_of
 from taut.frontend.values import (
@@ -69,9 +69,14 @@ def package_of(function: Any) -> str:
     return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0]
 
 
+def is_prelude(names: dict[str, Any]) -> bool:
+    """Whether these are the globals of taut's own Python for other libraries' functions."""
+    return any(names is vars(module) for module in (prelude, loop_prelude, numpy_prelude))
+
+
 def is_users(function: FunctionType, package: str) -> bool:
     """Whether to follow a call into this function: it is not installed code, or it is from the fused one's package."""
-    if function.__globals__ is vars(prelude):
+    if is_prelude(function.__globals__):
         return True
     home = package_of(function)
     return home not in ("numpy", "taut") and (home == package or not is_installed(function.__code__.co_filename))

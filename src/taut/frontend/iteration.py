@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial, reduce
 from typing import Any
 
+from taut.dtypes import FLOAT64, INT64
 from taut.frontend import indexing, numbers, rows, selections
 from taut.frontend.forms import are_same
 from taut.frontend.inputs import MAX_ITEMS
@@ -12,6 +13,7 @@ from taut.frontend.objects import Objects
 from taut.frontend.values import Array, Iterator, NeedsUnrolling, Range, Selection, name_of
 from taut.functions import Unsupported
 from taut.graph import Dim, Size
+from taut.graph.sizes import volume
 
 Iteration = tuple[Any, ...]
 
@@ -19,7 +21,7 @@ Iteration = tuple[Any, ...]
 def of(b: Objects, value: Any) -> Iteration:
     value = selections.made(b, value) if type(value := b.single(value)) is Selection else value
     if type(value) is Iterator:
-        return value.iteration
+        return ("array", value.iteration[1]) if value.iteration[0] == "flat" else value.iteration
     if type(value) is Range:
         start, stop, step = (numbers.whole(b, bound) for bound in (value.start, value.stop, value.step))
         return "range", start, _range_length(b, start, stop, step), step
@@ -52,7 +54,9 @@ def count(b: Objects, iteration: Iteration) -> Dim:
     if kind == "ndindex":
         lengths = [numbers.integer(b, numbers.size(b, part)) for part in parts]
         return numbers.size(b, reduce(partial(numbers.operate, b, "mul"), lengths, 1))
-    counts = [count(b, part) for part in (parts if kind == "zip" else parts[:1])]
+    counts = [count(b, part) for part in (parts if kind in ("zip", "product") else parts[:1])]
+    if kind in ("product", "pairs"):
+        return volume(counts) if kind == "product" else counts[0] * (counts[0] - 1) // 2
     return reduce(partial(numbers.extreme, b, "minimum"), counts)
 
 
@@ -92,11 +96,26 @@ def item(b: Objects, iteration: Iteration, position: Dim) -> Any:
         return item(b, parts[0], count(b, parts[0]) - 1 - position)
     if kind == "zip":
         return tuple(item(b, part, position) for part in parts)
-    indices, rest = [], numbers.integer(b, position)
-    for length in reversed(parts):
-        indices.append(numbers.operate(b, "mod", rest, length))
+    if kind == "pairs":
+        return tuple(item(b, parts[0], index) for index in _pair_at(b, count(b, parts[0]), position))
+    lengths = parts if kind == "ndindex" else [numbers.integer(b, count(b, part)) for part in parts]
+    indices: list[Any] = []
+    rest = numbers.integer(b, position)
+    for length in reversed(lengths):
+        indices.insert(0, numbers.operate(b, "mod", rest, length))
         rest = numbers.operate(b, "floordiv", rest, length)
-    return tuple(indices[::-1])
+    if kind == "ndindex":
+        return tuple(indices)
+    return tuple(item(b, part, numbers.size(b, index)) for part, index in zip(parts, indices, strict=True))
+
+
+def _pair_at(b: Objects, length: Dim, position: Dim) -> tuple[Dim, Dim]:
+    """Counted from the end, the pairs that begin alike come in runs of 1, 2, 3 and so on."""
+    from_end = length * (length - 1) // 2 - 1 - position
+    root = b.apply("sqrt", b.cast(b.integer(8 * from_end + 1), FLOAT64))
+    run = numbers.bounded(b, b.cast(b.apply("multiply", b.apply("subtract", root, 1.0), 0.5), INT64), 0, length - 2)
+    second = b.apply("add", b.integer(length - 1 - from_end + run * (run + 1) // 2), 0)
+    return length - 2 - run, numbers.bounded(b, second, 1, length - 1)
 
 
 def _ends(b: Objects, start: Dim, length: Dim, step: Dim) -> tuple[Dim, Dim]:

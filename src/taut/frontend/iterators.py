@@ -2,12 +2,12 @@
 
 ("range", start, count, step), ("array", array), ("items", sequence), ("rows", sequence, length),
 ("enumerate", iteration, start),
-("reversed", iteration), ("zip", *iterations), ("ndindex", *lengths)
+("reversed", iteration), ("zip", *iterations), ("ndindex", *lengths), ("product", *ranges), ("pairs", range)
 """
 
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
+from itertools import combinations, islice, product
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ def resumed(iteration: tuple[Any, ...], position: int) -> Iterator[Any]:
         return zip(*(resumed(part, position) for part in parts), strict=False)
     if kind == "ndindex":
         return islice(np.ndindex(*parts), position, None)
+    if kind in ("product", "pairs"):
+        ranges = list(map(_sequence, parts))
+        return islice(product(*ranges) if kind == "product" else combinations(ranges[0], 2), position, None)
     sequence = _sequence(parts[0] if kind == "reversed" else iteration)
     if type(sequence) in (list, deque):  # which may change while it is iterated over
         return islice(reversed(sequence) if kind == "reversed" else iter(sequence), position, None)

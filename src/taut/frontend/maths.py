@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from taut.dtypes import FLOAT64
+from taut.frontend import routines
 from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
 from taut.frontend.numbers import complex_parts, finite, joined, operate, real, whole
@@ -57,9 +58,13 @@ def _fmod(b: Flow, x: Any, y: Any) -> Any:
     return scalar(float, finite(b, b.apply("fmod", real(b, x), real(b, y))))
 
 
-def _round(b: Flow, x: Any, digits: None = None) -> Any:
+def _round(b: Flow, x: Any, digits: Any = None) -> Any:
     if type_of(x) is np.bool_:
         raise Unsupported("it raises TypeError")
+    if type(digits) is int and type_of(x) in (np.float64, np.float32):
+        define = routines.of_numpy(np.round).define
+        assert define is not None
+        return scalar(type_of(x), b.lower(("round", digits), lambda value: define(value, digits), [x.node]))
     if digits is not None:
         raise Unsupported("it rounds to a number of digits; np.round compiles")
     return whole(b, x, "rint")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from taut import functions
-from taut.frontend import arrays, indexing, iteration, labels, numbers, routines, rows, selections
+from taut.frontend import arrays, indexing, iteration, labels, numbers, routines, rows, selections, strides
 from taut.frontend.forms import scalar
 from taut.frontend.objects import Objects
 from taut.frontend.operators import ARRAYS, numpy_call, operand
@@ -16,6 +16,7 @@ from taut.frontend.values import (
     UNBOUND,
     Array,
     Choice,
+    Iterator,
     Made,
     Method,
     Range,
@@ -39,6 +40,9 @@ def getitem(b: Objects, owner: Any, key: Any) -> Any:
     owner = b.single(owner)
     if type(owner) in ARRAYS:
         return indexing.getitem(b, owner, operand(b, key))
+    if (flat := _flat(b, owner, key)) is not None:
+        part = indexing.getitem(b, flat, operand(b, key))
+        return b.new_array(b.node_of(part)) if type(b.known(key)) is slice else part
     if labels.is_table(owner) or labels.is_labelled(owner) or labels.is_indexer(owner):
         return labels.item(b, owner, key)
     if b.is_a(owner, dict):
@@ -63,6 +67,12 @@ def getitem(b: Objects, owner: Any, key: Any) -> Any:
     return b.container(list, picked) if type(key) is slice and b.is_a(owner, list) else picked
 
 
+def _flat(b: Objects, owner: Any, key: Any) -> Array | None:
+    """For `array.flat[key]` with an integer or a slice, the vector that stands for the array."""
+    is_flat = type(owner) is Iterator and owner.iteration[0] == "flat"
+    return owner.iteration[1] if is_flat and (type(key := b.known(key)) is slice or numbers.is_integer(key)) else None
+
+
 def _rows_for(b: Objects, owner: Any, key: Any) -> rows.Rows | None:
     if type(key) is slice or type(owner) not in (Made, Reference) or owner.kind not in (list, bytes, str, deque):
         return None
@@ -71,7 +81,15 @@ def _rows_for(b: Objects, owner: Any, key: Any) -> rows.Rows | None:
 
 
 def _picked(b: Objects, items: list[Any], position: Any) -> Any:
-    """One of a few numbers, by an index that the program computes."""
+    """One of a few numbers or arrays, by an index that the program computes."""
+    if all(type(x) is Array for x in items) and len({(x.dtype, x.ndim, x.writable) for x in items}) == 1:
+        index = b.integer(indexing.position(b, position, len(items)))
+        with b.scope() as end:
+            for k, item in enumerate(items):
+                b.state.values[end, ".item"] = item
+                if k + 1 < len(items):
+                    b.jump_if(b.apply("equal", index, k), end)
+        return b.state.values.pop((end, ".item"))
     if not items or not all(map(is_number, items)):
         b.constant_of(numbers.integer(b, position), "an index into a sequence")
     index, picked = b.integer(indexing.position(b, position, len(items))), items[-1]
@@ -84,6 +102,8 @@ def setitem(b: Objects, owner: Any, key: Any, value: Any) -> None:
     owner = b.single(owner)
     if type(owner) in ARRAYS:
         indexing.setitem(b, owner, operand(b, key), operand(b, value))
+    elif (flat := _flat(b, owner, key)) is not None and (is_number(b.known(value)) or type(b.known(key)) is slice):
+        indexing.setitem(b, flat, operand(b, key), operand(b, value))
     elif labels.is_table(owner):
         labels.assign(b, owner, key, value)
     elif b.is_a(owner, dict):
@@ -129,6 +149,8 @@ def attribute(b: Objects, owner: Any, name: str) -> Any:
         return _part(b, b.number(owner), name == "imag")
     if type(owner) is Scalar or owner.is_scalar:
         return getattr(kind(0), name) if name in _QUERIES else refuse(f"it reads `{name}` of a scalar")
+    if name == "flat" and not b.is_graph and strides.is_dense(owner.view):
+        return Iterator(("flat", numpy_call(b, routines.of_attribute("reshape"), [owner, -1], {})))
     if name in _QUERIES and not (b.is_graph and name == "strides"):
         view, size = owner.view, owner.dtype.itemsize
         sizes = {"shape": view.shape, "size": volume(view.shape), "nbytes": volume(view.shape) * size}

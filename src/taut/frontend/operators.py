@@ -315,6 +315,9 @@ def contains(b: Objects, container: Any, value: Any) -> Any:
     if b.is_a(container, dict):
         found = b.entry(container, value)
         return numbers.each(b, lambda option: option is not UNBOUND, found)
+    if type(container) is Array and container.ndim and is_number(b.known(value)):
+        equal = apply(b, "eq", container, value)
+        return scalar(bool, truth(b, numpy_call(b, routines.of_attribute("any"), [equal], {})))
     if b.is_a(container, set) and type(container) is Reference:
         key = b.constant_of(value, "what is looked for in a set")
         is_in = numbers.folded(set.__contains__, b.example(container.source), key)

@@ -1,6 +1,9 @@
 """Functions that CPython has in C, in Python that the front end can read. Each leaves the very same state."""
 
+import bisect
 import heapq
+import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -31,4 +34,30 @@ def heappop(heap: list[Any]) -> Any:
     return top
 
 
-FUNCTIONS: dict[Any, Callable[..., Any]] = {heapq.heappush: heappush, heapq.heappop: heappop}
+def bisect_left(a: Any, x: Any, lo: int = 0, hi: int | None = None) -> int:
+    assert lo >= 0 and (hi is None or hi >= 0)
+    low, high = operator.index(lo), len(a) if hi is None else operator.index(hi)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if a[middle] < x else (low, middle)
+    return low
+
+
+def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None) -> int:
+    assert lo >= 0 and (hi is None or hi >= 0)
+    low, high = operator.index(lo), len(a) if hi is None else operator.index(hi)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if x < a[middle] else (middle + 1, high)
+    return low
+
+
+def gcd(a: int, b: int, /) -> int:
+    a, b = abs(operator.index(a)), abs(operator.index(b))
+    while b:
+        a, b = b, a % b
+    return a
+
+
+HEAPS: dict[Any, Callable[..., Any]] = {heapq.heappush: heappush, heapq.heappop: heappop}
+FUNCTIONS = HEAPS | {bisect.bisect_left: bisect_left, bisect.bisect_right: bisect_right, math.gcd: gcd}

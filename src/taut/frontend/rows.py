@@ -8,14 +8,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from taut import graph
 from taut.dtypes import FLOAT64, INT64, DType
-from taut.frontend import indexing, numbers
+from taut.frontend import arrays, indexing, numbers, routines
 from taut.frontend.flow import Flow, Unmergeable
 from taut.frontend.forms import Form, scalar
 from taut.frontend.values import Array, Character, Made, Reference, Storage, is_number_type
@@ -64,11 +65,18 @@ class Rows(NamedTuple):
         return items if kind is list else ir.Apply(kind, (items,))
 
 
+class Listed(tuple[Any, ...]):
+    """The items of a short list that nothing but a row refers to."""
+
+
 class Moved(NamedTuple):
     """A list that only one variable holds, as it crosses a place where paths meet."""
 
     site: Any
     rows: Rows
+
+
+_MAKERS: dict[type, Any] = {Listed: list, tuple: tuple}
 
 
 def _listed(layout: Layout, data: Any, start: int, length: int) -> list[Any]:
@@ -91,7 +99,7 @@ def _decoded(form: Form, columns: Iterator[Any], length: int) -> list[Any]:
         items = (
             zip(*[_decoded(item, columns, length) for item in form.items], strict=True) if form.items else [()] * length
         )
-        options.append([tuple.__new__(form.sequence, item) for item in items])
+        options.append(list(map(_MAKERS.get(form.sequence) or partial(tuple.__new__, form.sequence), items)))
     if tags is None:
         return options[0] if options else []
     return [options[tag][position] for position, tag in enumerate(tags.tolist())]
@@ -128,11 +136,16 @@ def join(b: Flow, first: Any, second: Any) -> None:
     raise Restart
 
 
+def _as_item(b: Flow, value: Any) -> Any:
+    content = b.state.values.get((value, None)) if type(value) is Made and value.is_nameless else None
+    return Listed(content) if type(content) is tuple else value
+
+
 def learn(b: Flow, site: Any, items: Sequence[Any]) -> Form | None:
     """The form of all that the lists from one place in the source have been seen to hold, if rows can hold that."""
     form: Form | None = b.seen.get(("items", site := _root(b, site)), _NO_ITEMS)
     try:
-        for item in items:
+        for item in map(partial(_as_item, b), items):
             form = form and (None if Made in map(type, b.reachable_from([item])) else b.widened(form, item, 0))
     except Unsupported:
         form = None
@@ -234,7 +247,7 @@ def _columns(b: Flow, rows: Rows, position: Dim, length: Dim | None = None) -> I
 def _arguments(b: Flow, site: Any, layout: Layout, value: Any) -> list[Node]:
     if learn(b, site, [value]) != layout.form:
         raise Restart
-    return b.arguments_for(layout.form, value)  # type: ignore[return-value]
+    return b.arguments_for(layout.form, _as_item(b, value))  # type: ignore[return-value]
 
 
 def new(b: Flow, site: Any, items: Sequence[Any], times: Dim = 1, kind: type = list) -> Made:
@@ -265,6 +278,8 @@ def item(b: Flow, rows: Rows, index: Dim) -> Any:
     parameters: list[Any] = []
     if not rows.layout.form.count:
         raise Unsupported("it raises IndexError")
+    if rows.layout.form.sequence is Listed:
+        raise Unsupported("it takes a list out of a list that changes as the program runs")
     position = indexing.position(b, index, _amount(b, rows.length))
     b.flush_stores()
     if rows.layout in (_BYTES, _TEXT):
@@ -327,15 +342,42 @@ def call(b: Flow, name: str, sequence: Any, rows: Rows, args: Sequence[Any]) -> 
     return value
 
 
+def _payloads(form: Form, columns: Iterator[Array]) -> Any:
+    """The columns that hold the numbers, nested as the items are."""
+    if form.count > 1:
+        next(columns)
+    if form.count == 1 and form.items:
+        return [_payloads(item, columns) for item in form.items]
+    dtypes = {np.dtype(kind) for kind in form.kinds}
+    if not form.count or form.count != len(form.kinds) or (len(dtypes) > 1 and form.payload not in (FLOAT64, INT64)):
+        raise Unsupported("it makes an array of a list that holds several kinds of things")
+    return next(columns)
+
+
 def as_array(b: Flow, rows: Rows) -> Array:
     """What NumPy makes of it."""
     form, length = rows.layout.form, _amount(b, rows.length)
-    if (
-        form.count != len(form.kinds)
-        or {np.dtype(kind) for kind in form.kinds} != set(rows.layout.columns[-1:])
-        or not form.count
-    ):
-        raise Unsupported("it makes an array of a list that holds several kinds of things")
-    b.require(length, 0 if form.payload == FLOAT64 or b.is_model else 1)  # an empty one has no dtype of its own
-    *_, column = _columns(b, rows, 0, length)
-    return b.new_array(b.node_of(column))
+    columns = _payloads(form, _columns(b, rows, 0, length))
+    b.require(length, 0 if form.kinds and form.payload == FLOAT64 else 1)  # an empty one has no dtype of its own
+    _require_widest(b, form, _columns(b, rows, 0, length))
+
+    def stacked(part: Any) -> Any:
+        is_column = type(part) is not list
+        return part if is_column else arrays.call(b, routines.of_numpy(np.stack), (list(map(stacked, part)), 1), {})
+
+    return stacked(columns) if type(columns) is list else b.new_array(b.node_of(columns))
+
+
+def _require_widest(b: Flow, form: Form, columns: Iterator[Array]) -> None:
+    """Where numbers of several dtypes may stand, some must have the dtype that they are all held in."""
+    tags = next(columns) if form.count > 1 else None
+    if form.kinds:
+        next(columns)
+    widest = [tag for tag, kind in enumerate(form.kinds) if np.dtype(kind) == form.payload]
+    if tags is not None and len(widest) < len(form.kinds):
+        b.settle([tags])
+        tests = (graph.apply("equal", b.node_of(tags), tag) for tag in widest)
+        found = reduce(partial(graph.apply, "logical_or"), tests, graph.constant(False))
+        b.check(b.load_alone(graph.reduce("any", found)))
+    for item in form.items:
+        _require_widest(b, item, columns)

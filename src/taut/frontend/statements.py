@@ -208,6 +208,7 @@ class Statements(Expressions):
             not isinstance(node, ast.Call)
             or not frame.is_resumable
             or folds.may_be_fold(node)
+            or folds.may_be_table(node)
             or composites.without_object(self, node)
         ):
             return None if node is None else self.hold(node)

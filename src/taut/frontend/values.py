@@ -100,6 +100,7 @@ class Made:
 
     kind: type
     site: Any = None  # the place in the source that makes a list, if it may be held as rows
+    is_nameless: bool = False  # only the list that it is appended to will refer to it
 
 
 @dataclass(eq=False)

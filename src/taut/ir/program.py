@@ -129,10 +129,19 @@ class Store:
     exit: Exit | None = None
 
 
+class Usually(NamedTuple):
+    """If this quicker condition holds then so does a check's, and a scalar equals a simpler one."""
+
+    condition: Node
+    node: Node
+    simpler: Node
+
+
 @dataclass(eq=False)
 class Check:
     condition: Node
     exit: Exit
+    usually: Usually | None = None
 
 
 @dataclass(eq=False)

@@ -1,0 +1,90 @@
+"""NumPy's functions on scalars and short vectors, as loops. Inside a loop these cost far less than a library call.
+
+Each gives NumPy's very result. One that cannot take its arguments fails an assertion, and is then not used.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_SHORT = 40
+
+
+def _is_real(array: Any) -> bool:
+    return array.ndim == 1 and array.dtype.kind in "if" and array.dtype.itemsize > 2
+
+
+def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
+    assert _is_real(a) and np.isscalar(v) and side in ("left", "right")
+    key, low, count = np.asarray(v)[()], 0, len(a)
+    assert key.dtype.kind in "if"
+    if key != key or count == 0:
+        return np.searchsorted(a, key, side)
+    while count > 1:  # its turns do not depend on the data, so no branch is guessed wrong
+        half = count // 2
+        item = a[low + half - 1]
+        low, count = low + half * int(item < key if side == "left" else item <= key), count - half
+    return np.int64(low + int(a[low] < key if side == "left" else a[low] <= key))
+
+
+def interp(x: Any, xp: Any, fp: Any) -> Any:
+    assert isinstance(x, float) and (xp.ndim, xp.dtype, fp.ndim, fp.dtype) == (1, np.float64, 1, np.float64)
+    assert len(xp) == len(fp) > 1
+    if x < xp[0] or x >= xp[-1]:
+        return fp[0] if x < xp[0] else fp[-1]
+    if (k := searchsorted(xp, x, "right") - 1) < len(xp) - 1:
+        value = (fp[k + 1] - fp[k]) / (xp[k + 1] - xp[k]) * (x - xp[k]) + fp[k]
+        if value == value:
+            return fp[k] if x == xp[k] else value
+    return np.interp(x, xp, fp)
+
+
+def sort(a: Any) -> Any:
+    assert _is_real(a)
+    if len(a) > _SHORT or (a != a).any():
+        return np.sort(a)
+    result = np.empty(len(a), a.dtype)
+    for k in range(len(a)):
+        result[(a < a[k]).sum() + (a[:k] == a[k]).sum()] = a[k]
+    return result
+
+
+def argsort(a: Any) -> Any:
+    """The order of equal values is left to NumPy."""
+    assert _is_real(a)
+    if len(a) > _SHORT:
+        return np.argsort(a)
+    result = np.full(len(a), -1)
+    for k in range(len(a)):
+        result[(a < a[k]).sum()] = k
+    return np.argsort(a) if (result < 0).any() or (a != a).any() else result
+
+
+def roll(a: Any, shift: Any) -> Any:
+    assert a.ndim == 1 and isinstance(shift, (int, np.int64))
+    result = np.empty(len(a), a.dtype)
+    moved = shift % max(len(a), 1)
+    result[moved:] = a[: len(a) - moved]
+    result[:moved] = a[len(a) - moved :]
+    return result
+
+
+def delete(arr: Any, obj: Any) -> Any:
+    assert arr.ndim == 1 and type(obj) in (int, np.int64)
+    assert -len(arr) <= obj < len(arr)
+    result, position = np.empty(len(arr) - 1, arr.dtype), obj % len(arr)
+    result[:position] = arr[:position]
+    result[position:] = arr[position + 1 :]
+    return result
+
+
+# With the position of the argument that must change as the program runs. Otherwise a graph does better.
+FUNCTIONS: dict[Any, tuple[Callable[..., Any], int]] = {
+    np.searchsorted: (searchsorted, 1),
+    np.interp: (interp, 0),
+    np.sort: (sort, 0),
+    np.argsort: (argsort, 0),
+    np.roll: (roll, 1),
+    np.delete: (delete, 1),
+}
