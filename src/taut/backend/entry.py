@@ -8,9 +8,11 @@ from typing import Any
 
 from taut.backend import recipes, support
 from taut.backend.blocks import PER_MICROSECOND, POLL_WORK, BlockWriter
-from taut.backend.iterations import CAPTURE, TRIAL_WORK, Iterations, kernel_for
+from taut.backend.iterations import iterations_for
+from taut.backend.loop_kernels import CAPTURE, TRIAL_WORK, LoopKernel
 from taut.backend.plans import Planner
 from taut.backend.spreading import Run, spread
+from taut.backend.wavefronts import wavefronts_for
 from taut.codegen.function import Module
 from taut.codegen.ir import BOOL, I32, I64, PTR, Value, integer, maximum, minimum
 from taut.graph import Dim, Node, Size
@@ -192,7 +194,8 @@ class ProgramWriter(BlockWriter):
 
     def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """A loop with a kernel offers its iterations to that, and runs those that are left to it."""
-        kernel = None if self._is_in_kernel else kernel_for(loop, self._program.facts, self.classes, self._on_stack)
+        given = loop, self._program.facts, self.classes, self._on_stack
+        kernel = None if self._is_in_kernel else iterations_for(*given) or wavefronts_for(*given)
         if kernel is None:
             self._write_iterations(loop, counter, count)
             return
@@ -201,7 +204,7 @@ class ProgramWriter(BlockWriter):
         run = Record(Run, f.stack(WORD * len(Run._fields) + CAPTURE * (len(kernel.captured) + len(kernel.written))))
         work = f.constant(TRIAL_WORK) if kernel.work is None else maximum(self.size(kernel.work), 1)
         least = minimum(work, kernel.least_work) * minimum(count, kernel.least_work)
-        is_offered = (least >= kernel.least_work) & (count >= kernel.width) & ~self.overlap(kernel.independence.apart)
+        is_offered = (least >= kernel.least_work) & (count >= kernel.width) & ~self.overlap(kernel.apart)
         run.set("work", work)
         put(stretch := f.stack(WORD), 0, is_offered.select(0, count))
         run.set("stretch", 0)
@@ -225,7 +228,7 @@ class ProgramWriter(BlockWriter):
         f.place(done)
         self._read_variables(loop.label)
 
-    def _spread(self, kernel: Iterations, run: Record, first: Value, end: Value) -> Value:
+    def _spread(self, kernel: LoopKernel, run: Record, first: Value, end: Value) -> Value:
         f, extents = self.f, run.pointer + WORD * len(Run._fields)
         for position, (buffer, span) in enumerate(kernel.written.items()):
             lows, highs = zip(*(self.extent(view) for view in (buffer.layout, span) if view), strict=True)

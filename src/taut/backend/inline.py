@@ -13,7 +13,7 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 from taut.backend.access import MemoryWriter
-from taut.backend.nests import UNROLLED_LENGTH, Nests, Position, lane_strides, operand_index
+from taut.backend.nests import UNROLLED_LENGTH, Nests, Position, broadcast_index, lane_strides, operand_index
 from taut.backend.scalars import Parts, combine
 from taut.codegen.accumulators import SUM_RUN, FloatSum, accumulator
 from taut.codegen.ir import I32, I64, Value, halves, minimum
@@ -58,7 +58,13 @@ class InlineWriter:
         for group in self._nests.groups:
             self._write_nest(group)
 
-    def _write_nest(self, group: Sequence[tuple[ir.View, Node]]) -> None:
+    def write_rows(self, group: Sequence[tuple[ir.View, Node]], rows: tuple[Value, Value] | None) -> None:
+        """One nest, or the part of it between two indices of its first axis."""
+        for operand in self._operands.values():
+            self._writer.prepare(operand)
+        self._write_nest(group, rows)
+
+    def _write_nest(self, group: Sequence[tuple[ir.View, Node]], rows: tuple[Value, Value] | None = None) -> None:
         shape = group[0][1].shape
 
         def strides(lanes: tuple[int, ...]) -> list[Any]:
@@ -70,12 +76,13 @@ class InlineWriter:
             return stored + [s for _, node in group for s in lane_strides(node, index, self._operands, self._nests)]
 
         def body(index: Index) -> None:
+            index = (Position(rows[0] + index[0].start, index[0].lane), *index[1:]) if rows else index
             self._store([(view, index, self._element(node, index)) for view, node in group])
 
         axis, cost = _cheapest(shape, strides)
         inner = min((self._reduction_axis(node)[1] for node in self._nests.reductions_in(group)), default=math.inf)
         order = sorted(range(len(shape)), key=lambda k: -_magnitude(group[0][0].strides[k]))
-        self._loops(shape, order, None if inner < cost else axis, strides, body)
+        self._loops(shape, order, None if inner < cost else axis, strides, body, rows and rows[1] - rows[0])
 
     def _loops(
         self,
@@ -84,10 +91,11 @@ class InlineWriter:
         axis: int | None,
         strides: Callable[[tuple[int, ...]], list[Any]],
         body: Callable[[Index], None],
+        rows: Value | None = None,
     ) -> None:
-        """Runs the body at each index. `axis` is innermost, and is the one to vectorise."""
+        """Runs the body at each index. `axis` is innermost, and is the one to vectorise. `rows` shortens the first."""
         f, index = self._f, [Position(0)] * len(shape)
-        lengths = [self._writer.size(length) for length in shape]
+        lengths = [self._writer.size(length) if k or rows is None else rows for k, length in enumerate(shape)]
         with self._forgetting(), ExitStack() as loops:
             for k in order:
                 if k != axis and lengths[k].known != 1:
@@ -160,12 +168,12 @@ class InlineWriter:
         if node.op is GATHER:
             source, *indices = node.args
             chosen = len(index) - (source.ndim - len(indices))
-            picked = [self._element(x, _broadcast(index[:chosen], x))[0].to(I64) for x in indices]
+            picked = [self._element(x, broadcast_index(index[:chosen], x))[0].to(I64) for x in indices]
             return self._element(source, (*map(Position, picked), *index[chosen:]))
         if not node.op.elementwise and node.op is not CONSTANT:
             position, inner = (0, index) if node.op in (LAY_OUT, WEAKEN) else operand_index(node, index, writer)
             return self._element(node.args[position], inner)
-        operands = [self._element(arg, _broadcast(index, arg)) for arg in node.args]
+        operands = [self._element(arg, broadcast_index(index, arg)) for arg in node.args]
         if node.op is REQUIRE:
             broken = ~operands[1][0]
             self._fail(broken if self._vector.mask is None else broken & self._vector.mask)
@@ -242,11 +250,6 @@ def _cheapest(
 
     axes = [axis for axis in reversed(range(len(shape))) if _magnitude(shape[axis]) > 1]
     return (best := min(axes, key=cost), cost(best)) if axes else (None, math.inf)
-
-
-def _broadcast(index: Index, operand: Node) -> Index:
-    pairs = zip(index[len(index) - operand.ndim :], operand.shape, strict=True)
-    return tuple([Position(0) if type(length) is int and length == 1 else at for at, length in pairs])
 
 
 def _within(reduction: Node, index: Index, reduced: Sequence[Position]) -> Index:

@@ -1,46 +1,32 @@
-"""A loop's iterations as a kernel: `i32 iterations(ptr captured, ptr unused, i64 first, i64 end)`.
-
-Threads may share it, and it may use vector lanes. It is written only once the loop has run long enough to repay that.
-In place of an exit it fails, and then its writes are undone and the program's own loop goes on alone.
-"""
+"""The kernel of a loop whose iterations are independent. Threads may share it, and it may use vector lanes."""
 
 from __future__ import annotations
 
 import math
-from array import array
 from functools import reduce
 
-from taut.backend import support
-from taut.backend.blocks import BlockWriter
 from taut.backend.lanes import LaneWriter
+from taut.backend.loop_kernels import TRIAL_WORK, KernelWriter, LoopKernel, kernel_function
 from taut.backend.nests import nests_of
 from taut.backend.scalars import Parts, part_dtypes
-from taut.backend.spreading import NEVER, Batch, Spread
+from taut.backend.spreading import Batch
 from taut.backend.vectorising import chosen_lanes
 from taut.codegen.conversions import from_memory, memory_type, to_memory
-from taut.codegen.function import Module
+from taut.codegen.function import Function, Module
 from taut.codegen.ir import I32, I64, PTR, Value, integer
-from taut.codegen.machine_code import MachineCode
-from taut.codegen.target import host
 from taut.graph import Dim, Node
 from taut.ir import program as ir
 from taut.ir.costs import steady_work
 from taut.ir.facts import Facts
-from taut.ir.variables import uses, variables_of
-from taut.runtime import threads
-from taut.runtime.native import objects, workers
+from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, Record, get, put
 from taut.runtime.native.system import update
-from taut.runtime.profilers import compiles
-from taut.runtime.settings import fault
 
-CAPTURE = 2 * WORD  # the bytes for a scalar, or for a buffer's address
-TRIAL_WORK = 20_000  # what an iteration is taken for, if the data decide its work
 _VECTOR_WORK, _FEWEST_SHARED = 600, 4  # the least that repays a call of a kernel, and iterations for threads
 _ENDLESS_WORK = 1 << 28  # in one iteration; a thread that is not the caller cannot see Ctrl-C
 
 
-def kernel_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: set[ir.Buffer]) -> Iterations | None:
+def iterations_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: set[ir.Buffer]) -> Iterations | None:
     """If one could ever gain anything."""
     if loop.independence is None or (type(loop.count) is int and loop.count < _FEWEST_SHARED):
         return None
@@ -54,53 +40,28 @@ def kernel_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: s
     return kernel if (kernel.is_quicker or kernel.is_shared) and total >= kernel.least_work else None
 
 
-class Iterations:
-    """Native code calls this when it is time to compile."""
-
+class Iterations(LoopKernel):
     def __init__(
         self, loop: ir.Loop, facts: Facts, work: Dim | None, classes: dict[int, int], on_stack: set[ir.Buffer]
     ) -> None:
-        """`work` is that of an iteration, if it is steady."""
-        assert loop.independence is not None
-        threads.shared_count()  # which native code reads, and which is set at first use
-        self.loop, self.independence, self.work, self.on_stack = loop, loop.independence, work, on_stack
+        found, statements = loop.independence, list(ir.running(loop.body))
+        assert found is not None
+        super().__init__(loop, classes | {x.number: len(classes) + k for k, x in enumerate(found.written)}, on_stack)
+        self.independence, self.work, self.apart, self.is_shared = found, work, found.apart, not found.recurrences
         self.lanes, scalar, cost = chosen_lanes(loop, facts, on_stack)
-        self.classes = classes | {x.number: len(classes) + k for k, x in enumerate(loop.independence.written)}
-        self.is_shared = not loop.independence.recurrences
         self.width = self.lanes[loop].width if loop in self.lanes else 1
-        self.is_quicker = bool(self.lanes) or (cost < scalar and ir.has_loops(loop.body))  # also on one thread
+        self.is_quicker = bool(self.lanes) or (cost < scalar and ir.has_loops(loop.body))
         self.least_work = _VECTOR_WORK if self.is_quicker else _FEWEST_SHARED * TRIAL_WORK
-        statements = list(ir.running(loop.body))
         failures = [position for position, statement in enumerate(statements) if _can_fail(statement)]
-        self.written = loop.independence.written if failures else {}
+        self.written = found.written if failures else {}
         layouts = (x.layout for lanes in self.lanes.values() for pair in lanes.found.apart for x in pair if x.layout)
-        rows = (row for lanes in self.lanes.values() for row in lanes.rows.values())
-        used = variables_of(*(x for statement in statements for x in uses(statement)), *layouts, *rows)
-        defined = {x for statement in (loop, *statements) for x in ir.defines(statement)}
-        self.captured = [*loop.label.parameters, *(x for x in used if x not in defined)]
-        is_simple = not (loop.label.parameters or loop.independence.scratch or ir.has_loops(loop.body))
+        self._capture((*layouts, *(row for lanes in self.lanes.values() for row in lanes.rows.values())))
+        is_simple = not (loop.label.parameters or found.scratch or ir.has_loops(loop.body))
         stops_cleanly = is_simple and not any(map(ir.targets, statements[: max(failures, default=0)]))
-        settings = (
-            stops_cleanly,
-            self.is_shared,
-            work is not None,
-            self.width,
-            self.is_quicker * int(16 * scalar / cost),
-        )
-        self.record = array("q", Spread(0, 0, 0, 0, id(self), *settings, len(self.written)))  # type: ignore[arg-type]
+        self._describe(stops_cleanly, self.is_shared, self.is_quicker * scalar / cost)
 
-    @compiles
-    def __call__(self) -> None:
-        try:
-            writer = IterationWriter(self)
-            writer.write()
-            code = vars(self).setdefault("_code", MachineCode(writer.f.module, optimise=True))
-        except Exception as error:
-            self.record[Spread._fields.index("lost")] = NEVER
-            fault(error)
-            return
-        self.record[Spread._fields.index("launcher")] = workers.launcher() if self.is_shared else 0
-        self.record[Spread._fields.index("kernel")] = code.addresses["iterations"]
+    def write(self, module: Module) -> None:
+        IterationWriter(kernel_function(module, "iterations"), self).write()
 
 
 def _can_fail(statement: ir.Statement) -> bool:
@@ -114,31 +75,22 @@ def _can_fail(statement: ir.Statement) -> bool:
     return is_endless or isinstance(statement, (ir.Check, ir.Leave, ir.Allocate))
 
 
-class IterationWriter(BlockWriter):
-    def __init__(self, kernel: Iterations) -> None:
-        f = Module(host()).function("iterations", I32, [PTR, PTR, I64, I64], attributes='"no-builtins"')
-        super().__init__(f, kernel.classes, kernel.loop.body, kernel.on_stack, has_loops=True)
-        self._kernel, self._loop, self._failed = kernel, kernel.loop, f.label()
+class IterationWriter(KernelWriter):
+    def __init__(self, f: Function, kernel: Iterations) -> None:
+        super().__init__(f, kernel)
+        self._kernel = kernel
         self._following: tuple[LaneWriter, Value] | None = None  # the lanes that have gone ahead, and their first
 
     def write(self) -> None:
-        f, loop, found, (given, words, first, end) = self.f, self._loop, self._kernel.independence, self.f.parameters
-        finished, status = f.label(), f.stack(WORD)
-        slots = {thing: given + CAPTURE * position for position, thing in enumerate(self._kernel.captured)}
-        self._begin()
-        put(self._context, 1, support.ON_A_WORKER)
+        f, loop, found, (_, words, first, end) = self.f, self._loop, self._kernel.independence, self.f.parameters
+        finished, status, slots = f.label(), f.stack(WORD), self._captured
         put(status, 0, 0)
-        for thing, slot in slots.items():
-            if isinstance(thing, Node):
-                self.known[thing] = self.zeros(thing.dtype) if thing in found.sums else self._loaded(slot, thing.dtype)
-            else:
-                self.point(thing, get(slot, 0))
+        self.known |= {parameter: self.zeros(parameter.dtype) for parameter in found.sums}
         sizes = {x: self._bytes(x.layout) for x in found.scratch if x.layout}
         for buffer, size in sizes.items():
             self.point(buffer, f.stack(int(size.known or 0)))
             objects.copy(f.load(self._place(buffer), PTR), get(slots[buffer], 0), size)
-        self._assign(loop.label, list(loop.label.parameters))  # type: ignore[arg-type]
-        put(counter := f.stack(WORD), 0, first)
+        counter = self._start_at(first)
         with self.aside():
             self._write_long(loop, counter, end)
             for parameter in found.sums:
@@ -224,15 +176,6 @@ class IterationWriter(BlockWriter):
             is_done = getattr(statement, "result", None) in saved or getattr(statement, "condition", None) in saved
             if not (isinstance(statement, (ir.Store, ir.Let)) or (is_done and not isinstance(statement, ir.If))):
                 super()._block([statement])
-
-    def _longest_run(self, loop: ir.Loop, work: int) -> int | None:
-        return super()._longest_run(loop, work) if loop.counter is None else None
-
-    def _label(self, target: ir.Label | ir.Exit) -> str:
-        return self._failed if isinstance(target, ir.Exit) else super()._label(target)
-
-    def _write_checkpoint(self, checkpoint: ir.Checkpoint) -> None:
-        pass
 
     def _write_poll(self, poll: ir.Poll) -> None:
         if (open_loop := self._loops[-1]).loop is self._loop:

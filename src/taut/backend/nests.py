@@ -80,11 +80,19 @@ def nests_of(compute: ir.Compute) -> Nests | None:
     return _found[compute]
 
 
-def _nests_of(compute: ir.Compute) -> Nests | None:
+def elementwise_nests(compute: ir.Compute) -> Nests | None:
+    """However large it is, if it only maps elements and so gives the same bits whichever way it is run."""
+    nests = _nests_of(compute, is_limited=False)
+    nodes = graph.topological([root for group in nests.groups for _, root in group]) if nests else []
+    is_plain = not any(x.op in KERNEL_REDUCTIONS or x.op in (GATHER, REQUIRE) for x in nodes)
+    return nests if nests and is_plain and nests.limit is None else None
+
+
+def _nests_of(compute: ir.Compute, is_limited: bool = True) -> Nests | None:
     targets = [view for view, _ in compute.results] + [compute.operands[leaf] for leaf, _ in compute.writes]
     roots = [node for _, node in (*compute.results, *compute.writes)]
     volumes = [volume(node.shape) for node in graph.topological(roots)]
-    if any(type(count) is not Size and count > _FIXED_WORK for count in volumes) and Size not in map(type, volumes):
+    if is_limited and Size not in map(type, volumes) and any(count > _FIXED_WORK for count in volumes):
         return None
     try:
         roots = simplify(graph.interpret(roots, _as_sum))
@@ -96,12 +104,14 @@ def _nests_of(compute: ir.Compute) -> Nests | None:
     work = sum(
         COSTS.get(x.op.name, 1) * n for x, n in zip(nodes, volumes, strict=True) if x.op not in VIEWS and is_fixed
     )
-    is_unrolled = is_fixed and work <= _UNROLLED_WORK and all(volume(x.shape) <= _UNROLLED_VOLUME for x in roots)
+    is_unrolled = (
+        is_limited and is_fixed and work <= _UNROLLED_WORK and all(volume(x.shape) <= _UNROLLED_VOLUME for x in roots)
+    )
     is_unrolled = is_unrolled and not any(is_traced(n) or n > _UNROLLED_VOLUME * UNROLLED_LENGTH for n in volumes)
     is_unrolled = is_unrolled and all(
         volume(x.args[0].shape) <= UNROLLED_LENGTH * volume(x.shape) for x in nodes if x.op in KERNEL_REDUCTIONS
     )
-    if (is_fixed and work > _FIXED_WORK) or not all(_is_understood(node, is_unrolled) for node in nodes):
+    if (is_limited and is_fixed and work > _FIXED_WORK) or not all(_is_understood(node, is_unrolled) for node in nodes):
         return None
     scalars = [x for x in nodes if x.op in KERNEL_REDUCTIONS and volume(x.shape) == 1]
     written = [leaf for leaf, _ in compute.writes]
@@ -166,6 +176,11 @@ def _moved(start: Any, position: Position, step: int) -> Position:
     return Position(scaled if type(start) is int and start == 0 else scaled + start, position.lane * step)
 
 
+def broadcast_index(index: Sequence[Position], operand: Node) -> tuple[Position, ...]:
+    pairs = zip(index[len(index) - operand.ndim :], operand.shape, strict=True)
+    return tuple([Position(0) if type(length) is int and length == 1 else at for at, length in pairs])
+
+
 def operand_index(
     node: Node, index: Sequence[Position], writer: ScalarWriter | None
 ) -> tuple[int, tuple[Position, ...]]:
@@ -178,8 +193,7 @@ def operand_index(
     if node.op is TRANSPOSE:
         return 0, tuple([index[node.attrs["axes"].index(axis)] for axis in range(len(shape))])
     if node.op is BROADCAST:
-        pairs = zip(index[len(index) - len(shape) :], shape, strict=True)
-        return 0, tuple([Position(0) if type(length) is int and length == 1 else at for at, length in pairs])
+        return 0, broadcast_index(index, node.args[0])
     if node.op is WINDOWS:
         axis = node.attrs["axis"]
         joined = Position(index[axis].start + index[-1].start, index[axis].lane + index[-1].lane)
@@ -239,9 +253,7 @@ def lane_strides(
         elif node.op is GATHER:
             strides.append(None)
         elif node.op.elementwise or node.op in KERNEL_REDUCTIONS or node.op is LAY_OUT:
-            for arg in node.args:
-                pairs = zip(at[len(at) - arg.ndim :], arg.shape, strict=True)
-                pending.append((arg, tuple([Position(0) if type(n) is int and n == 1 else p for p, n in pairs])))
+            pending += [(arg, broadcast_index(at, arg)) for arg in node.args]
         elif node.args:
             pending.append((node.args[0], operand_index(node, at, None)[1]))
     return strides

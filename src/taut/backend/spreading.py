@@ -58,6 +58,7 @@ class Batch(NamedTuple):
     first: int
     width: int
     kernel: Address
+    context: Address
 
 
 @cache
@@ -100,7 +101,10 @@ def _emit_spread(module: Module) -> None:
         time_alone(minimum((_TRIAL / record.rate.eq(0).select(work * 0.25, each())).to(I64), most))
     with f.when(stretch > 0):
         rate = ((now(f) - run.began).to(F64) * _FEMTO / (stretch.to(F64) * work)).to(I64) + 1
-        record.set("rate", (is_steady & record.rate.ne(0)).select(minimum(rate, record.rate), rate))
+        with f.when(record.rate.eq(0)):  # the first iterations also wait for plans and for fresh pages
+            record.set("rate", rate)
+            time_alone(minimum(stretch, left >> 1))
+        record.set("rate", is_steady.select(minimum(rate, record.rate), rate))
     width = record.width
     count = minimum(left, ((_BATCH / each()).to(I64) + width) & -width)
     alone = (each() * count.to(F64)).to(I64)
@@ -164,7 +168,7 @@ def _emit_batch(module: Module, pool: memory.Pool) -> None:
             f.give(f.constant(0))
         _each_extent(record, run, lambda low, length, before: objects.copy(backup.value + before, low, length))
     batch = Record(Batch, f.stack(WORD * len(Batch._fields)))
-    for field, value in zip(Batch._fields, (first + count, first, first, width, record.kernel), strict=True):
+    for field, value in zip(Batch._fields, (first + count, first, first, width, record.kernel, context), strict=True):
         batch.set(field, value)
     with f.choose(time > 0) as choice:
         support.call(f, "acquire", None, context)
