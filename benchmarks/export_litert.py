@@ -38,9 +38,9 @@ def nearest(frame):
 
 
 def neighbours(length):
-    places = np.clip((np.arange(SIDE) + 0.5) * length / SIDE - 0.5, 0, length - 1)
-    low = places.astype(int)
-    return low, np.minimum(low + 1, length - 1), (places - low).astype(np.float32)
+    places = np.clip((np.arange(SIDE, dtype=np.float32) + 0.5) * length / SIDE - 0.5, 0, length - 1)
+    low = places.astype(np.int32)
+    return low, np.minimum(low + 1, length - 1), places - low.astype(np.float32)
 
 
 def bilinear(frame):
@@ -51,7 +51,7 @@ def bilinear(frame):
 
 
 def from_corners(take, pixels):
-    (top, bottom, down), (left, right, across) = map(neighbours, (HEIGHT, WIDTH))
+    (top, bottom, down), (left, right, across) = map(neighbours, pixels.shape[:2])
 
     def between(rows):
         return take(rows, left, axis=1) * (1 - across[:, None]) + take(rows, right, axis=1) * across[:, None]
@@ -117,4 +117,5 @@ if __name__ == "__main__":
     race(nearest, their_nearest, ("h", "w", 3), picture)
     race(bilinear, their_bilinear, picture.shape, picture)
     race(corners, their_bilinear, picture.shape, picture)
+    race(corners, their_bilinear, ("h", "w", 3), picture)
     race(corners, their_corners, picture.shape, picture)

@@ -167,6 +167,29 @@ def test_what_cannot_be_exported_is_refused_by_line(function):
         taut.export.onnx(function, schemas=[ROWS])
 
 
+def test_branches_that_are_nested_too_deep_for_a_file():
+    def graded(x, steps):
+        for step in [*range(steps)]:
+            if x[0, 0] < step:
+                return x * step
+        return x
+
+    compare("onnx", lambda x: graded(x, 24), [ROWS], [[np.full((1, 3), 22.5, "float32")]])
+    with pytest.raises(taut.ExpressionError, match=r"nested over 24 deep.*test_control.py"):
+        taut.export.onnx(lambda x: graded(x, 40), schemas=[ROWS])
+
+
+def test_gradient_descent():
+    slope = taut.grad(lambda x: ((x - 1) ** 2).sum())
+
+    def descended(x):
+        while abs(slope(x)).max() > 0.01:
+            x = x - slope(x) / 4
+        return x
+
+    compare("onnx", descended, [ROWS], [[np.zeros((2, 3), "float32")]])
+
+
 def test_suppression_is_attached_to_a_detector():
     boxes, scores = detections(30)
     x = taut.placeholder("x", ("n", 5))

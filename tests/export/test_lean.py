@@ -158,3 +158,17 @@ def test_constants_fold_in_float64_under_single_precision():
 def test_bounds_of_an_empty_tensor_may_contradict_each_other():
     x = taut.placeholder("x", ("n", 0), "uint8")
     assert LOADERS["onnx"]({"y": 41 / (x * 0.5 + 1)})(x=np.zeros((3, 0), "uint8"))["y"].shape == (3, 0)
+
+
+@pytest.mark.parametrize("height", [5, "h"])
+def test_numbers_for_channels_and_columns_fill_whole_rows(height):
+    mean, ramp = np.float32([1, 2, 3]), np.arange(16, dtype="float32")[:, None]
+
+    def normalised(x):
+        return (x - mean) * ramp / x[0, 0]
+
+    options = {"schemas": [taut.Schema((height, 16, 3), "float32")]}
+    model = taut.tflite.Model(taut.export.tflite(normalised, **options))
+    assert [tuple(x.shape) for x in model if x.has_data and x.dtype == np.float32] == [(16, 3)] * 2
+    x = np.random.default_rng(0).random((5, 16, 3), "float32")
+    assert difference(LOADERS["tflite"](normalised, **options)(x=x)["output"], normalised(x)) is None

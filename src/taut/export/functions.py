@@ -6,7 +6,7 @@ from typing import Any
 
 from taut.errors import ExpressionError
 from taut.export.programs import program_graph
-from taut.frontend import declared_schemas
+from taut.frontend import declared_schemas, trace
 from taut.frontend.definition import Definition, definition_of
 from taut.frontend.graphs import NotAGraph, read_graph
 from taut.graph import Node
@@ -65,15 +65,18 @@ def applied(function: Callable[..., Any], names: Sequence[str], values: Sequence
     return _result(function, call, unrolls)
 
 
-def _result(function: Callable[..., Any], call: inspect.BoundArguments, unrolls: bool) -> Any:
+def _graph_or_program(function: Callable[..., Any], call: inspect.BoundArguments) -> Any:
     """One graph is the leanest, so a function is read as a program only if it is not one."""
     definition = definition_of(function) or Definition(function)
     try:
-        result = read_graph(definition, call.args, call.kwargs, takes_snapshot=True, is_brief=not unrolls).result
+        return read_graph(definition, call.args, call.kwargs, takes_snapshot=True, is_brief=True).result
     except (NotAGraph, UnknownLength):
-        if unrolls:
-            raise
-        return program_graph(definition, call.args, call.kwargs)
+        pass  # whatever stops the program too is the better reason
+    return program_graph(definition, call.args, call.kwargs)
+
+
+def _result(function: Callable[..., Any], call: inspect.BoundArguments, unrolls: bool) -> Any:
+    result = trace(function, *call.args, **call.kwargs) if unrolls else _graph_or_program(function, call)
     if result is None:
         raise ExpressionError(f"error in export: {getattr(function, '__name__', 'the function')} returns nothing")
     return result

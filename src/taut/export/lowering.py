@@ -15,7 +15,7 @@ from taut.export.bounds import Bounds, Ranges
 from taut.export.idioms import with_idioms
 from taut.export.lengths import Lengths
 from taut.export.promotion import in_singles, narrowed, promoted, widened
-from taut.export.shortcuts import shortened
+from taut.export.shortcuts import shortened, with_long_rows
 from taut.export.spectra import without_spectra
 from taut.export.target import Target, value_operands
 from taut.gradients.definitions import definition
@@ -134,6 +134,8 @@ class _Lowering:
             return self._lower(shortcut)
         if not self._target.runs(node):
             return self._lower(_rewritten(node, self._target))
+        if self._target.wants_long_rows and (wider := with_long_rows(node)) is not None:
+            return self._lower(wider)
         if not self._target.broadcasts(node):
             return self._lower(_flattened(node))
         return self._distinct.setdefault((node.op, node.args, attribute_key(node), node.shape, node.dtype), node)

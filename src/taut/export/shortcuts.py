@@ -4,13 +4,16 @@ import numpy as np
 
 from taut.dtypes import BOOL
 from taut.export.bounds import FALSE, TRUE, Bounds, Ranges
-from taut.export.portable import reshaped, stretched
-from taut.graph import Node, constant, transpose, where
+from taut.export.portable import rebuilt, reshaped, stretched
+from taut.graph import Node, constant, data, transpose, where
 from taut.graph.elementwise import WHERE
 from taut.graph.leaves import DATA
 from taut.graph.movement import TRANSPOSE
+from taut.graph.sizes import volume
 
 _NEUTRAL = {"logical_and": TRUE, "logical_or": FALSE}
+_ARITHMETIC = ("add", "subtract", "multiply", "divide")
+_FEW_CHANNELS, _LONGEST_ROW = 8, 4096
 _GATHERS = ("gather", "bare_gather")
 _RESHAPES = ("bare_reshape", "bare_expand")
 
@@ -39,6 +42,32 @@ def shortened(node: Node, bounds: Bounds, ranges: Ranges) -> Node | None:
             if _changes_nothing(node, 1 - k, ranges) and (x.shape == node.shape or name in _NEUTRAL):
                 return stretched(x, node.shape)
     return None
+
+
+def with_long_rows(node: Node) -> Node | None:
+    """Arithmetic with a number for each channel, or for each column, on operands that fill whole rows of a picture.
+
+    LiteRT starts its loop again wherever an operand repeats, which would be after every three values.
+    """
+    row = node.shape[-2:]
+    if node.op.name not in _ARITHMETIC or node.dtype.kind != "f" or node.ndim < 3 or not isinstance(volume(row), int):
+        return None
+    width, channels = node.dims[-2:]
+    if not (1 < channels <= _FEW_CHANNELS < width and width * channels <= _LONGEST_ROW):
+        return None
+
+    def filled(x: Node) -> Node:
+        if volume(x.shape) != volume(x.shape[-2:]) or volume(x.shape) in (1, volume(row)):
+            return x
+        shape = (*x.shape[:-2], *row)
+        return (
+            data(np.broadcast_to(x.attrs["array"], (*x.dims[:-2], width, channels)))
+            if x.op is DATA
+            else stretched(x, shape)
+        )
+
+    args = list(map(filled, node.args))
+    return None if (wider := rebuilt(node, args)) is node else wider
 
 
 def _gathered(node: Node) -> Node | None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.dtypes import BOOL, INT32, INT64
+from taut.dtypes import INT64
 from taut.export import portable
 from taut.export.programs.aliases import refuse_aliases
 from taut.export.programs.jumps import Jumps
@@ -33,7 +33,7 @@ def program_graph(definition: Definition, args: Sequence[Any], kwargs: dict[str,
             scope.define(holder, node)
         else:
             scope.values[holder] = graph.astype(node, INT64)
-    outcome = Jumps(live, program.body).run(program.body, scope)
+    outcome = Jumps(program.name, live, program.body).run(program.body, scope)
     scope.values |= outcome.values
 
     def output(part: Node | ir.Buffer) -> Node:
@@ -52,7 +52,6 @@ def _checked(x: Node, is_sound: Node) -> Node:
     """`x`, or an error in the runtime. A gather is the one operator that all of them check."""
     if is_sound.op is CONSTANT and is_sound.attrs["value"]:
         return x
-    position = graph.astype(graph.apply("logical_not", is_sound), INT32)
-    one = portable.gathered(graph.data(np.ones(1, INT32)), position, 0)
-    dtype = INT32 if x.dtype == BOOL else x.dtype  # a factor that is known to be true would be left out
-    return graph.astype(graph.apply("multiply", graph.astype(x, dtype), graph.astype(one, dtype)), x.dtype)
+    position = graph.where(is_sound, np.int32(0), np.int32(2))
+    passed = portable.gathered(graph.data(np.array([True, False])), position, 0)  # whose value is not known beforehand
+    return graph.where(passed, x, x.dtype.type(0))

@@ -19,11 +19,14 @@ from taut.export import control
 from taut.export.control import Body
 from taut.export.programs.liveness import Key, Liveness, Plane, writes
 from taut.export.programs.scopes import SOUND, Scope
+from taut.frontend.graphs import refusal
+from taut.frontend.values import Note
 from taut.graph import Node, apply, constant
 from taut.ir import program as ir
 
 _TAKEN = graph.input_node("taken", (), INT32)
 _FALSE = constant(False)
+_DEEPEST = 24  # Protocol Buffers cannot read an ONNX model with many more graphs inside each other
 
 
 class Outcome(NamedTuple):
@@ -32,8 +35,8 @@ class Outcome(NamedTuple):
 
 
 class Jumps:
-    def __init__(self, live: Liveness, body: ir.Block) -> None:
-        self._live = live
+    def __init__(self, name: str, live: Liveness, body: ir.Block) -> None:
+        self._name, self._live = name, live
         self._tags: dict[ir.Label, Node] = {}
         self._counts = Counter(x.label for x in ir.walk(body) if isinstance(x, ir.Jump))
         for loop in (x for x in ir.walk(body) if isinstance(x, ir.Loop)):
@@ -99,6 +102,9 @@ class Jumps:
     def _branch(self, scope: Scope, condition: Node, *arms: Callable[[Scope], Outcome]) -> Outcome:
         while condition.op.name == "logical_not":
             condition, arms = condition.args[0], arms[::-1]
+        if scope.depth >= _DEEPEST:
+            reason = f"its branches are nested over {_DEEPEST} deep, counting each `elif` and each early exit"
+            raise refusal(self._name, Note(reason, condition.location))
         inners = [scope.inner() for _ in arms]
         paths = [(inner, arm(inner)) for inner, arm in zip(inners, arms, strict=True)]
         values: dict[Key, Node] = {}

@@ -162,6 +162,13 @@ class _ModelReader(Lists):
             raise Unsupported(f"it calls {statement.name}" if statement.name else "it needs Python's own objects")
         if isinstance(statement, ir.Draw):
             raise Unsupported("it draws random numbers")
+        if self.is_deriving and not isinstance(statement, (ir.Let, ir.Check)):
+            raise Unsupported("it differentiates a function that needs the values of arrays")
+        match statement:
+            case ir.Scope(ir.Label([ir.Buffer() as buffer]), [ir.Jump(_, [ir.View() as view])]):  # a gradient's operand
+                if not strides.is_dense(view):
+                    raise Unsupported("it differentiates with respect to a view; copy it first")
+                self._layouts[buffer] = view._replace(buffer=buffer, offset=0)
         super().emit(statement)
 
     def check_writable(self, array: Array) -> None:

@@ -29,6 +29,7 @@ class Scope:
 
     def __init__(self, facts: Facts, live: Liveness, outer: Scope | None = None) -> None:
         self.facts, self.live, self.outer = facts, live, outer
+        self.depth: int = outer.depth + 1 if outer else 0
         self.values: dict[Key, Node] = {}  # also of the scalars that have been computed here
         self.captured: dict[Node, Node] = {}
         self._sources: dict[Node, Node] = {}

@@ -101,6 +101,7 @@ TARGET = Target(
     },
     dtypes=EVERY,
     broadcast_rank=4,
+    wants_long_rows=True,
 )
 
 
