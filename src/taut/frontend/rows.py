@@ -358,7 +358,8 @@ def as_array(b: Flow, rows: Rows) -> Array:
     """What NumPy makes of it."""
     form, length = rows.layout.form, _amount(b, rows.length)
     columns = _payloads(form, _columns(b, rows, 0, length))
-    b.require(length, 0 if form.kinds and form.payload == FLOAT64 else 1)  # an empty one has no dtype of its own
+    is_float = bool(form.kinds) and form.payload == FLOAT64
+    b.require(length, 0 if is_float or b.is_model else 1)  # an empty one has no dtype of its own
     _require_widest(b, form, _columns(b, rows, 0, length))
 
     def stacked(part: Any) -> Any:
