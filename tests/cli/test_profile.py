@@ -176,3 +176,37 @@ def test_a_program_may_set_numpys_variables_late_and_use_the_whole_stack(tmp_pat
     profiled = profile("--json", "early.py", folder=tmp_path)
     assert profiled.stderr == "995 False\n"
     assert {row["name"]: row["mode"] for row in json.loads(profiled.stdout)["functions"]}["main"] is not None
+
+
+POOLS = """\
+import multiprocessing
+import numpy as np
+import taut
+
+def work(n):
+    return sum(i * i for i in range(n))
+
+@taut.fuse
+def first(x):
+    return x[1]
+
+def task(n):
+    return work(n) + int(first(np.arange(2)))
+
+if __name__ == "__main__":
+    work(1)
+    for method in {"fork", "spawn"}.intersection(multiprocessing.get_all_start_methods()):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            print(pool.map(task, [2, 3, 4]))
+    first(np.arange(1))
+"""
+
+
+def test_the_workers_of_a_pool_are_followed_and_a_traceback_has_no_frame_of_the_profiler(tmp_path):
+    (tmp_path / "pools.py").write_text(POOLS)
+    profiled = profile("--json", "pools.py", folder=tmp_path)
+    pools = profiled.stderr.count("[2, 6, 15]\n")
+    assert pools and "IndexError" in profiled.stderr and "profiling" not in profiled.stderr
+    rows = {row["name"]: row for row in json.loads(profiled.stdout)["functions"]}
+    assert [rows[name]["calls"] for name in ("work", "task", "first")] == [3 * pools + 1, 3 * pools, 3 * pools + 1]
+    assert rows["task"]["mode"] == "replay" and rows["first"]["compile_seconds"] > 0

@@ -7,6 +7,8 @@ import runpy
 import signal
 import sys
 from importlib.machinery import SourceFileLoader
+from multiprocessing import process as processes
+from typing import Any
 
 from taut.profiling.timing import Profiler
 
@@ -24,7 +26,10 @@ def main(loaded: set[str]) -> None:
         sys.path.insert(0, os.getcwd() if is_module else os.path.dirname(os.path.realpath(program)))
         _forget_namesakes(sys.modules.keys() - loaded, sys.path[0])
     sys.argv[:] = [program, *arguments]
-    profiler = Profiler(program.partition(".")[0] if is_module else "__main__")
+    package = program.partition(".")[0] if is_module else "__main__"
+    profiler = Profiler(package, report)
+    if folder := vars(processes).get("ORIGINAL_DIR"):
+        vars(processes)["ORIGINAL_DIR"] = _carrier(package, report, folder)
     atexit.register(_write, profiler, report, os.getpid())  # the first to be registered is the last to run
     sys.setrecursionlimit(sys.getrecursionlimit() + _OWN_FRAMES)
     profiler.start()
@@ -39,6 +44,26 @@ def main(loaded: set[str]) -> None:
             traceback = traceback.tb_next
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
         sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+
+
+def _carrier(package: str, report: str, folder: str) -> str:
+    """A folder's name that starts a profiler where it is unpickled.
+
+    multiprocessing and joblib send one to each new interpreter, which reads it before it imports the program.
+    """
+
+    class Folder(str):
+        def __reduce__(self) -> tuple[Any, ...]:
+            return _start_in_child, (package, report, folder)
+
+    return Folder(folder)
+
+
+def _start_in_child(package: str, report: str, folder: str) -> str:
+    profiler = Profiler(package, report)
+    profiler.become_child()
+    profiler.start()
+    return _carrier(package, report, folder)
 
 
 def _forget_namesakes(modules: set[str], folder: str) -> None:

@@ -1,5 +1,6 @@
 """Times the user's own functions. Time in a library counts for the user's function that called it."""
 
+import atexit
 import inspect
 import os
 import sys
@@ -11,14 +12,16 @@ from time import perf_counter
 from types import CodeType, FrameType
 from typing import Any
 
+from taut.profiling.children import Log, with_children
 from taut.profiling.readings import of_call, of_compilation, of_frame, of_rest, of_rest_at_return, statements_at
-from taut.profiling.verdicts import Verdict, Verdicts
+from taut.profiling.verdicts import SENT_BY_VALUE, Verdict, Verdicts
 from taut.runtime import profilers
 from taut.syntax.installed import is_installed
 
 _PARTS_OF_FUNCTIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _READING_SECONDS = 5.0  # once verdicts have taken this long, only functions that prove to be hot get one
 _HOT_SECONDS = 0.05  # a function that has taken this long is read again, since its first call may have been a trial
+_LOGGING_SECONDS = 0.1  # how often a process logs within a long task
 _WATCHED_LINES = 10_000  # watching takes time, so a deferred line that comes later is read when the call returns
 
 
@@ -44,15 +47,17 @@ class Record:
     def report(self, verdicts: Verdicts) -> dict[str, Any]:
         return {
             "name": self.name,
-            "file": self.code and self.code.co_filename,
+            "file": self.code and verdicts.file_of(self.code.co_filename),
             "line": self.code and self.code.co_firstlineno,
             "fused": self.is_fused,
-            "calls": self.calls,
-            "seconds": self.own,
-            "total_seconds": self.total,
-            "compile_seconds": self.compiling if self.is_fused else None,
+            **self.counts(),
             **verdicts.report(self.verdict),
         }
+
+    def counts(self) -> dict[str, Any]:
+        compiling = self.compiling if self.is_fused else None
+        total = max(self.total, self.own)  # a call may be under way
+        return {"calls": self.calls, "seconds": self.own, "total_seconds": total, "compile_seconds": compiling}
 
 
 @dataclass
@@ -62,6 +67,7 @@ class _Thread:
     open: list[Record] = field(default_factory=list)
     depths: dict[int, int] = field(default_factory=dict)
     starts: list[float] = field(default_factory=list)
+    unlogged: dict[int, Record] = field(default_factory=dict)
     paused: float = 0
     last: float = 0
     is_compiling: bool = False
@@ -90,9 +96,12 @@ class _Thread:
 class Profiler:
     """It uses the trace function, which leaves the program free to run cProfile itself."""
 
-    def __init__(self, package: str) -> None:
-        """The functions of `package` are the user's even if it is installed."""
-        self._package = package
+    def __init__(self, package: str, report: str) -> None:
+        """The functions of `package` are the user's even if it is installed. Other processes log beside `report`."""
+        self._package, self._report = package, report
+        self._log: Log | None = None
+        self._logged: dict[int, int] = {}  # for each record in the log, how many readings there had been
+        self._logged_at = 0.0
         self._plain: dict[int, Record | None] = {}
         self._fused: dict[int, Record] = {}
         self._kept: list[object] = []  # so that no key's address is used again
@@ -100,24 +109,56 @@ class Profiler:
         self._verdicts = Verdicts()
         self._may_set_variables = False
         self._reading = self._rereading = 0.0
+        self._readings = 0
 
     def start(self) -> None:
         profilers.observer, self._start = self, perf_counter()
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._detach)
+            os.register_at_fork(after_in_child=self.become_child)
         threading.settrace(self._called)
         sys.settrace(self._called)
+
+    def become_child(self) -> None:
+        """The calls that are open belong to the parent, and so does all that has been counted."""
+        self._log, self._logged, self._local = Log(self._report), {}, threading.local()
+        atexit.register(self._detach)  # the trace function must not outlive the modules that it uses
+        for record in self._records():
+            record.calls, record.own, record.total, record.compiling = 0, 0, 0, 0
+
+    def _records(self) -> list[Record]:
+        return [record for record in [*self._plain.values(), *self._fused.values()] if record and record.calls]
+
+    def _leave(self, thread: _Thread) -> None:
+        if not thread.open:  # the call began before a fork
+            return
+        record = thread.open[-1]
+        thread.leave()
+        self._note(thread, record)
+
+    def _note(self, thread: _Thread, record: Record) -> None:
+        if self._log is not None:
+            thread.unlogged[id(record)] = record
+            if not thread.open or perf_counter() > self._logged_at + _LOGGING_SECONDS:
+                _untraced(partial(self._write_log, self._log, thread))
+
+    def _write_log(self, log: Log, thread: _Thread) -> None:
+        records, thread.unlogged = thread.unlogged | {id(record): record for record in thread.open}, {}
+        log.append(
+            (key, record.counts() if self._logged.get(key) == self._readings else record.report(self._verdicts))
+            for key, record in records.items()
+        )
+        self._logged |= dict.fromkeys(records, self._readings)
+        self._logged_at = perf_counter()
 
     def stop(self) -> dict[str, Any]:
         is_complete, thread = sys.gettrace() == self._called, self._thread()
         self._detach()
         while thread.open:
             thread.leave()
-        records = sorted(filter(None, [*self._plain.values(), *self._fused.values()]), key=lambda record: -record.own)
         return {
             "seconds": perf_counter() - thread.paused - self._start,
             "complete": is_complete,
-            "functions": [record.report(self._verdicts) for record in records if record.calls],
+            "functions": with_children([record.report(self._verdicts) for record in self._records()], self._report),
         }
 
     def _detach(self) -> None:
@@ -162,10 +203,11 @@ class Profiler:
             while not record.is_watched and (awaited := record.awaited):
                 self._settle(record, frame, min(awaited.values()), of_rest_at_return)
             frame.f_trace = None  # a generator's frame gets it again when it goes on
-            self._thread().leave()
+            self._leave(thread := self._thread())
             is_missed = not record.is_read and frame.f_code.co_flags & inspect.CO_OPTIMIZED
             if is_missed and (record.total > _HOT_SECONDS or not self._is_too_early()) and self._wants_verdict(record):
                 self._judge(record, partial(of_frame, frame))
+                self._note(thread, record)
 
     def _is_too_early(self) -> bool:
         """A reading imports NumPy, which would then miss a variable such as OMP_NUM_THREADS that is yet to be set."""
@@ -187,6 +229,9 @@ class Profiler:
         is_driver = code.co_varnames[:1] == (".state",)  # the lines of a fused function that stay in Python
         if package == "taut" or is_class or is_driver or code.co_name in _PARTS_OF_FUNCTIONS:
             return False
+        if code.co_filename == SENT_BY_VALUE and package == "__main__":
+            self._verdicts.script = str(names.get("__file__", SENT_BY_VALUE))
+            return True
         return not code.co_filename.startswith("<") and (package == self._package or not is_installed(code.co_filename))
 
     def _wants_verdict(self, record: Record) -> bool:
@@ -207,6 +252,7 @@ class Profiler:
     def _read(self, reading: Callable[[], Verdict]) -> tuple[Verdict, float]:
         start = perf_counter()
         verdict = self._verdicts.add(reading())
+        self._readings += 1
         self._thread().paused += (taken := perf_counter() - start)
         return verdict, taken
 
@@ -219,12 +265,14 @@ class Profiler:
             record = self._fused[id(key)] = Record(name, code, True)
         if self._wants_verdict(record):
             _untraced(partial(self._judge, record, partial(of_call, function, args, kwargs)))
-        thread = self._thread()
-        thread.enter(record)
+        self._thread().enter(record)
         try:
             return call(*args, **kwargs)
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # this frame is not the program's
+            raise
         finally:
-            thread.leave()
+            self._leave(self._thread())
 
     def compiling(self, work: partial[Any]) -> Any:
         thread = self._thread()

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 Line = tuple[str, int]
 
+SENT_BY_VALUE = "<dynamic-code>"  # the file that cloudpickle gives a script's functions, in joblib's workers
+
 
 class Finding(NamedTuple):
     kind: str  # as a step of `explain` has it, or "deferred"
@@ -30,6 +32,10 @@ class Verdicts:
 
     def __init__(self) -> None:
         self._settling: dict[Line, Verdict] = {}
+        self.script = SENT_BY_VALUE
+
+    def file_of(self, name: str) -> str:
+        return self.script if name == SENT_BY_VALUE else name
 
     def add(self, verdict: Verdict) -> Verdict:
         if verdict.mode in ("replay", "re-run"):
@@ -60,16 +66,15 @@ class Verdicts:
         return {
             "mode": verdict.mode,
             **(counts if verdict.mode else dict.fromkeys(counts)),
-            "python": [_place(finding) for finding in findings if finding.kind in ("python", "deferred")],
-            "library": [_place(finding) for finding in dict.fromkeys(findings) if finding.kind == "library"],
+            "python": [self._place(finding) for finding in findings if finding.kind in ("python", "deferred")],
+            "library": [self._place(finding) for finding in dict.fromkeys(findings) if finding.kind == "library"],
         }
+
+    def _place(self, finding: Finding) -> dict[str, Any]:
+        file, line = (self.file_of(finding.line[0]), finding.line[1]) if finding.line else (None, None)
+        source = linecache.getline(file, line).strip() if file and line else None
+        return {"file": file, "line": line, "source": source, "reason": finding.reason}
 
 
 def _lines(findings: Iterable[Finding], kind: str) -> set[Line]:
     return {finding.line for finding in findings if finding.kind == kind and finding.line}
-
-
-def _place(finding: Finding) -> dict[str, Any]:
-    file, line = finding.line or (None, None)
-    source = finding.line and linecache.getline(*finding.line).strip()
-    return {"file": file, "line": line, "source": source, "reason": finding.reason}
