@@ -248,3 +248,10 @@ def test_a_file_that_cannot_be_read_gets_one_message(extension, monkeypatch):
     monkeypatch.setitem(sys.modules, EXTRAS[extension], None)
     with pytest.raises(ImportError, match=f"this needs {EXTRAS[extension]}, which is not installed"):
         taut.load(f"a.{extension}")
+
+
+def test_strings_are_read_again_and_again_from_a_netcdf_file_that_is_open():
+    xr.Dataset({"v": ("station", [1.0, 2])}, {"station": ["a", "bb"]}).to_netcdf("a.nc", engine="netcdf4")
+    held = taut.open("a.nc")
+    assert [taut.load("a.nc")["station"].tolist() for _ in range(3)] == [["a", "bb"]] * 3
+    assert held["station"][1:].tolist() == ["bb"]

@@ -1,5 +1,6 @@
 """NetCDF, classic and version 4, through netCDF4. Attributes are metadata, and so are the dimensions' names."""
 
+import mmap
 import os
 from typing import Any
 
@@ -16,8 +17,9 @@ class _Dataset:
     """Opening and closing take their turn with the reads of other threads."""
 
     def __init__(self, path: str) -> None:
-        with one_reader:  # the library would take a relative path that looks like an address for one
-            self.root = import_extra("netCDF4", "netcdf").Dataset(os.path.realpath(path))
+        self.path = os.path.realpath(path)  # the library would take a relative path that looks like an address for one
+        with one_reader:
+            self.root = import_extra("netCDF4", "netcdf").Dataset(self.path)
 
     def close(self) -> None:
         with one_reader:
@@ -77,8 +79,21 @@ def _described(name: str, variable: Any, handle: Handle[Any]) -> tuple[Header, M
 
 def _slice(file: _Dataset, name: str, key: tuple[slice, ...]) -> Any:
     variable = file.root[name]
+    if variable.dtype is str:
+        return _strings(file.path, name, key)
     variable.set_auto_maskandscale(False)
     variable.set_auto_chartostring(False)
     if file.root.disk_format == "HDF5":  # each variable would keep many megabytes of chunks, outside the budget
         variable.set_var_chunk_cache(0)
     return variable[key or ...]
+
+
+def _strings(path: str, name: str, key: tuple[slice, ...]) -> Any:
+    """HDF5 crashes if strings are read from a file that is open twice, and it is then closed and opened again.
+
+    It does not take an image in memory for the same file.
+    """
+    with open(path, "rb") as file:
+        image = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with image, import_extra("netCDF4", "netcdf").Dataset("image", memory=image) as root:
+        return root[name][key or ...]
