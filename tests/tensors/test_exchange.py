@@ -231,3 +231,17 @@ def test_a_refused_buffer_runs_no_assignment():
     with pytest.raises(ValueError, match="cannot include dtype"):
         update.__buffer__(0)
     assert np.asarray(update).tolist() == w.tolist() == [2]
+
+
+def test_a_named_axis_agrees_with_what_a_models_own_validator_gave():
+    pydantic = pytest.importorskip("pydantic")
+    row = Annotated[taut.Tensor, taut.Schema(("n",), "float32")]
+
+    class Sample(pydantic.BaseModel):
+        weights: Annotated[row, pydantic.AfterValidator(lambda w: (w / w.sum()).eval())]
+        values: row
+
+    assert Sample(weights=[1, 3], values=[5, 6]).weights.tolist() == [0.25, 0.75]
+    with pytest.raises(pydantic.ValidationError, match="where n is 1"):
+        Sample(weights=[1], values=[5, 6])
+    assert Sample.model_json_schema()["required"] == ["weights", "values"]

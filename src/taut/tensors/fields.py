@@ -104,20 +104,30 @@ def _validated(kind: type[Tensor], schema: Schema | None, value: Any, info: Any)
     own: dict[str, int] = {}
     if schema is not None:
         own = schema.check(result, _OPERATION)
-        others = [other for name, other in (info.data or {}).items() if name != info.field_name] if own else []
-        for lengths in _lengths_in(others):
+        for lengths in _lengths_beside(schema, info) if own else ():
             if any(own.get(axis, length) != length for axis, length in lengths.items()):
                 schema.check(result, _OPERATION, dict(lengths))
     return _in_field(result, info.field_name, own)
 
 
-def _lengths_in(value: Any) -> Iterator[dict[str, int]]:
+def _lengths_beside(schema: Schema, info: Any) -> Iterator[dict[str, int]]:
+    """The named axes of the model's other fields. Their schemas are noted in its configuration, which they all see."""
+    schemas = {} if info.config is None else info.config.setdefault("taut_schemas", {})
+    schemas[info.field_name] = schema
+    for name, other in (info.data or {}).items():
+        if name != info.field_name:
+            yield from _lengths_in(other, schemas.get(name))
+
+
+def _lengths_in(value: Any, schema: Schema | None) -> Iterator[dict[str, int]]:
     """The named axes of each tensor in a field's value. A nested model has names of its own."""
-    if isinstance(value, Tensor):
-        yield getattr(value, "_lengths", {})
+    if isinstance(value, (FieldTensor, FieldF32Tensor)) and hasattr(value, "_lengths"):
+        yield value._lengths
     elif isinstance(value, (list, tuple, dict, deque)):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _lengths_in(item)
+            yield from _lengths_in(item, schema)
+    elif schema is not None and getattr(value, "ndim", None) == schema.rank:  # what the user's own validator gave
+        yield {axis: length for axis, length in zip(schema.shape, value.shape, strict=True) if isinstance(axis, str)}
 
 
 def _read(value: Any, schema: Schema | None) -> Tensor:
