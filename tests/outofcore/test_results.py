@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 import taut
 
@@ -20,20 +21,72 @@ def dataset(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "compute", [lambda w: w[w > 2], np.unique, lambda w: (w * 2).eval(), lambda w: {"w": w[w > 2]}]
+    "compute",
+    [
+        lambda w: w[w > 2],
+        np.unique,
+        lambda w: (w * 2).eval(),
+        np.asarray,
+        lambda w: {"w": w[w > 2]},
+        lambda w: {"v": -w},
+    ],
 )
-def test_a_result_that_is_computed_already_does_not_replace_its_whole_file(compute, tmp_path):
+def test_a_result_does_not_replace_its_whole_file(compute, tmp_path):
     taut.save(path := tmp_path / "m.safetensors", {"w": np.float32([1, 2, 3]), "b": np.zeros(2)})
+    result = compute(taut.open(path)["w"])
+    with pytest.raises(taut.FormatError, match=r"'[wb]' would be lost"):
+        taut.save(path, result)
     opened = taut.open(path)
-    with pytest.raises(taut.FormatError, match=r"is open, and '[wb]' would be lost"):
-        taut.save(path, compute(opened["w"]))
     opened["w"] = opened["w"][opened["w"] > 2]
     taut.save(path, opened)
     assert {name: x.tolist() for name, x in taut.load(path).items()} == {"w": [3], "b": [0, 0]}
 
 
-def test_a_loaded_tensor_passes_on_its_dimensions(dataset):
-    taut.save("o.zarr", (taut.load("a.zarr")["t"] * 2).T)
+READERS = [
+    lambda: taut.load("a.zarr")["t"],
+    lambda: taut.open("a.zarr")["t"].eval(),
+    lambda: taut.outofcore.evaluate(taut.open("a.zarr/t") + 1),
+    lambda: taut.open(zarr.open_group("a.zarr")["t"]),
+]
+
+
+@pytest.mark.parametrize("read", READERS)
+def test_one_array_does_not_replace_the_store_that_it_came_from(dataset, read):
+    with pytest.raises(taut.FormatError, match="was read as a source"):
+        taut.save("a.zarr", read() * 2)
+    xr.testing.assert_identical(xr.open_zarr("a.zarr", decode_coords="all"), dataset)
+
+
+def test_a_file_that_was_read_can_be_pruned_renamed_in_or_begun_again(tmp_path):
+    taut.save(path := tmp_path / "m.npz", {"w": np.ones(2), "b": np.zeros(2), "c": np.zeros(1)})
+    taut.save(path, {name: x for name, x in taut.load(path).items() if name != "c"})
+    with pytest.raises(taut.FormatError, match="'w' would be lost"):
+        taut.save(path, {"sum": sum(taut.open(path).values())})
+    taut.save(path, {name.upper(): x for name, x in taut.open(path).items()})
+    assert list(taut.load(path)) == ["W", "B"]
+    path.unlink()
+    taut.save(path, {"x": np.ones(1), "y": np.ones(1)})
+    taut.save(path, np.ones(3))
+    assert taut.load(path).shape == (3,)
+
+
+def test_values_never_get_the_coordinates_of_another_store(dataset):
+    for name, year in ("old", "2020"), ("same", "2020"), ("new", "2021"):
+        days = np.datetime64(year, "D") + np.arange(3)
+        xr.Dataset({"v": ("time", [1.0, 2, 3], {"valid_max": 3, "units": "m"})}, {"time": days}).to_zarr(f"{name}.zarr")
+    old, same, new = (taut.open(f"{name}.zarr")["v"] for name in ("old", "same", "new"))
+    results = {"old": old, "new": new, "sum": old + same, "change": new - old, "turned": old[::-1].eval()}
+    taut.save("o.zarr", results)
+    found = xr.open_zarr("o.zarr")
+    years = {name: [int(x.dt.year[0]) for x in found[name].coords.values()] for name in results}
+    assert years == {"old": [2020], "new": [2021], "sum": [2020], "change": [], "turned": []}
+    taut.save("old.zarr", old * 10)
+    assert xr.open_zarr("old.zarr").v.attrs == {"units": "m"}
+
+
+@pytest.mark.parametrize("read", [*READERS, lambda: taut.open(xr.open_zarr("a.zarr").t)])
+def test_a_tensor_passes_on_its_dimensions_however_it_was_read(dataset, read):
+    taut.save("o.zarr", (read() * 2).T)
     assert xr.open_zarr("o.zarr")["o"].dims == ("x", "y")
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 import math
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +25,7 @@ DIMENSIONS = "_ARRAY_DIMENSIONS"  # xarray's attribute in Zarr version 2, and th
 FILL_VALUE = "_FillValue"
 PACKING_KEYS = ("scale_factor", "add_offset", FILL_VALUE, "missing_value", "_Unsigned")
 _NAMING_KEYS = ("coordinates", "bounds", "climatology")  # each lists the names of other arrays
+_USUAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
 class NonFinite(str):
@@ -66,6 +69,17 @@ def is_coordinate(name: str, header: Header) -> bool:
     return dimensions_of(header) == (name.rpartition("/")[2],)
 
 
+def clock_of(header: Header) -> str | None:
+    """What a tensor of times counts, and from when. The usual spellings of one clock give the same text."""
+    unit, since, epoch = str(header.metadata.get("units")).partition(" since ")
+    if not since:
+        return None
+    with suppress(ValueError), warnings.catch_warnings(action="ignore"):  # that a time zone is applied
+        epoch = str(np.datetime_as_string(np.datetime64(epoch.removesuffix("UTC").strip()), "auto"))
+    calendar = str(header.metadata.get("calendar", "standard")).lower()
+    return f"{unit.lower()} since {epoch}" + ("" if calendar in _USUAL_CALENDARS else f" ({calendar})")
+
+
 def coordinates_of(contents: Contents) -> set[str]:
     """The arrays of a dataset that say where and when its data are, which rounding would move."""
     labelled = {name: header for name, header in contents.headers.items() if dimensions_of(header) is not None}
@@ -76,7 +90,7 @@ def coordinates_of(contents: Contents) -> set[str]:
         for name, header in labelled.items()
         if is_coordinate(name, header)
         or not named.isdisjoint((name.rpartition("/")[2], f"/{name}"))
-        or " since " in str(header.metadata.get("units"))
+        or clock_of(header)
     }
 
 

@@ -12,6 +12,7 @@ from taut.formats import npy, safetensors
 from taut.formats.atomic import replacing
 from taut.formats.expectation import Expectation, Expected
 from taut.formats.handles import Path, absolute
+from taut.formats.history import LOADED
 from taut.formats.json import documents
 from taut.formats.json.text import parse
 from taut.formats.layout import Layout, Planner, save_laid_out
@@ -188,6 +189,8 @@ def load(path: Path, *, schema: Expected = None, max_bytes: int | None = None, r
             if header.packing is not None and not raw:
                 [arrays[name]] = reference.evaluate([header.packing.unpack(graph.data(arrays[name]))])
         contents.warn_of_unreadable(source.path)
+        if not contents.lone:
+            LOADED.add(path)
         loaded: TensorOrTensors = expectation.assemble(contents if raw else contents.unpacked(), arrays)
         return loaded
 

@@ -1,15 +1,15 @@
 """The arrays that say where a saved result's values are: those of its sources that still apply, cut as it was."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Hashable, Iterable, Iterator
 
 from taut import graph
-from taut.formats.cf import DIMENSIONS, dimensions_of
-from taut.formats.members import Member
+from taut.formats.cf import DIMENSIONS, clock_of, dimensions_of
+from taut.formats.members import Member, read_all
 from taut.formats.records import Header
 from taut.formats.source import Source
 from taut.formats.zarr_drafts import is_path
 from taut.graph import Node
+from taut.outofcore.axes import Axes, Axis
 from taut.outofcore.origins import Origin, member_node
 from taut.outofcore.regions import as_slice
 from taut.schema import Schema
@@ -17,19 +17,32 @@ from taut.schema import Schema
 _INHERITED = ("coordinates", "grid_mapping")  # attributes that name other arrays
 
 
-class Axis(NamedTuple):
-    """A dimension of a file's tensor, and which of its positions an axis has, if that is known."""
+class Grids:
+    """Numbers the coordinates that go by one name, so that one file's values never get another's dates or places."""
 
-    name: str
-    positions: range | None
-    origin: Origin | None
+    def __init__(self, sources: Iterable[Source]) -> None:
+        self._are_several = len({source.location for source in sources}) > 1
+        self._numbers: dict[Hashable, int] = {}
+        self._found: dict[tuple[Source, str, str], int | None] = {}
 
-    @property
-    def key(self) -> tuple[str, range | None]:
-        return self.name, self.positions
+    def axes(self, source: Source, name: str, origin: Origin | None = None) -> Axes:
+        header = source.contents.headers[name]
+        return [
+            Axis(dimension, range(length), origin, self._number(source, name, dimension)) if dimension else None
+            for dimension, length in zip(dimensions_of(header) or [None] * len(header.shape), header.shape, strict=True)
+        ]
+
+    def _number(self, source: Source, name: str, dimension: str) -> int | None:
+        if (key := (source, name.rpartition("/")[0], dimension)) not in self._found:
+            found = source.coordinate(name, dimension) if self._are_several else None
+            self._found[key] = found and self._numbers.setdefault(_meaning(*found), len(self._numbers))
+        return self._found[key]
 
 
-Axes: TypeAlias = Sequence[Axis | None]
+def _meaning(header: Header, member: Member) -> Hashable:
+    [values] = read_all([member], [header])
+    scaling = header.packing and header.packing[:2]
+    return tuple(values.tolist()), scaling, clock_of(header)
 
 
 def add_coordinates(path: str, axes: Axes, headers: dict[str, Header], nodes: dict[str, Node]) -> None:

@@ -14,6 +14,7 @@ from taut.graph import Node
 from taut.outofcore.origins import origins_of, tensor_node
 
 _KEYS = {"shape", "dtype", "values", "name", "metadata", "quantization"}  # of a tensor in taut's own JSON
+_RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")  # by which readers would mask a result's values
 
 
 def _is_within(path: Path, folder: Path) -> bool:
@@ -71,7 +72,8 @@ def edited(
 def _in_place_of(old: Header, new: Header) -> Header:
     if (old.quantization or old.packing) and (old.schema != new.schema):
         raise FormatError(f"the codes of {old.label} are {old.schema}, and its scale would not hold for {new.schema}")
-    return old._replace(schema=new.schema, metadata={k: v for k, v in old.metadata.items() if k != DIMENSIONS})
+    stale = (DIMENSIONS, *(() if new.metadata else _RANGES))
+    return old._replace(schema=new.schema, metadata={k: v for k, v in old.metadata.items() if k not in stale})
 
 
 def kept_nodes(base: Source, contents: Contents, written: Iterable[str]) -> dict[str, Node]:

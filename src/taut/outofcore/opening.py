@@ -12,10 +12,11 @@ import numpy as np
 from taut.dtypes import as_dtype
 from taut.errors import DTypeError, FormatError
 from taut.formats import zarr
-from taut.formats.cf import Packing, coordinates_of, packing_of
+from taut.formats.cf import Packing, coordinates_of, dimensions_of, packing_of
 from taut.formats.expectation import Expectation
 from taut.formats.files import open_source
 from taut.formats.handles import Path, identity_of
+from taut.formats.history import OPENED
 from taut.formats.records import Named
 from taut.formats.source import Source
 from taut.outofcore.budget import get_memory, refusal
@@ -50,11 +51,16 @@ def open(source: Any, dtype: Any = None, nodata: Missing = None, *, raw: bool = 
     if isinstance(source, Arithmetic):
         return wrap(converted(node := to_node(source), node, dtype, nodata, "open"))
     if not isinstance(source, (str, os.PathLike)):
-        stored = leaf_of(store := _sliced(source), store.label)
-        packing = None if raw else _packing_of(source)
+        store = _sliced(source)
+        packing, store.dimensions = _conventions_of(source)
+        stored, packing = leaf_of(store, store.label), None if raw else packing
+        if folder := _folder_of(source):
+            OPENED.add(folder)
         return wrap(converted(packing.unpack(stored) if packing else stored, stored, dtype, nodata, "open"))
     lazy = Exprs()
     opened = open_within(source, Expectation("open", None, None), get_memory())
+    if not opened.contents.lone or isinstance(opened, zarr.ZarrFolder):
+        OPENED.add(source)
     lazy.location, lazy.names = opened.location, tuple(opened.contents.headers)
     stem = os.path.splitext(os.path.basename(os.path.normpath(source)))[0]
     coordinates = set() if opened.contents.lone else coordinates_of(opened.contents)
@@ -86,20 +92,33 @@ def _sliced(array: Any) -> Store:
     return SlicedStore(array, label, _check_for(array, label))
 
 
-def _packing_of(array: Any) -> Packing | None:
-    """Zarr's and h5py's arrays give their codes, and have the packing in their attributes."""
-    library, h5py = sys.modules.get("zarr"), sys.modules.get("h5py")
+def _conventions_of(array: Any) -> tuple[Packing | None, tuple[str | None, ...]]:
+    """An object's packing and dimensions. Zarr's and h5py's arrays give their codes, and xarray's real values."""
+    library, h5py, xarray = map(sys.modules.get, ("zarr", "h5py", "xarray"))
     if library and isinstance(array, library.Array):
-        return zarr.described(None, array)[0].packing
-    return packing_of(array.attrs, as_dtype(array.dtype)) if h5py and isinstance(array, h5py.Dataset) else None
+        header, _ = zarr.described(None, array)
+        return header.packing, dimensions_of(header) or ()
+    if h5py and isinstance(array, h5py.Dataset):
+        return packing_of(array.attrs, as_dtype(array.dtype)), ()
+    return None, tuple(map(str, array.dims)) if xarray and isinstance(array, xarray.DataArray) else ()
+
+
+def _folder_of(array: Any) -> str | None:
+    """Where a Zarr array is, if that is on this machine."""
+    library = sys.modules.get("zarr")
+    is_local = library and isinstance(array, library.Array) and isinstance(array.store, library.storage.LocalStore)
+    return os.path.join(array.store.root, array.path) if is_local else None
 
 
 def _check_for(array: Any, label: str) -> Callable[[Region], None] | None:
     """For the objects whose files taut can find: what raises if they have changed."""
-    library, h5py = sys.modules.get("zarr"), sys.modules.get("h5py")
-    if library and isinstance(array, library.Array) and isinstance(array.store, library.storage.LocalStore):
+    if _folder_of(array):
         return zarr.Snapshot(array)
-    if h5py and isinstance(array, h5py.Dataset) and (array.file.mode, array.file.driver) == ("r", "sec2"):
+    if (
+        (h5py := sys.modules.get("h5py"))
+        and isinstance(array, h5py.Dataset)
+        and (array.file.mode, array.file.driver) == ("r", "sec2")
+    ):
         descriptor = array.file.id.get_vfd_handle()
         identity = identity_of(os.fstat(descriptor))
         return partial(_require, lambda: array.id.valid and identity_of(os.fstat(descriptor)) == identity, label)

@@ -11,13 +11,13 @@ from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, Array, DType, is_float, is_integer, name_of
 from taut.errors import DTypeError, SchemaError
 from taut.formats.casting import checked_cast, named_dtype
-from taut.formats.cf import with_nan
+from taut.formats.cf import dimensions_of, with_nan
 from taut.formats.members import Member, Placed, Sliced, Zipped
 from taut.formats.records import Header
 from taut.formats.source import Source
 from taut.graph import Node
 from taut.outofcore.raw import RawStore, UnpackedStore
-from taut.outofcore.stores import SlicedStore
+from taut.outofcore.stores import SlicedStore, Store
 from taut.outofcore.streaming import leaf_of
 from taut.quantization import code_range, dequantize_node
 from taut.schema import Schema
@@ -42,14 +42,19 @@ def origins_of(nodes: Iterable[Node]) -> dict[Node, Origin]:
 
 def member_node(member: Member, header: Header, label: str, shown: str) -> Node:
     """A tensor as it is stored. Formulas call it `shown`, and messages about reading it `label`."""
+    store: Store
     if isinstance(member, Placed):
-        return leaf_of(RawStore(member.file, member.entry, label), shown)
-    if isinstance(member, Zipped):
-        return leaf_of(UnpackedStore(member.open, member.entry, label), shown)
-    if not isinstance(member, Sliced):
+        store = RawStore(member.file, member.entry, label)
+    elif isinstance(member, Zipped):
+        store = UnpackedStore(member.open, member.entry, label)
+    elif isinstance(member, Sliced):
+        store = SlicedStore(member.array, label, member.check())
+    else:
         return graph.data(member, name=shown)
-    leaf = leaf_of(SlicedStore(member.array, label, member.check()), shown)
-    return graph.astype(leaf if leaf.shape == header.shape else graph.reshape(leaf, header.shape), header.dtype)
+    if store.shape != header.shape:
+        return graph.astype(graph.reshape(leaf_of(store, shown), header.shape), header.dtype)
+    store.dimensions = dimensions_of(header) or ()
+    return graph.astype(leaf_of(store, shown), header.dtype)
 
 
 def tensor_node(

@@ -1,6 +1,7 @@
 """`taut.save`."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -15,6 +16,7 @@ from taut.formats.cf import dimensions_of
 from taut.formats.expectation import Expectation
 from taut.formats.files import FORMATS, check_target, extension_of, saver_for
 from taut.formats.handles import Path
+from taut.formats.history import LOADED, OPENED
 from taut.formats.json.documents import Dialect
 from taut.formats.layout import Layout
 from taut.formats.positioned import write_at
@@ -34,7 +36,7 @@ from taut.outofcore.running import run
 from taut.outofcore.sinks import RawSink, ZarrSink
 from taut.outofcore.targets import Copy, Streamed
 from taut.runtime.devices import on_host
-from taut.tensors import Expr
+from taut.tensors import Arithmetic, Expr
 from taut.tensors.evaluation import Survey
 
 
@@ -55,8 +57,7 @@ def save(
     items = value.values() if isinstance(value, Mapping) else [value]
     asks_for_blocks = finite or memory is not None or client is not None or extension_of(path) == ".zarr"
     expressions = [item.node for item in items if isinstance(item, Expr)]
-    if expressions or not isinstance(value, Mapping):
-        _refuse_to_drop(path, value, expressions)
+    _refuse_to_drop(path, value, expressions)
     if not (asks_for_blocks or Survey(expressions).source or origins_of(expressions)):
         formats.save(path, value, dialect=dialect)
         return
@@ -79,18 +80,38 @@ def save(
 
 
 def _refuse_to_drop(path: Path, value: Any, expressions: list[Node]) -> None:
-    """A result that has been computed already, such as a selection, no longer says which open file it came from."""
-    sources = {origin.source for origin in list(ORIGINS.values())} if os.path.exists(path) else set()
-    same = [x for x in sources if os.path.exists(x.location) and os.path.samefile(x.location, path)]
-    if same and all(origin.source not in same for origin in origins_of(expressions).values()):
-        names = []
-        with suppress(FormatError), open_within(path, Expectation("save", None, None), get_memory()) as present:
-            names = list(present.contents.headers)
-        if lost := [name for name in names if name not in value] if isinstance(value, Mapping) else names[1:]:
-            remedy = "put the result in the dict that open gave and save that, or remove the file first"
-            raise FormatError(
-                f"error in save: {os.fspath(path)} is open, and {lost[-1]!r:.200} would be lost: {remedy}"
-            )
+    """Guards a file that the value may have been computed from, where no lazy tensor says which part to replace.
+
+    A mapping of loaded tensors is how a file is pruned, so after `load` only a lone result is in doubt.
+    """
+    is_lone, was_opened, was_loaded = not isinstance(value, Mapping), OPENED.holds(path), LOADED.holds(path)
+    if not (was_opened or (was_loaded and is_lone)):
+        return
+    with located(f"error in save: {os.fspath(path)}"):
+        if editing.base_among(path, (origin.source for origin in origins_of(expressions).values())):
+            return
+    names = []
+    with suppress(FormatError), open_within(path, Expectation("save", None, None), sys.maxsize) as present:
+        names = [*present.contents.headers, *present.contents.unreadable]
+    read = {getattr(value, "name", None), *(x.attrs.get("name") for x in graph.topological(expressions) if not x.args)}
+    if not is_lone:
+        lost = [name for name in names if name not in value and name not in _deleted(value, path)]
+    else:
+        is_from_file = isinstance(value, Arithmetic) and not read.isdisjoint(names)
+        lost = sorted(names, key=lambda name: name not in read)[1:] if was_opened or is_from_file else []
+    if lost:
+        remedy = "put the result in the dict of its tensors and save that, or remove the file first"
+        problem = f"{os.fspath(path)} was read as a source, and {lost[-1]!r:.200} would be lost"
+        raise FormatError(f"error in save: {problem}: {remedy}")
+
+
+def _deleted(value: Any, path: Path) -> set[str]:
+    """The file's tensors that were taken out of the dict which `open` gave for it."""
+    return set(value.names) - value.keys() if _is_own(value, path) else set()
+
+
+def _is_own(value: Any, path: Path) -> bool:
+    return isinstance(value, Exprs) and os.path.exists(value.location) and os.path.samefile(value.location, path)
 
 
 def _header_and_node(value: Any) -> tuple[Header, Node]:
@@ -108,8 +129,9 @@ def _onto(
     if contents.lone:
         name, [header], [node] = editing.sole_name(base, read), contents.headers.values(), nodes.values()
         return editing.edited(base, {name: header}, {name: node}), {name: node}
-    is_own = isinstance(value, Exprs) and value.location == base.location
-    known = {*nodes, *read, *(value.names if is_own else ())}
+    origins = [ORIGINS[node] for node in nodes.values() if node in ORIGINS]
+    renamed = {origin.name for origin in origins if editing.base_among(base.location, [origin.source])}
+    is_own, known = _is_own(value, base.location), {*nodes, *renamed, *_deleted(value, base.location)}
     if lost := [name for name in base.contents.headers if name not in known]:
         remedy = "save the dict that open gave, after changing or deleting its items"
         raise FormatError(f"it is also an input, and its tensor {lost[0]!r:.200} would be lost: {remedy}")
@@ -198,7 +220,7 @@ class Output:
         base: Source | None,
     ) -> None:  # fmt: skip
         assert base is None or isinstance(base, ZarrFolder)
-        contents, written = labelled(contents, nodes, os.fspath(self.path), base is None)
+        contents, written = labelled(contents, nodes, os.fspath(self.path), base)
         prepared = {nodes[name]: root for name, root in roots.items()}
         roots = {name: prepared.get(node, node) for name, node in written.items()}
         # xarray opens only groups, so that is where a lone tensor with dimensions goes, unless it came as an array.

@@ -32,6 +32,7 @@ class Store(ABC):
     shape: Lengths
     dtype: DType
     chunks: Lengths = ()
+    dimensions: tuple[str | None, ...] = ()  # the axes' names, if it has them
 
     @abstractmethod
     def cost(self, region: Region, spare: int) -> Cost:

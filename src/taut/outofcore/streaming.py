@@ -6,6 +6,7 @@ from typing import Any
 from taut import graph
 from taut.dtypes import Array
 from taut.graph import Node
+from taut.outofcore.axes import metadata_of
 from taut.outofcore.budget import get_memory, refusal
 from taut.outofcore.eager import histogram, selection
 from taut.outofcore.evaluation import computed, explained
@@ -19,6 +20,8 @@ from taut.tensors import wrap
 
 class _Streaming:
     """The `taut.tensors.Source` of every lazy tensor."""
+
+    metadata = staticmethod(metadata_of)
 
     def evaluate(self, roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool) -> list[Array]:
         budget = get_memory()

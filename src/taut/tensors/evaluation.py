@@ -32,6 +32,9 @@ class Source(Protocol):
     def call(self, operation: str, operands: Sequence[Node], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
         """Do NumPy's call in blocks, or refuse it. The result is NotImplemented if the lazy operands fit in memory."""
 
+    def metadata(self, roots: Sequence[Node], shapes: Sequence[Sequence[int]]) -> list[dict[str, Any] | None]:
+        """What each root's tensor keeps of the sources' metadata."""
+
     def explain(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> Iterator[str | Program]:
         """A summary of each pass over the sources, followed by the program for one of its blocks."""
 
@@ -125,6 +128,9 @@ class Survey:
             for variable, array in zip(self.assignments, results[count:], strict=True):
                 variable.array = moved(array, device_of(variable.array))
                 variable.array.setflags(write=False)
+        if self.source is not None:
+            found = self.source.metadata(self.roots, [array.shape for array in results[:count]])
+            return [adopt(array, metadata=metadata) for array, metadata in zip(results, found, strict=False)]
         return [adopt(array) for array in results[:count]]
 
     def settle(self) -> None:
