@@ -139,3 +139,10 @@ def test_an_array_added_after_consolidation_is_seen(dataset):
     zarr.create_array("cf.zarr/late", data=np.ones(2), attributes={"floor": -np.inf})
     assert "late" not in json.loads(Path("cf.zarr/zarr.json").read_text())["consolidated_metadata"]["metadata"]
     assert taut.load("cf.zarr")["late"].metadata == {"floor": "-Infinity"}
+
+
+def test_times_are_compared_with_their_clocks(command):
+    for name, units in ("a", "2020-01-01"), ("b", "2020-01-01 00:00:00"), ("c", "2021-01-01"):
+        xr.Dataset(coords={"time": ("time", [0, 1], {"units": f"days since {units}"})}).to_zarr(f"{name}.zarr")
+    command("diff", "a.zarr", "b.zarr")
+    assert "days since 2020-01-01 against days since 2021-01-01" in command("diff", "a.zarr", "c.zarr", status=1).stdout

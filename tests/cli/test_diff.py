@@ -125,3 +125,22 @@ def test_a_prefix_is_stripped_and_layers_are_in_natural_order(command):
     assert "--strip-prefix module. would" in command("diff", "a.safetensors", "c.npz", status=1).stdout
     taut.save("c.npz", {"w": 1, "module.w": 2})
     assert "one name without the prefix" in command.error("diff", "c.npz", "c.npz", *prefixes)
+
+
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_measures_of_values_whose_squares_leave_float64(command, size):
+    np.save("a.npy", np.array([3, 4]) * size)
+    np.save("b.npy", np.array([4, 3]) * size)
+    [row] = command.json("diff", "a.npy", "b.npy", status=1)["tensors"]
+    assert (row["cosine"], row["snr_db"]) == pytest.approx((24 / 25, 10 * np.log10(25 / 2)))
+    [row] = command.json("inspect", "a.npy")["tensors"]
+    assert (row["mean"] / size, row["std"] / size) == pytest.approx((3.5, 0.5))
+
+
+@pytest.mark.usefixtures("either_way")
+def test_an_integer_differs_from_the_float_that_rounds_it(command):
+    np.save("a.npy", [2**62 + 3, -(2**62) - 1, 2**62])
+    np.save("b.npy", np.load("a.npy").astype(float))
+    [row] = command.json("diff", "a.npy", "b.npy", status=1)["tensors"]
+    assert (row["max_error"], row["result"]) == (3, "2 values differ")

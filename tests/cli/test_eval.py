@@ -106,3 +106,20 @@ def test_clip_bounds_what_has_been_widened(command):
         assert np.load("out.npy").dtype == np.uint8
         assert np.load("out.npy").tolist() == taut.evaluate(formula, u=u.astype(int)).tolist()
     assert command("eval", "max(clip(u * 2, 0, 300))", "u=u.npy").stdout == "300\n"
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [("vecdot(x, x)", 50_000), ("max(x * 256 + x)", 51_400), ("min(x - 300)", -200), ("uint8(sum(x))", 44)],
+)
+def test_bytes_take_any_number_and_sum_their_products(command, formula, expected):
+    np.save("x.npy", np.uint8([200, 100]))
+    assert int(command("eval", formula, "x=x.npy").stdout) == expected
+
+
+def test_totals_of_float16_do_not_overflow(command):
+    np.save("x.npy", x := np.float16([300, -400, 0.1]))
+    assert float(command("eval", "sqrt(vecdot(x, x)) + sum(x == 0.1)", "x=x.npy").stdout) == pytest.approx(501)
+    command("eval", "x / sqrt(sum(x * x))", "x=x.npy", "-o", "unit.npy")
+    np.testing.assert_array_equal(np.load("unit.npy"), x / 500, strict=True)
+    assert "float16 cannot hold" in command.error("eval", "sum(x * x)", "x=x.npy", "-o", "total.npy")

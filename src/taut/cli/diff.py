@@ -19,6 +19,7 @@ from taut.cli.inputs import (
 )
 from taut.cli.measuring import is_numeric, measure_for
 from taut.cli.pairing import Pair, pairs_of, shared_prefix
+from taut.formats.cf import clock_of
 from taut.graph.sizes import describe_shape
 from taut.outofcore.evaluation import flat_blocks
 from taut.outofcore.progress import progress
@@ -124,6 +125,8 @@ def _row(
             result = f"{describe_shape(x.shape)} against {describe_shape(y.shape)}"
         elif is_numeric(x.dtype) != is_numeric(y.dtype):
             result = f"{x.schema} against {y.schema}"
+        elif None not in (clocks := (clock_of(x), clock_of(y))) and clocks[0] != clocks[1]:
+            result = f"{clocks[0]} against {clocks[1]}"
         else:
             blocks = flat_blocks([a.prepared(first), b.prepared(second)], a.budget, "diff", advance)
             measure = measure_for(_WORK * volumes[a.stored_header(first).dtype])

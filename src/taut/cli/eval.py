@@ -13,7 +13,7 @@ from taut.cli.measuring import is_numeric, measure_for
 from taut.cli.outputs import Target
 from taut.cli.statistics import statistics_of
 from taut.cli.tables import describe, print_rows
-from taut.cli.wrapping import narrowed, without_wrapping
+from taut.cli.wrapping import narrowed, parsed_with_any_number, without_wrapping
 from taut.errors import ExpressionError, TautError
 from taut.formats.records import Header
 from taut.formats.source import blocks_of
@@ -63,7 +63,7 @@ def evaluate_formula(
     budget, inputs = reading.budget, list[Input]()
     with _numpys_errors(), ExitStack() as opened:
         values = {name: _value(name, text, raw, reading, opened, inputs) for name, text in _named(bindings).items()}
-        parsed = parse(formula.strip(), values)
+        parsed = (parse if wrap else parsed_with_any_number)(formula.strip(), values)
         result = parsed if wrap else without_wrapping(parsed)
         client = opened.enter_context(connected(scheduler))
         if target is None:

@@ -1,5 +1,6 @@
 """Running a set of reductions over flat blocks of values, in one fused pass for each block unless the work is small."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -16,6 +17,7 @@ Measure = Callable[..., list[Any]]  # from measures and their operands' arrays t
 Kinds = tuple[tuple[tuple[int, ...], DType], ...]
 
 WORTH_COMPILING = 1 << 22  # NumPy measures fewer values sooner than the compiler loads
+_SAFE_EXPONENT = 400
 
 
 def is_numeric(dtype: DType) -> bool:
@@ -32,6 +34,11 @@ def computable(block: Array) -> Array:
         return block.astype(np.int8)
     with np.errstate(all="ignore"):
         return block.astype(FLOAT32 if block.dtype.itemsize < 4 else FLOAT64)
+
+
+def power_to_remove(largest: float) -> int:
+    """The power of 2 by which to divide values up to this size, so that their squares neither overflow nor vanish."""
+    return exponent if abs(exponent := math.frexp(largest)[1]) > _SAFE_EXPONENT else 0
 
 
 def count(condition: Node) -> Node:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taut import graph
-from taut.cli.measuring import Measure, computable, count
+from taut.cli.measuring import Measure, computable, count, power_to_remove
 from taut.dtypes import FLOAT64, Array
 from taut.graph import Node, apply, astype, where
 
@@ -20,33 +20,33 @@ class Statistics(NamedTuple):
     low: float = math.inf
     high: float = -math.inf
     mean: float = 0.0
-    squares: float = 0.0  # the sum of squared distances from the mean
+    spread: float = 0.0  # the standard deviation, which unlike a sum of squares cannot overflow
     nan: int = 0
     inf: int = 0
 
     def merge(self, other: "Statistics") -> "Statistics":
         finite = self.finite + other.finite
-        share, gap = other.finite / (finite or 1), other.mean - self.mean
-        between = gap * self.finite * share * gap
+        own, share = self.finite / (finite or 1), other.finite / (finite or 1)
+        weight = math.sqrt(own * share)
+        between = other.mean * weight - self.mean * weight
         return Statistics(
             finite,
             min(self.low, other.low),
             max(self.high, other.high),
-            self.mean + gap * share,
-            self.squares + other.squares + between,
+            self.mean + (other.mean * share - self.mean * share),
+            math.hypot(self.spread * math.sqrt(own), other.spread * math.sqrt(share), between),
             self.nan + other.nan,
             self.inf + other.inf,
         )
 
     def report(self) -> dict[str, Any]:
-        spread = math.sqrt(self.squares / (self.finite or 1))
-        moments = {"min": self.low, "max": self.high, "mean": self.mean, "std": spread}
+        moments = {"min": self.low, "max": self.high, "mean": self.mean, "std": self.spread}
         return (moments if self.finite else dict.fromkeys(moments)) | {"nan": self.nan, "inf": self.inf}
 
 
 def real_values(block: Array) -> Array:
     """The numbers that the statistics are about, which for complex values are their magnitudes."""
-    return computable(np.abs(block) if block.dtype.kind == "c" else block)
+    return computable(np.abs(block.astype(complex)) if block.dtype.kind == "c" else block)
 
 
 def statistics_of(blocks: Iterable[Array], measure: Measure) -> Statistics:
@@ -63,9 +63,14 @@ def _block_statistics(block: Array, measure: Measure) -> Statistics:
         low, high, total, squares, finite, nan = measure(_moments_and_counts, values, pivot)
     if not finite:
         return Statistics(nan=nan, inf=len(values) - nan)
+    if power := power_to_remove(max(abs(low), abs(high))):
+        scaled = _block_statistics(np.ldexp(values, -power), measure)
+        return scaled._replace(
+            low=low, high=high, mean=math.ldexp(scaled.mean, power), spread=math.ldexp(scaled.spread, power)
+        )
     shift = total / finite
-    squares = max(squares - total * shift, 0.0) if math.isfinite(squares) else math.inf
-    return Statistics(finite, low, high, float(pivot) + shift, squares, nan, len(values) - finite - nan)
+    spread = math.sqrt(max(squares - total * shift, 0.0) / finite)
+    return Statistics(finite, low, high, float(pivot) + shift, spread, nan, len(values) - finite - nan)
 
 
 def _moments(x: Node, pivot: Node) -> list[Node]:
