@@ -8,23 +8,27 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
+from taut import graph
 from taut.backend.access import MemoryWriter
 from taut.backend.nests import UNROLLED_LENGTH, Nests, Position, broadcast_index, lane_strides, operand_index
 from taut.backend.scalars import Parts, combine
 from taut.codegen.accumulators import SUM_RUN, FloatSum, accumulator
-from taut.codegen.ir import I32, I64, Value, halves, minimum
+from taut.codegen.function import Function
+from taut.codegen.ir import I32, I64, Operand, Value, halves, minimum
 from taut.graph import Dim, Node
 from taut.graph.leaves import CONSTANT, IOTA, SIZE, WEAKEN
-from taut.graph.movement import LAY_OUT
+from taut.graph.movement import LAY_OUT, VIEWS
 from taut.ir import program as ir
 from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, REQUIRE
 
 Index: TypeAlias = tuple[Position, ...]
+Body: TypeAlias = Callable[[Index], None]
 _STRIDED_LANES = 4
+_LONG, _CHAINS, _CHEAP = 64, 4, 4  # a reduction of this length and of at most so many operations has so many chains
 
 
 class _Vector(NamedTuple):
@@ -34,11 +38,19 @@ class _Vector(NamedTuple):
     mask: Value | None = None  # the lanes that are inside the array
 
 
+class _Line(NamedTuple):
+    """The elements along the axis that is vectorised."""
+
+    index: Index  # of the first
+    axis: int
+    length: Value
+
+
 class InlineWriter:
     def __init__(self, writer: MemoryWriter, compute: ir.Compute, nests: Nests, fail: Callable[[Value], None]) -> None:
         """`fail` takes the statement's exit if a condition holds in any lane."""
         self._writer, self._f, self._nests, self._fail = writer, writer.f, nests, fail
-        self._operands = compute.operands
+        self._operands, self._targets = compute.operands, {leaf for leaf, _ in compute.writes}
         self._values: dict[tuple[Node, Any], Parts] = {}
         self._vector = _Vector()
 
@@ -82,38 +94,57 @@ class InlineWriter:
         axis, cost = _cheapest(shape, strides)
         inner = min((self._reduction_axis(node)[1] for node in self._nests.reductions_in(group)), default=math.inf)
         order = sorted(range(len(shape)), key=lambda k: -_magnitude(group[0][0].strides[k]))
-        self._loops(shape, order, None if inner < cost else axis, strides, body, rows and rows[1] - rows[0])
+        axis = None if inner < cost else axis
+        with self._outer_loops(shape, order, axis, rows and rows[1] - rows[0]) as line:
+            if axis is None:
+                body(line.index)
+            else:
+                is_idempotent = self._targets.isdisjoint(graph.topological([node for _, node in group]))
+                self._whole_line(line, *self._lanes(shape, axis, strides), body, is_idempotent)
 
-    def _loops(
-        self,
-        shape: Sequence[Dim],
-        order: Sequence[int],
-        axis: int | None,
-        strides: Callable[[tuple[int, ...]], list[Any]],
-        body: Callable[[Index], None],
-        rows: Value | None = None,
-    ) -> None:
-        """Runs the body at each index. `axis` is innermost, and is the one to vectorise. `rows` shortens the first."""
-        f, index = self._f, [Position(0)] * len(shape)
+    def _whole_line(self, line: _Line, lanes: int, can_mask: bool, body: Body, is_idempotent: bool) -> None:
+        """It uses few masks, since only AVX-512 stores quickly through one."""
+        length = line.length
+        if can_mask and self._f.target.vector_bytes == 64:
+            self._along(line, 0, length, lanes, body, is_masked=True)
+        elif is_idempotent and (length.known or 0) >= lanes:  # the last vector overlaps the one before it
+            self._along(line, 0, length, lanes, body, last=length - lanes)
+        else:
+            self._along(line, 0, whole := length & -lanes, lanes, body)
+            if length.known is None or length.known % lanes:
+                self._along(line, whole, length, lanes if can_mask else 1, body, is_masked=can_mask)
+
+    @contextmanager
+    def _outer_loops(
+        self, shape: Sequence[Dim], order: Sequence[int], axis: int | None, rows: Value | None = None
+    ) -> Iterator[_Line]:
+        """Over every axis but the one to vectorise. `rows` shortens the first."""
+        index = [Position(0)] * len(shape)
         lengths = [self._writer.size(length) if k or rows is None else rows for k, length in enumerate(shape)]
         with self._forgetting(), ExitStack() as loops:
             for k in order:
                 if k != axis and lengths[k].known != 1:
-                    index[k] = Position(loops.enter_context(f.count(0, lengths[k])))
-            if axis is None:
-                body(tuple(index))
-                return
-            length, start = lengths[axis], f.constant(0)
-            lanes, is_masked = self._lanes(shape, axis, strides)
-            stop = length if is_masked else length & -lanes
-            with self._forgetting(), f.count(start, stop, lanes) as position:
-                left = minimum(length - position, lanes).to(I32)
-                self._vector = _Vector(lanes, f.vector(range(lanes), I32) < left if is_masked else None)
-                body((*index[:axis], Position(position, 1), *index[axis + 1 :]))
-            self._vector = _Vector()
-            if not is_masked and (length.known is None or length.known % lanes):
-                with self._forgetting(), f.count(stop, length) as position:
-                    body((*index[:axis], Position(position), *index[axis + 1 :]))
+                    index[k] = Position(loops.enter_context(self._f.count(0, lengths[k])))
+            yield _Line(tuple(index), axis or 0, self._f.constant(1) if axis is None else lengths[axis])
+
+    def _along(
+        self,
+        line: _Line,
+        start: Operand,
+        stop: Value,
+        lanes: int,
+        body: Body,
+        is_masked: bool = False,
+        last: Value | None = None,
+    ) -> None:
+        """No vector starts after `last`."""
+        f = self._f
+        with self._forgetting(), f.count(start, stop, lanes) as position:
+            mask = f.vector(range(lanes), I32) < minimum(stop - position, lanes).to(I32) if is_masked else None
+            self._vector = _Vector(lanes, mask)
+            at = Position(position if last is None else minimum(position, last), int(lanes > 1))
+            body((*line.index[: line.axis], at, *line.index[line.axis + 1 :]))
+        self._vector = _Vector()
 
     def _lanes(
         self, shape: Sequence[Dim], axis: int, strides: Callable[[tuple[int, ...]], list[Any]]
@@ -195,33 +226,63 @@ class InlineWriter:
         (operand,), name, f = node.args, node.op.name, self._f
         shape = [operand.shape[axis] for axis in node.attrs["axes"]]
         is_tiny = all(type(n) is int for n in shape) and 0 < math.prod(shape) <= UNROLLED_LENGTH
-        outer = self._vector
-        axis = None if is_tiny or outer.lanes > 1 else self._reduction_axis(node)[0]
-        strides = lambda lanes: self._reduction_strides(node, lanes)  # noqa: E731
-        lanes = max(outer.lanes, self._writer.lanes) if axis is None else self._lanes(shape, axis, strides)[0]
-        state = accumulator(f, name, [operand.dtype, node.dtype], lanes)
-        countdown = f.variable(f.constant(SUM_RUN))
+        axis = None if is_tiny or self._vector.lanes > 1 else self._reduction_axis(node)[0]
+        lanes, can_mask = max(self._vector.lanes, self._writer.lanes), False
+        if axis is not None:
+            lanes, can_mask = self._lanes(shape, axis, partial(self._reduction_strides, node))
+        total = _Total(f, node, lanes, folds=not is_tiny)
 
-        def body(reduced: Index) -> None:
+        def add(total: _Total, reduced: Index) -> None:
             (value,) = self._element(operand, _within(node, index, reduced))
             if axis is not None and (self._vector.mask is not None or self._vector.lanes == 1):
                 fresh = f.vector(range(lanes), I32).eq(0) if self._vector.mask is None else self._vector.mask
-                value = fresh.select(value, state.neutral)
+                value = fresh.select(value, total.state.neutral)
             positions = self._computed(Node(IOTA, (), {}, (1,), node.dtype), reduced[:1]) if name[:3] == "arg" else ()
-            state.add(value.splat(lanes), *positions)
-            if isinstance(state, FloatSum) and not is_tiny:
-                countdown.set(countdown.value - 1)
-                with f.when(countdown.value.eq(0), rare=True):
-                    countdown.set(SUM_RUN)
-                    state.fold()
+            total.add(value, *positions)
 
         if is_tiny:
             for reduced in _indices(shape):
-                body(reduced)
-            return state.state[0] if name in ("sum", "prod") else state.total()
-        self._loops(shape, range(len(shape)), axis, strides, body)
-        self._vector = outer
-        return state.total([] if axis is None else [halves] * (lanes.bit_length() - 1))
+                add(total, reduced)
+            return total.state.state[0] if name in ("sum", "prod") else total.state.total()
+        with self._outer_loops(shape, range(len(shape)), axis) as line:
+            if axis is None:
+                add(total, line.index)
+            elif not can_mask:
+                self._whole_line(line, lanes, False, partial(add, total), is_idempotent=False)
+            else:
+                start = self._head(node, line, total, add) if self._may_be_long(node, shape[axis]) else 0
+                self._along(line, start, line.length, lanes, partial(add, total), is_masked=True)
+        return total.state.total([] if axis is None else [halves] * (lanes.bit_length() - 1))
+
+    def _may_be_long(self, reduction: Node, length: Dim) -> bool:
+        is_cheap = sum(bool(x.args) and x.op not in VIEWS for x in graph.topological(reduction.args)) <= _CHEAP
+        return is_cheap and reduction.op.name[:3] != "arg" and not (type(length) is int and length < _LONG)
+
+    def _head(self, reduction: Node, line: _Line, total: _Total, add: Callable[[_Total, Index], None]) -> Value:
+        """Most of a long line goes into several vectors, so that no addition waits for the last. It gives how much."""
+        f, lanes = self._f, total.state.lanes * _CHAINS
+        stop = (line.length >= _LONG).select(line.length & -lanes, 0)
+        with self._forgetting(), f.when(stop > 0):
+            wide = _Total(f, reduction, lanes, folds=True)
+            self._along(line, 0, stop, lanes, partial(add, wide))
+            total.add(wide.state.total([halves] * (_CHAINS.bit_length() - 1)))
+        return stop
+
+
+class _Total:
+    """A reduction's state. A float sum folds after each run of additions."""
+
+    def __init__(self, f: Function, reduction: Node, lanes: int, folds: bool) -> None:
+        self.state = accumulator(f, reduction.op.name, [reduction.args[0].dtype, reduction.dtype], lanes)
+        self._f, self._countdown = f, f.variable(f.constant(SUM_RUN)) if folds else None
+
+    def add(self, value: Value, *positions: Value) -> None:
+        self.state.add(value.splat(self.state.lanes), *positions)
+        if isinstance(self.state, FloatSum) and (countdown := self._countdown) is not None:
+            countdown.set(countdown.value - 1)
+            with self._f.when(countdown.value.eq(0), rare=True):
+                countdown.set(SUM_RUN)
+                self.state.fold()
 
 
 def _indices(shape: Sequence[Any]) -> Iterator[Index]:
