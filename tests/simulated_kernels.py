@@ -1,7 +1,7 @@
 """Runs a GPU kernel's own LLVM IR on the CPU, one block after another.
 
 A kernel that has barriers or shuffles becomes a coroutine, which stops at each of them until the block's other threads
-have got there. The threads of odd blocks run backwards, so that a result which depends on their order is likely to show.
+have got there. The threads of odd blocks run backwards, so that a result which needs one order is likely to show.
 """
 
 import ctypes

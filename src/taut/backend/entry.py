@@ -3,6 +3,7 @@
 Addresses of Python's objects are read from the table, so that programs of the same text share their machine code.
 """
 
+from collections.abc import Callable
 from functools import cached_property, reduce
 from typing import Any
 
@@ -228,12 +229,15 @@ class ProgramWriter(BlockWriter):
         f.place(done)
         self._read_variables(loop.label)
 
+    def _written_extent(self, buffer: ir.Buffer, span: ir.View | None) -> tuple[Value, Value]:
+        lows, highs = zip(*(self.extent(view) for view in (buffer.layout, span) if view), strict=True)
+        return reduce(maximum, (x.to(I64) for x in lows)), reduce(minimum, (x.to(I64) for x in highs))
+
     def _spread(self, kernel: LoopKernel, run: Record, first: Value, end: Value) -> Value:
         f, extents = self.f, run.pointer + WORD * len(Run._fields)
         for position, (buffer, span) in enumerate(kernel.written.items()):
-            lows, highs = zip(*(self.extent(view) for view in (buffer.layout, span) if view), strict=True)
-            put(extents, 2 * position, reduce(maximum, (x.to(I64) for x in lows)))
-            put(extents, 2 * position + 1, reduce(minimum, (x.to(I64) for x in highs)))
+            for side, end_of_span in enumerate(self._written_extent(buffer, span)):
+                put(extents, 2 * position + side, end_of_span)
         slots = {x: extents + CAPTURE * position for position, x in enumerate(kernel.captured, len(kernel.written))}
         for thing, slot in slots.items():
             if isinstance(thing, Node):
@@ -283,34 +287,41 @@ class ProgramWriter(BlockWriter):
         for position, (view, _) in enumerate(compute.results, len(operands)):
             put(arguments, position, self._slot(view.buffer))
 
-        def run(planner: Planner) -> Value:
-            self._packer.hold(planner)
-            sizes = f.stack(WORD * max(1, len(planner.symbols)))
-            for position, symbol in enumerate(planner.symbols):
-                put(sizes, position, self.scalar(symbol.node))
-            return support.call(
-                f, "run", I32, self._context, self._constant(planner.record.buffer_info()[0]), sizes, arguments
-            )
+        def run(watches: bool) -> tuple[Planner, Value]:
+            self._packer.hold(planner := Planner(compute, watches))
+            plans = self._constant(planner.record.buffer_info()[0])
+            return planner, support.call(f, "run", I32, self._context, plans, self._sizes(planner), arguments)
 
-        planner = Planner(compute, watches=compute.alarm is not None)
-        status = run(planner)
-        if compute.alarm is not None:
-            checked = f.label()
-            f.branch(checked, status.eq(0))
-            with self.aside():
-                self._leave_if((status < 0), compute.exit)
-                answer = self._build(planner.alarm())
-                call_c(f, "Py_DecRef", None, answer)
-                self._leave_if(answer.eq(0), compute.exit)
-                self._leave_if(run(Planner(compute)).ne(0), compute.exit)
-            f.place(checked)
-        else:
-            self._leave_if(status.ne(0), compute.exit)
+        self._run_watched(compute, run)
         for view, _ in compute.results:
             if view.buffer in self._on_stack:
                 self._copy_words(self.address(view), get(self._slot(view.buffer), 1), view)
             else:
                 self.point(view.buffer, get(self._slot(view.buffer), 1))
+
+    def _sizes(self, planner: Planner) -> Value:
+        sizes = self.f.stack(WORD * max(1, len(planner.symbols)))
+        for position, symbol in enumerate(planner.symbols):
+            put(sizes, position, self.scalar(symbol.node))
+        return sizes
+
+    def _run_watched(self, compute: ir.Compute, run: Callable[[bool], tuple[Planner, Value]]) -> None:
+        """`run` gives a plan's status, and is told whether that should watch for values that are not finite."""
+        f, (planner, status) = self.f, run(compute.alarm is not None)
+        if compute.alarm is None:
+            self._leave_if(status.ne(0), compute.exit)
+            return
+        f.branch(checked := f.label(), status.eq(0))
+        with self.aside():
+            self._leave_if((status < 0), compute.exit)
+            answer = self._build(self._alarm(planner))
+            call_c(f, "Py_DecRef", None, answer)
+            self._leave_if(answer.eq(0), compute.exit)
+            self._leave_if(run(False)[1].ne(0), compute.exit)
+        f.place(checked)
+
+    def _alarm(self, planner: Planner) -> ir.Apply:
+        return planner.alarm()
 
     def _copy_words(self, target: Value, source: Value, view: ir.View) -> None:
         """Both have room for whole words."""

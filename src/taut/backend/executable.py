@@ -19,19 +19,22 @@ from taut.runtime.routes import NativeProgram
 
 _MAX_PROGRAMS = 256
 _MAIN = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)
+_Writer = Callable[..., ProgramWriter]
 _cache: OrderedDict[str, MachineCode] = OrderedDict()
 
 
-def written(program: ir.Program, packer: Packer, recheck: Callable[..., bool]) -> ProgramWriter:
-    writer = ProgramWriter(Module(host()), program, packer, recheck)
+def written(
+    program: ir.Program, packer: Packer, recheck: Callable[..., bool], kind: _Writer = ProgramWriter
+) -> ProgramWriter:
+    writer = kind(Module(host()), program, packer, recheck)
     writer.write()
     return writer
 
 
-def compile_program(program: ir.Program, recheck: Callable[..., bool]) -> NativeProgram:
+def compile_program(program: ir.Program, recheck: Callable[..., bool], kind: _Writer = ProgramWriter) -> NativeProgram:
     """`recheck` takes the inputs in the middle of a long loop, and says whether the program still suits them."""
     packer = Packer()
-    writer = written(program, packer, recheck)
+    writer = written(program, packer, recheck, kind)
     has_loops = any(isinstance(statement, (ir.Loop, ir.Draw)) for statement in ir.walk(program.body))
     text = str(writer.f.module)
     with LLVM_LOCK:

@@ -20,20 +20,20 @@ class LibraryFunction:
     """Gives new dense arrays, or None if the function raises or gives something else. CPython then calls it again."""
 
     def __init__(self, function: Callable[..., Any], results: Sequence[Expected], converts: bool = False) -> None:
-        self._function, self._results, self._converts = function, results, converts
+        self.function, self.results, self._converts = function, results, converts
 
     def __call__(self, *operands: Any) -> tuple[Array, ...] | None:
         try:
-            answer = quietly(self._function, *operands)
+            answer = quietly(self.function, *operands)
         except Exception as error:
             pass_on_interruption(error)
             return None
         values = list(answer) if isinstance(answer, (tuple, list)) else [answer]
         del answer
-        if len(values) != len(self._results):
+        if len(values) != len(self.results):
             return None
         arrays = []
-        for dtype, order in self._results:
+        for dtype, order in self.results:
             array = np.asarray(values.pop(0), dtype if self._converts else None)
             if array.dtype != dtype or array.ndim != len(order):
                 return None

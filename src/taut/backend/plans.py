@@ -26,13 +26,14 @@ from taut.graph.sizes import resolve
 from taut.graph.traced import Tape, example_of, is_traced
 from taut.ir import program as ir
 from taut.ir.variables import symbols_in
+from taut.planner.kernel import Kernel
 from taut.planner.layouts import memory_order
-from taut.planner.machine import Cpu
+from taut.planner.machine import Cpu, Machine
 from taut.planner.nest import SHUFFLE_LIMIT
 from taut.planner.plan import Launch, LibraryCall, Plan, View
 from taut.planner.planning import make_plan
 from taut.runtime.finite import watch
-from taut.runtime.kernels import compile_kernels
+from taut.runtime.kernels import compile_kernels, module_of
 from taut.runtime.native import workers
 from taut.runtime.native.records import Packer, get, put
 from taut.runtime.profilers import compiles
@@ -91,7 +92,44 @@ class Planner:
             _with_lengths(x.strides, lengths) if isinstance(x, ir.View) else () for x in compute.operands.values()
         ]
         wanted = [_with_lengths(view.strides, lengths) for view, _ in compute.results]
-        return make_plan(outputs, inputs, strides, writes, Cpu(host().vector_bytes), wanted)
+        return make_plan(outputs, inputs, strides, writes, self.machine(), wanted)
+
+    def machine(self) -> Machine:
+        return Cpu(host().vector_bytes)
+
+    def text(self, kernels: Sequence[Kernel]) -> str:
+        return str(module_of(kernels, host()))
+
+    def encode(self, plan: Plan, packer: Packer) -> list[Any]:
+        return _encode(self, plan, packer)
+
+    def library_step(self, step: LibraryCall, plan: Plan, packer: Packer) -> list[Any]:
+        """The recipe, the pointers, and then the words."""
+        operands: list[ir.Object] = []
+        pointers, words = [], []
+        for operand in step.operands:
+            if not isinstance(operand, View):
+                is_size = operand.op is SIZE
+                operands.append(ir.Held(int(operand.attrs["size"]) if is_size else evaluate_node(operand, ())))
+                continue
+            dtype = plan.buffers[operand.buffer].dtype
+            array = ir.ArrayOf(ir.View(ir.Buffer(0), 0, operand.shape, operand.strides, dtype), False, False, True)
+            operands.append(self.library_operand(operand, array))
+            pointers.append((operand.buffer, operand.offset * dtype.itemsize))
+            words += [*operand.shape, *(stride * dtype.itemsize for stride in operand.strides)]
+        node, result = step.node, plan.buffers[step.result]
+        attrs = {name: _pinned(value) for name, value in node.attrs.items()}
+        expected = Expected(node.dtype, tuple(memory_order(node.ndim, [(result.shape, result.strides)])))
+        reference = _finite if node.op is WATCH_FINITE else partial(node.op.reference, **attrs)
+        call = ir.Apply(self.library_function(step, reference, expected), tuple(operands))
+        return [recipes.pack(packer, call, pointers_apart=True).address, pointers, *words]
+
+    def library_operand(self, view: View, array: ir.ArrayOf) -> ir.Object:
+        is_weak = any(leaf.weak for leaf in list(self.compute.operands)[view.buffer : view.buffer + 1])
+        return ir.Apply(lambda x: x.item(), (array,)) if is_weak else array
+
+    def library_function(self, call: LibraryCall, reference: Any, expected: Expected) -> Any:
+        return LibraryFunction(reference, [expected], converts=True)
 
     def alarm(self) -> ir.Apply:
         """The call that gives the statement's alarm the graph and its operands."""
@@ -119,7 +157,7 @@ class Planner:
         sizes = [x if is_kept and abs(x) > SHUFFLE_LIMIT else int(x) for x in variables]
         try:
             plan = self.plan(sizes)
-            words = _encode(plan, packer, [leaf.weak for leaf in self.compute.operands])
+            words = self.encode(plan, packer)
         except Exception as error:
             if not isinstance(error, (SchemaError, OverflowError)):  # which are NumPy's to raise, or to deal with
                 fault(error)
@@ -155,24 +193,35 @@ def _compile_fill(tape: Tape, words: Sequence[Any], packer: Packer) -> int:
     return code.addresses["fill"]
 
 
-def _encode(plan: Plan, packer: Packer, weak: Sequence[bool]) -> list[Any]:
+class Steps:
+    """Writes a plan's words. `places` has, for each buffer, the one in `support` that holds it and the offset there."""
+
+    def __init__(self, places: Mapping[int, tuple[int, Any]]) -> None:
+        self._places, self._most_pointers = places, 1
+        self._words: list[Any] = []
+
+    def add(self, action: Action, target: int, detail: Any, pointers: Sequence[Any] = (), *rest: Any) -> None:
+        self._most_pointers = max(self._most_pointers, len(pointers))
+        placed = [x for k, offset in pointers for x in (self._places[k][0], self._places[k][1] + offset)]
+        length = len(support.Step._fields) + len(placed) + len(rest)
+        self._words += (action, length, target, detail, len(pointers), *placed, *rest)
+
+    def finished(self, header: support.Header) -> list[Any]:
+        self.add(Action.END, 0, 0)
+        return [*header._replace(pointers=self._most_pointers), *self._words]
+
+
+def _encode(planner: Planner, plan: Plan, packer: Packer) -> list[Any]:
     """The plan as the words that `support` runs. Its buffers are renumbered so that the results follow the inputs."""
     offsets, scratch_bytes = pack_temporaries(plan)
-    given = [*range(len(weak)), *plan.results]
+    operands = range(len(planner.compute.operands))
+    given = [*operands, *plan.results]
     returned = [k for k, buffer in enumerate(plan.buffers) if buffer.role == "returned" and k not in given]
     numbers = {buffer: number for number, buffer in enumerate((*given, *returned))}
     scratch, on_stack, ends = len(numbers), scratch_bytes <= _STACK_SCRATCH, last_uses(plan)
-    words: list[Any] = []
-    most_pointers = 1
-
-    def add(action: Action, target: int, detail: Any, pointers: Sequence[tuple[int, Any]] = (), *rest: Any) -> None:
-        nonlocal most_pointers
-        most_pointers = max(most_pointers, len(pointers))
-        placed = [(scratch, offsets[k] + offset) if k in offsets else (numbers[k], offset) for k, offset in pointers]
-        length = len(support.Step._fields) + 2 * len(placed) + len(rest)
-        words.extend((action, length, target, detail, len(placed), *(x for pair in placed for x in pair), *rest))
-
-    largest = sorted(range(len(weak)), key=lambda k: example_of(byte_size(plan.buffers[k])))[-1:]
+    steps = Steps({k: (number, 0) for k, number in numbers.items()} | {k: (scratch, x) for k, x in offsets.items()})
+    add = steps.add
+    largest = sorted(operands, key=lambda k: example_of(byte_size(plan.buffers[k])))[-1:]
     for k in plan.results:
         if plan.buffers[k].role == "result":
             add(Action.RESERVE, numbers[k], byte_size(plan.buffers[k]), [(neighbour, 0) for neighbour in largest])
@@ -186,37 +235,11 @@ def _encode(plan: Plan, packer: Packer, weak: Sequence[bool]) -> list[Any]:
             launch = workers.describe_launch(kernel.address, 0, step.tiles, step.nanoseconds, not writing)
             add(Action.LAUNCH, 0, workers.launcher() if launch.parties else 0, step.pointers, *launch, *step.words)
         else:
-            add(Action.CALL, numbers[step.result], *_library_step(step, plan, packer, weak))
+            add(Action.CALL, numbers[step.result], *planner.library_step(step, plan, packer))
         for k in returned:
             if ends[k] == position < len(plan.steps) - 1:
                 add(Action.RELEASE, numbers[k], 0)
-    add(Action.END, 0, 0)
-    return [*support.Header(len(given), scratch + 1, scratch, scratch_bytes if on_stack else 0, most_pointers), *words]
-
-
-def _library_step(step: LibraryCall, plan: Plan, packer: Packer, weak: Sequence[bool]) -> list[Any]:
-    """The recipe, the pointers, and then the words."""
-    operands: list[ir.Object] = []
-    pointers, words = [], []
-    for operand in step.operands:
-        if not isinstance(operand, View):
-            operands.append(
-                ir.Held(evaluate_node(operand, ())) if operand.op is not SIZE else ir.Held(int(operand.attrs["size"]))
-            )
-            continue
-        dtype = plan.buffers[operand.buffer].dtype
-        view = ir.ArrayOf(ir.View(ir.Buffer(0), 0, operand.shape, operand.strides, dtype), False, False, True)
-        is_weak = operand.buffer < len(weak) and weak[operand.buffer]
-        operands.append(ir.Apply(lambda x: x.item(), (view,)) if is_weak else view)
-        pointers.append((operand.buffer, operand.offset * dtype.itemsize))
-        words += [*operand.shape, *(stride * dtype.itemsize for stride in operand.strides)]
-    node, result = step.node, plan.buffers[step.result]
-    attrs = {name: _pinned(value) for name, value in node.attrs.items()}
-    expected = Expected(node.dtype, tuple(memory_order(node.ndim, [(result.shape, result.strides)])))
-    reference = _finite if node.op is WATCH_FINITE else partial(node.op.reference, **attrs)
-    function = LibraryFunction(reference, [expected], converts=True)
-    call = ir.Apply(function, tuple(operands))
-    return [recipes.pack(packer, call, pointers_apart=True).address, pointers, *words]
+    return steps.finished(support.Header(len(given), scratch + 1, scratch, scratch_bytes if on_stack else 0, 0))
 
 
 def _finite(values: Any) -> Any:

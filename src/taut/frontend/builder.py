@@ -85,6 +85,7 @@ _lowered: dict[Hashable, tuple[list[Node], Node | None]] = {}
 
 class Builder:
     is_model = False  # the program is for export, so it has no NumPy to call and no CPython to leave to
+    is_on_gpu = False  # the program's arrays are CuPy's
 
     def __init__(self, is_graph: bool) -> None:
         """With `is_graph` there are no statements: the function must come down to one graph."""

@@ -11,7 +11,7 @@ import __future__
 import ast
 import builtins
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import CellType, CodeType
 from typing import Any
 
@@ -127,7 +127,7 @@ def filled(template: str, line: int, **parts: Any) -> list[ast.stmt]:
 class _Rewriter(ast.NodeTransformer):
     """Makes a copy of the user's code mean in the driver what it does in the user's function."""
 
-    def __init__(self, body: Body, splits: bool) -> None:
+    def __init__(self, body: Body, splits: Callable[[ast.expr], bool]) -> None:
         self._body, self._splits = body, splits
         self._cells = tuple(name for name in body.own_cells if name not in body.parameters)
 
@@ -167,16 +167,18 @@ class _Rewriter(ast.NodeTransformer):
             node.args = [
                 ast.copy_location(ast.Name(name, ast.Load()), node) for name in ("__class__", self._body.first)
             ]
-        elif isinstance(node, ast.Call) and self._splits and _may_be_users(node.func):
+        elif isinstance(node, ast.Call) and self._splits(node.func):
             node.func = _expression("_hooks.split(CALLEE)", node.lineno, CALLEE=node.func)
         return node
 
 
+def _is_not_builtin(callee: ast.expr) -> bool:
+    return not isinstance(callee, ast.Name) or callee.id not in vars(builtins)
+
+
 def _may_be_users(callee: ast.expr) -> bool:
     """Only speed depends on this."""
-    if isinstance(callee, ast.Name):
-        return callee.id not in vars(builtins)
-    return getattr(getattr(callee, "value", None), "id", None) not in ("np", "numpy", "math")
+    return _is_not_builtin(callee) and getattr(getattr(callee, "value", None), "id", "") not in ("np", "numpy", "math")
 
 
 def _expression(template: str, line: int, **parts: Any) -> Any:
@@ -184,9 +186,10 @@ def _expression(template: str, line: int, **parts: Any) -> Any:
 
 
 class _Writer:
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, splits_all: bool) -> None:
         self._body, self._line = body, body.definition.lineno
-        self._split, self._whole = _Rewriter(body, splits=True).visit, _Rewriter(body, splits=False).visit
+        self._split = _Rewriter(body, _is_not_builtin if splits_all else _may_be_users).visit
+        self._whole = self._split if splits_all else _Rewriter(body, lambda callee: False).visit
         loops = [k for k, statement in enumerate(body.statements) if isinstance(statement, LOOPS)]
         self._loop_states = frozenset(state_of(Point(k, is_head)) for k in loops for is_head in (False, True))
         hidden = [name for k in loops for name in loop_variables(k)]
@@ -338,13 +341,12 @@ def _renamed(code: CodeType, old: str, new: str) -> CodeType:
     return code.replace(co_consts=constants, co_qualname=code.co_qualname.replace(old, new, 1))
 
 
-def driver_of(body: Body) -> CodeType:
-    """Its free variables are among the body's cells and HELPERS."""
-    if None not in body.compiled:
-        body.compiled[None] = _compiled(
-            body, _Writer(body).function(), (*body.cells, *HELPERS), body.name, body.qualname
-        )
-    return body.compiled[None]
+def driver_of(body: Body, splits_all: bool = False) -> CodeType:
+    """Its free variables are among the body's cells and HELPERS. With `splits_all`, the hooks see NumPy's calls too."""
+    if splits_all not in body.compiled:
+        definition = _Writer(body, splits_all).function()
+        body.compiled[splits_all] = _compiled(body, definition, (*body.cells, *HELPERS), body.name, body.qualname)
+    return body.compiled[splits_all]
 
 
 def inner_code(body: Body, node: ast.FunctionDef | ast.Lambda) -> CodeType:

@@ -13,7 +13,7 @@ from taut.frontend.definition import Definition
 from taut.frontend.explanation import Explanation, Step, steps_of, steps_of_program
 from taut.frontend.graphs import NotAGraph, read_graph, trace
 from taut.frontend.inputs import READ_ONLY
-from taut.frontend.regions import Session, Start
+from taut.frontend.regions import Session, Start, on_gpu
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Note
 from taut.graph import Node
@@ -135,16 +135,15 @@ class Entry(Start):
             return explanation
         if is_on_gpu(arguments):
             return self._explain_on_gpu(explanation, args, kwargs)
-        program, _, _, notes, _, names = self.read(arguments, tuple(kwargs), is_survey=True)
+        program, _, _, notes, _, names, gpu = self.read(arguments, tuple(kwargs), is_survey=True)
         explanation.why = notes[0] if notes else None
         if notes and self.is_plain(arguments, tuple(kwargs)):
             return explanation
         explanation.mode = "re-run" if notes else "replay"
+        texts = explanation.programs
+        steps = on_gpu().steps_of(gpu, program, texts) if gpu else steps_of_program(program, texts, is_whole=not notes)
         explanation.steps = sorted(
-            [
-                *steps_of_program(program, explanation.programs, is_whole=not notes),
-                *(Step("python", (), (), *note) for note in dict.fromkeys(notes)),
-            ],
+            [*steps, *(Step("python", (), (), *note) for note in dict.fromkeys(notes))],
             key=lambda step: step.location.line if notes and step.location else 0,
         )
         explanation.guards = names

@@ -5,22 +5,20 @@ from __future__ import annotations
 import linecache
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from html import escape
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from taut import graph
 from taut.backend.executable import written
 from taut.backend.plans import Planner
-from taut.codegen.target import host
 from taut.errors import SchemaError
 from taut.frontend.values import Note
 from taut.graph import Location, Node
 from taut.ir import program as ir
 from taut.planner.plan import Launch, LibraryCall, Plan
-from taut.runtime.kernels import module_of
 from taut.runtime.native.records import Packer
 
 _MODES = {
@@ -67,7 +65,14 @@ def _name_of(place: Location) -> str:
 
 def steps_of_program(program: ir.Program, texts: list[Callable[[], str]], is_whole: bool) -> Iterator[Step]:
     """`texts` gets a function for each piece of LLVM text. A program with gaps has none of its own."""
-    for statement in ir.walk(program.body):
+    yield from steps_of_statements(ir.walk(program.body), texts, Planner)
+    texts += [lambda: str(written(program, Packer(), bool).f.module)] * is_whole
+
+
+def steps_of_statements(
+    statements: Iterable[ir.Statement], texts: list[Callable[[], str]], planner_for: Callable[[ir.Compute], Planner]
+) -> Iterator[Step]:
+    for statement in statements:
         if isinstance(statement, ir.Loop):
             inside = [x for inner in ir.walk(statement.body) for x in ir.reads(inner) if isinstance(x, Node)]
             names = Counter(node.op.name.removeprefix("libm.") for node in graph.topological(inside) if node.args)
@@ -81,7 +86,7 @@ def steps_of_program(program: ir.Program, texts: list[Callable[[], str]], is_who
             results = tuple(f"{len(view.shape)}-d {view.dtype}" for view in statement.results)
             yield Step("library", (statement.name,), results, f"{statement.name} is a library call", statement.location)
         elif isinstance(statement, ir.Compute):
-            planner = Planner(statement)
+            planner = planner_for(statement)
             try:
                 plan = planner.plan([_TYPICAL_LENGTH] * len(planner.symbols))
             except (SchemaError, ValueError):  # its lengths are related in a way that only the running program knows
@@ -89,13 +94,8 @@ def steps_of_program(program: ir.Program, texts: list[Callable[[], str]], is_who
                 yield Step("kernel", (), tuple(x.describe() for x in roots), "it is a result", _location(roots))
                 continue
             kernels = [step.kernel for step in plan.steps if isinstance(step, Launch)]
-            texts += [partial(_kernel_text, kernels)] * bool(kernels)
+            texts += [partial(planner.text, kernels)] * bool(kernels)
             yield from steps_of(plan)
-    texts += [lambda: str(written(program, Packer(), bool).f.module)] * is_whole
-
-
-def _kernel_text(kernels: list[Any]) -> str:
-    return str(module_of(kernels, host()))
 
 
 def steps_of(plan: Plan | None) -> Iterator[Step]:

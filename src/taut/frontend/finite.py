@@ -11,6 +11,7 @@ import numpy as np
 from taut.errors import NonFiniteError
 from taut.frontend.structures import leaves
 from taut.graph import Location, Node, reference
+from taut.runtime.cuda import interop
 from taut.runtime.finite import all_finite, diagnose, locate, non_finite
 from taut.tensors import Tensor
 
@@ -64,7 +65,8 @@ class Watch(threading.local):
 
     def run(self, rest: Callable[[], Any], arguments: Any) -> Any:
         """For a call in which CPython runs some lines. A write that turns out bad is undone."""
-        backups = [(x, x.copy()) for x in leaves(arguments) if type(x) is np.ndarray and x.flags.writeable]
+        arrays = (x for x in leaves(arguments) if (type(x) is np.ndarray and x.flags.writeable) or interop.is_array(x))
+        backups = [(x, x.copy()) for x in arrays]
         try:
             result = rest()
             return self.finished(result, [x for x, backup in backups if x.tobytes() != backup.tobytes()])
@@ -83,7 +85,7 @@ def _first_bad(values: Iterable[Any], operation: str, place: object = None) -> N
             if isinstance(value, Tensor)
             else np.asarray(value)
             if isinstance(value, (np.generic, float, complex))
-            else value
+            else interop.fetched(value)
         )
         if isinstance(value, np.ndarray) and not all_finite(value := np.asarray(value)):
             index, _ = locate(non_finite(value))

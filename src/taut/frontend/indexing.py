@@ -180,7 +180,7 @@ def setitem(b: Flow, array: Any, key: Any, value: Any) -> None:
 
 def is_sparse(b: Flow, array: Array, key: Any) -> bool:
     """Whether a scatter touches so little of an array in memory that NumPy should do it in place."""
-    if b.is_graph or b.is_model or array.storage in b.state.lazy:
+    if b.is_graph or b.is_model or b.is_on_gpu or array.storage in b.state.lazy:
         return False
     indices = [x for x in (key if type(key) is tuple else (key,)) if type(x) is Array]
     if any(x.dtype.kind == "b" for x in indices):

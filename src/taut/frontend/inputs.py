@@ -245,10 +245,17 @@ class Inputs(Builder):
             known, first = self._objects[id(value)]
             self.guard(source, "same", first)
             return known
-        known = self._array(source, value) if kind is np.ndarray else Reference(source, kind)
+        known = self._array(source, value) if kind is np.ndarray else self._object(source, value)
         self._objects[id(value)] = known, source
         self.references += [known] if isinstance(known, Reference) else []
         return known
+
+    def _object(self, source: Source, value: Any) -> Any:
+        return Reference(source, type(value))
+
+    def memory_of(self, source: Source) -> Any:
+        """A NumPy array with the address and the layout of an array from outside."""
+        return self.example(source)
 
     def _from(self, source: Source, value: Any) -> Any:
         self.origins[id(value)] = value, source
@@ -339,7 +346,7 @@ class Inputs(Builder):
             dense_example = abs(example) * array.shape[axis] if example else dense_example
         storage = Storage(ir.View(self.buffer(is_outside=True), 0, shape, tuple(strides), array.dtype), is_outside=True)
         for other, place in self.arrays:
-            if np.may_share_memory(array, self.example(place)):
+            if np.may_share_memory(array, self.memory_of(place)):
                 storage.layout.buffer.link(other.view.buffer)
         self.given(source, ir.Input(np.ndarray, storage.layout))
         self.arrays.append((value := Array(storage, storage.layout), source))
@@ -365,7 +372,7 @@ class Inputs(Builder):
                 if self.reads_labelled:
                     raise Unsupported(SHARED_WITH_LABELS)
                 self.writes_outside = True
-                if not self.example(source).flags.writeable:
+                if not self.memory_of(source).flags.writeable:
                     self.guard(Attribute(Attribute(source, "flags"), "writeable"), "is", False)
                     raise Unsupported(READ_ONLY)
                 self.given(source, ir.Input(np.ndarray, array.view, writable=True))

@@ -48,6 +48,7 @@ class Reading(NamedTuple):
     notes: list[Note]  # of the lines that it leaves to CPython
     is_plain: bool  # it only calls the function
     names: list[str]  # of all that it reads, for `explain`
+    gpu: Any = None  # the `Device` that its arrays are on
 
 
 class Reader(Calls):

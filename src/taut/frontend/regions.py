@@ -6,12 +6,12 @@ A region is a place where compiled code can start: the start of a call, or a sta
 from __future__ import annotations
 
 import builtins
+import importlib
 import sys
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -33,6 +33,7 @@ from taut.functions import Unsupported
 from taut.ir import program as ir
 from taut.passes import optimise
 from taut.runtime import devices
+from taut.runtime.cuda import interop
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS, follow, passes, read
 from taut.runtime.profilers import compiles
@@ -66,11 +67,34 @@ def _still_suit(guards: Sequence[Guard], sources: Sequence[Source], count: int, 
     )
 
 
-def _until_settled(attempt: Callable[[], Reading]) -> Reading:
-    for _ in range(_MOST_RESTARTS):
-        with suppress(Restart):
-            return attempt()
-    raise AssertionError("what the lists hold does not settle")
+def on_gpu() -> Any:
+    """The front end for CuPy's arrays, which is imported once a function meets one."""
+    return importlib.import_module("taut.frontend.gpu")
+
+
+class MeetsGpu(Exception):
+    """The reading should start again for a GPU, because this guard has found one of CuPy's arrays."""
+
+
+class RegionReader(Reader):
+    def obstacle(self) -> str | None:
+        """Why the arguments leave the whole call to CPython, if they do."""
+        for position, value in enumerate(self.arguments):
+            if hasattr(type(value), "__array_ufunc__") and not self.understands(Argument(position), value):
+                return f"an argument is a {type(value).__name__}, which gives operations its own meaning"
+        return None
+
+    def understands(self, source: Source, array: Any) -> bool:
+        self._look_for_gpu(source, array)
+        return type(array) is np.ndarray or isinstance(array, Tensor) or is_labelled_type(type(array))
+
+    def _object(self, source: Source, value: Any) -> Any:
+        self._look_for_gpu(source, value)
+        return super()._object(source, value)
+
+    def _look_for_gpu(self, source: Source, value: Any) -> None:
+        if interop.is_array(value) and on_gpu().is_usable():
+            raise MeetsGpu(Guard(source, "type", type(value)))
 
 
 class Region:
@@ -104,12 +128,15 @@ class Region:
     def route_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Route | None:
         arguments = (*args, *kwargs.values())
         try:
-            program, guards, sources, *_ = self.read(arguments, tuple(kwargs))
+            program, guards, sources, *_, gpu = self.read(arguments, tuple(kwargs))
             self._useless = 0 if has_work(program) else self._useless + 1
             if self._useless > _USELESS_PROGRAMS:  # it keeps meeting new text or new keys, and never any work
                 guards = [_by_type(guard, arguments) for guard in guards if guard.test not in ("same", "other")]
-                program, _, sources, *_ = self.read_nothing(arguments, tuple(kwargs))
-            compiled = compile_program(optimise(program), partial(_still_suit, guards, sources, len(arguments)))
+                program, _, sources, *_, gpu = self.read_nothing(arguments, tuple(kwargs))
+            recheck = partial(_still_suit, guards, sources, len(arguments))
+            compiled = (
+                on_gpu().compile_for(gpu, program, recheck) if gpu else compile_program(optimise(program), recheck)
+            )
         except Exception as error:
             fault(error)
             return None
@@ -137,12 +164,11 @@ class Hook(Region):
         self._body, self._state = body, state
 
     def read(self, arguments: Sequence[Any], keywords: tuple[str, ...], is_compiled: bool = True) -> Reading:
-        def attempt() -> Reading:
-            reader = Reader(self.session, arguments, self.seen)
+        def attempt(reader: RegionReader) -> Reading:
             with reader.reading():
                 return reader.read_rest(self._body, driver.point_of(self._state), is_compiled)
 
-        return _until_settled(attempt)
+        return self.session.read(attempt, arguments, self.seen)
 
     def read_nothing(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> Reading:
         return self.read(arguments, keywords, is_compiled=False)
@@ -171,15 +197,16 @@ class Start(Region):
         self, arguments: Sequence[Any], keywords: tuple[str, ...], obstacle: str | None = None, is_survey: bool = False
     ) -> Reading:
         seen = {} if is_survey else self.seen
-        return _until_settled(lambda: self._read(Reader(self.session, arguments, seen), keywords, obstacle, is_survey))
+        return self.session.read(lambda reader: self._read(reader, keywords, obstacle, is_survey), arguments, seen)
 
-    def _read(self, reader: Reader, keywords: tuple[str, ...], obstacle: str | None, is_survey: bool) -> Reading:
+    def _read(self, reader: RegionReader, keywords: tuple[str, ...], obstacle: str | None, is_survey: bool) -> Reading:
         arguments = reader.arguments
         with reader.reading():
             reader.is_survey, reader.argument_names = is_survey, self.names(len(arguments) - len(keywords), keywords)
             reader.saw_tensors = any(isinstance(value, Tensor) for value in leaves(arguments))
-            reading = reader.read_call(self.call_for(len(arguments), keywords), obstacle or _obstacle_among(arguments))
+            reading = reader.read_call(self.call_for(len(arguments), keywords), obstacle or reader.obstacle())
             is_idle = reading.notes and not reader.is_plain and not is_survey and not has_work(reading.program)
+            is_idle = is_idle and not reader.is_on_gpu  # only its driver makes new arrays there
             is_recursive = is_idle and reading.notes[0].reason.endswith("calls itself") and not reader.arrays
             is_idle = is_idle and not any(x.has_loops if is_recursive else is_worth_splitting(x) for x in reader.bodies)
         if not is_idle:
@@ -193,14 +220,6 @@ class Start(Region):
     def uncompiled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         callee = () if self._callee is None else (read(self._callee, ()),)
         return self.session.plain(None, tuple(kwargs), *callee, *args, *kwargs.values())()
-
-
-def _obstacle_among(arguments: Sequence[Any]) -> str | None:
-    for value in arguments:
-        is_understood = type(value) is np.ndarray or isinstance(value, Tensor) or is_labelled_type(type(value))
-        if hasattr(type(value), "__array_ufunc__") and not is_understood:
-            return f"an argument is a {type(value).__name__}, which gives operations its own meaning"
-    return None
 
 
 class Hooks(dict[int, Dispatcher]):
@@ -223,6 +242,7 @@ class Session:
     """What the regions of one fused function share. It does not refer to that function, so no cycle keeps it alive."""
 
     adopt = staticmethod(adopt)
+    reader = RegionReader
 
     def __init__(self, name: str, package: str, finite: bool) -> None:
         self.name, self.package = name, package
@@ -230,8 +250,28 @@ class Session:
         self._hooks: dict[Body, Hooks] = {}
         self._helpers: dict[Any, Dispatcher | None] = {}
 
+    @cached_property
+    def _on_gpu(self) -> Session:
+        session: Session = on_gpu().GpuSession(self.name, self.package, False)
+        session.watch = self.watch
+        return session
+
+    def read(
+        self, attempt: Callable[[RegionReader], Reading], arguments: Sequence[Any], seen: dict[Any, Any]
+    ) -> Reading:
+        for _ in range(_MOST_RESTARTS):
+            try:
+                return attempt(self.reader(self, arguments, seen))
+            except Restart:
+                continue
+            except MeetsGpu as met:
+                (guard,) = met.args
+            reading = self._on_gpu.read(attempt, arguments, seen.setdefault(MeetsGpu, {}))
+            return reading._replace(guards=[*reading.guards, guard])
+        raise AssertionError("what the lists hold does not settle")
+
     def driver(self, body: Body, names: dict[str, Any], cells: tuple[CellType, ...], *start: Any) -> Callable[[], Any]:
-        code, own = driver.driver_of(body), dict(zip(body.cells, cells, strict=True)) | _HELPERS
+        code, own = driver.driver_of(body, self.reader.is_on_gpu), dict(zip(body.cells, cells, strict=True)) | _HELPERS
         function = FunctionType(code, names, None, None, tuple([own[name] for name in code.co_freevars]))
         if body not in self._hooks:
             self._hooks[body] = Hooks(self, body)
@@ -246,10 +286,12 @@ class Session:
             return callee
         if (code := function.__code__) not in self._helpers:
             try:
-                is_split = is_users(function, self.package) and is_worth_splitting(body_of(code))
+                is_split = is_users(function, self.package) and (
+                    is_worth_splitting(body_of(code)) or self.reader.is_on_gpu
+                )
             except Unsupported:
                 is_split = False
-            self._helpers[code] = Start(Session(self.name, self.package, False)).dispatcher() if is_split else None
+            self._helpers[code] = Start(type(self)(self.name, self.package, False)).dispatcher() if is_split else None
         if (helper := self._helpers[code]) is None:
             return callee
         return partial(helper, function) if function is callee else partial(helper, function, callee.__self__)

@@ -221,6 +221,8 @@ def copy_of(b: Flow, sequence: Reference) -> Rows | None:
 
 
 def _allocated(b: Flow, size: Dim, contents: ir.View | None = None) -> Array:
+    if b.is_on_gpu:
+        raise Unsupported("it keeps a list of numbers beside arrays on a GPU")
     b.flush_stores()
     storage = b.new_storage((size,), _BYTE)
     b.emit(ir.Allocate(storage.layout, b.exit_for_errors(), contents))

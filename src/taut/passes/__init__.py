@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable, Sequence
 
 from taut.ir.printer import show
 from taut.ir.program import Program
@@ -12,10 +13,10 @@ from taut.passes.lifetimes import release_early
 PASSES = (mark_independent, release_early)
 
 
-def optimise(program: Program) -> Program:
+def optimise(program: Program, passes: Sequence[Callable[[Program], Program]] = PASSES) -> Program:
     """With TAUT_DEBUG=1 the program is verified and printed at each stage, and with TAUT_DEBUG=verify only verified."""
     debug = os.environ.get("TAUT_DEBUG", "0")
-    for stage in (None, *PASSES):
+    for stage in (None, *passes):
         program = stage(program) if stage else program
         if debug == "1":
             print(f"# {stage.__name__ if stage else 'as read'}\n{show(program)}", file=sys.stderr)

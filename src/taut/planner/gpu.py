@@ -10,6 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from taut.graph import Node
+from taut.planner.delegation import delegate
 from taut.planner.loops import arrange
 from taut.planner.machine import Schedule
 from taut.planner.nest import SHUFFLE_LIMIT, Nest, Place, term_cost
@@ -74,6 +75,10 @@ class Grid(NamedTuple):
 class Gpu:
     aligned: bool = True  # every input starts at a multiple of VECTOR_BYTES
     scalars: frozenset[int] = frozenset()  # inputs of rank 0 that are passed by value
+    has_library: bool = False  # CuPy is there for library calls
+
+    def delegate(self, roots: list[Node]) -> list[Node]:
+        return delegate(roots) if self.has_library else roots
 
     def stages_formulas(self) -> bool:
         return False
@@ -102,7 +107,7 @@ class Gpu:
 
     @property
     def scatters(self) -> bool:
-        return False
+        return self.has_library
 
     def sweeps(self, rows: int, columns: int) -> bool:
         return False
@@ -159,6 +164,7 @@ class Gpu:
             length // kernel.lanes if axis == nest.vector else length for axis, length in enumerate(nest.lengths)
         ]
         threads = (_for_rows if nest.inner else _for_elements)(nest, kernel.lanes, lengths)
+        threads = Threads(*(x if type(x) is bool else int(x) for x in threads))  # type: ignore[arg-type]
         counts = _counts(nest, threads, lengths)
         total = prod(counts[: nest.outer]) * max(1, threads.tile)
         wide = max(prod(nest.lengths), *(_reach(place, nest.lengths) for place in nest.places())) >= _NARROW_LIMIT
@@ -204,9 +210,10 @@ def _reach(place: Place, lengths: tuple[int, ...]) -> int:
 
 def _divisor(count: int, bits: int) -> tuple[int, int, int]:
     """For Granlund and Montgomery's division of a number that is under 2**(bits - 1). Words are signed."""
+    count = count if bits < 64 else int(count)  # a length that may vary takes only 64-bit arithmetic
     shift = (count - 1).bit_length()
-    multiplier = (((1 << shift) - count) << bits) // count + 1
-    return count, multiplier - (multiplier >> 63 << 64), shift
+    multiplier = ((1 << shift) - count) * (1 << bits) // count + 1
+    return count, multiplier - (multiplier >= 1 << 63) * (1 << 64), shift
 
 
 def _counts(nest: Nest, threads: Threads, lengths: list[int]) -> list[int]:

@@ -26,7 +26,10 @@ class Schedule(NamedTuple):
 class Machine(Protocol):
     @property
     def scatters(self) -> bool:
-        """Whether one thread is quick enough to store values one at a time."""
+        """Whether it can store values at positions that the data choose."""
+
+    def delegate(self, roots: list[Node]) -> list[Node]:
+        """A simplified graph, with library calls for what its kernels would be slow at."""
 
     def stages_formulas(self) -> bool:
         """Whether one kernel takes an elementwise formula of any length."""
@@ -87,6 +90,9 @@ def _streaming(nest: Nest) -> Streaming:
 class Cpu:
     vector_bytes: int
     scatters = True
+
+    def delegate(self, roots: list[Node]) -> list[Node]:
+        return roots
 
     def stages_formulas(self) -> bool:
         return True

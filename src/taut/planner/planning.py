@@ -34,7 +34,8 @@ def make_plan(
     `layouts` are dense strides for the results, which otherwise follow their operands.
     """
     given = dict(zip(inputs, map(tuple, strides), strict=True))
-    simplified = share_a_pass(reduce_in_parts(inline_calls(simplify([*outputs, *writes.values()]), machine)), machine)
+    inlined = machine.delegate(inline_calls(simplify([*outputs, *writes.values()]), machine))
+    simplified = share_a_pass(reduce_in_parts(inlined), machine)
     results: dict[Node, None] = {}
     natural = natural_strides(graph.topological(simplified), given) if any(x.ndim > 1 for x in outputs) else {}
     for node, layout in zip_longest(simplified[: len(outputs)], layouts):

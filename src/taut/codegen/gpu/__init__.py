@@ -1,5 +1,5 @@
 """The loop schedule for NVIDIA's GPUs."""
 
-from taut.codegen.gpu.loops import emit_kernel
+from taut.codegen.gpu.loops import emit_kernel, kernel_entry
 
-__all__ = ["emit_kernel"]
+__all__ = ["emit_kernel", "kernel_entry"]

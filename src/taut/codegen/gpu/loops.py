@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 
 from taut.codegen.accumulators import Accumulator, FloatSum
-from taut.codegen.function import Module
+from taut.codegen.function import Function, Module
 from taut.codegen.gpu.memory import GLOBAL, ThreadWriter
 from taut.codegen.gpu.teams import barrier, exchanges, special_register
 from taut.codegen.ir import I32, Type, Value, integer, intrinsic
@@ -19,12 +19,16 @@ from taut.planner.kernel import Kernel, Store
 
 def emit_kernel(module: Module, name: str, kernel: Kernel) -> None:
     """Add the entry `name`, whose parameter `planner.gpu.Grid` describes. A module holds only one."""
-    size = kernel.grid.pointers + 1 + kernel.grid.words
-    function = module.function(name, None, [Type(f"[{size} x i64]", "i", 64 * size)], "ptx_kernel")
+    grid = kernel.grid
+    _Loops(kernel_entry(module, name, grid.pointers + 1 + grid.words, grid.threads.block), kernel).write()
+
+
+def kernel_entry(module: Module, name: str, words: int, threads: int) -> Function:
+    """A kernel whose one parameter is so many 64-bit numbers, for blocks of so many threads."""
     # Without the size of a block, the assembler may use more registers than that many threads can have.
-    limit = f'!{{ptr @{name}, !"maxntidx", i32 {kernel.grid.threads.block}}}'
+    limit = f'!{{ptr @{name}, !"maxntidx", i32 {threads}}}'
     module.declarations["nvvm.annotations"] = f"!nvvm.annotations = !{{!2}}\n!2 = {limit}"
-    _Loops(function, kernel).write()
+    return module.function(name, None, [Type(f"[{words} x i64]", "i", 64 * words)], "ptx_kernel")
 
 
 @dataclass

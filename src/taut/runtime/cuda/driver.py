@@ -1,5 +1,6 @@
 """The driver and its devices, through cuda-bindings."""
 
+import ctypes
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -22,6 +23,13 @@ opened: dict[int, "Device"] = {}
 
 class OutOfMemoryError(DeviceError, MemoryError):
     """A GPU cannot hold an array."""
+
+
+class DriverError(DeviceError):
+    """Native code raises this, with the number of the driver's error."""
+
+    def __str__(self) -> str:
+        return f"NVIDIA's driver refused a fused function's work, with the CUresult {self.args[0]}"
 
 
 def _checked(name: str, answer: tuple[Any, ...]) -> Any:
@@ -49,6 +57,12 @@ def load() -> Any:
     return api
 
 
+@cache
+def address_of(name: str) -> int:
+    """Of one of the driver's functions, for native code to call. The name has its version, as in cuda.h."""
+    return ctypes.cast(ctypes.CDLL("libcuda.so.1")[name], ctypes.c_void_p).value or 0
+
+
 def count() -> int:
     return int(_checked("cuDeviceGetCount", load().cuDeviceGetCount()))
 
@@ -64,28 +78,28 @@ class Device:
     """One GPU, through the primary context that other libraries in the process use too."""
 
     def __init__(self, ordinal: int) -> None:
-        from taut.runtime.cuda.memory import Pool  # which imports this module
+        from taut.runtime.cuda.memory import PlainMemory, Pool  # which imports this module
 
         self.api = api = load()
         self.ordinal, self.name = ordinal, f"cuda:{ordinal}"
         handle = _checked("cuDeviceGet", api.cuDeviceGet(ordinal))
-        self._context = _checked("cuDevicePrimaryCtxRetain", api.cuDevicePrimaryCtxRetain(handle))
-        major, minor = (
-            self.call("cuDeviceGetAttribute", getattr(api.CUdevice_attribute, name), handle)
-            for name in ("CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR", "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR")
+        self.context = _checked("cuDevicePrimaryCtxRetain", api.cuDevicePrimaryCtxRetain(handle))
+        major, minor, has_pools = (
+            self.call("cuDeviceGetAttribute", getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), handle)
+            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "MEMORY_POOLS_SUPPORTED")
         )
         self.compute_capability: int = 10 * major + minor
         self.stream = api.CUstream(LEGACY_STREAM)
-        self.pool = Pool(self, self.call("cuDeviceTotalMem", handle))
+        self.pool = (Pool if has_pools else PlainMemory)(self, self.call("cuDeviceTotalMem", handle))
 
     def call(self, name: str, *args: Any) -> Any:
         """A driver function's result. A thread that was using another GPU goes on with that one afterwards."""
         api = self.api
         function: Callable[..., tuple[Any, ...]] = getattr(api, name)
         current = int(_checked("cuCtxGetCurrent", api.cuCtxGetCurrent()))
-        if current == int(self._context):
+        if current == int(self.context):
             return _checked(name, function(*args))
-        _checked("cuCtxSetCurrent", api.cuCtxSetCurrent(self._context))
+        _checked("cuCtxSetCurrent", api.cuCtxSetCurrent(self.context))
         try:
             return _checked(name, function(*args))
         finally:

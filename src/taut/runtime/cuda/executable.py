@@ -44,12 +44,12 @@ class DeviceExecutable:
         self._made = [(form, device.pool.blocks(form.span[1])) for form in made]
         self._results = [self._places[number][0] for number in plan.results]
         self._lock = threading.RLock()  # the driver reads parameters without the GIL
-        fallible = [isinstance(step, Launch) and _can_fail(step) for step in plan.steps]
-        self._status = upload(np.zeros(1, np.int32), device) if any(fallible) else None
+        starts, stops = fallible_runs(plan)
+        self._status = upload(np.zeros(1, np.int32), device) if starts else None
         self._steps: list[Step] = []
-        for step, can_fail, next_can in zip(plan.steps, fallible, [*fallible[1:], False], strict=False):
+        for position, step in enumerate(plan.steps):
             self._steps.append(self._launching(step) if isinstance(step, Launch) else self._on_host(step, weak))
-            if can_fail and not next_can:
+            if position in stops:
                 self._steps.append(_checking(self._status))
 
     def run(self, holders: list[DeviceArray | HostScalar]) -> list[Any]:
@@ -112,8 +112,11 @@ class DeviceExecutable:
         return run
 
 
-def _can_fail(launch: Launch) -> bool:
-    return any(term.op in ("require", "watch_finite") for term in launch.kernel.terms)
+def fallible_runs(plan: Plan) -> tuple[set[int], set[int]]:
+    """The positions of the first and of the last step in each run of launches that can fail."""
+    launches = ((position, step) for position, step in enumerate(plan.steps) if isinstance(step, Launch))
+    found = {k for k, step in launches if any(term.op in ("require", "watch_finite") for term in step.kernel.terms)}
+    return {k for k in found if k - 1 not in found}, {k for k in found if k + 1 not in found}
 
 
 def _checking(word: Any) -> Step:

@@ -23,17 +23,12 @@ class Blocks(NamedTuple):
     release: Callable[[int], None]
 
 
-class Pool:
+class PlainMemory:
+    """For a GPU whose driver has no memory pools, such as a share of a virtual one."""
+
     def __init__(self, device: "Device", capacity: int) -> None:
-        self._device, self._capacity, api = device, capacity, device.api
+        self._device, self._capacity = device, capacity
         self._free: dict[int, list[int]] = defaultdict(list)
-        properties = api.CUmemPoolProps()
-        properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = device.ordinal
-        self._handle = device.call("cuMemPoolCreate", properties)
-        threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        device.call("cuMemPoolSetAttribute", self._handle, threshold, api.cuuint64_t(capacity // _KEPT_SHARE))
 
     def blocks(self, size: int) -> Blocks:
         if size > _LARGEST_LISTED:
@@ -45,15 +40,19 @@ class Pool:
     def _allocate(self, size: int) -> int:
         for _ in range(2 if size <= self._capacity else 0):
             with suppress(OutOfMemoryError):
-                return int(self._device.call("cuMemAllocFromPoolAsync", size, self._handle, self._device.stream))
+                return self._take(size)
             self._trim()
         free = self._device.call("cuMemGetInfo")
         amounts = f"{size / 2**20:,.0f} MiB were needed and {free / 2**20:,.0f} MiB are free"
         advice = "delete tensors that you no longer need, or work in batches"
         raise OutOfMemoryError(f"{self._device.name} is out of memory, since {amounts}: {advice}")
 
+    def _take(self, size: int) -> int:
+        return int(self._device.call("cuMemAlloc", size))
+
     def _release(self, address: int) -> None:
-        self._device.release("cuMemFreeAsync", address, self._device.stream)
+        self._device.release("cuStreamSynchronize", self._device.stream)
+        self._device.release("cuMemFree", address)
 
     def _trim(self) -> None:
         """Give the driver back all that is not in use."""
@@ -61,5 +60,29 @@ class Pool:
             with suppress(IndexError):
                 while True:
                     self._release(free.pop())
+
+
+class Pool(PlainMemory):
+    """The driver's pool takes and gives back blocks in the stream's order, without waiting."""
+
+    def __init__(self, device: "Device", capacity: int) -> None:
+        super().__init__(device, capacity)
+        api = device.api
+        properties = api.CUmemPoolProps()
+        properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = device.ordinal
+        self._handle = device.call("cuMemPoolCreate", properties)
+        threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        device.call("cuMemPoolSetAttribute", self._handle, threshold, api.cuuint64_t(capacity // _KEPT_SHARE))
+
+    def _take(self, size: int) -> int:
+        return int(self._device.call("cuMemAllocFromPoolAsync", size, self._handle, self._device.stream))
+
+    def _release(self, address: int) -> None:
+        self._device.release("cuMemFreeAsync", address, self._device.stream)
+
+    def _trim(self) -> None:
+        super()._trim()
         self._device.call("cuStreamSynchronize", self._device.stream)
         self._device.call("cuMemPoolTrimTo", self._handle, 0)

@@ -1,0 +1,223 @@
+"""Writes a program whose buffers are on a GPU. Its scalars, its control flow and its exits are the CPU's."""
+
+import ctypes
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from taut.backend.entry import ProgramWriter
+from taut.backend.gpu import support
+from taut.backend.gpu.library import for_cupy, on_host, remade
+from taut.backend.gpu.loops import BLOCK, LoopKernel
+from taut.backend.gpu.plans import GpuPlanner
+from taut.backend.gpu.support import SPARES, Queue
+from taut.backend.loop_kernels import CAPTURE
+from taut.backend.plans import Planner
+from taut.codegen.function import Module
+from taut.codegen.ir import I32, I64, PTR, Operand, Value, maximum
+from taut.graph import Node
+from taut.ir import program as ir
+from taut.planner.gpu import VECTOR_BYTES
+from taut.runtime.cuda import interop
+from taut.runtime.cuda.driver import Device
+from taut.runtime.library import extent
+from taut.runtime.native.records import WORD, Packer, Record, get, put
+from taut.runtime.settings import fault
+
+_LAUNCH_WORK = 1 << 13  # so that a loop looks up after some hundreds of launches
+_MOST_THREADS = BLOCK * (2**31 - 1)
+_WORK_PER_LAUNCH = 150  # about what one thread does while the host launches a kernel
+_MANY_ROWS = 256
+
+
+def _uploaded(array: Any) -> tuple[interop.Proxy, int]:
+    """All the memory that a constant spans, and the address of its first element there."""
+    low, high = extent(array.shape, array.strides) if array.size else (0, 0)
+    memory = np.frombuffer(
+        ctypes.string_at(array.ctypes.data + low, (high - low + array.itemsize - 1) * bool(array.size)), np.uint8
+    )
+    copy = interop.proxy(interop.cupy().asarray(memory))
+    interop.cupy().cuda.get_current_stream().synchronize()  # a later call may be on another stream
+    copy.array = None
+    return copy, copy.ctypes.data - low
+
+
+class GpuWriter(ProgramWriter):
+    """The program is one that `keep_on_gpu` gave, and its last input is the stream."""
+
+    def __init__(
+        self,
+        module: Module,
+        program: ir.Program,
+        packer: Packer,
+        recheck: Any,
+        device: Device,
+        kernels: dict[ir.Label, LoopKernel],
+    ) -> None:
+        super().__init__(module, program, packer, recheck)
+        self._device, self._kernels, self._on_stack, self._has_loops = device, kernels, set(), False
+        loops = (x for x in ir.running(program.body) if isinstance(x, ir.Loop))
+        repeated = dict.fromkeys(view.buffer for loop in loops for view in ir.allocated(loop.body))
+        self._spares = {buffer: [self._new_buffer() for _ in range(SPARES)] for buffer in repeated}
+        self._scratch = self._new_buffer()
+
+    def _new_buffer(self) -> ir.Buffer:
+        self._owned[buffer := ir.Buffer(0)] = len(self._owned)
+        return buffer
+
+    def _read_inputs(self, decline: Any) -> None:
+        super()._read_inputs(decline)
+        given = [(x.value, get(self._inputs, position)) for position, x in enumerate(self._program.inputs)]
+        self._bind_sizes([(view, array) for view, array in given if isinstance(view, ir.View)], decline)
+        for buffer in [x for x in self._handles if x.array is not None]:
+            copy, address = _uploaded(buffer.array)
+            self._borrow(buffer, self._constant(self._packer.hold(copy)), self._constant(address))
+
+    def _begin(self) -> None:
+        super()._begin()
+        stream, first = self._program.inputs[-1].value, self._program.body[0]
+        assert isinstance(stream, Node) and isinstance(first, ir.Checkpoint)
+        self._failure, self._queue = first.exit, Record(Queue, self.f.stack(WORD * len(Queue._fields)))
+        self._queue.set("stream", self.scalar(stream))
+        self._queue.set("scratch_bytes", 0)
+        self._queue.set("context", self._context)
+        self._queue.set("scratch", self._slot(self._scratch))
+        put(self._slot(self._scratch), 1, 0)
+        # A thread that has not yet called CuPy's runtime has no context.
+        support.call_driver(self.f, "cuCtxSetCurrent", self._constant(int(self._device.context)))
+
+    def _status_of(self, name: str, *args: Operand) -> Value:
+        self._add_work(_LAUNCH_WORK)
+        return support.call(self.f, name, I32, self._queue.pointer, *args)
+
+    def _queued(self, name: str, *args: Operand) -> None:
+        self._leave_if(self._status_of(name, *args).ne(0), self._failure)
+
+    def _longest_run(self, loop: ir.Loop, work: int) -> int | None:
+        waits = any(isinstance(x, ir.Load) for x in ir.running(loop.body))
+        return super()._longest_run(loop, work + _LAUNCH_WORK * waits)
+
+    def _reserve(self, view: ir.View, exit: ir.Exit) -> Value:
+        size, spares = self._bytes(view), self._spares.get(view.buffer, [])
+        kept = self._slot(spares[0]) if spares else 0
+        data = support.call(
+            self.f, "obtain", PTR, self._queue.pointer, self._slot(view.buffer), size, kept, len(spares)
+        )
+        self._leave_if(data.eq(0), exit)
+        self.point(view.buffer, data)
+        return size
+
+    def _write_release(self, release: ir.Release) -> None:
+        for buffer in (release.buffer, *self._spares.get(release.buffer, ())):
+            super()._write_release(ir.Release(buffer))
+
+    def _write_allocate(self, allocate: ir.Allocate) -> None:
+        size, target, contents = (
+            self._reserve(allocate.view, allocate.exit),
+            self.address(allocate.view),
+            allocate.contents,
+        )
+        if contents is None:
+            self._queued("clear", target, size)
+        else:
+            self._queued("copy", target, self.address(contents), self._bytes(contents))
+
+    def _write_load(self, load: ir.Load) -> None:
+        place, dtype = self.f.stack(CAPTURE), load.source.dtype
+        self._queued("read", place, self.address(load.source), dtype.itemsize)
+        self.known[load.result] = self._loaded(place, dtype)
+
+    def _build(self, value: ir.Object) -> Value:
+        return super()._build(remade(value, for_cupy))
+
+    def _launch(self, compute: ir.Compute) -> None:
+        f, operands, results = self.f, list(compute.operands.values()), [view for view, _ in compute.results]
+        for view in results:
+            self._reserve(view, compute.exit)
+        addresses = [f.stack(CAPTURE + WORD) if isinstance(x, Node) else self.address(x) for x in (*operands, *results)]
+        addresses += [self._slot(view.buffer) for view in results]
+        arguments, low_bits = f.stack(WORD * (len(addresses) + 2)), f.constant(0)
+        for position, address in enumerate(addresses):
+            put(arguments, position, address)
+        for operand, address in zip(operands, addresses, strict=False):
+            if isinstance(operand, Node):
+                self._spill(address, operand)
+            else:
+                low_bits |= address.to(I64) & VECTOR_BYTES - 1
+
+        def run(watches: bool) -> tuple[Planner, Value]:
+            planners = [GpuPlanner(self._device, compute, watches, aligned) for aligned in (True, False)]
+            self._packer.hold(planners)
+            plans = low_bits.eq(0).select(*(self._constant(x.record.buffer_info()[0]) for x in planners))
+            return planners[0], self._status_of("run", plans, self._sizes(planners[0]), arguments, len(addresses) + 2)
+
+        self._run_watched(compute, run)
+        for view in results:
+            self.point(view.buffer, get(self._slot(view.buffer), 1))
+
+    def _alarm(self, planner: Planner) -> ir.Apply:
+        alarm = planner.alarm()
+        return ir.Apply(partial(on_host, alarm.function), alarm.operands)
+
+    def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+        """If a loop's kernel fails, its writes are undone, and the host goes through the loop to find the exit."""
+        f, by_host, done = self.f, self.f.label(), self.f.label()
+        if (kernel := self._kernels.get(loop.label)) is not None:
+            try:
+                loaded = kernel.load(self._device, self.classes)
+            except Exception as error:
+                fault(error)
+            else:
+                self._packer.hold(loaded)
+                with self.aside():
+                    self._run_kernel(kernel, self._constant(int(loaded.function)), count, by_host)
+                    f.branch(done)
+        f.place(by_host)
+        with self.aside():
+            self._write_iterations(loop, counter, count)
+        f.place(done)
+        self._read_variables(loop.label)
+
+    def _run_kernel(self, kernel: LoopKernel, function: Value, count: Value, by_host: str) -> None:
+        f, counts = self.f, [count, *(self.size(level.count) for level in kernel.levels[1:])]
+        threads = f.constant(1)
+        for length in counts[: len(kernel.levels)]:
+            f.branch(by_host, (length < 1) | (length > _MOST_THREADS / threads))
+            threads = maximum(threads * length, 1)
+        f.branch(by_host, (count < 1) | self.overlap(kernel.apart))
+        if kernel.has_long_rows:
+            least = _MANY_ROWS if kernel.work is None else self.size(kernel.work) / _WORK_PER_LAUNCH
+            f.branch(by_host, threads < least)
+        self._read_variables(kernel.loop.label)
+        parameter = f.stack(kernel.first_capture + CAPTURE * len(kernel.captured))
+        for position, thing in enumerate(kernel.captured):
+            place = parameter + (kernel.first_capture + CAPTURE * position)
+            if isinstance(thing, Node):
+                self._spill(place, thing)
+            else:
+                put(place, 0, f.load(self._place(thing), PTR))
+        reported = CAPTURE * (1 + len(kernel.variables))
+        backups, size = [], f.constant(reported)
+        for buffer, span in kernel.written.items():
+            low, high = self._written_extent(buffer, span)
+            backups.append((low, size, length := maximum(high - low, 0)))
+            size += length + (-length & VECTOR_BYTES - 1)
+        scratch = support.call(f, "scratch", PTR, self._queue.pointer, size)
+        self._leave_if(scratch.eq(0), self._failure)
+        for position, word in enumerate((scratch, *counts)):
+            put(parameter, position, word)
+        if reports := kernel.can_fail or kernel.variables:
+            self._queued("clear", scratch, reported)
+        for low, offset, length in backups:
+            self._queued("copy", scratch + offset, low, length)
+        self._queued("launch", function, (threads + (BLOCK - 1)) / BLOCK, BLOCK, parameter)
+        if reports:
+            self._queued("read", report := f.stack(reported), scratch, reported)
+            with self.aside(), f.when(f.load(report, I64).ne(0), rare=True):
+                for low, offset, length in backups:
+                    self._queued("copy", low, scratch + offset, length)
+                f.branch(by_host)
+            for position, variable in enumerate(kernel.variables, 1):
+                parts = self._loaded(report + CAPTURE * position, variable.dtype)
+                self._set(variable, (parts[0] + self.scalar(variable),) if variable in kernel.sums else parts)

@@ -1,0 +1,175 @@
+"""Keeps on the GPU the scalars that only other array work needs, since the host would have to wait for each.
+
+A scalar that is loaded stays in memory, its home, unless a branch, a check, a size or a jump needs it. What is computed
+from it moves into the Compute statements that use it. Each Store becomes such a statement too.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+
+from taut import graph
+from taut.backend.gpu.library import remade
+from taut.graph import Node
+from taut.graph.leaves import INPUT
+from taut.ir import program as ir
+from taut.ir.variables import Used, uses, variables_of
+from taut.planner.primitives import COSTS
+from taut.runtime.cuda import interop
+
+_IDLE = (ir.Let, ir.Load, ir.Check, ir.Checkpoint, ir.Poll)  # these write nothing
+
+
+def keep_on_gpu(program: ir.Program, kernels: Container[ir.Label]) -> ir.Program:
+    """`kernels` are the labels of the loops that are kernels, which take their scalars from the host.
+
+    The new program starts with the checkpoint of an exit that only raises, for statements that had none.
+    """
+    return replace(program, body=_Residence(program, kernels).body)
+
+
+def _raise(error: BaseException | None) -> None:
+    raise error or SystemError("a kernel that stores one element could not be compiled")
+
+
+def _is_kernel_operation(node: Node) -> bool:
+    is_real = all(x.dtype.kind != "c" for x in (node, *node.args))
+    return is_real and node.op.elementwise and node.op.name in COSTS
+
+
+def _scalars(values: Iterable[Used]) -> list[Node]:
+    return [x for x in variables_of(*values) if isinstance(x, Node)]
+
+
+class _Residence:
+    def __init__(self, program: ir.Program, kernels: Container[ir.Label]) -> None:
+        statements, self._kernels = list(ir.walk(program.body)), kernels
+        self._users: dict[Node, list[ir.Statement]] = defaultdict(list)
+        self._on_host: set[Node] = set()
+        for statement in statements:
+            self._note_uses(statement)
+        changing = {view.buffer for x in statements for view in ir.targets(x)}
+        jumps = (x for x in statements if isinstance(x, (ir.Jump, ir.Loop)))
+        changing |= {view.buffer for jump in jumps for view in jump.arguments if isinstance(view, ir.View)}
+        results = (view for x in statements if isinstance(x, ir.Compute) for view, _ in x.results)
+        self._private = {view for view in results if not view.shape and view.buffer not in changing}
+        self._from_arrays = _from_arrays(statements)
+        self._homes: dict[Node, ir.View] = {}
+        self._numbers = count(1 << 32)
+        self._failure = ir.Exit([ir.Return(ir.Apply(_raise, (ir.PendingError(),)))], is_used=True)
+        self.body = [ir.Checkpoint(self._failure), *self._block(program.body, is_exit=False)]
+
+    def _note_uses(self, statement: ir.Statement) -> None:
+        used = [] if isinstance(statement, ir.Let) else uses(statement)
+        if isinstance(statement, ir.Check) and statement.usually is not None:
+            used = [*used, *statement.usually]
+        for variable in _scalars(used):
+            self._users[variable].append(statement)
+        if isinstance(statement, ir.Store) or (isinstance(statement, ir.Compute) and statement.alarm is None):
+            nodes = graph.topological([x for x in used if isinstance(x, Node)])
+            used = [x for x in used if not isinstance(x, Node)]
+            used += [x for x in nodes if x.op is not INPUT and not _is_kernel_operation(x)]
+        elif isinstance(statement, (ir.Call, ir.Return)):  # a Load goes before it, if need be
+            used = list(getattr(statement, "results", ()))
+        elif isinstance(statement, ir.Loop) and statement.label in self._kernels:
+            inside = list(ir.running(statement.body))
+            own = {x for inner in inside for x in ir.defines(inner)}
+            used = [*used, *(x for inner in inside for x in _scalars(uses(inner)) if x not in own)]
+        self._on_host.update(_scalars(used))
+
+    def _block(self, block: ir.Block, is_exit: bool) -> ir.Block:
+        made: ir.Block = []
+        for position, statement in enumerate(block):
+            match statement:
+                case ir.Load():
+                    made += self._load(statement, block[position + 1 :], is_exit)
+                case ir.Let(node) if self._resident(node):
+                    pass
+                case ir.Store(target, node):
+                    made.append(self._compute(self._stored(target, node)))
+                case ir.Compute():
+                    made.append(self._compute(statement))
+                case ir.Call(value) | ir.Return(value):
+                    is_library = isinstance(statement, ir.Call) and bool(statement.results)
+                    value = value if is_library else remade(value, self._as_cupy_has_it)
+                    ended = replace(statement, **{"call" if isinstance(statement, ir.Call) else "value": value})  # type: ignore[arg-type]
+                    made += [*(ir.Load(x, self._homes[x]) for x in self._resident(*ir.reads(ended))), ended]
+                case ir.If(condition, then, otherwise):
+                    made.append(ir.If(condition, self._block(then, is_exit), self._block(otherwise, is_exit)))
+                case ir.Scope(label, body):
+                    made.append(ir.Scope(label, self._block(body, is_exit)))
+                case ir.Loop():
+                    body, done = (self._block(x, is_exit) for x in ir.blocks_of(statement))
+                    made.append(replace(statement, body=body, done=done))
+                case ir.Checkpoint(exit):
+                    exit.body = self._block(exit.body, is_exit=True)
+                    made.append(statement)
+                case _:
+                    made.append(statement)
+        return made
+
+    def _resident(self, *values: Used) -> list[Node]:
+        return [x for x in _scalars(values) if x in self._homes]
+
+    def _load(self, load: ir.Load, rest: ir.Block, is_exit: bool) -> ir.Block:
+        """An exit may be taken with an exception pending, and then nothing can be planned."""
+        result, source = load.result, load.source
+        if result in self._on_host or (is_exit and source not in self._private):
+            return [load]
+        user = next((x for x in rest if not isinstance(x, _IDLE)), load)
+        is_next = isinstance(user, (ir.Compute, ir.Store)) and self._users[result] == [user]
+        is_overwritten = any(target.buffer.may_overlap(source.buffer) for target in ir.targets(user))
+        if source in self._private or (is_next and not is_overwritten):
+            self._homes[result] = source
+            return []
+        home = self._homes[result] = ir.View(ir.Buffer(next(self._numbers)), 0, (), (), source.dtype)
+        self._private.add(home)
+        leaf = graph.input_node("an element", (), source.dtype)
+        return [ir.Compute({leaf: source}, [(home, leaf)], [], self._failure)]
+
+    def _stored(self, target: ir.View, node: Node) -> ir.Compute:
+        place, value = (graph.input_node("an element", (), target.dtype) for _ in range(2))
+        return ir.Compute({place: target, value: node}, [], [(place, value)], self._failure)
+
+    def _compute(self, compute: ir.Compute) -> ir.Compute:
+        moved = {leaf: x for leaf, x in compute.operands.items() if isinstance(x, Node) and self._resident(x)}
+        if not moved:
+            return compute
+        operands = {leaf: x for leaf, x in compute.operands.items() if leaf not in moved}
+        inner = [x for x in graph.topological(list(moved.values())) if self._resident(x)]
+        ends = dict.fromkeys(x for node in inner for x in node.args or [node] if not (x.args and x in inner))
+        leaves = {x: graph.input_node("a scalar", (), x.dtype) for x in ends}
+        operands |= {leaf: self._homes.get(x, x) for x, leaf in leaves.items()}
+        values = graph.interpret(list(moved.values()), graph.rebuild, leaves)
+        given = {leaf: graph.weaken(x) if leaf.weak else x for leaf, x in zip(moved, values, strict=True)}
+        roots = iter(graph.interpret([x for _, x in (*compute.results, *compute.writes)], _rebuilt, given))
+        results, writes = [(x, next(roots)) for x, _ in compute.results], [(x, next(roots)) for x, _ in compute.writes]
+        return replace(compute, operands=operands, results=results, writes=writes)
+
+    def _as_cupy_has_it(self, part: ir.Object) -> ir.Object:
+        """Where NumPy gives a scalar, CuPy gives an array of rank 0."""
+        if not (isinstance(part, ir.Number) and issubclass(part.kind, np.generic)):
+            return part
+        if (home := self._homes.get(part.node)) in self._private and np.dtype(part.kind) == part.node.dtype:
+            return ir.ArrayOf(home, False)
+        is_from_arrays = not self._from_arrays.isdisjoint(_scalars([part.node]))
+        return ir.Apply(interop.cupy().asarray, (part,)) if is_from_arrays else part
+
+
+def _rebuilt(node: Node, args: list[Node]) -> Node:
+    """Its shape may hold sizes, so that is not inferred again."""
+    return Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin, node.weak) if args else node
+
+
+def _from_arrays(statements: list[ir.Statement]) -> set[Node]:
+    """The variables whose values depend on elements."""
+    found = {x.result for x in statements if isinstance(x, ir.Load)}
+    jumps = (x for x in statements if isinstance(x, (ir.Jump, ir.Loop)))
+    pairs = [pair for jump in jumps for pair in zip(jump.label.parameters, jump.arguments, strict=True)]
+    passed = [(parameter, _scalars([argument])) for parameter, argument in pairs if isinstance(parameter, Node)]
+    while new := {parameter for parameter, parts in passed if not found.isdisjoint(parts)} - found:
+        found |= new
+    return found
