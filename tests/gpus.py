@@ -1,5 +1,6 @@
 """What the GPU's tests share."""
 
+import numpy as np
 import pytest
 
 import taut
@@ -28,3 +29,38 @@ def fetched(result):
     """The values of a result, which must be on the GPU."""
     assert result.device == "cuda:0"
     return result.to("cpu").__array__()
+
+
+def in_cupy(value, bases=None):
+    """With CuPy's arrays in place of NumPy's. They keep their layouts, and share memory where those do."""
+    import cupy
+
+    bases = {} if bases is None else bases
+    if type(value) in (tuple, list):
+        return type(value)(in_cupy(item, bases) for item in value)
+    if type(value) is dict:
+        return {key: in_cupy(item, bases) for key, item in value.items()}
+    if type(value) is not np.ndarray:
+        return value
+    base = value if value.base is None else value.base
+    if id(value) not in bases:
+        if ("memory", id(base)) not in bases:
+            bases["memory", id(base)] = cupy.asarray(base.ravel("K")).data
+        start = bases["memory", id(base)] + (value.ctypes.data - base.ctypes.data) * bool(value.size)
+        bases[id(value)] = cupy.ndarray(value.shape, value.dtype, start, value.strides)
+    return bases[id(value)]
+
+
+def assert_numpys(got, want, rtol=1e-6):
+    """Where NumPy has an array there must be one of CuPy's, and where it has a scalar there may be."""
+    import cupy
+
+    if isinstance(want, (tuple, list, dict)):
+        assert type(got) is type(want) and len(got) == len(want)
+        for key in want if isinstance(want, dict) else range(len(want)):
+            assert_numpys(got[key], want[key], rtol)
+    elif isinstance(want, (np.ndarray, np.generic, float)):
+        assert type(got) is cupy.ndarray or (type(got) is type(want) and type(want) is not np.ndarray)
+        np.testing.assert_allclose(cupy.asnumpy(got), np.asarray(want), rtol=rtol, atol=rtol, strict=True)
+    else:
+        assert (type(got), got) == (type(want), want)

@@ -13,6 +13,8 @@ import numpy as np
 from simulated_gpu import DRIVER
 from simulated_kernels import TAG
 
+__name__ = "cupy.simulated"  # taut tells a library's exceptions from a signal handler's by their modules
+
 _ALL_MEMORY = (ctypes.c_char * 2**56).from_address(1)
 _MISSING = ("svdvals", "unwrap")  # a few that the tests take CuPy to lack
 _current = threading.local()
@@ -150,6 +152,9 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
     def __setitem__(self, key, value):
         _log("cupy.setitem")
         self._values[_values(key, takes_host_arrays=True)] = _values(value)
+
+    def __deepcopy__(self, memo):
+        return self.copy()
 
     def __len__(self):
         return len(self._values)

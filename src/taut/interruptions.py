@@ -3,7 +3,8 @@
 import sys
 import traceback
 
-_OURS = {"taut", "numpy", "scipy", "ml_dtypes", "llvmlite", *sys.stdlib_module_names}
+_OURS = {"taut", "numpy", "scipy", "ml_dtypes", "llvmlite", "cuda", "cupy", "cupyx", "cupy_backends"}
+_OURS |= sys.stdlib_module_names
 
 
 def pass_on_interruption(error: Exception) -> None:

@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -112,14 +113,17 @@ def test_operands_on_different_devices_are_refused(mix):
         mix(on_gpu(X))
 
 
-def test_a_library_call_shows_its_copies():
+@pytest.mark.parametrize("has_cupy", [False, True])
+def test_a_library_call_goes_to_cupy_or_shows_its_copies(has_cupy, monkeypatch):
+    pytest.importorskip("cupy") if has_cupy else monkeypatch.setitem(sys.modules, "cupy", None)
+
     def gram(x):
         return np.sort(2 * x[::-1] @ x.T, axis=None) + 1
 
     x = on_gpu(X)
     assert_identical(fetched(taut.fuse(gram)(x)), gram(X))
     steps = taut.explain(gram, x).outside
-    assert steps and all("copied from cuda:0 to the host" in step.reason for step in steps)
+    assert steps and all(("copied from cuda:0 to the host" in step.reason) != has_cupy for step in steps)
     with pytest.raises(taut.ExpressionError, match="library call"):
         taut.fuse(gram, strict=True)(x)
     with pytest.raises(taut.DeviceError, match="on cuda:0"):

@@ -305,7 +305,7 @@ class Calls(Loops):
         self.frames.append(frame)
         self.bodies.add(body)
         if caller is None and frame.is_resumable:
-            self.state.is_dirty |= body.has_loops  # a failure then goes on from here, with hooks
+            self.state.is_dirty |= body.has_loops or self.is_on_gpu  # a failure then goes on from here, with hooks
             self._run_body(frame)
             return None
         with self.scope(lambda: self.frames.remove(frame)) as frame.returned:

@@ -65,8 +65,8 @@ def _masked(x: Any, value: Any, *masks: Any, key: tuple[Any, ...]) -> Any:
 
 
 _SCANS = {op: Operation(name, op.infer, partial(_scanned, name), can_fail=False) for name, op in SCANS.items()}
-_PUT = Operation("scatter", same_schema, _put)
-_MASKED = Operation("scatter", same_schema, _masked)
+_PUT = Operation("scatter", same_schema, _put, can_fail=False)  # its positions have been checked
+_MASKED = Operation("scatter", same_schema, _masked, can_fail=False)
 
 
 def _scatter(node: Node, x: Node, value: Node, *indices: Node) -> Node:

@@ -13,6 +13,7 @@ from taut.planner.plan import Plan
 from taut.runtime import warming
 from taut.runtime.contract import Contract
 from taut.runtime.cuda.arrays import DeviceArray
+from taut.runtime.processors import Host
 from taut.runtime.runner import Runner
 from taut.runtime.settings import can_run_kernels
 from taut.runtime.structures import ProgramCache
@@ -60,12 +61,12 @@ class Program:
         own = [node for node in nodes if node.op is DATA and node not in listed]
         held = [node.attrs["array"] for node in own]
         if DeviceArray in map(type, (*examples, *held)):
-            from taut.runtime.cuda.runner import DeviceContract, DeviceRunner
+            from taut.runtime.cuda.processor import Cuda, DeviceContract
 
-            on_gpu = DeviceRunner(outputs, [*inputs, *own], writes, finite)
+            on_gpu = Runner(outputs, [*inputs, *own], writes, finite, Cuda())
             self.contract: Contract = DeviceContract(on_gpu, examples, held)
         else:
-            self.contract = Contract(Runner(outputs, [*inputs, *own], writes, finite), examples, held)
+            self.contract = Contract(Runner(outputs, [*inputs, *own], writes, finite, Host()), examples, held)
         self.result_cost = warming.PER_RESULT_BYTE * sum(math.prod(x.dims) * x.dtype.itemsize for x in outputs)
         self._native: Callable[..., list[Array]] | None = None
         self._has_run = False

@@ -5,17 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from taut.codegen.target import host
 from taut.dtypes import Array
 from taut.graph import Node, interpret, substitute, topological
 from taut.graph.reference import evaluate_node
 from taut.planner.kernel import SAW_NON_FINITE
-from taut.planner.machine import Cpu, Machine
-from taut.planner.plan import Launch, Plan
+from taut.planner.plan import Launch
 from taut.planner.planning import make_plan
 from taut.runtime.executable import Executable
-from taut.runtime.kernels import module_of
 from taut.runtime.library import Stopped, evaluate_watching
+from taut.runtime.processors import Processor
 from taut.runtime.profilers import compiles
 from taut.runtime.settings import can_run_kernels
 from taut.runtime.staging import Layout, stage
@@ -27,9 +25,14 @@ class Runner:
     """Takes a value for each of `inputs`, which are all the leaves that are fed."""
 
     def __init__(
-        self, outputs: Sequence[Node], inputs: Sequence[Node], writes: Mapping[Node, Node], finite: bool
+        self,
+        outputs: Sequence[Node],
+        inputs: Sequence[Node],
+        writes: Mapping[Node, Node],
+        finite: bool,
+        processor: Processor,
     ) -> None:
-        self.inputs = list(inputs)
+        self.inputs, self._processor = list(inputs), processor
         self.written = [self.inputs.index(target) for target in writes]
         self.outputs = len(outputs)
         self._weak = {k for k, node in enumerate(self.inputs) if node.weak}
@@ -46,12 +49,12 @@ class Runner:
     def examine(self, examples: Sequence[Any]) -> tuple[Layout, bool]:
         """The layout to plan for, and whether the native call path can hand such values straight to kernels."""
         examples = _without_large_integers(examples)
-        arrays, layout = stage(self.inputs, examples, self.written)
-        return layout, self.compiles and all(map(_is_direct, self.inputs, examples, arrays))
+        arrays, layout = self._processor.stage(self.inputs, examples, self.written)
+        return layout, self.compiles and all(map(self._processor.is_direct, self.inputs, examples, arrays))
 
     def ir(self, layout: Layout) -> str:
         kernels = [step.kernel for step in self.executable(layout).plan.steps if isinstance(step, Launch)]
-        return str(module_of(kernels, host())) if kernels else ""
+        return self._processor.text(kernels, layout) if kernels else ""
 
     def executable(self, layout: Layout) -> Executable:
         found = self._executables.get(layout)
@@ -66,11 +69,10 @@ class Runner:
         roots = self._watched
         if layout.twins:
             roots = substitute(roots, {self.inputs[twin]: self.inputs[target] for twin, target in layout.twins})
-        return Executable(self._plan(roots, layout.strides, Cpu(host().vector_bytes)), self._weak)
-
-    def _plan(self, roots: Sequence[Node], strides: Sequence[tuple[int, ...]], machine: Machine) -> Plan:
         writes = {self.inputs[k]: root for k, root in zip(self.written, roots[self.outputs :], strict=True)}
-        return make_plan(roots[: self.outputs], self.inputs, strides, writes, machine)
+        plan = make_plan(roots[: self.outputs], self.inputs, layout.strides, writes, self._processor.machine(layout))
+        executable: Executable = self._processor.load(plan, self._weak, layout)
+        return executable
 
     def run(self, *values: Any) -> list[Array]:
         """The results. Where the plan stops, NumPy gives the answer or raises its own error."""
@@ -102,14 +104,14 @@ class Runner:
         return self._interpreted(values, watching=False)
 
     def _compiled(self, values: Sequence[Any]) -> list[Array]:
-        arrays, layout = stage(self.inputs, values, self.written)
+        arrays, layout = self._processor.stage(self.inputs, values, self.written)
         results = self.executable(layout).run(arrays)
         for k in self.written:
-            if not np.may_share_memory(arrays[k], values[k]):
-                values[k][...] = arrays[k]
+            self._processor.write_back(values[k], arrays[k])
         return results
 
     def _feeds(self, values: Sequence[Any]) -> dict[Node, Any]:
+        values = list(map(self._processor.download, values))
         arrays, _ = stage(self.inputs, _without_large_integers(values), self.written)
         return {
             node: _as_fed(node, value, array) for node, value, array in zip(self.inputs, values, arrays, strict=True)
@@ -121,16 +123,9 @@ class Runner:
             found = interpret(roots, visit, self._feeds(values))
             results = [np.array(value, root.dtype) for root, value in zip(roots, found, strict=True)]
         for k, value in zip(self.written, results[self.outputs :], strict=True):
-            values[k][...] = value
-        return results[: self.outputs]
-
-
-def _is_direct(node: Node, value: Any, staged: Array) -> bool:
-    if type(value) is np.ndarray:
-        return value.dtype == node.dtype and value.strides == staged.strides
-    own = np.asarray(value).dtype
-    is_scalar = type(value) in (bool, int, float, complex) or type(value) is own.type
-    return is_scalar and own == node.dtype and own.kind in "biufc"
+            self._processor.write_back(values[k], value)
+        layout, _ = self.examine(values)
+        return [self._processor.upload(result, layout) for result in results[: self.outputs]]
 
 
 def is_large_integer(value: Any) -> bool:

@@ -33,10 +33,8 @@ _MANY_ROWS = 256
 
 def _uploaded(array: Any) -> tuple[interop.Proxy, int]:
     """All the memory that a constant spans, and the address of its first element there."""
-    low, high = extent(array.shape, array.strides) if array.size else (0, 0)
-    memory = np.frombuffer(
-        ctypes.string_at(array.ctypes.data + low, (high - low + array.itemsize - 1) * bool(array.size)), np.uint8
-    )
+    low, high = extent(array.shape, array.strides)
+    memory = np.frombuffer(ctypes.string_at(array.ctypes.data + low, high - 1 - low + array.itemsize), np.uint8)
     copy = interop.proxy(interop.cupy().asarray(memory))
     interop.cupy().cuda.get_current_stream().synchronize()  # a later call may be on another stream
     copy.array = None
@@ -70,7 +68,7 @@ class GpuWriter(ProgramWriter):
         super()._read_inputs(decline)
         given = [(x.value, get(self._inputs, position)) for position, x in enumerate(self._program.inputs)]
         self._bind_sizes([(view, array) for view, array in given if isinstance(view, ir.View)], decline)
-        for buffer in [x for x in self._handles if x.array is not None]:
+        for buffer in [x for x in self._handles if x.array is not None and x.array.size]:
             copy, address = _uploaded(buffer.array)
             self._borrow(buffer, self._constant(self._packer.hold(copy)), self._constant(address))
 
@@ -162,17 +160,19 @@ class GpuWriter(ProgramWriter):
 
     def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """If a loop's kernel fails, its writes are undone, and the host goes through the loop to find the exit."""
+        kernel, loaded = self._kernels.get(loop.label), None
+        try:
+            loaded = kernel.load(self._device, self.classes) if kernel else None
+        except Exception as error:
+            fault(error)
+        if kernel is None or loaded is None:
+            self._write_iterations(loop, counter, count)
+            return
         f, by_host, done = self.f, self.f.label(), self.f.label()
-        if (kernel := self._kernels.get(loop.label)) is not None:
-            try:
-                loaded = kernel.load(self._device, self.classes)
-            except Exception as error:
-                fault(error)
-            else:
-                self._packer.hold(loaded)
-                with self.aside():
-                    self._run_kernel(kernel, self._constant(int(loaded.function)), count, by_host)
-                    f.branch(done)
+        self._packer.hold(loaded)
+        with self.aside():
+            self._run_kernel(kernel, self._constant(int(loaded.function)), count, by_host)
+            f.branch(done)
         f.place(by_host)
         with self.aside():
             self._write_iterations(loop, counter, count)

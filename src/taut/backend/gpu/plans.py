@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from taut.backend import plans, support
 from taut.backend.gpu import support as gpu_support
 from taut.backend.gpu.library import GpuFunction, cupy_array
@@ -22,7 +20,7 @@ from taut.planner.plan import Launch, LibraryCall, Plan, View
 from taut.runtime.cuda import interop
 from taut.runtime.cuda.driver import Device
 from taut.runtime.cuda.executable import fallible_runs
-from taut.runtime.cuda.kernels import load_kernel, module_of
+from taut.runtime.cuda.kernels import load_kernel, text_of
 from taut.runtime.native import workers
 from taut.runtime.native.records import WORD, Packer
 from taut.runtime.scratch import last_uses, pack_temporaries
@@ -38,7 +36,7 @@ class GpuPlanner(plans.Planner):
         return Gpu(self._aligned, self._scalars, has_library=True)
 
     def text(self, kernels: Sequence[Any]) -> str:
-        return "\n".join(str(module_of(kernel, self._device.compute_capability)) for kernel in kernels)
+        return text_of(kernels, self._device)
 
     def encode(self, plan: Plan, packer: Packer) -> list[Any]:
         offsets, status = pack_temporaries(plan)
@@ -79,13 +77,7 @@ class GpuPlanner(plans.Planner):
         if view.buffer not in self._scalars:
             return cupy_array(array)
         is_weak = list(self.compute.operands)[view.buffer].weak
-        return ir.Apply(partial(_scalar_operand, is_weak), (array,))
+        return ir.Apply(partial(interop.scalar_operand, is_weak), (array,))
 
     def library_function(self, call: LibraryCall, reference: Any, expected: Any) -> Any:
         return GpuFunction(reference, [expected], interop.may_compute(call.node))
-
-
-def _scalar_operand(is_weak: bool, array: Any) -> Any:
-    if array.ndim:
-        return interop.cupy().asarray(np.array(array))
-    return array.item() if is_weak else array[()]

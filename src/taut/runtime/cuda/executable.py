@@ -3,17 +3,22 @@
 import threading
 from array import array
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from taut.dtypes import Array, DType
+from taut.graph import Node
+from taut.graph.reference import evaluate_node
+from taut.planner.layouts import memory_order
 from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
+from taut.runtime.cuda import interop
 from taut.runtime.cuda.arrays import DeviceArray, Form, allocate, at, upload
 from taut.runtime.cuda.driver import Device
 from taut.runtime.cuda.kernels import load_kernel
-from taut.runtime.library import LibraryStep, Stopped
-from taut.runtime.scratch import pack_temporaries
+from taut.runtime.library import LibraryStep, Stopped, byte_strides
+from taut.runtime.scratch import byte_size, pack_temporaries
 
 Step: TypeAlias = Callable[[Sequence[Any]], None]  # takes what holds each slot
 
@@ -34,7 +39,10 @@ class DeviceExecutable:
 
     def __init__(self, plan: Plan, device: Device, weak: Container[int]) -> None:
         """`weak` are the inputs that stand for Python scalars."""
-        self.plan, self._device = plan, device
+        detour = f", so its operands are copied from {device.name} to the host, and its result back"
+        is_away = [isinstance(step, LibraryCall) and not _suits_cupy(step) for step in plan.steps]
+        steps = (x._replace(reason=x.reason + detour * away) for x, away in zip(plan.steps, is_away, strict=True))
+        self.plan, self._device = plan._replace(steps=tuple(steps)), device
         offsets, scratch_bytes = pack_temporaries(plan)
         whole = [number for number, buffer in enumerate(plan.buffers) if buffer.role != "temporary"]
         self._places = {number: (slot, 0) for slot, number in enumerate(whole)}
@@ -48,7 +56,7 @@ class DeviceExecutable:
         self._status = upload(np.zeros(1, np.int32), device) if starts else None
         self._steps: list[Step] = []
         for position, step in enumerate(plan.steps):
-            self._steps.append(self._launching(step) if isinstance(step, Launch) else self._on_host(step, weak))
+            self._steps.append(self._launching(step) if isinstance(step, Launch) else self._calling(step, weak))
             if position in stops:
                 self._steps.append(_checking(self._status))
 
@@ -88,6 +96,39 @@ class DeviceExecutable:
 
         return run
 
+    def _calling(self, call: LibraryCall, weak: Container[int]) -> Step:
+        on_host = self._on_host(call, weak)
+        if not _suits_cupy(call) or (cupy := interop.cupy()) is None:
+            return on_host
+        device, node, buffers, result = self._device, call.node, self.plan.buffers, self._places[call.result][0]
+        order = memory_order(node.ndim, [buffers[call.result][1:3]])
+        function, size = partial(node.op.reference, **node.attrs), byte_size(buffers[call.result])
+
+        def operand(holders: Sequence[Any], view: View | Node) -> Any:
+            if isinstance(view, Node):
+                return evaluate_node(view, ())
+            (slot, start), dtype = self._places[view.buffer], buffers[view.buffer].dtype
+            if type(holder := holders[slot]) is HostScalar:
+                return interop.scalar_operand(view.buffer in weak, np.broadcast_to(holder.array, view.shape))
+            address, strides = (
+                holder.address + start + view.offset * dtype.itemsize,
+                byte_strides(Buffer("input", *view[2:], dtype)),
+            )
+            return interop.borrowed(dtype, {"data": (address,), "shape": view.shape, "strides": strides})
+
+        def compute(holders: Sequence[Any]) -> Any:
+            return interop.dense(function(*(operand(holders, x) for x in call.operands)), node.dtype, order)
+
+        def run(holders: Sequence[Any]) -> None:
+            with cupy.cuda.Device(device.ordinal), cupy.cuda.Stream.null:  # which is the legacy stream
+                answer = interop.attempt(compute, [holders])
+            if answer is NotImplemented or answer.shape != node.shape:
+                on_host(holders)
+            else:
+                device.call("cuMemcpyDtoDAsync", holders[result].address, answer.data.ptr, size, device.stream)
+
+        return run
+
     def _on_host(self, call: LibraryCall, weak: Container[int]) -> Step:
         device, result = self._device, self._places[call.result][0]
         views = [operand for operand in call.operands if isinstance(operand, View)]
@@ -110,6 +151,13 @@ class DeviceExecutable:
             )
 
         return run
+
+
+def _suits_cupy(call: LibraryCall) -> bool:
+    """CuPy leaves out many of NumPy's checks on values, though not those of linear algebra."""
+    node = call.node
+    is_checked = not node.op.can_fail or getattr(node.op.reference, "__module__", None) == "numpy.linalg"
+    return is_checked and 0 not in node.shape and interop.may_compute(node) and interop.is_installed()
 
 
 def fallible_runs(plan: Plan) -> tuple[set[int], set[int]]:

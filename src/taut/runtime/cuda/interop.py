@@ -1,7 +1,7 @@
 """All that taut asks of CuPy: its arrays, its memory, its current stream and its library functions."""
 
 import ctypes
-import importlib
+import importlib.util
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -25,8 +25,14 @@ def cupy() -> Any:
     """The module, or None if it is not installed or cannot load."""
     try:
         return importlib.import_module("cupy")
-    except ImportError:
+    except Exception as error:
+        pass_on_interruption(error)
         return None
+
+
+def is_installed() -> bool:
+    """This does not import it, which is slow."""
+    return sys.modules["cupy"] is not None if "cupy" in sys.modules else importlib.util.find_spec("cupy") is not None
 
 
 def is_array(value: Any) -> bool:
@@ -95,6 +101,13 @@ def borrowed(dtype: DType, interface: dict[str, Any]) -> Any:
     cuda = cupy().cuda
     memory = cuda.UnownedMemory(interface["data"][0], 0, None, current_device())
     return cupy().ndarray(interface["shape"], dtype, cuda.MemoryPointer(memory, 0), interface["strides"])
+
+
+def scalar_operand(is_weak: bool, array: Any) -> Any:
+    """A library's operand, from a view of a scalar on the host."""
+    if array.ndim:
+        return cupy().asarray(np.array(array))
+    return array.item() if is_weak else array[()]
 
 
 def dense(value: Any, dtype: DType, order: Sequence[int]) -> Any:

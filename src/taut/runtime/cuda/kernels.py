@@ -1,5 +1,6 @@
 """The cache of kernels that the driver has assembled. One is unloaded once the cache and every program let go of it."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from taut.codegen.function import Module
@@ -22,6 +23,10 @@ def new_module(compute_capability: int) -> Module:
 def module_of(kernel: Kernel, compute_capability: int) -> Module:
     emit_kernel(module := new_module(compute_capability), ENTRY, kernel)
     return module
+
+
+def text_of(kernels: Sequence[Kernel], device: Device) -> str:
+    return "\n".join(str(module_of(kernel, device.compute_capability)) for kernel in kernels)
 
 
 class LoadedKernel:
