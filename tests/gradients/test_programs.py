@@ -72,6 +72,15 @@ def with_a_return(p, x):
     return p[2] ** 2
 
 
+def settled_on_each_path(p, x):
+    table, kept = np.outer(x, p), [0.5]
+    if p[1] > 0.35:
+        kept.append(p[2] ** 2)
+        table[0] = x[:3] * p[0]
+    table[1, 1] = kept[-1]
+    return np.sin(table).sum()
+
+
 def short_loop(p, x):
     for k in range(3):
         x = np.tanh(p[k] * x)
@@ -86,7 +95,18 @@ def with_libraries(p, x):
 
 @pytest.mark.parametrize(
     "function",
-    [with_libraries, garch, with_a_list, with_jumps, diffusion, nested, starts_from_data, with_a_return, short_loop],
+    [
+        with_libraries,
+        settled_on_each_path,
+        garch,
+        with_a_list,
+        with_jumps,
+        diffusion,
+        nested,
+        starts_from_data,
+        with_a_return,
+        short_loop,
+    ],
 )
 @pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_compiled_gradient_agrees_with_differences(function):

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.frontend import arrays, numbers
+from taut.frontend import arrays, numbers, rows
 from taut.frontend.activity import Activity, is_inexact, targets_of
+from taut.frontend.flow import Unmergeable
 from taut.frontend.objects import Objects
 from taut.frontend.taping import PullBack, Tape, naming
 from taut.frontend.values import Array, Choice, Outside, Reference, Scalar, Storage, is_number, type_of
@@ -80,6 +81,9 @@ def _read(b: Objects, derivative: Any, args: Sequence[Any], kwargs: dict[str, An
         if b.state.writes:
             b.settle()
         b.node_of(value)  # which may need memory
+    except Unmergeable as error:
+        rows.want(b, error.owner)
+        raise
     finally:
         b.has_loops, b.is_deriving, b.block = outer[0] or b.has_loops, *outer[1:]
     written = (view.buffer for statement in ir.walk(block) for view in targets_of(statement))

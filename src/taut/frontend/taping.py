@@ -7,7 +7,7 @@ whatever path the program took. The adjoint of a variable is a cell, and that of
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -64,6 +64,11 @@ class Tape:
         self._written = set[ir.Buffer]()  # from the present statement on
         self._arena, self._tape, self._last_tape = b.buffer(), b.buffer(), b.buffer()
         self._bases: dict[ir.Buffer, Dim] = {}  # where in the arena each buffer's adjoint is, in bytes
+        # A buffer that each of several paths allocates for itself has that place in a cell.
+        counts = Counter(view.buffer for view in ir.allocated(block))
+        self._base_cells = {
+            x: b.new_storage((), INT64).layout for x in counts if counts[x] > 1 and x in activity.active
+        }
         self._cells: dict[Any, ir.View] = defaultdict(lambda: b.new_storage((), FLOAT64).layout)
         self._top, self._capacity, self._arena_top = (b.new_storage((), INT64).layout for _ in range(3))
         self._records: list[Record] = []
@@ -133,10 +138,16 @@ class Tape:
             buffer, self._saved_size(offset), view.shape, tuple(map(self._saved_size, view.strides)), view.dtype
         )
 
+    def _base(self, buffer: ir.Buffer) -> Dim:
+        if buffer not in self._base_cells:
+            return self._bases[buffer]
+        with self._writing(self._record.forward if self._record else self._b.block):
+            return self._load_size(self._base_cells[buffer])
+
     def adjoint(self, view: ir.View) -> ir.View:
         if view.dtype.kind != "f" or strides.overlaps_itself(self._b.facts, view):
             raise Unsupported("it differentiates complex numbers, or an array that overlaps itself")
-        return self._moved(view, self._arena, self._bases[view.buffer] // view.dtype.itemsize + view.offset)
+        return self._moved(view, self._arena, self._base(view.buffer) // view.dtype.itemsize + view.offset)
 
     def cell(self, variable: Node) -> ir.View:
         return self._cells[variable]
@@ -285,13 +296,16 @@ class Tape:
         for statement in (*statements, *([ending] if ending else [])):
             fresh = () if statement is ending else ir.allocated([statement])
             with self._writing(record.forward):
-                self._bases |= {x.buffer: self._reserve(x) for x in fresh if x.buffer in activity.active}
+                for view in (x for x in fresh if x.buffer in activity.active):
+                    base = self._bases[view.buffer] = self._reserve(view)
+                    if view.buffer in self._base_cells:
+                        self._store(self._base_cells[view.buffer], self._words(base))
             with self._writing([]) as step:
                 self._undo(statement)
             record.forward += [statement] if statement is not ending else []
             record.steps += [step] if step else []
         self._record = None
-        if not record.steps:
+        if not record.steps and record.size == 0:
             self._tape = old
             b.block += record.forward
             return
@@ -317,7 +331,7 @@ class Tape:
             return arguments
         pairs = zip(self._carrying[label][0], arguments, strict=True)
         places = [
-            self._bases[x.buffer] + x.offset * x.dtype.itemsize if x.buffer in self._bases else self._reserve(x)
+            self._base(x.buffer) + x.offset * x.dtype.itemsize if x.buffer in self._bases else self._reserve(x)
             for parameter, x in pairs
             if isinstance(x, ir.View) and parameter in self._activity.active
         ]
@@ -390,7 +404,7 @@ class Tape:
             b.emit(ir.Allocate(ir.View(self._arena, 0, (words,), (1,), FLOAT64), b.exit()))
             seed()
             b.emit(self._reverse())
-        own = [first, self._top, self._capacity, self._arena_top, *self._cells.values()]
+        own = [first, self._top, self._capacity, self._arena_top, *self._cells.values(), *self._base_cells.values()]
         b.block += [*(ir.Allocate(view, b.exit()) for view in own), *passes]
 
 
