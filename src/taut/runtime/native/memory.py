@@ -42,7 +42,7 @@ _CLASS_SHIFT = 52 - 3
 _FIRST_CLASS = (1023 + 6) * 8  # of 64 bytes
 _CLASSES = (63 - 6) * 8 + 1
 _FIRST_LARGE_CLASS = (_LARGE.bit_length() - 1 - 6) * 8 + 1
-_PLACES = 6
+_PLACES = 30  # a long routine has dozens of temporaries of one size
 
 
 class _Pool(NamedTuple):
