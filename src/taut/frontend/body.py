@@ -23,6 +23,7 @@ _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENER
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _READ_THE_FRAME = ("locals", "vars", "eval", "exec", "dir")
 LOOPS = (ast.For, ast.While)
+_FEW_ITERATIONS = 4
 
 
 class Point(NamedTuple):
@@ -39,6 +40,19 @@ def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
     if isinstance(statement, ast.Try):
         return [statement.body, *(handler.body for handler in statement.handlers), statement.orelse]
     return [statement.body] if isinstance(statement, ast.With) else []
+
+
+def is_written_out(statement: ast.stmt, most: int = _FEW_ITERATIONS) -> bool:
+    """Whether this is a loop of a few whole-array statements that only spares typing, as `for side in range(2)` does.
+
+    Written out, its slices are constants and its iterations fuse. Only speed depends on the answer.
+    """
+    match statement:
+        case ast.For(iter=ast.Call(func=ast.Name("range"), args=[ast.Constant(int(count))]), body=body, orelse=[]):
+            inner = [x for x in ast.walk(statement) if isinstance(x, LOOPS) and x is not statement]
+            has_slices = any(isinstance(x, ast.Slice) for part in body for x in ast.walk(part))
+            return 0 < count <= most and has_slices and all(is_written_out(x, most // count) for x in inner)
+    return False
 
 
 def _parts(statement: ast.stmt) -> Iterator[ast.AST]:

@@ -8,7 +8,7 @@ from functools import partial
 
 from taut.dtypes import INT64
 from taut.frontend import iteration, numbers, rows
-from taut.frontend.body import Point
+from taut.frontend.body import Point, is_written_out
 from taut.frontend.driver import loop_variables
 from taut.frontend.flow import Join, Unmergeable
 from taut.frontend.inputs import MAX_ITEMS
@@ -108,6 +108,7 @@ class Loops(Statements):
 
         # The gradient of a short loop is quickest as one graph.
         is_short = self.is_deriving and not self.has_loops and start == 0 and self.spends_on_unrolling(items)
+        is_short = is_short or (is_written_out(statement) and not self.depth and can_unroll())
         if not (self.is_graph or is_short or iteration.has_items(self, items)):
             mark, depth = self.mark(), self.depth
             try:
