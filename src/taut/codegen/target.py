@@ -55,5 +55,6 @@ def host(level: str | None = None) -> Target:
             raise ValueError(f"TAUT_CPU is {level!r}, but must be one of {', '.join(_X86_LEVELS)}")
         return Target(binding.get_process_triple(), level, _X86_LEVELS[level])
     found = binding.get_host_cpu_features()
-    present = frozenset(name for name, has in found.items() if has)
+    # SSE4a has no AVX encoding. One of its shuffles among wide vectors was measured at 300 cycles.
+    present = frozenset(name for name, has in found.items() if has and name != "sse4a")
     return Target(binding.get_process_triple(), binding.get_host_cpu_name(), present, frozenset(found) - present)
