@@ -16,13 +16,14 @@ from taut import graph
 from taut.backend.access import MemoryWriter
 from taut.backend.nests import UNROLLED_LENGTH, Nests, Position, broadcast_index, lane_strides, operand_index
 from taut.backend.scalars import Parts, combine
-from taut.codegen.accumulators import SUM_RUN, FloatSum, accumulator
+from taut.codegen.accumulators import FloatSum, accumulator
 from taut.codegen.function import Function
 from taut.codegen.ir import I32, I64, Operand, Value, halves, minimum
 from taut.graph import Dim, Node
 from taut.graph.leaves import CONSTANT, IOTA, SIZE, WEAKEN
 from taut.graph.movement import LAY_OUT, VIEWS
 from taut.ir import program as ir
+from taut.planner.kernel import SUM_RUN
 from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, REQUIRE
 
 Index: TypeAlias = tuple[Position, ...]

@@ -14,9 +14,6 @@ from taut.planner.kernel import COMBINERS
 
 State: TypeAlias = Sequence[Value]
 
-# A float sum adds this many values to each lane before it folds them into a total that carries its own error.
-SUM_RUN = 16
-
 
 class Accumulator:
     """Sum, product, minimum or maximum of integers, any and all, and the product of floats."""

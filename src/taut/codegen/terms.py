@@ -120,7 +120,8 @@ class TermWriter(ABC):
     def start_reduction(self, position: int) -> Accumulator:
         term = self.kernel.terms[position]
         lanes = self.kernel.lanes if self.kernel.vector >= self.kernel.outer else self.lanes(position)
-        return accumulator(self.function, term.detail, [self.kernel.terms[arg].dtype for arg in term.args], lanes)
+        make = Accumulator if term.detail == "sum" and self.kernel.has_short_sums else accumulator
+        return make(self.function, term.detail, [self.kernel.terms[arg].dtype for arg in term.args], lanes)
 
     def start_scans(self, terms: Iterable[int]) -> None:
         for position in terms:

@@ -1,6 +1,7 @@
 """Turns groups into a plan's steps, and numbers the buffers that they use."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from math import prod
 from typing import Literal
 
 from taut.graph import Node
@@ -15,6 +16,7 @@ from taut.planner.nest import Nest, Scratch
 from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
 from taut.planner.simplify import WORDS
 from taut.planner.splitting import split
+from taut.planner.tiling import as_product
 from taut.planner.widening import short_rows, widen
 
 
@@ -25,9 +27,13 @@ def _prepare(nest: Nest, reason: str, splits: bool, machine: Machine) -> list[tu
     repeated = "every row would compute it again"
     if machine.prepares(nest) and (rows := short_rows(nest)) is not None:
         return [(part, reason if part.typical_length else repeated) for part in widen(rows)]
-    *ahead, main = hoist(machine.arrange(nest)) if machine.prepares(nest) else [machine.arrange(nest)]
+    arranged = (machine.tiles and as_product(nest)) or machine.arrange(nest)
+    *ahead, main = hoist(arranged) if machine.prepares(nest) else [arranged]
+    if main.tiled:  # a tile's sums need no partial results for accuracy, but only to share a long pass among threads
+        splits = splits and prod(main.lengths[main.outer :]) >= 2 * machine.block(main)
     *blocks, last = split(main, machine) if splits else [main]
-    partial = [(part, "it is a block's share of a long reduction") for part in blocks]
+    shares = (piece for block in blocks for piece in machine.pieces(block))
+    partial = [(part, "it is a block's share of a long reduction") for part in (shares if main.tiled else blocks)]
     return [*((part, repeated) for part in ahead), *partial, *((part, reason) for part in machine.pieces(last))]
 
 

@@ -41,6 +41,11 @@ def is_float_product(reduction: Node) -> bool:
     return reduction.op.name == "prod" and is_float(reduction.dtype)
 
 
+def is_outer_product(node: Node) -> bool:
+    """Whether each of two factors is repeated along an axis of the other, as in the terms of a matrix product."""
+    return node.op.name == "multiply" and all(x.shape and 4 * volume(x) <= volume(node) for x in node.args)
+
+
 def is_short_stack(node: Node) -> bool:
     """Whether one iteration computes an element of each part, so that the parts share what they have in common."""
     return node.op is CONCATENATE and len(node.args) == node.dims[node.attrs["axis"]] <= SHUFFLE_LIMIT
@@ -135,6 +140,9 @@ class Boundaries:
             return
         if is_float_product(reduction):
             return
+        if machine.tiles and is_outer_product(operand) and not whole:
+            for factor in operand.args:
+                self._store_for_addressing(factor, "a product reads each of its elements many times", _ADDRESSED)
         strides = self.strides[operand]
         innermost = innermost_axis(operand.dims, strides, longer_than=4)
         if machine.splits(length, None if whole else volume(reduction), innermost is None or innermost in axes):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from math import prod
 
 from taut.graph.traced import greatest
-from taut.planner.kernel import NAMED_WORDS, Access, Kernel, Step, Store, Streaming, Term
+from taut.planner.kernel import NAMED_WORDS, SUM_RUN, Access, Kernel, Step, Store, Streaming, Term
 from taut.planner.machine import Machine
 from taut.planner.nest import SHUFFLE_LIMIT, Nest, Place
 from taut.planner.plan import Launch
@@ -55,12 +55,15 @@ def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int
 
     terms = tuple(map(encoded, nest.terms))
     stores = tuple(Store(term, access(place, nest.terms[term].dtype.itemsize, True)) for term, place in nest.stores)
-    written = {place.buffer for _, place in nest.stores}
-    in_place = any(term.op == "load" and term.detail.buffer in written for term in nest.terms)
+    in_place = nest.overwritten
     keys = [(place.buffer, place.offset, place.steps, side) for place in schedule.transposed for side in (False, True)]
     transposed = frozenset(slots[key] for key in keys if key in slots)
     kernel = Kernel(nest.outer, nest.inner, nest.vector, schedule.lanes, terms, stores, nest.blocks, in_place)
     kernel = kernel._replace(keeps_rows=schedule.keeps_rows, transposed=transposed)
+    if nest.jammed:
+        run = prod(nest.lengths[nest.outer :]) if nest.blocks is None else SUM_RUN + 1
+        has_short_sums = run <= SUM_RUN * (schedule.lanes if nest.vector >= nest.outer else 1)
+        kernel = kernel._replace(has_short_sums=has_short_sums, tiled=nest.tiled)
     words[kernel.last_block_word] = nest.last_block
     words[kernel.streaming_word] = int(Streaming.NEVER if in_place else schedule.streaming)
     tiles = prod(nest.lengths[: max(0, nest.outer - 2)])

@@ -109,6 +109,10 @@ class Gpu:
     def scatters(self) -> bool:
         return self.has_library
 
+    @property
+    def tiles(self) -> bool:
+        return False
+
     def sweeps(self, rows: int, columns: int) -> bool:
         return False
 

@@ -12,11 +12,13 @@ from taut.planner.indices import dense_strides, squeezed
 from taut.planner.layouts import Strides, innermost_axis, memory_order
 from taut.planner.loops import worth_unrolling
 from taut.planner.lowering import Lowering, NeedsBuffer, Refine, Seams
+from taut.planner.machine import Machine
 from taut.planner.memory import Address, Memory
 from taut.planner.nest import SHUFFLE_LIMIT, Nest
 from taut.planner.regions import Region
 from taut.planner.scattering import scattering
 from taut.planner.simplify import KERNEL_REDUCTIONS, KERNEL_SCANS, LEAVES, PUT
+from taut.planner.tiling import as_product
 from taut.planner.widening import short_rows
 
 _MEMBER_LIMIT = 12
@@ -50,7 +52,8 @@ class _Kind(NamedTuple):
 
 
 class Grouper:
-    def __init__(self, boundaries: Boundaries, memory: Memory, written: Container[Node]) -> None:
+    def __init__(self, boundaries: Boundaries, memory: Memory, written: Container[Node], machine: Machine) -> None:
+        self._machine = machine
         self._written = written  # the roots that replace an input, and so come last
         self._boundaries = boundaries
         self._memory = memory
@@ -201,7 +204,8 @@ class Grouper:
                 pending += reversed(parts)
                 continue
             nest = lowering.nest()
-            if len(region.unrolled) < 2 and (tiny := worth_unrolling(nest)) and not short_rows(nest):
+            tiny = worth_unrolling(nest) if len(region.unrolled) < 2 else []
+            if tiny and not short_rows(nest) and not (self._machine.tiles and as_product(nest)):
                 axes = region.outer_loops + region.inner_loops
                 pending.append(region.unroll([axes[position] for position in tiny]))
                 continue

@@ -1,6 +1,7 @@
 """Moves what a nest would compute again on every row into a nest of its own, which runs first."""
 
 from collections import defaultdict
+from dataclasses import replace
 from math import prod
 
 from taut.planner.indices import dense_strides
@@ -21,11 +22,13 @@ def hoist(nest: Nest) -> list[Nest]:
     terms, ahead = list(nest.terms), []
     for mask, chosen in _invariants(nest).items():
         axes = [axis for axis in range(len(nest.lengths)) if mask >> axis & 1]
+        if nest.tiled:  # its lanes are on an outer axis
+            axes.sort(key=lambda axis: (axis == nest.vector, axis >= nest.outer))
         lengths = [nest.lengths[axis] for axis in axes]
         strides = dict(zip(axes, dense_strides(lengths), strict=True))
         steps = tuple(strides.get(axis, 0) for axis in range(len(nest.lengths)))
         stores = [(term, Place(Scratch(prod(lengths), terms[term].dtype), 0, steps)) for term in chosen]
-        ahead += hoist(arrange(nest.storing(stores).with_axes(axes, lengths, len(axes))))
+        ahead += hoist(arrange(replace(nest, tiled=False).storing(stores).with_axes(axes, lengths, len(axes))))
         for term, place in stores:
             terms[term] = Term("load", terms[term].dtype, (), place)
     return [*ahead, nest.storing(nest.stores, terms)] if ahead else [nest]
@@ -43,6 +46,10 @@ def _invariants(nest: Nest) -> dict[int, list[int]]:
     def pays(term: int) -> bool:
         mask = masks[term]
         missing = [axis for axis in range(len(nest.lengths)) if not mask >> axis & 1]
+        if nest.tiled and mask >> nest.outer and mask & 1 << nest.vector == 0:
+            return costs[term] > 1  # the tiles along a row would each compute it, one value at a time
+        if nest.tiled and mask >> nest.outer:
+            return nest.outer > 1 and nest.vector - 1 in missing and costs[term] >= _LEAST_COST
         if not mask or prod(nest.lengths[axis] for axis in missing) < _LEAST_REPEATS:
             return False
         if mask >> nest.vector & 1:

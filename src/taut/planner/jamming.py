@@ -3,7 +3,7 @@
 The rows of one iteration are far apart, so that each is a long stream that the processor prefetches.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from taut.planner.kernel import Term
@@ -39,17 +39,19 @@ def jam(nest: Nest) -> list[Nest]:
     """Nests that do the work of one whose first axis counts rows. Each row is computed in the same way."""
     rows = nest.lengths[0]
     count = rows // ROWS
-    parts = [_side_by_side(nest, [count * copy for copy in range(ROWS)], count)]
+    parts = [side_by_side(nest, 0, [count * copy for copy in range(ROWS)], count)]
     if rows % ROWS:
-        parts.append(_side_by_side(nest, [count * ROWS], rows % ROWS))
+        parts.append(side_by_side(nest, 0, [count * ROWS], rows % ROWS))
     return parts
 
 
-def _side_by_side(nest: Nest, starts: Sequence[int], count: int) -> Nest:
+def side_by_side(nest: Nest, axis: int, starts: Iterable[int], count: int) -> Nest:
+    """With `count` iterations on an axis, each of which takes one position from each start."""
     terms: dict[Term, int] = {}
     stores: list[tuple[int, Place]] = []
     for start in starts:
-        copy = nest.moved(0, start)
+        copy = nest.moved(axis, start)
         numbers = append_terms(terms, copy)
         stores += [(numbers[term], place) for term, place in copy.stores]
-    return replace(nest, lengths=(count, *nest.lengths[1:]), terms=tuple(terms), stores=tuple(stores), jammed=True)
+    lengths = *nest.lengths[:axis], count, *nest.lengths[axis + 1 :]
+    return replace(nest, lengths=lengths, terms=tuple(terms), stores=tuple(dict.fromkeys(stores)), jammed=True)

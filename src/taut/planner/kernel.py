@@ -13,6 +13,9 @@ from taut.dtypes import DType
 SAW_NON_FINITE = 1
 BROKE_REQUIREMENT = 2
 
+# A float sum adds this many values to each lane before it folds them into a total that carries its own error.
+SUM_RUN = 16
+
 COMBINERS = {
     "sum": "add",
     "prod": "multiply",
@@ -89,9 +92,11 @@ class Kernel(NamedTuple):
     stores: tuple[Store, ...]
     # An outer axis that counts blocks of the first inner axis. The last block has its own length.
     blocks: int | None = None
-    in_place: bool = False  # it loads an element that it stores, so that no store may be repeated
+    in_place: tuple[int, ...] = ()  # the loads from buffers that it stores into, which must not see its own stores
     keeps_rows: bool = False  # a row is short enough that costly terms can be kept between passes over it
     transposed: frozenset[int] = frozenset()  # pointers that are used through a transposed copy
+    has_short_sums: bool = False  # no lane adds more than SUM_RUN values
+    tiled: bool = False  # its iterations read the same few rows again and again, so it prefetches nothing
     grid: Any = None  # on a GPU, a `planner.gpu.Grid`
 
     @property

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 
-from taut.planner.nest import SHUFFLE_LIMIT, Nest, term_cost
+from taut.planner.nest import SHUFFLE_LIMIT, Nest, lane_bytes, term_cost
 
 _UNROLLED_WORK_LIMIT = 400
+_ROW_COST = 10  # of starting and ending a row
 
 
 def runs(nest: Nest) -> tuple[list[list[int]], list[list[int]]]:
@@ -26,6 +27,21 @@ def runs(nest: Nest) -> tuple[list[list[int]], list[list[int]]]:
     return merged(range(nest.outer), False), merged(range(nest.outer, len(nest.lengths)), nest.is_ordered)
 
 
+def _native_lanes(nest: Nest) -> int:
+    """For a vector of 32 bytes, but no more than eight."""
+    moving = (term for term, mask in zip(nest.terms, nest.masks, strict=True) if mask)
+    return 4 if any(lane_bytes(term.dtype) == 8 for term in moving) else 8
+
+
+def _suits_a_vector(nest: Nest, axis: int, length: int) -> bool:
+    """Whether vectors along a tiny axis are about as quick as unrolling it, which takes far longer to compile."""
+    costs = [(term_cost(term), mask >> axis & 1) for term, mask in zip(nest.terms, nest.masks, strict=True) if mask]
+    work, row_work = (sum(cost for cost, along in costs if along == which) for which in (1, 0))
+    moves = sum(1 for place, _ in nest.accesses if place.steps[axis])
+    unrolled = ((work + 2 * moves) * length + row_work) / _native_lanes(nest)
+    return length >= 4 and not nest.inner and work * -(-length // 4) + row_work + _ROW_COST < 1.1 * unrolled
+
+
 def worth_unrolling(nest: Nest) -> list[int]:
     """The axes of a tiny loop along which memory is contiguous: three channels, say. A longer one is vectorised."""
     outer, inner = runs(nest)
@@ -37,7 +53,7 @@ def worth_unrolling(nest: Nest) -> list[int]:
             continue
         work = sum(term_cost(term) for term, mask in zip(nest.terms, nest.masks, strict=True) if mask >> loop[-1] & 1)
         if work * length <= _UNROLLED_WORK_LIMIT and any(abs(p.steps[loop[-1]]) == 1 for p, _ in nest.accesses):
-            return loop
+            return [] if _suits_a_vector(nest, loop[-1], length) else loop
     return []
 
 
@@ -50,9 +66,11 @@ def _vector_cost(nest: Nest, loop: list[int], loops: list[list[int]], work: int,
         step, stores = place.steps[axis], position >= len(nest.accesses) - len(nest.stores)
         cost = 0 if step in (0, 1) else 3 if -1 <= step <= SHUFFLE_LIMIT else 7 if place in turned else 20
         moving += cost * (1.5 if stores else 1)
-    lanes = min(8, 1 << length.bit_length() - 1)
+    # A short row fills a vector of wide lanes, so it loses less against a long one than with narrow lanes.
+    native = _native_lanes(nest) if not nest.inner else 8
+    lanes = min(native, 1 << length.bit_length() - 1)
     finishing = row_work / prod(nest.lengths[nest.outer :]) if axis >= nest.outer else 0
-    return (work + moving) * -(-length // lanes) * 8 / length + 8 * (finishing + 10 / length)
+    return (work + moving) * -(-length // lanes) * native / length + 8 * (finishing + 10 / length)
 
 
 def arrange(nest: Nest, across_outputs: bool = False, cost: Callable[[list[int]], float] | None = None) -> Nest:

@@ -1,7 +1,7 @@
 """The choices in a plan that depend on the processor."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod, trunc
 from typing import NamedTuple, Protocol
 
@@ -10,8 +10,9 @@ from taut.graph.traced import greatest
 from taut.planner.jamming import jam, worth_jamming
 from taut.planner.kernel import Streaming
 from taut.planner.loops import arrange
-from taut.planner.nest import TRANSPOSE_BLOCK, Nest, Place
+from taut.planner.nest import TRANSPOSE_BLOCK, Nest, Place, term_cost
 from taut.planner.plan import Launch
+from taut.planner.tiling import tiles
 
 
 class Schedule(NamedTuple):
@@ -30,6 +31,10 @@ class Machine(Protocol):
 
     def delegate(self, roots: list[Node]) -> list[Node]:
         """A simplified graph, with library calls for what its kernels would be slow at."""
+
+    @property
+    def tiles(self) -> bool:
+        """Whether products keep tiles of their results in registers."""
 
     def stages_formulas(self) -> bool:
         """Whether one kernel takes an elementwise formula of any length."""
@@ -71,6 +76,7 @@ _KEPT_ROW_ELEMENTS = 32768
 _STREAMING_BYTES = 24 << 20
 _LONG_ROW_BYTES = 8192
 _STREAMS = 14
+_BARE_PRODUCT, _JAMMED_ROW = 12, 12  # its work, and the length from which jammed rows beat a transposed copy
 
 
 def _streaming(nest: Nest) -> Streaming:
@@ -90,6 +96,7 @@ def _streaming(nest: Nest) -> Streaming:
 class Cpu:
     vector_bytes: int
     scatters = True
+    tiles = True
 
     def delegate(self, roots: list[Node]) -> list[Node]:
         return roots
@@ -107,9 +114,21 @@ class Cpu:
         return True
 
     def arrange(self, nest: Nest, across_outputs: bool = False) -> Nest:
-        return arrange(nest, across_outputs)
+        arranged = arrange(nest, across_outputs)
+        if (
+            arranged.inner
+            and arranged.transposed
+            and not across_outputs
+            and sum(map(term_cost, nest.terms)) <= _BARE_PRODUCT
+        ):
+            along_rows = replace(arranged, vector=arranged.outer)
+            if along_rows.lengths[-1] >= _JAMMED_ROW and worth_jamming(along_rows):
+                return along_rows
+        return arranged
 
     def pieces(self, nest: Nest) -> list[Nest]:
+        if nest.tiled:
+            return tiles(nest, self.vector_bytes // nest.widest())
         return jam(nest) if worth_jamming(nest) else [nest]
 
     def adapt(self, launch: Launch, nest: Nest) -> Launch:
@@ -123,6 +142,8 @@ class Cpu:
     def block(self, nest: Nest) -> int:
         if nest.vector >= nest.outer:
             return 8192
+        if nest.tiled:
+            return 128
         narrowest = min((term.dtype.itemsize for term in nest.terms if term.op == "load"), default=4)
         partials = sum(term.dtype.itemsize for term in nest.terms if term.op == "reduce")
         return max(_STREAMS, 12 * partials // narrowest)  # so that partial results are small beside the input
@@ -163,6 +184,7 @@ class Cpu:
         # A body of many short chains, such as a sorting network, keeps the processor busy one vector at a time.
         is_broad = nest.jammed or (_LONG_WORK < work <= UNSTAGED_WORK and 3 * nest.longest_chain() < work)
         vectors = 1 if is_broad or state > 5 or nest.scatters() else 2 if work > 24 or state > 2 else 4
+        vectors = 2 if nest.tiled else vectors
         # Without mask registers, LLVM carries 64 bools from one block to the next as 64 scalars.
         has_masks = self.vector_bytes >= 64 or all(term.dtype.kind != "b" for term in nest.terms)
         lanes = min(64 if has_masks else 32, native * vectors)

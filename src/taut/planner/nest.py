@@ -59,6 +59,7 @@ class Nest:
     last_block: int = 0
     typical_length: int = 0  # of the vector axis in the nests that should share this one's kernel
     jammed: bool = False  # it comes from `jam`, whose rows take one vector at a time
+    tiled: bool = False  # it comes from `as_product`
     carries: bool = False  # a step on the last outer axis adds to what the one before stored, so tiles span that axis
 
     @property
@@ -103,6 +104,12 @@ class Nest:
     @property
     def is_scatter(self) -> bool:
         return any(term.op == "moved" for term in self.terms)
+
+    @property
+    def overwritten(self) -> tuple[int, ...]:
+        """The loads from buffers that it stores into."""
+        written = {place.buffer for _, place in self.stores}
+        return tuple([k for k, term in enumerate(self.terms) if term.op == "load" and term.detail.buffer in written])
 
     @property
     def can_fail(self) -> bool:
@@ -163,7 +170,7 @@ class Nest:
     @cached_property
     def transposed(self) -> list[Place]:
         across = self.outer if self.inner else self.vector - 1
-        return self.transposable(self.vector, across) if across >= 0 and self.blocks is None else []
+        return self.transposable(self.vector, across) if across >= 0 and self.blocks is None and not self.tiled else []
 
     def with_places(self, change: Callable[[Place], Place]) -> Nest:
         terms = [

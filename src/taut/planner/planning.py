@@ -60,7 +60,7 @@ def make_plan(
     for arg in (arg for node in boundaries.order if node.op is PUT for arg in node.args[1:]):
         if memory.find(arg) is None:
             boundaries.store(arg, "a scatter reads it")
-    grouper = Grouper(boundaries, memory, targets)
+    grouper = Grouper(boundaries, memory, targets, machine)
     groups = write_back(fuse_sweeps(grouper.groups(), targets, boundaries, memory, machine), targets, grouper, memory)
     homes = reuse_buffers(groups, boundaries, memory)
     return assemble(groups, list(results), given, homes, boundaries, memory, machine)

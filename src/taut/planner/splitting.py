@@ -33,7 +33,10 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
     lengths = [*nest.lengths, count]
     lengths[blocked] = block
     outer = [axis for axis in range(blocked) if axis != nest.vector and nest.lengths[axis] > 1]
-    outer += [rank, nest.vector] if nest.vector < nest.outer else [rank]
+    if nest.tiled:  # all tiles read a block while it is in the cache
+        outer = [rank, *outer, nest.vector]
+    else:
+        outer += [rank, nest.vector] if nest.vector < nest.outer else [rank]
     strides = dict(zip(outer, dense_strides([lengths[axis] for axis in outer]), strict=True))
     steps = tuple(strides.get(axis, 0) for axis in range(rank + 1))
     first, second = around_partials(nest.with_places(counting), steps, prod(lengths[axis] for axis in outer))
@@ -42,6 +45,7 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
     first = first.with_axes(axes, [lengths[axis] for axis in axes], len(outer))
     first = replace(first, vector=axes.index(nest.vector))
     axes = [*range(blocked), rank]
+    second = replace(second, tiled=False)
     second = machine.arrange(second.with_axes(axes, [lengths[axis] for axis in axes], nest.outer), across_outputs=True)
     if dealt:
         return [*_by_hand_size(first, length), second]

@@ -1,19 +1,20 @@
 """The loops of a kernel: tiles, then the outer axes, then a pass over the inner axes for each stage.
 
 A loop's body is written once. Its last vector is moved back to end with the axis, so there is no scalar remainder to
-compile and no masked access; sums, and stores in place, leave out the lanes that this repeats.
+compile and no masked access. Sums leave out the lanes that this repeats. What is overwritten is loaded one vector
+early, so a repeated lane stores the same value again.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from taut.codegen.accumulators import SUM_RUN, Accumulator, FloatSum
+from taut.codegen.accumulators import Accumulator, FloatSum
 from taut.codegen.conversions import memory_type, register_type
 from taut.codegen.cpu.stages import StagingWriter
 from taut.codegen.function import Module, Variable
-from taut.codegen.ir import BOOL, I32, I64, PTR, U8, U64, Type, Value, halves
+from taut.codegen.ir import BOOL, I32, I64, PTR, U8, U64, Type, Value, halves, minimum
 from taut.codegen.passes import Pass
-from taut.planner.kernel import Kernel, Store, Streaming
+from taut.planner.kernel import SUM_RUN, Kernel, Store, Streaming
 
 _KEPT_BYTES = 8
 _COLUMNS_AHEAD, _STREAM_AHEAD = 64, 768  # in elements
@@ -91,8 +92,13 @@ class _Loops(StagingWriter):
             self.indices[axis] = start
             current, following = function.variable(start), function.variable(start + self._first_step(stores))
             repeated = function.variable(function.constant(0))
+            early = self.kernel.in_place if stores and self.loads_ahead else ()
+            loaded = {t: function.variable(self._term_at(t, start)) for t in early if self.lanes(t) > 1}
             with function.loop() as loop:
                 index, upcoming, self.repeated = current.value, following.value, repeated.value
+                for term, variable in loaded.items():
+                    self.values[term] = variable.value
+                    variable.set(self._term_at(term, minimum(upcoming, last)))
                 self._enter(axis, index)
                 yield
                 current.set(upcoming)
@@ -102,6 +108,10 @@ class _Loops(StagingWriter):
                 current.set(last)
                 repeated.set(upcoming - last)
         self._open &= ~(1 << axis)
+
+    def _term_at(self, term: int, index: Value) -> Value:
+        self.indices[self.kernel.vector] = index
+        return self._value(term, self.kernel.terms[term])
 
     def _first_step(self, stores: Sequence[Store]) -> Value:
         """A whole vector, or less if that aligns the stores so that they can bypass the cache."""
@@ -127,7 +137,8 @@ class _Loops(StagingWriter):
         sums = [accumulator for accumulator in accumulators.values() if isinstance(accumulator, FloatSum)]
         countdown = function.variable(function.constant(SUM_RUN)) if sums else None
         computed = [term for term in current.terms if term not in current.recalled]
-        aligned = () if accumulators else current.stores  # aligning repeats lanes, and nothing marks those
+        # Aligning repeats lanes, and nothing marks those. A kernel that works in place never aligns.
+        aligned = () if accumulators and not kernel.in_place else current.stores
         with ExitStack() as loops:
             for axis in range(kernel.outer, kernel.outer + kernel.inner):
                 loops.enter_context(self._loop(axis, function.constant(0), self._inner_length(axis), aligned))
@@ -152,7 +163,7 @@ class _Loops(StagingWriter):
         """Prefetch where the processor would not."""
         kernel, passes = self.kernel, self.passes.passes
         if kernel.vector < kernel.outer:
-            if current is passes[0]:  # it reads from more rows at once than the processor follows
+            if current is passes[0] and not kernel.tiled:  # it reads from more rows at once than the processor follows
                 self.prefetch(current.terms, kernel.vector, max(kernel.lanes, _COLUMNS_AHEAD))
         elif len(passes) > 1 and current is passes[1]:  # the passes after the first would leave memory idle
             self.prefetch(passes[0].terms, kernel.outer - 1, 1)

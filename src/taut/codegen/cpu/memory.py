@@ -21,6 +21,8 @@ class VectorWriter(TermWriter):
         self.indices: dict[int, Value] = {}
         # How many of the vector's first lanes the previous iteration has already done.
         self.repeated = function.constant(0)
+        # Where each load comes before the previous vector's stores, a repeated lane just stores the same value again.
+        self.loads_ahead = kernel.vector == kernel.outer + kernel.inner - 1
         self._offsets: dict[int, set[int]] = defaultdict(set)
         for term in kernel.terms:
             if term.op == "load":
@@ -102,7 +104,7 @@ class VectorWriter(TermWriter):
     def _stored_value(self, store: Store) -> Value:
         dtype, step = self.kernel.terms[store.term].dtype, store.access.steps[self.kernel.vector]
         value = to_memory(self.values[store.term], dtype).splat(1 if step.known == 0 else self.kernel.lanes)
-        if not self.kernel.in_place or value.lanes == 1:
+        if not self.kernel.in_place or self.loads_ahead or value.lanes == 1:
             return value
         merged, type = self.function.variable(value), memory_type(dtype)
         with self.function.when(self.repeated.ne(0), rare=True):

@@ -35,9 +35,9 @@ def _fits(x: Node, takes_complex: bool) -> bool:
     return 0 not in x.shape and (fits_kernels(x.dtype) or (takes_complex and has_parts(x.dtype)))
 
 
-def inlined(node: Node) -> Node | None:
+def inlined(node: Node, rules: Rules = _RULES) -> Node | None:
     """What kernels compute in place of a library call, if anything. It may hold calls that can be inlined in turn."""
-    rule = _RULES.get(node.op)
+    rule = rules.get(node.op)
     if rule is None or not all(_fits(x, takes_complex=node.op in _OF_COMPLEX) for x in (node, *node.args)):
         return None
     replacement = rule(node, *node.args, **node.attrs)
@@ -56,10 +56,12 @@ def inline_calls(roots: Sequence[Node], machine: Machine) -> list[Node]:
     """For a simplified graph, which stays so."""
     if not any(node.op in _RULES for node in graph.topological(roots)):
         return list(roots)
+    rules = {op: rule for op, rule in _RULES.items() if machine.scatters or op not in scatters.RULES}
+    rules |= products.WITH_TILES if machine.tiles else {}
 
     def visit(node: Node, args: list[Node]) -> Node:
         node = graph.rebuild(node, args)
-        replacement = inlined(node) if machine.scatters or node.op not in scatters.RULES else None
+        replacement = inlined(node, rules)
         return node if replacement is None else graph.interpret([replacement], visit, {arg: arg for arg in args})[0]
 
     replaced = graph.interpret(roots, visit)

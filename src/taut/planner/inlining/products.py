@@ -1,6 +1,6 @@
 """Matrix products and einsums as sums of products, where BLAS would spend its time on memory or on getting started."""
 
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from math import prod
 from typing import Any
@@ -13,11 +13,13 @@ from taut.functions.products import MATMUL
 from taut.graph import Node
 from taut.graph.complexes import COMPLEX, IMAG, REAL
 from taut.planner.inlining.rules import Rules
+from taut.planner.kernel import SUM_RUN
 from taut.planner.simplify import REQUIRE
 
 _SHORT_SIDE = 4
 _SMALL_SIDE = 8
 _SMALL_PRODUCT = 16**3  # multiplications for one pair of matrices
+_TILED_SIDE, _TILED_FACE = 48, 400
 _HIGHEST_POWER = 16
 _UNSPLIT = 32  # a longer sum across rows goes through partial results, which would outgrow the operands
 
@@ -44,14 +46,25 @@ def _suits_kernels(dtype: DType, rows: int, inner: int, columns: int, is_batch: 
     return is_thin or rows * inner * columns <= _SMALL_PRODUCT
 
 
-def _matmul(node: Node, a: Node, b: Node) -> Node | None:
+def _suits_tiles(dtype: DType, rows: int, inner: int, columns: int, is_batch: bool) -> bool:
+    """Where BLAS spends as long on packing as on multiplying, and then leaves threads that hinder the next kernel."""
+    if dtype not in (FLOAT32, FLOAT64):
+        return False
+    shortest, middle, longest = sorted((rows, inner, columns))
+    if is_batch:
+        return longest <= _TILED_SIDE // 2 or inner <= SUM_RUN
+    return inner <= SUM_RUN or shortest * middle <= _TILED_FACE or longest <= _TILED_SIDE
+
+
+def _matmul(node: Node, a: Node, b: Node, has_tiles: bool = False) -> Node | None:
     left = a if a.ndim > 1 else graph.index(a, None)
     right = b if b.ndim > 1 else graph.index(b, (..., None))
     rows, (inner, columns) = left.dims[-2], right.dims[-2:]
     # A batch of rows against one matrix is one product.
     is_batch = prod(right.dims[:-2]) > 1
     stacked = rows if is_batch else prod(left.dims[:-1])
-    if _suits_kernels(node.dtype, stacked, inner, columns, is_batch):
+    sizes = node.dtype, stacked, inner, columns, is_batch
+    if _suits_kernels(*sizes) or (has_tiles and _suits_tiles(*sizes)):
         left, right = graph.index(left, (..., None)), graph.index(right, (..., None, slice(None), slice(None)))
         terms = multiply(_widened(left, node.dtype), _widened(right, node.dtype))
         total = (
@@ -108,6 +121,7 @@ def _einsum(node: Node, *operands: Node, subscripts: str, optimize: Any) -> Node
     return einstein.sum_of_products(*operands, subscripts=subscripts) if terms <= _UNSPLIT else None
 
 
+WITH_TILES: Rules = {MATMUL: partial(_matmul, has_tiles=True)}
 RULES: Rules = {
     MATMUL: _matmul,
     einstein.EINSUM: _einsum,
