@@ -90,18 +90,33 @@ def _along(name: str, x: Node, axis: int) -> Node:
     return result if rows is x else moveaxis(result, -1, axis)
 
 
+def _softmax(e: Node, total: Node) -> Node | None:
+    found = _exponential_total(total)
+    return _along("softmax", e.args[0].args[0], found[1]) if found and same(e, found[0]) else None
+
+
 def _quotient(node: Node) -> Node | None:
     above, below = node.args if len(node.args) == 2 else (graph.constant(1), *node.args)
     if below.dtype != node.dtype:
         return None
-    if (found := _exponential_total(below)) and same(above, found[0]):
-        return _along("softmax", above.args[0].args[0], found[1])
+    if softmax := _softmax(above, below):
+        return softmax
     terms = _operands(below, "add")
     for one, e in (terms, terms[::-1]) if terms else ():
         if number_in(one) == 1 and _operands(e, "exp") and not e.weak:
             (x,) = _operands(e.args[0], "negative") or (apply("negative", e.args[0]),)
             sigmoid = portable.make("sigmoid", (graph.astype(x, e.dtype),), x.shape, e.dtype)
             return sigmoid if number_in(above) == 1 else apply("multiply", above, sigmoid)
+    return None
+
+
+def _product(node: Node) -> Node | None:
+    """`e * (1 / e.sum())`, in either order."""
+    factors = _operands(node, "multiply")
+    for e, inverse in (factors, factors[::-1]) if factors else ():
+        parts = _operands(inverse, "divide")
+        if parts and number_in(parts[0]) == 1 and (softmax := _softmax(e, parts[1])):
+            return softmax
     return None
 
 
@@ -120,7 +135,7 @@ def _difference(node: Node) -> Node | None:
     return None
 
 
-_FORMULAS = {"divide": _quotient, "reciprocal": _quotient, "subtract": _difference}
+_FORMULAS = {"divide": _quotient, "reciprocal": _quotient, "multiply": _product, "subtract": _difference}
 
 
 def _quantized(node: Node) -> Node | None:

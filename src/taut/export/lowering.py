@@ -14,8 +14,9 @@ from taut.export import control, portable, rules
 from taut.export.bounds import Bounds, Ranges
 from taut.export.idioms import with_idioms
 from taut.export.lengths import Lengths
+from taut.export.pictures import rearranged
 from taut.export.promotion import in_singles, narrowed, promoted, widened
-from taut.export.shortcuts import shortened, with_long_rows
+from taut.export.shortcuts import shortened, stretched_later
 from taut.export.spectra import without_spectra
 from taut.export.target import Target, value_operands
 from taut.gradients.definitions import definition
@@ -55,7 +56,7 @@ def lower(roots: Sequence[Node], leaves: Mapping[Node, Node], target: Target, is
     for node in topological([*leaves.values(), *lowered]):  # inputs and constants, which no kernel has vouched for
         if name_of(node.dtype) not in target.dtypes:
             raise refusal(target.name, node, f"{name_of(node.dtype)} is not exported")
-    return lowered
+    return rearranged(lowered, target) if target.wants_long_rows else lowered
 
 
 def _unlabelled(node: Node, args: list[Node]) -> Node:
@@ -134,8 +135,8 @@ class _Lowering:
             return self._lower(shortcut)
         if not self._target.runs(node):
             return self._lower(_rewritten(node, self._target))
-        if self._target.wants_long_rows and (wider := with_long_rows(node)) is not None:
-            return self._lower(wider)
+        if (smaller := stretched_later(node, self._target)) is not None:
+            return self._lower(smaller)
         if not self._target.broadcasts(node):
             return self._lower(_flattened(node))
         return self._distinct.setdefault((node.op, node.args, attribute_key(node), node.shape, node.dtype), node)

@@ -4,16 +4,14 @@ import numpy as np
 
 from taut.dtypes import BOOL
 from taut.export.bounds import FALSE, TRUE, Bounds, Ranges
-from taut.export.portable import rebuilt, reshaped, stretched
-from taut.graph import Node, constant, data, transpose, where
+from taut.export.portable import reshaped, stretched
+from taut.export.target import Target
+from taut.graph import Node, constant, transpose, where
 from taut.graph.elementwise import WHERE
 from taut.graph.leaves import DATA
 from taut.graph.movement import TRANSPOSE
-from taut.graph.sizes import volume
 
 _NEUTRAL = {"logical_and": TRUE, "logical_or": FALSE}
-_ARITHMETIC = ("add", "subtract", "multiply", "divide")
-_FEW_CHANNELS, _LONGEST_ROW = 8, 4096
 _GATHERS = ("gather", "bare_gather")
 _RESHAPES = ("bare_reshape", "bare_expand")
 
@@ -44,30 +42,25 @@ def shortened(node: Node, bounds: Bounds, ranges: Ranges) -> Node | None:
     return None
 
 
-def with_long_rows(node: Node) -> Node | None:
-    """Arithmetic with a number for each channel, or for each column, on operands that fill whole rows of a picture.
+def unstretched(x: Node) -> Node:
+    """A lowered node before it was broadcast, if it repeats only along axes that it lacks or has once."""
+    if x.op.name != "bare_broadcast":
+        return x
+    pairs = zip(x.args[0].shape[::-1], x.shape[::-1], strict=False)
+    return x.args[0] if all(own in (1, whole) for own, whole in pairs) else x
 
-    LiteRT starts its loop again wherever an operand repeats, which would be after every three values.
-    """
-    row = node.shape[-2:]
-    if node.op.name not in _ARITHMETIC or node.dtype.kind != "f" or node.ndim < 3 or not isinstance(volume(row), int):
+
+def stretched_later(node: Node, target: Target) -> Node | None:
+    """Elementwise work on operands that were broadcast, as those of `meshgrid` are, is done once for each value."""
+    args = tuple(map(unstretched, node.args))
+    if not node.op.elementwise or args == node.args:
         return None
-    width, channels = node.dims[-2:]
-    if not (1 < channels <= _FEW_CHANNELS < width and width * channels <= _LONGEST_ROW):
-        return None
-
-    def filled(x: Node) -> Node:
-        if volume(x.shape) != volume(x.shape[-2:]) or volume(x.shape) in (1, volume(row)):
-            return x
-        shape = (*x.shape[:-2], *row)
-        return (
-            data(np.broadcast_to(x.attrs["array"], (*x.dims[:-2], width, channels)))
-            if x.op is DATA
-            else stretched(x, shape)
-        )
-
-    args = list(map(filled, node.args))
-    return None if (wider := rebuilt(node, args)) is node else wider
+    shape = tuple(
+        length if any(x.ndim >= -axis and x.shape[axis] != 1 for x in args) else 1
+        for axis, length in enumerate(node.shape, -node.ndim)
+    )
+    smaller = Node(node.op, args, node.attrs, shape[node.ndim - max(x.ndim for x in args) :], node.dtype, node.origin)
+    return stretched(smaller, node.shape) if target.broadcasts(smaller) else None
 
 
 def _gathered(node: Node) -> Node | None:

@@ -34,7 +34,7 @@ class Target:
     dtypes: frozenset[str]  # that its tensors can have
     broadcast_rank: int = 64  # the most axes over which its elementwise kernels broadcast
     narrows: bool = False  # whether float32 stands in for float64
-    wants_long_rows: bool = False  # whether it is slow to broadcast along a short last axis
+    wants_long_rows: bool = False  # whether it is slow along a short last axis
     keeps: Callable[[Node], bool] = lambda node: False  # nodes that it writes itself, whatever they are
     edition: str = ""  # for messages, where another edition has more kernels
 

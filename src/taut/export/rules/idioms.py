@@ -9,8 +9,12 @@ from taut.export.target import Target
 from taut.functions.gathers import take_along_axis
 from taut.functions.ufuncs import expit
 from taut.graph import Node, apply, astype, where
+from taut.graph.leaves import DATA
+from taut.graph.sizes import volume
 from taut.quantization import code_range
 from taut.tensors import to_node, wrap
+
+_WITHIN_ROWS = ("bare_slice", "gather", "bare_gather", "bare_gather_rows", "relabel", "negative")
 
 
 def _softmax(node: Node) -> Node:
@@ -20,14 +24,30 @@ def _softmax(node: Node) -> Node:
     return where(to_node(defined), portable.make("bare_softmax", node.args, node.shape, node.dtype), np.nan)
 
 
+def _is_scaled(x: Node) -> bool:
+    factor = x.args[1].attrs["array"] if x.op.name == "multiply" and x.args[1].op is DATA else 0
+    return bool(np.all(np.isfinite(factor) & (factor != 0))) and x.shape == x.args[0].shape
+
+
+def _is_from_softmax(x: Node) -> bool:
+    """Whether each row has the values of one row of a softmax, or their multiples. Those are all NaN or none is."""
+    mixes_rows = False
+    while x.op.name not in ("softmax", "log_softmax"):
+        if x.op.name in ("bare_reshape", "bare_expand"):
+            mixes_rows |= x.shape[-1:] != x.args[0].shape[-1:]
+        elif x.op.name not in _WITHIN_ROWS and not _is_scaled(x):
+            return False
+        x = x.args[0]
+    return not mixes_rows or volume(x.shape[:-1]) == 1
+
+
 def _top(node: Node) -> Node | None:
     x, count = node.args
 
     def places(keys: Node) -> Node:
         return portable.make("bare_top", (keys, count), node.shape, INT32)
 
-    # A row of a softmax is all NaN or has none.
-    if not is_float(x.dtype) or x.op.name in ("softmax", "log_softmax"):
+    if not is_float(x.dtype) or _is_from_softmax(x):
         return places(x)
     missing, edge = apply("isnan", x), np.inf if node.attrs["nan_first"] else -np.inf
     keys = where(missing, edge, x)

@@ -7,10 +7,11 @@ from taut.export import portable
 from taut.export.lengths import forwards
 from taut.export.portable import counted, gathered, reshaped, stretched
 from taut.export.rules.values import NodeRule
+from taut.export.shortcuts import unstretched
 from taut.functions.operands import along, length_of, spread
 from taut.graph import Dim, Node, Shape, Slice, apply, astype, concatenate, constant, index, size_node, where
 from taut.graph.leaves import DATA, IOTA
-from taut.graph.movement import INDEX, TRANSPOSE
+from taut.graph.movement import INDEX, TAKE, TRANSPOSE
 from taut.graph.sizes import sliced_length, volume
 
 _WHOLE = Slice(0, portable.FAR, 1)
@@ -43,7 +44,7 @@ def _index(node: Node) -> Node:
             last = length_of(x.shape[axis] - 1)
             x = gathered(x, apply("subtract", last, counted(x.shape[axis])), axis)
     forward = list(map(forwards, parts))
-    if any(part != _WHOLE for part in forward):
+    if _sliced_shape(node) != x.shape and any(part != _WHOLE for part in forward):
         starts, stops, steps = zip(*forward, strict=True)
         x = portable.make("bare_slice", (x,), _sliced_shape(node), x.dtype, starts=starts, stops=stops, steps=steps)
     return reshaped(x, node.shape)
@@ -149,6 +150,10 @@ def _gather(node: Node) -> Node:
 def _take(node: Node) -> Node:
     x, indices = node.args[0], node.args[1:]
     rank = node.ndim - x.ndim + len(indices)
+    if (once := tuple(map(unstretched, indices))) != indices:
+        taken = TAKE(x, *once)
+        if taken.shape == node.shape:
+            return taken
     spans = [[k for k, dim in enumerate(given.shape, rank - given.ndim) if dim != 1] for given in indices]
     varying = [axis for span in spans for axis in span]
     if varying != sorted(set(varying)):
