@@ -28,6 +28,17 @@ def top_five_reversed(x):
     return np.take_along_axis(p, best, -1), best
 
 
+def top_five_of_one(x):
+    p = softmax(x)[0]
+    best = p.argsort()[-5:][::-1]
+    return p[best][None], best
+
+
+def top_five_logits(x):
+    best = np.argsort(-x, axis=-1)[:, :5]
+    return np.take_along_axis(softmax(x), best, -1), best
+
+
 def normalised(pixels):
     return (pixels / 255 - MEAN) / STD
 
@@ -50,22 +61,15 @@ def bilinear(frame):
     return normalised(rows[:, left] * (1 - across[:, None]) + rows[:, right] * across[:, None])
 
 
-def from_corners(take, pixels):
+def corners(frame):
+    pixels = frame.astype(np.float32)
     (top, bottom, down), (left, right, across) = map(neighbours, pixels.shape[:2])
 
     def between(rows):
-        return take(rows, left, axis=1) * (1 - across[:, None]) + take(rows, right, axis=1) * across[:, None]
+        return rows[:, left] * (1 - across[:, None]) + rows[:, right] * across[:, None]
 
-    upper, lower = (between(take(pixels, rows, axis=0)) for rows in (top, bottom))
+    upper, lower = between(pixels[top]), between(pixels[bottom])
     return normalised(upper * (1 - down[:, None, None]) + lower * down[:, None, None])
-
-
-def corners(frame):
-    return from_corners(np.take, frame.astype(np.float32))
-
-
-def their_corners(frame):
-    return from_corners(tf.gather, tf.cast(frame, tf.float32))
 
 
 def their_top_five(x):
@@ -112,10 +116,12 @@ if __name__ == "__main__":
         race(softmax, tf.nn.softmax, shape, logits)
         race(top_five, their_top_five, shape, logits)
         race(top_five_reversed, their_top_five, shape, logits)
+    race(top_five_of_one, their_top_five, (1, 1000), logits[:1])
+    race(top_five_logits, their_top_five, (64, 1000), logits)
     picture = generator.integers(0, 256, (HEIGHT, WIDTH, 3), "uint8")
     race(nearest, their_nearest, picture.shape, picture)
     race(nearest, their_nearest, ("h", "w", 3), picture)
     race(bilinear, their_bilinear, picture.shape, picture)
     race(corners, their_bilinear, picture.shape, picture)
     race(corners, their_bilinear, ("h", "w", 3), picture)
-    race(corners, their_corners, picture.shape, picture)
+    race(bilinear, their_bilinear, ("h", "w", 3), picture)

@@ -1,5 +1,7 @@
 """Functions with branches, loops and selections, written as people write them."""
 
+import heapq
+
 import numpy as np
 
 
@@ -230,4 +232,52 @@ def masking(x):
     return (x[..., wanted], x, *np.where(x > 1))
 
 
+def one_overlap(a, b):
+    shared = max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
+    union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
+    return shared / union if union > 0 else 0.0
+
+
+def with_a_set(boxes, scores):
+    order, gone, keep = sorted(range(len(scores)), key=lambda k: scores[k] // 0.25, reverse=True), set(), []
+    for best in order:
+        if best not in gone:
+            keep.insert(-1, best)
+            gone.update([k for k in order if k not in keep and one_overlap(boxes[best], boxes[k]) > 0.3])
+    keep.reverse()
+    return keep
+
+
+def against_the_kept(boxes, scores):
+    kept = []
+    for box in boxes[np.argsort(-scores)]:
+        if all(one_overlap(box, other) < 0.3 for other in kept):
+            kept.append(box)
+    return np.array(kept)
+
+
+def at_once(boxes, scores):
+    """It has a slice of one row that broadcasts, and a maximum of what may be empty."""
+    order = np.argsort(-scores)
+    alive = [np.abs(boxes[order[k : k + 1]] - boxes[order[:k]]).max(1).min(initial=99) > 9 for k in range(len(order))]
+    return order[np.array(alive, bool)], (scores > 2)[scores > 2].astype(int).max(initial=-3)
+
+
+def padding(x):
+    widths = (len(x) % 3, 7), (1, len(x))
+    modes = [np.pad(x, widths, mode) for mode in ("edge", "wrap", "reflect", "symmetric")]
+    return *modes, np.pad(x[x[:, 0] > 9], len(x), constant_values=(1, 2)), x[np.ix_(x[:, 0] > 9, [0, 2])]
+
+
+def queued(x):
+    heap = []
+    for row in x:
+        heapq.heappush(heap, row[0])
+    ranks = [int(value) for value in x[:, 1]]
+    ranks.sort()
+    return heap, ranks, ranks.index(int(x[0, 1])), *np.unravel_index(x.argmax(), x.shape)
+
+
 MATRICES = [scaled, upright, root, scan, stacked, masking, columns, smoothed, searched, graded, cropped, peaks]
+MATRICES += [padding, queued]
+SUPPRESSIONS += [with_a_set, against_the_kept, at_once]

@@ -108,6 +108,37 @@ def test_several_inputs_and_outputs(export, run):
 
 
 @pytest.mark.parametrize(("export", "run"), FORMATS)
+def test_after_gets_the_inputs_that_it_names(export, run):
+    model, ends = export({"total": a + b, "product": a * b}), {"schemas": [a.schema]}
+    ends["before"] = lambda rows: {"a": rows * 2}
+    by_name = attach(model, after=lambda product, a, rows: (product - a) * len(rows), **ends)
+    assert run(by_name, rows=ROWS, b=PAIR)["output"].tolist() == [[0, 12], [0, 24], [0, 36]]
+    by_position = attach(model, after=lambda rows, second, b: rows - b, **ends)
+    assert run(by_position, rows=ROWS, b=PAIR)["output"].tolist() == (ROWS * 2).tolist()
+
+
+@pytest.mark.parametrize(("export", "run"), FORMATS)
+def test_a_length_that_before_computes_is_checked_in_the_runtime(export, run):
+    square = export(taut.placeholder("x", (2, 3)) + 1)
+    joined = attach(square, lambda rows: rows[rows[:, 0] > 0][:, :9], schemas=[taut.Schema(("n", "m"), "float32")])
+    assert run(joined, rows=np.float32([[1, 2, 3], [0, 0, 0], [4, 5, 6]]))["output"].tolist() == [[2, 3, 4], [5, 6, 7]]
+    with pytest.raises(Exception, match=r"(?i)gather|reshape"):
+        run(joined, rows=ROWS)
+
+
+def test_a_model_with_text_long_names_and_a_misplaced_axis():
+    builder, name = ModelBuilder(), "layer/" * 99
+    x, text = builder.input(name, (2,)), builder.input("text", (1,), "STRING")
+    builder.tensor("bias", np.int32([1, 2]), scale=[1, 2], axis=3)
+    builder.operator("NEG", [x], "y", (2,), output=True)
+    builder.operator("RESHAPE", [text, builder.tensor("shape", np.int32([1]))], "z", (1,), "STRING", output=True)
+    joined = attach(builder.build(), lambda b: {name: b * 2}, lambda y, _: y.sum(), schemas=[b.schema])
+    assert lite(joined, b=PAIR, text=np.array([b"a"]))["output"] == -6
+    with pytest.raises(taut.ExpressionError, match="cannot be given the output 'z'"):
+        attach(builder.build(), after=lambda y, z: z[0])
+
+
+@pytest.mark.parametrize(("export", "run"), FORMATS)
 def test_what_an_export_quantized_is_real_to_after(export, run):
     model = export(taut.quantize(b, taut.QuantizationParams(0.25, 3)))
     assert run(attach(model, after=lambda x: x), b=np.float32([0.3, -2]))["output"].tolist() == [0.25, -2]

@@ -84,6 +84,19 @@ def test_a_branch_is_the_targets_own():
     assert "StatelessIf" in {op.type for op in taut.export.tensorflow(scaled, schemas=[ROWS]).graph.get_operations()}
 
 
+def test_a_branch_on_a_constant_is_left_out():
+    def counted(x):
+        seen = [3]
+        if len(x) > 2:
+            seen = seen[-3:]
+            if seen[-1] > 1:
+                seen.append(len(x))
+        return seen
+
+    assert str(taut.export.onnx(counted, schemas=[ROWS])).count('"If"') == 1
+    compare("onnx", counted, [ROWS], [[np.ones((n, 3), "float32")] for n in (1, 4)])
+
+
 def test_the_oldest_opset():
     compare("onnx", shrinking, schemas_for("n"), map(detections, (24, 0)), opset=11)
     compare("onnx", scan, [ROWS], [[np.ones((4, 3), "float32")]], opset=11)
@@ -159,7 +172,14 @@ def silent(x):
     return None  # it returns nothing
 
 
-@pytest.mark.parametrize("function", [shared, remembered, retyped, talkative, careful, silent])
+def endless(x):
+    rows = [row * 2 for row in x]
+    for row in rows:  # a list whose length changes
+        rows.append(row)
+    return np.stack(rows)
+
+
+@pytest.mark.parametrize("function", [shared, endless, remembered, retyped, talkative, careful, silent])
 def test_what_cannot_be_exported_is_refused_by_line(function):
     lines, first = inspect.getsourcelines(function)
     ((number, reason),) = ((k, line.split("# ")[1].strip()) for k, line in enumerate(lines, first) if "# " in line)
@@ -177,6 +197,15 @@ def test_branches_that_are_nested_too_deep_for_a_file():
     compare("onnx", lambda x: graded(x, 24), [ROWS], [[np.full((1, 3), 22.5, "float32")]])
     with pytest.raises(taut.ExpressionError, match=r"nested over 24 deep.*test_control.py"):
         taut.export.onnx(lambda x: graded(x, 40), schemas=[ROWS])
+
+
+def test_a_scalar_input_that_a_loop_replaces():
+    def settled(output):
+        while output > 1:
+            output = output / 2
+        return output
+
+    assert LOADERS["onnx"](settled, schemas=[Schema((), "float32")])(output=np.float32(6)) == {"result": 0.75}
 
 
 def test_gradient_descent():

@@ -35,6 +35,11 @@ def resized(frame):
     return np.maximum(np.exp(frame[rows[:, None], columns].astype(np.float32) / 255), 1.5)[None]
 
 
+def by_the_reciprocal(x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e * (1 / e.sum(axis=-1, keepdims=True))
+
+
 LOGITS, FRAME = taut.Schema(("n", 10), "float32"), taut.Schema((12, 8, 3), "uint8")
 OPERATORS = [
     (softmax, LOGITS, "SOFTMAX", "Softmax"),
@@ -44,6 +49,13 @@ OPERATORS = [
     (top_five, LOGITS, "SOFTMAX TOPK_V2 GATHER CAST", "Softmax TopK GatherElements"),
     (lambda x: np.argsort(x)[..., ::-1][..., :2], FRAME, "TOPK_V2 CAST", "Cast TopK"),
     (lambda x: np.argsort(softmax(x))[:, -5:][:, ::-1], LOGITS, "SOFTMAX TOPK_V2 CAST", "Softmax TopK"),
+    (by_the_reciprocal, LOGITS, "SOFTMAX", "Softmax"),
+    (
+        lambda x: softmax(x)[0].argsort()[-5:][::-1],
+        taut.Schema((1, 9), "float32"),
+        "SOFTMAX RESHAPE TOPK_V2 CAST",
+        "Softmax Reshape TopK",
+    ),
     (resized, FRAME, "GATHER GATHER CAST DIV EXP MAXIMUM RESHAPE", "Gather Gather Cast Div Exp Max Reshape"),
     (lambda x: taut.quantize(x, PARAMS), FRAME, "CAST DIV ROUND MUL QUANTIZE", "Cast QuantizeLinear"),
 ]
@@ -85,6 +97,8 @@ def rankings(x):
         "negated": np.argsort(-x, kind="stable")[:, :3],
         "falling": -np.sort(-x)[:, :2],
         "probable": np.argsort(-softmax(x), kind="stable")[:, :2],
+        "of one row": np.argsort(-softmax(x)[1], kind="stable")[:2],
+        "of all rows": np.argsort(-softmax(x).reshape(-1), kind="stable")[:3],
         "picked": np.take_along_axis(x, np.argsort(x)[:, ::-1][:, :3], -1),
         "integers": np.argsort((x > 1).astype("uint8"), kind="stable")[:, -2:],
     }
@@ -155,20 +169,18 @@ def test_constants_fold_in_float64_under_single_precision():
     assert run(x=np.arange(90, dtype="float32"))["output"].tolist() == ((np.arange(90) * 0.7).astype(int) * 2).tolist()
 
 
+def test_a_single_compares_with_a_double_exactly():
+    limits = np.array([0.1, 0.3, -0.1, 0.5, 1e300, -1e300, nan, inf])[:, None]
+    near = np.float32([0.1, 0.3, -0.1, 0.5, inf, -inf, nan])
+    values = np.concatenate([near, np.nextafter(near, 0), np.nextafter(near, inf)])
+
+    def compared(x):
+        return np.stack([x < limits, x <= limits, x > limits, x >= limits, np.less(limits, x)])
+
+    run = LOADERS["tflite"](compared, schemas=[taut.Schema(("n",), "float32")])
+    assert difference(run(x=values)["output"], compared(values)) is None
+
+
 def test_bounds_of_an_empty_tensor_may_contradict_each_other():
     x = taut.placeholder("x", ("n", 0), "uint8")
     assert LOADERS["onnx"]({"y": 41 / (x * 0.5 + 1)})(x=np.zeros((3, 0), "uint8"))["y"].shape == (3, 0)
-
-
-@pytest.mark.parametrize("height", [5, "h"])
-def test_numbers_for_channels_and_columns_fill_whole_rows(height):
-    mean, ramp = np.float32([1, 2, 3]), np.arange(16, dtype="float32")[:, None]
-
-    def normalised(x):
-        return (x - mean) * ramp / x[0, 0]
-
-    options = {"schemas": [taut.Schema((height, 16, 3), "float32")]}
-    model = taut.tflite.Model(taut.export.tflite(normalised, **options))
-    assert [tuple(x.shape) for x in model if x.has_data and x.dtype == np.float32] == [(16, 3)] * 2
-    x = np.random.default_rng(0).random((5, 16, 3), "float32")
-    assert difference(LOADERS["tflite"](normalised, **options)(x=x)["output"], normalised(x)) is None

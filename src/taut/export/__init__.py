@@ -78,7 +78,7 @@ def attach(
 
     `model` is a .tflite or .onnx path, a TFLite model's bytes or an `onnx.ModelProto`. The result is bytes for TFLite
     and a new `ModelProto` for ONNX. `schemas` describes the parameters of `before`. `signature` picks one of a TFLite
-    model's, and `single_precision` is as in `tflite`.
+    model's, and `single_precision` is as in `tflite`. Further parameters of `after` get the inputs that they name.
     """
     from taut.export.attaching import Ends, attach_to
 

@@ -175,6 +175,9 @@ def _computed(node: Node, operands: Sequence[Bounds]) -> Bounds:
     dtype = node.args[positions[0]].dtype
     if node.dtype not in (dtype, np.bool_) and name != "bare_shape":
         return _ANY
+    if name in ("max", "min") and not all(isinstance(node.args[0].shape[k], int) for k in node.attrs["axes"]):
+        end = _of_dtype(dtype)[name == "min"]  # which an empty axis gives, and `initial=` then replaces
+        return _union(*values, Bounds(end, end))
     if name in _EXACT and (dtype.kind == "b" or not name.startswith("logical_")):
         return _EXACT[name](*values)
     if name in _ROUNDED and dtype.kind != "b":

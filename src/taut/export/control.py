@@ -6,11 +6,11 @@ A body reads nothing but its parameters and constants, so a runtime that runs it
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from taut.dtypes import BOOL, DType
+from taut.dtypes import BOOL, DType, name_of
 from taut.export import portable
 from taut.export.portable import ANY_LENGTH
 from taut.graph import Node, Shape, Size, input_node, topological
-from taut.graph.sizes import Symbol, symbols_of
+from taut.graph.sizes import Symbol, describe_shape, symbols_of
 
 # A branch takes a condition, and then the operands of both bodies. A loop takes its first state, and then the operands
 # that do not change. Its body gives the next state, and runs for as long as the first of that holds.
@@ -26,6 +26,11 @@ class Body:
 def loose(shape: Shape) -> Shape:
     """The shape of a value that is only passed on, whose lengths that vary have no formula."""
     return tuple(dim if isinstance(dim, int) else ANY_LENGTH for dim in shape)
+
+
+def describe(x: Node) -> str:
+    """For messages. A length that the values decide has no name that the user would know."""
+    return f"{describe_shape('?' if any(symbols_of(n)) else n for n in x.shape)} {name_of(x.dtype)}"
 
 
 def parameter(shape: Shape, dtype: DType) -> Node:

@@ -1,7 +1,7 @@
 """A function as a graph, by reading it on placeholders that have its parameters' names and schemas."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from taut.errors import ExpressionError
@@ -50,18 +50,23 @@ def traced(
     return inputs, _result(function, call, unrolls)
 
 
-def applied(function: Callable[..., Any], names: Sequence[str], values: Sequence[Node], unrolls: bool) -> Any:
-    """What the function returns for these values: by name if it names only them, and otherwise by position."""
+def applied(
+    function: Callable[..., Any], outputs: Mapping[str, Node | None], inputs: Mapping[str, Node], unrolls: bool
+) -> Any:
+    """What the function returns for a model's outputs, and for the inputs that its further parameters name.
+
+    The outputs go by name if it names some and needs nothing else but inputs, and otherwise by position.
+    """
     signature = inspect.signature(function)
-    required = [x.name for x in signature.parameters.values() if _is_required(x)]
-    if required and set(required) <= set(names):
-        call = signature.bind_partial()
-        call.arguments.update({name: x for name, x in zip(names, values, strict=True) if name in signature.parameters})
-    else:
-        try:
-            call = signature.bind(*values)
-        except TypeError as error:
-            raise ArgumentsError(error) from None
+    required = {x.name for x in signature.parameters.values() if _is_required(x)}
+    is_by_name = required & outputs.keys() and required <= outputs.keys() | inputs.keys()
+    try:
+        call = signature.bind_partial(*(() if is_by_name else outputs.values()))
+        named = {**inputs, **(outputs if is_by_name else {})}
+        call.arguments |= {x: named[x] for x in signature.parameters if x in named and x not in call.arguments}
+        signature.bind(*call.args, **call.kwargs)
+    except TypeError as error:
+        raise ArgumentsError(error) from None
     return _result(function, call, unrolls)
 
 

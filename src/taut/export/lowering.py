@@ -38,7 +38,7 @@ class _NoKernelError(Exception):
 
 
 def refusal(target: str, node: Node, reason: str) -> ExpressionError:
-    operands = " and ".join(x.describe() for x in node.args or [node])
+    operands = " and ".join(map(control.describe, node.args or [node]))
     place = f" at {node.location}" if node.location else ""
     return ExpressionError(f"error in export: {target} cannot express {node.op.name} of {operands}{place}: {reason}")
 
@@ -71,6 +71,7 @@ class _Lowering:
         self._distinct: dict[Hashable, Node] = {}  # rules ask for the same lengths, casts and constants many times
         self._ranges = Ranges()
         self._singles: dict[Node, Node] = {}
+        self._inlined: dict[Node, list[Node]] = {}  # the results of each branch whose condition is a constant
 
     def visit(self, node: Node, args: list[Node]) -> Node:
         if node not in self._settled:
@@ -95,6 +96,8 @@ class _Lowering:
             return self._lower(self._lengths.of(args[0].attrs["size"], node.dtype))
         if control.bodies_of(node):
             return self._with_bodies(node, [self.held(self._lower(_as_array(x))) for x in args])
+        if node.op is control.RESULT and args[0] in self._inlined:
+            return portable.relabelled(self._inlined[args[0]][node.attrs["position"]], node.shape)
         if node.op is control.RESULT or self._target.keeps(node):
             return self._on(node, [self._lower(_as_array(x)) for x in args])
         if _is_foldable(node, args):
@@ -114,15 +117,24 @@ class _Lowering:
         return result
 
     def _with_bodies(self, node: Node, args: list[Node]) -> Node:
-        """Constants go into the bodies, and operands that none of them reads are left out."""
+        """Constants go into the bodies, and operands that none of them reads are left out.
+
+        A branch on a constant is replaced by its one body. ONNX Runtime can crash when it does that itself.
+        """
         state = len(node.attrs["bodies"][0].results) if node.op is control.LOOP else 0
         head, operands = ([], args) if state else (args[:1], args[1:])
+        is_decided = not state and head[0].op is DATA
         bodies = []
-        for body in control.bodies_of(node):
+        for body in [node.attrs["bodies"][not head[0].attrs["array"]]] if is_decided else control.bodies_of(node):
             own = [narrowed(x) if self._target.narrows else x for x in body.parameters]
             own[state:] = [x if x.op is DATA else p for x, p in zip(operands[state:], own[state:], strict=True)]
             leaves = dict(zip(body.parameters, own, strict=True))
             bodies.append((own, lower(body.results, leaves, self._target, is_body=True)))
+        if is_decided:
+            ((own, results),) = bodies
+            self._inlined[node] = interpret(results, portable.rebuilt, dict(zip(own, operands, strict=True)))
+            self._settled |= {x: x for x in self._inlined[node]}
+            return node
         read = {x for _, results in bodies for x in topological(results) if x.op is not DATA}
         kept = [k for k in range(len(operands)) if k < state or any(own[k] in read for own, _ in bodies)]
         attrs = {"bodies": tuple(control.Body(tuple(own[k] for k in kept), tuple(results)) for own, results in bodies)}

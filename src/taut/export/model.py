@@ -1,6 +1,6 @@
 """What is exported: named inputs and named outputs, gathered from expressions or from a fused function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,7 +54,7 @@ def model_of(source: Any, schemas: Any, unrolls: bool, stand_ins: Mapping[str, N
 def gathered(inputs: dict[str, Node], source: Any) -> Model:
     """The model of some results. Any other placeholders that they read join the inputs."""
     form = dict if isinstance(source, Mapping) else tuple if isinstance(source, (list, tuple)) else None
-    outputs = {name: to_node(value) for name, value in _named(source, form).items()}
+    outputs = {name: to_node(value) for name, value in _named(source, form, inputs).items()}
     survey = Survey(list(outputs.values()))
     survey.settle()
     if survey.source is not None:
@@ -69,10 +69,11 @@ def gathered(inputs: dict[str, Node], source: Any) -> Model:
     return Model(inputs, outputs, survey, form)
 
 
-def _named(source: Any, form: type | None) -> dict[str, Any]:
+def _named(source: Any, form: type | None, inputs: Collection[str]) -> dict[str, Any]:
+    stem = "result" if ("output" if form is None else "output_0") in inputs else "output"
     if form is None:
-        return {"output": source}
-    named = dict(source) if form is dict else {f"output_{k}": value for k, value in enumerate(source)}
+        return {stem: source}
+    named = dict(source) if form is dict else {f"{stem}_{k}": value for k, value in enumerate(source)}
     if not named or not all(isinstance(name, str) and name for name in named):
         raise ExpressionError(f"error in export: it needs at least one output, and text for names, not {list(named)}")
     return named

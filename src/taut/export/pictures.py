@@ -13,7 +13,7 @@ import numpy as np
 from taut.dtypes import FLOAT32
 from taut.export import portable
 from taut.export.target import Target
-from taut.graph import Dim, Node, data, interpret, topological
+from taut.graph import Dim, Node, data, input_node, interpret, topological
 from taut.graph.leaves import DATA
 from taut.graph.movement import TRANSPOSE
 from taut.graph.sizes import volume
@@ -22,7 +22,8 @@ _ARITHMETIC = ("add", "subtract", "multiply", "divide")
 _FEW_CHANNELS, _LONGEST_ROW, _FEW_ROWS = 8, 4096, 16
 _COLUMNS_PER_COPY = 3.5  # so many are transposed in the time that gathering one takes
 
-Readers = dict[Node, list[Node | None]]  # None stands for the model's caller
+Readers = dict[Node, list[Node]]
+_CALLER = input_node("what reads the results", (), FLOAT32)
 
 
 def rearranged(roots: Sequence[Node], target: Target) -> list[Node]:
@@ -38,12 +39,12 @@ def _readers(roots: Sequence[Node]) -> Readers:
         for x in node.args:
             readers[x].append(node)
     for root in roots:
-        readers[root].append(None)
+        readers[root].append(_CALLER)
     return readers
 
 
-def _is_gather_of(x: Node, reader: Node | None) -> bool:
-    return reader is not None and reader.op.name == "bare_gather" and reader.args[1] is not x
+def _is_gather_of(x: Node, reader: Node) -> bool:
+    return reader.op.name == "bare_gather" and reader.args[1] is not x
 
 
 def _takes_at_least(share: float, gathers: Sequence[Node], length: Dim) -> bool | None:
@@ -63,7 +64,7 @@ def _gathered_first(roots: Sequence[Node], target: Target) -> list[Node]:
     for node, readers in _readers(roots).items():
         if not node.op.elementwise or node.ndim < 2:
             continue
-        needs = [[x] if _is_gather_of(node, x) else wanted.get(x) for x in readers]  # type: ignore[arg-type, list-item]
+        needs = [[x] if _is_gather_of(node, x) else wanted.get(x) for x in readers]
         gathers = list(dict.fromkeys(gather for need in needs for gather in need or ()))
         axes = {gather.attrs["axis"] - gather.ndim for gather in gathers}
         if all(needs) and len(axes) == 1 and len(operands := _spanning(node, axis := axes.pop())) == 1:
@@ -94,8 +95,8 @@ def _is_picture(x: Node) -> bool:
     return is_tall and isinstance(x.shape[-1], int) and x.shape[-1] <= _FEW_CHANNELS
 
 
-def _is_made_single(node: Node | None) -> bool:
-    return node is not None and node.op.name == "bare_astype" and node.dtype == FLOAT32
+def _is_made_single(node: Node) -> bool:
+    return node.op.name == "bare_astype" and node.dtype == FLOAT32
 
 
 def _interpolated(readers: Readers) -> set[Node]:

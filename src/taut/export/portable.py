@@ -13,7 +13,8 @@ import numpy as np
 from taut.dtypes import INT32, INT64, Array, DType
 from taut.functions.operands import length_of
 from taut.functions.scatters import SCATTER_ADD
-from taut.graph import Dim, Node, Operation, Shape, Size, Slice, concatenate, data
+from taut.graph import Dim, Node, Operation, Shape, Size, Slice, concatenate, data, where
+from taut.graph.leaves import CONSTANT
 from taut.graph.movement import INDEX
 from taut.graph.sizes import volume
 
@@ -40,6 +41,19 @@ def _top(x: Array, count: int) -> Any:
 
 def _scatter(indices: Array, values: Array, shape: Array) -> Any:
     return SCATTER_ADD.reference(values, indices[:, 0], shape=shape)
+
+
+def _put(x: Array, rows: Array, positions: Any) -> Any:
+    """Replaces the rows at distinct positions."""
+    result = x.copy()
+    result[positions] = rows
+    return result
+
+
+def _paste(x: Array, block: Array, starts: Array) -> Any:
+    """Replaces a block. It lies outside only after a check has failed, when no value matters."""
+    starts = np.clip(starts, 0, np.subtract(x.shape, block.shape))
+    return _put(x, block, tuple(map(slice, starts, starts + block.shape)))
 
 
 _ELEMENTWISE: dict[str, Any] = {
@@ -78,13 +92,15 @@ _OTHERS: dict[str, Any] = {
     "bare_shape": lambda x: np.array(x.shape, INT32),
     "bare_top": _top,
     "gather": np.take,
+    "put": _put,
+    "paste": _paste,
 }
 # These have no reference, so they are never computed at export. Of the runtimes' quantizations, the first divides by
 # the scale and takes ties to even, and the second may do neither.
 _OTHERS |= dict.fromkeys(("softmax", "bare_softmax", "log_softmax", "sigmoid", "top"))
 _OTHERS |= dict.fromkeys(("quantize", "bare_quantize_exactly", "bare_quantize"))
-# `put` replaces the rows at distinct positions, and `paste` a block. For the last four, see `relabelled` and `control`.
-_OTHERS |= dict.fromkeys(("put", "paste", "bare_nonzero", "relabel", "branch", "loop", "result"))
+# For the last four, see `relabelled` and `control`.
+_OTHERS |= dict.fromkeys(("bare_nonzero", "relabel", "branch", "loop", "result"))
 OPERATIONS = {
     name: Operation(name, _typed_by_maker, reference, elementwise=name in _ELEMENTWISE)
     for name, reference in (_ELEMENTWISE | _OTHERS).items()
@@ -156,3 +172,12 @@ def gathered(x: Node, indices: Node, axis: int, name: str = "bare_gather") -> No
     if indices.ndim != 1:
         return reshaped(gathered(x, reshaped(indices, (volume(indices.shape),)), axis, name), shape)
     return make(name, (x, indices), shape, x.dtype, axis=axis)
+
+
+def checked(x: Node, is_sound: Node) -> Node:
+    """`x`, or an error in the runtime. A gather is the one operator that all of them check."""
+    if is_sound.op is CONSTANT and is_sound.attrs["value"]:
+        return x
+    position = where(is_sound, np.int32(0), np.int32(2))
+    passed = gathered(data(np.array([True, False])), position, 0)  # whose value is not known beforehand
+    return where(passed, x, x.dtype.type(0))

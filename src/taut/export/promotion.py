@@ -32,6 +32,8 @@ _OWN_RESULT_DTYPE = COMPARISONS | {"isnan", "isinf", "isfinite", "signbit", "bit
 _OWN_RESULT_DTYPE |= {"bare_argmax", "bare_argmin", "bare_shape", "bare_top", "top"}
 _NEVER_ROUND = COMPARISONS | {"absolute", "negative", "floor", "ceil", "rint", "trunc", "isnan", "isinf", "isfinite"}
 _NEVER_ROUND |= {"where", "maximum", "minimum"}
+# A float32 compares with a float64 on its right as with the next float32 above that, or else below it.
+_ROUNDS_LIMIT_UP = {"less": True, "greater_equal": True, "less_equal": False, "greater": False}
 
 
 def _fits(x: Node, dtype: DType) -> bool:
@@ -79,9 +81,19 @@ def _as_single(x: Node) -> Node | None:
     return x.args[0] if x.op.name == "bare_astype" and x.args[0].dtype == FLOAT32 else None
 
 
+def _rounded_towards(x: Node, end: float) -> Node:
+    exact, nearest = x.attrs["array"], narrowed(x).attrs["array"]
+    falls_short = nearest < exact if end > 0 else nearest > exact
+    with np.errstate(over="ignore"):
+        return data(np.where(falls_short, np.nextafter(nearest, FLOAT32.type(end)), nearest))
+
+
 def in_singles(node: Node) -> Node | None:
     """The same result without float64, for an operation that never rounds, on values that came from float32."""
     args = [_as_single(x) if x.dtype == FLOAT64 else x for x in node.args]
+    for k, x in enumerate(node.args) if node.op.name in _ROUNDS_LIMIT_UP else ():
+        if x.op is DATA and x.dtype == FLOAT64:
+            args[k] = _rounded_towards(x, np.inf if _ROUNDS_LIMIT_UP[node.op.name] == bool(k) else -np.inf)
     if node.op.name not in _NEVER_ROUND or None in args or all(x.dtype != FLOAT64 for x in node.args):
         return None
     dtype = FLOAT32 if node.dtype == FLOAT64 else node.dtype

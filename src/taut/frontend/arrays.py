@@ -193,7 +193,8 @@ def define(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, A
         options = {name: mapped(partial(converted, routine.is_operand(name)), value) for name, value in kwargs.items()}
     result = defined(routine.define, *operands, **options)
     roots = [part for part in leaves(result) if type(part) is Node]
-    for node in graph.topological(roots, known := set(nodes)) if not b.is_graph else ():
+    needs_values = not (b.is_graph or (b.is_model and kwargs.get("initial") is not None))
+    for node in graph.topological(roots, known := set(nodes)) if needs_values else ():
         if node not in known and node.op.name[-3:] in ("min", "max") and "axes" in node.attrs:
             for axis in node.attrs["axes"]:
                 b.require(b.facts.polynomial(node.args[0].shape[axis]), 1)

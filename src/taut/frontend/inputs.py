@@ -204,7 +204,7 @@ class Inputs(Builder):
         ):
             self.guard(source, "is", value)
             return value
-        if kind is str and _is_long_text(value):
+        if kind is str and _is_long_text(value) and not (self.is_graph or self.is_model):
             self.guard(source, "passes", _is_long_text)
             return Reference(source, str)
         if kind is str or kind.__module__ == "taut.quantization":

@@ -29,9 +29,17 @@ def of(b: Objects, value: Any) -> Iteration:
         return "array", value
     if found := b.rows_of(value):
         return "rows", value, found.length
+    if b.is_model and b.special(value, "__getitem__") and not b.special(value, "__iter__"):
+        return "sequence", value, _length(b, value)
     if (items := b.items(value)) is None:
         raise Unsupported(f"it goes through {name_of(value)}")
     return "items", value if b.is_a(value, list) else items
+
+
+def _length(b: Objects, sequence: Any) -> Any:
+    if (method := b.special(sequence, "__len__")) is None:
+        raise Unsupported(f"it goes through {name_of(sequence)}")
+    return b.call_value(method, [], {})
 
 
 def _range_length(b: Objects, start: Any, stop: Any, step: Any) -> Any:
@@ -47,7 +55,7 @@ def _range_length(b: Objects, start: Any, stop: Any, step: Any) -> Any:
 
 def count(b: Objects, iteration: Iteration) -> Dim:
     kind, *parts = map(b.known, iteration)
-    if kind in ("range", "rows"):
+    if kind in ("range", "rows", "sequence"):
         return numbers.size(b, parts[1])
     if kind in ("array", "items"):
         return parts[0].view.shape[0] if kind == "array" else len(b.items(parts[0]) or ())
@@ -88,6 +96,10 @@ def item(b: Objects, iteration: Iteration, position: Dim) -> Any:
         if found is None or not are_same(found.length, parts[1]):
             raise Unsupported("it goes through a list whose length changes")
         return rows.item(b, found, position)
+    if kind == "sequence":
+        if not are_same(_length(b, parts[0]), parts[1]):
+            raise Unsupported("it goes through a list whose length changes")
+        return b.call_value(b.special(parts[0], "__getitem__"), [numbers.integer(b, position)], {})
     if kind == "items":
         return (b.items(parts[0]) or ())[position]  # type: ignore[index]
     if kind == "enumerate":

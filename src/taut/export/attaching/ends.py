@@ -1,6 +1,8 @@
 """The two functions as graphs that fit a model's inputs and outputs, whatever its format."""
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,10 +10,12 @@ import numpy as np
 from taut import graph
 from taut.dtypes import DType, is_float, name_of
 from taut.errors import ExpressionError
+from taut.export import control, portable
 from taut.export.functions import ArgumentsError, applied, traced
 from taut.export.model import Model, gathered
-from taut.graph import Node, Shape
-from taut.graph.sizes import describe_shape
+from taut.functions.operands import length_of
+from taut.graph import Dim, Node, Shape, Size, apply
+from taut.graph.sizes import describe_shape, symbols_of
 from taut.quantization import QuantizationParams, dequantize_node, quantize_node
 from taut.tensors import to_node
 
@@ -68,36 +72,58 @@ class Ends(NamedTuple):
         outputs = {key: _stored(_fitted(to_node(value), port), port) for key, (port, value) in fed.items()}
         return gathered(inputs, outputs), {key: port for key, (port, _) in fed.items()}
 
-    def decoded(self, ports: Sequence[Port], taken: Sequence[str]) -> Model | None:
-        """`after`, whose inputs are the outputs that it reads, each named by its position."""
+    def decoded(self, outputs: Sequence[Port], inputs: Sequence[Port], before: Model | None) -> Model | None:
+        """`after`. Each of its inputs is named by a position among the outputs, the inputs and those of `before`."""
         if self.after is None:
             return None
-        for port in ports:
-            if port.shape is None or port.dtype is None:
-                raise ExpressionError(f"error in attach: `after` cannot be given the output {port}")
-        codes = [graph.input_node(f"#{k}", port.shape or (), port.dtype) for k, port in enumerate(ports)]
+        new = [Port(name, x.shape, x.dtype, None) for name, x in (before.inputs if before else {}).items()]
+        ports = list(enumerate((*outputs, *inputs, *new)))
+        codes = {
+            k: graph.input_node(str(k), x.shape, x.dtype)
+            for k, x in ports
+            if x.shape is not None and x.dtype is not None
+        }
+        given = {x.name: x.real(codes[k]) if k in codes else None for k, x in ports[: len(outputs)]}
+        offered = {x.name: x.real(codes[k]) for k, x in ports[len(outputs) :] if k in codes}
         try:
-            result = applied(
-                self.after, [port.name for port in ports], list(map(Port.real, ports, codes)), self.unrolls
-            )
+            result = applied(self.after, given, offered, self.unrolls)
         except ArgumentsError as error:
-            problem = f"the parameters of `after` do not match the outputs {_listed(ports)}: {error}"
+            problem = f"the parameters of `after` do not match the outputs {_listed(outputs)}: {error}"
             raise ExpressionError(f"error in attach: {problem}") from None
-        model = gathered({x.attrs["name"]: x for x in codes}, result)
-        for name in model.outputs.keys() & set(taken):
-            raise ExpressionError(f"error in attach: {name!r} names both an input and an output")
-        return model
+        except ExpressionError as error:
+            if opaque := [x for x in outputs if given[x.name] is None]:
+                raise ExpressionError(
+                    f"{error}; `after` cannot be given the output {opaque[0]}, and gets None"
+                ) from None
+            raise
+        wanted = inspect.signature(self.after).parameters
+        return gathered({str(k): x for k, x in codes.items() if k < len(outputs) or ports[k][1].name in wanted}, result)
+
+
+def refuse_shared_names(inputs: Iterable[str], outputs: Iterable[str]) -> None:
+    for name in set(inputs).intersection(outputs):
+        raise ExpressionError(f"error in attach: {name!r} names both an input and an output")
 
 
 def _fitted(x: Node, port: Port) -> Node:
-    """A batch of one may leave out its axis."""
+    """A batch of one may leave out its axis. A length that `before` computes is checked when the model runs."""
     if port.shape is None:
         return x
-    for candidate in (x, graph.index(x, None)):
-        pairs = zip(candidate.shape, port.shape, strict=False)
-        if candidate.ndim == len(port.shape) and all(have == need or not isinstance(need, int) for have, need in pairs):
-            return candidate
-    raise ExpressionError(f"error in attach: `before` gives {x.describe()} for the input {port}")
+    candidate = x if x.ndim == len(port.shape) else graph.index(x, None)
+    pairs = list(zip(candidate.shape, port.shape, strict=False))
+    unequal = [(have, need) for have, need in pairs if isinstance(need, int) and have != need]
+    if candidate.ndim != len(port.shape) or not all(_is_computed(have) for have, _ in unequal):
+        raise ExpressionError(f"error in attach: `before` gives {control.describe(x)} for the input {port}")
+    if not unequal:
+        return candidate
+    fits = reduce(partial(apply, "logical_and"), (apply("equal", length_of(have), need) for have, need in unequal))
+    return portable.reshaped(
+        portable.checked(candidate, fits), tuple(need if isinstance(need, int) else have for have, need in pairs)
+    )
+
+
+def _is_computed(length: Dim) -> bool:
+    return isinstance(length, Size) and (length.name is None or any(symbols_of(length)))
 
 
 def _stored(x: Node, port: Port) -> Node:
@@ -112,4 +138,4 @@ def _stored(x: Node, port: Port) -> Node:
         return graph.astype(x, port.dtype)
     else:
         wanted = "its own dtype; cast the result"
-    raise ExpressionError(f"error in attach: `before` gives {x.describe()}, but the input {port} takes {wanted}")
+    raise ExpressionError(f"error in attach: `before` gives {control.describe(x)}, but the input {port} takes {wanted}")

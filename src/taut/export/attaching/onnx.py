@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from taut.errors import ExpressionError, FormatError, import_extra
-from taut.export.attaching.ends import Ends, Port
+from taut.export.attaching.ends import Ends, Port, refuse_shared_names
 from taut.export.lengths import unknown_length
 from taut.export.targets.onnx import OLDEST_OPSET, Writer, described, graphs_in, nested, onnx, rename
 from taut.graph import Dim
@@ -37,14 +37,14 @@ def attach(source: Any, ends: Ends) -> Any:
     kept = [x for x in inputs if x.name not in {port.name for port in fed.values()}]
     new_inputs = list(before.inputs if before else ())
     ports = [_port(graph, x, lengths) for x in _with_ranks(model, outputs)] if ends.after else []
-    after = ends.decoded(ports, [*new_inputs, *(x.name for x in (*kept, *defaults))])
-    if after is None:
-        for name in {x.name for x in outputs}.intersection(new_inputs):
-            raise ExpressionError(f"error in attach: {name!r} names both an input and an output")
+    after = ends.decoded(ports, [_port(graph, x, lengths) for x in inputs], before)
+    output_names = after.outputs if after else [x.name for x in outputs]
+    refuse_shared_names([*new_inputs, *(x.name for x in (*kept, *defaults) if after)], output_names)
 
     taken, new_names = set(_names(graph)), [*new_inputs, *(after.outputs if after else ())]
     writer = Writer(opset, taken.union(new_names))
     moved = {name: writer.name() for name in new_names if name in taken}
+    offered = [*(moved.get(x.name, x.name) for x in (*outputs, *inputs)), *new_inputs]
     _rename(graph, moved)
     if before is not None:
         into = {key: moved.get(port.name, port.name) for key, port in fed.items()}
@@ -52,7 +52,7 @@ def attach(source: Any, ends: Ends) -> Any:
         inputs = [*(described(*item) for item in before.inputs.items()), *kept]
     writer.nodes += graph.node
     if after is not None:
-        given = dict(zip(after.inputs, (x.name for x in outputs), strict=False))
+        given = {key: offered[int(key)] for key in after.inputs}
         writer.write(after, given, {name: name for name in after.outputs})
         outputs = [described(*item) for item in after.outputs.items()]
     for field, items in ((graph.node, writer.nodes), (graph.input, [*inputs, *defaults]), (graph.output, outputs)):

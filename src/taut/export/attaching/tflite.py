@@ -12,7 +12,7 @@ import numpy as np
 from taut import graph
 from taut.dtypes import FLOAT64, is_float
 from taut.errors import ExpressionError, import_extra
-from taut.export.attaching.ends import Ends, Port
+from taut.export.attaching.ends import Ends, Port, refuse_shared_names
 from taut.export.control import bodies_of, every_node
 from taut.export.lengths import unknown_length
 from taut.export.model import Model
@@ -33,19 +33,24 @@ def attach(source: Any, ends: Ends, signature: str | None, single_precision: boo
     subgraph, tensors = model.subgraphs[entry.subgraphIndex], file.subgraphs[entry.subgraphIndex].tensors
     inputs, outputs = _named(subgraph.inputs, entry.inputs), _named(subgraph.outputs, entry.outputs)
     writer = Writer(model, subgraph)
-    if prepared := ends.prepared([_port(name, tensors[index]) for name, index in inputs.items()]):
-        before, fed = prepared
+    offered = [*outputs.values(), *inputs.values()]
+    input_ports = [_port(name, tensors[index]) for name, index in inputs.items()]
+    before, fed = ends.prepared(input_ports) or (None, {})
+    if before is not None:
         own, subgraph.operators = subgraph.operators, []
         into = {key: inputs.pop(port.name) for key, port in fed.items()}
-        inputs = writer.add(before, single_precision or _only_rounds(before), into=into)[0] | inputs
+        new_inputs = writer.add(before, single_precision or _only_rounds(before), into=into)[0]
+        inputs = new_inputs | inputs
+        offered += new_inputs.values()
         subgraph.operators += own
         if any(is_float(x.dtype) for x in before.inputs.values()):
             _forget_processing(model, fields.SubgraphMetadata.INPUTS)
     ports = [_port(name, tensors[index]) for name, index in outputs.items()] if ends.after else []
     if any(port.shape is None for port in ports):
         ports = _with_ranks(file, ports, [tensors[index] for index in outputs.values()])
-    if after := ends.decoded(ports, list(inputs)):
-        given = dict(zip(after.inputs, outputs.values(), strict=False))
+    if after := ends.decoded(ports, input_ports, before):
+        refuse_shared_names(inputs, after.outputs)
+        given = {key: offered[int(key)] for key in after.inputs}
         outputs = writer.add(after, single_precision or _only_rounds(after), given=given)[1]
         _forget_processing(model, fields.SubgraphMetadata.OUTPUTS)
     for each in model.signatureDefs:
@@ -67,6 +72,9 @@ def _unpacked(file: ModelFile) -> Any:
         if (start := step.largeCustomOptionsOffset) > 1:
             step.customOptions = np.frombuffer(file.data, np.uint8, step.largeCustomOptionsSize, start)
         step.largeCustomOptionsOffset = step.largeCustomOptionsSize = 0
+    for tensor in file.tensors:
+        if tensor.misplaced_axis_position() is not None:  # for which LiteRT would refuse the result
+            model.subgraphs[tensor.subgraph].tensors[tensor.index].quantization.quantizedDimension = 0
     model.metadata = [entry for entry in model.metadata or () if entry.name != b"buffer_location"]
     return model
 

@@ -9,13 +9,15 @@ from typing import Any
 from taut.frontend import numbers
 from taut.frontend.builder import State
 from taut.frontend.flow import Join
+from taut.frontend.forms import are_same
 from taut.frontend.reader import Reader
-from taut.frontend.values import UNBOUND, Array, Choice, is_number
+from taut.frontend.values import UNBOUND, Array, Choice, is_number, type_of
 from taut.functions import Unsupported
+from taut.graph import Node
 from taut.ir import program as ir
 
 _MOST_READINGS = 16  # of one statement
-_TOO_MIXED = "it uses a value whose type depends on the path taken; give it one type on all paths"
+TOO_MIXED = "it uses a value whose type depends on the path taken; give it one type on all paths"
 
 
 class _NeedsCases(Exception):
@@ -69,7 +71,7 @@ class Choices(Reader):
                 if not (picks := reading.advanced()) or not self.is_reachable:
                     break
             else:
-                raise Unsupported(_TOO_MIXED)
+                raise Unsupported(TOO_MIXED)
             if self.is_reachable:
                 self.fail()
 
@@ -92,6 +94,19 @@ class Choices(Reader):
         is_mixed = Array in map(type, options) and any(map(is_number, options))
         return numbers.narrowed(self, value) if is_mixed and not any(x is None for x in options) else value
 
+    def either(self, condition: Node, a: Any, b: Any) -> Any:
+        """The options of `max(0, x)` stay 0 and `x`, so that they need no float64 that would hold both."""
+        value = super().either(condition, a, b)
+        if type(value) is not Choice:
+            return value
+        given = [option for x in (a, b) for option in (x.options if type(x) is Choice else (x,))]
+
+        def known(option: Any) -> Any:
+            first, *others = [x for x in given if type_of(x) is type_of(option)] or [option]
+            return first if all(are_same(first, x) for x in others) else option
+
+        return Choice(value.tag, tuple(map(known, value.options)), value.payload)
+
     def guess(self, choice: Choice) -> int:
         """Python would raise for None, or for a variable without a value, so those need no reading."""
         tags = [tag for tag, option in enumerate(choice.options) if option is not None and option is not UNBOUND]
@@ -99,7 +114,7 @@ class Choices(Reader):
             return tags[0] if tags else super().guess(choice)
         reading = self._readings[-1] if self._readings else None
         if reading is None or reading.loops != len(self.loops):
-            raise Unsupported(_TOO_MIXED)
+            raise Unsupported(TOO_MIXED)
         if reading.start is None or reading.next is None:
             raise _NeedsCases
         position = next((k for k, (known, _) in enumerate(reading.met) if known is choice), len(reading.met))
@@ -110,7 +125,7 @@ class Choices(Reader):
             holds = self.apply("equal", choice.tag, picked)
             self.jump_if(self.apply("logical_not", holds), reading.next)
             if reading.has_written or not self.edges or self.edges[-1].join is not reading.next:
-                raise Unsupported(_TOO_MIXED)
+                raise Unsupported(TOO_MIXED)
             self.edges[-1] = self.edges[-1]._replace(state=reading.start.copy())
             self.state.checked |= {holds}
         return picked

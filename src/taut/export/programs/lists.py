@@ -13,10 +13,10 @@ import numpy as np
 
 from taut.export.programs import prelude
 from taut.export.programs.choices import Choices
-from taut.frontend import members, rows, strides
+from taut.frontend import iteration, members, rows, strides
 from taut.frontend.flow import Unmergeable
 from taut.frontend.rows import Restart
-from taut.frontend.values import Array, Function, Made, Method, Selection, is_constant
+from taut.frontend.values import Array, Function, Made, Method, Range, Selection, is_constant
 from taut.functions import Unsupported
 from taut.ir import program as ir
 from taut.ir.facts import TINY
@@ -39,7 +39,7 @@ class Lists(Choices):
         if self.frame.globals is not vars(prelude):
             super().at(node)
 
-    def _own(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _in_prelude(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         self.held += args
         return self._inline(Function(function.__code__, function.__globals__, Held(function)), args, kwargs, False)
 
@@ -56,7 +56,8 @@ class Lists(Choices):
     def _is_long(self, value: Any) -> bool:
         """Whether its items are too many to take one by one."""
         value = self.resolved(value)
-        length = value.view.shape[0] if type(value) is Array and value.ndim == 1 else 0
+        is_counted = (type(value) is Array and value.ndim > 0) or type(value) is Range
+        length = iteration.count(self, iteration.of(self, value)) if is_counted else 0
         return type(value) is Selection or self._is_rows(value) or not isinstance(length, int) or length > TINY
 
     def _has_gaps(self, value: Any) -> bool:
@@ -70,23 +71,33 @@ class Lists(Choices):
         if type(callee) is not str and self._is_stack(first):
             return prelude.ON_STACKS.get(callee)
         found = rows.of(self, first) if self._is_rows(first) else None
-        for callees, own, is_needed in (
-            ((list,), prelude.listed, self._is_long(first)),
-            (("tolist",), prelude.tolist, self._is_long(first)),
-            (("extend",), prelude.extend, self.is_a(first, list) and any(map(self._is_long, (first, *rest)))),
-            (("pop",), prelude.pop, found and rest),
-            (("remove",), prelude.remove, found),
-            ((np.array, np.asarray), prelude.table, found and found.layout.form.sequence),
-            (("reshape", np.reshape), prelude.reshape, self._has_gaps(first)),
-            (("ravel", np.ravel), prelude.ravel, self._has_gaps(first)),
+        if callee == "extend" and self.is_a(first, list) and any(map(self._is_long, (first, *rest))):
+            return prelude.extend
+        if found and found.layout.form.sequence and callee in (np.array, np.asarray):
+            return prelude.table
+        for functions, applies in (
+            (prelude.ON_LONG_SEQUENCES, self._is_long(first)),
+            (prelude.ON_GROWING_LISTS, found),
+            (prelude.WITH_GAPS, self._has_gaps(first)),
         ):
-            if is_needed and callee in callees:
-                return own
+            if applies and callee in functions:
+                return functions[callee]
         return prelude.FUNCTIONS.get(callee)
+
+    def require_callable(self, callee: Any) -> None:
+        if not any(self.single(callee) is own for own in (set, *prelude.FUNCTIONS)):
+            super().require_callable(callee)
+
+    def _compared(self, op: ast.cmpop, left: Any, right: Any) -> Any:
+        if not (isinstance(op, (ast.In, ast.NotIn)) and self._is_rows(right)):
+            return super()._compared(op, left, right)
+        return super()._compared(ast.Eq(), self._in_prelude(prelude.contains, right, left), isinstance(op, ast.In))
 
     def run_call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
         if type(callee := self.single(callee)) is Function and callee.code is prelude.holds_a_copy.__code__:
             return self._hold_copy(*args)
+        if callee is set:
+            return self.instantiate(prelude.Set, args, kwargs)
         name, operands = (
             (self.read(callee.function), [callee.owner, *args]) if type(callee) is Method else (callee, args)
         )
@@ -96,7 +107,7 @@ class Lists(Choices):
             else None
         )
         if own is not None and _takes(own, operands, kwargs):
-            return self._own(own, *operands, **kwargs)
+            return self._in_prelude(own, *operands, **kwargs)
         return super().run_call(callee, args, kwargs, is_resumable)
 
     def _hold_copy(self, value: Any) -> None:
@@ -111,7 +122,12 @@ class Lists(Choices):
         owner, key = self.hold(node.value), self.hold(node.slice)
         self.at(node)
         is_sliced = self._is_rows(owner) and type(key) is slice
-        return self._own(prelude.sliced, owner, key) if is_sliced else members.getitem(self, owner, key)
+        return self._in_prelude(prelude.sliced, owner, key) if is_sliced else self.subscripted(node, owner, key)
+
+    def subscripted(self, node: ast.Subscript, owner: Any, key: Any) -> Any:
+        value = members.getitem(self, owner, key)
+        is_new_list = type(key) is slice and type(value) is Made and value.kind is list and value.site is None
+        return self.container(list, self.items(value) or (), node) if is_new_list else value  # which may then grow
 
     def _execute_AugAssign(self, statement: ast.AugAssign) -> None:
         target = statement.target
@@ -126,7 +142,7 @@ class Lists(Choices):
         if ("stack", site) not in self.seen:
             return super().container(kind, content, site)
         self.held += [*content, stack := self.instantiate(prelude.Stack, self.seen["arrays", site], {})]
-        self._own(prelude.Stack.extend, stack, tuple(content))
+        self._in_prelude(prelude.Stack.extend, stack, tuple(content))
         return stack  # type: ignore[no-any-return]
 
     def change(self, container: Any, content: Sequence[Any]) -> None:

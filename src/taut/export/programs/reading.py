@@ -12,15 +12,16 @@ import numpy as np
 
 from taut import graph
 from taut.export.programs import results
+from taut.export.programs.choices import TOO_MIXED
 from taut.export.programs.lists import Lists
-from taut.frontend import selections, strides
+from taut.frontend import numbers, selections, strides
 from taut.frontend.definition import Definition
 from taut.frontend.exits import Call
 from taut.frontend.forms import ArrayForm, Form
 from taut.frontend.graphs import refusal
 from taut.frontend.regions import Session
 from taut.frontend.rows import Restart
-from taut.frontend.values import Array, Choice, Outside, Reference, Selection
+from taut.frontend.values import Array, Choice, Outside, Reference, Scalar, Selection
 from taut.functions import Unsupported
 from taut.graph import Dim, Node, Size
 from taut.graph.node import Origin
@@ -31,6 +32,7 @@ from taut.runtime.routes import Argument, Held, Source
 from taut.tensors import Expr, Tensor
 
 LONGEST = 2**31 - 1  # of an axis in any target
+_AS_SCALARS = "inputs of rank 0"
 
 
 class Reading(NamedTuple):
@@ -56,7 +58,10 @@ def read_program(definition: Definition, args: Sequence[Any], kwargs: dict[str, 
             try:
                 return reader.read_whole(call)
             except Unsupported as error:
-                raise refusal(definition.name, (*reader.notes, reader.note(error.reason))[0]) from None
+                note = (*reader.notes, reader.note(error.reason))[0]
+                if note.reason != TOO_MIXED or _AS_SCALARS in seen:
+                    raise refusal(definition.name, note) from None
+                seen = {_AS_SCALARS: True}  # as an array, such an input changes its type in `while x > 1: x = x / 2`
 
 
 def _is_mask(value: Any) -> bool:
@@ -73,6 +78,7 @@ class _ModelReader(Lists):
         self._layouts: dict[ir.Buffer, ir.View] = {}
         self._strides: dict[str, Dim] = {}
         self._origins: dict[ir.View, Origin] = {}
+        self._units: dict[Dim, ast.Subscript] = {}  # lengths that are 0 or 1, and the slices that have them
         self._returns: list[results.Return] = []
 
     def read_whole(self, call: Call) -> Reading:
@@ -93,6 +99,9 @@ class _ModelReader(Lists):
         return Reading(self.host.name, body, label, result, self.facts, *memory, self._origins, self.appended)
 
     def _described(self, source: Source, value: Any) -> Any:
+        if type(value) is Node and not value.ndim and _AS_SCALARS in self.seen:
+            self._given[variable := self.variable(value.dtype)] = value
+            return Scalar(value.dtype.type, variable)
         if type(value) in (Node, Expr):  # the model may write to its own copy of an argument
             return self._holding(value if type(value) is Node else value.node, isinstance(source, Argument))
         return super()._described(source, value)
@@ -136,6 +145,44 @@ class _ModelReader(Lists):
                 if form.array is not None and not form.array.is_dense:
                     self._strides |= zip(map(str, view.strides), strides.dense(view.shape), strict=True)
         return value
+
+    def subscripted(self, node: ast.Subscript, owner: Any, key: Any) -> Any:
+        """A slice such as `x[k : k + 1]` may be empty. One that has to broadcast is read again, as of length 1."""
+        value = super().subscripted(node, owner, key)
+        parts = [x for x in map(self.resolved, key if type(key) is tuple else (key,)) if type(x) is slice]
+        if type(value) is not Array or not any(map(self._takes_one, parts)):
+            return value
+        whole = self.resolved(owner)
+        lengths = {n for n in value.view.shape if type(n) is Size} - {
+            *(whole.view.shape if type(whole) is Array else ())
+        }
+        if len(lengths) != 1:
+            return value
+        if ("unit", node) not in self.seen:
+            self._units[lengths.pop()] = node
+            return value
+        self.check(self.apply("equal", self.integer(length := lengths.pop()), 1))
+        self.require_memory(value)
+        shape = tuple(1 if n == length else n for n in value.view.shape)
+        return Array(value.storage, value.view._replace(shape=shape), None, False, value.writable)
+
+    def _takes_one(self, part: slice) -> bool:
+        start, stop = (0 if self.resolved(x) is None else numbers.size(self, x) for x in (part.start, part.stop))
+        return self.resolved(part.step) is None and stop - start == 1
+
+    def _require_equal(self, a: Dim, b: Dim) -> None:
+        if len(units := [self._units[n] for n in (a, b) if n in self._units]) == 1:
+            self.seen["unit", units[0]] = True
+            raise Restart
+        super()._require_equal(a, b)
+
+    def require_exact(self, node: Node) -> None:
+        """Without float64, which a target may lack."""
+        if node.dtype != np.int64:
+            super().require_exact(node)
+        elif node not in self.exact:
+            self.require(size := self.facts.size_of(node), -(2**53))
+            self.require(2**53, size)
 
     def key_for(self, array: Any, key: Any) -> Any:
         entries = list(map(self.resolved, key if type(key) is tuple else (key,)))

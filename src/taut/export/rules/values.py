@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from taut.dtypes import INT32, DType
+from taut.dtypes import DType
 from taut.export import portable
-from taut.graph import Node, astype, take
+from taut.graph import Node, astype
 from taut.graph.sizes import broadcast_shapes
 from taut.tensors import to_node, wrap
 
@@ -23,8 +21,8 @@ def bare(name: str, *operands: Value) -> Value:
 
 
 def refused_if(bad: Value, x: Value) -> Value:
-    """`x`, or an error in the runtime if any of `bad` is true. A gather is the one operator that all of them check."""
-    return x * wrap(take(np.ones(1, x.dtype), astype(to_node(bad.any()), INT32)))
+    """`x`, or an error in the runtime if any of `bad` is true."""
+    return wrap(portable.checked(to_node(x), to_node(~bad.any())))
 
 
 def cast(x: Value, dtype: DType | str) -> Value:
