@@ -36,11 +36,11 @@ def agrees(function, *args, mode="replay", rtol=1e-6, **kwargs):
 
 
 def runs_body(fused, *args, **kwargs):
-    """Whether a call executes the function's own code."""
+    """Whether a call executes the function's own code, or the driver that is made from it."""
     seen = []
     sys.setprofile(lambda frame, event, _: seen.append(frame.f_code))
     try:
         fused(*args, **kwargs)
     finally:
         sys.setprofile(None)
-    return fused.__wrapped__.__code__ in seen
+    return any(code is fused.__wrapped__.__code__ or ".state" in code.co_varnames for code in seen)

@@ -187,3 +187,30 @@ def test_a_loop_may_store_a_new_list_in_a_dict():
         return table
 
     assert_same(taut.fuse(f)(X, {}), f(X, {}))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "found = items.pop(k % 5 - 2)",
+        "found = items.pop(0)",
+        "items.insert(k - 20, -k)",
+        "items.reverse()",
+        "items.remove(items[k % 3])",
+        "items.extend(items[k % 3 :: 9])",
+        "items += [k, k]",
+        "items[: k % 4 + 1] = items[k % 4 :: -1]",
+        "items = items[1:] + [k]",
+        "items = items.copy()",
+        "items.sort(reverse=k % 2 == 0)",
+        "found += sorted(items)[2] + items.count(k) + items.index(items[3]) + (k in items)",
+    ],
+)
+def test_methods_of_a_list_that_grows(line):
+    names = {}
+    exec(
+        "def f(x):\n items, found = list(range(4)), 0\n for k in range(len(x)):\n"
+        f"  items.append(int(x[k] * 9))\n  {line}\n return items, found",
+        names,
+    )
+    agrees(names["f"], np.random.default_rng(0).normal(size=30))

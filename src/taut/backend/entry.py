@@ -8,7 +8,8 @@ from functools import cached_property, reduce
 from typing import Any
 
 from taut.backend import recipes, support
-from taut.backend.blocks import PER_MICROSECOND, POLL_WORK, BlockWriter
+from taut.backend.blocks import PER_MICROSECOND, POLL_WORK
+from taut.backend.containers import ContainerWriter
 from taut.backend.iterations import iterations_for
 from taut.backend.loop_kernels import CAPTURE, TRIAL_WORK, LoopKernel
 from taut.backend.plans import Planner
@@ -62,7 +63,7 @@ def _small_and_private(program: ir.Program) -> set[ir.Buffer]:
     return {buffer for buffer, size in sizes.items() if type(size) is int and size <= _STACK_BYTES} - shared
 
 
-class ProgramWriter(BlockWriter):
+class ProgramWriter(ContainerWriter):
     def __init__(self, module: Module, program: ir.Program, packer: Packer, recheck: Any) -> None:
         f = module.function("main", PTR, [PTR, PTR], attributes='"no-builtins"')
         has_loops = ir.has_loops(program.body)
@@ -106,6 +107,9 @@ class ProgramWriter(BlockWriter):
     def _constant(self, address: int) -> Value:
         self.table.append(address)
         return get(self._table, len(self.table) - 1)
+
+    def _held(self, value: object) -> Value:
+        return self._constant(self._packer.hold(value))
 
     def _handle(self, buffer: ir.Buffer) -> Value:
         return get(self._slot(buffer), 0) if buffer in self._owned else self._handles[buffer]

@@ -42,7 +42,7 @@ class _Vector(NamedTuple):
 class _Line(NamedTuple):
     """The elements along the axis that is vectorised."""
 
-    index: Index  # of the first
+    start: Index
     axis: int
     length: Value
 
@@ -98,7 +98,7 @@ class InlineWriter:
         axis = None if inner < cost else axis
         with self._outer_loops(shape, order, axis, rows and rows[1] - rows[0]) as line:
             if axis is None:
-                body(line.index)
+                body(line.start)
             else:
                 is_idempotent = self._targets.isdisjoint(graph.topological([node for _, node in group]))
                 self._whole_line(line, *self._lanes(shape, axis, strides), body, is_idempotent)
@@ -144,7 +144,7 @@ class InlineWriter:
             mask = f.vector(range(lanes), I32) < minimum(stop - position, lanes).to(I32) if is_masked else None
             self._vector = _Vector(lanes, mask)
             at = Position(position if last is None else minimum(position, last), int(lanes > 1))
-            body((*line.index[: line.axis], at, *line.index[line.axis + 1 :]))
+            body((*line.start[: line.axis], at, *line.start[line.axis + 1 :]))
         self._vector = _Vector()
 
     def _lanes(
@@ -247,7 +247,7 @@ class InlineWriter:
             return total.state.state[0] if name in ("sum", "prod") else total.state.total()
         with self._outer_loops(shape, range(len(shape)), axis) as line:
             if axis is None:
-                add(total, line.index)
+                add(total, line.start)
             elif not can_mask:
                 self._whole_line(line, lanes, False, partial(add, total), is_idempotent=False)
             else:

@@ -101,6 +101,8 @@ class Builder:
         self.is_deriving = False  # it is reading a function for its gradient
         self.definitions: dict[Node, tuple[Callable[..., Node], Sequence[Node]]] = {}  # of that function's scalars
         self.buffers: dict[int, ir.Buffer] = {}
+        self.overflows: list[Node] | None = None  # if there is this list, they are noted in it and not checked
+        self.copies = 1  # that the program gets of the present statement
         self._numbers = count()
         self._nodes: dict[Hashable, Node] = {}
         self._premise: Node | None = None
@@ -115,6 +117,15 @@ class Builder:
             yield
         finally:
             self.place[0] = outer
+
+    @contextmanager
+    def writing_out(self, count: int) -> Iterator[None]:
+        """What is read here is read so many times."""
+        outer, self.copies = self.copies, self.copies * max(1, count)
+        try:
+            yield
+        finally:
+            self.copies = outer
 
     def emit(self, statement: ir.Statement) -> None:
         if self.is_graph:

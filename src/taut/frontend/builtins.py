@@ -19,8 +19,10 @@ import numpy as np
 from taut.frontend import (
     arrays,
     composites,
+    containers,
     iteration,
     labels,
+    list_prelude,
     maths,
     members,
     numbers,
@@ -192,6 +194,8 @@ def _logical(name: str, b: Objects, iterable: Any) -> Any:
 
 
 def _sorted(b: Objects, iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
+    if key is None and b.is_varying(b.single(iterable), b.depth > 0):
+        return b.call_prelude(list_prelude.ordered, [iterable], {"reverse": reverse})
     items = iteration.listed(b, iterable)
     ranks = [
         b.constant_of(item if key is None else b.call_value(key, [item], {}), "the order of a sort") for item in items
@@ -214,7 +218,7 @@ def new_dict(b: Objects, source: Any = (), /, **entries: Any) -> Any:
 
 
 def _deque(b: Objects, iterable: Any = ()) -> Any:
-    site, items = b.place[0], iteration.listed(b, iterable)
+    site, items = b.site, iteration.listed(b, iterable)
     if b.is_graph or rows.learn(b, site, items) is None:
         raise Unsupported("it makes a deque that is not of numbers")
     return rows.new(b, site, items, kind=deque)
@@ -276,7 +280,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
         for name in _OPERATORS.split()
     },
     abs: lambda b, x: operators.apply(b, "abs", x),
-    pow: lambda b, x, y: operators.apply(b, "pow", x, y),
+    pow: lambda b, x, y, *m: containers.evaluated(b, pow, (x, y, *m)) if m else operators.apply(b, "pow", x, y),
     bool: lambda b, x=False: scalar(bool, operators.truth(b, x)),
     len: operators.length,
     ord: operators.code_of,
@@ -295,7 +299,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     all: partial(_logical, "logical_and"),
     sorted: _sorted,
     tuple: lambda b, x=(): x if type(b.known(x)) is tuple else tuple(iteration.listed(b, x)),
-    list: lambda b, x=(): b.container(list, iteration.listed(b, x)),
+    list: lambda b, x=(): b.container(list, iteration.listed(b, x), b.site),
     dict: new_dict,
     deque: _deque,
     isinstance: _isinstance,
@@ -349,6 +353,8 @@ def call_function(b: Objects, function: Any, args: Sequence[Any], kwargs: dict[s
         return FUNCTIONS[function](b, *args, **kwargs)
     if (routine := routines.of_function(function)) is not None:
         return operators.numpy_call(b, routine, args, kwargs)
+    if getattr(function, "__self__", None) is math and not kwargs and not all(is_constant(b.known(x)) for x in args):
+        return containers.evaluated(b, function, args)
     if _is_folded(function):
         values = [b.constant_of(x, f"an argument of {function.__name__}") for x in args]
         return numbers.folded(function, *values, **{k: b.constant_of(x, k) for k, x in kwargs.items()})

@@ -175,7 +175,7 @@ class Calls(Loops):
                 raise Unsupported(
                     f"it calls {callee.__name__} on a list from outside, or on one that is not of numbers"
                 )
-            return self._own(prelude.HEAPS[callee], args, kwargs)
+            return self.call_prelude(prelude.HEAPS[callee], args, kwargs)
         if is_constant(callee) and (value := self._as_loop(callee, args, kwargs)) is not NotImplemented:
             return value
         if is_constant(callee) and callee in numpy_prelude.FUNCTIONS:
@@ -201,10 +201,6 @@ class Calls(Loops):
             raise Unsupported(f"it calls {self.name_of(callee.source) if is_named else name_of(callee)}")
         return self.run_call(method, args, kwargs, is_resumable)
 
-    def _own(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        own = Function(function.__code__, function.__globals__, None, (), function.__defaults__ or ())
-        return self._inline(own, args, kwargs, is_resumable=False)
-
     def _as_loop(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """A pure function through the loop that a prelude has for it, or NotImplemented."""
         own, changing = loop_prelude.FUNCTIONS.get(callee) or (prelude.FUNCTIONS.get(callee), None)
@@ -214,7 +210,7 @@ class Calls(Loops):
             return NotImplemented
         if all(self._is_fixed(x) for x in (args if changing is None else args[changing : changing + 1])):
             return NotImplemented
-        return self._unless_unsupported(partial(self._own, own, args, kwargs))
+        return self._unless_unsupported(partial(self.call_prelude, own, args, kwargs))
 
     def _is_fixed(self, value: Any) -> bool:
         value = self.known(value)

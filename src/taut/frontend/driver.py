@@ -26,8 +26,8 @@ _FUTURES = __future__.annotations.compiler_flag
 
 # Names that begin with an underscore here are hidden: they begin with a dot instead.
 _DRIVER = """
-def _driver(_state, _eager, _error, _changes, _hooks, _globals, _cells):
-    _credit, _resume, _manager = CREDIT, None, False
+def _driver(_state, _eager, _error, _changes, _gain, _hooks, _globals, _cells):
+    _credit, _resume, _manager = _min(CREDIT + _gain, 1000), None, False
     APPLY
     MACHINE
 """
@@ -168,7 +168,7 @@ class _Rewriter(ast.NodeTransformer):
                 ast.copy_location(ast.Name(name, ast.Load()), node) for name in ("__class__", self._body.first)
             ]
         elif isinstance(node, ast.Call) and self._splits(node.func):
-            node.func = _expression("_hooks.split(CALLEE)", node.lineno, CALLEE=node.func)
+            node.func = _expression("_hooks.split(CALLEE, _credit)", node.lineno, CALLEE=node.func)
         return node
 
 

@@ -24,6 +24,7 @@ from taut.frontend.values import (
     Choice,
     FailsAfterWrite,
     Function,
+    Inner,
     Labelled,
     Made,
     Method,
@@ -138,6 +139,8 @@ class Boxer:
             return ir.Number(value.node, value.kind)
         if kind is Array:
             return self._array(value)
+        if kind is Inner:
+            return _apply(operator.getitem, self.box(value.outer), self.box(value.key))
         if kind is Character:
             return _apply(chr, self.box(value.code))
         if kind is Labelled:
@@ -288,7 +291,7 @@ class Exits(Memory):
             if frame.locals is not None:
                 return self._ended(block, boxer, _apply(pack_tuple, *start, ir.Work()), False)
             cells = boxer.items([frame.cells[name] for name in frame.body.cells])
-            rest = _apply(self.host.driver, ir.Held(frame.body), ir.Held(frame.globals), cells, *start)
+            rest = _apply(self.host.driver, ir.Held(frame.body), ir.Held(frame.globals), cells, *start, ir.Work())
         if rest is None:
             assert self.call is not None
             given = map(self.given, (self.call.callee, *self.call.arguments))

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from taut.frontend import iteration, members, numbers, operators
+from taut.frontend import iteration, members, numbers, operators, wrapping
 from taut.frontend.builder import Frame
 from taut.frontend.driver import inner_code
 from taut.frontend.flow import Join
 from taut.frontend.forms import scalar
 from taut.frontend.inputs import is_prelude
 from taut.frontend.objects import Objects
-from taut.frontend.values import UNBOUND, Function, Method
+from taut.frontend.values import UNBOUND, Function, Method, NeedsUnrolling
 from taut.frontend.values import Iterator as Consumable
 from taut.functions import Unsupported
 from taut.graph import Node, reference, topological
@@ -93,8 +93,8 @@ class Expressions(Objects):
         elif isinstance(target, ast.Subscript):
             members.setitem(self, self.hold(target.value), self.hold(target.slice), self.kept(value))
         elif isinstance(target, (ast.Tuple, ast.List)):
-            items = iteration.listed(self, value)
             stars = [k for k, part in enumerate(target.elts) if isinstance(part, ast.Starred)]
+            items = iteration.listed(self, value, None if stars else len(target.elts))
             if stars and len(items) >= len(target.elts) - 1:
                 end = len(items) - (len(target.elts) - stars[0] - 1)
                 items[stars[0] : end] = [self.container(list, items[stars[0] : end])]
@@ -164,16 +164,21 @@ class Expressions(Objects):
         return members.getitem(self, owner, key)
 
     def _evaluate_BinOp(self, node: ast.BinOp) -> Any:
+        return wrapping.exact(self, self._wrapped(node))
+
+    def _wrapped(self, node: ast.expr) -> wrapping.Wrapped:
         # A long sum is a deep tree, so its left side is a loop and not a recursion.
-        chain = [node]
-        while isinstance(chain[-1].left, ast.BinOp):
-            chain.append(chain[-1].left)
-        value, held = self.hold(chain[-1].left), len(self.held) - 1
+        chain, held = [], len(self.held)
+        while isinstance(node, ast.BinOp):
+            chain.append(node)
+            node = node.left
+        left = wrapping.Wrapped(self.hold(node))
         for link in reversed(chain):
-            right = self.hold(link.right)
+            right = self._wrapped(link.right)
             self.at(link)
-            self.held[held:] = [value := operators.apply(self, STEMS[type(link.op)], value, right)]
-        return value
+            left = wrapping.apply(self, STEMS[type(link.op)], left, right)
+            self.held[held:] = [left.value]
+        return left
 
     def _evaluate_UnaryOp(self, node: ast.UnaryOp) -> Any:
         value = self.hold(node.operand)
@@ -290,6 +295,8 @@ class Expressions(Objects):
             return
         first = generators[0]
         items = iteration.listed(self, self.hold(first.iter))
+        if iteration.fixed_count(self, ("items", tuple(items)), 4096) is None:
+            raise NeedsUnrolling("it takes many items one by one; a `for` statement compiles")
         self.held += items
         (scopes := self.frame.scopes).append({})
         try:
@@ -297,7 +304,8 @@ class Expressions(Objects):
                 self.assign(first.target, item)
                 tests = (self.decided(operators.truth(self, self.evaluate(test))) for test in first.ifs)
                 if all(self.constant_of(scalar(bool, test), "a comprehension's condition") for test in tests):
-                    self._comprehend(generators[1:], element)
+                    with self.writing_out(len(items)):
+                        self._comprehend(generators[1:], element)
         finally:
             scopes.pop()
 

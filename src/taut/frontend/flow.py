@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -134,6 +134,15 @@ class Flow(Forms):
         state = self._merge(join.label, edges, before, symbols)
         outer.append(ir.Scope(join.label, body))
         self.state, self.block = state, outer
+
+    def picked(self, index: Node, values: Sequence[Any]) -> Any:
+        """The one at an index that the program computes, or the last."""
+        with self.scope() as end:
+            for position, value in enumerate(values):
+                self.state.values[end, ".item"] = value
+                if position + 1 < len(values):
+                    self.jump_if(self.apply("equal", index, position), end)
+        return self.state.values.pop((end, ".item"))
 
     def _continue_in(self, outer: ir.Block, body: ir.Block) -> None:
         outer += body

@@ -66,7 +66,7 @@ def position(b: Flow, index: Dim, length: Dim) -> Dim:
     return numbers.bounded(b, wrapped, 0, length - 1)
 
 
-def _span(b: Flow, part: slice, length: Dim) -> tuple[Dim, int, Dim]:
+def span(b: Flow, part: slice, length: Dim) -> tuple[Dim, int, Dim]:
     """Where a slice starts, its step, and its length."""
     step = 1 if part.step is None else b.facts.shown(part.step)
     if type(step) is Size or (step := int(step)) == 0:
@@ -110,7 +110,7 @@ def _viewed(b: Flow, array: Array, entries: list[Any]) -> Array:
     for entry in (*entries[:gap], *[slice(None)] * (array.ndim - used), *entries[gap + 1 :]):
         length, stride = (1, 0) if entry is None else next(axes)
         if type(entry) is slice:
-            start, step, length = _span(b, entry, length)
+            start, step, length = span(b, entry, length)
             offset, stride = offset + start * stride, stride * step
         elif entry is not None:
             offset += position(b, entry, length) * stride

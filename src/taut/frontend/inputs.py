@@ -22,17 +22,19 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import INT64
-from taut.frontend import loop_prelude, numpy_prelude, prelude
+from taut.frontend import list_prelude, loop_prelude, numpy_prelude, prelude
 from taut.frontend.builder import Builder
 from taut.frontend.definition import definition_of
 from taut.frontend.values import (
     UNBOUND,
     Array,
     Function,
+    ManyItems,
     Method,
     Outside,
     Range,
     Reference,
+    Restart,
     Scalar,
     Storage,
     has_kernels,
@@ -71,7 +73,7 @@ def package_of(function: Any) -> str:
 
 def is_prelude(names: dict[str, Any]) -> bool:
     """Whether these are the globals of taut's own Python for other libraries' functions."""
-    return any(names is vars(module) for module in (prelude, loop_prelude, numpy_prelude))
+    return any(names is vars(module) for module in (prelude, list_prelude, loop_prelude, numpy_prelude))
 
 
 def is_users(function: FunctionType, package: str) -> bool:
@@ -125,7 +127,10 @@ class Inputs(Builder):
         self.arrays: list[tuple[Array, Source]] = []
         self.references: list[Reference] = []
         self.layouts: dict[Any, Any] = {}  # of the lists that are held as rows, by where they are made
-        self.copied_lists: set[Reference] = set()
+        self.surveys: dict[Reference, Any] = {}  # what samples of real containers hold
+        self.levels_read: set[tuple[Reference, int]] = set()
+        self.iterated: list[Any] = []  # the real lists that open loops go through
+        self._is_changed: dict[Reference, bool] = {}  # whether the program changes each, or else guards speak of it
         self.saw_tensors = self.reads_labelled = self.writes_outside = False
         self.argument_names: Sequence[str] = ()
         self.takes_snapshot = False  # the graph is for now only, so what it reads goes into it as it is
@@ -149,8 +154,10 @@ class Inputs(Builder):
 
     def given(self, source: Source, described: ir.Input = ir.Input(None, None)) -> ir.Object:  # noqa: B008
         """The object itself, as the program gets it."""
-        if isinstance(source, Held) and described.kind is None:
-            return ir.Held(source.value)
+        is_held = isinstance(source, Held) and described.kind is None
+        return ir.Held(source.value) if is_held else self.as_input(source, described)  # type: ignore[union-attr]
+
+    def as_input(self, source: Source, described: ir.Input = ir.Input(None, None)) -> ir.Given:  # noqa: B008
         position = self._positions.setdefault(key_of(source), len(self.sources))
         if position == len(self.sources):
             self.sources.append(source)
@@ -171,6 +178,24 @@ class Inputs(Builder):
         """What was only passed on must still be there."""
         unread = (source for key, source in self._looked_up.items() if key not in self._resolved)
         return [*self.guards, *(Guard(source, "other", Held(MISSING)) for source in unread)]
+
+    def make_live(self, container: Reference) -> None:
+        """From the next reading on, only the running program looks into it."""
+        if ("live", key_of(container.source)) not in self.seen:
+            self.seen["live", key_of(container.source)] = True
+            raise Restart
+
+    def use_container(self, container: Reference, changes: bool) -> None:
+        """What guards say of a container holds only if the program does not change it as it runs."""
+        if not changes and ("live", key_of(container.source)) in self.seen:
+            raise ManyItems(f"it takes all of a {container.kind.__name__} that changes as the program runs")
+        if self._is_changed.setdefault(container, changes) != changes:
+            self.make_live(container)
+
+    def guarded_containers(self) -> list[Source]:
+        items = (*self._looked_up.values(), *self.sources, *(guard.source for guard in self.guards))
+        read = [source.container for source in items if isinstance(source, Item)]
+        return [*read, *(container.source for container, changes in self._is_changed.items() if not changes)]
 
     def name_of(self, source: Source) -> str:
         """What the user calls it."""

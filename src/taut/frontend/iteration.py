@@ -6,7 +6,7 @@ from functools import partial, reduce
 from typing import Any
 
 from taut.dtypes import FLOAT64, INT64
-from taut.frontend import indexing, numbers, rows, selections
+from taut.frontend import containers, indexing, numbers, rows, selections
 from taut.frontend.forms import are_same
 from taut.frontend.inputs import MAX_ITEMS
 from taut.frontend.objects import Objects
@@ -16,6 +16,7 @@ from taut.graph import Dim, Size
 from taut.graph.sizes import volume
 
 Iteration = tuple[Any, ...]
+_MOST_COPIES = 256  # of one statement, in loops that are written out inside each other
 
 
 def of(b: Objects, value: Any) -> Iteration:
@@ -31,6 +32,8 @@ def of(b: Objects, value: Any) -> Iteration:
         return "rows", value, found.length
     if b.is_model and b.special(value, "__getitem__") and not b.special(value, "__iter__"):
         return "sequence", value, _length(b, value)
+    if containers.is_live(b, value) and value.kind in containers.SEQUENCES:
+        return "rows", value, containers.length(b, value)
     if (items := b.items(value)) is None:
         raise Unsupported(f"it goes through {name_of(value)}")
     return "items", value if b.is_a(value, list) else items
@@ -68,11 +71,24 @@ def count(b: Objects, iteration: Iteration) -> Dim:
     return reduce(partial(numbers.extreme, b, "minimum"), counts)
 
 
-def has_items(b: Objects, iteration: Iteration) -> bool:
-    """Whether it goes through values that may all be different things, so that each needs code of its own."""
+def real_lists(b: Objects, iteration: Iteration) -> list[Any]:
+    """Those that it goes through, once it has checked that they have kept their lengths."""
+    kind, *parts = map(b.known, iteration)
+    if kind == "rows" and containers.can_reach(b, parts[0]):
+        b.facts.agreement(numbers.size(b, parts[1]), numbers.size(b, containers.length(b, parts[0])))
+        return parts[:1]
+    return [x for inner in _inner(b, iteration) for x in real_lists(b, inner)]
+
+
+def _inner(b: Objects, iteration: Iteration) -> list[Iteration]:
     kind = b.known(iteration[0])
     inner = iteration[1:] if kind == "zip" else iteration[1:2] if kind in ("enumerate", "reversed") else ()
-    return kind == "items" or any(has_items(b, b.known(part)) for part in inner)
+    return list(map(b.known, inner))
+
+
+def has_items(b: Objects, iteration: Iteration) -> bool:
+    """Whether it goes through values that may all be different things, so that each needs code of its own."""
+    return b.known(iteration[0]) == "items" or any(has_items(b, inner) for inner in _inner(b, iteration))
 
 
 def item(b: Objects, iteration: Iteration, position: Dim) -> Any:
@@ -91,6 +107,8 @@ def item(b: Objects, iteration: Iteration, position: Dim) -> Any:
         return numbers.integer(b, value)
     if kind == "array":
         return indexing.getitem(b, parts[0], numbers.integer(b, position))
+    if kind == "rows" and containers.can_reach(b, parts[0]):
+        return containers.item(b, parts[0], numbers.integer(b, position))
     if kind == "rows":
         found = b.rows_of(parts[0], is_needed=True)
         if found is None or not are_same(found.length, parts[1]):
@@ -137,14 +155,17 @@ def _ends(b: Objects, start: Dim, length: Dim, step: Dim) -> tuple[Dim, Dim]:
 
 def fixed_count(b: Objects, iteration: Iteration, limit: int = MAX_ITEMS) -> int | None:
     """The number of items, if that is few and can be the same at every call."""
-    length = count(b, iteration)
+    length, limit = count(b, iteration), limit if b.is_graph else min(limit, _MOST_COPIES // b.copies)
     if not b.facts.is_early(length) or not b.is_at_least(limit, length):
         return None
     return max(0, int(b.facts.shown(b.facts.as_length(length))))
 
 
-def listed(b: Objects, value: Any) -> list[Any]:
-    """Every item, for an iterable that has few."""
+def listed(b: Objects, value: Any, expected: int | None = None) -> list[Any]:
+    """Every item, for an iterable that has few. If a number is expected, the program may check that."""
+    if expected is not None and containers.is_live(b, value := b.single(value)) and value.kind is list:
+        b.facts.agreement(numbers.size(b, containers.length(b, value)), expected)
+        return [containers.item(b, value, position) for position in range(expected)]
     if (items := b.items(value := b.single(value))) is not None:
         return list(items)
     iteration = of(b, value)

@@ -26,7 +26,7 @@ def resumed(iteration: tuple[Any, ...], position: int) -> Iterator[Any]:
         ranges = list(map(_sequence, parts))
         return islice(product(*ranges) if kind == "product" else combinations(ranges[0], 2), position, None)
     sequence = _sequence(parts[0] if kind == "reversed" else iteration)
-    if type(sequence) in (list, deque):  # which may change while it is iterated over
+    if type(sequence) in (list, deque, bytearray):  # which may change while it is iterated over
         return islice(reversed(sequence) if kind == "reversed" else iter(sequence), position, None)
     rest: Iterator[Any] = iter((sequence[::-1] if kind == "reversed" else sequence)[position:])
     return rest

@@ -134,11 +134,15 @@ class Loops(Statements):
         frame, position = self.frame, 0
         over, at, iterator = ((frame, name) for name in loop_variables(head.statement))
         self.state.values.update({over: None, iterator: items})  # no later program can take this loop over
-        while self.is_reachable and position < (iteration.fixed_count(self, items, 4096) or 0):
+        while self.is_reachable:
+            if (count := iteration.fixed_count(self, items, 4096)) is None:
+                raise Unsupported("it goes through a list that keeps growing")
+            if position >= count:
+                break
             self.state.values[at] = position
-            self._iteration(
-                statement, head, after, lambda: False, partial(self._body_with, statement, head, items, position)
-            )
+            with self.writing_out(count):
+                body = partial(self._body_with, statement, head, items, position)
+                self._iteration(statement, head, after, lambda: False, body)
             position += 1
         self._exhausted(statement, head)
 
@@ -218,6 +222,7 @@ class Loops(Statements):
         can_unroll: Callable[[], bool],
     ) -> None:
         total, at = iteration.count(self, items), (self.frame, loop_variables(head.statement)[1])
+        lists = iteration.real_lists(self, items)
         if self.is_at_least(start, total) if type(total - start) is int else False:
             self._exhausted(statement, head)
             return
@@ -234,7 +239,11 @@ class Loops(Statements):
             if self.is_reachable:
                 self.jump(after)
 
-        self._repeat(statement, loop, head, after, can_unroll, run, ending)
+        outer, self.iterated = self.iterated, self.iterated + lists
+        try:
+            self._repeat(statement, loop, head, after, can_unroll, run, ending)
+        finally:
+            self.iterated = outer
 
     def _while(self, statement: ast.While, head: Point, after: Join) -> None:
         body = self.frame.body

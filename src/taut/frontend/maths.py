@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from taut.dtypes import FLOAT64
-from taut.frontend import routines
+from taut.frontend import containers, routines
 from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
 from taut.frontend.numbers import complex_parts, finite, joined, operate, real, whole
@@ -66,7 +66,7 @@ def _round(b: Flow, x: Any, digits: Any = None) -> Any:
         assert define is not None
         return scalar(type_of(x), b.lower(("round", digits), lambda value: define(value, digits), [x.node]))
     if digits is not None:
-        raise Unsupported("it rounds to a number of digits; np.round compiles")
+        return containers.evaluated(b, round, (x, digits))
     return whole(b, x, "rint")
 
 

@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from typing import Any
 
 import numpy as np
 
 from taut import functions
-from taut.frontend import arrays, indexing, iteration, labels, numbers, routines, rows, selections, strides
+from taut.frontend import (
+    arrays,
+    containers,
+    indexing,
+    iteration,
+    labels,
+    list_prelude,
+    numbers,
+    routines,
+    rows,
+    selections,
+    strides,
+)
 from taut.frontend.forms import scalar
 from taut.frontend.objects import Objects
-from taut.frontend.operators import ARRAYS, numpy_call, operand
+from taut.frontend.operators import ARRAYS, length, numpy_call, operand
 from taut.frontend.values import (
     UNBOUND,
     Array,
     Choice,
+    Inner,
     Iterator,
     Made,
     Method,
@@ -45,6 +58,8 @@ def getitem(b: Objects, owner: Any, key: Any) -> Any:
         return b.new_array(b.node_of(part)) if type(b.known(key)) is slice else part
     if labels.is_table(owner) or labels.is_labelled(owner) or labels.is_indexer(owner):
         return labels.item(b, owner, key)
+    if is_looked_up(b, owner, key):
+        return containers.item(b, owner, key, 0 if owner.kind is Counter else UNBOUND)
     if b.is_a(owner, dict):
         return b.bound(b.entry(owner, key), "the key")
     if type(owner) is Reference and (routine := routines.of_index_trick(b.example(owner.source))) is not None:
@@ -52,7 +67,9 @@ def getitem(b: Objects, owner: Any, key: Any) -> Any:
         return b.known(key) if routine.name == "s_" else numpy_call(b, routine, [key], {})
     if (method := b.special(owner, "__getitem__")) is not None:
         return b.call_value(method, [key], {})
-    if found := _rows_for(b, owner, key := b.known(key)):
+    if (span := _varying_span(b, owner, key := b.known(key))) is not None:
+        return b.call_prelude(list_prelude.taken, [owner, *span])
+    if found := _rows_for(b, owner, key):
         return rows.item(b, found, numbers.size(b, key))
     if not (isinstance(owner, (tuple, str, bytes)) or b.is_a(owner, list)):
         raise Unsupported(f"it indexes {name_of(owner)}")
@@ -60,11 +77,22 @@ def getitem(b: Objects, owner: Any, key: Any) -> Any:
         return _picked(b, [b.known(item) for item in iteration.listed(b, owner)], position)
     key = b.constant_of(key, "an index into a sequence")
     if type(owner) is Reference and isinstance(key, (int, np.integer)):
-        b.use_list(owner, appends=False)
+        b.use_container(owner, changes=False)
         return b.bound(b.lookup(Item(owner.source, int(key))), "the item")
     items = owner if type(owner) in (str, bytes) else tuple(iteration.listed(b, owner))
     picked = numbers.folded(items.__getitem__, key)
-    return b.container(list, picked) if type(key) is slice and b.is_a(owner, list) else picked
+    return b.container(list, picked, b.site) if type(key) is slice and b.is_a(owner, list) else picked
+
+
+def is_looked_up(b: Objects, owner: Any, key: Any) -> bool:
+    """Whether the running program is to find an item of a real container, in place of a guard."""
+    if not containers.can_reach(b, owner) or owner.kind is set or type(key := b.known(key)) is slice:
+        return False
+    is_dict = owner.kind in containers.MAPPINGS
+    is_fixed = is_constant(key) or (not is_dict and b.facts.is_early(numbers.size(b, key)))
+    if is_fixed and type(owner) is Reference and not containers.has_changed(b, owner) and owner.kind in (list, dict):
+        return not is_constant(key) and containers.is_live(b, owner) and containers.is_plain(b, owner)
+    return containers.is_plain(b, owner) or containers.is_live(b, owner)
 
 
 def _flat(b: Objects, owner: Any, key: Any) -> Array | None:
@@ -73,23 +101,28 @@ def _flat(b: Objects, owner: Any, key: Any) -> Array | None:
     return owner.iteration[1] if is_flat and (type(key := b.known(key)) is slice or numbers.is_integer(key)) else None
 
 
+def _varying_span(b: Objects, owner: Any, key: Any) -> list[Any] | None:
+    """For a slice of a list whose items only the running program knows: its start, its step and its length."""
+    if type(key) is not slice or not (b.is_a(owner, list) or type(owner) is Inner):
+        return None
+    bounds = [None if b.known(x) is None else numbers.size(b, x) for x in (key.start, key.stop, key.step)]
+    if not b.is_varying(owner, is_needed=not all(x is None or b.facts.is_early(x) for x in bounds)):
+        return None
+    step = None if bounds[2] is None else b.facts.as_length(bounds[2])
+    span = indexing.span(b, slice(bounds[0], bounds[1], step), numbers.size(b, length(b, owner)))
+    return [numbers.integer(b, dim) for dim in span]
+
+
 def _rows_for(b: Objects, owner: Any, key: Any) -> rows.Rows | None:
     if type(key) is slice or type(owner) not in (Made, Reference) or owner.kind not in (list, bytes, str, deque):
         return None
-    is_fixed = is_constant(key) or b.facts.is_early(numbers.size(b, key))
-    return rows.of(b, owner) if is_fixed and type(owner) is Reference else b.rows_of(owner, not is_fixed)
+    return b.rows_of(owner, not (is_constant(key) or b.facts.is_early(numbers.size(b, key))))
 
 
 def _picked(b: Objects, items: list[Any], position: Any) -> Any:
     """One of a few numbers or arrays, by an index that the program computes."""
     if all(type(x) is Array for x in items) and len({(x.dtype, x.ndim, x.writable) for x in items}) == 1:
-        index = b.integer(indexing.position(b, position, len(items)))
-        with b.scope() as end:
-            for k, item in enumerate(items):
-                b.state.values[end, ".item"] = item
-                if k + 1 < len(items):
-                    b.jump_if(b.apply("equal", index, k), end)
-        return b.state.values.pop((end, ".item"))
+        return b.picked(b.integer(indexing.position(b, position, len(items))), items)
     if not items or not all(map(is_number, items)):
         b.constant_of(numbers.integer(b, position), "an index into a sequence")
     index, picked = b.integer(indexing.position(b, position, len(items))), items[-1]
@@ -106,10 +139,14 @@ def setitem(b: Objects, owner: Any, key: Any, value: Any) -> None:
         indexing.setitem(b, flat, operand(b, key), operand(b, value))
     elif labels.is_table(owner):
         labels.assign(b, owner, key, value)
+    elif _is_stored(b, owner, key, value):
+        containers.assign(b, owner, key, value)
     elif b.is_a(owner, dict):
         b.set_entry(owner, key, value)
     elif (method := b.special(owner, "__setitem__")) is not None:
         b.call_value(method, [key, value], {})
+    elif (span := _varying_span(b, owner, b.known(key))) is not None:
+        b.call_prelude(list_prelude.put, [owner, *span, value])
     elif found := _rows_for(b, owner, b.known(key)):
         rows.assign(b, owner, found, numbers.size(b, key), value)
     elif b.is_a(owner, list):
@@ -123,6 +160,15 @@ def setitem(b: Objects, owner: Any, key: Any, value: Any) -> None:
             b.change(owner, items)
     else:
         raise Unsupported(f"it assigns an item of {name_of(owner)}")
+
+
+def _is_stored(b: Objects, owner: Any, key: Any, value: Any) -> bool:
+    """Whether the running program is to change a real container at once."""
+    if not containers.can_reach(b, owner) or type(key := b.known(key)) is slice:
+        return False
+    if owner.kind is dict and is_constant(key) and not containers.is_live(b, owner):
+        return False
+    return type(owner) is Inner or containers.storable(b, value) is not UNBOUND
 
 
 def attribute(b: Objects, owner: Any, name: str) -> Any:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -55,7 +56,7 @@ class Memory(Inputs):
         self.has_loops = False
         self.lasting_buffers = math.inf
         self.notes_stores = False  # so that the statement can still be handed to CPython after them
-        self._stores: list[ir.Store] = []
+        self._stores: list[ir.Store | ir.Access] = []
         self._views: dict[Node, ir.View] = {}  # what each leaf, and each of the graph's views of one, reads
         self._leaves: dict[ir.View, Node] = {}
         self._scalars: dict[Node, Node] = {}
@@ -149,6 +150,18 @@ class Memory(Inputs):
         self.settle([array])
         self._stores.append(ir.Store(array.view, value))
 
+    def store_item(self, access: ir.Access) -> None:
+        """Likewise, of a real container."""
+        self.settle()
+        self._stores.append(access)
+
+    @property
+    def has_resizes_waiting(self) -> bool:
+        return any(
+            isinstance(x, ir.Access) and (x.action != "set" or x.kinds[-1] not in (list, bytearray))
+            for x in self._stores
+        )
+
     def fill(self, target: ir.View, value: Node) -> None:
         """At once, of memory that nothing has read yet."""
         leaf = self.operand(Scalar(value.dtype.type, value))
@@ -157,6 +170,10 @@ class Memory(Inputs):
     def flush_stores(self) -> None:
         stores, self._stores = self._stores, []
         for store in stores:
+            if isinstance(store, ir.Access):
+                self.emit(replace(store, exit=self.exit_for_errors()))
+                self.state.is_dirty = True
+                continue
             was_dirty = self.state.is_dirty
             self.touch(store.target.buffer)
             is_lasting = store.target.buffer.number <= self.lasting_buffers  # a loop frees those that it makes

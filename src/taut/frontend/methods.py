@@ -11,11 +11,14 @@ import numpy as np
 
 from taut.frontend import (
     arrays,
+    containers,
     generators,
     indexing,
     iteration,
     labels,
     library,
+    list_prelude,
+    members,
     numbers,
     operators,
     routines,
@@ -29,11 +32,13 @@ from taut.frontend.values import (
     PYTHON_NUMBERS,
     UNBOUND,
     Array,
+    Inner,
     Iterator,
     Made,
     Reference,
     Scalar,
     Selection,
+    is_constant,
     is_number,
     is_written_in_python,
     type_of,
@@ -59,10 +64,19 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
         return _at(b, owner, *selections.made(b, operators.operand(b, tuple(args))))
     if type(owner) is Reference and owner.kind.__module__ == "numpy.random._generator":
         return generators.call(b, name, owner, args, kwargs)
+    is_real = not kwargs and _is_for_the_program(b, name, owner, args)
+    if is_real and (value := containers.call(b, name, owner, args)) is not NotImplemented:
+        return value
     if name == "append" and len(args) == 1 and not kwargs and b.is_real_list(owner):
         return b.append(owner, args[0])
-    if not kwargs and type(owner) is Made and (found := rows.of(b, owner)):
-        return rows.call(b, name, owner, found, args)
+    found = rows.of(b, owner) if type(owner) is Made and not kwargs else None
+    if found and (value := rows.call(b, name, owner, found, args)) is not NotImplemented:
+        return value
+    needs_rows = b.depth > 0 and (name in ("count", "index", "remove", "sort") or not _are_fixed(b, name, args))
+    if name in list_prelude.METHODS and b.is_varying(owner, needs_rows):
+        if any(b.known(x) is owner for x in args):
+            raise Unsupported(f"it calls {name} on a list with that very list")
+        return b.call_prelude(list_prelude.METHODS[name], [owner, *args], kwargs)
     if b.is_a(owner, dict) and not kwargs:
         return _of_dict(b, name, owner, args)
     if b.is_a(owner, list) and name in ("append", "extend", "insert", "pop", "reverse", "clear", "copy") and not kwargs:
@@ -79,7 +93,7 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
         ]
         value = numbers.folded(getattr(items, name), *settings)
         if name == "copy":
-            return b.container(list, value)
+            return b.container(list, value, b.site)
         b.change(owner, items)
         return value
     if name == "__init__" and not (args or kwargs) and all(map(is_written_in_python, type_of(owner).__mro__[:-1])):
@@ -91,6 +105,22 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
         )
         return operators.result(b, value)
     return _unknown(name)
+
+
+def _is_for_the_program(b: Objects, name: str, owner: Any, args: Sequence[Any]) -> bool:
+    """Whether the running program is to call a method of a real container."""
+    if not containers.can_reach(b, owner) or type(owner) is Inner or not args:
+        return containers.can_reach(b, owner) and (type(owner) is Inner or name == "pop")
+    if name == "append":
+        return containers.storable(b, args[0]) is not UNBOUND
+    return members.is_looked_up(b, owner, args[0]) if name == "get" else owner.kind is set or name == "pop"
+
+
+def _are_fixed(b: Objects, name: str, args: Sequence[Any]) -> bool:
+    """Whether a list's method puts its items in places that are known beforehand."""
+    if name == "extend" and args:
+        return not b.is_varying(b.single(args[0]))
+    return name not in ("insert", "pop") or all(is_constant(b.known(x)) for x in args[:1])
 
 
 def _operands(b: Objects, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -116,6 +146,8 @@ def _of_array(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: di
     ):
         value = operators.numpy_call(b, routines.of_numpy(np.conjugate), [owner], {})
         return scalar(complex, b.node_for(value)) if kind is complex else value
+    if kind in PYTHON_NUMBERS and type(owner) is Scalar and not (args or kwargs):
+        return containers.evaluated(b, getattr(kind, name), [owner])
     if kind in PYTHON_NUMBERS:
         values = [b.constant_of(x, f"an operand of {name}") for x in (owner, *args)]
         return numbers.folded(getattr(values[0], name), *values[1:])

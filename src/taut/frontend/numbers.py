@@ -234,8 +234,15 @@ def _remainder(b: Flow, x: Dim, y: Dim) -> Node:
     return inside if b.is_at_least(x) else b.select(b.apply("less", whole, 0), b.integer(x + y), inside)
 
 
+def _overflowing(b: Flow, condition: Node) -> None:
+    if b.overflows is None:
+        b.check(b.apply("logical_not", condition))
+    else:
+        b.overflows.append(condition)
+
+
 def _checked(b: Flow, stem: str, x: Node, y: Node) -> Node:
-    b.check(b.apply("logical_not", b.node(overflows(stem), (x, y), BOOL)))
+    _overflowing(b, b.node(overflows(stem), (x, y), BOOL))
     return b.apply(UFUNCS[stem], x, y)
 
 
@@ -261,7 +268,8 @@ def _integer(b: Flow, stem: str, values: Sequence[Any]) -> Any:
         b.require(size(b, values[1]))
     result = b.apply(UFUNCS[stem], x) if len(values) == 1 else b.apply(UFUNCS[stem], x, y)
     if stem == "lshift":
-        b.check(b.apply("logical_and", b.apply("equal", b.apply("right_shift", result, y), x), b.apply("less", y, 64)))
+        b.require(63, size(b, values[1]))
+        _overflowing(b, b.apply("not_equal", b.apply("right_shift", result, y), x))
     masks = [value for value in values if type(value) is int and value >= 0]
     if stem == "and" and masks and not b.is_graph:
         return integer(b, bounded(b, result, 0, min(masks)))

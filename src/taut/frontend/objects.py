@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from taut.backend.recipes import pack_tuple
-from taut.frontend import numbers, rows, selections
+from taut.frontend import containers, numbers, rows, selections
 from taut.frontend.exits import Boxer
 from taut.frontend.flow import Flow
 from taut.frontend.forms import Form
@@ -23,6 +23,7 @@ from taut.frontend.values import (
     Array,
     Deferred,
     Function,
+    Inner,
     Made,
     ManyItems,
     Method,
@@ -36,6 +37,7 @@ from taut.frontend.values import (
     is_constant,
     is_written_in_python,
     name_of,
+    refuse,
     type_of,
 )
 from taut.functions import Unsupported
@@ -51,11 +53,21 @@ class Objects(Flow):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.frozen: set[Made] = set()  # containers that CPython would have by now; only `explain` reads on
-        self._lists: dict[Reference, bool] = {}  # whether the program appends to each, or else looks into it
         self._written: set[Reference] = set()
 
     def call_value(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
+
+    def call_prelude(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] = {}) -> Any:
+        """One of taut's own, which stand for functions in C."""
+        defaults = function.__defaults__ or (), tuple((function.__kwdefaults__ or {}).items())
+        return self.call_value(Function(function.__code__, function.__globals__, None, (), *defaults), args, {**kwargs})
+
+    def is_varying(self, sequence: Any, is_needed: bool = False) -> bool:
+        """Whether it is a list whose items only the running program knows."""
+        if type(sequence) not in (Made, Reference, Inner) or sequence.kind is not list:
+            return False
+        return self.rows_of(sequence, is_needed) is not None or containers.is_live(self, sequence)
 
     def compressed(self, whole: Array, mask: Array, selected: Selected) -> Array:
         return selections.compressed(self, whole, mask, selected)
@@ -143,8 +155,10 @@ class Objects(Flow):
             )
         if isinstance(owner, tuple) and name in getattr(owner, "_fields", ()):
             return owner[owner._fields.index(name)]  # type: ignore[attr-defined]
+        if type(owner) is Inner:
+            return Method(name, owner) if callable(getattr(owner.kind, name, None)) else refuse(f"it reads `{name}`")
         if isinstance(owner, tuple) or (
-            type(owner) in (Reference, Made) and owner.kind in (list, dict, set, deque, str, bytes)
+            type(owner) in (Reference, Made) and owner.kind in (list, dict, set, deque, str, bytes, bytearray)
         ):
             if type(owner) is tuple or not isinstance(owner, tuple):
                 return Method(name, owner) if hasattr(type_of(owner), name) else UNBOUND
@@ -257,6 +271,11 @@ class Objects(Flow):
             ),
         ]
 
+    def assigned_dicts(self) -> list[Source]:
+        """Those that get their new entries only as the program ends."""
+        owners = (x for x in self.references if x in self._written and (x.kind is dict or x.kind.__dictoffset__))
+        return [x.source if x.kind is dict else Attribute(x.source, "__dict__") for x in owners]
+
     def instantiate(self, kind: type, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         new = self.class_attribute(kind, "__new__")
         if issubclass(kind, tuple) and hasattr(kind, "_fields") and package_of(kind.__new__).startswith("namedtuple"):
@@ -290,6 +309,11 @@ class Objects(Flow):
             raise Unsupported("it raises TypeError")
         return made
 
+    @property
+    def site(self) -> str:
+        """For a list that the present line makes, other than by writing it out."""
+        return repr(self.place[0])
+
     def container(self, kind: type, content: Sequence[Any], site: Any = None) -> Made:
         """A list of these items, or a dict of these pairs."""
         if site is not None and rows.is_wanted(self, site):
@@ -313,26 +337,17 @@ class Objects(Flow):
         return self.is_a(value, list) and (type(value) is Reference or value in self.frozen)
 
     def rows_of(self, sequence: Any, is_needed: bool = False) -> rows.Rows | None:
-        """The rows of bytes or of a list, if it has them. A list gets them if it is long or if they are needed."""
-        if (found := rows.of(self, sequence)) is not None or not self.is_a(sequence, list):
-            return found
-        if type(sequence) is Made:
-            if is_needed and sequence not in self.frozen:
-                rows.want(self, sequence)
-            return None
-        self.use_list(sequence, appends=False)
-        return rows.copy_of(self, sequence) if is_needed or _is_long(self.example(sequence.source)) else None
-
-    def use_list(self, sequence: Any, appends: bool) -> None:
-        """What guards say of a list holds only if the program never appends to it."""
-        if sequence in self.frozen and not appends:
-            raise Unsupported("it reads a list that has grown")
-        if type(sequence) is Reference and self._lists.setdefault(sequence, appends) != appends:
-            raise Unsupported("it both reads a list and appends to it")
+        """The rows of bytes, of a text or of a list, if it has them. A list gets them if they are needed."""
+        if is_needed and type(sequence) is Made and sequence.kind is list and sequence not in self.frozen:
+            rows.want(self, sequence)
+        return rows.of(self, sequence)
 
     def append(self, sequence: Reference | Made, value: Any) -> None:
         """To a real list."""
-        self.use_list(sequence, appends=True)
+        if type(sequence) is Reference:
+            self.use_container(sequence, changes=True)
+        if type(sequence) is Reference and self.iterated:
+            containers.require_resizable(self, sequence)
         self.effect(list.append, sequence, value)
 
     def effect(self, function: Callable[..., None], owner: Reference | Made, *values: Any) -> None:
@@ -354,6 +369,7 @@ class Objects(Flow):
     def pairs(self, mapping: Reference | Made) -> list[tuple[Any, Any]]:
         if type(mapping) is Made:
             return list(self.state.values[mapping, None])
+        self.use_container(mapping, changes=False)  # type: ignore[arg-type]
         keys = tuple(self.example(mapping.source))  # type: ignore[union-attr]
         if len(keys) > MAX_ITEMS or not all(type(key) in (str, int) for key in keys):
             raise Unsupported("it goes through a large dict, or one whose keys are not text or integers")
@@ -369,13 +385,15 @@ class Objects(Flow):
             return tuple(key for key, _ in self.pairs(sequence))
         if not self.is_a(sequence, list):
             return None
-        self.use_list(sequence, appends=False)
+        if sequence in self.frozen:
+            raise Unsupported("it reads a list that has grown")
         if type(sequence) is Made and rows.of(self, sequence):
             raise ManyItems("it takes the items of a list that changes as the program runs one by one")
         if type(sequence) is Made:
             return self.state.values[sequence, None]  # type: ignore[no-any-return]
+        self.use_container(sequence, changes=False)
         if (length := len(self.example(sequence.source))) > MAX_ITEMS:
-            self.guard(sequence.source, "passes", _is_long)
+            self.guard(sequence.source, "passes", containers.is_long)
             raise ManyItems("it takes the items of a long list one by one")
         self.guard(sequence.source, "length", length)
         return tuple(Outside(Item(sequence.source, position)) for position in range(length))
@@ -403,7 +421,10 @@ class Objects(Flow):
         """A dict's item, or UNBOUND."""
         key = self.constant_of(key, "a dict's key")
         numbers.folded(hash, key)
-        return dict(self.pairs(mapping)).get(key, UNBOUND) if type(mapping) is Made else self.get((mapping, key))
+        if isinstance(mapping, Made):
+            return dict(self.pairs(mapping)).get(key, UNBOUND)
+        self.use_container(mapping, changes=False)
+        return self.get((mapping, key))
 
     def set_entry(self, mapping: Reference | Made, key: Any, value: Any) -> None:
         old, key = self.entry(mapping, key), self.constant_of(key, "a dict's key")
@@ -411,7 +432,3 @@ class Objects(Flow):
             self.change(mapping, list((dict(self.pairs(mapping)) | {key: value}).items()))
         elif type(value) is not Array or self.read(old) is not value:
             self.put(mapping, key, value)
-
-
-def _is_long(value: Any) -> bool:
-    return type(value) is list and len(value) > MAX_ITEMS

@@ -6,7 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from taut.frontend import arrays, indexing, iteration, labels, numbers, routines, rows, selections
+from taut.frontend import (
+    arrays,
+    containers,
+    indexing,
+    iteration,
+    labels,
+    list_prelude,
+    numbers,
+    routines,
+    rows,
+    selections,
+)
 from taut.frontend.forms import are_same, scalar
 from taut.frontend.inputs import MAX_ITEMS
 from taut.frontend.objects import Objects
@@ -49,10 +60,17 @@ def operand(b: Objects, value: Any) -> Any:
         return slice(*(operand(b, bound) for bound in (value.start, value.stop, value.step)))
     if b.is_a(value, list) and (found := b.rows_of(value)):
         return rows.as_array(b, found)
+    if containers.is_live(b, value) and value.kind is list and not _is_short_and_guarded(b, value):
+        return containers.as_array(b, value)
     if isinstance(value, tuple) or b.is_a(value, list):
         items = [operand(b, item) for item in b.items(value) or ()]
         return tuple(items) if isinstance(value, tuple) else items
     return value
+
+
+def _is_short_and_guarded(b: Objects, sequence: Any) -> bool:
+    is_guarded = type(sequence) is Reference and not containers.has_changed(b, sequence)
+    return is_guarded and not containers.is_long(b.example(sequence.source))
 
 
 def result(b: Objects, value: Any) -> Any:
@@ -129,6 +147,8 @@ def _implemented(value: Any) -> Any:
 
 def _on_others(b: Objects, stem: str, *values: Any) -> Any:
     first, last = values[0], values[-1]
+    if stem == "add" and any(map(b.is_varying, values)) and all(type_of(x) is list for x in values):
+        return b.call_prelude(list_prelude.joined, values)
     sequences = [x for x in values if isinstance(x, tuple) or b.is_a(x, list)]
     is_list = bool(sequences) and not isinstance(sequences[0], tuple)
     is_alike = len(sequences) == 2 and isinstance(first, tuple) == isinstance(last, tuple)
@@ -161,7 +181,7 @@ def _on_others(b: Objects, stem: str, *values: Any) -> Any:
         return numbers.folded(numbers.python_operator(stem), *values)
     else:
         raise Unsupported(f"it applies `{stem}` to {' and '.join(map(name_of, values))}")
-    return b.container(list, items) if is_list else items
+    return b.container(list, items, b.site) if is_list else items
 
 
 def _are_ordered(b: Objects, stem: str, first: list[Any], second: list[Any]) -> Node:
@@ -201,6 +221,9 @@ def in_place(b: Objects, stem: str, target: Any, other: Any) -> Any:
         array, value = selections.made(b, (target, operand(b, other)))
         b.held += [array, value]
         arrays.into(b, routine, (array, value), {"out": array})
+        return target
+    if stem == "add" and b.is_varying(target, b.is_varying(b.single(other))) and b.known(other) is not target:
+        b.call_prelude(list_prelude.extend, [target, other])
         return target
     if b.is_a(target, list):
         b.change(
@@ -257,6 +280,8 @@ def length(b: Objects, value: Any) -> Any:
         return numbers.integer(b, size)
     if found := b.rows_of(value):
         return found.length
+    if containers.is_live(b, value) or (containers.can_reach(b, value) and value.kind not in (list, dict)):
+        return containers.length(b, value)
     items = None if type(value) is str else b.items(value)
     return (
         len(items)
@@ -312,6 +337,10 @@ def _source_of(b: Objects, value: Any) -> Any:
 
 def contains(b: Objects, container: Any, value: Any) -> Any:
     container = b.single(container)
+    if containers.can_reach(b, container) and container.kind not in containers.SEQUENCES:
+        is_guarded = container.kind in (dict, set) and is_constant(b.known(value))
+        if containers.is_live(b, container) or not is_guarded:
+            return containers.contains(b, container, value)
     if b.is_a(container, dict):
         found = b.entry(container, value)
         return numbers.each(b, lambda option: option is not UNBOUND, found)
@@ -320,9 +349,12 @@ def contains(b: Objects, container: Any, value: Any) -> Any:
         return scalar(bool, truth(b, numpy_call(b, routines.of_attribute("any"), [equal], {})))
     if b.is_a(container, set) and type(container) is Reference:
         key = b.constant_of(value, "what is looked for in a set")
+        b.use_container(container, changes=False)
         is_in = numbers.folded(set.__contains__, b.example(container.source), key)
         b.guard(container.source, "passes", lambda members: (key in members) == is_in)
         return is_in
+    if b.is_varying(container):
+        return b.call_prelude(list_prelude.contains, [container, value])
     if (method := b.special(container, "__contains__")) is not None:
         return scalar(bool, truth(b, b.call_value(method, [value], {})))
     if (

@@ -10,12 +10,13 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from taut import graph
-from taut.frontend import selections
+from taut.frontend import rows, selections
 from taut.frontend.body import Body, Point
 from taut.frontend.builder import Frame
 from taut.frontend.calls import Calls
 from taut.frontend.exits import Call, Host
 from taut.frontend.finite import Watch
+from taut.frontend.inputs import key_of
 from taut.frontend.values import Array, Made, Note, Outside, Scalar, Selected
 from taut.functions import Unsupported
 from taut.graph import Node
@@ -76,16 +77,24 @@ class Reader(Calls):
             for position in range(len(self.arguments)):  # for a long loop to try its guards again
                 self.given(Argument(position))
         program = ir.Program(self.host.name, self.inputs, block, self.facts, self.apart())
+        if kinds := {kind for x in ir.walk(block) if isinstance(x, ir.Access) for kind in x.kinds}:
+            program.assigned = self._containers(self.assigned_dicts(), kinds)
+            program.guarded = program.assigned + self._containers(self.guarded_containers(), kinds)
         guards = self.all_guards()
         read = map(self.name_of, (*self.sources, *(guard.source for guard in guards)) if self.is_survey else ())
         names = list(dict.fromkeys(name for name in read if name != "an input" and "__" not in name))
         return Reading(program, guards, self.sources, self.notes, self.is_plain, names)
+
+    def _containers(self, sources: list[Source], kinds: set[type]) -> list[tuple[ir.Object, type]]:
+        found = {key_of(source): source for source in sources if type(self.example(source)) in kinds}
+        return [(self.given(source), type(self.example(source))) for source in found.values()]
 
     def read_call(self, call: Call, obstacle: str | None = None) -> Reading:
         self.call, block = call, self.block
         self.take_checkpoint()
         for source in call.arguments:
             self.guard(source, "type", type(self.example(source)))
+        rows.open_texts(self)
         mark = self.mark()
         try:
             if obstacle is not None:
@@ -126,6 +135,7 @@ class Reader(Calls):
         self.most_values //= 4 if body.has_loops else 1  # each iteration may bring another
         self.go_to(point)
         self.take_checkpoint()
+        rows.open_texts(self)
         mark = self.mark()
         try:
             zone, after = self._zone_of(body, point)

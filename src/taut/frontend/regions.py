@@ -21,14 +21,14 @@ from taut.backend.executable import compile_program
 from taut.errors import DeviceError
 from taut.frontend import driver
 from taut.frontend.body import Body, body_of
+from taut.frontend.containers import Sampled
 from taut.frontend.exits import Call
 from taut.frontend.finite import Watch
 from taut.frontend.inputs import is_users
 from taut.frontend.labels import is_labelled_type
 from taut.frontend.reader import Reader, Reading
-from taut.frontend.rows import Restart
 from taut.frontend.structures import leaves, mapped
-from taut.frontend.values import UNBOUND
+from taut.frontend.values import UNBOUND, Restart
 from taut.functions import Unsupported
 from taut.ir import program as ir
 from taut.passes import optimise
@@ -46,6 +46,7 @@ _HELPERS = dict(
 )
 _FEW_OPERATIONS = 4  # a function with no more, and no loop, cannot repay a driver
 _USELESS_PROGRAMS = 8
+_GAIN_TO_RECURSE = 60  # microseconds
 _MOST_RESTARTS = 200
 
 
@@ -62,7 +63,7 @@ def is_worth_splitting(body: Body) -> bool:
 def _still_suit(guards: Sequence[Guard], sources: Sequence[Source], count: int, *inputs: Any) -> bool:
     """Whether a long loop's assumptions have outlasted what signal handlers and other threads did."""
     arguments = [inputs[sources.index(Argument(position))] for position in range(count)]
-    return passes(guards, arguments) and all(
+    return passes([x for x in guards if type(x.expected) is not Sampled], arguments) and all(
         read(source, arguments) is x for source, x in zip(sources, inputs, strict=True)
     )
 
@@ -227,10 +228,14 @@ class Hooks(dict[int, Dispatcher]):
 
     def __init__(self, session: Session, body: Body) -> None:
         self._session, self._body = session, body
-        self.split = session.split
 
     def __missing__(self, state: int) -> Dispatcher:
         return self.setdefault(state, Hook(self._session, self._body, state).dispatcher())
+
+    def split(self, callee: Any, credit: int) -> Any:
+        """A recursion stays in CPython below a call that has gained little, since the calls under it will gain less."""
+        is_recursive = type(callee) in (FunctionType, MethodType) and id(callee.__code__) == self._body.code_id
+        return callee if is_recursive and credit < _GAIN_TO_RECURSE else self._session.split(callee)
 
     @staticmethod
     def note(manager: Any) -> tuple[bool, Any]:

@@ -19,7 +19,7 @@ from taut.dtypes import FLOAT64, INT64, DType
 from taut.frontend import arrays, indexing, numbers, routines
 from taut.frontend.flow import Flow, Unmergeable
 from taut.frontend.forms import Form, scalar
-from taut.frontend.values import Array, Character, Made, Reference, Storage, is_number_type
+from taut.frontend.values import Array, Character, Made, Outside, Reference, Restart, Storage
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
 from taut.graph.leaves import INPUT
@@ -28,10 +28,6 @@ from taut.ir import program as ir
 _FIRST_CAPACITY = 16
 _BYTE = np.dtype(np.uint8)
 _CODE_POINTS = f"utf-32-{sys.byteorder[0]}e"
-
-
-class Restart(Exception):
-    """The reading should start again, with what has been learnt of a list."""
 
 
 @dataclass(eq=False)
@@ -175,49 +171,31 @@ def of(b: Flow, sequence: Any) -> Rows | None:
     return found if type(found) is Rows else _opened(b, sequence) if type(sequence) is Reference else None
 
 
-def _copied(kind: type, sequence: Any) -> tuple[Any] | None:
-    if type(sequence) is not list:
-        data = sequence if type(sequence) is bytes else sequence.encode(_CODE_POINTS, "surrogatepass")
-        return (np.frombuffer(data, _BYTE),)
-    try:
-        return (np.array(sequence, kind).view(_BYTE),) if {*map(type, sequence)} <= {kind} else None
-    except OverflowError:
+def _encoded(text: bytes | str) -> tuple[Any]:
+    return (np.frombuffer(text if isinstance(text, bytes) else text.encode(_CODE_POINTS, "surrogatepass"), _BYTE),)
+
+
+def _opened(b: Flow, text: Reference) -> Rows | None:
+    """Bytes or a text from outside. A text is copied, so only where a call starts."""
+    if b.is_graph or not (text.kind is bytes or (text.kind is str and b.call is not None)):
         return None
-
-
-def _starts_with(kind: type, sequence: Any) -> bool:
-    return type(sequence) is list and len(sequence) > 0 and type(sequence[0]) is kind
-
-
-def _opened(b: Flow, sequence: Reference) -> Rows | None:
-    """Bytes from outside, or a copy of a list that has been asked for as rows."""
-    key = sequence, None
-    if key not in b.state.opened and not b.is_graph:
-        if sequence.kind is bytes or (sequence.kind is str and b.call is not None):
-            kind, layout = int, _BYTES if sequence.kind is bytes else _TEXT
-        elif sequence in b.copied_lists:
-            kind = type(b.example(sequence.source)[0])
-            layout = Layout(replace(_NO_ITEMS, kinds=(kind,), needs=(np.dtype(kind),)), (np.dtype(kind),))
-        else:
-            return None
-        length = b.facts.symbol(b.variable(INT64, "n"), 0, 2**48)
+    if (key := (text, None)) not in b.state.opened:
+        if b.depth and text.source not in (texts := b.seen.setdefault("texts", [])):
+            texts.append(text.source)
+            raise Restart
+        layout, length = _BYTES if text.kind is bytes else _TEXT, b.facts.symbol(b.variable(INT64, "n"), 0, 2**48)
         storage = b.new_storage((length,), _BYTE)
-        b.emit(
-            ir.Call(ir.Apply(partial(_copied, kind), (b.given(sequence.source),)), [storage.layout], b.exit(), "", None)
-        )
+        b.emit(ir.Call(ir.Apply(_encoded, (b.given(text.source),)), [storage.layout], b.exit_for_errors(), "", None))
         data = Array(storage, storage.layout, writable=False)
         b.state.opened = b.state.opened | {key: Rows(data, numbers.integer(b, length // layout.row), layout)}
-    return b.state.opened.get(key)
+    return b.state.opened[key]  # type: ignore[no-any-return]
 
 
-def copy_of(b: Flow, sequence: Reference) -> Rows | None:
-    """Only where a call starts, so that a long list is not copied again after each line that CPython runs."""
-    example = b.example(sequence.source)
-    if b.call is None or not example or not is_number_type(kind := type(example[0])):
-        return None
-    b.guard(sequence.source, "passes", partial(_starts_with, kind))
-    b.copied_lists.add(sequence)
-    return _opened(b, sequence)
+def open_texts(b: Flow) -> None:
+    """Those that loops have been seen to read, so that no iteration has to."""
+    for source in b.seen.get("texts", ()):
+        if type(b.example(source)) in (bytes, str) and type(text := b.read(Outside(source))) is Reference:
+            _opened(b, text)
 
 
 def _allocated(b: Flow, size: Dim, contents: ir.View | None = None) -> Array:
@@ -295,7 +273,7 @@ def item(b: Flow, rows: Rows, index: Dim) -> Any:
 
 def assign(b: Flow, sequence: Any, rows: Rows, index: Dim, value: Any) -> None:
     if type(sequence) is not Made:
-        raise Unsupported("it changes a list from outside")
+        raise Unsupported("it raises TypeError")
     nodes = _arguments(b, sequence.site, rows.layout, value)
     position = indexing.position(b, index, _amount(b, rows.length))
     for column, node in zip(_columns(b, rows, position), nodes, strict=True):
@@ -312,11 +290,20 @@ def append(b: Flow, sequence: Made, rows: Rows, value: Any) -> None:
             b.apply("less", b.integer((length + _amount(b, rows.start)) * rows.layout.row), b.integer(size)), roomy
         )
         if b.is_reachable:
-            b.state.values[sequence, None] = rows._replace(data=_allocated(b, size * 2, rows.data.view))
+            b.state.values[sequence, None] = _grown(b, rows)
     rows = b.state.values[sequence, None]
     for column, node in zip(_columns(b, rows, length), nodes, strict=True):
         b.store(column, node)
     _resize(b, sequence, rows, length + 1)
+
+
+def _grown(b: Flow, rows: Rows) -> Rows:
+    """What has been taken from the front is left behind, so that a queue needs no more memory than its items do."""
+    view, row, start, length = rows.data.view, rows.layout.row, _amount(b, rows.start), _amount(b, rows.length)
+    if start == 0:
+        return rows._replace(data=_allocated(b, view.shape[0] * 2, view))
+    kept = view._replace(offset=start * row, shape=(length * row,))
+    return rows._replace(data=_allocated(b, (2 * length + _FIRST_CAPACITY) * row, kept), start=0)
 
 
 def _resize(b: Flow, sequence: Made, rows: Rows, length: Dim) -> None:
@@ -324,8 +311,9 @@ def _resize(b: Flow, sequence: Made, rows: Rows, length: Dim) -> None:
 
 
 def call(b: Flow, name: str, sequence: Any, rows: Rows, args: Sequence[Any]) -> Any:
-    """A method of a list."""
-    if (name, len(args)) == ("popleft", 0):
+    """A method of a list or a deque that takes a constant time, or NotImplemented."""
+    takes_first = name == "pop" and sequence.kind is list and [type(x) is int and x == 0 for x in args] == [True]
+    if (name, len(args)) == ("popleft", 0) or (takes_first and not b.is_model):
         value = item(b, rows, 0)
         _resize(
             b,
@@ -335,7 +323,7 @@ def call(b: Flow, name: str, sequence: Any, rows: Rows, args: Sequence[Any]) -> 
         )
         return value
     if type(sequence) is not Made or (name, len(args)) not in (("append", 1), ("pop", 0), ("clear", 0)):
-        raise Unsupported(f"it calls {name} on a long list, or on one that changes as the program runs")
+        return NotImplemented
     if name == "append":
         append(b, sequence, rows, args[0])
         return None

@@ -15,7 +15,7 @@ from taut.frontend.body import LOOPS, Point, blocks_of, targets_of
 from taut.frontend.builder import Frame, NeedsSettling
 from taut.frontend.expressions import STEMS, Expressions
 from taut.frontend.flow import Join, Unmergeable
-from taut.frontend.values import UNBOUND, UNKNOWN, FailsAfterWrite, Made, NeedsUnrolling, Note, Scalar
+from taut.frontend.values import UNBOUND, UNKNOWN, Deferred, FailsAfterWrite, Made, NeedsUnrolling, Note, Scalar
 from taut.functions import Unsupported
 from taut.ir import program as ir
 from taut.runtime.routes import Held, Item
@@ -48,6 +48,7 @@ class Statements(Expressions):
             tuple[Any, Any]
         ] = []  # for each open loop, the entry that counts its iterations, and its line
         self.counts_iterations: bool
+        self._first_notes: dict[ast.stmt, Note] = {}
         self.is_inlined = False  # the last call was read in place, and CPython could have taken over inside it
         self.raising = 0  # how many open blocks end by raising an exception, and are reached only sometimes
 
@@ -131,6 +132,9 @@ class Statements(Expressions):
                 if isinstance(error, NeedsUnrolling) and any(loop.can_unroll() for loop in reversed(self.loops)):
                     raise Unroll from None
                 note = self.note(error.reason)
+                if isinstance(error, Deferred):  # in a loop, what it uses may be its own result
+                    note = self._first_notes.get(statement, note)
+                self._first_notes.setdefault(statement, note)
                 self.undo(mark)
                 self.go_to(point)
                 container = self._changing_container(error)

@@ -56,6 +56,10 @@ def refuse(reason: str) -> Any:
     raise Unsupported(reason)
 
 
+class Restart(Exception):
+    """The reading should start again, with what has been learnt of a container."""
+
+
 class NeedsUnrolling(Unsupported):
     """This would be understood if the loops around it were written out."""
 
@@ -91,6 +95,15 @@ class Reference:
     """A mutable object from outside, of a known type."""
 
     source: Source
+    kind: type
+
+
+@dataclass(eq=False)
+class Inner:
+    """A container that the running program has found inside one from outside."""
+
+    outer: Reference | Inner
+    key: Any
     kind: type
 
 
@@ -225,6 +238,7 @@ class Iterator:
 ABSTRACT = (
     Outside,
     Reference,
+    Inner,
     Made,
     Scalar,
     Array,
@@ -264,7 +278,7 @@ _TYPES: dict[type, type] = {Selection: np.ndarray, Character: str, Range: range,
 
 def type_of(value: Any) -> type:
     """What `type(value)` gives when the program runs."""
-    if isinstance(value, (Scalar, Reference, Made)):
+    if isinstance(value, (Scalar, Reference, Inner, Made)):
         return value.kind
     if type(value) is Array:
         return value.dtype.type if value.is_scalar else np.ndarray
@@ -285,6 +299,6 @@ def name_of(value: Any) -> str:
         return value.code.co_name
     if type(value) is Labelled:
         return f"a {type(value.model).__name__}"
-    kind = value.kind if isinstance(value, (Scalar, Reference, Made)) else _TYPES.get(type(value), type(value))
+    kind = value.kind if isinstance(value, (Scalar, Reference, Inner, Made)) else _TYPES.get(type(value), type(value))
     name = getattr(value, "__name__", None) if is_constant(value) else None
     return name or ("an array" if type(value) is Array else f"a {kind.__name__}")

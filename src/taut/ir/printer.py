@@ -95,6 +95,12 @@ class _Printer:
                 return f"{self.value(target)} = {self.value(node)}"
             case ir.Call():
                 return f"{self._values(statement.results)} = call {statement.name}({self._values(ir.reads(statement))})"
+            case ir.Access(action, root, _, keys, value):
+                place = self._object(root) + "".join(f"[{self._object(key)}]" for key in keys)
+                stored = "" if value is None else f", {self._object(value)}"
+                return f"{self._values(ir.defines(statement))}{' = ' * bool(statement.results)}{action} {place}{stored}"
+            case ir.Evaluate(call):
+                return f"{self._values(ir.defines(statement))} = {self._object(call)}"
             case ir.Compress(result):
                 return f"{self.value(result)} = compress({self._values(ir.reads(statement))})"
             case ir.Draw(name, operands, before, after, target):

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from taut.dtypes import DType
 from taut.graph import Dim, Location, Node, Shape, topological
@@ -189,6 +189,46 @@ class Call:
     location: Location | None
 
 
+class Option(NamedTuple):
+    """What an item may be: its exact type, or None for no item, with a variable for a number or a tuple's own items."""
+
+    kind: type | None
+    number: Node | None = None
+    items: tuple[Option, ...] = ()
+
+
+def variables_in(option: Option) -> list[Node]:
+    return [option.number] if option.number else [x for item in option.items for x in variables_in(item)]
+
+
+@dataclass(eq=False)
+class Access:
+    """Follows keys from an input through real containers of these types, and then acts on the last one.
+
+    "measure" gives its address and its length. "get" gives an item's position, and which option fits it. A probe
+    comes before a change, so that the change itself cannot fail.
+    """
+
+    action: Literal["measure", "get", "set", "append", "delete"]
+    root: Given
+    kinds: tuple[type, ...]
+    keys: tuple[Object, ...]
+    value: Object | None
+    exit: Exit
+    results: list[Node] = field(default_factory=list)
+    options: list[Option] = field(default_factory=list)
+    is_probe: bool = False
+
+
+@dataclass(eq=False)
+class Evaluate:
+    """Calls a pure function of numbers. It takes the exit if that raises, or if its result does not fit the option."""
+
+    call: Apply
+    option: Option
+    exit: Exit
+
+
 @dataclass(eq=False)
 class Compress:
     """The rows of a dense array where a dense mask holds, or without an array their positions, in new memory."""
@@ -291,8 +331,8 @@ class Return:
 
 
 Statement: TypeAlias = (
-    Let | Load | Store | Check | Allocate | Compute | Call | Compress | Draw | Release | If | Scope | Loop | Jump
-    | Checkpoint | Poll | Leave | Return
+    Let | Load | Store | Check | Allocate | Compute | Call | Access | Evaluate | Compress | Draw | Release | If
+    | Scope | Loop | Jump | Checkpoint | Poll | Leave | Return
 )  # fmt: skip
 Block: TypeAlias = list[Statement]
 
@@ -312,6 +352,10 @@ class Program:
     body: Block
     facts: Facts  # of its sizes; the program declines a call that fails one of their guards
     apart: list[tuple[View, View]]  # likewise, inputs that must not share memory
+    # Containers with their types: those that its guards read, which no Access changes, and those that it assigns to
+    # only as it ends, which no Access reads.
+    guarded: list[tuple[Object, type]] = field(default_factory=list)
+    assigned: list[tuple[Object, type]] = field(default_factory=list)
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
@@ -355,6 +399,13 @@ def parts_of(value: Object) -> list[Object]:
     return sorted(found.values(), key=lambda part: not (type(part) is ArrayOf and part.is_base))
 
 
+def _used_by(value: Object) -> list[Node | View]:
+    parts = parts_of(value)
+    arrays = [x for x in parts if type(x) is ArrayOf]
+    flags = (x.is_base for x in arrays if isinstance(x.is_base, Node))
+    return [*(x.node for x in parts if type(x) is Number), *flags, *(x.view for x in arrays)]
+
+
 def reads(statement: Statement) -> list[Node | View]:
     """The scalars and the memory that a statement itself uses."""
     match statement:
@@ -374,11 +425,10 @@ def reads(statement: Statement) -> list[Node | View]:
             return [*statement.operands, *statement.before]
         case Loop() | Jump():
             return statement.arguments
-        case Call(value) | Return(value):
-            parts = parts_of(value)
-            arrays = [x for x in parts if type(x) is ArrayOf]
-            flags = (x.is_base for x in arrays if isinstance(x.is_base, Node))
-            return [*(x.node for x in parts if type(x) is Number), *flags, *(x.view for x in arrays)]
+        case Access(keys=keys, value=value):
+            return [x for part in (*keys, *([] if value is None else [value])) for x in _used_by(part)]
+        case Call(value) | Evaluate(value) | Return(value):
+            return _used_by(value)
     return []
 
 
@@ -386,6 +436,10 @@ def defines(statement: Statement) -> list[Node | Buffer]:
     match statement:
         case Load(result):
             return [result]
+        case Access():
+            return [*statement.results, *(x for option in statement.options for x in variables_in(option))]
+        case Evaluate(option=option):
+            return [*variables_in(option)]
         case Compress(result, count):
             return [result.buffer, count]
         case Draw(target=target):

@@ -124,7 +124,7 @@ def _read_rest(body: Any, point: Any, variables: dict[str, Any]) -> Verdict:
     from taut.frontend.explanation import steps_of_program
     from taut.frontend.reader import Reader
     from taut.frontend.regions import Session
-    from taut.frontend.rows import Restart
+    from taut.frontend.values import Restart
 
     package = str(variables[".globals"].get("__name__")).partition(".")[0]
     session, seen = Session(body.name, package, False), dict[Any, Any]()

@@ -15,8 +15,7 @@ from taut.export.programs import prelude
 from taut.export.programs.choices import Choices
 from taut.frontend import iteration, members, rows, strides
 from taut.frontend.flow import Unmergeable
-from taut.frontend.rows import Restart
-from taut.frontend.values import Array, Function, Made, Method, Range, Selection, is_constant
+from taut.frontend.values import Array, Function, Made, Method, Range, Restart, Selection, is_constant
 from taut.functions import Unsupported
 from taut.ir import program as ir
 from taut.ir.facts import TINY

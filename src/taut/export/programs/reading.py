@@ -20,8 +20,7 @@ from taut.frontend.exits import Call
 from taut.frontend.forms import ArrayForm, Form
 from taut.frontend.graphs import refusal
 from taut.frontend.regions import Session
-from taut.frontend.rows import Restart
-from taut.frontend.values import Array, Choice, Outside, Reference, Scalar, Selection
+from taut.frontend.values import Array, Choice, Outside, Reference, Restart, Scalar, Selection
 from taut.functions import Unsupported
 from taut.graph import Dim, Node, Size
 from taut.graph.node import Origin

@@ -37,6 +37,13 @@ class _Object(NamedTuple):
     value: int  # of a Python float or a NumPy scalar
 
 
+class _List(NamedTuple):
+    references: int
+    type: Address
+    length: int
+    items: Address
+
+
 class _Array(NamedTuple):
     references: int
     type: Address
@@ -58,6 +65,15 @@ def type_of(value: Value) -> Value:
 
 def scalar_data(value: Value) -> Value:
     return Record(_Object, value).at("value")
+
+
+def length_of(sequence: Value) -> Value:
+    """Of a list, a tuple, a bytearray or a text."""
+    return Record(_List, sequence).length
+
+
+def items_of(sequence: Value, kind: type) -> Value:
+    return Record(_List, sequence).items if kind is list else sequence + tuple.__basicsize__
 
 
 def array_fields(array: Value) -> Record:
@@ -175,12 +191,14 @@ def _objects_agree() -> bool:
         pass
 
     scalars = (1.5, np.float64(1.5), np.int64(-7))
-    cell = CellType(scalars)
+    cell, listed = CellType(scalars), list(scalars)
     offsets = {_word(id(kind) + _VECTORCALL_OFFSET).value for kind in (partial, Subclass)}
     return (
         all(_fields(_Object, x)[1:] == (id(type(x)), np.array(x).view(np.int64)) for x in scalars)
         and _word(id(Subclass) + _TYPE_FLAGS).value == Subclass.__flags__
         and len(offsets) == 1
+        and [_fields(_List, x).length for x in (scalars, listed, bytearray(3), "abc")] == [3] * 4
+        and _word(_fields(_List, listed).items).value == _word(id(scalars) + tuple.__basicsize__).value == id(listed[0])
         and _word(id(cell) + CELL_CONTENTS).value == id(scalars)
         and _word(id(type_of) + FUNCTION_CODE).value == id(type_of.__code__)
     )

@@ -1,0 +1,117 @@
+"""What lists of numbers do in C, as loops that the front end can read.
+
+A NaN equals only itself, the very object, and has no order. So where one could matter, an assertion leaves to CPython.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+
+def taken(items: list[Any], start: int, step: int, count: int) -> list[Any]:
+    found = []
+    for k in range(count):
+        found.append(items[start + k * step])
+    return found
+
+
+def put(items: list[Any], start: int, step: int, count: int, values: Any) -> None:
+    copied = list(values)
+    assert len(copied) == count
+    for k in range(count):
+        items[start + k * step] = copied[k]
+
+
+def joined(first: list[Any], second: list[Any]) -> list[Any]:
+    found: list[Any] = []
+    extend(found, first)
+    extend(found, second)
+    return found
+
+
+def extend(items: list[Any], values: Any, /) -> None:
+    for value in values:
+        items.append(value)
+
+
+def pop(items: list[Any], index: int, /) -> Any:
+    item, count = items[index], len(items)
+    for k in range(max(index % count, 0), count - 1):
+        items[k] = items[k + 1]
+    items.pop()
+    return item
+
+
+def insert(items: list[Any], index: int, item: Any, /) -> None:
+    count, position = len(items), operator.index(index)
+    position = max(position + count if position < 0 else position, 0)
+    items.append(item)
+    for k in range(count, position, -1):
+        items[k], items[k - 1] = items[k - 1], items[k]
+
+
+def reverse(items: list[Any], /) -> None:
+    for k in range(len(items) // 2):
+        items[k], items[len(items) - 1 - k] = items[len(items) - 1 - k], items[k]
+
+
+def _find(items: list[Any], value: Any) -> int:
+    assert value == value
+    for k, item in enumerate(items):
+        if item == value:
+            return k
+    return -1
+
+
+def contains(items: list[Any], value: Any) -> bool:
+    return _find(items, value) >= 0
+
+
+def index(items: list[Any], value: Any, /) -> int:
+    position = _find(items, value)
+    assert position >= 0
+    return position
+
+
+def remove(items: list[Any], value: Any, /) -> None:
+    pop(items, index(items, value))
+
+
+def count(items: list[Any], value: Any, /) -> int:
+    assert value == value
+    return sum(1 for item in items if item == value)
+
+
+def ordered(values: Any, /, *, reverse: bool = False) -> list[Any]:
+    """Runs of equal length are merged, with the earlier of equal items first."""
+    items, width = [value for value in values], 1  # noqa: C416
+    for item in items:
+        assert item == item
+    while width < len(items):
+        merged = []
+        for low in range(0, len(items), 2 * width):
+            middle, high = min(low + width, len(items)), min(low + 2 * width, len(items))
+            left, right = low, middle
+            for _ in range(low, high):
+                takes_right = left == middle or (
+                    right < high and (items[left] < items[right] if reverse else items[right] < items[left])
+                )
+                merged.append(items[right if takes_right else left])
+                left, right = left + (not takes_right), right + bool(takes_right)
+        items, width = merged, 2 * width
+    return items
+
+
+def sort(items: list[Any], /, *, reverse: bool = False) -> None:
+    found = ordered(items, reverse=reverse)
+    for k in range(min(len(items), len(found))):
+        items[k] = found[k]
+
+
+def copy(items: list[Any], /) -> list[Any]:
+    return taken(items, 0, 1, len(items))
+
+
+METHODS: dict[str, Callable[..., Any]] = {
+    function.__name__: function for function in (copy, count, extend, index, insert, pop, remove, reverse, sort)
+}
