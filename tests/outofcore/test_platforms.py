@@ -2,14 +2,19 @@
 
 import os
 import resource
+import signal
 import subprocess
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
+import click
 import h5py
 import numpy as np
 import pytest
 
 import taut
+from taut.cli import main
 from taut.formats import handles
 
 X = np.arange(21_000.0).reshape(300, 70)
@@ -58,6 +63,16 @@ def test_with_only_the_calls_that_windows_has(extension, monkeypatch):
     taut.save(path := f"windows.{extension}", X)
     taut.save(path, taut.open(path)[::-1] + 1, memory=600_000 if extension == "zarr" else 100_000)
     assert np.array_equal(taut.load(path), X[::-1] + 1) and os.listdir() == [path]
+
+
+def test_a_formula_is_not_taken_for_a_pattern_of_files(monkeypatch, capsys):
+    np.save("x.npy", 3)
+    Path("x_2").touch()
+    monkeypatch.setattr(sys, "argv", ["taut", "eval", "x*2", "x=x.npy"])
+    monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    main(standalone_mode=False)
+    assert capsys.readouterr().out == "6\n"
 
 
 def test_binary_formats_need_no_json_library():

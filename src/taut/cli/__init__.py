@@ -40,7 +40,8 @@ class _Commands(click.Group):
         """Run as the process's program."""
         signal.signal(signal.SIGTERM, _stop)  # how batch systems end a job: the unfinished output must be removed
         atexit.register(gc.freeze)  # a last search for garbage would take longer than the work on a small file
-        return super().__call__(*args, **kwargs)
+        # On Windows click would take a formula's *, ~ and % for a shell's.
+        return super().__call__(*args, windows_expand_args=False, **kwargs)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
