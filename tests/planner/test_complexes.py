@@ -105,6 +105,7 @@ def test_whole_powers_have_numpys_bits_whether_or_not_the_exponent_is_known(dtyp
         assert_identical(compute([graph.apply("power", z, np.full(len(z), count, dtype))])[0], want)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="its C library gives NumPy other infinities")
 @each_dtype
 def test_other_powers_are_close_to_numpys(dtype):
     base, exponent = operands_for(np.power, grid(dtype, extreme=False))
@@ -183,5 +184,6 @@ def test_parts_and_conjugates_of_expressions_stay_lazy():
 def test_what_has_no_formula_is_numpys():
     z = normal((30,))
     assert_identical(taut.evaluate("cumprod(z + 1) * 2", z=z), np.cumprod(z + 1) * 2)
-    assert_identical(taut.evaluate("z * z", z=z.astype("clongdouble")), z.astype("clongdouble") ** 2)
+    if np.dtype("clongdouble") != z.dtype:
+        assert_identical(taut.evaluate("z * z", z=z.astype("clongdouble")), z.astype("clongdouble") ** 2)
     assert_identical(taut.evaluate("exp(z) * z", z=z[:0]), z[:0])

@@ -1,13 +1,10 @@
 """Scalars and sizes as LLVM values."""
 
-import ctypes
-import ctypes.util
 import math
 import operator
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, reduce
+from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,6 +19,7 @@ from taut.graph.complexes import COMPLEX, IMAG, REAL, part_dtype
 from taut.graph.leaves import CONSTANT, INPUT, SIZE, WEAKEN
 from taut.graph.sizes import Quotient, Size, Sliced, Symbol
 from taut.graph.traced import Guard, is_traced
+from taut.runtime.native.system import c_address
 
 # A complex number has two parts, and any other has one.
 Parts: TypeAlias = tuple[Value, ...]
@@ -33,18 +31,12 @@ def part_dtypes(dtype: DType) -> tuple[DType, ...]:
     return (part_dtype(dtype),) * 2 if dtype.kind == "c" else (dtype,)
 
 
-@cache
-def _c_function(name: str) -> int:
-    library = ctypes.CDLL(None if os.name == "posix" else "ucrtbase")
-    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
-
-
 def _libm(name: str, *operands: Value) -> Value:
     values = matched(*operands)
     f, type, lanes = values[0].function, values[0].type, values[0].lanes
     if lanes > 1:
         return from_lanes([_libm(name, *(x.lane(lane) for x in values)) for lane in range(lanes)])
-    address, listed = f.constant(_c_function(name), PTR), ", ".join(map(str, operands))
+    address, listed = f.constant(c_address(name), PTR), ", ".join(map(str, operands))
     return f.pure(f"call {type.text} {address.text}({listed}) nounwind willreturn memory(none)", type, 1, *operands)
 
 

@@ -76,7 +76,7 @@ class _CheckWriter:
         self.require(answer > 0, answer.eq(0).select(c_int(self._f, FAILED), RAISED))
 
     def _type_flags(self) -> Value:
-        return call_c(self._f, "PyType_GetFlags", I64, objects.type_of(self.subject))
+        return call_c(self._f, "PyType_GetFlags", I32, objects.type_of(self.subject)).to(I64)  # a C long may be short
 
     def _require_type(self, kind: Value) -> None:
         self.require(objects.type_of(self.subject).to(I64).eq(kind))

@@ -33,6 +33,7 @@ from taut.runtime.settings import whole_number
 
 _LARGE = 32 << 10  # a larger block counts against the pool's limit, and is given back when idle
 _MAPPED = 512 << 10  # a larger one comes straight from the system, since malloc might never give it back
+_HAS_MMAP = hasattr(mmap, "MAP_ANONYMOUS")  # on Windows, malloc itself maps such blocks and gives them back
 _HUGE = 4 << 20  # and a larger one asks for huge pages, as NumPy's do
 _LINE, _PAGE, _HUGE_PAGE = 64, 4096, 2 << 20
 _IDLE_MICROSECONDS = 1_000_000
@@ -138,7 +139,8 @@ class Allocator:
             clear(1 << 62)
             ctypes.memset(self._address, 0, _SHELF)
 
-        os.register_at_fork(after_in_child=start_afresh)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=start_afresh)
 
     def _pool(self, f: Function) -> Record:
         return Record(_Pool, f.constant(self._address, PTR))
@@ -157,10 +159,11 @@ class Allocator:
     def _emit_clear(self) -> None:
         f = self._module.function("release", None, [PTR, I64])
         block, size_class = f.parameters
-        with f.choose(_capacity(size_class) > _MAPPED) as choice:
-            call_c(f, "munmap", I32, block, _length(size_class))
-            choice.otherwise()
-            call_c(f, "free", None, block)
+        if _HAS_MMAP:
+            with f.when(_capacity(size_class) > _MAPPED):
+                call_c(f, "munmap", I32, block, _length(size_class))
+                f.give()
+        call_c(f, "free", None, block)
         f.give()
 
         f = self._module.function("clear", None, [I64])
@@ -187,9 +190,12 @@ class Allocator:
         with f.when(capacity <= _MAPPED):
             f.give(call_c(f, "malloc", PTR, length))
         f.call("clear_all", None, f.constant(1))  # a size that was wanted only once must not add to the peak
-        access, kind = c_int(f, mmap.PROT_READ | mmap.PROT_WRITE), c_int(f, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        block = call_c(f, "mmap", PTR, 0, length, access, kind, c_int(f, -1), 0)
-        with f.when(block.eq(-1)):
+        if _HAS_MMAP:
+            access, kind = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+            block = call_c(f, "mmap", PTR, 0, length, c_int(f, access), c_int(f, kind), c_int(f, -1), 0)
+        else:
+            block = call_c(f, "malloc", PTR, length)
+        with f.when(block.eq(-1 if _HAS_MMAP else 0)):
             f.call("clear_all", None, f.constant(1 << 62))
             f.give(f.constant(0, PTR))
         if hasattr(mmap, "MADV_HUGEPAGE"):

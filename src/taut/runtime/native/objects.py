@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib
-import os
 import sys
 from contextvars import ContextVar
 from functools import cache, partial
@@ -172,8 +171,7 @@ def inherit_vectorcall(subclass: type) -> None:
 def layouts_are_known() -> bool:
     """Whether this Python and this NumPy are laid out as above. If not, calls go through Python."""
     return (
-        os.name == "posix"
-        and (sys.implementation.name, sys.byteorder, sys.maxsize) == ("cpython", "little", 2**63 - 1)
+        (sys.implementation.name, sys.byteorder, sys.maxsize) == ("cpython", "little", 2**63 - 1)
         and (object.__basicsize__, np.ndarray.__basicsize__) == (2 * WORD, len(_Array._fields) * WORD)
         and hasattr(_core(), "_extobj_contextvar")
         and ctypes.PYFUNCTYPE(ctypes.c_uint)(_numpy_api("GetNDArrayCVersion"))() == _NUMPY_ABI

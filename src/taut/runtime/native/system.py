@@ -1,6 +1,8 @@
 """Atomic operations, and calls to CPython and the C library, as generated code writes them."""
 
 import ctypes
+import os
+from functools import cache
 from typing import Any
 
 from taut.codegen.function import Function, Module
@@ -20,9 +22,15 @@ def call_at(f: Function, address: int, result: Type | None, *args: Operand) -> V
     return f.call(f.constant(address, PTR), result, *[f.constant(0).like(arg) for arg in args])
 
 
+@cache
+def c_address(name: str) -> int:
+    """Of a function of CPython's or of the C library's. On POSIX the process has them all under one handle."""
+    is_shared = os.name == "posix" or name.startswith(("Py", "_Py"))
+    return ctypes.cast((ctypes.pythonapi if is_shared else ctypes.CDLL("ucrtbase"))[name], ctypes.c_void_p).value or 0
+
+
 def call_c(f: Function, name: str, result: Type | None, *args: Operand) -> Value:
-    """Call a function of CPython's or, on POSIX, any that the process has."""
-    return call_at(f, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0, result, *args)
+    return call_at(f, c_address(name), result, *args)
 
 
 def call_builtin(f: Function, builtin: Any, argument: Any = NotImplemented) -> Value:
@@ -87,11 +95,11 @@ def start_thread(f: Function, function: str, argument: Value) -> Value:
 
 
 def now(f: Function) -> Value:
-    """Nanoseconds on a steady clock, without the GIL."""
-    if not hasattr(ctypes.pythonapi, "PyTime_MonotonicRaw"):  # before Python 3.13
-        return call_c(f, "_PyTime_GetMonotonicClock", I64)
+    """Nanoseconds on a steady clock, without the GIL. The monotonic one may tick only every 16 ms on Windows."""
+    if not hasattr(ctypes.pythonapi, "PyTime_PerfCounterRaw"):  # before Python 3.13
+        return call_c(f, "_PyTime_GetPerfCounter", I64)
     answer = f.stack(8)
-    call_c(f, "PyTime_MonotonicRaw", I32, answer)
+    call_c(f, "PyTime_PerfCounterRaw", I32, answer)
     return f.load(answer, I64)
 
 
