@@ -1,5 +1,7 @@
 """What a saved result keeps of the files that it came from."""
 
+import json
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -55,6 +57,14 @@ def test_one_array_does_not_replace_the_store_that_it_came_from(dataset, read):
     with pytest.raises(taut.FormatError, match="was read as a source"):
         taut.save("a.zarr", read() * 2)
     xr.testing.assert_identical(xr.open_zarr("a.zarr", decode_coords="all"), dataset)
+
+
+def test_a_result_does_not_replace_a_shard(tmp_path):
+    taut.save(shard := tmp_path / "m-1.safetensors", {"w": np.ones(2), "b": np.zeros(2)})
+    index = tmp_path / "m.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": dict.fromkeys("wb", shard.name)}))
+    with pytest.raises(taut.FormatError, match="would be lost"):
+        taut.save(shard, np.unique(taut.open(index)["w"]))
 
 
 def test_a_file_that_was_read_can_be_pruned_renamed_in_or_begun_again(tmp_path):

@@ -60,7 +60,8 @@ def open(source: Any, dtype: Any = None, nodata: Missing = None, *, raw: bool = 
     lazy = Exprs()
     opened = open_within(source, Expectation("open", None, None), get_memory())
     if not opened.contents.lone or isinstance(opened, zarr.ZarrFolder):
-        OPENED.add(source)
+        for path in {opened.location, *(handle.absolute_path for handle in opened.handles)}:  # an index has shards
+            OPENED.add(path)
     lazy.location, lazy.names = opened.location, tuple(opened.contents.headers)
     stem = os.path.splitext(os.path.basename(os.path.normpath(source)))[0]
     coordinates = set() if opened.contents.lone else coordinates_of(opened.contents)
