@@ -291,3 +291,7 @@ def test_needing_a_number_halfway_through_a_call_does_not_repeat_a_write(use, fi
         return use(x)
 
     assert_same(taut.fuse(f, finite=finite)(np.arange(4, dtype="i4")), f(np.arange(4, dtype="i4")))
+
+
+def test_a_result_may_hold_one_object_many_times():
+    agrees(lambda x: ((x + 1,) * 64, [x[0]] * 64), np.ones(3))

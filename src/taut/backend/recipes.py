@@ -1,6 +1,7 @@
 """Python objects as recipes, which native code follows once it has written the words that they refer to."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ def pack(packer: Packer, value: ir.Object, pointers_apart: bool = False) -> Reci
     def apply(function: Callable[..., Any], operands: list[int]) -> None:
         add(Make.TUPLE if function is pack_tuple else Make.APPLY, function, 0, packer.words([len(operands), *operands]))
 
-    for part in ir.parts_of(value):
+    for part in (parts := ir.parts_of(value)):
         start = words
         if isinstance(part, ir.Apply):
             apply(part.function, [positions[id(operand)] for operand in part.operands])
@@ -65,4 +66,5 @@ def pack(packer: Packer, value: ir.Object, pointers_apart: bool = False) -> Reci
         if isinstance(part, (ir.ArrayOf, ir.Number, ir.Work)):
             places.append((part, start))
         positions[id(part)] = len(instructions) - 1
-    return Recipe(packer.table(instructions), places, words)
+    most_operands = max(len(getattr(part, "operands", (None,))) for part in parts)
+    return Recipe(packer.words([len(instructions), most_operands, *chain(*instructions)]), places, words)

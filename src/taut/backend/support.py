@@ -66,7 +66,7 @@ IS_BORROWED, IS_WRITABLE = 2, objects.WRITEABLE
 
 
 class Instruction(NamedTuple):
-    """A recipe is a table of these, each of which makes one Python object. The last makes the answer."""
+    """Each makes one Python object. A recipe is their count, the most operands that one has, and then these."""
 
     make: int
     object: Address  # what is held, a function, or a dtype
@@ -246,8 +246,8 @@ def _emit_build(module: Module, pool: memory.Pool) -> None:
     """`ptr build(context, recipe, words, pointers, inputs)` gives a new reference, or null."""
     f = module.function("build", PTR, [PTR] * 5)
     context, recipe, words, pointers, inputs = f.parameters
-    count = count_of(recipe)
-    made, error = f.stack(count * (2 * WORD)), f.stack(3 * WORD)
+    count, most_operands = (get(recipe, k).to(I64) for k in range(2))
+    made, error = f.stack((count + most_operands) * WORD), f.stack(3 * WORD)
     operands, done = made.offset(count, PTR), f.variable(f.constant(0))
     f.call("acquire", None, context)
     put(error, 1, 0)
@@ -258,7 +258,7 @@ def _emit_build(module: Module, pool: memory.Pool) -> None:
             call_c(f, "Py_DecRef", None, get(error, unwanted))
     answer = f.variable(_null(f))
     with f.loop() as loop:
-        step = Record(Instruction, recipe.offset(done.value * len(Instruction._fields) + 1, I64))
+        step = Record(Instruction, recipe.offset(done.value * len(Instruction._fields) + 2, I64))
         make, place = step.make, words.offset(step.word, I64)
 
         def shared(value: Value) -> Value:
