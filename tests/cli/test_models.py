@@ -89,4 +89,5 @@ def test_an_onnx_model_has_a_summary_too(command):
     assert (summary["operators"], summary["custom_operators"]) == ({"Mul": 2, "Relu": 1}, {"acme.Decode": 1})
     ports = [(port["name"], port["shape"], port["dtype"]) for port in summary["inputs"] + summary["outputs"]]
     assert ports == [("x", ["batch", None, 3], "float32"), ("y", None, "int64"), ("z", None, "sequence")]
-    assert "opsets: ai.onnx 17, acme 1" in command("inspect", "m.onnx").stdout
+    text = command("inspect", "m.onnx").stdout
+    assert "opsets: ai.onnx 17, acme 1" in text and "x: [batch, ?, 3] float32" in text

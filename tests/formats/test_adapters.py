@@ -5,6 +5,8 @@ import json
 import pickle
 import sys
 import zipfile
+from collections import defaultdict, deque
+from datetime import datetime
 from fractions import Fraction
 from pathlib import Path
 
@@ -123,6 +125,16 @@ def test_what_training_scripts_save_beside_the_weights(is_zip):
     assert set(torch.serialization.get_safe_globals()) == set(allowed)
 
 
+def test_histories_dates_and_versions_beside_the_weights():
+    extras = {"losses": defaultdict(list, train=[0.5]), "last": deque([1, 2], 9), "when": datetime(2020, 1, 2, 3, 4)}
+    torch.save({"w": torch.ones(1), "torch": torch.__version__, **extras}, "best.pth.tar")
+    expected = {"torch": str(torch.__version__), "losses.train": [0.5], "last": [1, 2], "when": "2020-01-02T03:04:00"}
+    assert taut.load("best.pth.tar").metadata == expected
+    torch.save({"w": torch.ones(1)}, "a.pt", pickle_protocol=4)
+    with pytest.raises(taut.FormatError, match="pickle protocol"):
+        taut.load("a.pt")
+
+
 def test_a_folder_of_shards_names_its_index():
     Path("model").mkdir()
     for name in "config.json", "model-1.safetensors", "model.safetensors.index.json":
@@ -185,6 +197,21 @@ def write_gguf(path):
 
 def test_gguf():
     assert assert_holds("a.gguf", write_gguf("a.gguf")).metadata == {"general.architecture": "llama", "sizes": [1, 2]}
+
+
+def test_the_first_part_of_a_split_gguf_stands_for_all():
+    writer = gguf.GGUFWriter("a.gguf", "llama", split_max_tensors=1)
+    for name in "abc":
+        writer.add_tensor(name, X)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    assert_holds("a-00001-of-00003.gguf", dict.fromkeys("abc", X))
+    Path("a-00003-of-00003.gguf").unlink()
+    assert list(taut.load("a-00002-of-00003.gguf")) == ["b"]
+    with pytest.raises(taut.FormatError, match=r"a-00003-of-00003\.gguf', which is missing"):
+        taut.load("a-00001-of-00003.gguf")
 
 
 def test_hdf5():

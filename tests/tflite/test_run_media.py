@@ -148,7 +148,7 @@ def test_boxes_are_drawn_on_the_picture():
     assert not changed[105:195, 205:395].any() and not changed[105:, :195].any()
 
 
-@pytest.mark.parametrize("kind", ["scores", "channels first", "ids", "probability"])
+@pytest.mark.parametrize("kind", ["scores", "channels first", "ids", "no batch", "probability"])
 def test_a_mask_is_listed_and_drawn(kind):
     ids = np.zeros((1, 10, 20), np.int32)
     ids[:, 5:, 10:] = 1
@@ -157,6 +157,7 @@ def test_a_mask_is_listed_and_drawn(kind):
         "scores": saying(mask=scores),
         "channels first": saying((1, 3, 10, 20), mask=np.moveaxis(scores, 3, 1).copy()),
         "ids": saying(mask=ids),
+        "no batch": saying(mask=ids[0]),
         "probability": saying(mask=np.float32(ids[..., None] * 0.8 + 0.1)),
     }[kind]
     (output,) = report(described(builder, files={"labels.txt": PETS}), "photo.png --plot mask.png")["outputs"]

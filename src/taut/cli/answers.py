@@ -152,12 +152,13 @@ class Reader(NamedTuple):
         values, labels = result.real, self._labels(result.tensor)
         if picture is None or not (is_float(values.dtype) or is_integer(values.dtype) or values.dtype == bool):
             return None
-        if values.ndim == 4 and len(values) == 1:
-            planes = np.moveaxis(values[0], 0, -1) if picture.channels_first else values[0]
-        elif values.ndim == 3 and len(values) == 1:
-            planes = values[0, ..., None]
-        else:
+        if values.ndim > 2 and len(values) == 1:
+            values = values[0]
+        elif picture.input_size[::-1] not in (values.shape[:2], values.shape[-2:]):
+            return None  # without a batch axis, only the input's own size tells a map from a list
+        if values.ndim not in (2, 3):
             return None
+        planes = np.moveaxis(values, 0, -1) if values.ndim == 3 and picture.channels_first else np.atleast_3d(values)
         height, width, depth = planes.shape
         # A map has about the input's proportions, unlike a list of boxes or of tokens.
         across, down = width * picture.input_size[1], height * picture.input_size[0]

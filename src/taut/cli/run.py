@@ -60,6 +60,8 @@ def run(
         taut run detector.tflite photo.jpg --plot boxes.png
         taut run model.tflite photos/ -o outputs.safetensors
     """
+    if extension_of(model) == ".onnx":
+        raise FormatError(f"error in run: it runs TFLite models only, and {model} is for ONNX Runtime")
     interpreter, note = Interpreter(model, kernels=kernels), Notes()
     paths = _paths(interpreter, interpreter.ports(signature), files)
     samples = samples_of(paths, note)

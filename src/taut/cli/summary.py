@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _WIDTH, _INDENT = 120, 18
 _LONGEST_TEXT = 300
+_UNBROKEN = "\N{OPEN BOX}"  # stands for a space at which no line ends
 
 
 def summarize(model: Model) -> dict[str, Any]:
@@ -92,12 +93,16 @@ def print_summary(summary: Mapping[str, Any]) -> None:
                 printable(line), _WIDTH, initial_indent=start, subsequent_indent=" " * (_INDENT + 2),
                 break_long_words=False, break_on_hyphens=False,
             )  # fmt: skip
-            click.echo(wrapped)
+            click.echo(wrapped.replace(_UNBROKEN, " "))
     click.echo()
 
 
 def _typed(port: Mapping[str, Any]) -> str:
-    return f"{port['name']}: {shape_text(port['shape'])} {port['dtype']}"
+    """Names of axes would run into the x between them, so such a shape is a list."""
+    shape = port["shape"]
+    is_named = any(isinstance(axis, str) for axis in shape or ())
+    text = f"[{', '.join(shape_text([axis]) for axis in shape)}]" if is_named else shape_text(shape)
+    return f"{port['name']}: {text} {port['dtype']}"
 
 
 def _listed(ports: Iterable[Mapping[str, Any]]) -> str:
@@ -111,7 +116,7 @@ def _port_lines(port: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _counted(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{name} {count}" for name, count in counts.items()) or "none"
+    return ", ".join(f"{name}{_UNBROKEN}{count}" for name, count in counts.items()) or "none"
 
 
 def _text(value: Any) -> str:

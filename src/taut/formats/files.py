@@ -90,7 +90,7 @@ FORMATS = {
     ".json": Format(_open_json, _save_json),
     ".zarr": Format(lambda request: _module("zarr").ZarrFolder(request.path)),  # taut.outofcore writes it
     ".tflite": Format(lambda request: ModelFile(request.path)),
-    **dict.fromkeys((".pt", ".pth", ".bin", ".ckpt"), _adapted("pytorch")),
+    **dict.fromkeys((".pt", ".pth", ".pth.tar", ".bin", ".ckpt"), _adapted("pytorch")),
     ".onnx": _adapted("onnx"),
     ".gguf": _adapted("gguf"),
     **dict.fromkeys((".h5", ".hdf5"), _adapted("hdf5")),
@@ -105,7 +105,7 @@ _WRITTEN = [extension for extension, found in FORMATS.items() if found.save or e
 def extension_of(path: Path) -> str:
     name = os.fspath(path).rstrip(os.sep + "/").lower()
     if (extension := os.path.splitext(name)[1]) != ".json":
-        return extension
+        return ".pth.tar" if name.endswith(".pth.tar") else extension
     # A variant has its name within the index's, as in model.safetensors.index.fp16.json.
     return next((index for index in _INDEXES if index.removesuffix("json") in os.path.basename(name)), extension)
 

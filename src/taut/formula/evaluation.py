@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeAlias, overload
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from taut.runtime.settings import errors_are_quiet, is_disabled
 from taut.tensors import Expr, Tensor, adopt, to_node, wrap
 
 _KEPT_PROGRAMS = 256
+_Plain: TypeAlias = Array | np.generic | complex | str | None
 
 
 @dataclass
@@ -154,7 +155,7 @@ class _Call:
     def _dispatcher(self) -> tuple[Dispatcher, dict[Source, Any]]:
         """Where this call's route belongs, and the values there that identify its formula."""
         if not (steps := tuple(self.scalars.steps)):
-            return evaluate, {Argument(0): self.text}
+            return _routes, {Argument(0): self.text}
         _make_room(_steps)
         _steps[self.text] = steps
         return _after_steps, {Item(_RESULTS, "text"): self.text, Item(_RESULTS, "steps"): steps}
@@ -242,5 +243,19 @@ def _declared(text: str, /, *, out: Array | None = None, finite: bool = False, *
     """The signature that users see. A route needs the keywords in the call's own order."""
 
 
-evaluate = Dispatcher(_first_call)
+class _Evaluate(Protocol):
+    """For type checkers. Several results come as a tuple, which unpacks as these types do."""
+
+    @overload
+    def __call__(self, text: str, /, *, finite: bool = False, **operands: _Plain) -> Array: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, text: str, /, *, finite: bool = False, **operands: Tensor | _Plain) -> Tensor: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, text: str, /, **operands: Expr | Tensor | _Plain) -> Expr: ...
+    @overload
+    def __call__(self, text: str, /, **operands: object) -> Any: ...
+
+
+_routes = Dispatcher(_first_call)
+evaluate: _Evaluate = _routes
 vars(evaluate).update(__name__="evaluate", __doc__=_first_call.__doc__, __signature__=inspect.signature(_declared))

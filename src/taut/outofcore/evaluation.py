@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, overload
 
 from taut.dtypes import Array
 from taut.formats.layout import Entry
@@ -20,7 +20,7 @@ from taut.outofcore.sinks import RawSink
 from taut.outofcore.targets import Copy, Streamed
 from taut.runtime.program import Program
 from taut.schema import Schema
-from taut.tensors import to_node
+from taut.tensors import Tensor, to_node
 from taut.tensors.evaluation import Survey
 
 _BUDGET_PER_VALUE = 256  # of a flat block, which leaves room for its copies in wider dtypes
@@ -40,6 +40,12 @@ def blocks(
     return stream(plan([output], budget, operation), client, operation if shows_progress else None)
 
 
+@overload
+def evaluate(x: Any, /, *, finite: bool = False, memory: Amount | None = None, client: Any = None) -> Tensor: ...
+@overload
+def evaluate(
+    x: Any, y: Any, /, *more: Any, finite: bool = False, memory: Amount | None = None, client: Any = None
+) -> tuple[Tensor, ...]: ...
 def evaluate(*expressions: Any, finite: bool = False, memory: Amount | None = None, client: Any = None) -> Any:
     """A Tensor for one expression, or a tuple of them for several, which share their passes over files.
 

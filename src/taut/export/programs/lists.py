@@ -15,7 +15,7 @@ from taut.export.programs import prelude
 from taut.export.programs.choices import Choices
 from taut.frontend import iteration, members, rows, strides
 from taut.frontend.flow import Unmergeable
-from taut.frontend.values import Array, Function, Made, Method, Range, Restart, Selection, is_constant
+from taut.frontend.values import UNBOUND, Array, Function, Made, Method, Range, Restart, Selection, is_constant
 from taut.functions import Unsupported
 from taut.ir import program as ir
 from taut.ir.facts import TINY
@@ -82,6 +82,12 @@ class Lists(Choices):
             if applies and callee in functions:
                 return functions[callee]
         return prelude.FUNCTIONS.get(callee)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        value = super().attribute(owner, name)
+        if value is UNBOUND and (self._is_stack(owner) or self.is_a(owner, prelude.Set)):
+            raise Unsupported(f"it calls {name} on a set, or on a list of arrays that grows as the model runs")
+        return value
 
     def require_callable(self, callee: Any) -> None:
         if not any(self.single(callee) is own for own in (set, *prelude.FUNCTIONS)):

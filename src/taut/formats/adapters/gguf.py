@@ -1,5 +1,7 @@
 """GGUF, through the gguf package. Tensors that are quantized in blocks give their real values, as float32."""
 
+import os
+import re
 import struct
 from functools import cache, partial
 from typing import Any
@@ -8,25 +10,40 @@ import numpy as np
 
 from taut.dtypes import FLOAT32, Array, as_dtype
 from taut.errors import FormatError, import_extra
+from taut.formats.adapters import beside
 from taut.formats.cf import as_metadata
 from taut.formats.layout import Entry
 from taut.formats.members import Encoded, Encoding, Member, Sliced, placed
 from taut.formats.positioned import PositionedFile
-from taut.formats.records import Header, declared_schema
+from taut.formats.records import Header, declared_schema, located
 from taut.formats.source import Listing, Source, library_errors
 
 _LONGEST_LIST = 1024  # longer ones are a tokenizer's
+_FIRST_PART = re.compile(r"(.*)-00001(-of-(\d{5})\.gguf)")
 
 
 def open_file(path: str, _: object) -> Source:
-    reader_class, file, listing = _reader_class(), PositionedFile(path), Listing()
+    """The first file of a model that is split stands for all of them."""
+    listing = Listing()
+    file, metadata = _list(path, listing)
+    files = [file]
+    if (first := _FIRST_PART.fullmatch(os.path.basename(path))) and metadata.get("split.count") == int(first[3]):
+        for number in range(2, int(first[3]) + 1):
+            part = beside(path, name := f"{first[1]}-{number:05}{first[2]}")
+            with located("shard", name):
+                files.append(_list(part, listing)[0])
+    return Source(listing.contents(metadata), listing.members, files)
+
+
+def _list(path: str, listing: Listing) -> tuple[PositionedFile, dict[str, Any]]:
+    reader_class, file = _reader_class(), PositionedFile(path)
     with library_errors("it is not GGUF, or it is cut short"):
         reader = reader_class(path)
         fields = (field for field in reader.fields.values() if field.data and not field.name.startswith("GGUF."))
         metadata = {field.name: as_metadata(field.contents()) for field in fields}
     for tensor in reader.tensors:
         listing.add(tensor.name, _described, tensor, file, reader.byte_order == "S")
-    return Source(listing.contents(metadata), listing.members, [file])
+    return file, metadata
 
 
 @cache

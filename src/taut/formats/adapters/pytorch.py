@@ -69,6 +69,9 @@ def _items(file: PositionedFile, device: str) -> list[tuple[str, Any]]:
         try:
             saved = _torch().load(stream, map_location=device, weights_only=True, mmap=False)
         except pickle.UnpicklingError as error:
+            if "Unsupported operand" in str(error) and not _GLOBAL.search(str(error)):
+                problem = "its pickle has steps that could run code, or a pickle protocol other than the default, 2"
+                raise FormatError(problem) from None
             what = f"a pickled {found[1]}" if (found := _GLOBAL.search(str(error))) else "more than weights"
             raise FormatError(f"it holds {what}, which could run code if it were loaded: save a state_dict") from None
     items: list[tuple[str, Any]] = []

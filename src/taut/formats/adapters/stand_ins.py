@@ -3,8 +3,11 @@
 PyTorch's unpickler is given these in place of the real classes, so that a file can neither run code nor forge a dtype.
 """
 
+import pickle
 import re
-from typing import Any
+from datetime import date, datetime
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -62,10 +65,38 @@ def _path(*parts: str) -> str:
     return "/".join(parts).replace("//", "/", 1)
 
 
+def _plain_dict(*_: Any) -> dict[Any, Any]:
+    """The pickle then sets its items, which PyTorch allows for a real dict only."""
+    return {}
+
+
+def _factory(*_: Any) -> NoReturn:
+    """A defaultdict names the type of its missing values, and nothing may call it."""
+    raise pickle.UnpicklingError
+
+
+def _plain_list(items: Any = (), *_: Any) -> list[Any]:
+    return list(items) if isinstance(items, (list, tuple)) else []
+
+
+class _Text:
+    def __new__(cls, text: Any) -> Any:
+        return str(text)
+
+
+def _moment(kind: Any, state: bytes) -> str:
+    return str(kind(state).isoformat())
+
+
 _NUMPY = ("numpy.core.multiarray", "numpy._core.multiarray")  # before NumPy 2, and since
 _PATHS = ("pathlib", "pathlib._local")
 STAND_INS: list[tuple[Any, str]] = [
     (_Namespace, "argparse.Namespace"),
+    (_plain_dict, "collections.defaultdict"),
+    *((_factory, f"builtins.{kind}") for kind in ("list", "dict", "int", "float")),
+    (_plain_list, "collections.deque"),
+    (_Text, "torch.torch_version.TorchVersion"),
+    *((partial(_moment, kind), f"datetime.{kind.__name__}") for kind in (date, datetime)),
     (_Dtype, "numpy.dtype"),
     (PickledArray, "numpy.ndarray"),
     *((PickledArray, f"{module}._reconstruct") for module in _NUMPY),

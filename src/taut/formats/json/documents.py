@@ -107,6 +107,8 @@ def from_oip(
     expectation = Expectation("from_oip", schema, max_bytes)
     body = _as_bytes(body) if isinstance(body, str) else body
     with located("error in from_oip"):
+        if isinstance(body, dict):
+            raise FormatError("it takes the body's bytes or text, not JSON that has been parsed")
         given = len(body) if header_length is None else header_length
         length = (given.decode("latin-1") if isinstance(given, (bytes, bytearray)) else str(given)).strip()
         if not length.isdecimal() or len(length) > 20 or int(length) > len(body):
