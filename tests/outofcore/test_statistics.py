@@ -94,6 +94,7 @@ def test_covariances_and_complex_spreads(lazy, call):
         lambda x: x[x > x.mean()],
         lambda x: x[x > 99],
         lambda x: x[x[:, 0] > -1],
+        lambda x: x[x[:, 0] > -1, 2],
         lambda x: x.T[:, x[:, 0] > -1],
         lambda x: x.T[::2][..., x[:, 0] > -1],
         lambda x: x[:, x.max(axis=0) > x.max(axis=0).min()],

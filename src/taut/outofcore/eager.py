@@ -74,7 +74,8 @@ def selection(x: Any, key: Any) -> Any:
     masks = [entry for entry in entries if _is_mask(entry)]
     if masks and sum(mask.size * max(mask.ndim, 1) for mask in masks) * np.intp().itemsize <= get_memory() // 8:
         return x[tuple(np.asarray(entry) if _is_mask(entry) else entry for entry in entries)]
-    others = [entry for entry in entries if not _is_mask(entry)]
+    leads = _is_mask(entries[0])  # after such a mask, an integer does not move its axis
+    others = [entry for entry in entries if not (_is_mask(entry) or (leads and type(entry) is int))]
     if len(masks) != 1 or not all(entry is ... or isinstance(entry, slice) for entry in others) or x.dtype.hasobject:
         return NotImplemented
     mask, place = to_node(masks[0]), next(at for at, entry in enumerate(entries) if _is_mask(entry))
