@@ -1,5 +1,9 @@
 """What the GPU's tests share."""
 
+import copy
+import sys
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -64,3 +68,23 @@ def assert_numpys(got, want, rtol=1e-6):
         np.testing.assert_allclose(cupy.asnumpy(got), np.asarray(want), rtol=rtol, atol=rtol, strict=True)
     else:
         assert (type(got), got) == (type(want), want)
+
+
+def queued(call, *args):
+    """How often a call launches, downloads, waits and so on. Only the simulated driver keeps such a log."""
+    if (simulated := sys.modules.get("simulated_gpu")) is None:
+        pytest.skip("the driver is not simulated")
+    simulated.DRIVER.log.clear()
+    call(*args)
+    return Counter(name for name, _ in simulated.DRIVER.log)
+
+
+def agrees(function, *args, mode="replay", rtol=1e-6):
+    """Fused on CuPy's arrays, it gives and writes what it does undecorated on NumPy's. Returns the fused function."""
+    fused = taut.fuse(function)
+    explanation = taut.explain(fused, *in_cupy(args))
+    assert explanation.mode == mode, explanation
+    for _ in range(2):
+        ours, theirs = in_cupy(args), copy.deepcopy(args)
+        assert_numpys((fused(*ours), ours), (function(*theirs), theirs), rtol)
+    return fused

@@ -146,6 +146,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         return NotImplemented if function.__name__ in _MISSING else _call(function, *args, **kwargs)
 
     def __getitem__(self, key):
+        _log("cupy.getitem")
         key = _values(key if type(key) is tuple else (key,), takes_host_arrays=True)
         return _result(self._values[key if any(x is ... for x in key) else (*key, ...)], [self])
 

@@ -1,5 +1,6 @@
 """Without a GPU: what users are told, and all that surrounds the kernels."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -73,8 +74,10 @@ def test_the_cpu_needs_no_cuda_package_and_the_gpu_names_the_extra():
     assert 'pip install ".[cuda]"' in printed
 
 
-def test_tensors_work_on_a_simulated_driver():
-    tests = Path(__file__).with_name("test_tensors.py")
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "simulated_gpu", "-k", "not hardware", str(tests)]
-    done = subprocess.run(command, capture_output=True, text=True)
+def test_the_gpus_tests_pass_on_a_simulated_one():
+    """All but those that need the hardware, or its speed."""
+    tests = [str(Path(__file__).with_name(f"test_{name}.py")) for name in ("tensors", "kernels", "cupy", "loops")]
+    chosen = "not (hardware or threads or 1000) and (not test_kernels.py or to_the_bit)"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "simulated_gpu", "-k", chosen, *tests]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TAUT_TEST_SEEDS": "2:6"})
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout

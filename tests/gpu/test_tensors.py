@@ -13,6 +13,7 @@ from gpus import fetched, needs_a_gpu, on_gpu
 from random_graphs import assert_identical
 
 import taut
+from taut.runtime.cuda import driver, memory
 
 pytestmark = needs_a_gpu
 
@@ -240,6 +241,12 @@ def test_running_out_of_memory_is_an_error_that_passes():
 def test_the_hardwares_memory_is_used_again(size):
     x, double = on_gpu(np.ones(size)), taut.fuse(lambda x: x * 2)
     assert len({double(x)._array.address for _ in range(50)}) <= 3
+
+
+def test_a_gpu_needs_no_memory_pools(monkeypatch):
+    monkeypatch.setattr(device := driver.device(0), "pool", memory.PlainMemory(device, 2**32))
+    for size in (100, 200_000):
+        assert fetched(on_gpu(np.ones(size)) * 2)[-1] == 2
 
 
 def test_threads_share_a_function():

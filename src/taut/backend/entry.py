@@ -318,14 +318,11 @@ class ProgramWriter(ContainerWriter):
         f.branch(checked := f.label(), status.eq(0))
         with self.aside():
             self._leave_if((status < 0), compute.exit)
-            answer = self._build(self._alarm(planner))
+            answer = self._build(planner.alarm())
             call_c(f, "Py_DecRef", None, answer)
             self._leave_if(answer.eq(0), compute.exit)
             self._leave_if(run(False)[1].ne(0), compute.exit)
         f.place(checked)
-
-    def _alarm(self, planner: Planner) -> ir.Apply:
-        return planner.alarm()
 
     def _copy_words(self, target: Value, source: Value, view: ir.View) -> None:
         """Both have room for whole words."""

@@ -2,7 +2,7 @@
 
 import ctypes
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -131,22 +131,25 @@ class Planner:
     def library_function(self, call: LibraryCall, reference: Any, expected: Expected) -> Any:
         return LibraryFunction(reference, [expected], converts=True)
 
-    def alarm(self) -> ir.Apply:
-        """The call that gives the statement's alarm the graph and its operands."""
-        compute, alarm, count = self.compute, self.compute.alarm, len(self.symbols)
-        assert alarm is not None
+    def applied(self, function: Callable[..., Any], *more: ir.Object) -> ir.Apply:
+        """A call of a function with the statement's roots and their feeds, and then with these."""
+        count = len(self.symbols)
 
-        def sound(*values: Any) -> None:
+        def call(*values: Any) -> Any:
             inputs, roots = self.graph_for(values[:count])
             feeds = {x: value.item() if x.weak else value for x, value in zip(inputs, values[count:], strict=False)}
-            alarm.function(roots, feeds, *values[count + len(inputs) :])
+            return function(roots, feeds, *values[count + len(inputs) :])
 
         operands = [
             ir.Number(x, x.dtype.type) if isinstance(x, Node) else ir.ArrayOf(x, False, False, borrowed=True)
-            for x in compute.operands.values()
+            for x in self.compute.operands.values()
         ]
-        sizes = [ir.Number(symbol.node, int) for symbol in self.symbols]
-        return ir.Apply(sound, (*sizes, *operands, *(ir.Number(x, int) for x in alarm.scalars)))
+        return ir.Apply(call, (*(ir.Number(symbol.node, int) for symbol in self.symbols), *operands, *more))
+
+    def alarm(self) -> ir.Apply:
+        alarm = self.compute.alarm
+        assert alarm is not None
+        return self.applied(alarm.function, *(ir.Number(x, int) for x in alarm.scalars))
 
     @compiles
     def __call__(self, address: int) -> tuple[int, Any] | None:

@@ -222,7 +222,7 @@ class Exits(Memory):
     def take_checkpoint(self) -> None:
         checkpoint = self.state.checkpoint = self._snapshot()
         self.state.is_dirty = False
-        self._error_exits[checkpoint.exit] = ir.Exit()
+        self._error_exits[checkpoint.exit] = ir.Exit(raises=True)
         self.block += [ir.Checkpoint(checkpoint.exit), ir.Checkpoint(self._error_exits[checkpoint.exit])]
 
     def exit(self) -> ir.Exit:

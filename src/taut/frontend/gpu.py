@@ -26,8 +26,8 @@ from taut.tensors import Tensor
 
 __all__ = ["GpuSession", "compile_for", "is_usable", "steps_of"]
 
-_MAKERS = """arange array asarray empty eye full identity indices linspace logspace ndarray ones tri zeros
-bartlett blackman hamming hanning kaiser"""
+_MAKERS = """arange array asanyarray asarray ascontiguousarray asfortranarray empty eye full identity indices linspace
+logspace ndarray ones tri zeros bartlett blackman hamming hanning kaiser"""
 _ASKING_FOR_TYPES = (isinstance, type, hasattr, getattr, np.isscalar)
 
 

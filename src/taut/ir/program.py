@@ -105,6 +105,7 @@ class Exit:
     body: Block = field(default_factory=list)
     is_used: bool = False
     undoes: bool = False  # it first takes back the stores that name it
+    raises: bool = False  # CPython cannot go on from it, so it is only for an exception
 
 
 @dataclass(eq=False)

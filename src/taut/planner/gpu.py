@@ -93,7 +93,9 @@ class Gpu:
         outputs, length = prod(nest.lengths[: nest.outer]), prod(nest.lengths[nest.outer :])
         if nest.vector >= nest.outer:
             return max(4096, _power_of_two(outputs * length // _PARTIALS))
-        least = max(64, length * outputs // (_BUSY // 2))
+        if length * outputs <= 64 * (_BUSY // 2):  # the search below would need a plan for each length
+            return 64
+        least = length * outputs // (_BUSY // 2)
         # The last block takes the remainder too, and everything waits for it.
         return min(range(least, least + min(64, least // 4)), key=lambda rows: length % rows)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from taut.backend.entry import ProgramWriter
 from taut.backend.gpu import support
-from taut.backend.gpu.library import for_cupy, on_host, remade
+from taut.backend.gpu.library import for_cupy, remade
 from taut.backend.gpu.loops import BLOCK, LoopKernel
 from taut.backend.gpu.plans import GpuPlanner
 from taut.backend.gpu.support import SPARES, Queue
@@ -16,13 +16,14 @@ from taut.backend.loop_kernels import CAPTURE
 from taut.backend.plans import Planner
 from taut.codegen.function import Module
 from taut.codegen.ir import I32, I64, PTR, Operand, Value, maximum
-from taut.graph import Node
+from taut.graph import Node, reference
 from taut.ir import program as ir
 from taut.planner.gpu import VECTOR_BYTES
 from taut.runtime.cuda import interop
 from taut.runtime.cuda.driver import Device
 from taut.runtime.library import extent
 from taut.runtime.native.records import WORD, Packer, Record, get, put
+from taut.runtime.native.system import call_c
 from taut.runtime.settings import fault
 
 _LAUNCH_WORK = 1 << 13  # so that a loop looks up after some hundreds of launches
@@ -39,6 +40,13 @@ def _uploaded(array: Any) -> tuple[interop.Proxy, int]:
     interop.cupy().cuda.get_current_stream().synchronize()  # a later call may be on another stream
     copy.array = None
     return copy, copy.ctypes.data - low
+
+
+def _evaluate(planners: list[GpuPlanner], roots: list[Node], feeds: dict[Node, Any], error: Any, *targets: Any) -> None:
+    if error is not None or not any(planner.has_failed for planner in planners):
+        raise error or SystemError("a library call failed after the statement had written to memory")
+    for target, value in zip(targets, reference.evaluate(roots, feeds), strict=True):
+        target[...] = interop.cupy().asarray(np.array(value, target.dtype))
 
 
 class GpuWriter(ProgramWriter):
@@ -148,15 +156,26 @@ class GpuWriter(ProgramWriter):
             planners = [GpuPlanner(self._device, compute, watches, aligned) for aligned in (True, False)]
             self._packer.hold(planners)
             plans = low_bits.eq(0).select(*(self._constant(x.record.buffer_info()[0]) for x in planners))
-            return planners[0], self._status_of("run", plans, self._sizes(planners[0]), arguments, len(addresses) + 2)
+            status = self._status_of("run", plans, self._sizes(planners[0]), arguments, len(addresses) + 2)
+            return planners[0], self._or_on_host(planners, status) if compute.exit.raises and not watches else status
 
         self._run_watched(compute, run)
         for view in results:
             self.point(view.buffer, get(self._slot(view.buffer), 1))
 
-    def _alarm(self, planner: Planner) -> ir.Apply:
-        alarm = planner.alarm()
-        return ir.Apply(partial(on_host, alarm.function), alarm.operands)
+    def _or_on_host(self, planners: list[GpuPlanner], status: Value) -> Value:
+        """If there is no plan for a statement that CPython cannot take over, NumPy evaluates it."""
+        f, compute = self.f, planners[0].compute
+        targets = [
+            ir.ArrayOf(x, False, borrowed=True) for x in (*(x for x, _ in compute.results), *ir.targets(compute))
+        ]
+        with self.aside():
+            outcome = f.variable(status)
+            with f.when(status.ne(0), rare=True):
+                answer = self._build(planners[0].applied(partial(_evaluate, planners), ir.PendingError(), *targets))
+                call_c(f, "Py_DecRef", None, answer)
+                outcome.set(answer.eq(0).select(status, 0))
+            return outcome.value
 
     def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """If a loop's kernel fails, its writes are undone, and the host goes through the loop to find the exit."""

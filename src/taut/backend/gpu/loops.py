@@ -208,6 +208,12 @@ class _ThreadWriter(BlockWriter):
             count = (index < count).select(index + 1, count)
         self._write_iterations(loop, counter, count)
 
+    def _reserve(self, view: ir.View, exit: ir.Exit) -> Value:
+        """Zeros are stored as whole words, which a GPU can do only where they are aligned."""
+        size = int(self._bytes(view).known or 0)
+        self.point(view.buffer, self.f.stack(size + WORD - size % WORD))
+        return self.size(size)
+
     def _label(self, target: ir.Label | ir.Exit) -> str:
         return self._failed if isinstance(target, ir.Exit) else super()._label(target)
 

@@ -4,7 +4,7 @@ Their arguments are each operand's address, each result's address, each result's
 A scalar operand is on the host, and kernels get its bits.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -29,8 +29,21 @@ from taut.runtime.scratch import last_uses, pack_temporaries
 class GpuPlanner(plans.Planner):
     def __init__(self, device: Device, compute: ir.Compute, watches: bool = False, aligned: bool = True) -> None:
         super().__init__(compute, watches)
-        self._device, self._aligned = device, aligned
+        self._device, self._aligned, self.has_failed = device, aligned, False
         self._scalars = frozenset(k for k, x in enumerate(compute.operands.values()) if isinstance(x, Node))
+
+    def __call__(self, address: int) -> tuple[int, Any] | None:
+        answer: tuple[int, Any] | None = super().__call__(address)
+        self.has_failed |= answer is None
+        return answer
+
+    def applied(self, function: Callable[..., Any], *more: ir.Object) -> ir.Apply:
+        """The feeds are copies on the host."""
+
+        def on_copies(roots: Sequence[Node], feeds: dict[Node, Any], *rest: Any) -> Any:
+            return function(roots, {leaf: interop.fetched(value) for leaf, value in feeds.items()}, *rest)
+
+        return super().applied(on_copies, *more)
 
     def machine(self) -> Machine:
         return Gpu(self._aligned, self._scalars, has_library=True)

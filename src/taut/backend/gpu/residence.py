@@ -31,8 +31,8 @@ def keep_on_gpu(program: ir.Program, kernels: Container[ir.Label]) -> ir.Program
     return replace(program, body=_Residence(program, kernels).body)
 
 
-def _raise(error: BaseException | None) -> None:
-    raise error or SystemError("a kernel that stores one element could not be compiled")
+def _raise(error: BaseException) -> None:
+    raise error
 
 
 def _is_kernel_operation(node: Node) -> bool:
@@ -59,7 +59,7 @@ class _Residence:
         self._from_arrays = _from_arrays(statements)
         self._homes: dict[Node, ir.View] = {}
         self._numbers = count(1 << 32)
-        self._failure = ir.Exit([ir.Return(ir.Apply(_raise, (ir.PendingError(),)))], is_used=True)
+        self._failure = ir.Exit([ir.Return(ir.Apply(_raise, (ir.PendingError(),)))], is_used=True, raises=True)
         self.body = [ir.Checkpoint(self._failure), *self._block(program.body, is_exit=False)]
 
     def _note_uses(self, statement: ir.Statement) -> None:

@@ -15,7 +15,7 @@ from taut.interruptions import pass_on_interruption
 
 _ALIGNMENT = 16  # of the widest load
 _GRAIN = 512  # CuPy's pool rounds each size up to a multiple of this
-_ALL_MEMORY: Any = (ctypes.c_char * 2**62).from_address(1)
+_ALL_MEMORY: Any = (ctypes.c_char * (sys.maxsize >> 1)).from_address(1)
 _BYTE = np.dtype(np.uint8)
 _DTYPES = "?bhilqBHILQefdFD"
 
