@@ -1,4 +1,4 @@
-"""Draws from NumPy's default generator, PCG64, that give its very numbers.
+"""Draws from NumPy's default generator, PCG64, and from its older one, that give its very numbers.
 
 The commonest ones are written inline. The others call NumPy's own distributions, which take any source of bits.
 """
@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from taut.backend.scalars import libm
+from taut.codegen.floats import sqrt
 from taut.codegen.function import Function, Module
-from taut.codegen.ir import F64, I32, I64, PTR, U64, Type, Value
+from taut.codegen.ir import BOOL, F64, I32, I64, PTR, U64, Type, Value
 from taut.codegen.machine_code import LLVM_LOCK
 from taut.codegen.target import host
 from taut.runtime.native.records import WORD, get, put
@@ -22,6 +24,8 @@ _MAGNITUDES = 2**52
 _BINOMIAL_BYTES = 256
 # The state's words: the two halves of the state, a spare 32 bits under a flag, and the two halves of the increment.
 _SPARE, STATE_WORDS = 2, 5
+# Those of a Mersenne Twister: the words used, whether there is a spare normal draw, that draw, and its copy's address.
+_TWISTER, TWISTER_PREFIX, TWISTER_BYTES = 3, "twister.", 625 * 4
 
 
 @cache
@@ -110,8 +114,52 @@ def _by_numpy(f: Function, name: str, state: Value, result: Type, operands: Sequ
     return value
 
 
+@cache
+def _twister_functions() -> list[int]:
+    interface = np.random.MT19937(0).ctypes
+    return [ctypes.cast(x, ctypes.c_void_p).value or 0 for x in (interface.next_uint32, interface.next_double)]
+
+
+def _twisted(f: Function, state: Value, result: Type) -> Value:
+    """32 bits, or a uniform draw, which takes two such words."""
+    words, copy = 1 + (result == F64), get(state, _TWISTER)
+    put(state, 0, count := f.load(state, I64) + words)
+    put(copy, 0, count)
+    return call_at(f, _twister_functions()[words - 1], result, copy + WORD)
+
+
+def _from_twister(f: Function, name: str, state: Value, operands: Sequence[Value]) -> Value:
+    """As RandomState draws, whose stream NumPy has promised never to change."""
+    if name == "standard_uniform":
+        return _twisted(f, state, F64)
+    if name == "standard_exponential":
+        return -libm("log", 1.0 - _twisted(f, state, F64))
+    if name == "bounded_uint64":
+        start, reach = operands[:2]
+        drawn = f.variable(f.constant(0))
+        with f.when(reach > 0), f.loop() as rejecting:
+            mask = f.constant(-1).to(U64) >> f.call("llvm.ctlz.i64", U64, reach, f.constant(True, BOOL))
+            drawn.set(_twisted(f, state, I32).to(I64) & mask.to(I64))
+            rejecting.leave(drawn.value <= reach)
+        return start + f.final(drawn)
+    value, has_spare = f.variable(f.load(state + 2 * WORD, F64)), f.load(state + WORD, I64)
+    put(state, 1, has_spare ^ 1)
+    put(state, 2, 0)
+    with f.when(has_spare.eq(0)), f.loop() as rejecting:  # the polar method gives two at once
+        x, y = (_twisted(f, state, F64) * 2.0 - 1.0 for _ in range(2))
+        square = x * x + y * y
+        rejecting.repeat((square >= 1.0) | square.eq(0.0))
+        scale = sqrt(libm("log", square) * -2.0 / square)
+        f.store(state + 2 * WORD, scale * x)
+        value.set(scale * y)
+        rejecting.leave()
+    return f.final(value)
+
+
 def draw(f: Function, name: str, state: Value, result: Type, operands: Sequence[Value]) -> Value:
     """One number from a distribution. `state` is the address of the generator's words, which it advances."""
+    if name.startswith(TWISTER_PREFIX):
+        return _from_twister(f, name.removeprefix(TWISTER_PREFIX), state, operands)
     if name == "standard_uniform":
         return _next_uniform(f, state)
     if name != "standard_normal":

@@ -31,11 +31,11 @@ def part_dtypes(dtype: DType) -> tuple[DType, ...]:
     return (part_dtype(dtype),) * 2 if dtype.kind == "c" else (dtype,)
 
 
-def _libm(name: str, *operands: Value) -> Value:
+def libm(name: str, *operands: Value) -> Value:
     values = matched(*operands)
     f, type, lanes = values[0].function, values[0].type, values[0].lanes
     if lanes > 1:
-        return from_lanes([_libm(name, *(x.lane(lane) for x in values)) for lane in range(lanes)])
+        return from_lanes([libm(name, *(x.lane(lane) for x in values)) for lane in range(lanes)])
     address, listed = f.constant(c_address(name), PTR), ", ".join(map(str, operands))
     return f.pure(f"call {type.text} {address.text}({listed}) nounwind willreturn memory(none)", type, 1, *operands)
 
@@ -44,7 +44,7 @@ def _unless(usual: Value, is_doubtful: Value, name: str, *operands: Value) -> Va
     """A value, but the C library's in each lane where it is in doubt."""
     f, lanes = usual.function, usual.lanes
     if lanes == 1:
-        return floats.mended(usual, is_doubtful, lambda: _libm(name, *operands))
+        return floats.mended(usual, is_doubtful, lambda: libm(name, *operands))
 
     def mended() -> Value:
         places = [f.stack(8 * lanes) for _ in (usual, *operands)]
@@ -54,7 +54,7 @@ def _unless(usual: Value, is_doubtful: Value, name: str, *operands: Value) -> Va
         with f.loop() as loop:
             lane = f.call("llvm.cttz.i64", I64, rest.value, f.constant(True, BOOL), pure=True)
             target, *sources = (place.offset(lane, F64) for place in places)
-            f.store(target, _libm(name, *(f.load(source, F64) for source in sources)))
+            f.store(target, libm(name, *(f.load(source, F64) for source in sources)))
             rest.set(rest.value & rest.value - 1)
             loop.leave(rest.value.eq(0))
         return f.load(places[0], F64, lanes)
@@ -112,7 +112,7 @@ def combine(node: Node, operands: Sequence[Parts], f: Function) -> Parts:
         return tuple(values)
     family, _, name = node.op.name.partition(".")
     if family == "libm":
-        return (_square(*values) if name == "square" else _norm(*values) if name == "norm" else _libm(name, *values),)
+        return (_square(*values) if name == "square" else _norm(*values) if name == "norm" else libm(name, *values),)
     if family == "overflows":
         return (_overflows(name, *values),)
     return (operations.apply(node.op.name, values, [arg.dtype for arg in node.args], node.dtype),)

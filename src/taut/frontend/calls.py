@@ -18,6 +18,7 @@ from taut.frontend import (
     folds,
     generators,
     iteration,
+    legacy_random,
     loop_prelude,
     methods,
     numbers,
@@ -29,6 +30,7 @@ from taut.frontend import (
 )
 from taut.frontend.body import Body, Point, body_of
 from taut.frontend.builder import Frame
+from taut.frontend.generators import Stream
 from taut.frontend.inputs import is_prelude
 from taut.frontend.loops import Loops
 from taut.frontend.statements import RESULT
@@ -158,10 +160,10 @@ class Calls(Loops):
             raise Unsupported(f"it calls {name_of(callee)}")
 
     def original(self, owner: Reference, name: Any) -> Any:
-        return generators.borrowed(self, owner) if name is generators.STATE else super().original(owner, name)
+        return generators.borrowed(self, name, owner) if type(name) is Stream else super().original(owner, name)
 
     def writer_of(self, name: Any) -> Callable[[Any, Any], None] | None:
-        return generators.give_back if name is generators.STATE else None
+        return name.give_back if type(name) is Stream else None
 
     def run_call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
         callee = self.single(callee)
@@ -230,6 +232,8 @@ class Calls(Loops):
 
     def _call_method(self, method: Method, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
         function = self.read(method.function)
+        if self.counters and (name := legacy_random.name_of(self, function, self.known(method.owner))):
+            return legacy_random.call(self, name, self.known(method.owner), args, kwargs)
         if function == "sort" and type(self.known(method.owner)) is Array:
             return composites.run(self, numpy_prelude.sort, [method.owner, *args], kwargs)
         if type(function) is str:

@@ -14,7 +14,7 @@ from taut.frontend.explanation import Explanation, Step, steps_of, steps_of_prog
 from taut.frontend.graphs import NotAGraph, read_graph, trace
 from taut.frontend.inputs import READ_ONLY
 from taut.frontend.regions import Session, Start, on_gpu
-from taut.frontend.structures import leaves, mapped
+from taut.frontend.structures import holds, leaves, mapped
 from taut.frontend.values import Note
 from taut.graph import Node
 from taut.ir import program as ir
@@ -33,7 +33,7 @@ class StrictError(ExpressionError):
 
 
 def is_on_gpu(arguments: Any) -> bool:
-    return any_gpu_is_in_use() and any(isinstance(x, Tensor) and x.device != CPU for x in leaves(arguments))
+    return any_gpu_is_in_use() and holds(arguments, lambda x: isinstance(x, Tensor) and x.device != CPU)
 
 
 class Entry(Start):
@@ -66,7 +66,7 @@ class Entry(Start):
         return result
 
     def _answer(self, /, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(value, Expr) for value in leaves((args, kwargs))):
+        if holds((args, kwargs), lambda value: isinstance(value, Expr)):
             return self._lazily(args, kwargs)
         if is_on_gpu((args, kwargs)):
             return self._on_gpu(args, kwargs)

@@ -6,7 +6,7 @@ import inspect
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,15 +16,23 @@ from taut.dtypes import FLOAT64, INT64, DType
 from taut.frontend import arrays, indexing, library, numbers, operators, routines, selections, strides
 from taut.frontend.objects import Objects
 from taut.frontend.structures import leaves, mapped
-from taut.frontend.values import Array, Marker, Outside, Reference, Scalar, is_constant, is_number
+from taut.frontend.values import Array, Outside, Reference, Scalar, is_constant, is_number
 from taut.functions import Unsupported
 from taut.graph import Node, Shape
 from taut.graph.sizes import broadcast_shapes
 from taut.ir import program as ir
 from taut.runtime.routes import Attribute
 
-STATE = Marker("the generator's state")
 _MOVING_WORDS, _HALF = 3, 2**64
+
+
+class Stream(NamedTuple):
+    """A kind of generator. It is also the name of the state's entry for one."""
+
+    lock: Callable[[Any], Any]
+    words: Callable[[Any], Any]
+    give_back: Callable[[Any, tuple[Any, ...]], None]
+    prefix: str = ""  # of its distributions' names
 
 
 def _words_of(generator: Any) -> Any:
@@ -36,35 +44,39 @@ def _words_of(generator: Any) -> Any:
 class _Loan:
     """A generator's words. Other threads wait for as long as an array over them lives."""
 
-    def __init__(self, generator: Any) -> None:
-        self._lock = generator.lock
+    def __init__(self, stream: Stream, generator: Any) -> None:
+        self._lock = stream.lock(generator)
         self._lock.acquire()
-        self._words = _words_of(generator)
+        self._words = stream.words(generator)
         self.__array_interface__ = self._words.__array_interface__
 
     def __del__(self) -> None:
         self._lock.release()
 
 
-def _borrow(generator: Any) -> tuple[Any]:
-    return (np.asarray(_Loan(generator)),)
+def _borrow(stream: Stream, generator: Any) -> tuple[Any]:
+    return (np.asarray(_Loan(stream, generator))[:STATE_WORDS],)
 
 
-def give_back(generator: Any, entry: tuple[Any, ...]) -> None:
+def _give_back(generator: Any, entry: tuple[Any, ...]) -> None:
     _, low, high, spare, less, more = entry
     state = {"state": high % _HALF * _HALF + low % _HALF, "inc": more % _HALF * _HALF + less % _HALF}
     generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": spare >> 32, "uinteger": spare % 2**32}
 
 
-def borrowed(b: Objects, generator: Reference) -> tuple[Any, ...]:
+STATE = Stream(lambda generator: generator.lock, _words_of, _give_back)
+
+
+def borrowed(b: Objects, stream: Stream, generator: Reference) -> tuple[Any, ...]:
     """The state's entry for a generator: the array that holds its lock, and its words."""
     storage = b.new_storage((STATE_WORDS,), INT64)
-    b.emit(ir.Call(ir.Apply(_borrow, (b.given(generator.source),)), [storage.layout], b.exit_for_errors(), "", None))
+    call = ir.Apply(_borrow, (ir.Held(stream), b.given(generator.source)))
+    b.emit(ir.Call(call, [storage.layout], b.exit_for_errors(), "", None))
     words = [b.variable(INT64) for _ in range(STATE_WORDS)]
     for position, word in enumerate(words):
         b.emit(ir.Load(word, storage.layout._replace(offset=position, shape=(), strides=())))
     entry = Array(storage, storage.layout), *(Scalar(int, word) for word in words)
-    b.put(generator, STATE, entry)
+    b.put(generator, stream, entry)
     return entry
 
 
@@ -76,22 +88,22 @@ def _shape(b: Objects, size: Any) -> Shape:
     return tuple(shape)
 
 
-def _draw(b: Objects, generator: Reference, name: str, size: Any, dtype: DType, *operands: Node) -> Any:
-    if distribution(name) is None or distribution("standard_normal") is None:
+def draw(b: Objects, stream: Stream, generator: Reference, name: str, size: Any, dtype: DType, *operands: Node) -> Any:
+    if stream is STATE and (distribution(name) is None or distribution("standard_normal") is None):
         raise Unsupported("this NumPy does not export its distributions")
     target: Node | ir.View = b.variable(dtype)
     if size is not None:
         target = (storage := b.new_storage(_shape(b, size), dtype)).layout
-    loan, *words = b.get((generator, STATE))
+    loan, *words = b.get((generator, stream))
     after = [b.variable(INT64) for _ in range(_MOVING_WORDS)]
-    b.emit(ir.Draw(name, operands, tuple(map(b.node_for, words)), after, target, b.exit_for_errors()))
-    b.put(generator, STATE, (loan, *(Scalar(int, word) for word in after), *words[_MOVING_WORDS:]))
+    b.emit(ir.Draw(stream.prefix + name, operands, tuple(map(b.node_for, words)), after, target, b.exit_for_errors()))
+    b.put(generator, stream, (loan, *(Scalar(int, word) for word in after), *words[_MOVING_WORDS:]))
     if isinstance(target, Node):
         return Scalar(float if dtype == FLOAT64 else int, target)
     return Array(storage, storage.layout)
 
 
-def _parameter(b: Objects, value: Any, least: float | None = None) -> Node:
+def parameter(b: Objects, value: Any, least: float | None = None) -> Node:
     """A finite number, which is above the least. NumPy itself deals with any other."""
     node = numbers.finite(b, numbers.real(b, value))
     if least is not None:
@@ -99,7 +111,7 @@ def _parameter(b: Objects, value: Any, least: float | None = None) -> Node:
     return node
 
 
-def _scaled(b: Objects, drawn: Any, scale: Node, shift: Node | None = None) -> Any:
+def scaled(b: Objects, drawn: Any, scale: Node, shift: Node | None = None) -> Any:
     b.held.append(drawn)
     product = operators.apply(b, "mul", Scalar(float, scale), drawn)
     return product if shift is None else operators.apply(b, "add", Scalar(float, shift), product)
@@ -109,14 +121,14 @@ Draw = Callable[..., Any]
 
 
 def _normal(b: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-    spread, centre = _parameter(b, scale, 0.0), _parameter(b, loc)
-    return _scaled(b, draw("standard_normal", size, FLOAT64), spread, centre)
+    spread, centre = parameter(b, scale, 0.0), parameter(b, loc)
+    return scaled(b, draw("standard_normal", size, FLOAT64), spread, centre)
 
 
 def _uniform(b: Objects, draw: Draw, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-    start = _parameter(b, low)
-    width = _parameter(b, Scalar(float, b.apply("subtract", _parameter(b, high), start)), 0.0)
-    return _scaled(b, draw("standard_uniform", size, FLOAT64), width, start)
+    start = parameter(b, low)
+    width = parameter(b, Scalar(float, b.apply("subtract", parameter(b, high), start)), 0.0)
+    return scaled(b, draw("standard_uniform", size, FLOAT64), width, start)
 
 
 def _integers(b: Objects, draw: Draw, low: Any, high: Any = None, size: Any = None) -> Any:
@@ -129,22 +141,22 @@ def _integers(b: Objects, draw: Draw, low: Any, high: Any = None, size: Any = No
 
 
 def _poisson(b: Objects, draw: Draw, lam: Any = 1.0, size: Any = None) -> Any:
-    b.check(b.apply("less", rate := _parameter(b, lam, 0.0), 1e18))
+    b.check(b.apply("less", rate := parameter(b, lam, 0.0), 1e18))
     return draw("poisson", size, INT64, rate)
 
 
 def _binomial(b: Objects, draw: Draw, n: Any, p: Any, size: Any = None) -> Any:
     b.require(trials := numbers.size(b, n))
-    chance = _parameter(b, p)
+    chance = parameter(b, p)
     b.check(b.apply("logical_and", b.apply("greater_equal", chance, 0.0), b.apply("less_equal", chance, 1.0)))
     return draw("binomial", size, INT64, chance, b.integer(trials))
 
 
 def _real(name: str, b: Objects, draw: Draw, size: Any, *positive: Any, anywhere: Sequence[Any] = ()) -> Any:
-    return draw(name, size, FLOAT64, *(_parameter(b, x) for x in anywhere), *(_parameter(b, x, 0.0) for x in positive))
+    return draw(name, size, FLOAT64, *(parameter(b, x) for x in anywhere), *(parameter(b, x, 0.0) for x in positive))
 
 
-_METHODS: dict[str, Callable[..., Any]] = {
+METHODS: dict[str, Callable[..., Any]] = {
     "random": lambda b, draw, size=None: _real("standard_uniform", b, draw, size),
     "standard_normal": lambda b, draw, size=None: _real("standard_normal", b, draw, size),
     "standard_exponential": lambda b, draw, size=None: _real("standard_exponential", b, draw, size),
@@ -179,7 +191,7 @@ def _drawn(name: str, keywords: tuple[str, ...], entry: tuple[int, ...], *values
     """NumPy's own method, on a generator of this thread's that has the words. The new words follow its result."""
     if (generator := getattr(_SPARE_GENERATORS, "own", None)) is None:
         generator = _SPARE_GENERATORS.own = np.random.Generator(np.random.PCG64(0))
-    give_back(generator.bit_generator, (None, *entry))
+    _give_back(generator.bit_generator, (None, *entry))
     return library.applied(getattr(generator, name), keywords, *values), _words_of(generator.bit_generator).view(INT64)
 
 
@@ -224,7 +236,7 @@ def _in_numpy(b: Objects, name: str, generator: Reference, args: Sequence[Any], 
     return drawn if rank else Scalar(type(dtype.type(0).item()) if is_pythons else dtype.type, b.load(drawn))
 
 
-def _choice(b: Objects, draw: Draw, a: Any, size: Any = None) -> Any:
+def choice(b: Objects, draw: Draw, a: Any, size: Any = None) -> Any:
     if type(a) is not Array or a.ndim != 1:
         drawn = _integers(b, draw, a, None, size)
         return drawn if size is not None else numbers.integer(b, numbers.size(b, drawn))
@@ -252,30 +264,32 @@ def _normal_of_arrays(b: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0, 
     return operators.apply(b, "add", centre, operators.apply(b, "mul", spread, drawn))
 
 
+def operands(b: Objects, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    given = operators.operand(b, tuple(args)), {name: operators.operand(b, x) for name, x in kwargs.items()}
+    b.held += leaves(given := selections.made(b, given))
+    return mapped(lambda x: b.number(numbers.narrowed(b, x)), given)
+
+
 def call(b: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     generator = b.read(Outside(Attribute(owner.source, "bit_generator")))
     is_known = name in (*_WHOLE.split(), *_REAL.split(), *_PICKING, "shuffle")
     if not is_known or generator.kind is not np.random.PCG64 or b.is_graph:
         raise Unsupported(f"it calls {name} of a {generator.kind.__name__} generator")
-    given = selections.made(
-        b, (operators.operand(b, tuple(args)), {k: operators.operand(b, x) for k, x in kwargs.items()})
-    )
-    b.held += leaves(given)
-    args, kwargs = mapped(lambda x: b.number(numbers.narrowed(b, x)), given)
+    args, kwargs = operands(b, args, kwargs)
     if name == "shuffle":
         if kwargs or [type(x) for x in args] != [Array]:
             raise Unsupported("it shuffles something other than a vector")
         return arrays.assign(b, args[0], _in_numpy(b, "permutation", generator, args, {}))
-    draw = partial(_draw, b, generator)
+    drawing = partial(draw, b, STATE, generator)
     try:
-        bound = inspect.signature((_METHODS | {"choice": _choice})[name]).bind(b, draw, *args, **kwargs).arguments
+        bound = inspect.signature((METHODS | {"choice": choice})[name]).bind(b, drawing, *args, **kwargs).arguments
     except (KeyError, TypeError):
         return _in_numpy(b, name, generator, args, kwargs)
     parameters = [x for key, x in list(bound.items())[2:] if key != "size" and x is not None]
     if name == "choice" and (numbers.is_integer(parameters[0]) or getattr(parameters[0], "ndim", 0) == 1):
-        return _choice(**bound)
+        return choice(**bound)
     if name != "choice" and all(map(is_number, parameters)):
-        return _METHODS[name](**bound)
+        return METHODS[name](**bound)
     is_real = all(is_number(x) or (type(x) is Array and x.dtype.kind in "if") for x in parameters)
     found = _normal_of_arrays(**bound) if name == "normal" and is_real else NotImplemented
     return _in_numpy(b, name, generator, args, kwargs) if found is NotImplemented else found

@@ -53,6 +53,7 @@ class Objects(Flow):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.frozen: set[Made] = set()  # containers that CPython would have by now; only `explain` reads on
+        self._claims: dict[Reference, Reference] = {}
         self._written: set[Reference] = set()
 
     def call_value(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -258,6 +259,12 @@ class Objects(Flow):
         if type(owner) is Reference:
             self._written.add(owner)
         self.state.values[owner, name] = value
+
+    def claim(self, shared: Reference, owner: Reference) -> None:
+        """The program changes one object by way of another, and must not do so by way of a third."""
+        self._written.add(shared)
+        if self._claims.setdefault(shared, owner) is not owner:
+            raise Unsupported(f"it changes {name_of(shared)} by way of two objects")
 
     def all_guards(self) -> list[Guard]:
         """An object that is changed must not turn out to be one of the others, or the dict of one."""

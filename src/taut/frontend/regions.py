@@ -27,7 +27,7 @@ from taut.frontend.finite import Watch
 from taut.frontend.inputs import is_users
 from taut.frontend.labels import is_labelled_type
 from taut.frontend.reader import Reader, Reading
-from taut.frontend.structures import leaves, mapped
+from taut.frontend.structures import holds, mapped
 from taut.frontend.values import UNBOUND, Restart
 from taut.functions import Unsupported
 from taut.ir import program as ir
@@ -48,6 +48,10 @@ _FEW_OPERATIONS = 4  # a function with no more, and no loop, cannot repay a driv
 _USELESS_PROGRAMS = 8
 _GAIN_TO_RECURSE = 60  # microseconds
 _MOST_RESTARTS = 200
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor)
 
 
 def has_work(program: ir.Program) -> bool:
@@ -204,7 +208,7 @@ class Start(Region):
         arguments = reader.arguments
         with reader.reading():
             reader.is_survey, reader.argument_names = is_survey, self.names(len(arguments) - len(keywords), keywords)
-            reader.saw_tensors = any(isinstance(value, Tensor) for value in leaves(arguments))
+            reader.saw_tensors = holds(arguments, is_tensor)
             reading = reader.read_call(self.call_for(len(arguments), keywords), obstacle or reader.obstacle())
             is_idle = reading.notes and not reader.is_plain and not is_survey and not has_work(reading.program)
             is_idle = is_idle and not reader.is_on_gpu  # only its driver makes new arrays there
@@ -305,7 +309,7 @@ class Session:
         if error is not None:
             raise error
         function, *arguments = values
-        has_tensors = any(isinstance(value, Tensor) for value in leaves(arguments))
+        has_tensors = holds(arguments, is_tensor)
         arguments = mapped(_unwrapped, arguments) if has_tensors else arguments
         count = len(arguments) - len(keywords)
         call = partial(function, *arguments[:count], **dict(zip(keywords, arguments[count:], strict=True)))

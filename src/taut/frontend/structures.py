@@ -16,6 +16,16 @@ def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
     return convert(value)
 
 
+def holds(value: Any, test: Callable[[Any], bool], depth: int = 8) -> bool:
+    """Whether a leaf passes. Only the ends of a long sequence are looked at, so this is quick on any data."""
+    kind = type(value)
+    if not (kind in (tuple, list, dict) or (issubclass(kind, tuple) and hasattr(kind, "_make"))):
+        return test(value)
+    items = value.values() if kind is dict else value
+    items = items if len(items) <= 64 else (next(iter(items)), next(reversed(items)))
+    return depth > 0 and any(holds(item, test, depth - 1) for item in items if item is not value)
+
+
 def leaves(value: Any) -> Iterator[Any]:
     """In the order in which `mapped` visits them. A container that contains itself is entered once."""
     pending, entered = [value], set()
