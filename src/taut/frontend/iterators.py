@@ -26,10 +26,19 @@ def resumed(iteration: tuple[Any, ...], position: int) -> Iterator[Any]:
         ranges = list(map(_sequence, parts))
         return islice(product(*ranges) if kind == "product" else combinations(ranges[0], 2), position, None)
     sequence = _sequence(parts[0] if kind == "reversed" else iteration)
+    if kind == "reversed" and parts[0][0] == "rows" and type(sequence) in (list, bytearray):
+        return _backwards(sequence, parts[0][2] - 1 - position)
     if type(sequence) in (list, deque, bytearray):  # which may change while it is iterated over
         return islice(reversed(sequence) if kind == "reversed" else iter(sequence), position, None)
     rest: Iterator[Any] = iter((sequence[::-1] if kind == "reversed" else sequence)[position:])
     return rest
+
+
+def _backwards(sequence: Any, index: int) -> Iterator[Any]:
+    """From an index that dates from when the loop began, since the list may have changed its length."""
+    while 0 <= index < len(sequence):
+        yield sequence[index]
+        index -= 1
 
 
 def _sequence(iteration: tuple[Any, ...]) -> Any:
