@@ -23,6 +23,7 @@ Ties: TypeAlias = Literal["even", "away"]
 Blocks: TypeAlias = tuple[int, int] | None  # the axis and the size
 
 _FEW_CODES = 1 << 17  # NumPy dequantizes this many, to the same bits, before a kernel could be found and called
+_COLUMNS = [(..., *[None] * count) for count in range(64)]  # keys that add so many axes
 
 # An identity at which `finite=True` looks for the NaNs and infinities that clamping would hide.
 _TO_QUANTIZE = graph.Operation("to_quantize", lambda x: (x.shape, x.dtype), lambda x: x, lambda x: x, elementwise=True)
@@ -70,12 +71,12 @@ class QuantizationParams:
             dtype=None if dtype is None else _code_dtype("QuantizationParams", dtype),
         )
 
-    @classmethod
-    def unchecked(cls, scale: Any, zero_point: Any, axis: int | None, dtype: DType | None) -> "QuantizationParams":
+    @staticmethod
+    def unchecked(scale: Any, zero_point: Any, axis: int | None, dtype: DType | None) -> "QuantizationParams":
         """For readers of files, whose values are already checked, immutable and of the attributes' own types."""
-        params = object.__new__(cls)
-        values = {"scale": scale, "zero_point": zero_point, "axis": axis, "block_size": None, "dtype": dtype}
-        object.__setattr__(params, "__dict__", values)
+        own = (params := object.__new__(QuantizationParams)).__dict__
+        own["scale"], own["zero_point"], own["axis"] = scale, zero_point, axis
+        own["block_size"], own["dtype"] = None, dtype
         return params
 
     def to_value(self) -> dict[str, Any]:
@@ -254,8 +255,12 @@ def _dequantize_few(codes: Array, params: QuantizationParams) -> Array:
     if type(scale) is float:
         return _dequantize_in_numpy(codes, scale, zero or None, None)
     zero = zero if np.count_nonzero(zero) else None
-    if params.block_size is None and axis == codes.ndim - 1 and scale.shape == codes.shape[-1:]:
-        return _dequantize_in_numpy(codes, scale, zero, None)  # the last axis broadcasts as it is
+    shape = codes.shape
+    if params.block_size is None and axis is not None and 0 <= axis < len(shape) and len(scale) == shape[axis]:
+        if axis + 1 < len(shape):  # the last axis broadcasts as it is
+            column = _COLUMNS[len(shape) - axis - 1]
+            scale, zero = scale[column], None if zero is None else zero[column]
+        return _dequantize_in_numpy(codes, scale, zero, None)
     grid = params.grid_shape(codes.shape, "dequantize")
     scale, zero = scale.reshape(grid), None if zero is None else zero.reshape(grid)
     return _dequantize_in_numpy(codes, scale, zero, _blocks(params))

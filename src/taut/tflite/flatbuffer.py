@@ -14,6 +14,7 @@ from taut.errors import FormatError
 
 UINT8, INT32, UINT32, UINT64 = Struct("<B"), Struct("<i"), Struct("<I"), Struct("<Q")
 OUTSIDE = IndexError, struct.error  # what reading past the end of the file raises
+INVALID_TEXT = "<invalid-utf8>"
 
 _MOST_FIELDS = 16  # more than any table has that is read here; later fields are skipped
 _OFFSETS = [Struct(f"<{count}H") for count in range(_MOST_FIELDS + 1)]
@@ -32,7 +33,7 @@ class FlatBuffer:
         self.source = source
         self._size = len(data)
         whole_words = memoryview(data)[: len(data) & ~3]
-        self._words, self._signed = whole_words.cast("I"), whole_words.cast("i")
+        self.words, self.signed = whole_words.cast("I"), whole_words.cast("i")
         self._layouts: dict[int, tuple[int, ...]] = {}  # many tables share each
 
     def error(self, what: str, problem: str) -> FormatError:
@@ -46,16 +47,16 @@ class FlatBuffer:
         """Each field's offset in the table at this position."""
         if table & 3:
             raise IndexError
-        return self._layouts.get(position := table - self._signed[table >> 2]) or self._read_layout(position)
+        return self._layouts.get(position := table - self.signed[table >> 2]) or self.layout_at(position)
 
     def linked(self, link: int) -> tuple[int, tuple[int, ...]]:
         """`follow` and `layout` in one call: the position and the layout of the table to which a word points."""
-        table = link + self._words[link >> 2]
+        table = link + self.words[link >> 2]
         if (link | table) & 3:
             raise IndexError
-        return table, self._layouts.get(position := table - self._signed[table >> 2]) or self._read_layout(position)
+        return table, self._layouts.get(position := table - self.signed[table >> 2]) or self.layout_at(position)
 
-    def _read_layout(self, position: int) -> tuple[int, ...]:
+    def layout_at(self, position: int) -> tuple[int, ...]:
         if position < 0:
             raise IndexError
         count = min(max(struct.unpack_from("<H", self.data, position)[0] // 2 - 2, 0), _MOST_FIELDS)
@@ -69,13 +70,13 @@ class FlatBuffer:
         """The position to which the word at `link` points."""
         if link & 3:
             raise IndexError
-        return link + self._words[link >> 2]
+        return link + self.words[link >> 2]
 
     def vector(self, table: int, offset: int, item_size: int) -> tuple[int, int]:
         """Where a vector's items start, and how many there are."""
         if not offset:
             return 0, 0
-        words, link = self._words, table + offset
+        words, link = self.words, table + offset
         start = link + words[link >> 2] + 4
         count = words[(start >> 2) - 1]
         if (link | start) & 3 or start + count * item_size > self._size:
@@ -84,14 +85,14 @@ class FlatBuffer:
 
     def integers(self, table: int, offset: int) -> list[int]:
         start, count = self.vector(table, offset, 4)
-        return self._signed[start >> 2 : (start >> 2) + count].tolist()
+        return self.signed[start >> 2 : (start >> 2) + count].tolist()
 
     def text(self, table: int, offset: int) -> str:
         start, size = self.vector(table, offset, 1)
         try:
             return self.data[start : start + size].decode()
         except UnicodeDecodeError:
-            return "<invalid-utf8>"
+            return INVALID_TEXT
 
     def root(self, label: str) -> Table:
         return Table(self, label, self.follow(0))

@@ -14,7 +14,7 @@ from taut.tensors import Tensor
 from taut.tflite import fields
 from taut.tflite.buffers import Buffers
 from taut.tflite.flatbuffer import UINT32, FlatBuffer, Table
-from taut.tflite.listing import Listing
+from taut.tflite.listing import Listing, Shared
 from taut.tflite.metadata import METADATA_ENTRY, Metadata, TensorMetadata, read_metadata
 from taut.tflite.operators import CUSTOM, DENSIFY, DEQUANTIZE, kind_of, read_kinds
 from taut.tflite.ranks import Ranks
@@ -105,8 +105,8 @@ class Model:
         self._root = self._file.root("the model")
         self._buffers = buffers = Buffers(self._root, path)
         tables = self._root.tables(fields.Model.SUBGRAPHS, "subgraph")
-        ranks = Ranks(self._root, tables)
-        listings = [Listing(table, index, buffers, ranks) for index, table in enumerate(tables)]
+        ranks, shared = Ranks(self._root, tables), Shared(self._file)
+        listings = [Listing(table, index, buffers, ranks, shared) for index, table in enumerate(tables)]
         # Subgraphs that shared their lists of tensors could make a small file list billions.
         if sum(listing.count for listing in listings) > len(self.data) // 4:
             raise self._root.error(f"lists more tensors than its {len(self.data)} bytes can hold")

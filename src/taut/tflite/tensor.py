@@ -15,7 +15,7 @@ from taut.quantization import QuantizationParams, dequantize_lazily
 from taut.schema import MAX_RANK
 from taut.tensors import Expr, Tensor, adopt, wrap
 from taut.tflite import elements, fields, scales, sparsity
-from taut.tflite.flatbuffer import OUTSIDE, UINT8, Table
+from taut.tflite.flatbuffer import OUTSIDE, UINT8, UINT32, Table
 from taut.tflite.tensor_type import TensorType
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MOST_ELEMENTS = 2**58  # of 16 bytes each, with room to spare in a signed 64-bit size
 
 _NO_DATA = memoryview(b"")
+_read_word = UINT32.unpack_from
 
 
 if TYPE_CHECKING:
@@ -162,7 +163,7 @@ class ModelTensor(TensorView):
 
     def _word(self, field: int) -> int:
         try:
-            return self._listing.file.word(self._position, self._layout[field])
+            return (offset := self._layout[field]) and _read_word(self._listing.file.data, self._position + offset)[0]
         except OUTSIDE:
             raise self._listing.file.outside(self._table.what, self._position) from None
 
@@ -196,26 +197,22 @@ class ModelTensor(TensorView):
         """The bytes as the file stores them."""
         if self._is_separate:
             return self._listing.buffers.separate(self._table, self._word(fields.Tensor.EXTERNAL_BUFFER))
-        return self._buffer()
-
-    def _buffer(self) -> memoryview:
-        buffers = self._listing.buffers
-        if not (index := self._word(fields.Tensor.BUFFER)):
-            return _NO_DATA
-        if index >= buffers.count:
-            raise self._error(f"uses buffer {index}, but there are {buffers.count}")
-        return buffers.numbered(index)
+        return self.data if self.has_data else _NO_DATA  # which has read them
 
     @property
     def _is_separate(self) -> bool:
-        return bool(self._layout[fields.Tensor.EXTERNAL_BUFFER] and self._word(fields.Tensor.EXTERNAL_BUFFER))
+        return bool(self._word(fields.Tensor.EXTERNAL_BUFFER))
 
     @_once
     def has_data(self) -> bool:
         if self._layout[fields.Tensor.EXTERNAL_BUFFER] and self._is_separate:
             return True
-        self.data = self._buffer()
-        return bool(self.data)
+        if not (index := self._word(fields.Tensor.BUFFER)):
+            return False
+        if index >= (buffers := self._listing.buffers).count:
+            raise self._error(f"uses buffer {index}, but there are {buffers.count}")
+        self.data = data = buffers.numbered(index)
+        return len(data) > 0
 
     @property
     def byte_size(self) -> int:
