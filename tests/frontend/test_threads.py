@@ -137,3 +137,18 @@ def test_a_random_nest_does_in_lanes_and_on_threads_what_it_does_undecorated(see
     for call, n in enumerate([35, 35, 35] + [18, 21] * (seed % 4 == 0)):
         eager(1000 if call % 2 else 1)
         assert outcome(fused, nest.arguments(n, call)) == outcome(plain, nest.arguments(n, call)), nest.source
+
+
+def test_products_of_columns_have_the_same_bits_in_lanes(eager):
+    def triangular(a, b):
+        for i in range(len(b)):
+            for j in range(b.shape[1]):
+                b[i, j] += np.dot(a[i + 1 :, i], b[i + 1 :, j])
+        return b
+
+    a, b = np.random.default_rng(0).normal(size=(2, 43, 43))
+    fused, found = taut.fuse(triangular), []
+    for shift in range(3):  # each column takes its turn in another lane, or among those left over
+        found.append(np.roll(fused(a, np.roll(b, shift, 1)), -shift, 1))
+    assert_same(found[0], triangular(a, b.copy()), rtol=1e-12)
+    assert_same(found[1:], found[:-1], rtol=0)

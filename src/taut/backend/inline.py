@@ -14,7 +14,17 @@ from typing import Any, NamedTuple, TypeAlias
 
 from taut import graph
 from taut.backend.access import MemoryWriter
-from taut.backend.nests import UNROLLED_LENGTH, Nests, Position, broadcast_index, lane_strides, operand_index
+from taut.backend.nests import (
+    UNROLLED_LENGTH,
+    Nests,
+    Position,
+    broadcast_index,
+    is_taken_in_order,
+    lane_strides,
+    operand_index,
+    reduction_strides,
+    within,
+)
 from taut.backend.scalars import Parts, combine
 from taut.codegen.accumulators import FloatSum, accumulator
 from taut.codegen.function import Function
@@ -86,7 +96,7 @@ class InlineWriter:
                 sum(lane * stride for lane, stride in zip(lanes, x.strides, strict=True)) for x, _ in group
             ]
             stored = [None if x.dtype.kind == "c" else stride for stride, (x, _) in zip(stored, group, strict=True)]
-            return stored + [s for _, node in group for s in lane_strides(node, index, self._operands, self._nests)]
+            return stored + [s for _, node in group for s in lane_strides(node, index, self._operands)]
 
         def body(index: Index) -> None:
             index = (Position(rows[0] + index[0].start, index[0].lane), *index[1:]) if rows else index
@@ -215,13 +225,9 @@ class InlineWriter:
     def _reduction_axis(self, node: Node) -> tuple[int | None, float]:
         """Among the reduced axes, the one to vectorise, and what that costs."""
         shape = [node.args[0].shape[axis] for axis in node.attrs["axes"]]
-        axis, cost = _cheapest(shape, lambda lanes: self._reduction_strides(node, lanes), 12)
+        axis, cost = _cheapest(shape, partial(reduction_strides, node, operands=self._operands), 12)
         is_ordered = node.op.name == "prod" or (node.op.name.startswith("arg") and len(shape) > 1)
-        return (None, math.inf) if is_ordered else (axis, cost)
-
-    def _reduction_strides(self, node: Node, lanes: tuple[int, ...]) -> list[Any]:
-        index = _within(node, (Position(0),) * node.ndim, [Position(0, lane) for lane in lanes])
-        return lane_strides(node.args[0], index, self._operands, self._nests)
+        return (None, math.inf) if is_ordered or is_taken_in_order(node, self._operands) else (axis, cost)
 
     def _reduced(self, node: Node, index: Index) -> Value:
         (operand,), name, f = node.args, node.op.name, self._f
@@ -230,11 +236,11 @@ class InlineWriter:
         axis = None if is_tiny or self._vector.lanes > 1 else self._reduction_axis(node)[0]
         lanes, can_mask = max(self._vector.lanes, self._writer.lanes), False
         if axis is not None:
-            lanes, can_mask = self._lanes(shape, axis, partial(self._reduction_strides, node))
+            lanes, can_mask = self._lanes(shape, axis, partial(reduction_strides, node, operands=self._operands))
         total = _Total(f, node, lanes, folds=not is_tiny)
 
         def add(total: _Total, reduced: Index) -> None:
-            (value,) = self._element(operand, _within(node, index, reduced))
+            (value,) = self._element(operand, within(node, index, reduced))
             if axis is not None and (self._vector.mask is not None or self._vector.lanes == 1):
                 fresh = f.vector(range(lanes), I32).eq(0) if self._vector.mask is None else self._vector.mask
                 value = fresh.select(value, total.state.neutral)
@@ -312,8 +318,3 @@ def _cheapest(
 
     axes = [axis for axis in reversed(range(len(shape))) if _magnitude(shape[axis]) > 1]
     return (best := min(axes, key=cost), cost(best)) if axes else (None, math.inf)
-
-
-def _within(reduction: Node, index: Index, reduced: Sequence[Position]) -> Index:
-    given = dict(zip(reduction.attrs["axes"], reduced, strict=True))
-    return tuple([given.get(axis, at) for axis, at in enumerate(index)])

@@ -158,6 +158,8 @@ class LaneWriter(LaneMemory):
     def _write_compute(self, compute: ir.Compute) -> None:
         nests = nests_of(compute)
         assert nests is not None
+        if nests.limit is not None:
+            self._fail(self.size(nests.elements) > nests.limit)
         with self.aside():
             InlineWriter(self, compute, nests, self._fail_where).write()
 

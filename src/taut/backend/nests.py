@@ -236,9 +236,33 @@ def _constant_index(node: Node, index: list[int]) -> tuple[int, tuple[Position, 
     return which, tuple(map(Position, index))
 
 
-def lane_strides(
-    root: Node, index: tuple[Position, ...], operands: Mapping[Node, ir.View | Node], nests: Nests
-) -> list[Any]:
+def within(reduction: Node, index: Sequence[Position], reduced: Sequence[Position]) -> tuple[Position, ...]:
+    given = dict(zip(reduction.attrs["axes"], reduced, strict=True))
+    return tuple([given.get(axis, at) for axis, at in enumerate(index)])
+
+
+def reduction_strides(node: Node, lanes: Sequence[int], operands: Mapping[Node, ir.View | Node]) -> list[Any]:
+    index = within(node, (Position(0),) * node.ndim, [Position(0, lane) for lane in lanes])
+    return lane_strides(node.args[0], index, operands)
+
+
+def is_taken_in_order(reduction: Node, operands: Mapping[Node, ir.View | Node]) -> bool:
+    """Whether vectors would gain it nothing, as down two columns. The iterations around it may then have the lanes."""
+    if len(reduction.attrs["axes"]) != 1:
+        return False
+    strides = reduction_strides(reduction, [1], operands)
+    return bool(strides) and not any(stride is None or stride in (-1, 0, 1) for stride in strides)
+
+
+def needs_no_lanes(compute: ir.Compute) -> bool:
+    if (nests := nests_of(compute)) is None or nests.is_unrolled:
+        return nests is not None
+    roots = [root for group in nests.groups for _, root in group]
+    reductions = (node for node in graph.topological(roots) if node.op in KERNEL_REDUCTIONS)
+    return not any(root.shape for root in roots) and all(is_taken_in_order(x, compute.operands) for x in reductions)
+
+
+def lane_strides(root: Node, index: tuple[Position, ...], operands: Mapping[Node, ir.View | Node]) -> list[Any]:
     """For each access to memory, how far apart its lanes would be. None stands for a gather."""
     strides: list[Any] = []
     pending, seen = [(root, index)], set()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from taut.backend.nests import nests_of
+from taut.backend.nests import needs_no_lanes
 from taut.codegen.target import host
 from taut.graph import Dim, Node, Size, topological
 from taut.graph.leaves import CONSTANT, INPUT, SIZE
@@ -16,7 +16,7 @@ from taut.ir import program as ir
 from taut.ir.dependence import Dependences, split_constant
 from taut.ir.facts import Facts
 from taut.ir.influence import Influence
-from taut.ir.variables import scalars_of, uses
+from taut.ir.variables import scalars_of, symbols_in, uses
 from taut.planner.primitives import COSTS
 
 _USUAL_COUNT = 24  # of a loop whose length the data decide
@@ -78,6 +78,11 @@ def _count(loop: ir.Loop, facts: Facts) -> int:
     return max(1, example_of(facts.shown(most)) // -2) if is_known else _USUAL_COUNT * 2  # type: ignore[arg-type]
 
 
+def _usual_volume(shape: tuple[Dim, ...], facts: Facts) -> int:
+    size = volume(map(facts.polynomial, shape))
+    return example_of(facts.shown(size)) if facts.is_early(size) else _USUAL_COUNT
+
+
 def _suits_llvm(loop: ir.Loop) -> bool:
     """Whether LLVM vectorises it by itself, which then needs no kernel."""
     assert loop.independence is not None
@@ -93,21 +98,22 @@ def _lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Lanes | Non
     found, statements = loop.independence, list(ir.running(loop.body))
     if found is None or loop.counter is None or not on_stack.issuperset(own := ir.buffers_defined(loop.body)):
         return None
-    computes = (nests_of(x) for x in statements if isinstance(x, ir.Compute))
-    if not all(nests and nests.is_unrolled for nests in computes) or any(
-        isinstance(x, ir.Allocate) and x.contents for x in statements
-    ):
+    computes = [x for x in statements if isinstance(x, ir.Compute)]
+    if not all(map(needs_no_lanes, computes)) or any(isinstance(x, ir.Allocate) and x.contents for x in statements):
         return None
     private = {*own, *found.scratch}
     ordered = Influence(loop, set(found.recurrences), set()) if found.recurrences else None
     if ordered and (private or not _can_follow(loop, ordered)):
         return None
     varying = Influence(loop, {loop.counter, *found.sums}, private)
+    if any(varying.reaches(Size.of(symbol)) for compute in computes for symbol in symbols_in(compute)):
+        return None
     views = [x for statement in statements for x in ir.reads(statement) if isinstance(x, ir.View)]
     floats = (x.dtype for x in scalars_of(*(x for s in statements for x in uses(s))) if x.dtype.kind == "f")
     sizes = [min(dtype.itemsize, 8) for dtype in (*floats, *(view.dtype for view in views))]
     width = host().vector_bytes // max(_NARROWEST, *sizes or [8])
-    waits = ir.has_loops(loop.body) and len(statements) < 100  # then a second vector fills the latency of the first
+    has_chains = ir.has_loops(loop.body) or any(symbols_in(x) for x in computes)
+    waits = has_chains and len(statements) < 100  # then a second vector fills the latency of the first
     width *= 2 if waits and width < 16 and _count(loop, facts) >= 8 * width else 1
     return Lanes(
         width, facts.symbol_of(loop.counter), found, varying, ordered, private, _rows(loop, facts, varying, private)
@@ -129,7 +135,7 @@ def _accesses(block: ir.Block, facts: Facts, times: int = 1) -> Iterator[tuple[i
     """Each view, with about how many of its elements one run of the block touches there."""
     for statement in (x for x in block if not isinstance(x, ir.Checkpoint)):
         views = (x for x in ir.reads(statement) if isinstance(x, ir.View))
-        yield from ((view, times * example_of(facts.shown(volume(view.shape)))) for view in views)
+        yield from ((view, times * _usual_volume(view.shape, facts)) for view in views)
         for position, inner in enumerate(ir.blocks_of(statement)):
             repeats = _count(statement, facts) if isinstance(statement, ir.Loop) and not position else 1
             yield from _accesses(inner, facts, times * repeats)
@@ -223,17 +229,15 @@ class _Estimate:
         scalars = (x for x in ir.reads(statement) if isinstance(x, Node))
         total = sum(map(self._node, scalars_of(*scalars, known=self._counted)))
         for views, is_store in ((ir.sources(statement), False), (ir.targets(statement), True)):
-            total += sum(self._access(statement, view, is_store) * self._volume(view.shape) for view in views)
+            total += sum(
+                self._access(statement, view, is_store) * _usual_volume(view.shape, self._facts) for view in views
+            )
         if isinstance(statement, ir.Compute):
             nodes = topological([node for _, node in (*statement.results, *statement.writes)])
-            total += sum(_cost_of(node) * self._volume(node.shape) for node in nodes) * self._registers
+            total += sum(_cost_of(node) * _usual_volume(node.shape, self._facts) for node in nodes) * self._registers
         if isinstance(statement, ir.If):
             return total + (_GUESSED_BRANCH if self._lanes is None else 3 * self._registers)
         return total + isinstance(statement, ir.Check) * (2 if self._lanes else 1)
-
-    def _volume(self, shape: tuple[Dim, ...]) -> int:
-        size = volume(map(self._facts.polynomial, shape))
-        return example_of(self._facts.shown(size)) if self._facts.is_early(size) else _USUAL_COUNT
 
     def _node(self, node: Node) -> float:
         cost = _cost_of(node)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import count
 from typing import Any, NamedTuple
 
 from taut.frontend.builder import Frame, State
@@ -17,6 +18,7 @@ from taut.graph.leaves import CONSTANT
 from taut.ir import program as ir
 
 Key = tuple[Any, Any]
+_MOST_READINGS = 24  # of one loop, and one more for each variable that a change could pass through
 
 
 class Unmergeable(NeedsUnrolling):
@@ -279,7 +281,9 @@ class Flow(Forms):
         }
         links: set[Link] = set()
         is_dirty = entry.is_dirty
-        while True:
+        for reading in count():
+            if reading > _MOST_READINGS + len(entry.values):
+                raise NeedsUnrolling("each iteration changes something that the earlier ones did not")
             self.undo(mark)
             loop.label, loop.body, loop.done = ir.Label(), [], []
             loop.arguments = [x for key, form in forms.items() for x in self.arguments_for(form, self.get(key))]

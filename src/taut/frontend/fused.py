@@ -12,6 +12,7 @@ from typing import Any, Self, TypeVar, overload
 from taut.frontend.definition import Definition, definition_of
 from taut.frontend.entry import Entry
 from taut.runtime.dispatcher import Dispatcher
+from taut.runtime.settings import load_compiler
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -89,6 +90,7 @@ def fuse(function: Any = None, /, *, finite: bool = False, strict: bool = False)
         return type(function)(fuse(function.__func__, finite=finite, strict=strict))
     if not callable(function):
         raise TypeError(f"error in fuse: expected a function, but got {type(function).__name__}")
+    load_compiler()
     if inner := definition_of(function):
         function, finite, strict = inner.function, finite or inner.finite, strict or inner.strict
     return Fused(Definition(function, finite, strict))

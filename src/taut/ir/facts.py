@@ -43,6 +43,7 @@ class Facts:
         self._magnitudes: dict[Symbol, int] = {}
         self._modest: dict[Symbol, int] = {}
         self._traced: dict[str, Any] = {}
+        self._natural: dict[Any, bool] = {}
         self._sizes: dict[int, Dim] = {}
 
     @property
@@ -69,6 +70,7 @@ class Facts:
     def amount(self, variable: Node) -> Size:
         """An int64 variable that counts things in memory."""
         size, symbol = self.symbol(variable), self._symbols[variable]
+        self._natural = self._natural if symbol.low == 0 else {}
         symbol.low, symbol.high = 0, 2**48
         self._magnitudes[symbol] = 2**48
         return size
@@ -159,13 +161,20 @@ class Facts:
 
     def is_at_least(self, dim: Dim, least: Dim = 0, known: Sequence[Dim] = ()) -> bool:
         """Whether that is certain. None of `known` is negative."""
-        excess = dim - least
+        excess = dim if type(least) is int and not least else dim - least
         if self._is_natural(excess):
             return True
         symbols = set(symbols_of(excess))
         return any(self._is_natural(excess - fact) for fact in known if not symbols.isdisjoint(symbols_of(fact)))
 
     def _is_natural(self, dim: Dim) -> bool:
+        if not isinstance(dim, Size):
+            return 0 <= dim <= LARGEST // 2
+        if (key := dim.terms) not in self._natural:
+            self._natural[key] = self._is_proved_natural(dim)
+        return self._natural[key]
+
+    def _is_proved_natural(self, dim: Dim) -> bool:
         while not self.is_early(dim):
             assert isinstance(dim, Size)
             late = [symbol for symbol in symbols_of(dim) if symbol not in self._traced]
@@ -195,7 +204,7 @@ class Facts:
 
     def _without(self, dim: Size, symbol: Symbol) -> Dim | None:
         """A lower bound that does not mention the symbol, if `dim` only rises or only falls with it."""
-        rest, slope = resolve(dim, {symbol: 0}), resolve(dim, {symbol: 1}) - resolve(dim, {symbol: 0})
+        slope = resolve(dim, {symbol: 1}) - (rest := resolve(dim, {symbol: 0}))
         if rest + slope * Size.of(symbol) != dim:
             return None
         if self._is_natural(slope):

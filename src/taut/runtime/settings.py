@@ -1,7 +1,9 @@
 """What the environment and NumPy's own state allow."""
 
+import importlib
 import os
 import warnings
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -22,6 +24,13 @@ def can_run_kernels() -> bool:
 def can_compile() -> bool:
     """Whether a fused function may be compiled. Unlike a kernel, its code handles Python's objects."""
     return can_run_kernels() and _knows_objects()
+
+
+def load_compiler() -> None:
+    """Loading LLVM is part of importing, not of a first call. If it fails, that call warns."""
+    if not is_disabled():
+        with suppress(ImportError, OSError):
+            importlib.import_module("llvmlite.binding")
 
 
 @cache
