@@ -3,7 +3,19 @@
 import sys
 import traceback
 
-_OURS = {"taut", "numpy", "scipy", "ml_dtypes", "llvmlite", "cuda", "cupy", "cupyx", "cupy_backends"}
+_OURS = {
+    "taut",
+    "numpy",
+    "scipy",
+    "pandas",
+    "xarray",
+    "ml_dtypes",
+    "llvmlite",
+    "cuda",
+    "cupy",
+    "cupyx",
+    "cupy_backends",
+}
 _OURS |= sys.stdlib_module_names
 
 

@@ -61,6 +61,7 @@ IN_KERNELS = [
     lambda t: t.a * t.b - t.n / 3,
     lambda t: (t.a > 0.5) & ~(t.b > 0.5),
     lambda t: (t.a - t.a.mean()) / t.a.std() + t.a.sum() * t.a.max(),
+    lambda t: (t.loc[t.n > 3, "a"].mean(), t.loc[t.b < 0.5, "n"] * 2),
     lambda t: np.exp(t.b.values) + t.a.to_numpy(),
     lambda t: (t.a.shift(), t.n.shift(-2), t.b.diff(3), t.a.pct_change(), t.a.abs().round(2).pow(2), t.b.iloc[-1]),
     lambda t: (t.a.cumsum(), t.a.cummax(), t.a.cummin(), t.n.cumsum(), (t.a + 1).cumprod(), (t.a > 0.5).cumsum()),
@@ -77,7 +78,13 @@ def keeping_what_it_assigns(t):
     return kept, t.d + t.c, t
 
 
+def changing_some_rows(t):
+    t.loc[t.b > 0.5, "a"] += t.b.mean() * 2 + 1
+    return t.loc[t.b * 2 > 0.5], t
+
+
 OTHERS = [
+    changing_some_rows,
     with_column,
     holding_a_column,
     keeping_what_it_assigns,
@@ -96,6 +103,11 @@ def test_a_table_gives_what_pandas_gives(function):
         assert taut.explain(fused, table()).mode == "replay"
     for given in (table(), table(70, 5), table()[:1], table().astype({"b": "float32"})):
         assert_same(fused(given.copy()), function(given.copy()))
+
+
+def test_an_error_is_that_of_the_real_operands():
+    with pytest.raises(ValueError, match=r"\(40,\) \(3,4\)"):
+        taut.fuse(lambda x, y: x * y)(table().a, np.ones((3, 4)))
 
 
 def test_an_assigned_column_does_not_change_with_the_series():

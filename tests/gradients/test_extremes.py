@@ -268,3 +268,9 @@ def test_a_nan_of_the_forward_pass_keeps_its_own_blame():
     x = taut.placeholder("x", (1,))
     with pytest.raises(taut.NonFiniteError, match=r"error in sqrt: sqrt\(-1"):
         taut.grad(np.sqrt(x), x).eval(x=[-1], finite=True)
+
+
+@pytest.mark.parametrize("curve", [lambda p: np.exp(-2 * np.exp(-p)), lambda p: np.expm1(-2 * np.exp(-p))])
+def test_a_double_exponential_is_flat_where_it_overflows(curve):
+    slope = taut.grad(lambda p: curve(p).sum())(np.array([-800.0, -20, 0]))
+    np.testing.assert_allclose(slope, [0, 0, 2 * np.exp(-2)])

@@ -1,5 +1,6 @@
 """The reverse walk. Each node is visited once, after everything that uses it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -99,7 +100,10 @@ def _by_way_of(defined: Node, node: Node, gradient: Cotangent, active: set[Node]
 def _elementwise(node: Node, gradient: Cotangent, active: set[Node], kept: set[Node]) -> Parts:
     if (smooth := roots.without_root(node, kept)) is not None:
         return _by_way_of(smooth[1], smooth[0], gradient, active)
-    if (parts := Exponentials(node, kept).pull_back(wrap(gradient.value))) is not None:
+    exponentials = Exponentials(node, kept)
+    if exponentials.may_vanish_steeply():
+        gradient = gradient.only(graph.apply("not_equal", node.args[0], -math.inf))
+    if (parts := exponentials.pull_back(wrap(gradient.value))) is not None:
         return [(x, unbroadcast(Cotangent(to_node(part), gradient.mask), node.shape, x)) for x, part in parts]
     if roots.has_corner(node, active):
         gradient = gradient.only(graph.apply("not_equal", node, 0))

@@ -55,6 +55,14 @@ class Exponentials:
             return None if exponent is None or exponent >= 0 else self._by_logarithm(first, g * y * exponent)
         return self._of_quotient(g, y, first, last) if name == "divide" and self._grows(last) else None
 
+    def may_vanish_steeply(self) -> bool:
+        """Whether the node is `exp(-exp(u))` or the like, whose slope is zero long before the inner one overflows."""
+        return name_of(self._node) in ("exp", "exp2", "expm1") and self._holds_growth(self._node.args[0], 3)
+
+    def _holds_growth(self, x: Node, depth: int) -> bool:
+        is_linear = depth > 0 and self._name(x) in ("negative", "multiply", "add", "subtract")
+        return self._grows(x) or (is_linear and any(self._holds_growth(arg, depth - 1) for arg in x.args))
+
     def _name(self, x: Node) -> str:
         return "" if x in self._kept or x.dtype != self._node.dtype else name_of(x)
 

@@ -295,6 +295,8 @@ def _coordinate(b: Objects, value: Labelled, name: str) -> Labelled:
 
 def attribute(b: Objects, owner: Any, name: str) -> Any:
     if is_table(owner):
+        if name == "loc" and owner.kind.__name__ == "DataFrame":
+            return Method(name, owner)
         if hasattr(owner.kind, name) or name[0] == "_":
             raise Unsupported(f"it reads `{name}` of {name_of(owner)}")
         return read(b, owner, name)
@@ -314,12 +316,17 @@ def attribute(b: Objects, owner: Any, name: str) -> Any:
 
 
 def is_indexer(value: Any) -> bool:
-    return type(value) is Method and type(value.owner) is Labelled and value.function in ("iloc", "sizes")
+    if type(value) is not Method:
+        return False
+    return value.function in (("iloc", "sizes") if type(value.owner) is Labelled else ("loc",) * is_table(value.owner))
 
 
 def item(b: Objects, owner: Any, key: Any) -> Any:
     key = b.known(key)
-    if type(owner) is Method and not (value := owner.owner).mask:
+    if type(owner) is Method and owner.function == "loc":
+        if type(key) is tuple and len(key) == 2 and is_labelled(mask := b.known(key[0])) and type(key[1]) is str:
+            return item(b, read(b, owner.owner, key[1]), mask)
+    elif type(owner) is Method and not (value := owner.owner).mask:
         if owner.function == "sizes" and key in _dims(value):
             return numbers.integer(b, value.array.view.shape[_dims(value).index(key)])
         if owner.function == "iloc" and numbers.is_integer(key):
