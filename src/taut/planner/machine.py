@@ -184,9 +184,11 @@ class Cpu:
         # A body of many short chains, such as a sorting network, keeps the processor busy one vector at a time.
         is_broad = nest.jammed or (_LONG_WORK < work <= UNSTAGED_WORK and 3 * nest.longest_chain() < work)
         vectors = 1 if is_broad or state > 5 or nest.scatters() else 2 if work > 24 or state > 2 else 4
-        vectors = 2 if nest.tiled else vectors
+        vectors = 2 if nest.tiled or (nest.carries and not state) else vectors
         # Without mask registers, LLVM carries 64 bools from one block to the next as 64 scalars.
         has_masks = self.vector_bytes >= 64 or all(term.dtype.kind != "b" for term in nest.terms)
+        if not has_masks and nest.combined_masks() > 1 and work <= _LONG_CHAIN:  # and combines them by way of bytes
+            vectors = 1
         lanes = min(64 if has_masks else 32, native * vectors)
         if not is_broad and (work > _LONG_WORK or (work > _LONG_CHAIN and nest.longest_chain() > _LONG_CHAIN)):
             # It runs in stages, and each is a loop over the lanes.

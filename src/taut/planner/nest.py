@@ -129,6 +129,11 @@ class Nest:
             depths.append(1 + max([depths[arg] for arg in term.args], default=0))
         return max(depths)
 
+    def combined_masks(self) -> int:
+        """How many terms make one bool of two."""
+        pairs = (term.args for term in self._vector_terms() if term.dtype.kind == "b" and len(term.args) == 2)
+        return sum(self.terms[first].dtype.kind == "b" for first, _ in pairs)
+
     def widest(self) -> int:
         """The bytes in the widest lane."""
         dtypes = [term.dtype for term in self._vector_terms()] + [self.terms[term].dtype for term, _ in self.stores]

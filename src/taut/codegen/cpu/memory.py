@@ -8,7 +8,7 @@ from taut.codegen.cpu import vectors
 from taut.codegen.function import Function
 from taut.codegen.ir import I32, I64, PTR, Type, Value
 from taut.codegen.terms import TermWriter
-from taut.planner.kernel import Access, Kernel, Step, Store
+from taut.planner.kernel import Access, Kernel, Step, Store, Term
 
 CACHE_LINE = 64
 _FEWEST_COMPARED = 8  # lanes
@@ -31,6 +31,14 @@ class VectorWriter(TermWriter):
 
     def word(self, position: int) -> Value:
         return self.function.load(self._words.offset(position, I64), I64, fixed=True)
+
+    def _value(self, position: int, term: Term) -> Value:
+        is_mask = term.op == "astype" and self.kernel.terms[term.args[0]].dtype.kind == "b"
+        if is_mask and self.kernel.terms[term.args[0]].args and term.dtype.itemsize >= 4 and term.dtype.kind in "iuf":
+            # LLVM converts a mask of several registers by way of bytes. It cannot tell that every length is positive.
+            one = (self.word(0) > 0).to(memory_type(term.dtype))
+            return self._operand(term.args[0]).select(one, 0)
+        return super()._value(position, term)
 
     def step(self, step: Step) -> Value:
         return self.function.constant(step.known) if step.word is None else self.word(step.word)  # type: ignore[arg-type]
