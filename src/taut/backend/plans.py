@@ -85,6 +85,8 @@ class Planner:
     def plan(self, sizes: Sequence[Any]) -> Plan:
         compute, lengths = self.compute, dict(zip(self.symbols, sizes, strict=True))
         inputs, roots = self.graph_for(sizes)
+        if any(example_of(length) < 0 for node in inputs for length in node.shape):
+            raise SchemaError("a length is negative")  # which happens only with the sizes that `explain` guesses
         roots = watch(roots) if self._watches else roots
         outputs, given = roots[: len(compute.results)], dict(zip(compute.operands, inputs, strict=True))
         writes = {given[leaf]: root for (leaf, _), root in zip(compute.writes, roots[len(outputs) :], strict=True)}

@@ -164,6 +164,12 @@ def _is_ordinary(exponent: Any) -> bool:
     return is_number(exponent) and exponent not in _SPECIAL_POWERS
 
 
+def _require_modest(count: Any) -> None:
+    """No array has so many elements. Whether NumPy wraps such a count, clamps it or raises differs by function."""
+    if type(count) is int and abs(count) >= 2**56:
+        raise Unsupported("a length, an axis or an offset is huge")
+
+
 def define(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The nodes that a routine's definition gives."""
     assert routine.define is not None
@@ -176,6 +182,8 @@ def define(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, A
         if type(value) is Choice and is_wide and all(map(is_number, value.options)) and value.payload.dtype.kind != "c":
             value = Scalar(np.float64, b.cast(value.payload, FLOAT64))
         value = numbers.narrowed(b, value)
+        if not is_operand:
+            _require_modest(value)
         is_count = type(value) is Scalar and not is_operand and numbers.is_integer(value) and not b.is_graph
         if is_count and (
             value.kind in (int, np.int64) or routine.name in routines.TAKE_A_SHAPE
@@ -231,6 +239,7 @@ def _view(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, An
         if type(value) is Array and not value.is_scalar:
             owners[node := strides.stand_in(b.facts, value.view)] = value
             return node
+        _require_modest(value)
         return value if is_constant(value) else b.facts.shown(b.facts.as_length(numbers.size(b, value)))
 
     def follow(node: Node) -> Array:

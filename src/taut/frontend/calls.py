@@ -20,6 +20,7 @@ from taut.frontend import (
     iteration,
     legacy_random,
     loop_prelude,
+    matrix_prelude,
     methods,
     numbers,
     numpy_prelude,
@@ -205,7 +206,8 @@ class Calls(Loops):
 
     def _as_loop(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """A pure function through the loop that a prelude has for it, or NotImplemented."""
-        own, changing = loop_prelude.FUNCTIONS.get(callee) or (prelude.FUNCTIONS.get(callee), None)
+        in_loops = loop_prelude.FUNCTIONS.get(callee) or matrix_prelude.FUNCTIONS.get(callee)
+        own, changing = in_loops or (prelude.FUNCTIONS.get(callee) or matrix_prelude.of_scipy(callee), None)
         if own is None or self.is_graph or self.is_model or self.is_deriving:
             return NotImplemented
         if changing is not None and (not self.counters or is_prelude(self.frame.globals)):

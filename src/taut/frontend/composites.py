@@ -11,7 +11,17 @@ import numpy as np
 
 from taut import functions, graph
 from taut.dtypes import INT64
-from taut.frontend import arrays, iteration, numbers, numpy_prelude, operators, routines, selections
+from taut.frontend import (
+    arrays,
+    iteration,
+    library,
+    matrix_prelude,
+    numbers,
+    numpy_prelude,
+    operators,
+    routines,
+    selections,
+)
 from taut.frontend.builder import Frame
 from taut.frontend.expressions import Expressions
 from taut.frontend.objects import Objects
@@ -23,7 +33,7 @@ _MOST_BINS = 2**31 - 1
 
 
 def run(b: Objects, own: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """One of the functions in `numpy_prelude`."""
+    """One of the functions in a prelude."""
     before = {key: x for key, x in b.state.values.items() if type(key[0]) is not Frame}
     try:
         defaults = own.__defaults__ or (), tuple((own.__kwdefaults__ or {}).items())
@@ -66,6 +76,19 @@ def _has_settings(expected: Any, vectorized: Any) -> bool:
     return type(vectorized) is np.vectorize and bool(_settings(vectorized) == expected)
 
 
+def _solve_in_place(function: Any, *operands: Any) -> None:
+    if function(*operands, *[True] * len(operands))[-1]:
+        raise np.linalg.LinAlgError  # and CPython makes the call again
+
+
+def _tridiagonal(b: Objects, function: Any, args: Sequence[Any]) -> Any:
+    """LAPACK overwrites copies that kernels have made, which spares it making its own."""
+    copies = run(b, matrix_prelude.tridiagonal_copies, args, {})
+    b.held += copies
+    library.in_place(b, "dgtsv", partial(_solve_in_place, function), copies, ())
+    return *copies, 0
+
+
 def call_object(b: Objects, callee: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A call of a library's object that is no function. NotImplemented if it is not one that is understood."""
     if callee.kind is np.vectorize and args and not kwargs:
@@ -74,6 +97,10 @@ def call_object(b: Objects, callee: Reference, args: Sequence[Any], kwargs: dict
         if not any(others) and len(dtypes or "d") == 1:
             dtype = None if dtypes is None else np.dtype(dtypes[0])
             return run(b, numpy_prelude.vectorized, [Outside(Attribute(callee.source, "pyfunc")), dtype, *args], {})
+    is_fortran = callee.kind.__name__ == "fortran" and not (b.is_graph or b.is_model or b.is_deriving)
+    if is_fortran and (own := matrix_prelude.of_scipy(b.example(callee.source))):
+        b.guard(callee.source, "is", b.example(callee.source))
+        return run(b, own, args, kwargs) if b.counters or kwargs else _tridiagonal(b, b.example(callee.source), args)
     if callee.kind.__name__ == "_Function" and (routine := routines.of_library(b.example(callee.source))):
         b.guard(callee.source, "is", routine.real)
         return operators.numpy_call(b, routine, args, kwargs)

@@ -227,7 +227,7 @@ def _scatter(b: Flow, array: Array, key: tuple[Any, ...], value: Any) -> None:
     if b.has_loops and _stores_one_by_one(b, array, key, value):
         return
     if is_sparse(b, array, key):
-        library.in_place(b, "assignment", np.ndarray.__setitem__, array, (key, value))
+        library.in_place(b, "assignment", np.ndarray.__setitem__, [array], (key, value))
         return
     value = numbers.stored(b, value, array.dtype) if numbers.is_numeric(value) else value
     b.write(array, arrays.define(b, routines.SETITEM, (array, key, value), {}))

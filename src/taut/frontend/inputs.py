@@ -22,7 +22,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import INT64
-from taut.frontend import list_prelude, loop_prelude, numpy_prelude, prelude
+from taut.frontend import list_prelude, loop_prelude, matrix_prelude, numpy_prelude, prelude
 from taut.frontend.builder import Builder
 from taut.frontend.definition import definition_of
 from taut.frontend.values import (
@@ -73,7 +73,7 @@ def package_of(function: Any) -> str:
 
 def is_prelude(names: dict[str, Any]) -> bool:
     """Whether these are the globals of taut's own Python for other libraries' functions."""
-    return any(names is vars(module) for module in (prelude, list_prelude, loop_prelude, numpy_prelude))
+    return any(names is vars(module) for module in (prelude, list_prelude, loop_prelude, matrix_prelude, numpy_prelude))
 
 
 def is_users(function: FunctionType, package: str) -> bool:

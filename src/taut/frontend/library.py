@@ -86,12 +86,17 @@ def _without_result(function: Callable[..., Any], *operands: Any) -> tuple[()]:
     return ()
 
 
-def in_place(b: Flow, name: str, function: Callable[..., Any], target: Array, operands: tuple[Any, ...]) -> None:
-    """A call that changes an array, or else raises before it has changed anything."""
-    b.check_writable(target)
-    b.settle([target, *leaves(operands)])
-    emit(b, name, partial(_without_result, function), [boxed(b, target, True), *(boxed(b, x) for x in operands)], [])
-    b.touch(target.view.buffer)
+def in_place(
+    b: Flow, name: str, function: Callable[..., Any], targets: Sequence[Array], operands: tuple[Any, ...]
+) -> None:
+    """A call that changes arrays, or else raises before it has changed any that CPython could see."""
+    for target in targets:
+        b.check_writable(target)
+    b.settle([*targets, *leaves(operands)])
+    given = [*(boxed(b, x, True) for x in targets), *(boxed(b, x) for x in operands)]
+    emit(b, name, partial(_without_result, function), given, [])
+    for target in targets:
+        b.touch(target.view.buffer)
 
 
 def _trial(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], length: int) -> Any:

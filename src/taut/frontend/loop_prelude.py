@@ -61,13 +61,22 @@ def argsort(a: Any) -> Any:
     return np.argsort(a) if (result < 0).any() or (a != a).any() else result
 
 
-def roll(a: Any, shift: Any) -> Any:
-    assert a.ndim == 1 and isinstance(shift, (int, np.int64))
-    result = np.empty(len(a), a.dtype)
-    moved = shift % max(len(a), 1)
-    result[moved:] = a[: len(a) - moved]
-    result[:moved] = a[len(a) - moved :]
+def _rolled(a: Any, shift: Any, axis: Any) -> Any:
+    assert isinstance(shift, (int, np.int64, np.int32))
+    result = np.empty_like(a)
+    source, target = a.swapaxes(0, axis), result.swapaxes(0, axis)
+    moved = int(shift) % max(len(source), 1)
+    target[moved:] = source[: len(source) - moved]
+    target[:moved] = source[len(source) - moved :]
     return result
+
+
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    if not isinstance(axis, tuple):
+        assert axis is not None or a.ndim == 1
+        return _rolled(a, shift, 0 if axis is None else axis)
+    assert len(shift) == len(axis) == 2
+    return _rolled(_rolled(a, shift[0], axis[0]), shift[1], axis[1])
 
 
 def delete(arr: Any, obj: Any) -> Any:

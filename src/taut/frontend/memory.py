@@ -190,10 +190,14 @@ class Memory(Inputs):
         """A scalar's value now, with everything else still put off."""
         if self.is_graph:
             return node
-        view = self.new_storage((), node.dtype).layout
-        self._emit_compute([(view, node)], [], bool(failures.fallible([node])))
+        view = self.computed_alone(node).view
         self.emit(ir.Load(result := self.variable(node.dtype), view))
         return result
+
+    def computed_alone(self, node: Node) -> Array:
+        storage = self.new_storage(tuple(map(self.facts.polynomial, node.shape)), node.dtype)
+        self._emit_compute([(storage.layout, node)], [], bool(failures.fallible([node])))
+        return Array(storage, storage.layout)
 
     def _reads(self, roots: Iterable[Node]) -> Iterator[tuple[Node, ir.View]]:
         return ((node, self._views[node]) for node in graph.topological(roots, self._views) if node in self._views)

@@ -161,7 +161,7 @@ def _at(b: Objects, ufunc: np.ufunc, target: Any, key: Any, *operands: Any) -> N
         raise Unsupported("it raises TypeError")
     b.check_writable(target)
     if indexing.is_sparse(b, target, key):
-        library.in_place(b, f"{ufunc.__name__}.at", ufunc.at, target, (key, *operands))
+        library.in_place(b, f"{ufunc.__name__}.at", ufunc.at, [target], (key, *operands))
     else:
         routine = routines.Routine("at", None, partial(ufunc_at, ufunc), is_ufunc=True)
         b.write(target, arrays.define(b, routine, (target, key, *operands), {}))

@@ -54,6 +54,11 @@ def ix_(first: Any, second: Any) -> Any:
     return first[:, None], second[None, :]
 
 
+def argwhere(a: Any) -> Any:
+    assert a.ndim
+    return np.stack(np.nonzero(a)).T
+
+
 def iscomplex(x: Any) -> Any:
     assert x.dtype.kind == "c"
     return x.imag != 0
@@ -109,5 +114,5 @@ def vectorized(function: Callable[..., Any], dtype: Any, *args: Any) -> Any:
 
 _OWN = put, putmask, put_along_axis, triu_indices_from, tril_indices_from, diag_indices_from, ix_, iscomplex, isreal
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    getattr(np, own.__name__): own for own in (*_OWN, fromfunction, piecewise, apply_along_axis)
+    getattr(np, own.__name__): own for own in (*_OWN, argwhere, fromfunction, piecewise, apply_along_axis)
 }

@@ -38,7 +38,8 @@ eig eigh lstsq matrix_rank multi_dot qr slogdet svd cond tensorinv roll"""
 _PURE_ELSEWHERE = {
     "scipy.fft": "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn dct idct dst idst dctn idctn",
     "scipy.integrate": "simpson",
-    "scipy.linalg": "block_diag cholesky det eigh eigvalsh expm inv norm pinv solve svd toeplitz",
+    "scipy.linalg": """block_diag cholesky det eigh eigvalsh expm inv norm pinv solve solve_banded solveh_banded svd
+        toeplitz""",
     "scipy.ndimage": """convolve convolve1d correlate correlate1d gaussian_filter gaussian_filter1d laplace
         maximum_filter median_filter minimum_filter sobel uniform_filter uniform_filter1d""",
     "scipy.signal": "convolve convolve2d correlate correlate2d fftconvolve hilbert lfilter",

@@ -7,14 +7,13 @@ mask becomes a `where`. Any other use makes the selection, as an array whose len
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from taut import graph
 from taut.dtypes import BOOL, INT64, DType
-from taut.frontend import arrays, failures, library, numbers, strides
+from taut.frontend import arrays, failures, numbers, strides
 from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
 from taut.frontend.routines import Routine
@@ -45,21 +44,18 @@ def made(b: Flow, value: Any) -> Any:
     return mapped(b.resolved, value)
 
 
-def _positions_along(axis: int, mask: Any) -> Any:
-    return mask.nonzero()[axis]
-
-
 def compressed(b: Flow, whole: Array, mask: Array, selected: Selected) -> Array:
     """Both arrays are dense."""
-    if selected.axis is not None and mask.ndim > 1:
-        function, operand = partial(_positions_along, selected.axis), ir.ArrayOf(mask.view, False, False, borrowed=True)
-        with b.located(selected.origin):
-            return library.emit(b, "nonzero", function, [operand], [((None,), INT64, (0,))], can_fail=False)[0]
     length = b.facts.symbol(count := b.variable(INT64, "n"), 0, volume(mask.view.shape))
     source = whole.view if selected.axis is None else None
     storage = b.new_storage((length, *whole.view.shape[mask.ndim :]), whole.dtype if source else INT64)
     b.emit(ir.Compress(storage.layout, count, source, mask.view, b.exit_for_errors(), selected.origin))
-    return Array(storage, storage.layout)
+    found = Array(storage, storage.layout)
+    if selected.axis is None or mask.ndim == 1:
+        return found
+    positions, (own, *later) = b.node_of(found), b.node_of(mask).shape[selected.axis :]
+    positions = graph.apply("floor_divide", positions, graph.size_node(volume(later))) if later else positions
+    return b.computed_alone(graph.apply("remainder", positions, graph.size_node(own)) if selected.axis else positions)
 
 
 def _held(b: Flow, value: Any) -> Selected | None:
@@ -163,14 +159,10 @@ def size(b: Flow, selection: Selection, is_rows: bool) -> Any:
 
 def _positions(b: Flow, routine: Routine, mask: Any) -> Any:
     """They are selections from the indices along each axis, and as a key they stand for the mask."""
-    if (
-        type(mask) is not Array
-        or mask.dtype != BOOL
-        or not mask.ndim
-        or (routine.name == "flatnonzero" and mask.ndim > 1)
-    ):
+    if type(mask) is not Array or not mask.ndim or mask.dtype.kind not in "biufc":
         return None
-    node, found = b.node_of(mask), []
+    node, found = graph.astype(b.node_of(mask), BOOL), []
+    node = graph.reshape(node, (volume(node.shape),)) if routine.name == "flatnonzero" and mask.ndim > 1 else node
     for axis, length in enumerate(node.shape):
         indices = graph.index(graph.iota(length), (..., *[None] * (node.ndim - axis - 1)))
         found.append(_new(b, graph.broadcast_to(indices, node.shape), node, axis))

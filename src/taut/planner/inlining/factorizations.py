@@ -24,7 +24,7 @@ from taut.planner.simplify import REQUIRE
 
 Matrix: TypeAlias = list[list[Node]]  # each element has a value for each matrix of the batch
 
-_LARGEST = 4
+LARGEST_UNROLLED = 4
 _LARGEST_IN_STACKS, _FEWEST_STACKED = 6, 1024  # where the longer code repays its compilation
 # Rounding moves a determinant by a few times 2**-52 of the product of the columns' sizes, so this one is not zero.
 _LEAST_DETERMINANT = 2.0**-42
@@ -34,7 +34,7 @@ _ZERO, _ONE = graph.constant(np.float64(0)), graph.constant(np.float64(1))
 
 def _is_small(a: Node) -> bool:
     count = a.dims[-1]
-    return count <= _LARGEST or (
+    return count <= LARGEST_UNROLLED or (
         count <= _LARGEST_IN_STACKS and a.dtype.kind != "c" and math.prod(a.dims[:-2]) >= _FEWEST_STACKED
     )
 
@@ -109,7 +109,7 @@ def _det(node: Node, a: Node) -> Node | None:
 
 
 def _slogdet(node: Node, a: Node) -> Node | None:
-    if (found := _det(node, a)) is None or a.dims[-1] > _LARGEST:
+    if (found := _det(node, a)) is None or a.dims[-1] > LARGEST_UNROLLED:
         return None
     return graph.concatenate(
         [graph.index(x, (..., None)) for x in (apply("sign", found), apply("log", absolute(found)))], -1
@@ -141,7 +141,7 @@ def _solve(node: Node, a: Node, b: Node) -> Node | None:
     right = b if b.ndim > 1 else graph.index(b, (..., None))
     if not _is_small(a):
         return None
-    if right.dims[-1] > _LARGEST:  # the columns are one more axis of the batch
+    if right.dims[-1] > LARGEST_UNROLLED:  # the columns are one more axis of the batch
         columns = graph.index(matrix_transpose(right), (..., None))
         solutions = _solved(_elements(graph.index(a, (..., None, slice(None), slice(None)))), _elements(columns))
         return matrix_transpose(graph.index(_assembled(*solutions, (*node.shape[:-2], node.shape[-1])), (..., 0)))

@@ -1,0 +1,88 @@
+"""Small and tridiagonal systems, rolls and positions, inside loops and outside, against NumPy and SciPy."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+from frontend.checking import agrees, assert_same
+
+import taut
+
+rng = np.random.default_rng(0)
+
+
+def outcome(function, *args):
+    try:
+        return function(*args)
+    except (ArithmeticError, ValueError) as error:
+        return type(error), str(error)
+
+
+def factorised(matrices, x):
+    total = np.zeros(len(x))
+    for a in matrices:
+        total += np.linalg.solve(a, x) * np.linalg.det(a) + np.linalg.inv(a)[1] + np.linalg.cholesky(a @ a.T)[-1]
+    return total
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_small_systems_in_a_loop():
+    matrices, x = rng.normal(size=(12, 7, 7)), rng.normal(size=7)
+    fused = agrees(factorised, matrices, x, rtol=1e-9)
+    for spoilt in (0, np.nan, matrices[5, 1] * 2):
+        matrices[5, 3] = spoilt
+        assert_same(outcome(fused, matrices, x), outcome(factorised, matrices, x))
+
+
+def once(*diagonals):
+    return scipy.linalg.lapack.dgtsv(*diagonals)
+
+
+def in_a_loop(low, middle, high, x):
+    for _ in range(len(x)):
+        *factors, x, info = scipy.linalg.lapack.dgtsv(low, middle, high, x)
+    return *factors, x, info
+
+
+def banded(low, middle, high, x):
+    return scipy.linalg.solve_banded((1, 1), np.stack([np.append(0, high), middle, np.append(low, 0)]), x)
+
+
+@pytest.mark.parametrize("function", [once, in_a_loop, banded])
+def test_tridiagonal_systems(function):
+    given = [rng.normal(size=length) for length in (11, 12, 11, 12)]
+    fused = agrees(function, *given, rtol=1e-9)
+    given[0][3] = given[1][3] = given[2][2] = 0
+    assert_same(outcome(fused, *given), outcome(function, *given))
+
+
+def test_a_roll_by_distances_that_change():
+    def stream(f, steps):
+        for k in range(len(steps)):
+            f[k] = np.roll(f[k], steps[k], axis=(0, 1)) + np.roll(f[k].T, steps[k, 0] * 9, axis=-1).T
+        return f
+
+    agrees(stream, rng.random((9, 10, 13)), rng.integers(-3, 4, (9, 2)))
+
+
+def test_positions_of_any_dtype_and_rank():
+    def positions(x):
+        return np.nonzero(x), np.flatnonzero(x.T), np.argwhere(x > 1), np.where(np.diff(x[0, 0]))[0] + 1
+
+    x = rng.integers(0, 3, (4, 10, 13))
+    fused = agrees(positions, x)
+    for other in (np.where(x > 1, np.nan, -0.0), x[:, 1:, 2:], x * 0):
+        assert_same(fused(other), positions(other))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.roll(x, 2**64) + np.roll(x, -(2**63) - 5, 1) * 2**63,
+        lambda x: np.zeros(2**62 + 1),
+        lambda x: np.triu(x, -(2**63)),
+        lambda x: np.broadcast_to(x, (2**62, 3, 3)).shape,
+    ],
+)
+def test_huge_counts_are_numpys_to_judge(function):
+    x = rng.random((3, 3))
+    assert_same(outcome(taut.fuse(function), x), outcome(function, x))
