@@ -69,6 +69,7 @@ def test_cupys_own_names_fuse():
         return cupy.sum(cupy.exp(-x) + cupy.zeros(4), axis=0)
 
     assert_numpys(taut.fuse(decay, strict=True)(cupy.asarray(X)), np.exp(-X).sum(axis=0))
+    assert taut.fuse(lambda x, f: (f(x), f))(cupy.asarray(X), cupy.exp)[1] is cupy.exp
 
 
 def test_what_is_not_understood_is_cupys():

@@ -82,10 +82,17 @@ class GpuReader(RegionReader):
         return interop.is_array(array)
 
     def _described(self, source: Source, value: Any) -> Any:
-        if (function := _numpys().get(id(value))) is not None:
-            self.guard(source, "is", value)
-            return function
-        return super()._described(source, value)
+        if id(value) not in _numpys():
+            return super()._described(source, value)
+        self.guard(source, "is", value)
+        return value
+
+    def _as_numpys(self, callee: Any) -> Any:
+        callee = self.single(callee)
+        return _numpys().get(id(callee), callee)
+
+    def require_callable(self, callee: Any) -> None:
+        super().require_callable(self._as_numpys(callee))
 
     def _array(self, source: Source, array: Any) -> Array:
         self.guard(source, "type", np.ndarray)
@@ -106,7 +113,7 @@ class GpuReader(RegionReader):
         return interop.proxy(self.example(source))
 
     def run_call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
-        callee = self.single(callee)
+        callee = self._as_numpys(callee)
         if args and is_constant(callee) and any(callee is function for function in _ASKING_FOR_TYPES):
             value = self.known(args[0])
             for option in value.options if type(value) is Choice else (value,):
