@@ -64,6 +64,8 @@ def _small_and_private(program: ir.Program) -> set[ir.Buffer]:
 
 
 class ProgramWriter(ContainerWriter):
+    is_worth_optimising = True  # if it has loops
+
     def __init__(self, module: Module, program: ir.Program, packer: Packer, recheck: Any) -> None:
         f = module.function("main", PTR, [PTR, PTR], attributes='"no-builtins"')
         has_loops = ir.has_loops(program.body)

@@ -35,10 +35,12 @@ def compile_program(program: ir.Program, recheck: Callable[..., bool], kind: _Wr
     """`recheck` takes the inputs in the middle of a long loop, and says whether the program still suits them."""
     packer = Packer()
     writer = written(program, packer, recheck, kind)
-    has_loops = any(isinstance(statement, (ir.Loop, ir.Draw)) for statement in ir.walk(program.body))
+    is_hot = writer.is_worth_optimising and any(
+        isinstance(statement, (ir.Loop, ir.Draw)) for statement in ir.walk(program.body)
+    )
     text = str(writer.f.module)
     with LLVM_LOCK:
-        code = _cache.pop(text, None) or MachineCode(writer.f.module, level=2 * has_loops, optimise=has_loops)
+        code = _cache.pop(text, None) or MachineCode(writer.f.module, level=2 * is_hot, optimise=is_hot)
         _cache[text] = code
         if len(_cache) > _MAX_PROGRAMS:
             _cache.popitem(last=False)

@@ -52,6 +52,8 @@ def _evaluate(planners: list[GpuPlanner], roots: list[Node], feeds: dict[Node, A
 class GpuWriter(ProgramWriter):
     """The program is one that `keep_on_gpu` gave, and its last input is the stream."""
 
+    is_worth_optimising = False  # the driver takes nearly all of its time
+
     def __init__(
         self,
         module: Module,
