@@ -77,6 +77,15 @@ def test_a_loop_can_end_on_a_value():
     assert_numpys((x, history), settle(GRID))
 
 
+def test_a_list_gets_sums_that_are_still_on_the_gpu():
+    def decay(x, sums):
+        for _ in range(12):
+            x *= 0.5
+            sums.append(x.sum())
+
+    assert "download" not in queued(agrees(decay, GRID, []), cupy.asarray(GRID), [])
+
+
 def test_lengths_that_change_share_plans(monkeypatch):
     def eliminate(matrix):
         for k in range(len(matrix) - 1):

@@ -72,8 +72,8 @@ class _Residence:
             nodes = graph.topological([x for x in used if isinstance(x, Node)])
             used = [x for x in used if not isinstance(x, Node)]
             used += [x for x in nodes if x.op is not INPUT and not _is_kernel_operation(x)]
-        elif isinstance(statement, (ir.Call, ir.Return)):  # a Load goes before it, if need be
-            used = list(getattr(statement, "results", ()))
+        elif isinstance(statement, (ir.Call, ir.Return, ir.Access)):  # a Load goes before it, if need be
+            used = [*statement.results] if isinstance(statement, ir.Call) else []
         elif isinstance(statement, ir.Loop) and statement.label in self._kernels:
             inside = list(ir.running(statement.body))
             own = {x for inner in inside for x in ir.defines(inner)}
@@ -92,11 +92,9 @@ class _Residence:
                     made.append(self._compute(self._stored(target, node)))
                 case ir.Compute():
                     made.append(self._compute(statement))
-                case ir.Call(value) | ir.Return(value):
-                    is_library = isinstance(statement, ir.Call) and bool(statement.results)
-                    value = value if is_library else remade(value, self._as_cupy_has_it)
-                    ended = replace(statement, **{"call" if isinstance(statement, ir.Call) else "value": value})  # type: ignore[arg-type]
-                    made += [*(ir.Load(x, self._homes[x]) for x in self._resident(*ir.reads(ended))), ended]
+                case ir.Call() | ir.Return() | ir.Access():
+                    boxing = self._boxing(statement)
+                    made += [*(ir.Load(x, self._homes[x]) for x in self._resident(*ir.reads(boxing))), boxing]
                 case ir.If(condition, then, otherwise):
                     made.append(ir.If(condition, self._block(then, is_exit), self._block(otherwise, is_exit)))
                 case ir.Scope(label, body):
@@ -148,6 +146,16 @@ class _Residence:
         roots = iter(graph.interpret([x for _, x in (*compute.results, *compute.writes)], _rebuilt, given))
         results, writes = [(x, next(roots)) for x, _ in compute.results], [(x, next(roots)) for x, _ in compute.writes]
         return replace(compute, operands=operands, results=results, writes=writes)
+
+    def _boxing(self, statement: ir.Call | ir.Return | ir.Access) -> ir.Statement:
+        """A library's operands stay as they are, since the user never sees them."""
+        if isinstance(statement, ir.Call):
+            call = statement.call if statement.results else remade(statement.call, self._as_cupy_has_it)
+            assert isinstance(call, ir.Apply)
+            return replace(statement, call=call)
+        if statement.value is None or bytearray in getattr(statement, "kinds", ()):
+            return statement
+        return replace(statement, value=remade(statement.value, self._as_cupy_has_it))
 
     def _as_cupy_has_it(self, part: ir.Object) -> ir.Object:
         """Where NumPy gives a scalar, CuPy gives an array of rank 0."""

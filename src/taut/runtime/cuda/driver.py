@@ -1,6 +1,7 @@
 """The driver and its devices, through cuda-bindings."""
 
 import ctypes
+import os
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -60,7 +61,8 @@ def load() -> Any:
 @cache
 def address_of(name: str) -> int:
     """Of one of the driver's functions, for native code to call. The name has its version, as in cuda.h."""
-    return ctypes.cast(ctypes.CDLL("libcuda.so.1")[name], ctypes.c_void_p).value or 0
+    library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
 
 def count() -> int:
