@@ -65,6 +65,9 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
     b.held += values
     if routine.define is None:
         return library.call(b, routine, args, kwargs, f"it calls {routine.name}")
+    is_nested = bool(args) and type(args[0]) in (list, tuple) and Array in map(type, leaves(args[0]))
+    if routine.gives == "view" and is_nested and routine.name not in routines.MAY_GIVE_ITSELF:
+        return call(b, routine, (call(b, routines.of_numpy(np.array), args[:1], {}), *args[1:]), kwargs)
     if routine.name == "diagonal":
         return _diagonal_of(b, args, kwargs)
     if routine.gives == "view" and Array in map(type, values):

@@ -100,7 +100,7 @@ def call_object(b: Objects, callee: Reference, args: Sequence[Any], kwargs: dict
     is_fortran = callee.kind.__name__ == "fortran" and not (b.is_graph or b.is_model or b.is_deriving)
     if is_fortran and (own := matrix_prelude.of_scipy(b.example(callee.source))):
         b.guard(callee.source, "is", b.example(callee.source))
-        return run(b, own, args, kwargs) if b.counters or kwargs else _tridiagonal(b, b.example(callee.source), args)
+        return run(b, own, args, kwargs) if b.depth or kwargs else _tridiagonal(b, b.example(callee.source), args)
     if callee.kind.__name__ == "_Function" and (routine := routines.of_library(b.example(callee.source))):
         b.guard(callee.source, "is", routine.real)
         return operators.numpy_call(b, routine, args, kwargs)

@@ -39,6 +39,7 @@ from taut.frontend.values import (
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.movement import BROADCAST, WINDOWS
+from taut.graph.sizes import volume
 from taut.ir import program as ir
 from taut.runtime.routes import Item, Source
 
@@ -272,6 +273,9 @@ class Exits(Memory):
             return value
         others = [x for x in self.live_values(held=False) if type(x) is Array and x.storage is value.storage]
         if others or any(step.op in (BROADCAST, WINDOWS) for step in value.steps):
+            return value
+        is_all = volume(value.view.shape) == volume(value.storage.layout.shape)
+        if is_all and any(not self.is_at_least(stride) for stride in value.view.strides):  # a reversal costs no copy
             return value
         return self.new_array(self.node_of(value), order_of(self.facts, value.ndim, [value.view]))
 

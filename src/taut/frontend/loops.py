@@ -125,6 +125,9 @@ class Loops(Statements):
             raise Unsupported("it goes through many things, or a number of them that is not known")
         self._unrolled(statement, head, after, items)
 
+    def can_unroll(self) -> bool:
+        return bool(self.loops) and self.loops[-1].can_unroll()
+
     def spends_on_unrolling(self, items: iteration.Iteration) -> bool:
         count = iteration.fixed_count(self, items, max(0, _UNROLLED_IN_GRADIENTS - self.unrolled))
         self.unrolled += count or 0

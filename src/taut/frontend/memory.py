@@ -321,6 +321,10 @@ class Memory(Inputs):
         for (selection, selected), (whole, mask) in zip(selections, parts, strict=True):
             state.values[selection, None] = self.compressed(whole, mask, selected)
 
+    def can_unroll(self) -> bool:
+        """Whether the innermost loop could be written out."""
+        return False
+
     def key_for(self, array: Any, key: Any) -> Any:
         """A model has positions in place of a mask that is not a plain selection."""
         return key

@@ -3,7 +3,7 @@
 import inspect
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
@@ -49,12 +49,18 @@ _PURE_ELSEWHERE = {
 }
 _DISTRIBUTIONS_METHODS = "pdf logpdf pmf logpmf cdf logcdf sf logsf ppf isf"
 _WRITING_OPTIONS = ("out", "output", "overwrite", "copy", "where", "workers")
+_AXES = ("axis", "axis1", "axis2", "source", "destination")
 _PURE_METHODS = ("nonzero", "compress")
 
 
 @cache
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
+
+
+def _parameters(function: Any) -> tuple[str, ...]:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code.co_varnames[: code.co_argcount] if code else ()
 
 
 class Routine(NamedTuple):
@@ -86,6 +92,10 @@ class Routine(NamedTuple):
     @property
     def selects(self) -> bool:
         return self.name in _names(_SELECTING) or self.name == "indexing"
+
+    def axes_among(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+        named = [*zip(_parameters(self.define)[self.skipped :], args, strict=False), *kwargs.items()]
+        return [value for name, value in named if name in _AXES]
 
     def is_operand(self, argument: int | str) -> bool:
         position = argument - self.skipped if isinstance(argument, int) else argument

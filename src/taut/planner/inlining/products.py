@@ -20,6 +20,7 @@ _SHORT_SIDE = 4
 _SMALL_SIDE = 8
 _SMALL_PRODUCT = 16**3  # multiplications for one pair of matrices
 _TILED_SIDE, _TILED_FACE = 48, 400
+_MOST_PRODUCTS = 2**26  # in an einsum, whose partial results may be a fourteenth of that
 _HIGHEST_POWER = 16
 _UNSPLIT = 32  # a longer sum across rows goes through partial results, which would outgrow the operands
 
@@ -118,7 +119,9 @@ def _einsum(node: Node, *operands: Node, subscripts: str, optimize: Any) -> Node
     terms = prod(lengths[label] for label in summed)
     if len(operands) == 2 and terms > _SMALL_SIDE and all(label in labels for label in summed for labels in inputs):
         return einstein.as_matrix_products(*operands, subscripts=subscripts)
-    return einstein.sum_of_products(*operands, subscripts=subscripts) if terms <= _UNSPLIT else None
+    # Without `optimize`, NumPy too makes every product, but one at a time.
+    is_plain = not optimize and prod(lengths.values()) <= _MOST_PRODUCTS
+    return einstein.sum_of_products(*operands, subscripts=subscripts) if terms <= _UNSPLIT or is_plain else None
 
 
 WITH_TILES: Rules = {MATMUL: partial(_matmul, has_tiles=True)}
