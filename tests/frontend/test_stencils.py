@@ -99,3 +99,21 @@ def test_a_plain_stencil_is_tiled_at_any_length(shape, tiled):
         assert outcome(fused, (rows, *shape[1:]), "C", 0) == outcome(diffuse, (rows, *shape[1:]), "C", 0)
     assert [Spread(*kernel.record).lost for kernel in tiled] == [REPAYS] * 2
     assert all(Spread(*kernel.record).kernel for kernel in tiled)
+
+
+def test_a_sweep_through_the_levels_of_each_column(tiled):
+    def eliminate(a, b, d):
+        for k in range(1, a.shape[-1]):
+            w = a[..., k] / b[..., k - 1]
+            b[..., k] -= w * a[..., k - 1]
+            d[1:, :, k] -= w[1:] * d[:-1, :, k - 1]
+        for k in range(a.shape[-1] - 2, -1, -1):
+            d[..., k] -= a[..., k] * d[..., k + 1]
+
+    given = np.random.default_rng(0).random((3, 70, 9, 21)) + np.reshape([0, 4, 0], (3, 1, 1, 1))
+    ours, theirs = ([x.copy() for x in given] for _ in range(2))
+    taut.set_threads(3)
+    taut.fuse(eliminate)(*ours)
+    eliminate(*theirs)
+    np.testing.assert_array_equal(ours, theirs)
+    assert len(tiled) == 2

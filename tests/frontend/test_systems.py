@@ -86,3 +86,13 @@ def test_positions_of_any_dtype_and_rank():
 def test_huge_counts_are_numpys_to_judge(function):
     x = rng.random((3, 3))
     assert_same(outcome(taut.fuse(function), x), outcome(function, x))
+
+
+def test_a_loop_over_axes_needs_no_library():
+    def spread(u):
+        for axis in range(u.ndim):
+            u = u + np.roll(u, 1, axis) - u.mean(axis=axis, keepdims=True)
+        return np.transpose([u[0, 0], u[1, 0]]), np.einsum("aij,jk,aik->a", u, u[0, :9], u)
+
+    u = rng.random((5, 10, 9))
+    assert {step.kind for step in taut.explain(agrees(spread, u), u).steps} == {"kernel"}

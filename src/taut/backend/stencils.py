@@ -1,12 +1,13 @@
-"""Finds the loops of time steps in which each row of a result needs only the rows near it."""
+"""Finds the loops, over time steps or over levels, in which each row of a result needs only the rows near it."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from taut.backend.nests import Nests, Position, broadcast_index, elementwise_nests, operand_index
-from taut.graph import Dim, Node
+from taut.graph import Dim, Node, Size
 from taut.graph.movement import LAY_OUT, VIEWS
 from taut.graph.sizes import volume
 from taut.graph.traced import example_of
@@ -74,6 +75,14 @@ class _Rows:
             raise _Unsuited
         return int(example_of(self._facts.shown(dim)))
 
+    def _row_of(self, view: ir.View) -> int:
+        """A guess, for `_shift` to prove. What a counter adds is taken to move along the row, as in `x[..., k]`."""
+        terms = view.offset.terms if isinstance(view.offset, Size) else (((), view.offset),)
+        parts = [math.prod(map(Size.of, factors), start=scale) for factors, scale in terms]
+        return self._example(sum(filter(self._facts.is_early, parts))) // self._example(
+            self._layout(view.buffer).strides[0]
+        )
+
     def stencil(self, computes: list[ir.Compute], buffers: set[ir.Buffer]) -> Stencil:
         sweeps = {}
         for compute in computes:
@@ -103,7 +112,7 @@ class _Rows:
     def _sweep(self, compute: ir.Compute, group: list[tuple[ir.View, Node]]) -> Sweep:
         target, layout = group[0][0], self._layout(group[0][0].buffer)
         is_full = bool(target.shape) and target.strides[0] == layout.strides[0]
-        example = self._example(target.offset) // self._example(layout.strides[0])
+        example = self._row_of(target)
         from_end = self._example(layout.shape[0]) - example
         sweep = Sweep(
             group, layout.shape[0] - from_end if from_end < example else example, target.shape[0] if is_full else None
@@ -120,7 +129,7 @@ class _Rows:
         row, axes = layout.strides[0], list(zip(view.shape, view.strides, strict=True))
         if view.dtype != layout.dtype or (sweep.length is not None and axes.pop(0)[1] != row):
             raise _Unsuited
-        shift = self._example(view.offset) // self._example(row) - self._example(sweep.first)
+        shift = self._row_of(view) - self._example(sweep.first)
         low = high = view.offset - (sweep.first + shift) * row
         for length, stride in axes:
             is_forwards = self._example(stride) >= 0 and self._example(length) > 0

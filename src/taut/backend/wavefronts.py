@@ -83,6 +83,7 @@ class _BlockWriter(KernelWriter):
         bands = maximum(minimum(threads_count, rows / (4 * lag)), 1)
         steps = maximum(_CACHE_BYTES // (stencil.row_bytes * lag), f.constant(_FEWEST_STEPS))
         steps = maximum(minimum(minimum(steps, _MOST_STEPS), rows / (bands * (4 * lag))), 1)
+        steps = steps if kernel.lag else f.constant(_MOST_STEPS)  # rows that need no others can go on alone
         bands = maximum(minimum(bands, step_time * steps / _SHARE), 1)
         block, head, counter = Record(_Block, f.stack(WORD * len(_Block._fields))), f.label(), self._start_at(first)
         launch = Record(workers.Launch, f.stack(WORD * len(workers.Launch._fields)))
