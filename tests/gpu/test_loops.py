@@ -57,7 +57,15 @@ def waves(now, _, steps):
     return now
 
 
-@pytest.mark.parametrize(("function", "launches"), [(relax, 3), (orbit, 4), (escape, 1), (waves, 2)])
+def tally(grid, weights, steps):
+    total = grid.sum()
+    for step in range(steps):
+        grid *= 0.9
+        total += weights[step] * grid.sum()
+    return total
+
+
+@pytest.mark.parametrize(("function", "launches"), [(relax, 3), (tally, 4), (orbit, 4), (escape, 1), (waves, 2)])
 def test_an_iteration_only_launches_kernels(function, launches):
     fused = agrees(function, GRID, ROW, 12)
     fewer, more = (queued(fused, *in_cupy((GRID, ROW, steps))) for steps in (12, 22))

@@ -1,11 +1,12 @@
 """Keeps on the GPU the scalars that only other array work needs, since the host would have to wait for each.
 
-A scalar that is loaded stays in memory, its home, unless a branch, a check, a size or a jump needs it. What is computed
-from it moves into the Compute statements that use it. Each Store becomes such a statement too.
+A scalar that is loaded stays in memory, its home, unless a branch, a check, a size or a kernel's loop needs it. What is
+computed from it moves into the Compute statements that use it, and a label that takes it takes a buffer. Each Store
+becomes a Compute statement too.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from itertools import count
 
@@ -44,6 +45,13 @@ def _scalars(values: Iterable[Used]) -> list[Node]:
     return [x for x in variables_of(*values) if isinstance(x, Node)]
 
 
+def _for_host(values: Sequence[Used]) -> list[Used]:
+    """The parts of these that no kernel can compute."""
+    nodes = graph.topological([x for x in values if isinstance(x, Node)])
+    others = (x for x in values if not isinstance(x, Node))
+    return [*others, *(x for x in nodes if x.op is not INPUT and not _is_kernel_operation(x))]
+
+
 class _Residence:
     def __init__(self, program: ir.Program, kernels: Container[ir.Label]) -> None:
         statements, self._kernels = list(ir.walk(program.body)), kernels
@@ -51,16 +59,32 @@ class _Residence:
         self._on_host: set[Node] = set()
         for statement in statements:
             self._note_uses(statement)
+        jumps = [x for x in statements if isinstance(x, (ir.Jump, ir.Loop))]
         changing = {view.buffer for x in statements for view in ir.targets(x)}
-        jumps = (x for x in statements if isinstance(x, (ir.Jump, ir.Loop)))
         changing |= {view.buffer for jump in jumps for view in jump.arguments if isinstance(view, ir.View)}
         results = (view for x in statements if isinstance(x, ir.Compute) for view, _ in x.results)
         self._private = {view for view in results if not view.shape and view.buffer not in changing}
-        self._from_arrays = _from_arrays(statements)
-        self._homes: dict[Node, ir.View] = {}
-        self._numbers = count(1 << 32)
+        pairs = (pair for jump in jumps for pair in zip(jump.label.parameters, jump.arguments, strict=True))
+        passed = [(x, y) for x, y in pairs if isinstance(x, Node) and isinstance(y, Node)]
+        self._from_arrays, self._numbers = _from_arrays(statements, passed), count(1 << 32)
+        self._homes = {x: self._new_home(x) for x in self._carried(passed)}
         self._failure = ir.Exit([ir.Return(ir.Apply(_raise, (ir.PendingError(),)))], is_used=True, raises=True)
         self.body = [ir.Checkpoint(self._failure), *self._block(program.body, is_exit=False)]
+        for label in {jump.label for jump in jumps}:
+            label.parameters = [self._homes[x].buffer if x in self._homes else x for x in label.parameters]
+
+    def _new_home(self, scalar: Node) -> ir.View:
+        self._private.add(home := ir.View(ir.Buffer(next(self._numbers)), 0, (), (), scalar.dtype))
+        return home
+
+    def _carried(self, passed: list[tuple[Node, Node]]) -> list[Node]:
+        """The labels' variables that can stay on the GPU. The host must compute all that any other is given."""
+        while True:
+            known, carried = len(self._on_host), self._from_arrays - self._on_host
+            for parameter, argument in passed:
+                self._on_host.update(_scalars(_for_host([argument]) if parameter in carried else [argument]))
+            if len(self._on_host) == known:
+                return [x for x in dict(passed) if x in carried]
 
     def _note_uses(self, statement: ir.Statement) -> None:
         used = [] if isinstance(statement, ir.Let) else uses(statement)
@@ -69,15 +93,17 @@ class _Residence:
         for variable in _scalars(used):
             self._users[variable].append(statement)
         if isinstance(statement, ir.Store) or (isinstance(statement, ir.Compute) and statement.alarm is None):
-            nodes = graph.topological([x for x in used if isinstance(x, Node)])
-            used = [x for x in used if not isinstance(x, Node)]
-            used += [x for x in nodes if x.op is not INPUT and not _is_kernel_operation(x)]
+            used = _for_host(used)
         elif isinstance(statement, (ir.Call, ir.Return, ir.Access)):  # a Load goes before it, if need be
             used = [*statement.results] if isinstance(statement, ir.Call) else []
         elif isinstance(statement, ir.Loop) and statement.label in self._kernels:
             inside = list(ir.running(statement.body))
             own = {x for inner in inside for x in ir.defines(inner)}
             used = [*used, *(x for inner in inside for x in _scalars(uses(inner)) if x not in own)]
+            labels = (x.label for x in (statement, *inside) if isinstance(x, (ir.Loop, ir.Scope)))
+            used += [x for label in labels for x in label.parameters if isinstance(x, Node)]
+        elif isinstance(statement, (ir.Jump, ir.Loop)):
+            used = [x for x in (*statement.arguments, getattr(statement, "count", 0)) if not isinstance(x, Node)]
         self._on_host.update(_scalars(used))
 
     def _block(self, block: ir.Block, is_exit: bool) -> ir.Block:
@@ -100,14 +126,29 @@ class _Residence:
                 case ir.Scope(label, body):
                     made.append(ir.Scope(label, self._block(body, is_exit)))
                 case ir.Loop():
+                    arguments = self._passed(statement, made)
                     body, done = (self._block(x, is_exit) for x in ir.blocks_of(statement))
-                    made.append(replace(statement, body=body, done=done))
+                    made.append(replace(statement, arguments=arguments, body=body, done=done))
+                case ir.Jump(label):
+                    made.append(ir.Jump(label, self._passed(statement, made)))
                 case ir.Checkpoint(exit):
                     exit.body = self._block(exit.body, is_exit=True)
                     made.append(statement)
                 case _:
                     made.append(statement)
         return made
+
+    def _passed(self, jump: ir.Jump | ir.Loop, block: ir.Block) -> list[Node | ir.View]:
+        """Its arguments. The block gets a statement for those that have no home yet."""
+        arguments, compute = list(jump.arguments), ir.Compute({}, [], [], self._failure)
+        for position, (parameter, argument) in enumerate(zip(jump.label.parameters, arguments, strict=True)):
+            if parameter in self._homes and isinstance(argument, Node):
+                if (home := self._homes.get(argument)) is None:
+                    compute.operands[leaf := graph.input_node("a scalar", (), argument.dtype)] = argument
+                    compute.results.append((home := self._new_home(argument), leaf))
+                arguments[position] = home
+        block += [self._compute(compute)] if compute.results else []
+        return arguments
 
     def _resident(self, *values: Used) -> list[Node]:
         return [x for x in _scalars(values) if x in self._homes]
@@ -123,8 +164,7 @@ class _Residence:
         if source in self._private or (is_next and not is_overwritten):
             self._homes[result] = source
             return []
-        home = self._homes[result] = ir.View(ir.Buffer(next(self._numbers)), 0, (), (), source.dtype)
-        self._private.add(home)
+        home = self._homes[result] = self._new_home(result)
         leaf = graph.input_node("an element", (), source.dtype)
         return [ir.Compute({leaf: source}, [(home, leaf)], [], self._failure)]
 
@@ -172,12 +212,10 @@ def _rebuilt(node: Node, args: list[Node]) -> Node:
     return Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin, node.weak) if args else node
 
 
-def _from_arrays(statements: list[ir.Statement]) -> set[Node]:
-    """The variables whose values depend on elements."""
+def _from_arrays(statements: list[ir.Statement], passed: list[tuple[Node, Node]]) -> set[Node]:
+    """The variables whose values depend on elements. `passed` has each label's variable with each of its arguments."""
     found = {x.result for x in statements if isinstance(x, ir.Load)}
-    jumps = (x for x in statements if isinstance(x, (ir.Jump, ir.Loop)))
-    pairs = [pair for jump in jumps for pair in zip(jump.label.parameters, jump.arguments, strict=True)]
-    passed = [(parameter, _scalars([argument])) for parameter, argument in pairs if isinstance(parameter, Node)]
-    while new := {parameter for parameter, parts in passed if not found.isdisjoint(parts)} - found:
+    sources = [(parameter, _scalars([argument])) for parameter, argument in passed]
+    while new := {parameter for parameter, parts in sources if not found.isdisjoint(parts)} - found:
         found |= new
     return found
