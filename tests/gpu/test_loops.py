@@ -94,6 +94,15 @@ def test_a_list_gets_sums_that_are_still_on_the_gpu():
     assert "download" not in queued(agrees(decay, GRID, []), cupy.asarray(GRID), [])
 
 
+def test_an_array_of_rank_0_can_start_a_running_maximum():
+    def peak(best, row):
+        for k in range(12):
+            best = max(best, row[k])
+        return best
+
+    assert float(taut.fuse(peak)(cupy.asarray(-2.0), cupy.asarray(ROW))) == ROW[:12].max()
+
+
 def test_lengths_that_change_share_plans(monkeypatch):
     def eliminate(matrix):
         for k in range(len(matrix) - 1):
