@@ -1,30 +1,35 @@
-"""Draw taut's lead over the fastest automatic peer: plot.py OUT.png RACE.json [RACE.json ...]"""
+"""Draw taut's lead over the best peer on each of NPBench's programs: plot.py OUT.png TIMES.json"""
 
 import json
+import statistics
 import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-from race import SIZES
 
-MARKERS = {"small": "o", "medium": "s", "large": "^"}
+PEERS = {"numpy": ("NumPy", "#7f7f7f"), "numba": ("a Numba port", "#0072b2"), "jax": ("a JAX port", "#e69f00")}
 
 
-def main(picture, *races):
-    leads = [json.loads(Path(race).read_text())["leads"] for race in races]
-    figure, axes = plt.subplots(figsize=(11, 4.5), layout="constrained")
-    for size, elements in SIZES.items():
-        by_name = {name: lead for race in leads for name, lead in race[f"{size} vs automatic"].items()}
-        axes.plot(list(by_name), list(by_name.values()), MARKERS[size], label=f"{elements:,} elements")
-    ticks = [0.5, 1, 2, 4, 8, 16, 32, 64]
+def main(picture, times):
+    table = json.loads(Path(times).read_text())
+    best = {name: min(PEERS.keys() & row, key=lambda peer: row[peer]["steady"]) for name, row in table.items()}
+    leads = {name: row[best[name]]["steady"] / row["taut"]["steady"] for name, row in table.items()}
+    names = sorted(leads, key=leads.get, reverse=True)
+    figure, axes = plt.subplots(figsize=(11, 4.2), layout="constrained")
+    for peer, (label, colour) in PEERS.items():
+        positions = [position for position, name in enumerate(names) if best[name] == peer]
+        heights = [leads[names[position]] - 1 for position in positions]
+        axes.bar(positions, heights, bottom=1, color=colour, label=f"the best peer is {label}")
+    ticks, mean = [0.5, 1, 2, 4, 8, 16], statistics.geometric_mean(leads.values())
     axes.set_yscale("log")
     axes.set_yticks(ticks, [f"{tick}x" for tick in ticks])
+    axes.set_xticks(range(len(names)), [name[:16] for name in names], rotation=90, fontsize=8)
     axes.minorticks_off()
+    axes.margins(x=0.01)
     axes.axhline(1, color="black", linewidth=1)
-    axes.grid(alpha=0.3)
-    axes.set_title("taut.fuse against the fastest of NumPy, numexpr, jax.jit and torch.compile")
-    axes.legend(ncols=3, loc="lower center")
-    plt.setp(axes.get_xticklabels(), rotation=55, ha="right", rotation_mode="anchor")
+    axes.axhline(mean, color="black", linewidth=1, linestyle="--", label=f"geometric mean, {mean:.1f}x")
+    axes.set_title("taut.fuse on NPBench's unchanged NumPy source, over the best of NumPy and the hand-written ports")
+    axes.legend()
     figure.savefig(picture, dpi=100)
 
 

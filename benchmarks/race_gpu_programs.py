@@ -7,7 +7,6 @@ Exits 0 where taut agrees with NumPy, is at least 3x CuPy and 1.3x JAX (geometri
 
 import argparse
 import importlib
-import json
 import os
 import statistics
 import sys
@@ -18,6 +17,7 @@ os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 import cupy
 import numpy as np
+import suite
 
 import taut
 
@@ -25,23 +25,7 @@ PROGRAMS = "jacobi_2d heat_3d fdtd_2d hdiff vadv cavity_flow floyd_warshall nbod
 GOALS, WORST = {"cupy": 3.0, "jax": 1.3}, 0.9
 
 
-class Program:
-    def __init__(self, checkout, name, size):
-        self.info = info = json.loads((checkout / "bench_info" / f"{name}.json").read_text())["benchmark"]
-        self.module = ".".join(["npbench.benchmarks", *info["relative_path"].split("/"), info["module_name"]])
-        values = dict(info["parameters"][size])
-        if setup := info.get("init"):
-            initialise, names = getattr(importlib.import_module(self.module), setup["func_name"]), setup["output_args"]
-            made = initialise(*map(values.get, setup["input_args"]))
-            values.update(zip(names, made if len(names) > 1 else [made], strict=True))
-        self.arguments = [values[name] for name in info["input_args"]]
-
-    def port(self, framework):
-        return getattr(importlib.import_module(f"{self.module}_{framework}"), self.info["func_name"])
-
-    def copies(self, copy):
-        return [copy(x) if isinstance(x, np.ndarray) else x for x in self.arguments]
-
+class Program(suite.Program):
     def for_taut(self):
         """A function runs where its arrays are, so one that takes none gets its first number as an array of rank 0."""
         first, *others = self.copies(cupy.asarray)
@@ -89,7 +73,6 @@ def main():
     parser.add_argument("--peers", nargs="*", default=list(GOALS), choices=list(GOALS))
     parser.add_argument("--calls", type=int, default=5)
     options = parser.parse_args()
-    sys.path.insert(0, str(options.checkout))
     leads, is_met = {peer: [] for peer in options.peers}, True
     for name in options.programs:
         program = Program(options.checkout, name, options.size)

@@ -36,7 +36,8 @@ WORDS = {
     "error": ["IndexError", "ZeroDivisionError", "(ValueError, OverflowError)", "Exception", "Exception"],
     "slice": [
         ":<bound>", "<bound>:", "<bound>:<bound>", "1:", ":-1", "::2", "::-1", "<bound>::-1", "<bound>::2",
-        "<counter>:<counter> + 2", "<bound>:<bound>:-2", "::k", "<counter> - 1:<counter> + 2", ":-<counter>",
+        "<counter>:<counter> + 2", "<bound>:<bound>:-2", "::k", "::<counter>",
+        "<counter> - 1:<counter> + 2", ":-<counter>",
     ],
 }  # fmt: skip
 PHRASES = {
@@ -50,7 +51,8 @@ PHRASES = {
         "divmod(<int>, <int>)[<small> % 2]", "np.int64(<int>)", "np.count_nonzero(<part>)", "(<int> or <int>)",
         "(<int> and <int>)", "note(<int>)", "(3, 1, 2)[<int> % 3]", "int(p[<index>])", "len(range(<int>, <int>, 2))",
         "((<int> * 6364136223846793005 + 1) % 2**32)", "math.gcd(<int>, 12)", "(m := <int>)",
-        "np.searchsorted(p, <int>)",
+        "np.searchsorted(p, <int>)", "((<int> * 0x9E3779B97F4A7C15) % 2**64 >> <int> % 70)",
+        "((<int> <operator> <int>) & 2**64 - 1)", "((<int> * <large> <bits> <int>) & <large>)",
     ],
     "num": [
         "(<num> <operator> <num>)", "(<num> <operator> <num>)", "(<num> <operator> <num>)", "(<num> <divide> <num>)",

@@ -4,6 +4,7 @@ import copy
 import math
 import threading
 from collections import Counter, defaultdict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -244,6 +245,12 @@ def test_pythons_other_functions_of_numbers(line):
         ("mask & (k ^ h * h * h)", True),
         ("(h * 6364136223846793005 - k) % (mask + 1)", True),
         ("((h << 40) | (h >> 3)) % 2**61", True),
+        ("((h ^ k) * 0x100000001B3) & 0xFFFFFFFFFFFFFFFF", True),
+        ("(h * 0x9E3779B97F4A7C15 + 1) % 2**64; h ^= h >> 7; h |= k; h ^= (h << 17) & 2**64 - 1", True),
+        ("h * h % 2**64 | 1; h = h // 3 ^ h % 1001 ^ int(h / 2**64 * 99) ^ (h & mask) ^ (h & 2**63 + 5)", True),
+        ("h * h * h % 2**64 | 1; h = h + k", False),
+        ("h * h * h % 2**64 | 1; h = h ^ -k", False),
+        ("h * h * h % 2**64 | 1; h = h // 2 if h > 2**62 else h", False),
         ("(h * h * h + k) % (mask + 2)", False),
         ("(h * h * h & -mask) % 1000003", False),
         ("((h * h * h + k) >> 40) & mask", False),
@@ -265,3 +272,65 @@ def test_a_loop_over_a_text_goes_on_with_a_real_dict():
         return counts
 
     agrees(letters, "naïve \U0001f600 café" * 20, mode="re-run")
+
+
+def clamps_rows(x):
+    for i in range(len(x)):
+        x[i] = max(0, x[i])
+
+
+def sees_later_values(table):
+    return [table.update({"b": value + 1}) or value for value in table.values()]
+
+
+def spreads(table):
+    for key, value in table.items():
+        table["b"] = value + len(key)
+
+
+def grows(table):
+    for key in table:
+        table[key + "!"] = 1
+        repr(key)
+
+
+def looks_for_nan(x):
+    items = []
+    for value in x:
+        items.append(np.nan if value > 1 else float(value))
+    return np.nan in items, items.count(np.nan)
+
+
+def bumps_what_it_reads(x):
+    def bump(value):
+        x[-1] += value
+        return value
+
+    return [bump(value) for value in x]
+
+
+def by_two_names(owner):
+    def run(owner, attributes):
+        for _ in range(100):
+            owner.t += 1
+            attributes["t"] += owner.t / 100
+
+    taut.fuse(run)(owner, vars(owner)) if owner.is_fused else run(owner, vars(owner))
+    return owner.t
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (clamps_rows, np.array([[-1.0], [2], [3], [0.5]])),
+        *((function, {"a": 1, "b": 2, "c": 3}) for function in (sees_later_values, spreads, grows)),
+        (looks_for_nan, np.arange(100.0)),
+        (bumps_what_it_reads, np.arange(4.0)),
+    ],
+)
+def test_a_loop_sees_its_own_changes(function, argument):
+    assert repr(outcome(taut.fuse(function), [argument])) == repr(outcome(function, [argument]))
+
+
+def test_attributes_may_also_be_given_as_a_dict():
+    assert len({by_two_names(SimpleNamespace(t=0.0, is_fused=is_fused)) for is_fused in (False, True)}) == 1

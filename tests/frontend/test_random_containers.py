@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import heapq
 import os
 import random
 import re
@@ -30,7 +31,8 @@ PHRASES = {
              "pairs[<index>] = <num>, <int>", "t, c = pairs[<index>]", "own = <list>[<slice>]", "<list>.reverse()",
              "if len(<=list>) < 99: <=list>.insert(<index>, <num>)", "t = <list>.pop(<index>)", "<list>.sort()",
              "own = (own + <list>)[:9]", "<=list>[<=slice>] = <=list>[<=slice>][::-1]", "if <test>: <line>",
-             "if <test>: break", "if <test>: continue", "e[<int> % 3] = <list>", "a, b = b, a", "own = [t] * 9"],
+             "if <test>: break", "if <test>: continue", "e[<int> % 3] = <list>", "a, b = b, a", "own = [t] * 9",
+             "heapq.heappush(<list>, <num>)", "t = heapq.heappop(<list>)", "t, c = <list>[i : i + 2]"],
 }  # fmt: skip
 
 
@@ -92,7 +94,7 @@ def test_a_random_loop_over_containers(seed):
     while not names:
         source = source_of(choose)
         with contextlib.suppress(SyntaxError):
-            exec(source, {}, names)
+            exec(source, {"heapq": heapq}, names)
     fused = taut.fuse(names["f"])
     for args in (arguments(choose) for _ in range(2)):
         assert outcome(fused, copy.deepcopy(args)) == outcome(names["f"], args), source

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 import pytest
-from frontend.checking import agrees, assert_same
+from frontend.checking import agrees, assert_same, runs_body
 from frontend.loops import load
 
 import taut
@@ -103,3 +103,39 @@ def test_the_argument_of_a_call_in_cpython_is_still_fused():
         return itertools.repeat(np.sqrt(x * x + 9) - 1)
 
     assert taut.explain(repeated, x).kernels
+
+
+def sieve(n):
+    is_prime = np.ones(n, bool)
+    for i in range(2, n):
+        if is_prime[i]:
+            is_prime[i * i :: i] = False
+    return is_prime
+
+
+def unpacks(n):
+    x = np.arange(float(n))
+    for i in range(n - 2):
+        a, b, c = sorted(-x[i : i + 3])
+        x[i], _ = x[i + 1 : i + 3] + a * b - c
+    return x
+
+
+@pytest.mark.parametrize("function", [sieve, unpacks])
+def test_slices_whose_step_or_length_only_the_program_knows(function):
+    assert not runs_body(agrees(function, 99), 99)
+
+
+def test_a_weighted_choice_is_numpys():
+    def chain(rng, table):
+        states = [0]
+        for _ in range(500):
+            states.append(rng.choice(4, p=table[states[-1]]))
+        return states, rng.random()
+
+    table = np.random.default_rng(0).dirichlet(np.ones(4), 4)
+    fused = taut.fuse(chain)
+    assert_same(fused(np.random.default_rng(1), table), chain(np.random.default_rng(1), table))
+    assert not runs_body(fused, np.random.default_rng(1), table)
+    with pytest.raises(ValueError, match="sum to 1"):
+        fused(np.random.default_rng(1), table * 2)

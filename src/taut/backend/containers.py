@@ -46,17 +46,21 @@ class ContainerWriter(BlockWriter):
             support.call(self.f, "acquire", None, self._context)
 
     def _write_evaluate(self, evaluate: ir.Evaluate) -> None:
-        f, operands = self.f, evaluate.call.operands
         self._take_gil()
-        with self._boxed(operands, lambda failed: self._leave_if(failed, evaluate.exit)) as boxed:
-            vector = f.stack(WORD * len(boxed))
-            for position, value in enumerate(boxed):
-                put(vector, position, value)
-            result = call_c(f, "PyObject_Vectorcall", PTR, self._held(evaluate.call.function), vector, len(boxed), 0)
-        self._leave_if(result.eq(0), evaluate.exit)
+        result = self._call(evaluate.call, lambda failed: self._leave_if(failed, evaluate.exit))
         fitted = self._match(result, [evaluate.option])
-        call_c(f, "Py_DecRef", None, result)
+        call_c(self.f, "Py_DecRef", None, result)
         self._leave_if(fitted.ne(0), evaluate.exit)
+
+    def _call(self, call: ir.Apply, leave_if: Callable[[Value], None], *first: Value) -> Value:
+        f, count = self.f, len(first) + len(call.operands)
+        with self._boxed(call.operands, leave_if) as boxed:
+            vector = f.stack(WORD * count)
+            for position, value in enumerate((*first, *boxed)):
+                put(vector, position, value)
+            result = call_c(f, "PyObject_Vectorcall", PTR, self._held(call.function), vector, count, 0)
+        leave_if(result.eq(0))
+        return result
 
     def _write_access(self, access: ir.Access) -> None:
         def leave_if(condition: Value) -> None:
@@ -75,6 +79,8 @@ class ContainerWriter(BlockWriter):
         )
         if access.action == "measure":
             self.known |= zip(access.results, ((container.to(I64),), (_length(container, kind),)), strict=True)
+        elif access.action == "apply" and isinstance(access.value, ir.Apply):
+            call_c(self.f, "Py_DecRef", None, self._call(access.value, leave_if, container))
         elif kind in (bytearray, str):
             self._access_code(access, container, last, leave_if)
         elif access.action == "get":

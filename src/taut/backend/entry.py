@@ -346,7 +346,7 @@ class ProgramWriter(ContainerWriter):
                 ):
                     put(words, position, word)
             else:
-                put(words, start, f.load(self._work, I64) / PER_MICROSECOND)
+                put(words, start, f.load(self._work, I64) / PER_MICROSECOND - self._program.overhead)
         return support.call(f, "build", PTR, self._context, self._constant(recipe.address), words, words, self._inputs)
 
     def _write_call(self, call: ir.Call) -> None:

@@ -102,6 +102,7 @@ class Builder:
         self.definitions: dict[Node, tuple[Callable[..., Node], Sequence[Node]]] = {}  # of that function's scalars
         self.buffers: dict[int, ir.Buffer] = {}
         self.overflows: list[Node] | None = None  # if there is this list, they are noted in it and not checked
+        self.overhead = 0  # microseconds that the program spends on borrowing what it needs
         self.copies = 1  # that the program gets of the present statement
         self._numbers = count()
         self._nodes: dict[Hashable, Node] = {}

@@ -160,8 +160,6 @@ def _extreme(stem: str, b: Objects, *args: Any, key: Any = None) -> Any:
             best = best_rank = numbers.integer(b, numbers.extreme(b, "minimum" if stem == "lt" else "maximum", *sizes))
             continue
         wins = operators.truth(b, operators.apply(b, stem, rank, best_rank))
-        if wins.args and not all(map(numbers.is_numeric, (item, best))):
-            raise Unsupported("it chooses between things other than numbers by their values")
         best, best_rank = b.either(wins, item, best), b.either(wins, rank, best_rank)
     return best
 
@@ -194,7 +192,8 @@ def _logical(name: str, b: Objects, iterable: Any) -> Any:
 
 
 def _sorted(b: Objects, iterable: Any, *, key: Any = None, reverse: Any = False) -> Any:
-    if key is None and b.is_varying(b.single(iterable), b.depth > 0):
+    is_array = type(iterable := b.single(iterable)) is Array and iterable.ndim == 1 and b.depth > 0
+    if key is None and (is_array or b.is_varying(iterable, b.depth > 0)):
         return b.call_prelude(list_prelude.ordered, [iterable], {"reverse": reverse})
     items = iteration.listed(b, iterable)
     ranks = [

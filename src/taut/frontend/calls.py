@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import heapq
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,6 +15,7 @@ import numpy as np
 from taut.frontend import (
     builtins,
     composites,
+    containers,
     derivatives,
     folds,
     generators,
@@ -174,10 +176,10 @@ class Calls(Loops):
             return self._call_method(callee, args, kwargs, is_resumable)
         if is_constant(callee) and callee in prelude.HEAPS:
             rows.want(self, heap := self.single(args[0]) if args else None)
+            if containers.can_reach(self, heap) and not kwargs and len(args) == 1 + (callee is heapq.heappush):
+                return containers.rearranged(self, callee, heap, args[1:])  # type: ignore[arg-type]
             if type(heap) is not Made or not rows.of(self, heap):
-                raise Unsupported(
-                    f"it calls {callee.__name__} on a list from outside, or on one that is not of numbers"
-                )
+                raise Unsupported(f"it calls {callee.__name__} on something other than a list of numbers")
             return self.call_prelude(prelude.HEAPS[callee], args, kwargs)
         if is_constant(callee) and (value := self._as_loop(callee, args, kwargs)) is not NotImplemented:
             return value

@@ -307,6 +307,8 @@ def call(b: Flow, name: str, container: Container, args: Sequence[Any]) -> Any:
     family, count = dict if container.kind in MAPPINGS else container.kind, len(args)
     if (family, name) == (dict, "get") and count in (1, 2):
         return item(b, container, args[0], (*args, None)[1])
+    if family is list and (name, count) in (("insert", 2), ("pop", 1), ("reverse", 0), ("sort", 0)):
+        return rearranged(b, getattr(list, name), container, args)
     result, key, value = None, [], []
     if family in (list, bytearray) and (name, count) == ("append", 1):
         action, value = "append", [_value(b, container, args[0])]
@@ -322,6 +324,21 @@ def call(b: Flow, name: str, container: Container, args: Sequence[Any]) -> Any:
     b.held.append(result)
     require_resizable(b, container)
     _change(b, _access(b, action, container, key, value), container)
+    return result
+
+
+def rearranged(b: Flow, function: Any, sequence: Container, args: Sequence[Any]) -> Any:
+    """One of CPython's functions that moves a list's numbers. It may take one out, or put its last argument in."""
+    if sequence.kind is not list or any(x is object or x in _NESTED for x in _patterns(b, sequence)):
+        raise Unsupported(f"it calls {function.__name__} on something other than a list of numbers")
+    takes = function.__name__.endswith("pop")
+    positions = [_key(b, sequence, x) for x in (args if takes else args[:-1])]
+    values = [] if takes else [_value(b, sequence, x) for x in args[-1:]]
+    b.held.append(result := item(b, sequence, (*positions, 0)[0]) if takes else None)
+    require_resizable(b, sequence)
+    access = _access(b, "apply", sequence)
+    access.value = ir.Apply(function, tuple(map(Boxer(b, {}, b.block).box, (*positions, *values))))
+    _change(b, access, sequence)
     return result
 
 

@@ -33,6 +33,7 @@ from taut.frontend.values import (
     Reference,
     Scalar,
     Selection,
+    Word,
     is_constant,
     name_of,
 )
@@ -138,6 +139,8 @@ class Boxer:
             return owner.given(source)
         if kind is Scalar:
             return ir.Number(value.node, value.kind)
+        if kind is Word:
+            return _apply(operator.mod, ir.Number(value.node, int), ir.Held(2**64))
         if kind is Array:
             return self._array(value)
         if kind is Inner:

@@ -12,9 +12,9 @@ from taut.frontend.builder import Frame
 from taut.frontend.driver import inner_code
 from taut.frontend.flow import Join
 from taut.frontend.forms import scalar
-from taut.frontend.inputs import is_prelude
+from taut.frontend.inputs import MAX_ITEMS, is_prelude
 from taut.frontend.objects import Objects
-from taut.frontend.values import UNBOUND, Function, Method, NeedsUnrolling
+from taut.frontend.values import UNBOUND, Function, ManyItems, Method
 from taut.frontend.values import Iterator as Consumable
 from taut.functions import Unsupported
 from taut.graph import Node, reference, topological
@@ -164,9 +164,9 @@ class Expressions(Objects):
         return members.getitem(self, owner, key)
 
     def _evaluate_BinOp(self, node: ast.BinOp) -> Any:
-        return wrapping.exact(self, self._wrapped(node))
+        return wrapping.exact(self, self.wrapped(node))
 
-    def _wrapped(self, node: ast.expr) -> wrapping.Wrapped:
+    def wrapped(self, node: ast.expr) -> wrapping.Wrapped:
         # A long sum is a deep tree, so its left side is a loop and not a recursion.
         chain, held = [], len(self.held)
         while isinstance(node, ast.BinOp):
@@ -174,7 +174,7 @@ class Expressions(Objects):
             node = node.left
         left = wrapping.Wrapped(self.hold(node))
         for link in reversed(chain):
-            right = self._wrapped(link.right)
+            right = self.wrapped(link.right)
             self.at(link)
             left = wrapping.apply(self, STEMS[type(link.op)], left, right)
             self.held[held:] = [left.value]
@@ -294,17 +294,17 @@ class Expressions(Objects):
             element()
             return
         first = generators[0]
-        items = iteration.listed(self, self.hold(first.iter))
-        if iteration.fixed_count(self, ("items", tuple(items)), 4096) is None:
-            raise NeedsUnrolling("it takes many items one by one; a `for` statement compiles")
-        self.held += items
-        (scopes := self.frame.scopes).append({})
+        items, scopes = iteration.of(self, self.hold(first.iter)), self.frame.scopes
+        self.held.append(items)
+        if iteration.real_lists(self, items):
+            raise ManyItems("it takes the items of a long list one by one")
+        scopes.append({})
         try:
-            for item in items:
-                self.assign(first.target, item)
+            for position, count in iteration.one_by_one(self, items, 4096 if self.is_graph else MAX_ITEMS):
+                self.assign(first.target, iteration.item(self, items, position))
                 tests = (self.decided(operators.truth(self, self.evaluate(test))) for test in first.ifs)
                 if all(self.constant_of(scalar(bool, test), "a comprehension's condition") for test in tests):
-                    with self.writing_out(len(items)):
+                    with self.writing_out(count):
                         self._comprehend(generators[1:], element)
         finally:
             scopes.pop()

@@ -21,6 +21,7 @@ from taut.frontend.values import (
     Scalar,
     Selection,
     Storage,
+    Word,
     is_constant,
     is_number,
     name_of,
@@ -70,6 +71,7 @@ class Form:
     items: tuple[Form, ...] = ()
     is_natural: bool = True  # the numbers are integers that are not negative
     is_modest: bool = True  # and ones that need no check for overflow
+    is_word: bool = False  # it is only ever a Python int, and is held as a Word
 
     @property
     def count(self) -> int:
@@ -99,6 +101,10 @@ def are_same(a: Any, b: Any) -> bool:
     return (type(a) is str or is_number(a)) and exact(a) == exact(b)
 
 
+def is_word(value: Any) -> bool:
+    return type(value) is Word or (type(value) is int and 2**63 <= value < 2**64)
+
+
 def scalar(kind: type, node: Node) -> Any:
     """A number of this type, as a constant if it is one."""
     if node.op is not CONSTANT:
@@ -112,7 +118,9 @@ class Forms(Exits):
 
     def resolved(self, value: Any) -> Any:
         """A value whose type is known, and a selection as its array once it has been made."""
-        value = self.read(value)
+        if type(value := self.read(value)) is Word:
+            self.check(self.apply("greater_equal", value.node, 0))
+            return Scalar(int, value.node)
         return self.state.values.get((value, None), value) if type(value) is Selection else value
 
     def number(self, value: Any) -> Any:
@@ -131,6 +139,10 @@ class Forms(Exits):
 
     def widened(self, form: Form, value: Any, symbols: int) -> Form:
         """The form that also covers this value. Only the first so many symbols are known where the paths meet."""
+        if form.is_word or is_word(self.read(value)):
+            if type_of(self.read(value)) is not int or form.count > (int in form.kinds):
+                raise Unsupported("it holds an integer of 64 bits or something else")
+            return Form(kinds=(int,), needs=(INT64,), is_natural=False, is_modest=False, is_word=True)
         value = self.resolved(value)
         if type(value) is Choice:
             for option in value.options:
@@ -216,6 +228,8 @@ class Forms(Exits):
 
         if any(same.value is UNKNOWN for same in form.objects):
             return UNKNOWN
+        if form.is_word:
+            return Word(variable(INT64))
         tag = variable(_TAG) if form.count > 1 else None
         payload = variable(form.payload) if form.kinds else None
         if payload is not None and (form.is_natural or form.is_modest):
@@ -264,6 +278,8 @@ class Forms(Exits):
         """What a jump gives for the parameters of `instance`. An option that the value lacks gets zeros."""
         if any(same.value is UNKNOWN for same in form.objects):
             return []
+        if form.is_word:
+            return [self.constant(0, INT64) if value is _NOTHING else self.bits_of(self.read(value))]
         value = self.number(self.resolved(value))
         options = value.options if type(value) is Choice else () if value is _NOTHING else (value,)
         arguments: list[Node | ir.View] = [self._tag(form, value, options)] if form.count > 1 else []
@@ -285,6 +301,13 @@ class Forms(Exits):
                 arguments.append(self._passed_identity(next((x for x in options if type(x) is Array), None)))
         items = next((x for x in options if isinstance(x, tuple)), (_NOTHING,) * len(form.items))
         return arguments + [x for pair in zip(form.items, items, strict=True) for x in self.arguments_for(*pair)]
+
+    def bits_of(self, value: Any) -> Node:
+        """Of a Python int that must not be negative."""
+        if is_word(value):
+            return value.node if type(value) is Word else self.constant(value - 2**64, INT64)
+        self.require(self.facts.size_of(node := self.node_for(value)))
+        return node
 
     def _may_be_view(self, form: ArrayForm) -> bool:
         return form.is_base is not True and not self.is_model

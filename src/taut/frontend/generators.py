@@ -14,6 +14,7 @@ from taut import graph
 from taut.backend.draws import STATE_WORDS, distribution
 from taut.dtypes import FLOAT64, INT64, DType
 from taut.frontend import arrays, indexing, library, numbers, operators, routines, selections, strides
+from taut.frontend.loop_prelude import weighted_position
 from taut.frontend.objects import Objects
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Array, Outside, Reference, Scalar, is_constant, is_number
@@ -24,6 +25,7 @@ from taut.ir import program as ir
 from taut.runtime.routes import Attribute
 
 _MOVING_WORDS, _HALF = 3, 2**64
+_BORROWING = 20  # microseconds
 
 
 class Stream(NamedTuple):
@@ -77,6 +79,7 @@ def borrowed(b: Objects, stream: Stream, generator: Reference) -> tuple[Any, ...
         b.emit(ir.Load(word, storage.layout._replace(offset=position, shape=(), strides=())))
     entry = Array(storage, storage.layout), *(Scalar(int, word) for word in words)
     b.put(generator, stream, entry)
+    b.overhead = _BORROWING
     return entry
 
 
@@ -236,12 +239,20 @@ def _in_numpy(b: Objects, name: str, generator: Reference, args: Sequence[Any], 
     return drawn if rank else Scalar(type(dtype.type(0).item()) if is_pythons else dtype.type, b.load(drawn))
 
 
-def choice(b: Objects, draw: Draw, a: Any, size: Any = None) -> Any:
-    if type(a) is not Array or a.ndim != 1:
-        drawn = _integers(b, draw, a, None, size)
-        return drawn if size is not None else numbers.integer(b, numbers.size(b, drawn))
-    b.held.append(positions := _integers(b, draw, operators.length(b, a), None, size))
-    return indexing.getitem(b, a, positions)
+def choice(b: Objects, draw: Draw, a: Any, size: Any = None, *, p: Any = None) -> Any:
+    is_vector = type(a) is Array and a.ndim == 1
+    count = operators.length(b, a) if is_vector else numbers.integer(b, numbers.size(b, a))
+    if p is None:
+        positions = _integers(b, draw, count, None, size)
+    elif size is None:
+        b.held.append(weights := operators.numpy_call(b, routines.of_numpy(np.asarray), [p], {}))
+        positions = b.call_prelude(weighted_position, [count, weights, draw("standard_uniform", None, FLOAT64)])
+    else:
+        raise Unsupported("it chooses several with weights")
+    b.held.append(positions)
+    if is_vector:
+        return indexing.getitem(b, a, positions)
+    return positions if size is not None else numbers.integer(b, numbers.size(b, positions))
 
 
 def _normal_of_arrays(b: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
@@ -286,7 +297,8 @@ def call(b: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs: d
     except (KeyError, TypeError):
         return _in_numpy(b, name, generator, args, kwargs)
     parameters = [x for key, x in list(bound.items())[2:] if key != "size" and x is not None]
-    if name == "choice" and (numbers.is_integer(parameters[0]) or getattr(parameters[0], "ndim", 0) == 1):
+    is_single = bound.get("p") is None or (bound.get("size") is None and b.depth > 0 and not b.is_deriving)
+    if name == "choice" and is_single and (numbers.is_integer(parameters[0]) or getattr(parameters[0], "ndim", 0) == 1):
         return choice(**bound)
     if name != "choice" and all(map(is_number, parameters)):
         return METHODS[name](**bound)

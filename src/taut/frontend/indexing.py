@@ -66,9 +66,19 @@ def position(b: Flow, index: Dim, length: Dim) -> Dim:
     return numbers.bounded(b, wrapped, 0, length - 1)
 
 
-def span(b: Flow, part: slice, length: Dim) -> tuple[Dim, int, Dim]:
+def span(b: Flow, part: slice, length: Dim) -> tuple[Dim, Dim, Dim]:
     """Where a slice starts, its step, and its length."""
     step = 1 if part.step is None else b.facts.shown(part.step)
+    if type(step) is Size and not b.is_model:  # CPython deals with one that turns out not to be positive
+        b.require(step, 1)
+        b.require(2**31, step)
+        start, _, reach = span(b, slice(part.start, part.stop), length)
+        step = numbers.bounded(b, b.apply("maximum", b.integer(step), 1), 1, 2**31)
+        return (
+            start,
+            step,
+            numbers.bounded(b, b.apply("floor_divide", *map(b.integer, (reach + step - 1, step))), 0, reach),
+        )
     if type(step) is Size or (step := int(step)) == 0:
         raise Unsupported("a slice's step is zero, or changes as the program runs")
     low, high = (0, length) if step > 0 else (-1, length - 1)

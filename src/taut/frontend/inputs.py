@@ -237,6 +237,9 @@ class Inputs(Builder):
             return value
         if self.is_graph and kind in (Node, Expr):
             return self._graph_array(value if kind is Node else value.node)
+        if _is_huge(value) and isinstance(source, Item) and isinstance(source.container, Held):  # such as a mask
+            self.guard(source, "equals", value)
+            return value
         if _is_huge(value) or _is_odd_array(value):
             self.guard(source, "passes", _is_huge if kind is int else _is_odd_array)
             raise Unsupported(

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
 from functools import partial, reduce
 from typing import Any
 
@@ -16,6 +18,7 @@ from taut.graph import Dim, Size
 from taut.graph.sizes import volume
 
 Iteration = tuple[Any, ...]
+_MANY = "it takes many items one by one, or a number that changes; a `for` statement compiles"
 _MOST_COPIES = 256  # of one statement, in loops that are written out inside each other
 
 
@@ -34,6 +37,8 @@ def of(b: Objects, value: Any) -> Iteration:
         return "sequence", value, _length(b, value)
     if containers.is_live(b, value) and value.kind in containers.SEQUENCES:
         return "rows", value, containers.length(b, value)
+    if b.is_a(value, dict):
+        return entries(b, value, "keys")
     if (items := b.items(value)) is None:
         raise Unsupported(f"it goes through {name_of(value)}")
     return "items", value if b.is_a(value, list) else items
@@ -43,6 +48,10 @@ def _length(b: Objects, sequence: Any) -> Any:
     if (method := b.special(sequence, "__len__")) is None:
         raise Unsupported(f"it goes through {name_of(sequence)}")
     return b.call_value(method, [], {})
+
+
+def entries(b: Objects, mapping: Any, view: str) -> Iteration:
+    return "entries", mapping, len(b.pairs(mapping)), view
 
 
 def _range_length(b: Objects, start: Any, stop: Any, step: Any) -> Any:
@@ -60,6 +69,10 @@ def count(b: Objects, iteration: Iteration) -> Dim:
     kind, *parts = map(b.known, iteration)
     if kind in ("range", "rows", "sequence"):
         return numbers.size(b, parts[1])
+    if kind == "entries":
+        if len(b.pairs(parts[0])) != parts[1]:
+            raise Unsupported("it raises RuntimeError")
+        return parts[1]  # type: ignore[no-any-return]
     if kind in ("array", "items"):
         return parts[0].view.shape[0] if kind == "array" else len(b.items(parts[0]) or ())
     if kind == "ndindex":
@@ -88,7 +101,7 @@ def _inner(b: Objects, iteration: Iteration) -> list[Iteration]:
 
 def has_items(b: Objects, iteration: Iteration) -> bool:
     """Whether it goes through values that may all be different things, so that each needs code of its own."""
-    return b.known(iteration[0]) == "items" or any(has_items(b, inner) for inner in _inner(b, iteration))
+    return b.known(iteration[0]) in ("items", "entries") or any(has_items(b, inner) for inner in _inner(b, iteration))
 
 
 def item(b: Objects, iteration: Iteration, position: Dim) -> Any:
@@ -118,6 +131,9 @@ def item(b: Objects, iteration: Iteration, position: Dim) -> Any:
         if not are_same(_length(b, parts[0]), parts[1]):
             raise Unsupported("it goes through a list whose length changes")
         return b.call_value(b.special(parts[0], "__getitem__"), [numbers.integer(b, position)], {})
+    if kind == "entries":
+        pair = b.pairs(parts[0])[position]  # type: ignore[index]
+        return pair if parts[2] == "items" else pair[parts[2] == "values"]
     if kind == "items":
         return (b.items(parts[0]) or ())[position]  # type: ignore[index]
     if kind == "enumerate":
@@ -161,16 +177,27 @@ def fixed_count(b: Objects, iteration: Iteration, limit: int = MAX_ITEMS) -> int
     return max(0, int(b.facts.shown(b.facts.as_length(length))))
 
 
+def one_by_one(b: Objects, iteration: Iteration, limit: int) -> Iterable[tuple[int, int]]:
+    """Each position, with the count as it then stands: the body may have changed what it goes through."""
+    for position in itertools.count():
+        if (length := fixed_count(b, iteration, limit)) is None:
+            raise NeedsUnrolling(_MANY)
+        if position >= length:
+            return
+        yield position, length
+
+
 def listed(b: Objects, value: Any, expected: int | None = None) -> list[Any]:
     """Every item, for an iterable that has few. If a number is expected, the program may check that."""
-    if expected is not None and containers.is_live(b, value := b.single(value)) and value.kind is list:
-        b.facts.agreement(numbers.size(b, containers.length(b, value)), expected)
-        return [containers.item(b, value, position) for position in range(expected)]
-    if (items := b.items(value := b.single(value))) is not None:
+    value = b.single(value)
+    may_vary = expected is not None and not b.is_graph and (b.is_varying(value) or type(value) is Array)
+    if not may_vary and (items := b.items(value)) is not None:
         return list(items)
     iteration = of(b, value)
     if (length := fixed_count(b, iteration, 4096 if b.is_graph else MAX_ITEMS)) is None:
-        raise NeedsUnrolling("it takes many items one by one, or a number that changes; a `for` statement compiles")
+        if expected is None or not may_vary:
+            raise NeedsUnrolling(_MANY)
+        b.facts.agreement(count(b, iteration), length := expected)
     taken: list[Any] = []
     b.held.append(b.container(list, ()))
     holder = b.held[-1]

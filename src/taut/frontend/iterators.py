@@ -1,12 +1,12 @@
 """An iteration is a tuple that says what a loop runs over. This makes a real iterator of one, for CPython.
 
 ("range", start, count, step), ("array", array), ("items", sequence), ("rows", sequence, length),
-("enumerate", iteration, start),
+("entries", dict, length, view), ("enumerate", iteration, start),
 ("reversed", iteration), ("zip", *iterations), ("ndindex", *lengths), ("product", *ranges), ("pairs", range)
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, MappingView
 from itertools import combinations, islice, product
 from typing import Any
 
@@ -20,6 +20,8 @@ def resumed(iteration: tuple[Any, ...], position: int) -> Iterator[Any]:
         return enumerate(resumed(parts[0], position), int(parts[1]) + position)
     if kind == "zip":
         return zip(*(resumed(part, position) for part in parts), strict=False)
+    if kind == "entries" and len(parts[0]) != parts[1]:
+        return _changed_size()
     if kind == "ndindex":
         return islice(np.ndindex(*parts), position, None)
     if kind in ("product", "pairs"):
@@ -28,10 +30,19 @@ def resumed(iteration: tuple[Any, ...], position: int) -> Iterator[Any]:
     sequence = _sequence(parts[0] if kind == "reversed" else iteration)
     if kind == "reversed" and parts[0][0] == "rows" and type(sequence) in (list, bytearray):
         return _backwards(sequence, parts[0][2] - 1 - position)
-    if type(sequence) in (list, deque, bytearray):  # which may change while it is iterated over
+    if type(sequence) in (list, deque, bytearray) or isinstance(
+        sequence, MappingView
+    ):  # which may change while it is iterated over
         return islice(reversed(sequence) if kind == "reversed" else iter(sequence), position, None)
     rest: Iterator[Any] = iter((sequence[::-1] if kind == "reversed" else sequence)[position:])
     return rest
+
+
+def _changed_size() -> Iterator[Any]:
+    """CPython's own iterator over a dict that has grown, which raises when it is next asked."""
+    iterator = iter(mapping := {0: 0})
+    mapping[1] = 1
+    return iterator
 
 
 def _backwards(sequence: Any, index: int) -> Iterator[Any]:
@@ -42,6 +53,8 @@ def _backwards(sequence: Any, index: int) -> Iterator[Any]:
 
 
 def _sequence(iteration: tuple[Any, ...]) -> Any:
+    if iteration[0] == "entries":
+        return getattr(iteration[1], iteration[3])()
     if iteration[0] != "range":
         return iteration[1]
     start, count, step = map(int, iteration[1:])

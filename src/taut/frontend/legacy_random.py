@@ -73,9 +73,9 @@ def _randint(b: Objects, draw: Draw, low: Any, high: Any = None, size: Any = Non
     return drawn if size is not None else numbers.integer(b, numbers.size(b, drawn))
 
 
-def _choice(b: Objects, draw: Draw, a: Any, size: Any = None) -> Any:
+def _choice(b: Objects, draw: Draw, a: Any, size: Any = None, *, p: Any = None) -> Any:
     b.require(2**32, a.view.shape[0] if type(a) is Array and a.ndim else numbers.size(b, a))
-    return generators.choice(b, draw, a, size)
+    return generators.choice(b, draw, a, size, p=p)
 
 
 def _exponential(b: Objects, draw: Draw, scale: Any = 1.0, size: Any = None) -> Any:
@@ -114,7 +114,7 @@ def call(b: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs: d
         bound = inspect.signature(_METHODS[name]).bind(b, partial(generators.draw, b, TWISTER, owner), *args, **kwargs)
     except TypeError:
         raise Unsupported(f"it calls np.random.{name} with these arguments") from None
-    parameters = [x for key, x in list(bound.arguments.items())[2:] if key not in ("size", "shape", "a")]
+    parameters = [x for key, x in list(bound.arguments.items())[2:] if key not in ("size", "shape", "a", "p")]
     if not all(x is None or is_number(x) for x in parameters):
         raise Unsupported(f"it calls np.random.{name} with arrays")
     b.claim(source, owner)

@@ -88,6 +88,21 @@ def delete(arr: Any, obj: Any) -> Any:
     return result
 
 
+def weighted_position(count: int, p: Any, uniform: float) -> int:
+    """What `choice` makes of one uniform draw."""
+    assert (p.shape, p.dtype) == ((count,), np.float64)
+    total = running = np.float64(0)
+    for weight in p:
+        assert weight >= 0
+        total += weight
+    assert abs(total - 1) < 1e-9
+    for position in range(count):
+        running += p[position]
+        if uniform < running / total:
+            return position
+    return count - 1
+
+
 # With the position of the argument that must change as the program runs. Otherwise a graph does better.
 FUNCTIONS: dict[Any, tuple[Callable[..., Any], int]] = {
     np.searchsorted: (searchsorted, 1),

@@ -134,19 +134,16 @@ class Loops(Statements):
         return count is not None
 
     def _unrolled(self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration) -> None:
-        frame, position = self.frame, 0
+        frame = self.frame
         over, at, iterator = ((frame, name) for name in loop_variables(head.statement))
         self.state.values.update({over: None, iterator: items})  # no later program can take this loop over
-        while self.is_reachable:
-            if (count := iteration.fixed_count(self, items, 4096)) is None:
-                raise Unsupported("it goes through a list that keeps growing")
-            if position >= count:
-                break
+        for position, count in iteration.one_by_one(self, items, 4096):
             self.state.values[at] = position
             with self.writing_out(count):
                 body = partial(self._body_with, statement, head, items, position)
                 self._iteration(statement, head, after, lambda: False, body)
-            position += 1
+            if not self.is_reachable:
+                break
         self._exhausted(statement, head)
 
     def _exhausted(self, statement: ast.For, head: Point) -> None:

@@ -53,6 +53,7 @@ class Memory(Inputs):
         self.held: list[Any] = []  # operands that have been evaluated and are still needed
         self.owes_work = False  # the statement began with work that earlier ones had put off
         self.depth = 0  # of the loops and branches that are decided when the program runs
+        self.counters: list[tuple[Any, Any]] = []  # for each open loop, the entry that counts it, and its line
         self.has_loops = False
         self.lasting_buffers = math.inf
         self.notes_stores = False  # so that the statement can still be handed to CPython after them

@@ -73,7 +73,8 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
     if found and (value := rows.call(b, name, owner, found, args)) is not NotImplemented:
         return value
     needs_rows = b.depth > 0 and (name in ("count", "index", "remove", "sort") or not _are_fixed(b, name, args))
-    if name in list_prelude.METHODS and b.is_varying(owner, needs_rows):
+    is_suited = name in list_prelude.METHODS and (type(owner) is Made or name in ("count", "index"))
+    if is_suited and b.is_varying(owner, needs_rows):
         if any(b.known(x) is owner for x in args):
             raise Unsupported(f"it calls {name} on a list with that very list")
         return b.call_prelude(list_prelude.METHODS[name], [owner, *args], kwargs)
@@ -110,10 +111,10 @@ def call_method(b: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
 def _is_for_the_program(b: Objects, name: str, owner: Any, args: Sequence[Any]) -> bool:
     """Whether the running program is to call a method of a real container."""
     if not containers.can_reach(b, owner) or type(owner) is Inner or not args:
-        return containers.can_reach(b, owner) and (type(owner) is Inner or name == "pop")
+        return containers.can_reach(b, owner) and (type(owner) is Inner or name in ("pop", "reverse", "sort"))
     if name == "append":
         return containers.storable(b, args[0]) is not UNBOUND
-    return members.is_looked_up(b, owner, args[0]) if name == "get" else owner.kind is set or name == "pop"
+    return members.is_looked_up(b, owner, args[0]) if name == "get" else owner.kind is set or name in ("pop", "insert")
 
 
 def _are_fixed(b: Objects, name: str, args: Sequence[Any]) -> bool:
@@ -172,8 +173,7 @@ def _of_dict(b: Objects, name: str, owner: Any, args: Sequence[Any]) -> Any:
         value = b.entry(owner, args[0])
         return (*args, None)[1] if value is UNBOUND else b.bound(value, "the key")
     if name in ("keys", "values", "items") and not args:
-        pairs = b.pairs(owner)
-        return Iterator(("items", tuple(pairs if name == "items" else (pair[name == "values"] for pair in pairs))))
+        return Iterator(iteration.entries(b, owner, name))
     if name == "copy" and not args:
         return b.container(dict, b.pairs(owner))
     if name == "update" and len(args) == 1:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import abc
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from types import CellType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -271,12 +272,23 @@ class Objects(Flow):
         pairs = [(a, b) for a in self._written for b in self.references if a is not b and (a.kind is b.kind)]
         return [
             *super().all_guards(),
+            *self._apart_dicts(),
             *(
                 Guard(a.source, "other", b.source)
                 for a, b in pairs
                 if not (isinstance(a.source, Held) and isinstance(b.source, Held))
             ),
         ]
+
+    def _apart_dicts(self) -> Iterator[Guard]:
+        """Likewise, where an object's attributes are also reached as a dict."""
+        others = [x for x in self.references if x.kind is dict and not containers.has_changed(self, x)]
+        for mapping, owner in product(others, (x for x in self.references if x.kind.__dictoffset__)):
+            if mapping in self._written or owner in self._written:
+                attributes = Attribute(owner.source, "__dict__")
+                if self.example(attributes) is self.example(mapping.source):
+                    self.make_live(mapping)
+                yield Guard(mapping.source, "other", attributes)
 
     def assigned_dicts(self) -> list[Source]:
         """Those that get their new entries only as the program ends."""

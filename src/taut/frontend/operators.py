@@ -62,6 +62,8 @@ def operand(b: Objects, value: Any) -> Any:
         return rows.as_array(b, found)
     if containers.is_live(b, value) and value.kind is list and not _is_short_and_guarded(b, value):
         return containers.as_array(b, value)
+    if type(value) is list:  # it has been through here already
+        return value
     if isinstance(value, tuple) or b.is_a(value, list):
         items = [operand(b, item) for item in b.items(value) or ()]
         return tuple(items) if isinstance(value, tuple) else items
@@ -151,7 +153,7 @@ def _implemented(value: Any) -> Any:
 
 def _on_others(b: Objects, stem: str, *values: Any) -> Any:
     first, last = values[0], values[-1]
-    if stem == "add" and any(map(b.is_varying, values)) and all(type_of(x) is list for x in values):
+    if stem == "add" and any(map(b.is_varying, values)) and all(type(x) is Made and x.kind is list for x in values):
         return b.call_prelude(list_prelude.joined, values)
     sequences = [x for x in values if isinstance(x, tuple) or b.is_a(x, list)]
     is_list = bool(sequences) and not isinstance(sequences[0], tuple)
@@ -207,6 +209,8 @@ def _are_equal(b: Objects, first: list[Any], second: list[Any]) -> Node:
             is_constant(x) or is_constant(y)
         ):
             raise Unsupported("it compares sequences of arrays or of floats")
+        if any(is_constant(v) and is_number(v) and v != v for v in (x, y)) and Scalar in (type(x), type(y)):
+            raise Unsupported("it looks for a NaN, which equals only the very same object")
         equal = b.apply("logical_and", equal, b.truth(True) if x is y else truth(b, apply(b, "eq", x, y)))
     return equal
 

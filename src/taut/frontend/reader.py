@@ -27,6 +27,7 @@ from taut.runtime.routes import Argument, Guard, Item, Source
 from taut.tensors import Tensor
 
 T = TypeVar("T")
+_GUARDS, _PYTHON_GUARD = 30, 120  # that run in a microsecond, and how many of them one in Python costs
 
 
 class Session(Host, Protocol):
@@ -81,6 +82,7 @@ class Reader(Calls):
             program.assigned = self._containers(self.assigned_dicts(), kinds)
             program.guarded = program.assigned + self._containers(self.guarded_containers(), kinds)
         guards = self.all_guards()
+        program.overhead = self.overhead + sum(_PYTHON_GUARD if x.test == "passes" else 1 for x in guards) // _GUARDS
         read = map(self.name_of, (*self.sources, *(guard.source for guard in guards)) if self.is_survey else ())
         names = list(dict.fromkeys(name for name in read if name != "an input" and "__" not in name))
         return Reading(program, guards, self.sources, self.notes, self.is_plain, names)

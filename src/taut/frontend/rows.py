@@ -19,14 +19,14 @@ from taut.dtypes import FLOAT64, INT64, DType
 from taut.frontend import arrays, indexing, numbers, routines
 from taut.frontend.flow import Flow, Unmergeable
 from taut.frontend.forms import Form, scalar
-from taut.frontend.values import Array, Character, Made, Outside, Reference, Restart, Storage
+from taut.frontend.values import Array, Character, Made, Outside, Reference, Restart, Storage, Word
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
 from taut.graph.leaves import INPUT
 from taut.ir import program as ir
 
 _FIRST_CAPACITY = 16
-_BYTE = np.dtype(np.uint8)
+_BYTE, _NAN_BITS = np.dtype(np.uint8), np.array(np.nan).view(np.int64)
 _CODE_POINTS = f"utf-32-{sys.byteorder[0]}e"
 
 
@@ -91,6 +91,8 @@ def _decoded(form: Form, columns: Iterator[Any], length: int) -> list[Any]:
     for kind in form.kinds:
         values = (payload if np.dtype(kind).kind == "c" else payload.real).astype(kind)
         options.append(list(values) if issubclass(kind, np.generic) else values.tolist())
+        for position in np.flatnonzero(values.view(np.int64) == _NAN_BITS) if kind is float else ():
+            options[-1][position] = np.nan  # which `in` and `count` know by its identity
     if form.sequence is not None:
         items = (
             zip(*[_decoded(item, columns, length) for item in form.items], strict=True) if form.items else [()] * length
@@ -104,6 +106,7 @@ def _decoded(form: Form, columns: Iterator[Any], length: int) -> list[Any]:
 def _is_flat(form: Form) -> bool:
     return (
         form.array is None
+        and not form.is_word
         and all(type(x.value) in (NoneType, str) for x in form.objects)
         and all(map(_is_flat, form.items))
     )
@@ -133,6 +136,7 @@ def join(b: Flow, first: Any, second: Any) -> None:
 
 
 def _as_item(b: Flow, value: Any) -> Any:
+    value = b.resolved(value) if type(value) is Word else value
     content = b.state.values.get((value, None)) if type(value) is Made and value.is_nameless else None
     return Listed(content) if type(content) is tuple else value
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from taut.frontend import composites, folds, members, operators, rows
+from taut.frontend import composites, folds, members, operators, rows, wrapping
 from taut.frontend.body import LOOPS, Point, blocks_of, targets_of
 from taut.frontend.builder import Frame, NeedsSettling
 from taut.frontend.expressions import STEMS, Expressions
@@ -44,9 +44,6 @@ class Statements(Expressions):
         super().__init__(*args)
         self.is_survey = False  # it reads on past what CPython would run, for `explain`
         self.loops: list[OpenLoop] = []
-        self.counters: list[
-            tuple[Any, Any]
-        ] = []  # for each open loop, the entry that counts its iterations, and its line
         self.counts_iterations: bool
         self._first_notes: dict[ast.stmt, Note] = {}
         self.is_inlined = False  # the last call was read in place, and CPython could have taken over inside it
@@ -279,9 +276,13 @@ class Statements(Expressions):
                 else self.bound(members.attribute(self, owner, target.attr), target.attr)
             )
         self.held.append(old)
-        other = self.hold(statement.value)
+        other = self.wrapped(statement.value)
         self.at(statement)
-        self.held.append(new := operators.in_place(self, stem, old, other))
+        if wrapping.is_integer(self.read(old)):
+            new = wrapping.exact(self, wrapping.apply(self, stem, wrapping.Wrapped(old), other))
+        else:
+            new = operators.in_place(self, stem, old, wrapping.exact(self, other))
+        self.held.append(new)
         if isinstance(target, ast.Subscript):
             members.setitem(self, owner, key, new)
         elif isinstance(target, ast.Name):

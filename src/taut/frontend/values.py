@@ -124,6 +124,13 @@ class Scalar:
 
 
 @dataclass(eq=False)
+class Word:
+    """A Python int from 0 to 2**64 - 1, as the int64 with the same bits. Only `wrapping` can use its top half."""
+
+    node: Node
+
+
+@dataclass(eq=False)
 class Storage:
     """Memory that views share. While the state has a graph for it, the memory does not exist yet."""
 
@@ -241,6 +248,7 @@ ABSTRACT = (
     Inner,
     Made,
     Scalar,
+    Word,
     Array,
     Character,
     Labelled,
@@ -273,7 +281,7 @@ def is_number(value: Any) -> bool:
     return type(value) is Scalar or is_number_type(type(value))
 
 
-_TYPES: dict[type, type] = {Selection: np.ndarray, Character: str, Range: range, Function: type(is_number)}
+_TYPES: dict[type, type] = {Word: int, Selection: np.ndarray, Character: str, Range: range, Function: type(is_number)}
 
 
 def type_of(value: Any) -> type:

@@ -206,11 +206,12 @@ def variables_in(option: Option) -> list[Node]:
 class Access:
     """Follows keys from an input through real containers of these types, and then acts on the last one.
 
-    "measure" gives its address and its length. "get" gives an item's position, and which option fits it. A probe
-    comes before a change, so that the change itself cannot fail.
+    "measure" gives its address and its length. "get" gives an item's position, and which option fits it. "apply"
+    calls its value with the container as a first argument. A probe comes before a change, so that the change itself
+    cannot fail.
     """
 
-    action: Literal["measure", "get", "set", "append", "delete"]
+    action: Literal["measure", "get", "set", "append", "delete", "apply"]
     root: Given
     kinds: tuple[type, ...]
     keys: tuple[Object, ...]
@@ -353,6 +354,7 @@ class Program:
     body: Block
     facts: Facts  # of its sizes; the program declines a call that fails one of their guards
     apart: list[tuple[View, View]]  # likewise, inputs that must not share memory
+    overhead: int = 0  # about how many microseconds its guards and its calls of Python add to each run
     # Containers with their types: those that its guards read, which no Access changes, and those that it assigns to
     # only as it ends, which no Access reads.
     guarded: list[tuple[Object, type]] = field(default_factory=list)
