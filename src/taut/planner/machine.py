@@ -69,7 +69,7 @@ class Machine(Protocol):
         """The launch that was encoded from this nest, with whatever else the processor needs."""
 
 
-UNSTAGED_WORK = 800  # the most that runs without stages, for all of a kernel's vectors together
+UNSTAGED_WORK = 800  # the most that runs without stages, for all of a kernel's vectors together, or for each of two
 _LONG_WORK, _LONG_CHAIN = 400, 80
 _TILE_NANOSECONDS = 700
 _KEPT_ROW_ELEMENTS = 32768
@@ -184,7 +184,10 @@ class Cpu:
         # A body of many short chains, such as a sorting network, keeps the processor busy one vector at a time.
         is_broad = nest.jammed or (_LONG_WORK < work <= UNSTAGED_WORK and 3 * nest.longest_chain() < work)
         vectors = 1 if is_broad or state > 5 or nest.scatters() else 2 if work > 24 or state > 2 else 4
-        vectors = 2 if nest.tiled or (nest.carries and not state) else vectors
+        # Products take several cycles each, so a long polynomial needs a second vector even if its values then spill.
+        is_polynomial = work > _LONG_CHAIN and 5 * sum(term.op == "multiply" for term in nest.terms) > len(nest.terms)
+        if nest.tiled or (nest.carries and not state) or (is_polynomial and is_broad and not (nest.jammed or state)):
+            vectors = 2
         # Without mask registers, LLVM carries 64 bools from one block to the next as 64 scalars.
         has_masks = self.vector_bytes >= 64 or all(term.dtype.kind != "b" for term in nest.terms)
         if not has_masks and nest.combined_masks() > 1 and work <= _LONG_CHAIN:  # and combines them by way of bytes

@@ -36,7 +36,7 @@ class StagingWriter(TransposingWriter):
         staged = {t for t in order if every[t].op not in NOT_ARITHMETIC and self.lanes(t) == lanes}
         widest = max((lane_bytes(every[t].dtype) for term in staged for t in (term, *every[term].args)), default=1)
         native = self.function.target.vector_bytes // widest
-        if sum(term_cost(every[t]) for t in staged) * max(1, lanes // native) <= UNSTAGED_WORK:
+        if sum(term_cost(every[t]) for t in staged) * (lanes // native if lanes > 2 * native else 1) <= UNSTAGED_WORK:
             super().compute(order, entered)
             return
         kept = {*self.passes.kept, *(store.term for store in self.kernel.stores)}
