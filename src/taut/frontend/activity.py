@@ -6,7 +6,6 @@ from collections.abc import Container, Iterable
 
 from taut import graph
 from taut.frontend.builder import Builder
-from taut.frontend.memory import rebuilt
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT, WEAKEN
 from taut.ir import program as ir
@@ -59,7 +58,7 @@ class Activity:
             ]
             if define is None and node.op.name.startswith("libm."):
                 define = node.op.expand
-            formula = self._formulas[node] = rebuilt(node, args) if define is None else define(*args)
+            formula = self._formulas[node] = graph.with_args(node, args) if define is None else define(*args)
             if formula.op is not CONSTANT:
                 self.lowered.setdefault(formula, node)
         return self._formulas[scalar]

@@ -386,7 +386,7 @@ class Memory(Inputs):
             return root
         copies = {node: self.new_storage(view.shape, view.dtype).layout for node, view in beside.items()}
         self._emit_compute([(view, node) for node, view in copies.items()], [], False)
-        return graph.interpret([root], rebuilt, {node: self._leaf(view) for node, view in copies.items()})[0]
+        return graph.interpret([root], graph.with_args, {node: self._leaf(view) for node, view in copies.items()})[0]
 
     def exit_for_errors(self) -> ir.Exit:
         """Where to go with an exception. Nothing is run again then, so writes since the checkpoint do no harm."""
@@ -405,7 +405,7 @@ class Memory(Inputs):
         for target, leaf in targets.items():
             leaf.attrs = self._leaf(target).attrs
         twins = {node: targets[view] for node, view in self._reads(roots) if view in targets}
-        roots = graph.interpret(roots, rebuilt, twins) if twins else roots
+        roots = graph.interpret(roots, graph.with_args, twins) if twins else roots
         operands: dict[Node, ir.View | Node] = {leaf: target for target, leaf in targets.items()}
         for node in graph.topological(roots):
             if node.op in (DATA, INPUT) and node not in operands:
@@ -417,11 +417,6 @@ class Memory(Inputs):
         self.emit(ir.Compute(operands, placed, stored, exit, self.alarm([view for view, _ in results], list(targets))))
         for target in targets:
             self.touch(target.buffer)
-
-
-def rebuilt(node: Node, args: list[Node]) -> Node:
-    is_same = all(new is old for new, old in zip(args, node.args, strict=True))
-    return node if is_same else Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin, node.weak)
 
 
 def _is_zeros(node: Node) -> bool:

@@ -19,7 +19,6 @@ from taut.dtypes import FLOAT64, INT64, DType
 from taut.frontend import strides
 from taut.frontend.activity import Activity, is_inexact, outputs_of, targets_of
 from taut.frontend.flow import Flow
-from taut.frontend.memory import rebuilt
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
 from taut.graph.leaves import DATA, INPUT, SIZE
@@ -200,7 +199,7 @@ class Tape:
 
             def define(*given: Node, root: Node = gradient, leaves: list[Node] = leaves) -> Node:
                 fitted = (graph.weaken(new) if old.weak else new for old, new in zip(leaves, given, strict=True))
-                return graph.interpret([root], rebuilt, dict(zip(leaves, fitted, strict=True)))[0]
+                return graph.interpret([root], graph.with_args, dict(zip(leaves, fitted, strict=True)))[0]
 
             self._add(self.cell(variable), b.lower(define, define, operands))
 

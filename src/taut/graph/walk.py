@@ -62,6 +62,12 @@ def rebuild(node: Node, args: Sequence[Node], attrs: Mapping[str, Any] | None = 
     return Node(node.op, tuple(args), attrs, shape, dtype, node.origin, node.op is WEAKEN)
 
 
+def with_args(node: Node, args: list[Node]) -> Node:
+    """`node` on operands of the same shapes and dtypes as its own."""
+    is_same = all(new is old for new, old in zip(args, node.args, strict=True))
+    return node if is_same else Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin, node.weak)
+
+
 def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node], lengths: Mapping[str, Dim] = {}) -> list[Node]:
     """The graph with some nodes replaced, and named axes given their lengths. Every shape is checked again."""
 

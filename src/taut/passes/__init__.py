@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from taut.ir.printer import show
 from taut.ir.program import Program
 from taut.ir.verifier import verify
+from taut.passes.batching import batch_products
 from taut.passes.independence import mark_independent
 from taut.passes.lifetimes import release_early
 
-PASSES = (mark_independent, release_early)
+PASSES = (batch_products, mark_independent, release_early)
 
 
 def optimise(program: Program, passes: Sequence[Callable[[Program], Program]] = PASSES) -> Program:
