@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from numpy_calls import ON_ARRAYS, built, listed
 
+from taut.execution import CompiledGraph
 from taut.planner.plan import LibraryCall
-from taut.runtime.program import Program
 
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0]
 
 
 def compiled(line, **values):
     result, feeds = built(line, values)
-    return Program(listed(result), list(feeds), list(feeds.values())), list(feeds.values())
+    return CompiledGraph(listed(result), list(feeds), list(feeds.values())), list(feeds.values())
 
 
 def library_calls(program):
@@ -25,8 +25,8 @@ def agree(line, *, calls=0, rtol=0, stops=False, **values):
     """The plan has this many library calls, and gives NumPy's results itself unless it `stops`."""
     program, fed = compiled(line, **values)
     assert len(library_calls(program)) == calls
-    held = [x.attrs["array"] for x in program.contract.runner.inputs[len(fed) :]]
-    assert (program.contract.runner.attempt(*fed, *held) is None) == stops
+    held = [x.attrs["array"] for x in program.specialization.runner.inputs[len(fed) :]]
+    assert (program.specialization.runner.attempt(*fed, *held) is None) == stops
     with warnings.catch_warnings(action="ignore"):
         expected = listed(eval(line, {**ON_ARRAYS, **values, "at": np.s_}))
         results = program(*fed)

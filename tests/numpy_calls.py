@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from taut import functions, graph
+from taut.execution import compute
 from taut.graph import reference
 from taut.graph.sizes import resolve
-from taut.runtime.program import compute
 
 
 class Definitions:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from taut.execution import CompiledGraph
 from taut.graph import apply, input_node
 from taut.runtime import warming
-from taut.runtime.program import Program
 
 
 def node_for(value):
@@ -23,7 +23,7 @@ def program_for(build, *examples, **options):
     nodes = [node_for(value) for value in examples]
     built = build(*nodes)
     outputs, writes = built if isinstance(built, tuple) else (built, {})
-    return Program(outputs, nodes, examples, writes, **options)
+    return CompiledGraph(outputs, nodes, examples, writes, **options)
 
 
 def doubler(example):
@@ -31,7 +31,7 @@ def doubler(example):
 
 
 def go_native():
-    warming.call_path.limit = warming.workers.limit = 0
+    warming.call_path.limit = warming.first_graph.limit = warming.GRAPH_LIMIT = warming.workers.limit = 0
 
 
 def resident_megabytes():

@@ -11,12 +11,12 @@ import numpy as np
 from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, as_dtype, is_float, is_integer, name_of
 from taut.errors import DTypeError, SchemaError
+from taut.execution import compute
 from taut.functions import FUNCTIONS, getitem
 from taut.functions.operands import tensor
 from taut.graph import Node, Shape, apply, astype
 from taut.graph.movement import normalize_axis
 from taut.graph.sizes import describe_shape, may_equal
-from taut.runtime.program import compute
 from taut.tensors import Expr, Tensor, adopt, evaluated, to_node, wrap
 
 Ties: TypeAlias = Literal["even", "away"]

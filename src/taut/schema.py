@@ -13,10 +13,11 @@ import numpy as np
 
 from taut.dtypes import Array, DType, as_dtype, is_float, is_integer, name_of
 from taut.errors import DTypeError, FormatError, NonFiniteError, SchemaError
+from taut.execution.arrays import all_finite, extremes
 from taut.foreign import shared_array
 from taut.graph.sizes import Size, broadcast_parts, describe_shape
 from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, on_host
-from taut.runtime.finite import all_finite, extremes, locate, non_finite
+from taut.runtime.finite import locate, non_finite
 
 Axis: TypeAlias = int | str
 

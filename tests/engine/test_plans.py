@@ -8,10 +8,10 @@ from sklearn.datasets import load_sample_image
 
 import taut
 from taut import graph
+from taut.execution import CompiledGraph
 from taut.frontend import trace
 from taut.planner.plan import Launch
 from taut.runtime import kernels
-from taut.runtime.program import Program
 
 rng = np.random.default_rng(2)
 
@@ -26,7 +26,7 @@ def planned(function, *arrays):
     outputs, expected = trace(function, *inputs), function(*arrays)
     if not isinstance(outputs, tuple):
         outputs, expected = (outputs,), (expected,)
-    program = Program(outputs, inputs, arrays)
+    program = CompiledGraph(outputs, inputs, arrays)
     for got, want in zip(program(*arrays), expected, strict=True):
         np.testing.assert_allclose(got, want, rtol=2e-4, atol=2e-4, strict=True)
     assert all(isinstance(step, Launch) for step in program.plan.steps)

@@ -16,11 +16,11 @@ from taut.codegen.cpu import emit_kernel, stages
 from taut.codegen.function import Module
 from taut.codegen.machine_code import assembly
 from taut.codegen.target import AARCH64, Target
+from taut.execution import compute
 from taut.planner import boundaries, machine
 from taut.planner.plan import Launch
 from taut.planner.planning import make_plan
 from taut.runtime import kernels
-from taut.runtime.program import compute
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -77,9 +77,7 @@ def test_kernels_touch_no_byte_outside_their_arrays(seed):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="runs x86-64 code")
 @pytest.mark.parametrize("level", ["x86-64", "x86-64-v3"])
 def test_older_processors_give_the_same_bits(level):
-    script = (
-        "import random_graphs as r, taut.runtime.program as p; [r.check(500_000 + s, p.compute) for s in r.seeds(80)]"
-    )
+    script = "import random_graphs as r, taut.execution as p; [r.check(500_000 + s, p.compute) for s in r.seeds(80)]"
     environment = os.environ | {"TAUT_CPU": level, "PYTHONPATH": str(Path(__file__).parents[1])}
     subprocess.run([sys.executable, "-W", "ignore", "-c", script], env=environment, check=True)
 

@@ -74,7 +74,7 @@ def test_an_integer_operand_that_does_not_fit_is_refused():
 @pytest.mark.parametrize("text", ["x * a + n", "x / (n + 1) - exp(a)", "x[n % 4] * a"])
 def test_a_new_scalar_value_does_not_plan_again(text, monkeypatch):
     evaluate(text, x=X, a=0.5, n=1)
-    monkeypatch.setattr(evaluation, "Program", None)
+    monkeypatch.setattr(evaluation, "CompiledGraph", None)
     for n in range(REPEATS):
         expected = eval(text, {"x": X, "a": n / 7, "n": n, "exp": math.exp})
         np.testing.assert_allclose(evaluate(text, x=X, a=n / 7, n=n), expected, rtol=1e-6, strict=True)

@@ -8,9 +8,9 @@ from numpy_calls import assigned, built, by_definitions, listed, operands
 import taut
 from taut import functions, graph
 from taut.errors import DTypeError, SchemaError
+from taut.execution import compute
 from taut.functions import FUNCTIONS, Unsupported, call_ufunc
 from taut.graph import movement, reference
-from taut.runtime.program import compute
 
 
 def operations(line):

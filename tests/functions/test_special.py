@@ -12,12 +12,12 @@ from running import program_for
 from scipy import special, stats
 
 import taut
+from taut.execution import compute
 from taut.functions import Unsupported, call_ufunc, scipy_definition
 from taut.functions.distributions import METHODS
 from taut.functions.special import SPECIAL
 from taut.graph import reference
 from taut.planner.plan import Launch
-from taut.runtime.program import compute
 from taut.tensors import wrap
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -11,9 +11,9 @@ from random_graphs import RandomComplexGraph, assert_identical, check, seeds
 
 import taut
 from taut import graph
+from taut.execution import CompiledGraph, compute
 from taut.runtime.cuda import driver
 from taut.runtime.cuda.arrays import mirror
-from taut.runtime.program import Program, compute
 
 pytestmark = [needs_a_gpu, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
@@ -21,7 +21,7 @@ pytestmark = [needs_a_gpu, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 def compute_on_gpu(outputs, feeds, writes={}):  # noqa: B006  (it is only read)
     """The inputs keep their layouts, and what is written to them is copied back."""
     placed = [mirror(array, driver.device(0)) for array in feeds.values()]
-    results = Program(outputs, list(feeds), placed, writes)(*placed)
+    results = CompiledGraph(outputs, list(feeds), placed, writes)(*placed)
     for array, copy in zip(feeds.values(), placed, strict=True):
         array[...] = copy.download()
     return [result.download() for result in results]

@@ -11,13 +11,13 @@ from running import node_for, program_for
 
 import taut
 from taut import graph
+from taut.execution import compute
 from taut.graph import reference
 from taut.graph.complexes import COMPLEX, IMAG, REAL
 from taut.graph.leaves import CONSTANT
 from taut.planner.complex_formulas import FORMULAS
 from taut.planner.plan import Launch
 from taut.planner.simplify import LEAVES, simplify
-from taut.runtime.program import compute
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::numpy.exceptions.ComplexWarning")
 each_dtype = pytest.mark.parametrize("dtype", ["complex64", "complex128"])

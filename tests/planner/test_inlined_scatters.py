@@ -7,8 +7,8 @@ from numpy_calls import ON_ARRAYS, ON_NODES, built
 from running import program_for
 
 from taut import functions, graph
+from taut.execution import compute
 from taut.graph import reference
-from taut.runtime.program import compute
 
 
 @pytest.fixture(autouse=True)

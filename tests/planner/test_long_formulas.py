@@ -12,8 +12,8 @@ from running import node_for, program_for
 from taut import graph
 from taut.codegen import guards
 from taut.codegen.cpu import stages
+from taut.execution import compute
 from taut.runtime import kernels
-from taut.runtime.program import compute
 from taut.tensors import to_node, wrap
 
 rng = np.random.default_rng(0)

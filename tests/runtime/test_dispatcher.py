@@ -14,7 +14,7 @@ from taut.graph import apply, reduce, take
 from taut.runtime import dispatcher, warming
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.native import calls
-from taut.runtime.routes import MISSING, Argument, Attribute, Cell, Guard, Held, Item, Route
+from taut.runtime.routes import MISSING, Answer, Argument, Attribute, Cell, Guard, Held, Item, pack_tuple
 
 pytestmark = pytest.mark.usefixtures("path")
 X = np.arange(20.0)
@@ -36,8 +36,8 @@ def dispatching(*routes):
     return function
 
 
-def doubling(example=X, guards=(), positional=1, keywords=(), source=FIRST, answer=0):
-    return Route(positional, keywords, guards, (source,), doubler(example), answer)
+def doubling(example=X, guards=(), positional=1, keywords=(), source=FIRST, answer=None):
+    return doubler(example).route(positional, keywords, guards, (source,), Answer(answer))
 
 
 def hits(function, *args, **kwargs):
@@ -73,8 +73,19 @@ def test_an_input_must_be_like_its_example():
     function = dispatching(doubling())
     assert hits(function, X) and hits(function, X.astype(X.dtype.newbyteorder().newbyteorder()))
     unaligned = np.frombuffer(b"\0" + X.tobytes(), X.dtype, offset=1)
-    assert_array_equal(function(unaligned), X * 2)
-    others = [X[1:], X[::-1], X[None], X.astype("f4"), X.astype("i8"), X.astype(">f8"), np.ma.array(X), list(X), 1.0]
+    assert_array_equal(dispatching(doubling(unaligned))(unaligned), X * 2)
+    others = [
+        unaligned,
+        X[1:],
+        X[::-1],
+        X[None],
+        X.astype("f4"),
+        X.astype("i8"),
+        X.astype(">f8"),
+        np.ma.array(X),
+        list(X),
+        1.0,
+    ]
     assert not any(hits(function, other) for other in others)
     assert not hits(function) and not hits(function, X, X) and not hits(function, x=X)
 
@@ -199,28 +210,28 @@ def test_an_interrupt_in_a_guard_is_not_swallowed():
 def test_each_kind_of_answer():
     program = program_for(lambda x: [apply("negative", x), reduce("sum", x)], X)
 
-    def answer(kind, **scalars):
-        return dispatching(Route(1, ("k",), (), (FIRST,), program, kind, **scalars))(X, k=5)
+    def answer(*how):
+        function = dispatching(program.route(1, ("k",), (), (FIRST,), Answer(*how)))
+        function(X, k=5)
+        return function(X, k=5)
 
-    assert answer(None) is None
-    assert type(answer(1)) is np.ndarray
-    assert repr(answer(1, scalars=frozenset({1}))) == "np.float64(190.0)"
-    total, negated, again = answer((1, 0, 0))
-    assert total == 190 and negated is again and (negated == -X).all()
-    results, x, k = answer(lambda *given: given, scalars=frozenset({1}))
-    assert (type(results), type(results[1]), x is X, k) == (list, np.float64, True, 5)
+    assert_array_equal(answer(), -X, strict=True)
+    assert type(answer(pack_tuple)[1]) is np.ndarray
+    negated, total = answer(pack_tuple, (1,))
+    assert repr(total) == "np.float64(190.0)" and (negated == -X).all()
+    assert answer(lambda _, total: {"total": total}) == {"total": 190}
     with pytest.raises(ZeroDivisionError):
         answer(lambda *given: 1 / 0)
 
 
 def test_a_route_without_outputs_only_picks_the_answer():
-    function = dispatching(Route(1, (), (), (FIRST,), program_for(lambda x: [], X), lambda results, x: results))
-    assert function(X) == [] and not hits(function, X[1:])
+    function = dispatching(program_for(lambda x: [], X).route(1, (), (), (FIRST,), Answer(pack_tuple)))
+    assert function(X) == function(X) == () and not hits(function, X[1:])
 
 
 def test_a_write_needs_a_writable_array_that_overlaps_no_other():
     program = program_for(lambda x, y: ([], {x: apply("add", x, y)}), np.ones(4), np.ones(4))
-    function, whole = dispatching(Route(2, (), (), (FIRST, SECOND), program, None)), np.ones(12)
+    function, whole = dispatching(program.route(2, (), (), (FIRST, SECOND), Answer())), np.ones(12)
     assert [k for k in range(9) if not hits(function, whole[4:8], whole[k : k + 4])] == [1, 2, 3, 4, 5, 6, 7]
     assert not hits(function, np.frombuffer(bytes(32)), np.ones(4))
     assert whole.tolist() == [1] * 4 + [3] * 4 + [1] * 4
@@ -228,7 +239,7 @@ def test_a_write_needs_a_writable_array_that_overlaps_no_other():
 
 def test_a_refused_value_is_left_to_the_fallback():
     program = program_for(lambda x, k: [take(x, k)], X, np.array([0]))
-    function = dispatching(Route(2, (), (), (FIRST, SECOND), program, 0))
+    function = dispatching(program.route(2, (), (), (FIRST, SECOND), Answer()))
     assert function(X, np.array([19])) == 19 and not hits(function, X, np.array([20]))
 
 
@@ -299,8 +310,8 @@ def test_reference_counts_stay_flat(path):
     x, key, names = np.arange(20, dtype="f2"), np.array([3]), {"k": object()}
     program = program_for(lambda x, k: [take(x, k), reduce("max", x), apply("cbrt", x)], x, key)
     guards = (Guard(Item(Held(names), "k"), "is", names["k"]), Guard(Item(Held(names), "no"), "is", MISSING))
-    answers = [0, (0, 1, 2), None, lambda *given: given]
-    functions = [dispatching(Route(2, (), guards, (FIRST, SECOND), program, a, frozenset({1}))) for a in answers]
+    answers = [None, pack_tuple, lambda *given: given]
+    functions = [dispatching(program.route(2, (), guards, (FIRST, SECOND), Answer(a, (1,)))) for a in answers]
 
     def counts():
         for function in functions * 25:
@@ -314,6 +325,6 @@ def test_reference_counts_stay_flat(path):
 
 
 def test_a_first_call_does_not_wait_for_the_call_path(monkeypatch):
-    monkeypatch.setattr(warming, "call_path", warming.Debt(0))
+    monkeypatch.setattr(warming, "call_path", warming.Threshold(0))
     monkeypatch.setattr(calls, "load", None)
     assert_array_equal(doubler(X)(X)[0], X * 2)

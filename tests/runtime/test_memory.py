@@ -8,16 +8,10 @@ import pytest
 from numpy.testing import assert_array_equal
 from running import doubler, run_script
 
-from taut.runtime import warming
-
+pytestmark = [pytest.mark.usefixtures("path"), pytest.mark.parametrize("path", ["native"], indirect=True)]
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 natively = pytest.mark.skipif("QEMU" in os.environ, reason="the emulator has threads and memory of its own")
 LENGTHS = [0, 1, 8, 9, 1000, 4096, 4097, 65_536, 65_537, 600_000]  # around each change of method
-
-
-@pytest.fixture(autouse=True)
-def native(monkeypatch):
-    monkeypatch.setattr(warming, "call_path", warming.Debt(0))
 
 
 def warm_doubler(x):
@@ -111,7 +105,7 @@ def test_the_pool_is_bounded_and_memory_stays_flat():
     run_script(
         """
         from taut.graph import data
-        from taut.runtime.program import compute
+        from taut.execution import compute
         taut.runtime.kernels.MAX_KERNELS = taut.runtime.structures.MAX_STRUCTURES = 8
         def distinct_expressions(numbers):
             for number in numbers:

@@ -9,10 +9,11 @@ from running import doubler, node_for, program_for, run_script
 
 from taut.dtypes import as_dtype
 from taut.errors import ExpressionError, NonFiniteError, SchemaError
+from taut.execution import CompiledGraph, compute
 from taut.graph import Operation, apply, data, index, input_node, lay_out, reduce, take, transpose
 from taut.planner.plan import Launch
 from taut.runtime import kernels, structures
-from taut.runtime.program import Program, compute
+from taut.runtime.routes import Answer, Argument
 from taut.runtime.scratch import pack_temporaries
 
 pytestmark = pytest.mark.usefixtures("path")
@@ -51,9 +52,26 @@ LAYOUTS = {
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("seed", seeds(25))
-def test_a_repeated_call_matches_numpy(seed):
+def test_a_repeated_call_matches_numpy_and_keeps_its_bits_and_strides(seed):
+    seen = []
+
+    def noting(*graph):
+        results = compute(*graph)
+        seen.append([(x.tobytes(), x.strides, x.flags.owndata, x.flags.writeable) for x in results])
+        return results
+
     for _ in range(2):
-        check(seed, compute)
+        check(seed, noting)
+    assert seen[0] == seen[1]
+
+
+def test_graphs_with_operands_of_the_same_kinds_share_their_native_code():
+    entries = set()
+    for name, x in (("add", np.ones(5)), ("less", np.ones(90, np.int8))):
+        route = program_for(lambda x, name=name: [apply(name, x, x)], x).route(1, (), (), [Argument(0)], Answer())
+        assert_array_equal(route.program.run(x), getattr(np, name)(x, x), strict=True)
+        entries.add(route.program.entry[0])
+    assert len(entries) == 1
 
 
 @pytest.mark.parametrize("example", LAYOUTS)
@@ -137,7 +155,7 @@ def test_reads_see_the_values_from_before_an_overlapping_write(shift, reverse):
 def test_an_array_that_is_both_read_and_written_stays_in_place():
     x = np.ones(100)
     program = program_for(lambda out, x: ([], {out: apply("multiply", x, 2)}), x, x)
-    assert program.contract.layout.twins == ((1, 0),)
+    assert program.specialization.layout.twins == ((1, 0),)
     assert [buffer.role for buffer in program.plan.buffers] == ["input", "input"]
 
 
@@ -254,12 +272,15 @@ def test_library_calls_read_views_and_temporaries_without_warnings():
 
 def test_a_library_call_raises_its_own_error_and_must_keep_to_its_shape():
     singular = np.zeros((2, 2))
-    failing, lying = (program_for(lambda x, f=f: [library(f)(x)], singular) for f in (np.linalg.inv, np.ravel))
+    functions = np.linalg.inv, np.ravel, lambda x: x[:1] + 1
+    failing, lying, short = (program_for(lambda x, f=f: [library(f)(x)], singular) for f in functions)
     for _ in CALLS:
         with pytest.raises(np.linalg.LinAlgError):
             failing(singular)
         with pytest.raises(SchemaError, match="error in custom: it gave the shape 4, not 2x2 float64"):
             lying(singular)
+        with pytest.raises(SchemaError, match="it gave the shape 1x2"):
+            short(singular)
 
 
 @pytest.mark.parametrize("dtype", [object, "U2", np.dtypes.StringDType()])
@@ -299,7 +320,7 @@ def test_code_is_freed_once_the_cache_and_its_programs_let_go(monkeypatch):
     monkeypatch.setattr(kernels, "MAX_KERNELS", 1)
     x = np.ones(100, np.int16)
     program = program_for(lambda x: [apply("invert", apply("left_shift", x, x))], x)
-    code = weakref.ref(program.contract.runner.executable(program.contract.layout).steps[0].owners[0].code)
+    code = weakref.ref(program.specialization.runner.executable(program.specialization.layout).steps[0].owners[0].code)
     program_for(lambda x: [apply("invert", apply("right_shift", x, x))], x)(x)
     for _ in CALLS:
         assert (program(x)[0] == -3).all()
@@ -310,8 +331,8 @@ def test_code_is_freed_once_the_cache_and_its_programs_let_go(monkeypatch):
 @pytest.fixture
 def made(monkeypatch):
     programs = []
-    cache = structures.ProgramCache(lambda *args: programs.append(Program(*args)) or programs[-1])
-    monkeypatch.setattr("taut.runtime.program._programs", cache)
+    cache = structures.ProgramCache(lambda *args: programs.append(CompiledGraph(*args)) or programs[-1])
+    monkeypatch.setattr("taut.execution.graphs._graphs", cache)
     return programs
 
 
@@ -357,7 +378,7 @@ def test_the_cache_is_bounded(monkeypatch):
     alive = weakref.WeakSet()
 
     def make(*args):
-        alive.add(program := Program(*args))
+        alive.add(program := CompiledGraph(*args))
         return program
 
     cache = structures.ProgramCache(make)
@@ -379,7 +400,7 @@ def test_nothing_is_written_to_disk_so_a_home_may_be_read_only(tmp_path):
 
 
 def test_a_graph_past_the_limit_is_refused_before_it_is_planned(monkeypatch):
-    monkeypatch.setattr("taut.runtime.program.MAX_NODES", 100)
+    monkeypatch.setattr("taut.execution.graphs.MAX_NODES", 100)
     y = data(np.ones(3))
     for _ in range(100):
         y = apply("negative", y)

@@ -19,7 +19,7 @@ natively = pytest.mark.skipif("QEMU" in os.environ, reason="the emulator has thr
 
 @pytest.fixture(autouse=True)
 def workers_at_once(monkeypatch):
-    monkeypatch.setattr(warming, "workers", warming.Debt(0))
+    monkeypatch.setattr(warming, "workers", warming.Threshold(0))
 
 
 def test_set_threads_is_a_function_and_a_context_manager():

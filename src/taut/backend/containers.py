@@ -13,13 +13,13 @@ import numpy as np
 
 from taut.backend import support
 from taut.backend.blocks import BlockWriter
-from taut.backend.recipes import pack_tuple
 from taut.backend.scalars import Parts
 from taut.codegen.ir import F64, I32, I64, PTR, U64, Value, integer
 from taut.ir import program as ir
 from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, Record, get, put
 from taut.runtime.native.system import call_c
+from taut.runtime.routes import pack_tuple
 
 _BYTE = integer(8, signed=False)
 _BOXERS = {int: "PyLong_FromLongLong", float: "PyFloat_FromDouble"}

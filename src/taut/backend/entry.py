@@ -294,7 +294,7 @@ class ProgramWriter(ContainerWriter):
             put(arguments, position, self._slot(view.buffer))
 
         def run(watches: bool) -> tuple[Planner, Value]:
-            self._packer.hold(planner := Planner(compute, watches))
+            self._packer.hold(planner := self._planner(compute, watches))
             plans = self._constant(planner.record.buffer_info()[0])
             return planner, support.call(f, "run", I32, self._context, plans, self._sizes(planner), arguments)
 
@@ -304,6 +304,9 @@ class ProgramWriter(ContainerWriter):
                 self._copy_words(self.address(view), get(self._slot(view.buffer), 1), view)
             else:
                 self.point(view.buffer, get(self._slot(view.buffer), 1))
+
+    def _planner(self, compute: ir.Compute, watches: bool) -> Planner:
+        return Planner(compute, watches)
 
     def _sizes(self, planner: Planner) -> Value:
         sizes = self.f.stack(WORD * max(1, len(planner.symbols)))

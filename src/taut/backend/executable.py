@@ -13,9 +13,8 @@ from taut.codegen.function import Module
 from taut.codegen.machine_code import LLVM_LOCK, MachineCode
 from taut.codegen.target import host
 from taut.ir import program as ir
-from taut.runtime.contract import Signature
 from taut.runtime.native.records import Packer
-from taut.runtime.routes import NativeProgram
+from taut.runtime.routes import NativeProgram, Signature
 
 _MAX_PROGRAMS = 256
 _MAIN = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)
@@ -54,7 +53,8 @@ def compile_program(program: ir.Program, recheck: Callable[..., bool], kind: _Wr
         return main(table, inputs.buffer_info()[0])
 
     written_inputs = [position for position, given in enumerate(program.inputs) if given.writable]
-    return NativeProgram(address, table, list(map(_signature, program.inputs)), written_inputs, run, packer.kept)
+    signatures = list(map(_signature, program.inputs))
+    return NativeProgram(array("Q", (address, table)), signatures, written_inputs, run, packer.kept)
 
 
 def _signature(given: ir.Input) -> Signature | None:

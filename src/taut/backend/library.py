@@ -1,6 +1,5 @@
 """Calls of NumPy and SciPy from native code."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from taut.dtypes import Array, DType
 from taut.interruptions import pass_on_interruption
-from taut.runtime.library import quietly
+from taut.runtime.library import quietly, take_or_copy
 
 
 class Expected(NamedTuple):
@@ -19,8 +18,10 @@ class Expected(NamedTuple):
 class LibraryFunction:
     """Gives new dense arrays, or None if the function raises or gives something else. CPython then calls it again."""
 
-    def __init__(self, function: Callable[..., Any], results: Sequence[Expected], converts: bool = False) -> None:
-        self.function, self.results, self._converts = function, results, converts
+    def __init__(
+        self, function: Callable[..., Any], results: Sequence[Expected], converts: bool = False, shape: Any = None
+    ) -> None:
+        self.function, self.results, self._converts, self._shape = function, results, converts, shape
 
     def __call__(self, *operands: Any) -> tuple[Array, ...] | None:
         try:
@@ -34,15 +35,8 @@ class LibraryFunction:
             return None
         arrays = []
         for dtype, order in self.results:
-            array = np.asarray(values.pop(0), dtype if self._converts else None)
-            if array.dtype != dtype or array.ndim != len(order):
+            found = [np.asarray(values.pop(0), dtype if self._converts else None)]
+            if found[0].dtype != dtype or found[0].ndim != len(order) or self._shape not in (None, found[0].shape):
                 return None
-            # What anyone else can reach may be an operand, or a table that the function keeps.
-            unshared = object()
-            is_new = sys.getrefcount(array) == sys.getrefcount(unshared) and array.flags.owndata and array.flags.behaved
-            if not (is_new and (array.transpose(order) if array.ndim > 1 else array).flags.c_contiguous):
-                copy = np.empty([array.shape[axis] for axis in order], dtype).transpose(np.argsort(order).tolist())
-                copy[...] = array
-                array = copy
-            arrays.append(array)
+            arrays.append(take_or_copy(found, order))
         return tuple(arrays)

@@ -131,7 +131,8 @@ class Planner:
         return ir.Apply(lambda x: x.item(), (array,)) if is_weak else array
 
     def library_function(self, call: LibraryCall, reference: Any, expected: Expected) -> Any:
-        return LibraryFunction(reference, [expected], converts=True)
+        shape = call.node.shape  # which an operation of the user's may not keep to
+        return LibraryFunction(reference, [expected], True, None if any(map(is_traced, shape)) else shape)
 
     def applied(self, function: Callable[..., Any], *more: ir.Object) -> ir.Apply:
         """A call of a function with the statement's roots and their feeds, and then with these."""

@@ -10,13 +10,9 @@ from taut.backend import support
 from taut.backend.support import Instruction, Make
 from taut.ir import program as ir
 from taut.runtime.native.records import NULL, Address, Packer
+from taut.runtime.routes import pack_tuple
 
 _PYTHON_NUMBERS = {int: Make.INTEGER, float: Make.FLOAT, bool: Make.BOOL}
-
-
-def pack_tuple(*items: Any) -> tuple[Any, ...]:
-    """As the function of an Apply, this needs no Python."""
-    return items
 
 
 class Recipe(NamedTuple):

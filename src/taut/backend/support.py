@@ -129,7 +129,7 @@ def _compile(is_optimised: bool) -> dict[str, int]:
 @cache
 def _places() -> dict[str, int]:
     """Where each function's address is. The first compile quickly, and better ones come once calls are many."""
-    addresses = _compile(is_optimised=False)
+    addresses = _compile(is_optimised=(is_busy := warming.call_path.add(0)))
     start = immortal(WORD * len(addresses))
     places = {name: start + WORD * position for position, name in enumerate(addresses)}
 
@@ -138,7 +138,8 @@ def _places() -> dict[str, int]:
             ctypes.c_void_p.from_address(place).value = compiled[name]
 
     install(addresses)
-    warming.when_busy.append(lambda: install(_compile(is_optimised=True)))
+    if not is_busy:
+        warming.when_busy.append(lambda: install(_compile(is_optimised=True)))
     return places
 
 

@@ -15,7 +15,7 @@ from taut.builder.elements import held, holds_integers, holds_numbers, integer_r
 from taut.builder.numbers import UFUNCS, Number, counter, lift
 from taut.dtypes import Array, DType, fits_kernels
 from taut.errors import DTypeError
-from taut.runtime.program import compute
+from taut.execution import compute
 from taut.schema import Schema
 
 _COMPILED_FROM = 2048  # fewer calls are quicker than compiling

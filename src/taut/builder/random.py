@@ -17,8 +17,8 @@ from taut.builder.elements import holds_integers, integer_range
 from taut.builder.seeds import KEY_WORDS
 from taut.dtypes import FLOAT32, FLOAT64, Array, DType, fits_kernels, is_float
 from taut.errors import DTypeError
+from taut.execution import compute
 from taut.runtime.devices import CPU, moved
-from taut.runtime.program import compute
 from taut.schema import dtype_label
 from taut.tensors import Expr, wrap
 

@@ -12,7 +12,7 @@ from taut import graph
 from taut.builder.elements import EXACT_INTEGERS, holds_integers
 from taut.dtypes import FLOAT64, Array, DType, fits_kernels, is_float
 from taut.errors import DTypeError, SchemaError
-from taut.runtime.program import compute
+from taut.execution import compute
 from taut.schema import dtype_label
 from taut.tensors import Expr, wrap
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, Array, DType, fits_kernels, is_float, is_integer
+from taut.execution import CompiledGraph
 from taut.graph import Node, reference
-from taut.runtime.program import Program
 
 Measures = Callable[..., Sequence[Node]]  # from a node for each operand to nodes of rank 0
 Measure = Callable[..., list[Any]]  # from measures and their operands' arrays to Python numbers
@@ -72,5 +72,5 @@ def _graph(measures: Measures, kinds: Kinds) -> tuple[Sequence[Node], list[Node]
 
 
 @lru_cache(256)
-def _program(measures: Measures, kinds: Kinds) -> Program:
-    return Program(*_graph(measures, kinds), [np.empty(shape, dtype) for shape, dtype in kinds])
+def _program(measures: Measures, kinds: Kinds) -> CompiledGraph:
+    return CompiledGraph(*_graph(measures, kinds), [np.empty(shape, dtype) for shape, dtype in kinds])

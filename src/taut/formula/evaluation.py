@@ -1,7 +1,7 @@
 """`taut.evaluate`. The first call of each kind is answered here, and leaves a route that answers the next natively."""
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, overload
 
@@ -10,6 +10,7 @@ import numpy as np
 from taut import graph
 from taut.dtypes import Array
 from taut.errors import DTypeError, ExpressionError
+from taut.execution import CompiledGraph
 from taut.formula import syntax
 from taut.formula.building import build
 from taut.formula.scalars import NUMBERS, Scalars, Steps, fits_input, replay
@@ -19,8 +20,7 @@ from taut.graph.walk import exact
 from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, is_on_gpu
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS
-from taut.runtime.program import Program
-from taut.runtime.routes import Argument, Attribute, Guard, Item, Route, Source
+from taut.runtime.routes import Answer, Argument, Attribute, Guard, Item, Source, pack_tuple
 from taut.runtime.settings import errors_are_quiet, is_disabled
 from taut.tensors import Expr, Tensor, adopt, to_node, wrap
 
@@ -30,7 +30,7 @@ _Plain: TypeAlias = Array | np.generic | complex | str | None
 
 @dataclass
 class _Entry:
-    program: Program
+    program: CompiledGraph
     pinned: Hashable  # the values of the pinned scalars at the last call
 
 
@@ -133,24 +133,20 @@ class _Call:
         pinned = {sources[node]: feeds[node] for node in feeds if node in self.scalars.pinned}
         pinned |= {Item(_RESULTS, name): value for name, value in self.scalars.literals.items()}
         key = self._key(feeds, writes)
-        entry = _entries.get(key) or _remember(key, Program(outputs, list(feeds), list(feeds.values()), writes, finite))
+        entry = _entries.get(key) or _remember(
+            key, CompiledGraph(outputs, list(feeds), list(feeds.values()), writes, finite)
+        )
         results = entry.program(*feeds.values())
-        scalars = frozenset(n for n, node in enumerate(outputs) if not (node.ndim or self.gives_tensors))
+        answer = self._answer(outputs, isinstance(result, tuple))
         # A scalar that changes at every call would fill the dispatcher with routes that are never taken again.
         was_pinned, entry.pinned = entry.pinned, exact(tuple(pinned.values()))
-        arrange = self._arrangement(isinstance(result, tuple), len(outputs), out is not None)
-        is_quick = entry.program.contract.is_direct or self.gives_tensors
+        is_quick = entry.program.specialization.is_direct or self.gives_tensors
         if self.is_routable and is_quick and was_pinned in (None, entry.pinned):
             dispatcher, identity = self._dispatcher()
             guards = [Guard(source, "equals", value) for source, value in (identity | self.settings | pinned).items()]
-            inputs = tuple(sources.values())
-            dispatcher.add(
-                Route(1, tuple(self.keywords), (*guards, *self.guards), inputs, entry.program, arrange, scalars)
-            )
-        values = [value[()] if position in scalars else value for position, value in enumerate(results)]
-        if callable(arrange):
-            return arrange(values, None, *self.keywords.values())
-        return tuple(values) if isinstance(result, tuple) else values[0]
+            guards += self.guards
+            dispatcher.add(entry.program.route(1, tuple(self.keywords), guards, list(sources.values()), answer))
+        return answer.made_from(results, [out])
 
     def _dispatcher(self) -> tuple[Dispatcher, dict[Source, Any]]:
         """Where this call's route belongs, and the values there that identify its formula."""
@@ -170,15 +166,14 @@ class _Call:
         settings = exact((*self.settings.values(), *self.scalars.shaping))
         return self.text, tuple(self.keywords), settings, is_disabled(), *layouts
 
-    def _arrangement(self, several: bool, count: int, writes: bool) -> int | tuple[int, ...] | Callable[..., Any]:
-        if writes:
-            position = self.arguments["out"].position
-            return lambda _, *arguments: arguments[position]
-        if self.gives_tensors:
-            return (
-                (lambda results, *_: tuple(map(adopt, results))) if several else lambda results, *_: adopt(results[0])
-            )
-        return tuple(range(count)) if several else 0
+    def _answer(self, outputs: Sequence[Node], several: bool) -> Answer:
+        if self.gives_tensors and (outputs or several):
+            return Answer(_adopt_each if several else adopt)
+        return Answer(pack_tuple if several else None, tuple(k for k, node in enumerate(outputs) if not node.ndim))
+
+
+def _adopt_each(*results: Array) -> tuple[Tensor, ...]:
+    return tuple(map(adopt, results))
 
 
 def _make_room(table: dict[Any, Any]) -> None:
@@ -186,7 +181,7 @@ def _make_room(table: dict[Any, Any]) -> None:
         table.pop(oldest, None)
 
 
-def _remember(key: Hashable, program: Program) -> _Entry:
+def _remember(key: Hashable, program: CompiledGraph) -> _Entry:
     _make_room(_entries)
     return _entries.setdefault(key, _Entry(program, None))
 

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from taut.backend.recipes import pack_tuple
 from taut.frontend.definition import Contract
 from taut.graph import Dim
 from taut.ir import program as ir
-from taut.runtime.routes import Argument, Route
+from taut.runtime.routes import Argument, Route, pack_tuple
 from taut.schema import Schema
 
 _STRAIGHT = (ir.Checkpoint, ir.Let, ir.Load, ir.Store, ir.Compute, ir.Release, ir.Return)

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from taut.errors import DeviceError, ExpressionError, NonFiniteError
+from taut.execution import CompiledGraph
 from taut.frontend.contracts import is_proved
 from taut.frontend.definition import Definition
 from taut.frontend.explanation import Explanation, Step, steps_of, steps_of_program
@@ -18,12 +19,11 @@ from taut.frontend.structures import holds, leaves, mapped
 from taut.frontend.values import Note
 from taut.graph import Node
 from taut.ir import program as ir
+from taut.runtime.blame import diagnose
 from taut.runtime.devices import CPU, any_gpu_is_in_use
 from taut.runtime.dispatcher import Dispatcher
-from taut.runtime.finite import diagnose
 from taut.runtime.matching import MISS, follow, read
-from taut.runtime.program import Program
-from taut.runtime.routes import Held, Route
+from taut.runtime.routes import Answer, Held, Route
 from taut.runtime.settings import can_compile, errors_are_quiet, is_disabled
 from taut.tensors import Expr, Tensor, adopt, wrap
 
@@ -90,13 +90,14 @@ class Entry(Start):
         except NotAGraph:
             return function(*args, **kwargs)  # an expression evaluates itself where its value is needed
 
-    def _graph_route(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Route:
+    def _graph_route(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[CompiledGraph, Route]:
         result, checks, feeds, guards = read_graph(self.definition, args, kwargs, takes_snapshot=False)
         outputs = [part for part in leaves(result) if type(part) is Node]
         examples = [read(source, (*args, *kwargs.values())) for source in feeds.values()]
-        program = Program([*outputs, *checks], list(feeds), examples, finite=self.definition.finite)
-        answer = _adopt_first if type(result) is Node and not result.weak else partial(_arranged, result)
-        return Route(len(args), tuple(kwargs), tuple(guards), tuple(feeds.values()), program, answer)
+        program = CompiledGraph([*outputs, *checks], list(feeds), examples, finite=self.definition.finite)
+        is_single = type(result) is Node and not (result.weak or checks)
+        answer = Answer(adopt if is_single else partial(_arranged, result))
+        return program, program.route(len(args), tuple(kwargs), guards, list(feeds.values()), answer)
 
     def _on_gpu(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """One graph if it can be. Otherwise the function runs on expressions, which fuse as far as they can."""
@@ -107,7 +108,7 @@ class Entry(Start):
         if self.definition.strict:
             self._require_kernels(self.explain(args, kwargs))
         try:
-            route = self._graph_route(args, kwargs)
+            _, route = self._graph_route(args, kwargs)
         except NotAGraph as error:
             if error.note.reason == READ_ONLY:
                 raise ValueError(f"error in {self.definition.name}: {error.note}") from None
@@ -158,21 +159,16 @@ class Entry(Start):
 
     def _explain_on_gpu(self, explanation: Explanation, args: Sequence[Any], kwargs: dict[str, Any]) -> Explanation:
         try:
-            program = self._graph_route(args, kwargs).program
+            program, _ = self._graph_route(args, kwargs)
         except NotAGraph as error:
             explanation.mode, explanation.why = "re-run", Note(str(error.note), None)
             explanation.steps = [Step("python", (), (), *explanation.why)]
             return explanation
-        assert isinstance(program, Program)
         explanation.mode, explanation.steps, explanation.programs = "replay", list(steps_of(program.plan)), [program.ir]
         return explanation
 
 
-def _adopt_first(results: Sequence[Any], *arguments: Any) -> Tensor:
-    return adopt(results[0])
-
-
-def _arranged(shape: Any, results: Sequence[Any], *arguments: Any) -> Any:
+def _arranged(shape: Any, *results: Any) -> Any:
     remaining = iter(results)
 
     def part(value: Any) -> Any:

@@ -8,7 +8,6 @@ from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any, NamedTuple, Protocol
 
-from taut.backend.recipes import pack_tuple
 from taut.frontend.body import Body, Names
 from taut.frontend.builder import Checkpoint, Frame
 from taut.frontend.driver import RETURNS, loop_variables, state_of
@@ -42,7 +41,7 @@ from taut.graph import Node
 from taut.graph.movement import BROADCAST, WINDOWS
 from taut.graph.sizes import volume
 from taut.ir import program as ir
-from taut.runtime.routes import Item, Source
+from taut.runtime.routes import Item, Source, pack_tuple
 
 _LAST = operator.itemgetter(-1)
 

@@ -11,17 +11,17 @@ import numpy as np
 
 from taut.dtypes import Array
 from taut.errors import ExpressionError
+from taut.execution import CompiledGraph
 from taut.frontend.definition import Definition, definition_of
 from taut.frontend.entry import Entry
 from taut.frontend.explanation import Explanation, Step, steps_of
 from taut.frontend.structures import leaves
 from taut.graph import Node
-from taut.runtime.program import Program
 from taut.tensors import Expr, Tensor, view
 from taut.tensors.evaluation import Survey
 
 
-def _add(explanation: Explanation, program: Program) -> None:
+def _add(explanation: Explanation, program: CompiledGraph) -> None:
     explanation.programs.append(program.ir)
     explanation.steps += steps_of(program.plan)
 
@@ -64,7 +64,7 @@ def _of_graph(subject: str | Expr, values: dict[str, Any]) -> Explanation:
         values = {name: _example(name, nodes[0]) for name, nodes in survey.placeholders.items()}
     outputs, feeds = survey.fed(values, "explain")
     if survey.source is None:
-        _add(explanation, Program(outputs, list(feeds), list(feeds.values())))
+        _add(explanation, CompiledGraph(outputs, list(feeds), list(feeds.values())))
         return explanation
     explanation.mode = "streamed"
     for part in survey.source.explain(outputs, feeds):

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from taut.errors import NonFiniteError
+from taut.execution.arrays import all_finite
 from taut.frontend.structures import leaves
 from taut.graph import Location, Node, reference
+from taut.runtime.blame import diagnose
 from taut.runtime.cuda import interop
-from taut.runtime.finite import all_finite, diagnose, locate, non_finite
+from taut.runtime.finite import locate, non_finite
 from taut.tensors import Tensor
 
 

@@ -14,7 +14,6 @@ import numpy as np
 
 from taut import graph
 from taut.backend.library import Expected, LibraryFunction
-from taut.backend.recipes import pack_tuple
 from taut.dtypes import INT64
 from taut.errors import SchemaError
 from taut.frontend import numbers, strides
@@ -27,6 +26,7 @@ from taut.functions import Unsupported
 from taut.graph import Dim
 from taut.graph.sizes import broadcast_shapes
 from taut.ir import program as ir
+from taut.runtime.routes import pack_tuple
 
 _TRIAL_LENGTHS = (5, 6)
 

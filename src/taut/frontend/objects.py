@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from taut.backend.recipes import pack_tuple
 from taut.frontend import containers, numbers, rows, selections
 from taut.frontend.exits import Boxer
 from taut.frontend.flow import Flow
@@ -44,7 +43,7 @@ from taut.frontend.values import (
 from taut.functions import Unsupported
 from taut.graph import Node, Size
 from taut.ir import program as ir
-from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source
+from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source, pack_tuple
 
 _PLAIN_BASES = (object, SimpleNamespace, partial, CellType)  # they get and set attributes in the usual way
 _CONSTANT_MODULES = ("numpy", "math", "cmath", "scipy")

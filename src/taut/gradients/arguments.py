@@ -12,11 +12,11 @@ import numpy as np
 from taut import graph
 from taut.dtypes import Array, is_float
 from taut.errors import DTypeError, ExpressionError
+from taut.execution import compute
 from taut.functions import getitem
 from taut.graph import Node
 from taut.graph.leaves import INPUT
 from taut.graph.node import caller
-from taut.runtime.program import compute
 from taut.tensors import Expr, is_placeholder, to_node, wrap
 
 

@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any, overload
 
 from taut.dtypes import Array
+from taut.execution import CompiledGraph
 from taut.formats.layout import Entry
 from taut.formats.records import Header
 from taut.formats.source import BLOCK_VALUES
@@ -18,7 +19,6 @@ from taut.outofcore.regions import whole
 from taut.outofcore.running import run, stream
 from taut.outofcore.sinks import RawSink
 from taut.outofcore.targets import Copy, Streamed
-from taut.runtime.program import Program
 from taut.schema import Schema
 from taut.tensors import Tensor, to_node
 from taut.tensors.evaluation import Survey
@@ -74,7 +74,7 @@ def flat_blocks(
             advance(arrays[0].size)
 
 
-def explained(roots: Sequence[Node], budget: int) -> Iterator[str | Program]:
+def explained(roots: Sequence[Node], budget: int) -> Iterator[str | CompiledGraph]:
     """A summary of each pass for prepared roots, followed by the program for one of its blocks."""
     for stage in plan([_as_if_saved(root) for root in roots], budget, "explain"):
         sweep, tiling = stage

@@ -7,6 +7,7 @@ from operator import itemgetter
 import numpy as np
 
 from taut.errors import ExpressionError
+from taut.execution import CompiledGraph
 from taut.graph import Node
 from taut.graph.leaves import DATA
 from taut.graph.movement import CONCATENATE, TAKE, UPDATE
@@ -18,16 +19,15 @@ from taut.outofcore.regions import Lengths, Region, clipped, shape_of, tiles, vo
 from taut.outofcore.spanning import is_local
 from taut.outofcore.stores import store_of
 from taut.outofcore.tiling import Tiling, choose, ever_smaller, measure, sample
-from taut.runtime.program import Program
 from taut.runtime.scratch import pack_temporaries
 
 _SMALL_PART = 64  # what takes under one part in so many of a block's memory is not why it does not fit
 
 
-def program_of(sweep: Pass, region: Region) -> Program:
+def program_of(sweep: Pass, region: Region) -> CompiledGraph:
     built, pieces = sweep.block(region)
     examples = [np.empty(leaf.dims, leaf.dtype) for leaf in built.inputs]
-    return Program([node for piece in pieces for node in piece.results], list(built.inputs), examples)
+    return CompiledGraph([node for piece in pieces for node in piece.results], list(built.inputs), examples)
 
 
 def _kinds_of_block(sweep: Pass, block: Lengths) -> Iterator[Region]:

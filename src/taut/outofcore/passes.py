@@ -10,6 +10,7 @@ import numpy as np
 from taut import graph
 from taut.dtypes import Array, fits_kernels
 from taut.errors import NonFiniteError
+from taut.execution import compute
 from taut.graph import Node
 from taut.graph.leaves import IOTA
 from taut.outofcore.arena import Arena
@@ -19,7 +20,6 @@ from taut.outofcore.folds import Fold
 from taut.outofcore.regions import Lengths, Region, clipped, view_of, whole
 from taut.outofcore.stores import store_of
 from taut.outofcore.targets import Streamed, Target, byte_size
-from taut.runtime.program import compute
 
 Held = Mapping[Node, Array]
 

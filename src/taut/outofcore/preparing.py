@@ -9,6 +9,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import FLOAT32, fits_kernels, is_float
+from taut.execution import compute
 from taut.functions import FUNCTIONS
 from taut.functions.operands import part
 from taut.functions.statistics import CORRCOEF, COV
@@ -23,7 +24,6 @@ from taut.outofcore.rules import is_counter, reshaped_in_steps
 from taut.outofcore.stores import store_of
 from taut.outofcore.targets import byte_size
 from taut.runtime.finite import watch
-from taut.runtime.program import compute
 
 _SHORTEST_SEGMENT = 64
 _ASKED_AS: WeakKeyDictionary[Node, Node] = WeakKeyDictionary()

@@ -5,6 +5,7 @@ from typing import Any
 
 from taut import graph
 from taut.dtypes import Array
+from taut.execution import CompiledGraph
 from taut.graph import Node
 from taut.outofcore.axes import metadata_of
 from taut.outofcore.budget import get_memory, refusal
@@ -14,7 +15,6 @@ from taut.outofcore.planning import budget_to_hold
 from taut.outofcore.preparing import prepare
 from taut.outofcore.stores import Store
 from taut.outofcore.targets import byte_size
-from taut.runtime.program import Program
 from taut.tensors import wrap
 
 
@@ -37,7 +37,7 @@ class _Streaming:
         problem = f"it needs all of {' and '.join(node.describe() for node in sized[:3])} at once"
         raise refusal(operation, problem, size, budget, needed)
 
-    def explain(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> Iterator[str | Program]:
+    def explain(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> Iterator[str | CompiledGraph]:
         budget = get_memory()
         return explained(prepare(roots, feeds, False, budget), budget)
 

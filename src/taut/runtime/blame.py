@@ -15,7 +15,7 @@ from taut.graph.leaves import CONSTANT, INPUT, WEAKEN
 from taut.graph.movement import CONCATENATE, LAY_OUT, TAKE, UPDATE, VIEWS
 from taut.graph.reductions import REDUCTIONS, SCANS
 from taut.runtime.devices import on_host
-from taut.runtime.finite import Index, locate, non_finite
+from taut.runtime.finite import Index, locate, non_finite, watch
 
 # The part of an operand that one element of a result was computed from: an index, with slices for whole runs.
 Part: TypeAlias = tuple[Node, tuple[int | slice, ...]]
@@ -256,3 +256,9 @@ def _source_lines(location: Location) -> Iterator[str]:
 def _error(message: str, location: Location | None, effect: str, operation: str, index: Index) -> NonFiniteError:
     lines = [message, *(_source_lines(location) if location else ()), f"not finite: {effect}"]
     return NonFiniteError("\n  ".join(lines), operation, index)
+
+
+def diagnose(roots: Sequence[Node], feeds: Mapping[Node, Any]) -> None:
+    """Raise NonFiniteError for the first bad value that reaches a root. Return if every one of them is discarded."""
+    with np.errstate(all="ignore"):
+        Replay(watch(roots), feeds).check()

@@ -2,19 +2,31 @@
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from taut.runtime import profilers, warming
 from taut.runtime.matching import MISS, follow
-from taut.runtime.program import native_path
 from taut.runtime.routes import Route
-from taut.runtime.settings import errors_are_quiet
+from taut.runtime.settings import can_run_kernels, errors_are_quiet
 
 if TYPE_CHECKING:
-    from taut.runtime.native.calls import Entry
+    from taut.runtime.native.calls import CallPath, Entry
 
 MAX_ROUTES = 512
+
+
+def _native_path(lost_nanoseconds: float) -> "CallPath | None":
+    """The generated call path, once calls through Python have lost enough time, and if this process can have it."""
+    if not warming.call_path.add(lost_nanoseconds) or not can_run_kernels():
+        return None
+    from taut.runtime.native.calls import load
+
+    with suppress(IndexError):  # another thread may be here too
+        while True:
+            warming.when_busy.pop()()
+    return load()
 
 
 class Dispatcher(partial[Any]):
@@ -63,8 +75,7 @@ class Dispatcher(partial[Any]):
             return frame(Dispatcher.__answer, reference, None, *args, **kwargs)
         self: Any = reference()
         routes = self.__routes
-        lost = warming.PYTHON_CALL * len(routes) + (getattr(routes[0].program, "result_cost", 0) if routes else 0)
-        if routes and (path := native_path(lost)) is not None:
+        if routes and (path := _native_path(warming.PYTHON_CALL * len(routes))) is not None:
             entry = path.entry(self.__fallback, routes, type(self), self.__frame)
             if self.__entry is None:  # no other thread got there first
                 self.__entry, self.__routes = entry, ()

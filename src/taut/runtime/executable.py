@@ -64,7 +64,8 @@ class Executable:
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         """The results, from aligned arrays with the plan's strides. It raises `Stopped` if a step fails."""
         holders: list[Any] = [*inputs]
-        holders += [allocate(x) if x.role == "result" else None for x in self.plan.buffers[len(inputs) :]]
+        others = self.plan.buffers[len(inputs) :]
+        holders += [allocate(x.shape, x.strides, x.dtype) if x.role == "result" else None for x in others]
         holders.append(np.empty(self.scratch_bytes, np.uint8) if self.scratch_bytes else None)
         addresses = [0 if holder is None else holder.ctypes.data for holder in holders]
         for step, expired in zip(self.steps, self.expired, strict=True):

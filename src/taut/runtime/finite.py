@@ -1,25 +1,20 @@
-"""Finds NaNs and infinities, and decides whether one matters.
+"""Finds NaNs and infinities, and marks where a graph watches for them.
 
-A kernel only notes that it saw one at a watched node. `diagnose` then runs the graph again in NumPy, works out which
-elements reach a result, and has `taut.runtime.blame` follow the first bad one back to where it began.
+A kernel only notes that it saw one at a watched node. `taut.runtime.blame` then works out whether it reaches a result.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from taut.dtypes import Array, DType, fits_kernels, is_float, is_integer
-from taut.graph import Node, apply, bitcast, data, definition, interpret, rebuild, reduce
+from taut.dtypes import Array, DType, is_float, is_integer
+from taut.graph import Node, definition, interpret, rebuild
 from taut.graph.elementwise import CAST, WATCH_FINITE
 from taut.graph.reductions import REDUCTIONS
-from taut.runtime.cuda.arrays import DeviceArray
 from taut.runtime.devices import on_host
 
 Index = tuple[int, ...]
-
-KERNEL_WORTHY = 1 << 20  # for fewer values, a check in NumPy is too quick to repay compiling one
-_STREAMS = 8
 
 _GIVE_INTEGERS = ("argmax", "argmin", "argsort", "argpartition", "searchsorted", "digitize", "quantize")
 _QUANTIZE_INPUT = "to_quantize"  # an identity that marks what `quantize` is about to clamp
@@ -38,42 +33,6 @@ def non_finite(array: Any) -> Array:
 def without_repeats(array: Array) -> Array:
     """A view in which each broadcast axis has at most one element."""
     return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
-
-
-def _as_streams(array: Any) -> Array:
-    """Rows that cover a dense array, and may overlap. Read side by side, they come from memory nearly twice as fast."""
-    step = array.size // _STREAMS
-    return np.lib.stride_tricks.sliding_window_view(array.ravel("K"), array.size - (_STREAMS - 1) * step)[::step]
-
-
-def all_finite(array: Array | DeviceArray) -> bool:
-    if not can_be_non_finite(array.dtype):
-        return True
-    if isinstance(array, np.ndarray) and 0 in array.strides:
-        array = without_repeats(array)
-    if array.size < (1 if type(array) is DeviceArray else KERNEL_WORTHY) or not fits_kernels(array.dtype):
-        return bool(np.isfinite(on_host(array)).all())
-    from taut.runtime.program import compute  # which imports this module
-
-    # Without their signs, NaNs and infinities are the greatest bit patterns, and integers are quick to compare.
-    streams = isinstance(array, np.ndarray) and (array.flags.c_contiguous or array.flags.f_contiguous)
-    values = data(_as_streams(array) if streams else array)
-    integer = np.dtype(f"i{array.itemsize}")
-    magnitudes = apply("bitwise_and", bitcast(values, integer), int(np.iinfo(integer).max))
-    (greatest,) = compute([reduce("max", reduce("max", magnitudes, 0) if streams else magnitudes)])
-    return bool(np.isfinite(on_host(greatest).view(values.dtype)))
-
-
-def extremes(array: Any) -> tuple[Any, Any]:
-    """The least and the greatest value, found on the array's own device."""
-    if type(array) is not DeviceArray:
-        stored = without_repeats(array)
-        return stored.min(), stored.max()
-    from taut.runtime.program import compute  # which imports this module
-
-    values = data(array)
-    least, greatest = compute([reduce("min", values), reduce("max", values)])
-    return on_host(least), on_host(greatest)
 
 
 def locate(mask: Array) -> tuple[Index, int]:
@@ -106,11 +65,3 @@ def watch(roots: Sequence[Node]) -> list[Node]:
         return node if watched is expanded else watched
 
     return [_watched(root) for root in interpret(roots, visit)]
-
-
-def diagnose(roots: Sequence[Node], feeds: Mapping[Node, Any]) -> None:
-    """Raise NonFiniteError for the first bad value that reaches a root. Return if every one of them is discarded."""
-    from taut.runtime.blame import Replay  # which only a failed check needs
-
-    with np.errstate(all="ignore"):
-        Replay(watch(roots), feeds).check()

@@ -16,6 +16,7 @@ from taut.graph import Node
 from taut.graph.elementwise import WATCH_FINITE
 from taut.graph.reference import evaluate_node
 from taut.graph.sizes import describe_shape
+from taut.planner.indices import dense_strides
 from taut.planner.kernel import SAW_NON_FINITE
 from taut.planner.layouts import memory_order
 from taut.planner.plan import Buffer, LibraryCall, Plan, View
@@ -57,8 +58,8 @@ class LibraryStep:
         views = [operand for operand in call.operands if isinstance(operand, View)]
         self.slots = [len(plan.buffers) if view.buffer in offsets else view.buffer for view in views]
         self.result = call.result
-        self._buffer = plan.buffers[call.result]
-        self._order = memory_order(call.node.ndim, [(self._buffer.shape, self._buffer.strides)])
+        result = plan.buffers[call.result]
+        self._order = memory_order(call.node.ndim, [(result.shape, result.strides)])
         self._node, self._evaluate = call.node, partial(call.node.op.reference, **call.node.attrs)
         self._readers = [
             _reader(view, plan.buffers[view.buffer], offsets.get(view.buffer), view.buffer in weak) for view in views
@@ -75,29 +76,33 @@ class LibraryStep:
             operands.insert(position, value)
         node = self._node
         try:
-            array = np.asarray(quietly(self._evaluate, *operands), node.dtype)
+            found = [np.asarray(quietly(self._evaluate, *operands), node.dtype)]
         except Exception as error:
             raise Stopped from error
-        if array.shape != node.shape:
-            found = describe_shape(array.shape)
-            raise SchemaError(f"error in {node.op.name}: it gave the shape {found}, not {node.describe()}")
-        _watch(node, array)
-        # What anyone else can reach may be an input, a temporary, or a table that the operation keeps.
-        unshared = object()
-        is_fresh = sys.getrefcount(array) == sys.getrefcount(unshared) and array.base is None and array.flags.behaved
-        if is_fresh and (array.transpose(self._order) if array.ndim > 1 else array).flags.c_contiguous:
-            return array
-        copy = allocate(self._buffer)
-        copy[...] = array
-        return copy
+        if found[0].shape != node.shape:
+            shape = describe_shape(found[0].shape)
+            raise SchemaError(f"error in {node.op.name}: it gave the shape {shape}, not {node.describe()}")
+        _watch(node, found[0])
+        return take_or_copy(found, self._order)
 
 
-def byte_strides(buffer: Buffer) -> tuple[int, ...]:
-    return tuple([stride * buffer.dtype.itemsize for stride in buffer.strides])
+def take_or_copy(holder: list[Array], order: Sequence[int]) -> Array:
+    """Take a library's result out of a list, as an array that nothing else refers to, with its axes in this order.
+
+    What anyone else can reach may be an operand, a temporary, or a table that the function keeps.
+    """
+    array, unshared = holder.pop(), object()
+    is_new = sys.getrefcount(array) == sys.getrefcount(unshared) and array.flags.owndata and array.flags.behaved
+    if is_new and (array.transpose(order) if array.ndim > 1 else array).flags.c_contiguous:
+        return array
+    copy = allocate(array.shape, dense_strides(array.shape, order), array.dtype)
+    copy[...] = array
+    return copy
 
 
-def allocate(buffer: Buffer) -> Array:
-    return np.ndarray(buffer.shape, buffer.dtype, strides=None if 0 in buffer.shape else byte_strides(buffer))
+def allocate(shape: Sequence[int], strides: Sequence[int], dtype: DType) -> Array:
+    """A new array. Its strides are given in elements."""
+    return np.ndarray(shape, dtype, strides=None if 0 in shape else [stride * dtype.itemsize for stride in strides])
 
 
 def _reader(view: View, buffer: Buffer, scratch_offset: int | None, weak: bool) -> Callable[[Any], Any]:

@@ -19,19 +19,8 @@ def follow(route: Route, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     arguments = (*args, *kwargs.values())
     if not passes(route.guards, arguments):
         return MISS
-    if isinstance(route.program, NativeProgram):
-        values = [read(source, arguments) for source in route.inputs]
-        return route.program.run(*values) if _suit(route.program, values) else MISS
-    contract = route.program.contract
-    found = contract.attempt(*[read(source, arguments) for source in route.inputs], *contract.held)
-    if found is None:
-        return MISS
-    results = [result[()] if k in route.scalars else result for k, result in enumerate(found)]
-    if callable(route.answer):
-        return route.answer(results, *arguments)
-    if isinstance(route.answer, tuple):
-        return tuple([results[k] for k in route.answer])
-    return None if route.answer is None else results[route.answer]
+    values = [read(source, arguments) for source in route.inputs]
+    return route.program.run(*values) if _suit(route.program, values) else MISS
 
 
 def read(source: Source, arguments: Sequence[Any]) -> Any:

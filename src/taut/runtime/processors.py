@@ -23,7 +23,7 @@ class Processor(Protocol):
         """The values as an executable takes them, and their layout."""
 
     def is_direct(self, node: Node, value: Any, staged: Any) -> bool:
-        """Whether the native call path can hand such a value straight to kernels."""
+        """Whether native code can hand such a value straight to kernels."""
 
     def machine(self, layout: Any) -> Machine: ...
 
@@ -47,10 +47,10 @@ class Host:
 
     def is_direct(self, node: Node, value: Any, staged: Array) -> bool:
         if type(value) is np.ndarray:
-            return value.dtype == node.dtype and value.strides == staged.strides
+            return value.dtype == node.dtype and value.strides == staged.strides and value.flags.aligned
         own = np.asarray(value).dtype
         is_scalar = type(value) in (bool, int, float, complex) or type(value) is own.type
-        return is_scalar and own == node.dtype and own.kind in "biufc"
+        return is_scalar and own == node.dtype and own.kind in "biufc" and own.char not in "gG"
 
     def machine(self, layout: Layout) -> Machine:
         return Cpu(host().vector_bytes)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from array import array
+from collections.abc import Callable, Sequence
 from types import CellType
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
-
-if TYPE_CHECKING:
-    from taut.runtime.contract import Signature
-    from taut.runtime.program import Program
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 
 class Argument(NamedTuple):
@@ -56,11 +54,19 @@ class Guard(NamedTuple):
     expected: Any
 
 
-class NativeProgram(NamedTuple):
-    """`ptr main(ptr table, ptr inputs)` gives the call's answer, or MISS if the sizes or addresses do not suit."""
+class Signature(NamedTuple):
+    """What an input must be like. All but the type are None for a Python scalar."""
 
-    address: int
-    table: int
+    type: type
+    dtype: Any
+    shape: Any
+    strides: Any
+
+
+class NativeProgram(NamedTuple):
+    """`ptr main(ptr table, ptr inputs)` gives the call's answer, or MISS if the inputs do not suit."""
+
+    entry: array[int]  # the addresses of `main` and its table; while they are null, `run` is called instead
     signatures: list[Signature | None]  # None is any object, and in a shape or strides any number
     written: list[int]
     run: Callable[..., Any]  # the same function, for Python to call
@@ -68,7 +74,7 @@ class NativeProgram(NamedTuple):
 
 
 class Route(NamedTuple):
-    """Answers calls that have these arguments, pass the guards, and whose inputs are like the program's examples.
+    """Answers calls that have these arguments, pass the guards, and whose inputs fit the program's signatures.
 
     It declines if a written input is read-only or overlaps another, or if an operation refuses the values.
     """
@@ -77,7 +83,24 @@ class Route(NamedTuple):
     keywords: tuple[str, ...]
     guards: tuple[Guard, ...]
     inputs: tuple[Source, ...]
-    program: Program | NativeProgram
-    # The call's answer: one result, a tuple of them, None, or what `answer(results, *arguments)` returns.
-    answer: int | tuple[int, ...] | Callable[..., Any] | None = None
-    scalars: frozenset[int] = frozenset()  # the results of rank 0 that become NumPy scalars first
+    program: NativeProgram
+
+
+def pack_tuple(*items: Any) -> tuple[Any, ...]:
+    """Where this makes an answer, native code needs no Python."""
+    return items
+
+
+as_scalar = operator.itemgetter(())
+
+
+class Answer(NamedTuple):
+    """How a graph's results become a call's answer. Without a function, it is the first result or the array written."""
+
+    function: Callable[..., Any] | None = None
+    scalars: tuple[int, ...] = ()  # the results of rank 0 that become NumPy scalars first
+
+    def made_from(self, results: list[Any], written: Sequence[Any] = ()) -> Any:
+        for position in self.scalars:
+            results[position] = as_scalar(results[position])
+        return (results or written)[0] if self.function is None else self.function(*results)

@@ -1,4 +1,4 @@
-"""Runs a graph from Python on inputs of any layout. The native call path hands over whatever is unusual."""
+"""Runs a graph from Python on inputs of any layout. Native code hands over whatever is unusual."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +11,9 @@ from taut.graph.reference import evaluate_node
 from taut.planner.kernel import SAW_NON_FINITE
 from taut.planner.plan import Launch
 from taut.planner.planning import make_plan
+from taut.runtime.blame import diagnose
 from taut.runtime.executable import Executable
+from taut.runtime.finite import watch
 from taut.runtime.library import Stopped, evaluate_watching
 from taut.runtime.processors import Processor
 from taut.runtime.profilers import compiles
@@ -36,21 +38,19 @@ class Runner:
         self.written = [self.inputs.index(target) for target in writes]
         self.outputs = len(outputs)
         self._weak = {k for k, node in enumerate(self.inputs) if node.weak}
-        self._roots = self._watched = [*outputs, *writes.values()]
-        if finite:
-            from taut.runtime.finite import watch
-
-            self._watched = watch(self._roots)
+        self.roots = [*outputs, *writes.values()]
+        self._watched = watch(self.roots) if finite else self.roots
         # Objects are not bytes that a plan could move.
-        plain = all(node.dtype.itemsize and not node.dtype.hasobject for node in topological([*inputs, *self._roots]))
+        plain = all(node.dtype.itemsize and not node.dtype.hasobject for node in topological([*inputs, *self.roots]))
         self.compiles = plain and can_run_kernels()
         self._executables: dict[Layout, Executable] = {}
 
     def examine(self, examples: Sequence[Any]) -> tuple[Layout, bool]:
-        """The layout to plan for, and whether the native call path can hand such values straight to kernels."""
+        """The layout to plan for, and whether native code can hand such values straight to kernels."""
         examples = _without_large_integers(examples)
         arrays, layout = self._processor.stage(self.inputs, examples, self.written)
-        return layout, self.compiles and all(map(self._processor.is_direct, self.inputs, examples, arrays))
+        is_direct = all(map(self._processor.is_direct, self.inputs, examples, arrays))
+        return layout, self.compiles and is_direct and not layout.twins
 
     def ir(self, layout: Layout) -> str:
         kernels = [step.kernel for step in self.executable(layout).plan.steps if isinstance(step, Launch)]
@@ -97,9 +97,7 @@ class Runner:
         except Stopped as stop:
             if stop.status != SAW_NON_FINITE:
                 raise
-        from taut.runtime.finite import diagnose
-
-        diagnose(self._roots, self._feeds(values))
+        diagnose(self.roots, self._feeds(values))
         # A false alarm. A kernel's sum may overflow where NumPy's just does not, so only NumPy's values are known good.
         return self._interpreted(values, watching=False)
 
@@ -118,7 +116,7 @@ class Runner:
         }
 
     def _interpreted(self, values: Sequence[Any], watching: bool) -> list[Array]:
-        roots, visit = (self._watched, evaluate_watching) if watching else (self._roots, evaluate_node)
+        roots, visit = (self._watched, evaluate_watching) if watching else (self.roots, evaluate_node)
         with np.errstate(all="ignore"):
             found = interpret(roots, visit, self._feeds(values))
             results = [np.array(value, root.dtype) for root, value in zip(roots, found, strict=True)]

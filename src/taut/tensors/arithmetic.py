@@ -16,13 +16,13 @@ import numpy as np
 from taut import functions, graph
 from taut.dtypes import Array, DType
 from taut.errors import DeviceError, DTypeError, ExpressionError
+from taut.execution.arrays import all_finite, copied
 from taut.foreign import shared_array
 from taut.functions.tables import PART_COPIES
 from taut.graph import Node, Operation, Shape, Size
 from taut.graph.leaves import INPUT, constant
 from taut.graph.node import READING, caller
 from taut.runtime.devices import CPU, any_gpu_is_in_use, borrowed_from_gpu, device_of, is_on_gpu
-from taut.runtime.finite import all_finite
 from taut.tensors.aliases import Alias, alias_of
 from taut.tensors.storage import copied_array, is_mapped
 
@@ -54,7 +54,7 @@ def to_node(operand: Any) -> Node:
 
 def _snapshot(operand: Any) -> Any:
     if (on_gpu := borrowed_from_gpu(operand, "an expression")) is not None:
-        return on_gpu.copy()
+        return copied(on_gpu)
     if is_mapped(shared_array(operand, "an expression")):
         problem = "a memory map would be copied whole: use taut.open to stream it, or taut.view to borrow it"
         raise ExpressionError(f"error in an expression: {problem}")

@@ -9,10 +9,10 @@ import numpy as np
 
 from taut.dtypes import Array
 from taut.errors import ExpressionError
+from taut.execution import CompiledGraph
 from taut.graph import Node
 from taut.runtime.dispatcher import Dispatcher
-from taut.runtime.program import Program
-from taut.runtime.routes import Argument, Attribute, Guard, Held, Route, Source
+from taut.runtime.routes import Answer, Argument, Attribute, Guard, Held, Route, Source
 from taut.tensors import recall
 from taut.tensors.arithmetic import Arithmetic, is_placeholder, to_node
 from taut.tensors.evaluation import Survey
@@ -38,7 +38,7 @@ class _Function:
         self.survey = Survey([to_node(output) for output in listed])
         self.order = self._positional_order(inputs)
         self.finite = finite
-        self.programs: dict[Any, Program] = {}
+        self.programs: dict[Any, CompiledGraph] = {}
         # Rules on values must be checked at each call, which a route cannot do.
         self.has_rules = any("schema" in node.attrs for nodes in self.survey.placeholders.values() for node in nodes)
         self.dispatcher = Dispatcher(self.call)
@@ -70,9 +70,9 @@ class _Function:
         program = self._program(arguments, values)
         if not self.has_rules and all(type(value) in (np.ndarray, Tensor) for value in given.values()):
             self.dispatcher.add(self._route(program, given, len(positional)))
-        return self._answer(program(*values))
+        return self._answer(*program(*values))
 
-    def _program(self, arguments: list[Array], values: list[Array]) -> Program:
+    def _program(self, arguments: list[Array], values: list[Array]) -> CompiledGraph:
         signature = tuple((type(x), x.shape, x.strides, x.dtype, x.flags.aligned) for x in values)
         program = self.programs.get(signature)
         if program is None or self.has_rules:
@@ -80,10 +80,10 @@ class _Function:
         if program is None:
             if len(self.programs) >= _KEPT_PROGRAMS:
                 self.programs.clear()
-            program = self.programs[signature] = Program(outputs, inputs, values, finite=self.finite)
+            program = self.programs[signature] = CompiledGraph(outputs, inputs, values, finite=self.finite)
         return program
 
-    def _route(self, program: Program, given: dict[str, Any], positional: int) -> Route:
+    def _route(self, program: CompiledGraph, given: dict[str, Any], positional: int) -> Route:
         guards: list[Guard] = []
         sources: dict[str, Source] = {}
         for position, (name, value) in enumerate(given.items()):
@@ -93,20 +93,16 @@ class _Function:
                 guards += [Guard(argument, "type", Tensor), Guard(Attribute(argument, "_quantization"), "is", None)]
         state = [Attribute(Held(node.attrs["variable"]), "array") for node in self.survey.variables]
         inputs = (*(sources[name] for name in self.survey.placeholders), *state)
-        answer = _adopt_first if self.single and not self.survey.assignments else self._answer
-        return Route(positional, tuple(given)[positional:], tuple(guards), inputs, program, answer)
+        answer = Answer(adopt if self.single and not self.survey.assignments else self._answer)
+        return program.route(positional, tuple(given)[positional:], guards, inputs, answer)
 
-    def _answer(self, results: Sequence[Array], *arguments: Any) -> Any:
+    def _answer(self, *results: Array) -> Any:
         return self._arranged(self.survey.finish(results))
 
     def _arranged(self, tensors: list[Tensor]) -> Any:
         if self.keys is not None:
             return dict(zip(self.keys, tensors, strict=True))
         return tensors[0] if self.single else tuple(tensors)
-
-
-def _adopt_first(results: Sequence[Array], *arguments: Any) -> Tensor:
-    return adopt(results[0])
 
 
 class Repeats:

@@ -4,6 +4,7 @@ from typing import Any
 
 from taut import capsules
 from taut.dtypes import Array, name_of
+from taut.execution.arrays import copied
 from taut.runtime.devices import CPU, device_of, on_host
 
 
@@ -45,4 +46,4 @@ def _export_from_gpu(array: Any, is_borrowed: bool, copy: bool | None, dl_device
     if copy is False and not portable:
         raise BufferError("error in __dlpack__: the values are reversed, and need a copy")
     shares = copy is False or (is_borrowed and portable and not copy)
-    return lend(array, **options) if shares else capsules.mark_copied(lend(array.copy(), **options))
+    return lend(array, **options) if shares else capsules.mark_copied(lend(copied(array), **options))

@@ -10,11 +10,11 @@ import numpy as np
 from taut import graph
 from taut.dtypes import Array, DType, is_float, is_integer
 from taut.errors import DeviceError, DTypeError, ExpressionError, SchemaError
+from taut.execution import CompiledGraph, compute
 from taut.foreign import shared_array
 from taut.graph import Node
 from taut.graph.leaves import DATA, INPUT
 from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, moved
-from taut.runtime.program import Program, compute
 from taut.schema import Schema
 from taut.tensors.owned import Tensor, adopt
 from taut.tensors.readable import Readable
@@ -27,7 +27,7 @@ class Source(Protocol):
     """Values that are not in memory, such as a file's."""
 
     def evaluate(self, roots: Sequence[Node], feeds: Mapping[Node, Any], finite: bool) -> list[Array]:
-        """What `runtime.program.compute` gives, for a graph in which every input is fed or is a source."""
+        """What `execution.compute` gives, for a graph in which every input is fed or is a source."""
 
     def call(self, operation: str, operands: Sequence[Node], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
         """Do NumPy's call in blocks, or refuse it. The result is NotImplemented if the lazy operands fit in memory."""
@@ -35,7 +35,7 @@ class Source(Protocol):
     def metadata(self, roots: Sequence[Node], shapes: Sequence[Sequence[int]]) -> list[dict[str, Any] | None]:
         """What each root's tensor keeps of the sources' metadata."""
 
-    def explain(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> Iterator[str | Program]:
+    def explain(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> Iterator[str | CompiledGraph]:
         """A summary of each pass over the sources, followed by the program for one of its blocks."""
 
 

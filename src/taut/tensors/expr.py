@@ -11,6 +11,7 @@ import numpy as np
 from taut import functions, graph
 from taut.dtypes import Array, DType, as_dtype
 from taut.errors import DTypeError, ExpressionError, SchemaError
+from taut.execution.arrays import reshaped
 from taut.graph import Node, Operation, Shape, Size, reference
 from taut.graph.leaves import INPUT
 from taut.runtime.devices import CPU, any_gpu_is_in_use, device_of, find_device
@@ -151,7 +152,7 @@ class Expr(Readable):
         items = list(values if is_whole else itertools.islice(values, needed))
         if len(items) != needed:
             raise SchemaError(f"error in assign_from: {self.schema} needs {needed} values, but there are {len(items)}")
-        return self.assign(typed_array(items, self.node, "assign_from").reshape(self.shape))
+        return self.assign(reshaped(typed_array(items, self.node, "assign_from"), self.shape))
 
     @property
     def name(self) -> str | None:

@@ -14,10 +14,10 @@ import numpy as np
 from taut import graph
 from taut.dtypes import FLOAT32, Array, fits_kernels, is_float, is_integer
 from taut.errors import DTypeError, FormatError, NonFiniteError, SchemaError
+from taut.execution import compute
+from taut.execution.arrays import KERNEL_WORTHY
 from taut.foreign import shared_array
 from taut.graph.sizes import describe_shape
-from taut.runtime.finite import KERNEL_WORTHY
-from taut.runtime.program import compute
 from taut.schema import Schema, require_finite
 from taut.tensors import metadata as json_metadata
 from taut.tensors.owned import Tensor

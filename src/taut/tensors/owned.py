@@ -12,6 +12,7 @@ import numpy as np
 from taut import functions, graph
 from taut.dtypes import Array, DType, as_dtype, is_integer
 from taut.errors import DTypeError
+from taut.execution.arrays import reshaped
 from taut.foreign import shared_array
 from taut.graph import Node
 from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, find_device, is_view_of, moved
@@ -177,10 +178,10 @@ class Tensor(Readable):
         if getattr(self._quantization, "axis", None) is not None and dims != self.shape:
             raise functions.Unsupported("error in reshape: per-channel quantization needs .dequantize() or .raw first")
         other = self.__copy__()
-        other._array, other._leaf = frozen(self._array.reshape(dims, order=order)), None  # type: ignore[call-overload]
+        other._array, other._leaf = frozen(reshaped(self._array, dims, order)), None
         if self._lender is not None:
             shared = is_view_of(other._array, self._lender)
-            other._lender = self._lender.reshape(dims, order=order) if shared else None  # type: ignore[call-overload]
+            other._lender = reshaped(self._lender, dims, order) if shared else None
         return other
 
     def as_view(self) -> Tensor:

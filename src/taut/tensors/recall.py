@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary, WeakSet, getweakrefcount
 
 from taut import graph
 from taut.dtypes import Array
+from taut.execution import compute
 from taut.graph import Node
 from taut.graph.leaves import INPUT
-from taut.runtime.program import compute
 from taut.tensors.evaluation import Survey
 from taut.tensors.owned import Tensor, adopt
 

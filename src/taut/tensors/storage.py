@@ -8,9 +8,10 @@ import numpy as np
 from taut import graph
 from taut.dtypes import Array, DType, as_dtype
 from taut.errors import SchemaError, TautError
+from taut.execution import compute
+from taut.execution.arrays import copied
 from taut.foreign import shared_array
 from taut.runtime.cuda.arrays import DeviceArray
-from taut.runtime.program import compute
 
 
 def frozen(array: Array) -> Array:
@@ -38,7 +39,7 @@ def copied_array(source: Any, dtype: DType | None, operation: str) -> Array:
     """A new row-major array in native byte order. One that is on a GPU stays there."""
     if type(source) is DeviceArray:
         if dtype is None or dtype == source.dtype:
-            return source.copy()  # type: ignore[return-value]
+            return copied(source)  # type: ignore[no-any-return]
         return compute([graph.lay_out(graph.astype(graph.data(source), dtype))])[0]
     shared = shared_array(source, operation)
     try:

@@ -10,7 +10,6 @@ import numpy as np
 
 from taut import graph
 from taut.backend.executable import compile_program
-from taut.backend.gpu import support
 from taut.backend.gpu.entry import GpuWriter
 from taut.backend.gpu.loops import LoopKernel, loop_kernels
 from taut.backend.gpu.residence import keep_on_gpu
@@ -20,11 +19,10 @@ from taut.ir import program as ir
 from taut.passes import optimise
 from taut.passes.independence import mark_independent
 from taut.passes.lifetimes import release_early
-from taut.runtime.contract import Signature
 from taut.runtime.cuda import interop
 from taut.runtime.cuda.driver import Device
 from taut.runtime.matching import MISS
-from taut.runtime.routes import NativeProgram
+from taut.runtime.routes import NativeProgram, Signature
 
 
 def _selected(mask: Any, source: Any = None) -> Any:
@@ -74,8 +72,7 @@ def compile_for(device: Device, program: ir.Program, recheck: Callable[..., bool
     signatures = native.signatures[:count]
     for position, *_ in arrays:
         signatures[position] = Signature(interop.cupy().ndarray, None, None, None)
-    table = array("q", (id(run), count))
-    return NativeProgram(support.addresses()["main"], table.buffer_info()[0], signatures, [], run, [table])
+    return NativeProgram(array("Q", (0, 0)), signatures, [], run, [])
 
 
 def is_addressable(value: Any, ordinal: int) -> bool:

@@ -42,7 +42,7 @@ class Launch(NamedTuple):
 @cache
 def addresses() -> dict[str, int]:
     module = Module(host())
-    for emit in (_emit_driver_calls, _emit_memory, _emit_steps, _emit_entry):
+    for emit in (_emit_driver_calls, _emit_memory, _emit_steps):
         emit(module)
     return compile_for_good(module, level=1)
 
@@ -189,10 +189,3 @@ def _emit_steps(module: Module) -> None:
         status = support.call(f, "run", I32, state.context, plans, sizes, arguments)
         with f.when(status.ne(_NEEDS_SCRATCH)):
             f.give(status)
-
-
-def _emit_entry(module: Module) -> None:
-    """A route's `main`, whose table has a Python function and the number of inputs to call that with."""
-    f = module.function("main", PTR, [PTR, PTR])
-    table, inputs = f.parameters
-    f.give(call_c(f, "PyObject_Vectorcall", PTR, get(table, 0), inputs, get(table, 1), 0))

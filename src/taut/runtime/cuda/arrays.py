@@ -98,22 +98,18 @@ class DeviceArray:
         return DeviceArray(self.form._replace(dtype=dtype or self.dtype), self.address, self)
 
     def reshape(self, shape: tuple[int, ...], order: str = "C") -> DeviceArray:
-        """To a shape of the same volume. It is a view if the values are in row-major order."""
+        """A view with a shape of the same volume. The values must be in row-major order, or all the same."""
         if order != "C":
             raise DeviceError(f"error in reshape: on a GPU the order is 'C', not {order!r}; transpose it instead")
         if not any(self.form.steps):
             return DeviceArray(self.form._replace(shape=shape, steps=(0,) * len(shape)), self.address, self)
-        dense = self if self.form.is_row_major else self.copy()
-        return DeviceArray(dense.form._replace(shape=shape, steps=dense_strides(shape)), dense.address, dense)
+        assert self.form.is_row_major
+        return DeviceArray(self.form._replace(shape=shape, steps=dense_strides(shape)), self.address, self)
 
     def copy(self) -> DeviceArray:
-        """In row-major order."""
+        """A copy of values that are in row-major order. Any others need a kernel: see `execution.arrays`."""
+        assert self.form.is_row_major
         device = self.form.device
-        if not self.form.is_row_major:
-            from taut import graph
-            from taut.runtime.program import compute  # which imports this module
-
-            return compute([graph.lay_out(graph.data(self))])[0]  # type: ignore[return-value]
         copy = empty(Form(device, self.shape, dense_strides(self.shape), self.dtype))
         if self.size:
             device.call("cuMemcpyDtoDAsync", copy.address, self.address, self.size * self.itemsize, device.stream)

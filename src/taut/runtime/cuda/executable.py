@@ -17,7 +17,7 @@ from taut.runtime.cuda import interop
 from taut.runtime.cuda.arrays import DeviceArray, Form, allocate, at, upload
 from taut.runtime.cuda.driver import Device
 from taut.runtime.cuda.kernels import load_kernel
-from taut.runtime.library import LibraryStep, Stopped, byte_strides
+from taut.runtime.library import LibraryStep, Stopped
 from taut.runtime.scratch import byte_size, pack_temporaries
 
 Step: TypeAlias = Callable[[Sequence[Any]], None]  # takes what holds each slot
@@ -110,10 +110,8 @@ class DeviceExecutable:
             (slot, start), dtype = self._places[view.buffer], buffers[view.buffer].dtype
             if type(holder := holders[slot]) is HostScalar:
                 return interop.scalar_operand(view.buffer in weak, np.broadcast_to(holder.array, view.shape))
-            address, strides = (
-                holder.address + start + view.offset * dtype.itemsize,
-                byte_strides(Buffer("input", *view[2:], dtype)),
-            )
+            address = holder.address + start + view.offset * dtype.itemsize
+            strides = tuple([stride * dtype.itemsize for stride in view.strides])
             return interop.borrowed(dtype, {"data": (address,), "shape": view.shape, "strides": strides})
 
         def compute(holders: Sequence[Any]) -> Any:

@@ -11,7 +11,6 @@ from taut.graph import Node
 from taut.planner.gpu import Gpu
 from taut.planner.kernel import SAW_NON_FINITE, Kernel
 from taut.planner.plan import Plan
-from taut.runtime.contract import Contract
 from taut.runtime.cuda import interop
 from taut.runtime.cuda.arrays import DeviceArray, upload
 from taut.runtime.cuda.driver import Device
@@ -20,6 +19,7 @@ from taut.runtime.cuda.kernels import text_of
 from taut.runtime.devices import CPU, device_of, on_host
 from taut.runtime.library import Stopped
 from taut.runtime.runner import Runner
+from taut.runtime.specialization import Specialization
 from taut.runtime.structures import is_literal
 
 
@@ -82,7 +82,7 @@ def _placed(nodes: Sequence[Node], values: Sequence[Any], written: Sequence[int]
     return placed
 
 
-class DeviceContract(Contract):
+class DeviceSpecialization(Specialization):
     """`attempt` is all the Python that a routed call runs before it launches, so it does as little as it can."""
 
     def __init__(self, runner: Runner, examples: Sequence[Any], held: Sequence[Any]) -> None:

@@ -18,20 +18,10 @@ from taut.codegen.ir import I32, I64, PTR, U64, Value
 from taut.codegen.machine_code import LLVM_LOCK
 from taut.codegen.target import host
 from taut.runtime import profilers
-from taut.runtime.contract import Contract
 from taut.runtime.native import objects
 from taut.runtime.native.checking import emit_check
-from taut.runtime.native.plans import emit_run_plan
 from taut.runtime.native.records import NULL, Address, Packer, Record, count_of, get, row
-from taut.runtime.native.routing import (
-    MISS,
-    WRONG_SHAPE,
-    PackedRoute,
-    RouteRecord,
-    emit_follow,
-    pack_program,
-    pack_route,
-)
+from taut.runtime.native.routing import MISS, WRONG_SHAPE, PackedRoute, RouteRecord, emit_follow, pack_route
 from taut.runtime.native.system import are_equal, c_int, call_builtin, call_c, compile_for_good, keep_for_good
 from taut.runtime.routes import Route
 from taut.runtime.settings import errors_are_quiet
@@ -44,7 +34,6 @@ class _Table(NamedTuple):
     hints: Address  # null if there is only one
     hint_mask: int
     fallback: Address
-    heeds_errstate: int
     framed: Address = NULL  # what takes the call while a profiler runs
 
 
@@ -59,12 +48,12 @@ class _Hint(NamedTuple):
     start: int
 
 
-def _table(routes: Sequence[PackedRoute], fallback: Callable[..., Any], heeds_errstate: bool) -> tuple[bytes, Any]:
+def _table(routes: Sequence[PackedRoute], fallback: Callable[..., Any]) -> tuple[bytes, Any]:
     packer, places = Packer(), 4 << len(routes).bit_length()
     packer.hold(routes)
     hints = packer.words(array("q", [0]) * (1 + places * len(_Hint._fields))) if len(routes) > 1 else NULL
     listed = packer.table([_Listed(route.address) for route in routes])
-    return array("q", _Table(listed, hints, places - 1, packer.hold(fallback), heeds_errstate)).tobytes(), packer.kept
+    return array("q", _Table(listed, hints, places - 1, packer.hold(fallback))).tobytes(), packer.kept
 
 
 class Entry:
@@ -75,7 +64,7 @@ class Entry:
     ) -> None:
         self._fallback = fallback
         self._routes = tuple(map(pack_route, routes))
-        self._state, self._framed_state = [_table(self._routes, fallback, True)], list[Any]([None])
+        self._state, self._framed_state = [_table(self._routes, fallback)], list[Any]([None])
         self.unframed: Callable[..., Any] = partial(builtin(self._state))  # profilers list a builtin, but not this
         self._framed = None if frame is None else partial(frame, self.unframed)
         self._add_frame()
@@ -83,7 +72,7 @@ class Entry:
 
     def add(self, route: Route, limit: int) -> None:
         self._routes = (pack_route(route), *self._routes[: limit - 1])
-        self._state[0] = _table(self._routes, self._fallback, True)
+        self._state[0] = _table(self._routes, self._fallback)
         self._add_frame()
 
     def _add_frame(self) -> None:
@@ -96,7 +85,6 @@ class CallPath:
     def __init__(self) -> None:
         module = Module(host())
         emit_check(module)
-        emit_run_plan(module)
         emit_follow(module)
         _emit_search(module)
         _emit_call(module)
@@ -107,11 +95,6 @@ class CallPath:
         """`owner` is the subclass of `partial` that will forward to it."""
         objects.inherit_vectorcall(owner)
         return Entry(self._builtin, fallback, routes, frame)
-
-    def caller(self, contract: Contract) -> Callable[..., Any]:
-        """What `contract.run` does, quickly."""
-        call: Callable[..., Any] = self._builtin([_table([pack_program(contract)], contract.run, False)])
-        return call
 
 
 @cache
@@ -143,14 +126,12 @@ def _emit_call(module: Module) -> None:
             f.give(framed)
         if sys.version_info < (3, 12):  # later, None has no count of references
             call_c(f, "Py_DecRef", None, profiler)
-    allowed, answer = f.variable(c_int(f, 1)), f.variable(f.constant(MISS, PTR))
-    with f.when(table.heeds_errstate.ne(0)):
-        allowed.set(_errors_are_quiet(f))
-    with f.when(allowed.value > 0):
+    allowed, answer = _errors_are_quiet(f), f.variable(f.constant(MISS, PTR))
+    with f.when(allowed > 0):
         answer.set(f.call("search", PTR, table.pointer, arguments, positional, keywords))
     with f.when(answer.value.eq(MISS), rare=True):
         answer.set(f.constant(NULL, PTR))
-        with f.when(allowed.value >= 0):
+        with f.when(allowed >= 0):
             answer.set(call_c(f, "PyObject_Vectorcall", PTR, table.fallback, arguments, positional, keywords))
     call_c(f, "Py_DecRef", None, owner)
     f.give(answer.value)

@@ -8,7 +8,7 @@ import numpy as np
 from taut.codegen.function import Function, Loop, Module
 from taut.codegen.ir import I8, I32, I64, PTR, Value
 from taut.runtime.native import objects
-from taut.runtime.native.checks import ANY, FAILED, INDIRECT, PASSED, RAISED, ArrayLayout, Check, DictEntry, Kind
+from taut.runtime.native.checks import ANY, FAILED, PASSED, RAISED, ArrayLayout, Check, DictEntry, Kind
 from taut.runtime.native.records import NULL, Record, count_of, get, put, row
 from taut.runtime.native.system import are_equal, c_int, call_c, keep_for_good
 from taut.runtime.routes import MISSING
@@ -17,17 +17,17 @@ _DICT, _SEQUENCE = 1 << 29, 1 << 25 | 1 << 26  # type flags; the second is for l
 
 
 def emit_check(module: Module) -> None:
-    """`i32 check(checks, registers, holders, addresses, integers)`. The caller releases the registers that it fills."""
-    f = module.function("check", I32, [PTR] * 5)
-    checks, registers, holders, addresses, integers = f.parameters
-    count, position, verdict = count_of(checks), f.variable(f.constant(0)), f.variable(c_int(f, PASSED))
+    """`i32 check(checks, registers, inputs)`. The caller releases the registers that it fills."""
+    f = module.function("check", I32, [PTR] * 3)
+    checks, registers, inputs = f.parameters
+    count, position = count_of(checks), f.variable(f.constant(0))
     with f.loop() as loop:
         loop.leave(position.value >= count)
         check = row(Check, checks, position.value)
         position.set(position.value + 1)
         step = _CheckWriter(f, loop, check, registers)
         with step.case(Kind.ARRAY):
-            verdict.set(verdict.value | step.array(holders, addresses))
+            step.array(inputs)
         with step.case(Kind.ENTRY_IS):
             step.entry_is()
         with step.case(Kind.FIELD_IS):
@@ -37,16 +37,13 @@ def emit_check(module: Module) -> None:
             step.require(step.subject.to(I64).eq(step.operand(check.other).to(I64)))
         step.read(Kind.CELL, lambda: call_c(f, "PyCell_Get", PTR, step.subject))
         step.read(Kind.ATTRIBUTE, lambda: call_c(f, "PyObject_GetAttr", PTR, step.subject, check.other))
-        with step.case(Kind.SCALAR):
-            step.take(holders, addresses, objects.scalar_data(step.subject))
-        with step.case(Kind.INTEGER):
-            step.integer(holders, addresses, integers.offset(check.number, I64))
         with step.case(Kind.OBJECT):
-            put(holders, check.number, step.subject)
+            step.require(check.other.eq(0) | objects.type_of(step.subject).to(I64).eq(check.other))
+            put(inputs, check.number, step.subject)
         with step.case(Kind.IS_NOT):
             step.require(step.subject.to(I64).ne(step.operand(check.other).to(I64)))
         step.tests()
-    f.give(verdict.value)
+    f.give(c_int(f, PASSED))
 
 
 class _CheckWriter:
@@ -81,7 +78,7 @@ class _CheckWriter:
     def _require_type(self, kind: Value) -> None:
         self.require(objects.type_of(self.subject).to(I64).eq(kind))
 
-    def array(self, holders: Value, addresses: Value) -> Value:
+    def array(self, inputs: Value) -> None:
         f, layout, found = self._f, Record(ArrayLayout, self._check.other.to(PTR)), objects.array_fields(self.subject)
         self._require_type(f.constant(id(np.ndarray)))
         rank, mismatch = layout.rank, layout.mismatch.to(I32)
@@ -92,21 +89,8 @@ class _CheckWriter:
             self.require(get(found.strides, axis).to(I64).eq(stride) | stride.eq(ANY))
         with f.when(found.dtype.ne(layout.dtype), rare=True):
             self.require(objects.call_numpy(f, "EquivTypes", I8, found.dtype, layout.dtype).ne(0))
-        put(holders, self._check.number, self.subject)
-        put(addresses, self._check.number, found.data)
-        lacking = layout.flags.to(I32) & ~objects.array_int(self.subject, "flags")
-        return lacking.eq(0).select(c_int(f, PASSED), INDIRECT)
-
-    def take(self, holders: Value, addresses: Value, address: Value) -> None:
-        self._require_type(self._check.other)
-        put(holders, self._check.number, self.subject)
-        put(addresses, self._check.number, address)
-
-    def integer(self, holders: Value, addresses: Value, place: Value) -> None:
-        self.take(holders, addresses, place)
-        overflow = self._f.stack(8)
-        put(place, 0, call_c(self._f, "PyLong_AsLongLongAndOverflow", I64, self.subject, overflow))
-        self.require(self._f.load(overflow, I32).eq(0))
+        self.require((layout.flags.to(I32) & ~objects.array_int(self.subject, "flags")).eq(0))
+        put(inputs, self._check.number, self.subject)
 
     def entry_is(self) -> None:
         f, entry, cursor = self._f, Record(DictEntry, self._check.other.to(PTR)), self._f.stack(24)

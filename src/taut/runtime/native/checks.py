@@ -13,15 +13,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taut.runtime.contract import Signature
 from taut.runtime.matching import satisfies
 from taut.runtime.native import objects
 from taut.runtime.native.records import Address, Packer
 from taut.runtime.native.system import python_function
-from taut.runtime.routes import MISSING, Argument, Attribute, Cell, Guard, Held, Item, Source
+from taut.runtime.routes import MISSING, Argument, Attribute, Cell, Guard, Held, Item, Signature, Source
 
-# INDIRECT has passed, with inputs that only Python can judge or use. WRONG_SHAPE follows from the arguments' shapes.
-PASSED, INDIRECT, FAILED, WRONG_SHAPE, RAISED = range(5)
+# WRONG_SHAPE is a failure that follows from the arguments' shapes alone.
+PASSED, FAILED, WRONG_SHAPE, RAISED = range(4)
 ANY = -(2**63)  # in place of a length or a stride
 
 
@@ -30,12 +29,12 @@ _DICT_NEXT = python_function("PyDict_Next", ctypes.c_int, ctypes.py_object, *[ct
 
 class Kind(IntEnum):
     ARRAY = 0  # inputs
-    SCALAR = 1
-    INTEGER = 2
-    ITEM = 3  # reads
-    ATTRIBUTE = 4
-    CELL = 5
-    IS = 6  # tests
+    OBJECT = 1
+    ITEM = 2  # reads
+    ATTRIBUTE = 3
+    CELL = 4
+    IS = 5  # tests
+    IS_NOT = 6
     TYPE = 7
     BITS = 8
     EQUALS = 9
@@ -43,14 +42,12 @@ class Kind(IntEnum):
     PREDICATE = 11
     FIELD_IS = 12  # the commonest guards, each a read and a test in one
     ENTRY_IS = 13
-    IS_NOT = 14
-    OBJECT = 15  # an input of any type
 
 
 class Check(NamedTuple):
     kind: int
     subject: int
-    other: int  # an operand too; for ARRAY and ENTRY_IS, a record
+    other: int  # an operand too; for ARRAY and ENTRY_IS, a record; for OBJECT, a type or null
     number: int  # an input's slot, a register, a length, or a field's offset
 
 
@@ -154,11 +151,8 @@ class CheckList:
 
     def _add_input(self, slot: int, source: Source, signature: Signature | None, is_written: bool) -> None:
         subject, packer = self._operand(source), self._packer
-        if signature is None:
-            self._add(Kind.OBJECT, subject, number=slot)
-            return
-        if signature.type is not np.ndarray:
-            self._add(Kind.INTEGER if signature.type in (int, bool) else Kind.SCALAR, subject, signature.type, slot)
+        if signature is None or signature.type is not np.ndarray:
+            self.checks.append(Check(Kind.OBJECT, subject, packer.hold(signature.type) if signature else 0, slot))
             return
         layout = ArrayLayout(
             packer.hold(signature.dtype),

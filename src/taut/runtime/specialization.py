@@ -1,23 +1,16 @@
-"""What a program expects of its inputs, which is what its examples were like."""
+"""A graph, specialised to inputs like its examples."""
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from taut.dtypes import Array
+from taut.planner.plan import Plan
+from taut.runtime.routes import Signature
 from taut.runtime.runner import Runner, is_large_integer
 from taut.runtime.staging import is_same
-
-
-class Signature(NamedTuple):
-    """All but the type are None for a Python scalar."""
-
-    type: type
-    dtype: Any
-    shape: Any
-    strides: Any
 
 
 def signature_of(value: Any) -> Signature:
@@ -26,7 +19,7 @@ def signature_of(value: Any) -> Signature:
     )
 
 
-class Contract:
+class Specialization:
     """`held` are the last inputs, which the graph feeds itself. The examples are not kept."""
 
     def __init__(self, runner: Runner, examples: Sequence[Any], held: Sequence[Any]) -> None:
@@ -34,15 +27,19 @@ class Contract:
         self.signatures = [signature_of(value) for value in (*examples, *held)]
         self.layout, self.is_direct = runner.examine([*examples, *held])
 
+    @property
+    def plan(self) -> Plan:
+        return self.runner.executable(self.layout).plan
+
     def run(self, *values: Any) -> list[Array]:
-        """Takes values of any layout."""
+        """The results, for values of any layout."""
         expected = len(self.signatures) - len(self.held)
         if len(values) != expected:
             raise TypeError(f"the program takes {expected} values, but was given {len(values)}")
         return self.runner.run(*values, *self.held)
 
     def attempt(self, *values: Any) -> list[Array] | None:
-        """Takes the held values too. None if they are unlike the examples, or if an operation refuses them."""
+        """The results for these values and the held ones. None if they are unlike the examples, or are refused."""
         return self.runner.attempt(*values) if self._accepts(values) else None
 
     def _accepts(self, values: Sequence[Any]) -> bool:

@@ -1,0 +1,5 @@
+"""Runs graphs: from Python at first, and as native programs once they are called often."""
+
+from taut.execution.graphs import CompiledGraph, compute
+
+__all__ = ["CompiledGraph", "compute"]
