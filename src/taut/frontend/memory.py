@@ -323,7 +323,7 @@ class Memory(Inputs):
             state.values[selection, None] = self.compressed(whole, mask, selected)
 
     def can_unroll(self) -> bool:
-        """Whether the innermost loop could be written out."""
+        """Whether the innermost loop could be written out. Asking pins its count."""
         return False
 
     def key_for(self, array: Any, key: Any) -> Any:

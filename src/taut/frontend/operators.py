@@ -84,10 +84,9 @@ def result(b: Objects, value: Any) -> Any:
 
 def numpy_call(b: Objects, routine: routines.Routine, args: Any, kwargs: dict[str, Any]) -> Any:
     operands, options = operand(b, tuple(args)), {name: operand(b, x) for name, x in kwargs.items()}
-    if b.can_unroll():  # as in `for axis in range(3)`, which no graph could serve as a loop
-        for axis in leaves(routine.axes_among(operands, options)):
-            if type(axis) is Scalar and numbers.is_integer(axis):
-                b.constant_of(axis, "an axis")
+    for axis in leaves(routine.axes_among(operands, options)) if b.depth else ():
+        if type(axis) is Scalar and numbers.is_integer(axis) and b.can_unroll():
+            b.constant_of(axis, "an axis")  # no graph could serve `for axis in range(3)` as a loop
     if any(map(labels.is_labelled, leaves((operands, options)))):
         return result(b, labels.call(b, routine, operands, options))
     return result(b, selections.call(b, routine, operands, options))
