@@ -13,7 +13,7 @@ from taut.outofcore.arena import Arena
 from taut.outofcore.passes import Held, Pass, Piece
 from taut.outofcore.planning import Stage
 from taut.outofcore.regions import Region, tiles
-from taut.outofcore.running import in_order, on_threads
+from taut.outofcore.threads import in_order, on_threads
 from taut.outofcore.tiling import WAITING
 from taut.runtime.threads import one_thread
 

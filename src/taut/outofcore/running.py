@@ -1,8 +1,7 @@
-"""Runs passes. Each thread reads, computes and writes a block of its own, so that the three overlap."""
+"""Runs passes in order, and follows a bad value back through the earlier ones."""
 
-import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Any, NoReturn
 
@@ -13,64 +12,19 @@ from taut.graph.elementwise import WATCH_FINITE
 from taut.outofcore.arena import Arena
 from taut.outofcore.blame import EarlierFault, diagnose_block
 from taut.outofcore.blocks import Block
-from taut.outofcore.passes import Held, Piece
+from taut.outofcore.cluster import Cluster
+from taut.outofcore.passes import Held
 from taut.outofcore.planning import Stage
 from taut.outofcore.progress import progress
-from taut.outofcore.regions import Region, tiles
+from taut.outofcore.regions import tiles
 from taut.outofcore.targets import Streamed
-from taut.outofcore.tiling import WAITING
+from taut.outofcore.threads import on_threads
 from taut.runtime.finite import Index, can_be_non_finite
-from taut.runtime.threads import get_threads, one_thread
-
-
-def in_order(
-    submit: Callable[[Region], Any], regions: Iterable[Region], pending: deque[Any], limit: int
-) -> Iterator[Any]:
-    """The results of futures, of which at most `limit` are `pending` at a time."""
-    for region in regions:
-        pending.append(submit(region))
-        if len(pending) >= limit:
-            yield pending[0].result()
-            pending.popleft()
-    while pending:
-        yield pending[0].result()
-        pending.popleft()
-
-
-def on_threads(stage: Stage, held: Held) -> Iterator[list[Piece]]:
-    sweep, tiling = stage
-    regions = tiles(sweep.shape, tiling.block)
-    if tiling.threads == 1:
-        arena = Arena()
-        yield from (sweep.run(region, held, arena) for region in regions)
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    idle, cores = [Arena() for _ in range(tiling.threads)], threading.Semaphore(get_threads())
-
-    def task(region: Region) -> list[Piece]:
-        arena = idle.pop()
-        try:
-            with one_thread():
-                return sweep.run(region, held, arena, cores)
-        finally:
-            idle.append(arena)
-
-    yield task(next(regions))  # alone, since it compiles the kernels, which each thread would otherwise do at once
-    pool = ThreadPoolExecutor(tiling.threads, "taut-block")
-    try:
-        yield from in_order(lambda region: pool.submit(task, region), regions, deque(), WAITING * tiling.threads)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def stream(stages: Sequence[Stage], client: Any = None, label: str | None = None) -> Generator[list[Array], None, None]:
     """Run the passes, and yield the blocks of any streamed output. With a label, progress is shown."""
-    blocks_of: Callable[[Stage, Held], Any] = on_threads
-    if client is not None:
-        from taut.outofcore.cluster import Cluster  # which imports this module
-
-        blocks_of = Cluster(client, stages).blocks
+    blocks_of: Callable[[Stage, Held], Any] = on_threads if client is None else Cluster(client, stages).blocks
     held: dict[Node, Array] = {}
     last_reader = {store: stage for stage in stages for store in stage.sweep.stores}
     with progress(label, sum(stage.tiling.traffic for stage in stages)) as advance:

@@ -224,9 +224,7 @@ class Tensor(Readable):
 
     @classmethod
     def _pydantic_field(cls, schema: Schema | None) -> Any:
-        from taut.tensors.fields import field  # which needs the pydantic extra
-
-        return field(cls, schema)
+        return importlib.import_module("taut.fields").field(cls, schema)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from taut.errors import DeviceError, MissingExtraError, import_extra
+from taut.runtime.cuda.memory import OutOfMemoryError, PlainMemory, Pool
 
 LEGACY_STREAM = 1  # its handle, in the driver and in DLPack
 
@@ -20,10 +21,6 @@ _OLDEST_DRIVER = 13000  # CUDA 13.0, as the driver numbers it
 
 _opening = threading.Lock()
 opened: dict[int, "Device"] = {}
-
-
-class OutOfMemoryError(DeviceError, MemoryError):
-    """A GPU cannot hold an array."""
 
 
 class DriverError(DeviceError):
@@ -80,8 +77,6 @@ class Device:
     """One GPU, through the primary context that other libraries in the process use too."""
 
     def __init__(self, ordinal: int) -> None:
-        from taut.runtime.cuda.memory import PlainMemory, Pool  # which imports this module
-
         self.api = api = load()
         self.ordinal, self.name = ordinal, f"cuda:{ordinal}"
         handle = _checked("cuDeviceGet", api.cuDeviceGet(ordinal))

@@ -6,13 +6,17 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from taut.runtime.cuda.driver import OutOfMemoryError
+from taut.errors import DeviceError
 
 if TYPE_CHECKING:
     from taut.runtime.cuda.driver import Device
 
 _SMALLEST, _LARGEST_LISTED = 512, 1 << 20
 _KEPT_SHARE = 8  # the driver's pool keeps up to one part in this many of the GPU's memory when that is not in use
+
+
+class OutOfMemoryError(DeviceError, MemoryError):
+    """A GPU cannot hold an array."""
 
 
 class Blocks(NamedTuple):

@@ -1,6 +1,5 @@
 """Tensors as pydantic fields. They are written in taut's own JSON, and read from that, nested lists or arrays."""
 
-import importlib
 import json
 import math
 from collections import deque
@@ -11,6 +10,7 @@ from typing import Any, Self
 from pydantic_core import core_schema
 
 from taut.errors import FormatError, SchemaError
+from taut.formats import from_json
 from taut.schema import Schema
 from taut.tensors.evaluation import typed_array
 from taut.tensors.expr import Expr
@@ -134,7 +134,7 @@ def _read(value: Any, schema: Schema | None) -> Tensor:
     if isinstance(value, Readable):
         return value.eval().to_owned()
     if isinstance(value, dict):
-        result = importlib.import_module("taut.formats").from_json(json.dumps(value, default=repr), schema=schema)
+        result = from_json(json.dumps(value, default=repr), schema=schema)
     else:
         result = tensor(value if schema is None else typed_array(value, schema, _OPERATION))
     if not isinstance(result, Tensor) or (schema is None and result.dtype.hasobject):
