@@ -9,7 +9,8 @@ from taut.execution.graphs import compute
 from taut.graph import apply, bitcast, data, lay_out, reduce
 from taut.runtime.cuda.arrays import DeviceArray
 from taut.runtime.devices import on_host
-from taut.runtime.finite import can_be_non_finite, without_repeats
+from taut.runtime.finite import can_be_non_finite
+from taut.runtime.library import without_repeats
 
 KERNEL_WORTHY = 1 << 20  # for fewer values, a check in NumPy is too quick to repay compiling one
 _STREAMS = 8

@@ -12,10 +12,11 @@ from taut.errors import ExpressionError, TautError
 from taut.formula import syntax, texts, vocabulary
 from taut.formula.scalars import Scalars, as_python_number, is_python_number
 from taut.formula.syntax import Formula, Step
-from taut.formula.vocabulary import CONSTANTS, OPERATOR_STEMS
+from taut.formula.vocabulary import CONSTANTS
 from taut.functions import Unsupported
 from taut.functions.operands import tensor
 from taut.graph import Node
+from taut.syntax.operators import STEMS
 
 # What NumPy, Python's arithmetic and the definitions raise for operands that do not suit.
 _MISUSE = (ArithmeticError, LookupError, TypeError, ValueError, RecursionError)
@@ -107,7 +108,7 @@ class _Builder:
         return parts[0]
 
     def _operate(self, operator: ast.AST, *operands: Any) -> Any:
-        stem = OPERATOR_STEMS[type(operator)]
+        stem = STEMS[type(operator)]
         if isinstance(operator, ast.cmpop) and any(map(texts.is_text, operands)):
             return texts.test(stem, *operands)
         return self.scalars.operate(stem, *operands)

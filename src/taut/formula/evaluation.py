@@ -17,12 +17,14 @@ from taut.formula.scalars import NUMBERS, Scalars, Steps, fits_input, replay
 from taut.functions import result_into
 from taut.graph import Node
 from taut.graph.walk import exact
+from taut.runtime.caches import make_room
 from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, is_on_gpu
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS
-from taut.runtime.routes import Answer, Argument, Attribute, Guard, Item, Source, pack_tuple
+from taut.runtime.routes import Answer, Argument, Guard, Item, Source, pack_tuple
 from taut.runtime.settings import errors_are_quiet, is_disabled
 from taut.tensors import Expr, Tensor, adopt, to_node, wrap
+from taut.tensors.compiled import array_source
 
 _KEPT_PROGRAMS = 256
 _Plain: TypeAlias = Array | np.generic | complex | str | None
@@ -101,12 +103,7 @@ class _Call:
             node = graph.input_node(name, array.shape, array.dtype)
             self.arrays[node] = array
             self.is_routable &= array is value or isinstance(value, Tensor)
-            if isinstance(value, Tensor):
-                self.guards += [
-                    Guard(source, "type", type(value)),
-                    Guard(Attribute(source, "_quantization"), "is", None),
-                ]
-                source = Attribute(source, "_array")
+            source = array_source(source, value, self.guards)
         self.sources[node] = source
         return node
 
@@ -152,7 +149,7 @@ class _Call:
         """Where this call's route belongs, and the values there that identify its formula."""
         if not (steps := tuple(self.scalars.steps)):
             return _routes, {Argument(0): self.text}
-        _make_room(_steps)
+        make_room(_steps, _KEPT_PROGRAMS)
         _steps[self.text] = steps
         return _after_steps, {Item(_RESULTS, "text"): self.text, Item(_RESULTS, "steps"): steps}
 
@@ -176,13 +173,8 @@ def _adopt_each(*results: Array) -> tuple[Tensor, ...]:
     return tuple(map(adopt, results))
 
 
-def _make_room(table: dict[Any, Any]) -> None:
-    for oldest in list(table)[: 1 - _KEPT_PROGRAMS]:
-        table.pop(oldest, None)
-
-
 def _remember(key: Hashable, program: CompiledGraph) -> _Entry:
-    _make_room(_entries)
+    make_room(_entries, _KEPT_PROGRAMS)
     return _entries.setdefault(key, _Entry(program, None))
 
 

@@ -9,8 +9,9 @@ from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from taut.errors import ExpressionError
-from taut.formula.vocabulary import ATTRIBUTES, CALLABLE_METHODS, CONSTANTS, MODULE_NAMES, OPERATOR_STEMS, functions
+from taut.formula.vocabulary import ATTRIBUTES, CALLABLE_METHODS, CONSTANTS, MODULE_NAMES, functions
 from taut.graph import Location
+from taut.syntax.operators import STEMS
 
 MOST_CHARACTERS = 100_000
 _EXCERPT_WIDTH = 100
@@ -163,9 +164,9 @@ class _Source:
                 return [value]
             case ast.BinOp(left, _, right) | ast.Subscript(left, right):
                 return [left, right]
-            case ast.UnaryOp(operator, value) if type(operator) in OPERATOR_STEMS:
+            case ast.UnaryOp(operator, value) if type(operator) in STEMS:
                 return [value]
-            case ast.Compare(left, operators, rest) if all(type(operator) in OPERATOR_STEMS for operator in operators):
+            case ast.Compare(left, operators, rest) if all(type(operator) in STEMS for operator in operators):
                 self._arguments.update((left, *rest))
                 self._refuse_bare_logic(rest[:-1])
                 return [left, *rest]

@@ -1,6 +1,5 @@
 """The names and operators that a formula may use. The operations themselves are defined in `taut.functions`."""
 
-import ast
 import math
 from collections.abc import Callable
 from functools import cache, partial
@@ -16,14 +15,6 @@ from taut.functions.tables import PART_COPIES
 from taut.graph import Node, Operand
 from taut.graph.complexes import COMPLEX
 from taut.graph.sizes import volume
-
-# Each is the stem of the operator's special method.
-OPERATOR_STEMS: dict[type[ast.AST], str] = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
-    ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and",
-    ast.BitOr: "or", ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Eq: "eq",
-    ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
-}  # fmt: skip
 
 _DTYPE_NAMES = (
     *("bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"),

@@ -20,13 +20,8 @@ from taut.functions import Unsupported
 from taut.graph import Node, reference, topological
 from taut.graph.leaves import CONSTANT
 from taut.runtime.routes import Held, Item
+from taut.syntax.operators import STEMS
 
-STEMS: dict[type, str] = {
-    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
-    ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and",
-    ast.BitOr: "or", ast.BitXor: "xor", ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert", ast.Eq: "eq",
-    ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge",
-}  # fmt: skip
 _UNDERSTOOD_NOT = {"JoinedStr": "it formats a string", "Set": "it makes a set", "SetComp": "it makes a set"}
 _RESULT = ".result"
 

@@ -13,12 +13,13 @@ import numpy as np
 from taut.frontend import composites, folds, members, operators, rows, wrapping
 from taut.frontend.body import LOOPS, Point, blocks_of, targets_of
 from taut.frontend.builder import Frame, NeedsSettling
-from taut.frontend.expressions import STEMS, Expressions
+from taut.frontend.expressions import Expressions
 from taut.frontend.flow import Join, Unmergeable
 from taut.frontend.values import UNBOUND, UNKNOWN, Deferred, FailsAfterWrite, Made, NeedsUnrolling, Note, Scalar
 from taut.functions import Unsupported
 from taut.ir import program as ir
 from taut.runtime.routes import Held, Item
+from taut.syntax.operators import STEMS
 
 RESULT = ".result"
 _LEFT_TO_PYTHON = {

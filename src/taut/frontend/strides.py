@@ -11,6 +11,7 @@ from taut.graph.movement import BROADCAST, INDEX, RESHAPE, TRANSPOSE, WINDOWS
 from taut.graph.sizes import symbols_of
 from taut.ir.facts import Facts
 from taut.ir.program import View
+from taut.planner.indices import may_overlap_itself
 from taut.planner.layouts import memory_order, view_strides
 
 _ANCHOR = np.zeros(1, np.uint8)
@@ -98,12 +99,7 @@ def overlaps_itself(facts: Facts, view: View) -> bool:
     """Whether two indices may name one element."""
     if not all(map(facts.is_early, (*view.shape, *view.strides))):
         return any(stride == 0 and length != 1 for stride, length in zip(view.strides, view.shape, strict=True))
-    reach, axes = 1, zip(map(facts.shown, view.strides), map(facts.shown, view.shape), strict=True)
-    for stride, length in sorted(((abs(s), n) for s, n in axes if n > 1), key=lambda axis: axis[0]):
-        if stride < reach:
-            return True
-        reach += stride * (length - 1)
-    return False
+    return may_overlap_itself(map(facts.shown, view.shape), map(facts.shown, view.strides))
 
 
 def are_apart(facts: Facts, a: View, b: View, known: Sequence[Dim] = ()) -> bool:

@@ -19,6 +19,7 @@ from taut.gradients.expressions import gradients_of, pull_back
 from taut.graph import Node
 from taut.graph.leaves import DATA, INPUT
 from taut.graph.walk import attribute_key
+from taut.runtime.caches import make_room
 from taut.tensors import Arithmetic, Compiled, compile, evaluate, placeholder, to_node, wrap
 
 _KEPT_GRAPHS = 32
@@ -148,8 +149,7 @@ class Derivative:
             return _as_expressions(results, arguments)
         key = (tuple([places[x] for x in roots]), *[_form(node, places) for node in places])
         if (derived := self._derived.get(key)) is None:
-            if len(self._derived) >= _KEPT_GRAPHS:
-                self._derived.clear()
+            make_room(self._derived, _KEPT_GRAPHS)
             derived = self._derived[key] = _Derived(results, arguments.nodes, leaves)
         tensors = derived([arguments.values[x] if x.op is INPUT else x.attrs["array"] for x in leaves])
         return [tensor.into_values().reshape(tensor.shape)[()] for tensor in tensors]

@@ -1,6 +1,6 @@
 """Indices as affine functions of loop axes. A view costs nothing, since it only rewrites the index."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -59,6 +59,16 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
         strides[axis] = stride
         stride *= shape[axis] or 1
     return tuple(strides)
+
+
+def may_overlap_itself(shape: Iterable[int], strides: Iterable[int]) -> bool:
+    """Whether two indices may name one element. They cannot if each axis steps over all that the finer axes span."""
+    reach, axes = 1, [(abs(stride), length) for stride, length in zip(strides, shape, strict=True) if length > 1]
+    for stride, length in sorted(axes, key=lambda axis: axis[0]):
+        if stride < reach:
+            return True
+        reach += stride * (length - 1)
+    return False
 
 
 class NotAffine(Exception):

@@ -30,11 +30,6 @@ def non_finite(array: Any) -> Array:
     return np.asarray(~np.isfinite(array)) if can_be_non_finite(array.dtype) else np.broadcast_to(False, array.shape)
 
 
-def without_repeats(array: Array) -> Array:
-    """A view in which each broadcast axis has at most one element."""
-    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
-
-
 def locate(mask: Array) -> tuple[Index, int]:
     """The first true index in row-major order, and the number of them."""
     return tuple(map(int, np.unravel_index(np.argmax(mask), mask.shape))), int(np.count_nonzero(mask))

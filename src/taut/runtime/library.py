@@ -126,6 +126,11 @@ def extent(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
     return sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0) + 1
 
 
+def without_repeats(array: Array) -> Array:
+    """A view in which each broadcast axis has at most one element."""
+    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+
+
 def _python_scalar(holder: Any) -> Any:
     return np.asarray(holder).item()
 

@@ -12,6 +12,7 @@ from taut.planner.kernel import SAW_NON_FINITE
 from taut.planner.plan import Launch
 from taut.planner.planning import make_plan
 from taut.runtime.blame import diagnose
+from taut.runtime.caches import make_room
 from taut.runtime.executable import Executable
 from taut.runtime.finite import watch
 from taut.runtime.library import Stopped, evaluate_watching
@@ -59,8 +60,7 @@ class Runner:
     def executable(self, layout: Layout) -> Executable:
         found = self._executables.get(layout)
         if found is None:
-            if len(self._executables) >= _MAX_LAYOUTS:
-                self._executables.clear()
+            make_room(self._executables, _MAX_LAYOUTS)
             found = self._executables[layout] = self._compile(layout)
         return found
 

@@ -9,6 +9,7 @@ from taut.dtypes import Array, name_of
 from taut.errors import SchemaError
 from taut.graph import Node
 from taut.graph.sizes import describe_shape
+from taut.planner.indices import may_overlap_itself
 
 
 class Layout(NamedTuple):
@@ -29,14 +30,14 @@ def stage(nodes: Sequence[Node], values: Sequence[Any], written: Sequence[int]) 
     for target in written:
         near = [k for k, array in enumerate(arrays) if k != target and np.may_share_memory(array, arrays[target])]
         same = [k for k in near if k not in written and is_same(arrays[k], arrays[target])]
-        if same != near or _may_overlap_itself(arrays[target]):
+        array = arrays[target]
+        if same != near or (array.size and may_overlap_itself(array.shape, _steps(array))):
             crowded.append(target)
         else:
             twins |= dict.fromkeys(same, target)
     for target in crowded:
         arrays[target] = arrays[target].copy()
-    strides = [tuple([stride // (array.itemsize or 1) for stride in array.strides]) for array in arrays]
-    return arrays, Layout(tuple(strides), tuple(twins.items()))
+    return arrays, Layout(tuple(map(_steps, arrays)), tuple(twins.items()))
 
 
 def _regular(node: Node, value: Any) -> Array:
@@ -54,11 +55,5 @@ def is_same(a: Array, b: Array) -> bool:
     return a is b or (a.ctypes.data, a.shape, a.strides, a.dtype) == (b.ctypes.data, b.shape, b.strides, b.dtype)
 
 
-def _may_overlap_itself(array: Array) -> bool:
-    """False if each axis steps over all that the finer axes span."""
-    span = array.itemsize
-    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if length > 1 and stride < span:
-            return array.size > 0
-        span += stride * (length - 1)
-    return False
+def _steps(array: Array) -> tuple[int, ...]:
+    return tuple([stride // (array.itemsize or 1) for stride in array.strides])

@@ -11,6 +11,7 @@ import numpy as np
 from taut.graph import Node, interpret, rebuild, topological
 from taut.graph.leaves import CONSTANT, DATA, INPUT
 from taut.graph.walk import attribute_key, exact
+from taut.runtime.caches import make_room
 from taut.runtime.settings import is_disabled
 
 P = TypeVar("P")
@@ -59,8 +60,7 @@ class ProgramCache(Generic[P]):
     def _add(
         self, key: Hashable, roots: Sequence[Node], feeds: Mapping[Node, Any], constants: list[Node], numbers: list[Any]
     ) -> _Structure[P]:
-        for oldest in list(self._structures)[: 1 - MAX_STRUCTURES]:
-            self._structures.pop(oldest, None)
+        make_room(self._structures, MAX_STRUCTURES)
         pinned = {arg for node in topological(roots, feeds) for arg in _needs_constant(node)}
         liftable = [k for k, node in enumerate(constants) if node not in pinned]
         structure = self._structures[key] = _Structure(numbers.copy(), liftable, [], {})

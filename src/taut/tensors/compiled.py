@@ -11,6 +11,7 @@ from taut.dtypes import Array
 from taut.errors import ExpressionError
 from taut.execution import CompiledGraph
 from taut.graph import Node
+from taut.runtime.caches import make_room
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.routes import Answer, Argument, Attribute, Guard, Held, Route, Source
 from taut.tensors import recall
@@ -25,6 +26,14 @@ Compiled: TypeAlias = Dispatcher
 
 _KEPT_PROGRAMS = 64
 _COMPILED_AFTER = 16  # evaluations of one expression, whose walks have by then cost about as much as planning again
+
+
+def array_source(source: Source, value: Any, guards: list[Guard]) -> Source:
+    """Where a route finds the array of a value like this one. A tensor adds the guards that make that right."""
+    if not isinstance(value, Tensor):
+        return source
+    guards += [Guard(source, "type", type(value)), Guard(Attribute(source, "_quantization"), "is", None)]
+    return Attribute(source, "_array")
 
 
 class _Function:
@@ -78,19 +87,13 @@ class _Function:
         if program is None or self.has_rules:
             outputs, inputs = self.survey.bind(arguments, self.operation)
         if program is None:
-            if len(self.programs) >= _KEPT_PROGRAMS:
-                self.programs.clear()
+            make_room(self.programs, _KEPT_PROGRAMS)
             program = self.programs[signature] = CompiledGraph(outputs, inputs, values, finite=self.finite)
         return program
 
     def _route(self, program: CompiledGraph, given: dict[str, Any], positional: int) -> Route:
         guards: list[Guard] = []
-        sources: dict[str, Source] = {}
-        for position, (name, value) in enumerate(given.items()):
-            argument = Argument(position)
-            sources[name] = Attribute(argument, "_array") if type(value) is Tensor else argument
-            if type(value) is Tensor:
-                guards += [Guard(argument, "type", Tensor), Guard(Attribute(argument, "_quantization"), "is", None)]
+        sources = {name: array_source(Argument(k), value, guards) for k, (name, value) in enumerate(given.items())}
         state = [Attribute(Held(node.attrs["variable"]), "array") for node in self.survey.variables]
         inputs = (*(sources[name] for name in self.survey.placeholders), *state)
         answer = Answer(adopt if self.single and not self.survey.assignments else self._answer)

@@ -16,7 +16,7 @@ from taut.execution.arrays import reshaped
 from taut.foreign import shared_array
 from taut.graph import Node
 from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, find_device, is_view_of, moved
-from taut.runtime.finite import without_repeats
+from taut.runtime.library import without_repeats
 from taut.schema import Schema, require_finite
 from taut.tensors import metadata as json_metadata
 from taut.tensors.notebooks import as_html

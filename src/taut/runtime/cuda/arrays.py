@@ -12,7 +12,7 @@ import numpy as np
 from taut.dtypes import Array, DType, as_dtype
 from taut.errors import DeviceError
 from taut.planner.indices import dense_strides
-from taut.runtime.library import extent
+from taut.runtime.library import extent, without_repeats
 
 if TYPE_CHECKING:
     from taut.runtime.cuda.driver import Device
@@ -169,6 +169,6 @@ def upload(array: Array, device: Device) -> DeviceArray:
     """A copy on a GPU. Values that are repeated along an axis are stored once there too."""
     if array.dtype.hasobject or not array.itemsize:
         raise DeviceError(f"{device.name} cannot hold the dtype {array.dtype}: keep those values on the CPU")
-    distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
+    distinct = without_repeats(array)
     dense = np.asarray(distinct, as_dtype(array.dtype), order="K" if distinct.flags.forc else "C")
     return mirror(dense if dense.shape == array.shape else np.broadcast_to(dense, array.shape), device)
