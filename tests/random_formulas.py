@@ -40,8 +40,8 @@ class RandomFormula:
         return values.dtype.kind != "f" or not ((values != 0) & (abs(values) < np.finfo(values.dtype).tiny)).any()
 
     def value(self, expr):
-        survey = taut.tensors.evaluation.Survey([expr.node])
-        outputs, feeds = survey.fed({name: self.feeds[name] for name in survey.placeholders}, "test")
+        dependencies = taut.tensors.evaluation.Dependencies([expr.node])
+        outputs, feeds = dependencies.fed({name: self.feeds[name] for name in dependencies.placeholders}, "test")
         return reference.evaluate(outputs, feeds)[0]
 
     def suits_litert(self):

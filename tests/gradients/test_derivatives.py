@@ -20,9 +20,9 @@ WITHOUT_DERIVATIVE = {"bitcast"}  # the bits of a float are no function of its v
 
 def values_of(exprs, arrays):
     """Through NumPy alone, which keeps the thousands of evaluations here quick."""
-    survey = taut.tensors.evaluation.Survey([expr.node for expr in exprs])
-    given = [arrays[name] for name in survey.placeholders]
-    outputs, inputs = survey.bind(given, "test")
+    dependencies = taut.tensors.evaluation.Dependencies([expr.node for expr in exprs])
+    given = [arrays[name] for name in dependencies.placeholders]
+    outputs, inputs = dependencies.bind(given, "test")
     return reference.evaluate(outputs, dict(zip(inputs, given, strict=True)))
 
 

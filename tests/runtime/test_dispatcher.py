@@ -14,7 +14,7 @@ from taut.graph import apply, reduce, take
 from taut.runtime import dispatcher, warming
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.native import calls
-from taut.runtime.routes import MISSING, Answer, Argument, Attribute, Cell, Guard, Held, Item, pack_tuple
+from taut.runtime.routes import MISSING, Argument, Arrangement, Attribute, Cell, Guard, Held, Item, pack_tuple
 
 pytestmark = pytest.mark.usefixtures("path")
 X = np.arange(20.0)
@@ -37,7 +37,7 @@ def dispatching(*routes):
 
 
 def doubling(example=X, guards=(), positional=1, keywords=(), source=FIRST, answer=None):
-    return doubler(example).route(positional, keywords, guards, (source,), Answer(answer))
+    return doubler(example).route(positional, keywords, guards, (source,), Arrangement(answer))
 
 
 def hits(function, *args, **kwargs):
@@ -211,7 +211,7 @@ def test_each_kind_of_answer():
     program = program_for(lambda x: [apply("negative", x), reduce("sum", x)], X)
 
     def answer(*how):
-        function = dispatching(program.route(1, ("k",), (), (FIRST,), Answer(*how)))
+        function = dispatching(program.route(1, ("k",), (), (FIRST,), Arrangement(*how)))
         function(X, k=5)
         return function(X, k=5)
 
@@ -225,13 +225,13 @@ def test_each_kind_of_answer():
 
 
 def test_a_route_without_outputs_only_picks_the_answer():
-    function = dispatching(program_for(lambda x: [], X).route(1, (), (), (FIRST,), Answer(pack_tuple)))
+    function = dispatching(program_for(lambda x: [], X).route(1, (), (), (FIRST,), Arrangement(pack_tuple)))
     assert function(X) == function(X) == () and not hits(function, X[1:])
 
 
 def test_a_write_needs_a_writable_array_that_overlaps_no_other():
     program = program_for(lambda x, y: ([], {x: apply("add", x, y)}), np.ones(4), np.ones(4))
-    function, whole = dispatching(program.route(2, (), (), (FIRST, SECOND), Answer())), np.ones(12)
+    function, whole = dispatching(program.route(2, (), (), (FIRST, SECOND), Arrangement())), np.ones(12)
     assert [k for k in range(9) if not hits(function, whole[4:8], whole[k : k + 4])] == [1, 2, 3, 4, 5, 6, 7]
     assert not hits(function, np.frombuffer(bytes(32)), np.ones(4))
     assert whole.tolist() == [1] * 4 + [3] * 4 + [1] * 4
@@ -239,7 +239,7 @@ def test_a_write_needs_a_writable_array_that_overlaps_no_other():
 
 def test_a_refused_value_is_left_to_the_fallback():
     program = program_for(lambda x, k: [take(x, k)], X, np.array([0]))
-    function = dispatching(program.route(2, (), (), (FIRST, SECOND), Answer()))
+    function = dispatching(program.route(2, (), (), (FIRST, SECOND), Arrangement()))
     assert function(X, np.array([19])) == 19 and not hits(function, X, np.array([20]))
 
 
@@ -311,7 +311,7 @@ def test_reference_counts_stay_flat(path):
     program = program_for(lambda x, k: [take(x, k), reduce("max", x), apply("cbrt", x)], x, key)
     guards = (Guard(Item(Held(names), "k"), "is", names["k"]), Guard(Item(Held(names), "no"), "is", MISSING))
     answers = [None, pack_tuple, lambda *given: given]
-    functions = [dispatching(program.route(2, (), guards, (FIRST, SECOND), Answer(a, (1,)))) for a in answers]
+    functions = [dispatching(program.route(2, (), guards, (FIRST, SECOND), Arrangement(a, (1,)))) for a in answers]
 
     def counts():
         for function in functions * 25:

@@ -13,7 +13,7 @@ from taut.execution import CompiledGraph, compute
 from taut.graph import Operation, apply, data, index, input_node, lay_out, reduce, take, transpose
 from taut.planner.plan import Launch
 from taut.runtime import kernels, structures
-from taut.runtime.routes import Answer, Argument
+from taut.runtime.routes import Argument, Arrangement
 from taut.runtime.scratch import pack_temporaries
 
 pytestmark = pytest.mark.usefixtures("path")
@@ -68,7 +68,7 @@ def test_a_repeated_call_matches_numpy_and_keeps_its_bits_and_strides(seed):
 def test_graphs_with_operands_of_the_same_kinds_share_their_native_code():
     entries = set()
     for name, x in (("add", np.ones(5)), ("less", np.ones(90, np.int8))):
-        route = program_for(lambda x, name=name: [apply(name, x, x)], x).route(1, (), (), [Argument(0)], Answer())
+        route = program_for(lambda x, name=name: [apply(name, x, x)], x).route(1, (), (), [Argument(0)], Arrangement())
         assert_array_equal(route.program.run(x), getattr(np, name)(x, x), strict=True)
         entries.add(route.program.entry[0])
     assert len(entries) == 1
@@ -331,7 +331,7 @@ def test_code_is_freed_once_the_cache_and_its_programs_let_go(monkeypatch):
 @pytest.fixture
 def made(monkeypatch):
     programs = []
-    cache = structures.ProgramCache(lambda *args: programs.append(CompiledGraph(*args)) or programs[-1])
+    cache = structures.GraphCache(lambda *args: programs.append(CompiledGraph(*args)) or programs[-1])
     monkeypatch.setattr("taut.execution.graphs._graphs", cache)
     return programs
 
@@ -381,7 +381,7 @@ def test_the_cache_is_bounded(monkeypatch):
         alive.add(program := CompiledGraph(*args))
         return program
 
-    cache = structures.ProgramCache(make)
+    cache = structures.GraphCache(make)
     for length in range(20):
         cache.find([apply("negative", data(np.ones(length)))], {}, {}, False)
     gc.collect()

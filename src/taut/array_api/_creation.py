@@ -11,7 +11,7 @@ from taut.foreign import shared_array
 from taut.graph import Size
 from taut.runtime.devices import is_on_gpu
 from taut.tensors import Arithmetic, Expr, tensor, to_node, view
-from taut.tensors.evaluation import Survey
+from taut.tensors.evaluation import Dependencies
 
 __all__ = [
     "arange", "asarray", "empty", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace", "meshgrid",
@@ -45,7 +45,7 @@ def asarray(obj: Any, /, *, dtype: Any = None, device: Any = None, copy: bool | 
     source = _borrowed(obj, dtype) if copy is False else obj
     if not _holds_expression(source):
         return _placed(Expr(tensor(source, dtype)), device)
-    if copy and isinstance(source, Arithmetic) and (read := Survey([to_node(source)])).borrows and read.in_memory:
+    if copy and isinstance(source, Arithmetic) and (read := Dependencies([to_node(source)])).borrows and read.in_memory:
         source = tensor(source)
     result = lazy(np.asarray, source, dtype)
     return _placed(obj if isinstance(obj, Expr) and result.node is obj.node and not copy else result, device)

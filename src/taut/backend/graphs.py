@@ -18,18 +18,20 @@ from taut.ir.facts import Facts
 from taut.passes import optimise
 from taut.planner.plan import Buffer, Plan
 from taut.runtime.profilers import compiles
-from taut.runtime.routes import Answer, NativeProgram, as_scalar
+from taut.runtime.routes import Arrangement, NativeProgram, as_scalar
 from taut.runtime.specialization import Specialization
 
 
 @compiles
-def compile_graph(specialization: Specialization, answer: Answer, in_python: Callable[..., Any]) -> NativeProgram:
+def compile_graph(
+    specialization: Specialization, arrangement: Arrangement, in_python: Callable[..., Any]
+) -> NativeProgram:
     """If the plan stops, the program answers with what `in_python` gives for its inputs."""
-    program = _program(specialization, answer, in_python)
+    program = _program(specialization, arrangement, in_python)
     return compile_program(optimise(program, ()), in_python, partial(_GraphWriter, plan=specialization.plan))
 
 
-def _program(specialization: Specialization, answer: Answer, in_python: Callable[..., Any]) -> ir.Program:
+def _program(specialization: Specialization, arrangement: Arrangement, in_python: Callable[..., Any]) -> ir.Program:
     runner, plan = specialization.runner, specialization.plan
     views = [_view(number, buffer) for number, buffer in enumerate(plan.buffers)]
     inputs = [
@@ -42,7 +44,7 @@ def _program(specialization: Specialization, answer: Answer, in_python: Callable
     given = map(ir.Given, range(len(inputs)))
     retry = ir.Apply(partial, (ir.Held(_after_exit), ir.Held(in_python), ir.PendingError(), *given))
     stopped = ir.Exit([ir.Return(retry, calls=True)], is_used=True)
-    value = _answer(answer, [view for view, _ in results], runner.written)
+    value = _arrangement(arrangement, [view for view, _ in results], runner.written)
     body: ir.Block = [ir.Checkpoint(stopped), ir.Compute(operands, results, writes, stopped), ir.Return(value)]
     apart = [
         (views[a], views[b]) for a, b, _ in specialization.neighbours() if 0 not in views[a].shape + views[b].shape
@@ -63,12 +65,12 @@ def _scalar(kind: type, node: Node) -> ir.Input:
     return ir.Input(kind, graph.input_node("scalar", (), dtype))
 
 
-def _answer(answer: Answer, results: Sequence[ir.View], written: Sequence[int]) -> ir.Object:
+def _arrangement(arrangement: Arrangement, results: Sequence[ir.View], written: Sequence[int]) -> ir.Object:
     values: list[ir.Object] = [ir.ArrayOf(view, is_base=True) for view in results]
-    for position in answer.scalars:
+    for position in arrangement.scalars:
         values[position] = ir.Apply(as_scalar, (values[position],))
-    if answer.function is not None:
-        return ir.Apply(answer.function, tuple(values))
+    if arrangement.function is not None:
+        return ir.Apply(arrangement.function, tuple(values))
     return values[0] if values else ir.Given(written[0])
 
 

@@ -20,7 +20,7 @@ class Statistics(NamedTuple):
     low: float = math.inf
     high: float = -math.inf
     mean: float = 0.0
-    spread: float = 0.0  # the standard deviation, which unlike a sum of squares cannot overflow
+    std: float = 0.0  # the standard deviation, which unlike a sum of squares cannot overflow
     nan: int = 0
     inf: int = 0
 
@@ -34,13 +34,13 @@ class Statistics(NamedTuple):
             min(self.low, other.low),
             max(self.high, other.high),
             self.mean + (other.mean * share - self.mean * share),
-            math.hypot(self.spread * math.sqrt(own), other.spread * math.sqrt(share), between),
+            math.hypot(self.std * math.sqrt(own), other.std * math.sqrt(share), between),
             self.nan + other.nan,
             self.inf + other.inf,
         )
 
     def report(self) -> dict[str, Any]:
-        moments = {"min": self.low, "max": self.high, "mean": self.mean, "std": self.spread}
+        moments = {"min": self.low, "max": self.high, "mean": self.mean, "std": self.std}
         return (moments if self.finite else dict.fromkeys(moments)) | {"nan": self.nan, "inf": self.inf}
 
 
@@ -66,11 +66,11 @@ def _block_statistics(block: Array, measure: Measure) -> Statistics:
     if power := power_to_remove(max(abs(low), abs(high))):
         scaled = _block_statistics(np.ldexp(values, -power), measure)
         return scaled._replace(
-            low=low, high=high, mean=math.ldexp(scaled.mean, power), spread=math.ldexp(scaled.spread, power)
+            low=low, high=high, mean=math.ldexp(scaled.mean, power), std=math.ldexp(scaled.std, power)
         )
     shift = total / finite
-    spread = math.sqrt(max(squares - total * shift, 0.0) / finite)
-    return Statistics(finite, low, high, float(pivot) + shift, spread, nan, len(values) - finite - nan)
+    std = math.sqrt(max(squares - total * shift, 0.0) / finite)
+    return Statistics(finite, low, high, float(pivot) + shift, std, nan, len(values) - finite - nan)
 
 
 def _moments(x: Node, pivot: Node) -> list[Node]:

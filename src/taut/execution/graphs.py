@@ -21,11 +21,11 @@ from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS
 from taut.runtime.native.objects import layouts_are_known
 from taut.runtime.processors import Host
-from taut.runtime.routes import Answer, Argument, Guard, Held, NativeProgram, Route, Source, pack_tuple
+from taut.runtime.routes import Argument, Arrangement, Guard, Held, NativeProgram, Route, Source, pack_tuple
 from taut.runtime.runner import Runner
 from taut.runtime.settings import fault
 from taut.runtime.specialization import Specialization
-from taut.runtime.structures import ProgramCache
+from taut.runtime.structures import GraphCache
 
 MAX_NODES = 1_000_000  # which would take over a minute to plan
 _MAX_BUFFERS = 4096  # a larger plan would take too much of the stack, and has no use for a quick call
@@ -64,7 +64,7 @@ class CompiledGraph:
             self.specialization = Specialization(
                 Runner(outputs, [*inputs, *own], writes, finite, Host()), examples, held
             )
-        self._programs: dict[Answer, NativeProgram] = {}
+        self._programs: dict[Arrangement, NativeProgram] = {}
         self._dispatcher: Dispatcher | None = None
         self._has_run = False
 
@@ -75,7 +75,7 @@ class CompiledGraph:
                 return self.specialization.run(*values)
             self._dispatcher = Dispatcher(self.specialization.run)
             arguments = list(map(Argument, range(len(self.inputs))))
-            self._dispatcher.add(self.route(len(arguments), (), (), arguments, Answer(pack_tuple)))
+            self._dispatcher.add(self.route(len(arguments), (), (), arguments, Arrangement(pack_tuple)))
         return [*self._dispatcher(*values)]
 
     def route(
@@ -84,10 +84,12 @@ class CompiledGraph:
         keywords: Sequence[str],
         guards: Sequence[Guard],
         inputs: Sequence[Source],
-        answer: Answer,
+        arrangement: Arrangement,
     ) -> Route:
         """A route that answers with this graph's results, where the inputs are like the examples."""
-        program = self._programs.get(answer) or self._programs.setdefault(answer, _program(self.specialization, answer))
+        program = self._programs.get(arrangement) or self._programs.setdefault(
+            arrangement, _program(self.specialization, arrangement)
+        )
         sources = (*inputs, *map(Held, self.specialization.held))
         return Route(positional, tuple(keywords), tuple(guards), sources, program)
 
@@ -102,27 +104,31 @@ class CompiledGraph:
         return runner.ir(self.specialization.layout) if runner.compiles else ""
 
 
-def _program(specialization: Specialization, answer: Answer) -> NativeProgram:
-    in_python, entry = partial(_in_python, specialization, answer), array("Q", (0, 0))
+def _program(specialization: Specialization, arrangement: Arrangement) -> NativeProgram:
+    in_python, entry = partial(_in_python, specialization, arrangement), array("Q", (0, 0))
     if not specialization.is_direct:  # Python judges the arrays, which may be unaligned
         kinds = [None if x.type is np.ndarray else x for x in specialization.signatures]
         return NativeProgram(entry, kinds, [], in_python, [])
-    run = _Warming(specialization, answer, in_python, entry)
+    run = _Warming(specialization, arrangement, in_python, entry)
     return NativeProgram(entry, [*specialization.signatures], specialization.runner.written, run, [])
 
 
-def _in_python(specialization: Specialization, answer: Answer, *values: Any) -> Any:
+def _in_python(specialization: Specialization, arrangement: Arrangement, *values: Any) -> Any:
     results = specialization.attempt(*values)
-    return MISS if results is None else answer.made_from(results, [values[k] for k in specialization.runner.written])
+    return MISS if results is None else arrangement.answer(results, [values[k] for k in specialization.runner.written])
 
 
 class _Warming:
     """Runs a graph from Python until that has lost as much time as compiling takes, and then fills in `entry`."""
 
     def __init__(
-        self, specialization: Specialization, answer: Answer, in_python: Callable[..., Any], entry: "array[int]"
+        self,
+        specialization: Specialization,
+        arrangement: Arrangement,
+        in_python: Callable[..., Any],
+        entry: "array[int]",
     ) -> None:
-        self._specialization, self._answer, self._run, self._entry = specialization, answer, in_python, entry
+        self._specialization, self._arrangement, self._run, self._entry = specialization, arrangement, in_python, entry
         outputs = specialization.runner.roots[: specialization.runner.outputs]
         result_bytes = sum(math.prod(x.dims) * x.dtype.itemsize for x in outputs)
         self._loss = warming.PYTHON_CALL + warming.PER_RESULT_BYTE * result_bytes
@@ -140,14 +146,14 @@ class _Warming:
         if not layouts_are_known() or len(self._specialization.plan.buffers) > _MAX_BUFFERS:
             return
         try:
-            self._native = compile_graph(self._specialization, self._answer, self._run)
+            self._native = compile_graph(self._specialization, self._arrangement, self._run)
         except Exception as error:
             fault(error)
             return
         self._run, self._entry[:] = self._native.run, self._native.entry
 
 
-_graphs = ProgramCache(CompiledGraph)
+_graphs = GraphCache(CompiledGraph)
 
 
 def compute(

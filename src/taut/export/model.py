@@ -10,26 +10,26 @@ from taut.export.lowering import refusal
 from taut.graph import Node
 from taut.tensors import to_node
 from taut.tensors.compiled import Compiled
-from taut.tensors.evaluation import Survey
+from taut.tensors.evaluation import Dependencies
 
 
 @dataclass(frozen=True)
 class Model:
     inputs: dict[str, Node]
     outputs: dict[str, Node]
-    survey: Survey
+    dependencies: Dependencies
     form: type | None  # dict or tuple, if the outputs were given as several
 
     def placeholders(self) -> dict[Node, Node]:
         """Each placeholder, and the input that stands for all of its name."""
-        aliases = {x: self.inputs[name] for name, nodes in self.survey.placeholders.items() for x in nodes}
+        aliases = {x: self.inputs[name] for name, nodes in self.dependencies.placeholders.items() for x in nodes}
         return {x: x for x in self.inputs.values()} | aliases
 
     def frozen_leaves(self, target: str) -> dict[Node, Node]:
         """For a format without state, in which a variable is a constant with its present value."""
-        for node in self.survey.assignments.values():
+        for node in self.dependencies.assignments.values():
             raise refusal(target, node, "its variables are constants, so export the new value as an output")
-        return self.placeholders() | {x: graph.data(x.attrs["variable"].array) for x in self.survey.variables}
+        return self.placeholders() | {x: graph.data(x.attrs["variable"].array) for x in self.dependencies.variables}
 
     def arranged(self, values: Sequence[Any]) -> Any:
         """One value for each output, in the form in which the outputs were given."""
@@ -55,18 +55,18 @@ def gathered(inputs: dict[str, Node], source: Any) -> Model:
     """The model of some results. Any other placeholders that they read join the inputs."""
     form = dict if isinstance(source, Mapping) else tuple if isinstance(source, (list, tuple)) else None
     outputs = {name: to_node(value) for name, value in _named(source, form, inputs).items()}
-    survey = Survey(list(outputs.values()))
-    survey.settle()
-    if survey.source is not None:
+    dependencies = Dependencies(list(outputs.values()))
+    dependencies.settle()
+    if dependencies.source is not None:
         raise ExpressionError("error in export: a lazily opened file cannot be exported; load it, or use a placeholder")
-    for name, nodes in survey.placeholders.items():
+    for name, nodes in dependencies.placeholders.items():
         first = inputs.setdefault(name, nodes[0])
         for other in nodes:
             if (other.shape, other.dtype) != (first.shape, first.dtype):
                 raise ExpressionError(f"error in export: {name!r} is both {first.describe()} and {other.describe()}")
     for name in outputs.keys() & inputs.keys():
         raise ExpressionError(f"error in export: {name!r} names both an input and an output")
-    return Model(inputs, outputs, survey, form)
+    return Model(inputs, outputs, dependencies, form)
 
 
 def _named(source: Any, form: type | None, inputs: Collection[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from taut import graph
 from taut.errors import ExpressionError, TautError
 from taut.formula import syntax, texts, vocabulary
 from taut.formula.scalars import Scalars, as_python_number, is_python_number
-from taut.formula.syntax import Formula, Step
+from taut.formula.syntax import Formula, Phrase
 from taut.formula.vocabulary import CONSTANTS
 from taut.functions import Unsupported
 from taut.functions.operands import tensor
@@ -68,7 +68,7 @@ class _Builder:
         self.scalars = scalars
         self.located = {value for value in operands.values() if type(value) is Node}
 
-    def run(self, step: Step, parts: list[Any]) -> Any:
+    def run(self, step: Phrase, parts: list[Any]) -> Any:
         """One step's value. Its new nodes are marked with its place in the text."""
         value = self._value(step.syntax, parts)
         roots = [item for item in (value if type(value) in (tuple, list) else (value,)) if type(item) is Node]

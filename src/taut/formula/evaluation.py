@@ -21,7 +21,7 @@ from taut.runtime.caches import make_room
 from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, is_on_gpu
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS
-from taut.runtime.routes import Answer, Argument, Guard, Item, Source, pack_tuple
+from taut.runtime.routes import Argument, Arrangement, Guard, Item, Source, pack_tuple
 from taut.runtime.settings import errors_are_quiet, is_disabled
 from taut.tensors import Expr, Tensor, adopt, to_node, wrap
 from taut.tensors.compiled import array_source
@@ -134,7 +134,7 @@ class _Call:
             key, CompiledGraph(outputs, list(feeds), list(feeds.values()), writes, finite)
         )
         results = entry.program(*feeds.values())
-        answer = self._answer(outputs, isinstance(result, tuple))
+        arrangement = self._arrangement(outputs, isinstance(result, tuple))
         # A scalar that changes at every call would fill the dispatcher with routes that are never taken again.
         was_pinned, entry.pinned = entry.pinned, exact(tuple(pinned.values()))
         is_quick = entry.program.specialization.is_direct or self.gives_tensors
@@ -142,8 +142,8 @@ class _Call:
             dispatcher, identity = self._dispatcher()
             guards = [Guard(source, "equals", value) for source, value in (identity | self.settings | pinned).items()]
             guards += self.guards
-            dispatcher.add(entry.program.route(1, tuple(self.keywords), guards, list(sources.values()), answer))
-        return answer.made_from(results, [out])
+            dispatcher.add(entry.program.route(1, tuple(self.keywords), guards, list(sources.values()), arrangement))
+        return arrangement.answer(results, [out])
 
     def _dispatcher(self) -> tuple[Dispatcher, dict[Source, Any]]:
         """Where this call's route belongs, and the values there that identify its formula."""
@@ -163,10 +163,10 @@ class _Call:
         settings = exact((*self.settings.values(), *self.scalars.shaping))
         return self.text, tuple(self.keywords), settings, is_disabled(), *layouts
 
-    def _answer(self, outputs: Sequence[Node], several: bool) -> Answer:
+    def _arrangement(self, outputs: Sequence[Node], several: bool) -> Arrangement:
         if self.gives_tensors and (outputs or several):
-            return Answer(_adopt_each if several else adopt)
-        return Answer(pack_tuple if several else None, tuple(k for k, node in enumerate(outputs) if not node.ndim))
+            return Arrangement(_adopt_each if several else adopt)
+        return Arrangement(pack_tuple if several else None, tuple(k for k, node in enumerate(outputs) if not node.ndim))
 
 
 def _adopt_each(*results: Array) -> tuple[Tensor, ...]:

@@ -27,7 +27,7 @@ _ADVICE: dict[type[ast.AST], str] = {
 Error = TypeVar("Error", bound=Exception)
 
 
-class Step(NamedTuple):
+class Phrase(NamedTuple):
     """One piece of syntax, which takes the values of the `arity` pieces inside it and leaves its own."""
 
     syntax: ast.AST
@@ -37,7 +37,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
-    steps: tuple[Step, ...]  # innermost first, so that running them needs no recursion
+    steps: tuple[Phrase, ...]  # innermost first, so that running them needs no recursion
     names: Mapping[str, Location]  # those read before they are assigned, and where
     assigned: frozenset[str]
 
@@ -88,7 +88,7 @@ def read(text: str) -> Formula:
 def _read(text: str) -> Formula:
     source = _Source(text)
     statements = source.statements()
-    steps: list[Step] = []
+    steps: list[Phrase] = []
     for statement in statements:
         if isinstance(statement, ast.Expr) and statement is not statements[-1]:
             raise refusal("this value is not used: give it a name, as in d = ...", source.locate(statement))
@@ -143,13 +143,13 @@ class _Source:
             start, stop = (len(text.encode()[:offset].decode()) for offset in (start, stop))
         return Location(_FILE, syntax.lineno, text, (start, len(text) if stop is None else stop))
 
-    def steps(self, statement: ast.stmt) -> list[Step]:
-        steps: list[Step] = []
+    def steps(self, statement: ast.stmt) -> list[Phrase]:
+        steps: list[Phrase] = []
         pending: list[ast.stmt | ast.expr] = [statement]
         while pending:
             syntax = pending.pop()
             parts = self._parts(syntax)
-            steps.append(Step(syntax, len(parts), self.locate(syntax)))
+            steps.append(Phrase(syntax, len(parts), self.locate(syntax)))
             pending += parts
         return steps[::-1]
 

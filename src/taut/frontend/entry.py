@@ -23,7 +23,7 @@ from taut.runtime.blame import diagnose
 from taut.runtime.devices import CPU, any_gpu_is_in_use
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS, follow, read
-from taut.runtime.routes import Answer, Held, Route
+from taut.runtime.routes import Arrangement, Held, Route
 from taut.runtime.settings import can_compile, errors_are_quiet, is_disabled
 from taut.tensors import Expr, Tensor, adopt, wrap
 
@@ -96,8 +96,8 @@ class Entry(Start):
         examples = [read(source, (*args, *kwargs.values())) for source in feeds.values()]
         program = CompiledGraph([*outputs, *checks], list(feeds), examples, finite=self.definition.finite)
         is_single = type(result) is Node and not (result.weak or checks)
-        answer = Answer(adopt if is_single else partial(_arranged, result))
-        return program, program.route(len(args), tuple(kwargs), guards, list(feeds.values()), answer)
+        arrangement = Arrangement(adopt if is_single else partial(_arranged, result))
+        return program, program.route(len(args), tuple(kwargs), guards, list(feeds.values()), arrangement)
 
     def _on_gpu(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """One graph if it can be. Otherwise the function runs on expressions, which fuse as far as they can."""

@@ -18,7 +18,7 @@ from taut.frontend.explanation import Explanation, Step, steps_of
 from taut.frontend.structures import leaves
 from taut.graph import Node
 from taut.tensors import Expr, Tensor, view
-from taut.tensors.evaluation import Survey
+from taut.tensors.evaluation import Dependencies
 
 
 def _add(explanation: Explanation, program: CompiledGraph) -> None:
@@ -56,18 +56,18 @@ def _of_graph(subject: str | Expr, values: dict[str, Any]) -> Explanation:
         lazy = {
             name: Expr(x) if isinstance(x, Tensor) else x for name, x in lazy.items() if name not in ("out", "finite")
         }
-        survey, values = Survey([Expr(result).node for result in leaves(evaluate(subject, **lazy))]), {}
+        dependencies, values = Dependencies([Expr(result).node for result in leaves(evaluate(subject, **lazy))]), {}
     else:
-        survey = Survey([subject.node])
+        dependencies = Dependencies([subject.node])
     explanation = Explanation(str(subject), "graph")
-    if survey.placeholders and not values:  # the plan depends only on shapes
-        values = {name: _example(name, nodes[0]) for name, nodes in survey.placeholders.items()}
-    outputs, feeds = survey.fed(values, "explain")
-    if survey.source is None:
+    if dependencies.placeholders and not values:  # the plan depends only on shapes
+        values = {name: _example(name, nodes[0]) for name, nodes in dependencies.placeholders.items()}
+    outputs, feeds = dependencies.fed(values, "explain")
+    if dependencies.source is None:
         _add(explanation, CompiledGraph(outputs, list(feeds), list(feeds.values())))
         return explanation
     explanation.mode = "streamed"
-    for part in survey.source.explain(outputs, feeds):
+    for part in dependencies.source.explain(outputs, feeds):
         if isinstance(part, str):
             explanation.steps.append(Step("pass", (), (), part, None))
         else:

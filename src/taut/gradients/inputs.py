@@ -13,7 +13,7 @@ from taut.graph import Node, Size
 from taut.graph.leaves import INPUT, SIZE
 from taut.graph.sizes import resolve
 from taut.tensors import is_placeholder
-from taut.tensors.evaluation import Survey
+from taut.tensors.evaluation import Dependencies
 from taut.tensors.unread import WITH_INPUTS
 
 
@@ -29,9 +29,9 @@ def _own_axes(x: Node) -> list[str]:
 
 def with_inputs(gradients: Sequence[Node], forward: Sequence[Node]) -> list[Node]:
     """The gradients, made to accept every placeholder of `forward`, and to ask for those whose axes they use."""
-    survey = Survey(forward)
-    accepted = survey.placeholders.keys() | survey.unread
-    sources = {axis: x for x in reversed(survey.order) for axis in _own_axes(x)}
+    dependencies = Dependencies(forward)
+    accepted = dependencies.placeholders.keys() | dependencies.unread
+    sources = {axis: x for x in reversed(dependencies.order) for axis in _own_axes(x)}
 
     @cache
     def axes_in(size: Size) -> frozenset[str]:

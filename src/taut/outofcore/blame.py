@@ -9,7 +9,7 @@ from taut.dtypes import Array
 from taut.errors import NonFiniteError
 from taut.graph import Node, topological
 from taut.outofcore.blocks import Block
-from taut.runtime.blame import Replay
+from taut.runtime.blame import Diagnosis
 from taut.runtime.finite import Index
 
 
@@ -21,7 +21,7 @@ class EarlierFault(Exception):
         self.place, self.index, self.effect = place, index, effect
 
 
-class _BlockReplay(Replay):
+class _BlockDiagnosis(Diagnosis):
     def __init__(self, block: Block, roots: Sequence[Node], feeds: Mapping[Node, Any], effect: str | None) -> None:
         super().__init__(roots, feeds)
         self._block, self._known_effect = block, effect
@@ -50,6 +50,6 @@ def diagnose_block(
 ) -> list[Array]:
     """Raise for the first bad value at a watched node that reaches a root. If there is none, give the roots' values."""
     with np.errstate(all="ignore"):
-        replay = _BlockReplay(block, roots, feeds, effect)
+        replay = _BlockDiagnosis(block, roots, feeds, effect)
         replay.check()
     return [replay.values[root] for root in roots]

@@ -8,7 +8,7 @@ from taut import graph
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT
 from taut.outofcore.regions import Region, key_within, merged, shape_of
-from taut.outofcore.rules import Need, Step
+from taut.outofcore.rules import Derivation, Need
 from taut.outofcore.spanning import rule_for
 
 
@@ -19,7 +19,7 @@ class Block:
         self.order = order
         self.inputs: dict[Node, Need] = {}
         self.places: dict[Node, Need] = {}  # for each new node, the part of an old one that it stands for
-        self.steps: list[tuple[Node, Step]] = []
+        self.steps: list[tuple[Node, Derivation]] = []
         self._built: dict[Node, list[tuple[Region, Node]]] = {}
         requests: dict[Node, list[Region]] = {}
         self._request(requests, wanted)

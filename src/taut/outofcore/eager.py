@@ -20,13 +20,13 @@ from taut.outofcore.preparing import prepare
 from taut.outofcore.raw import RawStore, ScratchFile
 from taut.schema import Schema
 from taut.tensors import Arithmetic, to_node, wrap
-from taut.tensors.evaluation import Survey
+from taut.tensors.evaluation import Dependencies
 
 _ALL = slice(None)
 
 
 def _prepared(nodes: Sequence[Node], operation: str) -> list[Node]:
-    return prepare(*Survey(nodes).fed({}, operation), False, get_memory())
+    return prepare(*Dependencies(nodes).fed({}, operation), False, get_memory())
 
 
 def _blocks(nodes: Sequence[Node], operation: str, in_order: bool = False) -> Iterator[list[Array]]:

@@ -21,7 +21,7 @@ from taut.outofcore.sinks import RawSink
 from taut.outofcore.targets import Copy, Streamed
 from taut.schema import Schema
 from taut.tensors import Tensor, to_node
-from taut.tensors.evaluation import Survey
+from taut.tensors.evaluation import Dependencies
 
 _BUDGET_PER_VALUE = 256  # of a flat block, which leaves room for its copies in wider dtypes
 
@@ -51,9 +51,12 @@ def evaluate(*expressions: Any, finite: bool = False, memory: Amount | None = No
 
     `memory` is the budget, which the results count against. With a Dask `client`, its workers compute the blocks.
     """
-    survey, budget = Survey([to_node(expression) for expression in expressions]), budget_of(memory, "evaluate")
-    roots = prepare(*survey.fed({}, "evaluate"), finite, budget)
-    tensors = survey.finish(computed(roots, budget, client, "evaluate"))
+    dependencies, budget = (
+        Dependencies([to_node(expression) for expression in expressions]),
+        budget_of(memory, "evaluate"),
+    )
+    roots = prepare(*dependencies.fed({}, "evaluate"), finite, budget)
+    tensors = dependencies.finish(computed(roots, budget, client, "evaluate"))
     return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
 

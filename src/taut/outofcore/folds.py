@@ -28,7 +28,7 @@ _MERGES: dict[str, np.ufunc] = {
     "any": np.logical_or,
     "all": np.logical_and,
 }
-SPREADS = ("var", "std", "nanvar", "nanstd")
+VARIANCES = ("var", "std", "nanvar", "nanstd")
 
 
 def _wide(dtype: DType) -> DType:
@@ -118,7 +118,7 @@ class _Simple(Fold):
         return state[0] / self._count(self.shape) if self._name == "mean" else state[0]
 
 
-class _Spread(Fold):
+class _Variance(Fold):
     """The count, the mean and the sum of squared distances from it, merged as by Chan, Golub and LeVeque."""
 
     dtypes = (FLOAT64,) * 3
@@ -239,6 +239,6 @@ def fold_for(node: Node) -> Fold | None:
         return _Product(node) if node.args[1].ndim <= 2 and 0 not in node.dims else None
     if name in ("argmin", "argmax"):
         return _Position(node) if x.dtype.kind != "c" else None
-    if name in SPREADS:
-        return _Spread(node) if x.dtype.kind != "c" and is_float(node.dtype) else None
+    if name in VARIANCES:
+        return _Variance(node) if x.dtype.kind != "c" and is_float(node.dtype) else None
     return _Simple(node) if name in _MERGES and (name != "mean" or node.dtype.kind not in "biu") else None

@@ -19,7 +19,7 @@ from taut.graph.leaves import DATA
 from taut.graph.movement import RESHAPE, TAKE
 from taut.graph.reductions import REDUCTIONS, SCANS
 from taut.outofcore import quantiles
-from taut.outofcore.folds import SPREADS
+from taut.outofcore.folds import VARIANCES
 from taut.outofcore.rules import is_counter, reshaped_in_steps
 from taut.outofcore.stores import store_of
 from taut.outofcore.targets import byte_size
@@ -87,7 +87,7 @@ def _in_passes(node: Node, budget: int) -> Node:
         return quantiles.by_selection(node, budget)
     if node.op in (COV, CORRCOEF) and sum(map(byte_size, node.args)) > budget // 32:
         return _covariance(node)
-    if node.op.name in SPREADS and node.args[0].dtype.kind == "c" and node.attrs.get("dtype", node.dtype).kind == "f":
+    if node.op.name in VARIANCES and node.args[0].dtype.kind == "c" and node.attrs.get("dtype", node.dtype).kind == "f":
         parts = [REAL(node.args[0]), IMAG(node.args[0])]
         variance = graph.apply("add", *(REDUCTIONS["var"](x, **node.attrs) for x in parts))
         return graph.apply("sqrt", variance) if node.op.name == "std" else variance
@@ -117,8 +117,8 @@ def _covariance(node: Node) -> Node:
 
 
 def _stays_whole(node: Node) -> bool:
-    is_spread = node.op.name in SPREADS and "axes" in node.attrs
-    return node.op.elementwise or is_spread or REDUCTIONS.get(node.op.name) is node.op
+    is_variance = node.op.name in VARIANCES and "axes" in node.attrs
+    return node.op.elementwise or is_variance or REDUCTIONS.get(node.op.name) is node.op
 
 
 def _known(index: Node, budget: int) -> Node:

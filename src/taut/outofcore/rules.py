@@ -30,7 +30,7 @@ from taut.outofcore.regions import (
 Need = tuple[Node, Region]
 
 
-class Step(NamedTuple):
+class Derivation(NamedTuple):
     """How a region of a node is computed."""
 
     region: Region  # which may be more than was asked for
@@ -38,31 +38,31 @@ class Step(NamedTuple):
     build: Callable[[list[Node]], Node]  # from a node for each need
 
 
-Rule = Callable[[Node, Region], Step]
+Rule = Callable[[Node, Region], Derivation]
 
 
-def elementwise(node: Node, region: Region) -> Step:
-    return Step(region, [(arg, broadcast_from(arg.dims, region)) for arg in node.args], partial(rebuild, node))
+def elementwise(node: Node, region: Region) -> Derivation:
+    return Derivation(region, [(arg, broadcast_from(arg.dims, region)) for arg in node.args], partial(rebuild, node))
 
 
 def _only(parts: list[Node]) -> Node:
     return parts[0]
 
 
-def _lay_out(node: Node, region: Region) -> Step:
-    return Step(region, [(node.args[0], region)], _only)
+def _lay_out(node: Node, region: Region) -> Derivation:
+    return Derivation(region, [(node.args[0], region)], _only)
 
 
-def _broadcast(node: Node, region: Region) -> Step:
+def _broadcast(node: Node, region: Region) -> Derivation:
     return elementwise(node, region)._replace(build=partial(rebuild, node, attrs={"shape": shape_of(region)}))
 
 
-def _transpose(node: Node, region: Region) -> Step:
+def _transpose(node: Node, region: Region) -> Derivation:
     needed = tuple(region[node.attrs["axes"].index(axis)] for axis in range(node.ndim))
-    return Step(region, [(node.args[0], needed)], partial(rebuild, node))
+    return Derivation(region, [(node.args[0], needed)], partial(rebuild, node))
 
 
-def _index(node: Node, region: Region) -> Step:
+def _index(node: Node, region: Region) -> Derivation:
     lengths, wanted = iter(node.args[0].dims), iter(region)
     needed: list[range] = []
     key: list[int | Slice | None] = []
@@ -79,23 +79,23 @@ def _index(node: Node, region: Region) -> Step:
             at = entry % next(lengths)
             needed.append(range(at, at + 1))
             key.append(0)
-    return Step(region, [(node.args[0], tuple(needed))], partial(rebuild, node, attrs={"key": tuple(key)}))
+    return Derivation(region, [(node.args[0], tuple(needed))], partial(rebuild, node, attrs={"key": tuple(key)}))
 
 
-def _windows(node: Node, region: Region) -> Step:
+def _windows(node: Node, region: Region) -> Derivation:
     axis = node.attrs["axis"]
     starts, window = dense(region[axis]), dense(region[-1])
     before, after = region[:axis], region[axis + 1 : -1]
     needed = (*before, range(starts[0] + window[0], starts.stop + window[-1]), *after)
     build = partial(rebuild, node, attrs={"axis": axis, "length": len(window)})
-    return Step((*before, starts, *after, window), [(node.args[0], needed)], build)
+    return Derivation((*before, starts, *after, window), [(node.args[0], needed)], build)
 
 
 def _joined(parts: list[Node], axis: int) -> Node:
     return parts[0] if len(parts) == 1 else graph.concatenate(parts, axis)
 
 
-def _concatenate(node: Node, region: Region) -> Step:
+def _concatenate(node: Node, region: Region) -> Derivation:
     axis, start = node.attrs["axis"], 0
     needs: list[Need] = []
     for part in node.args:
@@ -103,10 +103,10 @@ def _concatenate(node: Node, region: Region) -> Step:
             shifted = range(own.start - start, own.stop - start, own.step)
             needs.append((part, (*region[:axis], shifted, *region[axis + 1 :])))
         start += part.dims[axis]
-    return Step(region, needs, lambda parts: _joined([graph.astype(part, node.dtype) for part in parts], axis))
+    return Derivation(region, needs, lambda parts: _joined([graph.astype(part, node.dtype) for part in parts], axis))
 
 
-def _update(node: Node, region: Region) -> Step:
+def _update(node: Node, region: Region) -> Derivation:
     base, value = node.args
     region = tuple(map(dense, region))
     axes = iter(zip(region, base.dims, strict=True))
@@ -120,17 +120,17 @@ def _update(node: Node, region: Region) -> Step:
         own, length = next(axes)
         positions = entry.over(length) if isinstance(entry, Slice) else range(entry % length, entry % length + 1)
         if not (places := places_between(positions, own.start, own.stop)):
-            return Step(region, [(base, region)], _only)
+            return Derivation(region, [(base, region)], _only)
         if isinstance(entry, Slice):
             written.append(places)
         key.append(
             as_slice(select(positions, places), own.start) if isinstance(entry, Slice) else positions[0] - own[0]
         )
     needs = [(base, region), (value, broadcast_from(value.dims, tuple(written)))]
-    return Step(region, needs, lambda parts: graph.update(parts[0], tuple(key), parts[1]))
+    return Derivation(region, needs, lambda parts: graph.update(parts[0], tuple(key), parts[1]))
 
 
-def _take(node: Node, region: Region) -> Step:
+def _take(node: Node, region: Region) -> Derivation:
     """Indices that are known narrow what is needed of the table. Any others need the whole of their axis."""
     table, *indices = node.args
     split = node.ndim - (table.ndim - len(indices))
@@ -140,7 +140,7 @@ def _take(node: Node, region: Region) -> Step:
     def build(parts: list[Node]) -> Node:
         return rebuild(node, [parts[0], *map(_counted_from, parts[1:], spans, table.dims)])
 
-    return Step(region, [(table, (*spans, *region[split:])), *needs], build)
+    return Derivation(region, [(table, (*spans, *region[split:])), *needs], build)
 
 
 def is_counter(index: Node) -> bool:
@@ -178,7 +178,7 @@ def unchanged_axes(node: Node) -> tuple[int, int]:
     return before, next((k for k in range(most - before) if old[-1 - k] != new[-1 - k]), most - before)
 
 
-def _reshape(node: Node, region: Region) -> Step:
+def _reshape(node: Node, region: Region) -> Derivation:
     """On the changed axes the region grows to a run of row-major positions, which a few boxes of the operand hold."""
     (x,), (before, after) = node.args, unchanged_axes(node)
     head, tail = region[:before], region[node.ndim - after :]
@@ -193,7 +193,7 @@ def _reshape(node: Node, region: Region) -> Step:
             parts = [graph.reshape(part, (*shape_of(head), -1, *shape_of(tail))) for part in parts]
         return graph.reshape(_joined(parts, before), shape_of(computed))
 
-    return Step(computed, [(x, (*head, *box, *tail)) for box in boxes], build)
+    return Derivation(computed, [(x, (*head, *box, *tail)) for box in boxes], build)
 
 
 def _as_run(region: Region, shape: tuple[int, ...]) -> Region:

@@ -37,7 +37,7 @@ from taut.outofcore.sinks import RawSink, ZarrSink
 from taut.outofcore.targets import Copy, Streamed
 from taut.runtime.devices import on_host
 from taut.tensors import Arithmetic, Expr
-from taut.tensors.evaluation import Survey
+from taut.tensors.evaluation import Dependencies
 
 
 def save(
@@ -58,14 +58,14 @@ def save(
     asks_for_blocks = finite or memory is not None or client is not None or extension_of(path) == ".zarr"
     expressions = [item.node for item in items if isinstance(item, Expr)]
     _refuse_to_drop(path, value, expressions)
-    if not (asks_for_blocks or Survey(expressions).source or origins_of(expressions)):
+    if not (asks_for_blocks or Dependencies(expressions).source or origins_of(expressions)):
         formats.save(path, value, dialect=dialect)
         return
     output = Output(path, dialect, "save")
     with located("error in save"):
         contents, nodes = split(value, _header_and_node)
-    if (survey := Survey(list(nodes.values()))).assignments:
-        survey.settle()
+    if (dependencies := Dependencies(list(nodes.values()))).assignments:
+        dependencies.settle()
         raise ExpressionError("error in save: an assignment cannot be streamed: evaluate it first")
     origins, budget = origins_of(nodes.values()).values(), budget_of(memory, "save")
     if (earlier := output.base_among(origin.source for origin in origins)) is None:
@@ -190,7 +190,7 @@ class Output:
             self._write_laid_out(*planned, roots, budget, client)
 
     def _prepared(self, nodes: Mapping[str, Node], finite: bool, budget: int) -> dict[str, Node]:
-        roots = prepare(*Survey(list(nodes.values())).fed({}, self._operation), finite, budget)
+        roots = prepare(*Dependencies(list(nodes.values())).fed({}, self._operation), finite, budget)
         return dict(zip(nodes, roots, strict=True))
 
     def _write_streams(self, contents: Contents, roots: Mapping[str, Node], budget: int, client: Any) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 
 from taut.graph import Node, Operation, rebuild
 from taut.outofcore.regions import Region, broadcast_from, whole
-from taut.outofcore.rules import MOVES, Rule, Step, elementwise
+from taut.outofcore.rules import MOVES, Derivation, Rule, elementwise
 
 _ALONG_AN_AXIS = ("cumsum", "cumprod", "accumulate", "sort", "argsort", "partition", "argpartition")
 _ON_MATRICES = ("inv", "det", "cholesky", "eigvalsh", "svdvals", "pinv", "matrix_power")
@@ -17,26 +17,26 @@ def _spanning(region: Region, shape: tuple[int, ...], axes: Container[int]) -> R
     return tuple(range(shape[axis]) if axis in axes else positions for axis, positions in enumerate(region))
 
 
-def _step(node: Node, computed: Region, needed: Region, operand: int = 0) -> Step:
+def _step(node: Node, computed: Region, needed: Region, operand: int = 0) -> Derivation:
     """One operand is cut, and the others are needed whole."""
     needs = [(arg, needed if number == operand else whole(arg.dims)) for number, arg in enumerate(node.args)]
-    return Step(computed, needs, partial(rebuild, node))
+    return Derivation(computed, needs, partial(rebuild, node))
 
 
-def _everything(node: Node, _: Region) -> Step:
+def _everything(node: Node, _: Region) -> Derivation:
     return _step(node, whole(node.dims), (), operand=-1)
 
 
-def _look_up(node: Node, region: Region) -> Step:
+def _look_up(node: Node, region: Region) -> Derivation:
     return _step(node, region, region, _LOOK_UPS[node.op.name])
 
 
-def _along_axes(node: Node, region: Region) -> Step:
+def _along_axes(node: Node, region: Region) -> Derivation:
     axes = [axis % node.ndim for axis in node.attrs.get("axes") or [node.attrs["axis"]]]
     return _step(node, _spanning(region, node.dims, axes), _spanning(region, node.args[0].dims, axes))
 
 
-def _reduction(node: Node, region: Region) -> Step:
+def _reduction(node: Node, region: Region) -> Derivation:
     x, axes, keepdims = node.args[0], node.attrs["axes"], node.attrs["keepdims"]
     levels = node.ndim - x.ndim + (0 if keepdims else len(axes))  # several quantiles are a first axis
     kept = iter(positions for axis, positions in enumerate(region[levels:]) if not (keepdims and axis in axes))
@@ -44,13 +44,13 @@ def _reduction(node: Node, region: Region) -> Step:
     return _step(node, _spanning(region, node.dims, range(levels)), needed)
 
 
-def _matrices(node: Node, region: Region) -> Step:
+def _matrices(node: Node, region: Region) -> Derivation:
     x = node.args[0]
     batch = region[: x.ndim - 2]
     return _step(node, batch + whole(node.dims[len(batch) :]), batch + whole(x.dims[-2:]))
 
 
-def _product(node: Node, region: Region) -> Step:
+def _product(node: Node, region: Region) -> Derivation:
     left, right = node.args
     split = node.ndim - (left.ndim > 1) - (right.ndim > 1)
     batch, rows, columns = region[:split], region[split : split + (left.ndim > 1)], region[split + (left.ndim > 1) :]
@@ -59,7 +59,7 @@ def _product(node: Node, region: Region) -> Step:
         (left, (*broadcast_from(left.dims[:-2], batch), *rows, inner)),
         (right, (*broadcast_from(right.dims[:-2], batch), inner, *columns)),
     ]
-    return Step(region, needs, partial(rebuild, node))
+    return Derivation(region, needs, partial(rebuild, node))
 
 
 _BY_NAME: dict[str, Rule] = {

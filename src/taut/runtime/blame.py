@@ -50,7 +50,7 @@ def _unbroadcast(mask: Array, shape: tuple[int, ...]) -> Array:
     return np.asarray(mask.any(axis=tuple(axis for axis, dim in enumerate(shape) if dim == 1), keepdims=True))
 
 
-class Replay:
+class Diagnosis:
     """Every value of a graph, as NumPy computes it."""
 
     def __init__(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> None:
@@ -261,4 +261,4 @@ def _error(message: str, location: Location | None, effect: str, operation: str,
 def diagnose(roots: Sequence[Node], feeds: Mapping[Node, Any]) -> None:
     """Raise NonFiniteError for the first bad value that reaches a root. Return if every one of them is discarded."""
     with np.errstate(all="ignore"):
-        Replay(watch(roots), feeds).check()
+        Diagnosis(watch(roots), feeds).check()

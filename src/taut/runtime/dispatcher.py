@@ -12,7 +12,7 @@ from taut.runtime.routes import Route
 from taut.runtime.settings import can_run_kernels, errors_are_quiet
 
 if TYPE_CHECKING:
-    from taut.runtime.native.calls import CallPath, Entry
+    from taut.runtime.native.calls import CallPath, RouteTable
 
 MAX_ROUTES = 512
 
@@ -37,16 +37,16 @@ class Dispatcher(partial[Any]):
     list its calls under the name of `stands_for`, if that is given.
     """
 
-    __slots__ = ("__entry", "__fallback", "__frame", "__function", "__routes")
-    __entry: "Entry | None"
+    __slots__ = ("__fallback", "__frame", "__function", "__routes", "__table")
+    __table: "RouteTable | None"
     __fallback: Callable[..., Any]
     __frame: Callable[..., Any] | None
     __function: Callable[..., Any] | None
-    __routes: tuple[Route, ...]  # until `__entry` has them
+    __routes: tuple[Route, ...]  # until `__table` has them
 
     def __new__(cls, fallback: Callable[..., Any], stands_for: Callable[..., Any] | None = None) -> Self:
         self = super().__new__(cls, fallback)
-        self.__entry, self.__fallback, self.__routes = None, fallback, ()
+        self.__table, self.__fallback, self.__routes = None, fallback, ()
         self.__function, self.__frame = stands_for, None if stands_for is None else profilers.frame_for(stands_for)
         if stands_for is not None:
             self.__answer_in_python()
@@ -54,8 +54,8 @@ class Dispatcher(partial[Any]):
 
     def add(self, route: Route) -> None:
         """Answer later calls through `route`."""
-        if self.__entry is not None:
-            self.__entry.add(route, MAX_ROUTES)
+        if self.__table is not None:
+            self.__table.add(route, MAX_ROUTES)
             return
         if not self.__routes:
             self.__answer_in_python()
@@ -76,12 +76,12 @@ class Dispatcher(partial[Any]):
         self: Any = reference()
         routes = self.__routes
         if routes and (path := _native_path(warming.PYTHON_CALL * len(routes))) is not None:
-            entry = path.entry(self.__fallback, routes, type(self), self.__frame)
-            if self.__entry is None:  # no other thread got there first
-                self.__entry, self.__routes = entry, ()
-                self.__forward_to(entry.call)
-        if self.__entry is not None:
-            return self.__entry.unframed(*args, **kwargs)
+            table = path.table(self.__fallback, routes, type(self), self.__frame)
+            if self.__table is None:  # no other thread got there first
+                self.__table, self.__routes = table, ()
+                self.__forward_to(table.call)
+        if self.__table is not None:
+            return self.__table.unframed(*args, **kwargs)
         for route in routes if routes and errors_are_quiet() else ():
             if (answer := follow(route, args, kwargs)) is not MISS:
                 return answer

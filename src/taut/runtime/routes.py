@@ -94,13 +94,13 @@ def pack_tuple(*items: Any) -> tuple[Any, ...]:
 as_scalar = operator.itemgetter(())
 
 
-class Answer(NamedTuple):
+class Arrangement(NamedTuple):
     """How a graph's results become a call's answer. Without a function, it is the first result or the array written."""
 
     function: Callable[..., Any] | None = None
     scalars: tuple[int, ...] = ()  # the results of rank 0 that become NumPy scalars first
 
-    def made_from(self, results: list[Any], written: Sequence[Any] = ()) -> Any:
+    def answer(self, results: list[Any], written: Sequence[Any] = ()) -> Any:
         for position in self.scalars:
             results[position] = as_scalar(results[position])
         return (results or written)[0] if self.function is None else self.function(*results)

@@ -29,7 +29,7 @@ class _Structure(NamedTuple, Generic[P]):
     programs: dict[Hashable, P]  # by the values of the others
 
 
-class ProgramCache(Generic[P]):
+class GraphCache(Generic[P]):
     """Keeps no array alive: a program is made from a copy of the graph, with plain inputs for its leaves."""
 
     def __init__(self, make: Callable[[list[Node], list[Node], list[Any], dict[Node, Node], bool], P]) -> None:

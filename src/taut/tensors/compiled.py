@@ -13,10 +13,10 @@ from taut.execution import CompiledGraph
 from taut.graph import Node
 from taut.runtime.caches import make_room
 from taut.runtime.dispatcher import Dispatcher
-from taut.runtime.routes import Answer, Argument, Attribute, Guard, Held, Route, Source
+from taut.runtime.routes import Argument, Arrangement, Attribute, Guard, Held, Route, Source
 from taut.tensors import recall
 from taut.tensors.arithmetic import Arithmetic, is_placeholder, to_node
-from taut.tensors.evaluation import Survey
+from taut.tensors.evaluation import Dependencies
 from taut.tensors.owned import Tensor, adopt
 
 if TYPE_CHECKING:
@@ -44,18 +44,20 @@ class _Function:
         self.keys = list(outputs) if isinstance(outputs, Mapping) else None
         self.single = not isinstance(outputs, (Mapping, list, tuple))
         listed = [outputs] if self.single else outputs.values() if isinstance(outputs, Mapping) else outputs
-        self.survey = Survey([to_node(output) for output in listed])
+        self.dependencies = Dependencies([to_node(output) for output in listed])
         self.order = self._positional_order(inputs)
         self.finite = finite
         self.programs: dict[Any, CompiledGraph] = {}
         # Rules on values must be checked at each call, which a route cannot do.
-        self.has_rules = any("schema" in node.attrs for nodes in self.survey.placeholders.values() for node in nodes)
+        self.has_rules = any(
+            "schema" in node.attrs for nodes in self.dependencies.placeholders.values() for node in nodes
+        )
         self.dispatcher = Dispatcher(self.call)
 
     def _positional_order(self, inputs: Expr | Sequence[Expr] | None) -> list[str]:
-        placeholders = self.survey.placeholders
+        placeholders = self.dependencies.placeholders
         if inputs is None:
-            names = list(placeholders or self.survey.unread)
+            names = list(placeholders or self.dependencies.unread)
             return names if len(names) == 1 else []
         nodes = [to_node(each) for each in ([inputs] if isinstance(inputs, Arithmetic) else inputs)]
         if not all(map(is_placeholder, nodes)):
@@ -71,11 +73,11 @@ class _Function:
         given = dict(zip(self.order, positional, strict=False)) | named
         if len(given) < len(positional) + len(named):
             raise ExpressionError(f"error in {self.operation}: a value was given both by position and by name")
-        if self.survey.source is not None:
-            return self._arranged(self.survey.evaluate(given, self.finite, self.operation))
-        self.survey.settle()
-        arguments = self.survey.arguments(given, self.operation)
-        values = arguments + self.survey.state()
+        if self.dependencies.source is not None:
+            return self._arranged(self.dependencies.evaluate(given, self.finite, self.operation))
+        self.dependencies.settle()
+        arguments = self.dependencies.arguments(given, self.operation)
+        values = arguments + self.dependencies.state()
         program = self._program(arguments, values)
         if not self.has_rules and all(type(value) in (np.ndarray, Tensor) for value in given.values()):
             self.dispatcher.add(self._route(program, given, len(positional)))
@@ -85,7 +87,7 @@ class _Function:
         signature = tuple((type(x), x.shape, x.strides, x.dtype, x.flags.aligned) for x in values)
         program = self.programs.get(signature)
         if program is None or self.has_rules:
-            outputs, inputs = self.survey.bind(arguments, self.operation)
+            outputs, inputs = self.dependencies.bind(arguments, self.operation)
         if program is None:
             make_room(self.programs, _KEPT_PROGRAMS)
             program = self.programs[signature] = CompiledGraph(outputs, inputs, values, finite=self.finite)
@@ -94,13 +96,13 @@ class _Function:
     def _route(self, program: CompiledGraph, given: dict[str, Any], positional: int) -> Route:
         guards: list[Guard] = []
         sources = {name: array_source(Argument(k), value, guards) for k, (name, value) in enumerate(given.items())}
-        state = [Attribute(Held(node.attrs["variable"]), "array") for node in self.survey.variables]
-        inputs = (*(sources[name] for name in self.survey.placeholders), *state)
-        answer = Answer(adopt if self.single and not self.survey.assignments else self._answer)
-        return program.route(positional, tuple(given)[positional:], guards, inputs, answer)
+        state = [Attribute(Held(node.attrs["variable"]), "array") for node in self.dependencies.variables]
+        inputs = (*(sources[name] for name in self.dependencies.placeholders), *state)
+        arrangement = Arrangement(adopt if self.single and not self.dependencies.assignments else self._answer)
+        return program.route(positional, tuple(given)[positional:], guards, inputs, arrangement)
 
     def _answer(self, *results: Array) -> Any:
-        return self._arranged(self.survey.finish(results))
+        return self._arranged(self.dependencies.finish(results))
 
     def _arranged(self, tensors: list[Tensor]) -> Any:
         if self.keys is not None:

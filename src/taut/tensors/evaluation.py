@@ -46,7 +46,7 @@ class Bound(NamedTuple):
     inputs: list[Node]  # one for each placeholder's name, and then the variables
 
 
-class Survey:
+class Dependencies:
     """What some roots read and write."""
 
     __slots__ = ("assignments", "borrows", "order", "placeholders", "roots", "source", "unread", "variables")
@@ -191,4 +191,4 @@ def _reads_as(found: DType, wanted: DType) -> bool:
 
 def evaluate(roots: Sequence[Node], values: Mapping[str, Any] = {}, finite: bool = False) -> list[Tensor]:
     """Evaluate several nodes together, with the placeholders' values by name."""
-    return Survey(roots).evaluate(values, finite)
+    return Dependencies(roots).evaluate(values, finite)

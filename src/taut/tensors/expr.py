@@ -20,7 +20,7 @@ from taut.tensors import recall
 from taut.tensors.aliases import written_back
 from taut.tensors.arithmetic import Arithmetic, to_node
 from taut.tensors.compiled import Repeats
-from taut.tensors.evaluation import Survey, typed_array
+from taut.tensors.evaluation import Dependencies, typed_array
 from taut.tensors.notebooks import as_html
 from taut.tensors.op import Op
 from taut.tensors.owned import Tensor, adopt, show, tensor
@@ -201,7 +201,7 @@ class Expr(Readable):
         return type(self)(*graph.substitute([self.node], copies)) if copies else self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if not Survey([self.node]).in_memory:
+        if not Dependencies([self.node]).in_memory:
             raise TypeError("only an expression over tensors can be pickled, as its values; export any other")
         return Expr, (self.eval(),)
 
@@ -211,10 +211,10 @@ class Expr(Readable):
         return formula(self.node)
 
     def __str__(self) -> str:
-        return repr(self) if hides_values(self.node) and Survey([self.node]).in_memory else self.formula
+        return repr(self) if hides_values(self.node) and Dependencies([self.node]).in_memory else self.formula
 
     def _repr_html_(self) -> str | None:
-        if not Survey([self.node]).in_memory:
+        if not Dependencies([self.node]).in_memory:
             return None
         try:
             return as_html(f"Expr({formula(self.node, limit=400)}: {self.schema})", self._host())
@@ -224,7 +224,7 @@ class Expr(Readable):
     def __repr__(self) -> str:
         heading = f"Expr({formula(self.node, limit=400)}: {self.schema}"
         try:
-            return show(heading, self._host()) if Survey([self.node]).in_memory else f"{heading})"
+            return show(heading, self._host()) if Dependencies([self.node]).in_memory else f"{heading})"
         except Exception as error:  # a user's Op may raise anything
             return f"{heading}, which raises {type(error).__name__}: {error})"
 

@@ -14,7 +14,7 @@ from taut.dtypes import Array
 from taut.execution import compute
 from taut.graph import Node
 from taut.graph.leaves import INPUT
-from taut.tensors.evaluation import Survey
+from taut.tensors.evaluation import Dependencies
 from taut.tensors.owned import Tensor, adopt
 
 _LONG = 64  # nodes that may run again before a checkpoint is worth its memory
@@ -51,12 +51,12 @@ def evaluate(root: Node, given: Mapping[str, Any], finite: bool) -> tuple[Tensor
         (array,) = compute([root], finite=finite)
         return adopt(array), Result(array, ())
     found = {} if finite else _Found()
-    survey = Survey([root], found)
-    constant = survey.in_memory and not survey.borrows
-    checkpoints = _checkpoints(survey.order, dict(found)) if constant and len(survey.order) > _LONG else []
+    dependencies = Dependencies([root], found)
+    constant = dependencies.in_memory and not dependencies.borrows
+    checkpoints = _checkpoints(dependencies.order, dict(found)) if constant and len(dependencies.order) > _LONG else []
     if found or checkpoints:
-        survey = Survey(graph.substitute([root, *checkpoints], dict(found)))
-    value, *saved = survey.evaluate(given, finite)
+        dependencies = Dependencies(graph.substitute([root, *checkpoints], dict(found)))
+    value, *saved = dependencies.evaluate(given, finite)
     if checkpoints:
         keep(zip(checkpoints, (tensor._array for tensor in saved), strict=True), found)
     return value, Result(value._array, (*found, *checkpoints)) if constant else None
@@ -69,7 +69,7 @@ def with_known_values(root: Node) -> Node:
 
 
 def _is_short_and_new(root: Node) -> bool:
-    """Whether a few operations read only owned tensors. This common case is told apart without a survey."""
+    """Whether a few operations read only owned tensors. This common case is told apart without a dependencies."""
     pending = [root]
     for node in pending:
         if node.args:

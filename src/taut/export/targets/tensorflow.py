@@ -244,7 +244,7 @@ def stand_ins(tensors: Mapping[str, Any]) -> dict[str, Node]:
 
 
 def write(model: Model, graph: Any, id_gen: Callable[[], str] | None, tensors: Mapping[str, Any]) -> Any:
-    if unknown := [name for name in tensors if name not in model.inputs and name not in model.survey.unread]:
+    if unknown := [name for name in tensors if name not in model.inputs and name not in model.dependencies.unread]:
         raise ExpressionError(f"error in export: `inputs` has {unknown[0]!r}, but the inputs are {list(model.inputs)}")
     theirs = _bound_graph(tensors)
     if graph is None:  # inside a tf.function, the graph being built can read the tensors of the one around it
@@ -253,7 +253,7 @@ def write(model: Model, graph: Any, id_gen: Callable[[], str] | None, tensors: M
     elif not isinstance(graph, tf.Graph):
         problem = f"`graph` must be a tf.Graph, not a {type(graph).__name__}; `schemas` is given by name"
         raise ExpressionError(f"error in export: {problem}")
-    variables = model.survey.variables
+    variables = model.dependencies.variables
     roots = lower(list(model.outputs.values()), model.placeholders() | {x: x for x in variables}, TARGET)
     with graph.as_default():
         writer = _Writer(graph, id_gen or _numbered_names(graph))

@@ -20,7 +20,7 @@ from taut.runtime.cuda.kernels import load_kernel
 from taut.runtime.library import LibraryStep, Stopped
 from taut.runtime.scratch import byte_size, pack_temporaries
 
-Step: TypeAlias = Callable[[Sequence[Any]], None]  # takes what holds each slot
+Task: TypeAlias = Callable[[Sequence[Any]], None]  # takes what holds each slot
 
 
 class HostScalar:
@@ -54,7 +54,7 @@ class DeviceExecutable:
         self._lock = threading.RLock()  # the driver reads parameters without the GIL
         starts, stops = fallible_runs(plan)
         self._status = upload(np.zeros(1, np.int32), device) if starts else None
-        self._steps: list[Step] = []
+        self._steps: list[Task] = []
         for position, step in enumerate(plan.steps):
             self._steps.append(self._launching(step) if isinstance(step, Launch) else self._calling(step, weak))
             if position in stops:
@@ -72,7 +72,7 @@ class DeviceExecutable:
                 step(holders)
         return [holders[slot] for slot in self._results]
 
-    def _launching(self, step: Launch) -> Step:
+    def _launching(self, step: Launch) -> Task:
         device, kernel, launch = self._device, load_kernel(self._device, step.kernel), self._device.api.cuLaunchKernel
         parameter = array("q", [*[0] * len(step.pointers), self._status.address if self._status else 0, *step.words])
         parameters = array("q", parameter.buffer_info()[:1])
@@ -96,7 +96,7 @@ class DeviceExecutable:
 
         return run
 
-    def _calling(self, call: LibraryCall, weak: Container[int]) -> Step:
+    def _calling(self, call: LibraryCall, weak: Container[int]) -> Task:
         on_host = self._on_host(call, weak)
         if not _suits_cupy(call) or (cupy := interop.cupy()) is None:
             return on_host
@@ -127,7 +127,7 @@ class DeviceExecutable:
 
         return run
 
-    def _on_host(self, call: LibraryCall, weak: Container[int]) -> Step:
+    def _on_host(self, call: LibraryCall, weak: Container[int]) -> Task:
         device, result = self._device, self._places[call.result][0]
         views = [operand for operand in call.operands if isinstance(operand, View)]
         copies = [Buffer("input", *view[2:], self.plan.buffers[view.buffer].dtype) for view in views]
@@ -165,7 +165,7 @@ def fallible_runs(plan: Plan) -> tuple[set[int], set[int]]:
     return {k for k in found if k - 1 not in found}, {k for k in found if k + 1 not in found}
 
 
-def _checking(word: Any) -> Step:
+def _checking(word: Any) -> Task:
     def run(holders: Sequence[Any]) -> None:
         if status := int(word.download()[0]):
             word.overwrite(np.zeros(1, np.int32))

@@ -56,7 +56,7 @@ def _table(routes: Sequence[PackedRoute], fallback: Callable[..., Any]) -> tuple
     return array("q", _Table(listed, hints, places - 1, packer.hold(fallback))).tobytes(), packer.kept
 
 
-class Entry:
+class RouteTable:
     """A dispatcher's routes, and the builtin `call` that follows them: from within `frame`, while a profiler runs."""
 
     def __init__(
@@ -91,10 +91,12 @@ class CallPath:
         addresses = compile_for_good(module, level=1)
         self._builtin = objects.builtin_maker(addresses["call"])
 
-    def entry(self, fallback: Callable[..., Any], routes: Iterable[Route], owner: type, frame: Any = None) -> Entry:
+    def table(
+        self, fallback: Callable[..., Any], routes: Iterable[Route], owner: type, frame: Any = None
+    ) -> RouteTable:
         """`owner` is the subclass of `partial` that will forward to it."""
         objects.inherit_vectorcall(owner)
-        return Entry(self._builtin, fallback, routes, frame)
+        return RouteTable(self._builtin, fallback, routes, frame)
 
 
 @cache
