@@ -30,7 +30,7 @@ from taut.planner.kernel import Kernel
 from taut.planner.layouts import memory_order
 from taut.planner.machine import Cpu, Machine
 from taut.planner.nest import SHUFFLE_LIMIT
-from taut.planner.plan import Launch, LibraryCall, Plan, View
+from taut.planner.plan import Launch, LibraryCall, Plan, Window
 from taut.planner.planning import make_plan
 from taut.runtime.finite import watch
 from taut.runtime.kernels import compile_kernels, module_of
@@ -110,7 +110,7 @@ class Planner:
         operands: list[ir.Object] = []
         pointers, words = [], []
         for operand in step.operands:
-            if not isinstance(operand, View):
+            if not isinstance(operand, Window):
                 is_size = operand.op is SIZE
                 operands.append(ir.Held(int(operand.attrs["size"]) if is_size else evaluate_node(operand, ())))
                 continue
@@ -126,7 +126,7 @@ class Planner:
         call = ir.Apply(self.library_function(step, reference, expected), tuple(operands))
         return [recipes.pack(packer, call, pointers_apart=True).address, pointers, *words]
 
-    def library_operand(self, view: View, array: ir.ArrayOf) -> ir.Object:
+    def library_operand(self, view: Window, array: ir.ArrayOf) -> ir.Object:
         is_weak = any(leaf.weak for leaf in list(self.compute.operands)[view.buffer : view.buffer + 1])
         return ir.Apply(lambda x: x.item(), (array,)) if is_weak else array
 

@@ -11,9 +11,9 @@ from taut.planner.groups import Group
 from taut.planner.hoisting import hoist
 from taut.planner.layouts import Strides
 from taut.planner.machine import Machine
-from taut.planner.memory import Memory
+from taut.planner.memory import Storage
 from taut.planner.nest import Nest, Scratch
-from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
+from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, Window
 from taut.planner.simplify import WORDS
 from taut.planner.splitting import split
 from taut.planner.tiling import as_product
@@ -41,9 +41,9 @@ def assemble(
     groups: Sequence[Group],
     results: Sequence[Node],
     inputs: Mapping[Node, Strides],
-    homes: Mapping[Hashable, Hashable],
+    aliases: Mapping[Hashable, Hashable],
     boundaries: Boundaries,
-    memory: Memory,
+    memory: Storage,
     machine: Machine,
 ) -> Plan:
     buffers = [Buffer("input", node.dims, strides, node.dtype) for node, strides in inputs.items()]
@@ -51,7 +51,7 @@ def assemble(
     returned = set(results)
 
     def number(owner: Hashable) -> int:
-        owner = homes.get(owner, owner)
+        owner = aliases.get(owner, owner)
         if owner not in numbers:
             numbers[owner] = len(buffers)
             if isinstance(owner, Scratch):
@@ -64,10 +64,10 @@ def assemble(
                 buffers.append(Buffer(role, owner.dims, memory.own(owner).strides, owner.dtype))
         return numbers[owner]
 
-    def operand(node: Node) -> View | Node:
+    def operand(node: Node) -> Window | Node:
         address = memory.find(node)
         assert address is not None or node.op in WORDS
-        return node if address is None else View(number(address.buffer), address.offset, node.dims, address.strides)
+        return node if address is None else Window(number(address.buffer), address.offset, node.dims, address.strides)
 
     steps: list[Launch | LibraryCall] = []
     for group in groups:

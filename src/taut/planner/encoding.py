@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from math import prod
 
 from taut.graph.traced import greatest
-from taut.planner.kernel import NAMED_WORDS, SUM_RUN, Access, Kernel, Step, Store, Streaming, Term
+from taut.planner.kernel import NAMED_WORDS, SUM_RUN, Access, Kernel, Store, Streaming, Stride, Term
 from taut.planner.machine import Machine
 from taut.planner.nest import SHUFFLE_LIMIT, Nest, Place
 from taut.planner.plan import Launch
@@ -24,7 +24,7 @@ def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int
             words.append(value)
         return slots[key]
 
-    def step(place: Place, axis: int) -> Step:
+    def step(place: Place, axis: int) -> Stride:
         stride = place.steps[axis]
         if axis == nest.vector:
             known = stride in (0, 1) or (
@@ -32,7 +32,7 @@ def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int
             )
         else:  # an axis of length 1 may be longer in the next launch
             known = stride == 0 and (axis >= nest.outer or nest.outer > 1 or not any(place.steps))
-        return Step(stride) if known else Step(word=word((place.buffer, axis, stride), stride))
+        return Stride(stride) if known else Stride(word=word((place.buffer, axis, stride), stride))
 
     def access(place: Place, itemsize: int, storing: bool = False) -> Access:
         steps = tuple([step(place, axis) for axis in range(len(nest.lengths))])

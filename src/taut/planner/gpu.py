@@ -99,7 +99,7 @@ class Gpu:
         # The last block takes the remainder too, and everything waits for it.
         return min(range(least, least + min(64, least // 4)), key=lambda rows: length % rows)
 
-    def deals_rows(self, nest: Nest) -> bool:
+    def distributes_cyclically(self, nest: Nest) -> bool:
         return False
 
     def reads_once(self, total: Node) -> bool:

@@ -13,7 +13,7 @@ from taut.planner.layouts import Strides, innermost_axis, memory_order
 from taut.planner.loops import worth_unrolling
 from taut.planner.lowering import Lowering, NeedsBuffer, Refine, Seams
 from taut.planner.machine import Machine
-from taut.planner.memory import Address, Memory
+from taut.planner.memory import Address, Storage
 from taut.planner.nest import SHUFFLE_LIMIT, Nest
 from taut.planner.regions import Region
 from taut.planner.scattering import scattering
@@ -52,7 +52,7 @@ class _Kind(NamedTuple):
 
 
 class Grouper:
-    def __init__(self, boundaries: Boundaries, memory: Memory, written: Container[Node], machine: Machine) -> None:
+    def __init__(self, boundaries: Boundaries, memory: Storage, written: Container[Node], machine: Machine) -> None:
         self._machine = machine
         self._written = written  # the roots that replace an input, and so come last
         self._boundaries = boundaries

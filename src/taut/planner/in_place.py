@@ -11,20 +11,20 @@ from taut.planner.boundaries import Boundaries
 from taut.planner.groups import Group, Grouper
 from taut.planner.indices import squeezed, volume
 from taut.planner.kernel import Term
-from taut.planner.memory import Memory
+from taut.planner.memory import Storage
 from taut.planner.nest import Nest, Place
 from taut.planner.overwriting import is_copy, overwrite
 from taut.planner.simplify import LEAVES
 
 
-def buffers_read(group: Group, memory: Memory) -> set[Hashable]:
+def buffers_read(group: Group, memory: Storage) -> set[Hashable]:
     if group.is_library_call:
         return {address.buffer for arg in group.members[0].args if (address := memory.find(arg))}
     loaded = {term.detail.buffer for nest in group.nests for term in nest.terms if term.op == "load"}
     return loaded.difference(group.members)  # a scatter reads its own result
 
 
-def write_back(groups: list[Group], targets: Mapping[Node, Node], grouper: Grouper, memory: Memory) -> list[Group]:
+def write_back(groups: list[Group], targets: Mapping[Node, Node], grouper: Grouper, memory: Storage) -> list[Group]:
     """Have each new value of an input stored straight into it where that is safe, and copied there last otherwise."""
     if not targets:
         return groups
@@ -53,7 +53,7 @@ def write_back(groups: list[Group], targets: Mapping[Node, Node], grouper: Group
     return groups + copies
 
 
-def _copying(source: Node, target: Node, memory: Memory) -> Nest:
+def _copying(source: Node, target: Node, memory: Storage) -> Nest:
     """Each element moves as one or more unsigned integers, so that any dtype keeps its bytes."""
     word = np.dtype(f"u{gcd(source.dtype.itemsize, 8)}")
     count = source.dtype.itemsize // word.itemsize
@@ -66,10 +66,10 @@ def _copying(source: Node, target: Node, memory: Memory) -> Nest:
     return Nest(squeezed(lengths), len(axes), (Term("load", word, (), start),), ((0, end),))
 
 
-def reuse_buffers(groups: list[Group], boundaries: Boundaries, memory: Memory) -> dict[Hashable, Hashable]:
+def reuse_buffers(groups: list[Group], boundaries: Boundaries, memory: Storage) -> dict[Hashable, Hashable]:
     """Update a temporary in place where its last reader would mostly copy it. Returns the buffers that others took."""
     last_reader = {buffer: group for group in groups for buffer in buffers_read(group, memory)}
-    homes: dict[Hashable, Hashable] = {}
+    aliases: dict[Hashable, Hashable] = {}
     for group in groups:
         if len(group.members) > 1 or any(nest.can_fail for nest in group.nests):
             continue
@@ -82,11 +82,11 @@ def reuse_buffers(groups: list[Group], boundaries: Boundaries, memory: Memory) -
             if alike and last_reader[source] is group and source not in boundaries.roots:
                 renamed = [nest.renaming(source, node) for nest in group.nests]
                 if (nests := overwrite(renamed, node)) is not None:
-                    group.nests, homes[source] = nests, node
+                    group.nests, aliases[source] = nests, node
                     break
-    for source in reversed(homes):
-        homes[source] = homes.get(homes[source], homes[source])
-    return homes
+    for source in reversed(aliases):
+        aliases[source] = aliases.get(aliases[source], aliases[source])
+    return aliases
 
 
 def _copied_buffers(group: Group) -> list[Hashable]:

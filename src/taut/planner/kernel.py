@@ -34,7 +34,7 @@ class Streaming(IntEnum):
     ALIGNING = 2  # each row begins with a shorter step
 
 
-class Step(NamedTuple):
+class Stride(NamedTuple):
     """How far an address moves, in elements, for one step along an axis."""
 
     known: int | None = None
@@ -49,7 +49,7 @@ class Access(NamedTuple):
 
     pointer: int
     offset: int
-    steps: tuple[Step, ...]
+    steps: tuple[Stride, ...]
 
 
 class Term(NamedTuple):

@@ -34,7 +34,7 @@ from taut.planner.indices import (
     unflatten,
 )
 from taut.planner.kernel import COMBINERS, Term
-from taut.planner.memory import Address, Memory
+from taut.planner.memory import Address, Storage
 from taut.planner.nest import Nest, Place
 from taut.planner.regions import Region
 from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, KERNEL_SCANS
@@ -71,7 +71,7 @@ def _index_of_operand(user: Node, arg: Node, index: Index) -> Index:
 
 
 class Lowering:
-    def __init__(self, boundaries: Boundaries, memory: Memory, region: Region, section: int | None) -> None:
+    def __init__(self, boundaries: Boundaries, memory: Storage, region: Region, section: int | None) -> None:
         self._section = section
         self._boundaries = boundaries
         self._memory = memory
@@ -191,7 +191,7 @@ class Lowering:
             self._not_affine(view, failure)
 
     def _part(self, z: Node, index: Index, which: int) -> int:
-        """The real or the imaginary part of a complex node. Memory holds the two in turn."""
+        """The real or the imaginary part of a complex node. Storage holds the two in turn."""
         if (address := self._memory.find(z, self._section)) is None:
             return self._compute_part(z, index, which)
         return self._load(part_dtype(z.dtype), address.field(which, len(PARTS)), index)

@@ -45,7 +45,7 @@ class Machine(Protocol):
     def block(self, nest: Nest) -> int:
         """How many elements of a split reduction make one partial result."""
 
-    def deals_rows(self, nest: Nest) -> bool:
+    def distributes_cyclically(self, nest: Nest) -> bool:
         """Whether a split reduction's blocks take rows in turn, instead of each taking neighbouring ones."""
 
     def reads_once(self, total: Node) -> bool:
@@ -148,7 +148,7 @@ class Cpu:
         partials = sum(term.dtype.itemsize for term in nest.terms if term.op == "reduce")
         return max(_STREAMS, 12 * partials // narrowest)  # so that partial results are small beside the input
 
-    def deals_rows(self, nest: Nest) -> bool:
+    def distributes_cyclically(self, nest: Nest) -> bool:
         # Each row of a block then runs on into the next block, and the processor prefetches such long streams.
         return nest.vector < nest.outer and not nest.is_ordered and self.block(nest) <= 2 * _STREAMS
 

@@ -21,7 +21,7 @@ class Address(NamedTuple):
         return Address(self.buffer, count * self.offset + position, tuple([count * stride for stride in self.strides]))
 
 
-class Memory:
+class Storage:
     def __init__(self, boundaries: Boundaries, inputs: Mapping[Node, Strides]) -> None:
         self._boundaries = boundaries
         self._strides = dict(inputs)

@@ -21,7 +21,7 @@ class Buffer(NamedTuple):
     dtype: DType
 
 
-class View(NamedTuple):
+class Window(NamedTuple):
     buffer: int
     offset: int  # in elements, like the strides
     shape: tuple[int, ...]
@@ -47,7 +47,7 @@ class LibraryCall(NamedTuple):
     """`node.op.reference(*operands, **node.attrs)`. A constant operand is given as its node."""
 
     node: Node
-    operands: tuple[View | Node, ...]
+    operands: tuple[Window | Node, ...]
     result: int
     reason: str
 

@@ -13,12 +13,12 @@ from taut.planner.in_place import reuse_buffers, write_back
 from taut.planner.inlining import inline_calls
 from taut.planner.layouts import Strides, memory_order, natural_strides
 from taut.planner.machine import Machine
-from taut.planner.memory import Memory
+from taut.planner.memory import Storage
 from taut.planner.plan import Plan
 from taut.planner.seams import reduce_in_parts
 from taut.planner.simplify import LEAVES, PUT, simplify
-from taut.planner.spreads import share_a_pass
 from taut.planner.sweeps import fuse_sweeps
+from taut.planner.variances import share_a_pass
 
 
 def make_plan(
@@ -52,7 +52,7 @@ def make_plan(
             targets[value if is_own_scatter else _copy(value, given[target])] = target
     roots = [*results, *targets]
     boundaries = Boundaries(graph.topological(roots), roots, given, machine)
-    memory = Memory(boundaries, given)
+    memory = Storage(boundaries, given)
     for call in boundaries.library:
         for arg in call.args:
             if arg.op in VIEWS and memory.find(arg) is None:
@@ -62,8 +62,8 @@ def make_plan(
             boundaries.store(arg, "a scatter reads it")
     grouper = Grouper(boundaries, memory, targets, machine)
     groups = write_back(fuse_sweeps(grouper.groups(), targets, boundaries, memory, machine), targets, grouper, memory)
-    homes = reuse_buffers(groups, boundaries, memory)
-    return assemble(groups, list(results), given, homes, boundaries, memory, machine)
+    aliases = reuse_buffers(groups, boundaries, memory)
+    return assemble(groups, list(results), given, aliases, boundaries, memory, machine)
 
 
 def _order(node: Node, strides: Strides) -> list[int]:

@@ -11,11 +11,11 @@ from taut.dtypes import DType
 from taut.graph import Node
 from taut.planner.indices import volume
 from taut.planner.kernel import Term
-from taut.planner.memory import Memory
+from taut.planner.memory import Storage
 from taut.planner.nest import Nest, Place
 
 
-def scattering(node: Node, buffer: Hashable, memory: Memory) -> Nest:
+def scattering(node: Node, buffer: Hashable, memory: Storage) -> Nest:
     """The arranged nest of a `PUT`, for a row-major buffer that already holds its first operand."""
     _, positions, values = node.args
     terms: list[Term] = []

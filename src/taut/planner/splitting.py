@@ -21,14 +21,14 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
         blocked -= 1
     length = nest.lengths[blocked]
     block = min(length, max(1, target // prod(nest.lengths[blocked + 1 :])))
-    dealt = blocked == rank - 1 and machine.deals_rows(nest)
-    count = _count_for_dealing(length, block) if dealt else length // block
+    is_cyclic = blocked == rank - 1 and machine.distributes_cyclically(nest)
+    count = _cyclic_count(length, block) if is_cyclic else length // block
 
     # Axis `rank` counts the blocks. The inner axes outside the blocked one become outer ones.
     def counting(place: Place) -> Place:
         steps, step = list(place.steps), place.steps[blocked]
-        steps[blocked] = step * count if dealt else step
-        return place._replace(steps=(*steps, step if dealt else step * block))
+        steps[blocked] = step * count if is_cyclic else step
+        return place._replace(steps=(*steps, step if is_cyclic else step * block))
 
     lengths = [*nest.lengths, count]
     lengths[blocked] = block
@@ -47,7 +47,7 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
     axes = [*range(blocked), rank]
     second = replace(second, tiled=False)
     second = machine.arrange(second.with_axes(axes, [lengths[axis] for axis in axes], nest.outer), across_outputs=True)
-    if dealt:
+    if is_cyclic:
         return [*_by_hand_size(first, length), second]
     return [replace(first, blocks=outer.index(rank), last_block=length - (count - 1) * block), second]
 
@@ -78,27 +78,27 @@ def around_partials(nest: Nest, steps: tuple[int, ...], size: int) -> tuple[Nest
     return nest.storing([*stores, *places.items()], first), nest.storing(finishing, second)
 
 
-def _count_for_dealing(length: int, block: int) -> int:
+def _cyclic_count(length: int, block: int) -> int:
     """Odd, so that the rows of one block do not share the cache's sets."""
     return greatest(1, length // block - 1) | 1
 
 
 def _by_hand_size(nest: Nest, rows: int) -> list[Nest]:
-    """Rows are dealt to the blocks in turn, so the first blocks get one more than the others."""
+    """Rows are is_cyclic to the blocks in turn, so the first blocks get one more than the others."""
     *before, count, width, _ = nest.lengths
     each, extra = divmod(rows, count)
     merges = all(place.steps[-3] == place.steps[-2] * width for place in nest.places())
     parts = [(0, extra, each + 1), (extra, count - extra, each)] if extra else [(0, count, each)]
     shortest = min(blocks for _, blocks, _ in parts) * width if merges else width
     nests = []
-    for start, blocks, dealt in parts:
-        part = replace(nest, lengths=(*before, blocks, width, dealt), typical_length=shortest).moved(
+    for start, blocks, is_cyclic in parts:
+        part = replace(nest, lengths=(*before, blocks, width, is_cyclic), typical_length=shortest).moved(
             nest.vector - 1, start
         )
         if merges:
             axes = [axis for axis in range(len(part.lengths)) if axis != nest.vector - 1]
             part = replace(
-                part.with_axes(axes, [*before, blocks * width, dealt], nest.outer - 1), vector=nest.vector - 1
+                part.with_axes(axes, [*before, blocks * width, is_cyclic], nest.outer - 1), vector=nest.vector - 1
             )
         nests.append(part)
     return nests

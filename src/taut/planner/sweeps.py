@@ -20,7 +20,7 @@ from taut.planner.jamming import ROWS, append_terms, jam
 from taut.planner.kernel import Term
 from taut.planner.loops import arrange
 from taut.planner.machine import Machine
-from taut.planner.memory import Memory
+from taut.planner.memory import Storage
 from taut.planner.nest import Nest, Place, Scratch
 from taut.planner.splitting import around_partials
 
@@ -31,7 +31,7 @@ _MOST_TRIED = 4
 
 
 def fuse_sweeps(
-    groups: list[Group], written: Container[Node], boundaries: Boundaries, memory: Memory, machine: Machine
+    groups: list[Group], written: Container[Node], boundaries: Boundaries, memory: Storage, machine: Machine
 ) -> list[Group]:
     """`written` are the roots that replace an input. A joint pass stores those apart, and they are copied last."""
     by_rows: dict[Hashable, list[Group]] = defaultdict(list)
@@ -75,7 +75,7 @@ def _matrices(nest: Nest) -> list[Hashable]:
     return [(nest.lengths, place) for place in loads if place.steps[0] and place.steps[1] == 1]
 
 
-def _joined(groups: list[Group], rows: Group, columns: Group, memory: Memory) -> list[Group] | None:
+def _joined(groups: list[Group], rows: Group, columns: Group, memory: Storage) -> list[Group] | None:
     """The groups with these two as one, unless one of them has to end before the other begins."""
     first, last = sorted(k for k, group in enumerate(groups) if group is rows or group is columns)
     before, after = groups[:first], []

@@ -19,7 +19,7 @@ from taut.graph.sizes import describe_shape
 from taut.planner.indices import dense_strides
 from taut.planner.kernel import SAW_NON_FINITE
 from taut.planner.layouts import memory_order
-from taut.planner.plan import Buffer, LibraryCall, Plan, View
+from taut.planner.plan import Buffer, LibraryCall, Plan, Window
 
 _QUIET = Context()  # running in a copy of this takes a tenth of the time that `np.errstate` does
 _QUIET.run(np.seterr, all="ignore")
@@ -55,7 +55,7 @@ class LibraryStep:
     """
 
     def __init__(self, call: LibraryCall, plan: Plan, weak: Container[int], offsets: Mapping[int, int]) -> None:
-        views = [operand for operand in call.operands if isinstance(operand, View)]
+        views = [operand for operand in call.operands if isinstance(operand, Window)]
         self.slots = [len(plan.buffers) if view.buffer in offsets else view.buffer for view in views]
         self.result = call.result
         result = plan.buffers[call.result]
@@ -105,7 +105,7 @@ def allocate(shape: Sequence[int], strides: Sequence[int], dtype: DType) -> Arra
     return np.ndarray(shape, dtype, strides=None if 0 in shape else [stride * dtype.itemsize for stride in strides])
 
 
-def _reader(view: View, buffer: Buffer, scratch_offset: int | None, weak: bool) -> Callable[[Any], Any]:
+def _reader(view: Window, buffer: Buffer, scratch_offset: int | None, weak: bool) -> Callable[[Any], Any]:
     """A function from the object that holds `buffer` to the operand."""
     if scratch_offset is None and (view.offset, view.shape, view.strides) == (0, buffer.shape, buffer.strides):
         return _python_scalar if weak else np.asarray

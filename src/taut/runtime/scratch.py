@@ -3,7 +3,7 @@
 import math
 
 from taut.graph.traced import greatest
-from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
+from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, Window
 
 ALIGNMENT = 64
 
@@ -15,7 +15,7 @@ def byte_size(buffer: Buffer) -> int:
 def buffers_of(step: Launch | LibraryCall) -> list[int]:
     if isinstance(step, Launch):
         return [buffer for buffer, _ in step.pointers]
-    return [*(operand.buffer for operand in step.operands if isinstance(operand, View)), step.result]
+    return [*(operand.buffer for operand in step.operands if isinstance(operand, Window)), step.result]
 
 
 def last_uses(plan: Plan) -> dict[int, int]:

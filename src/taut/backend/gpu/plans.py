@@ -16,7 +16,7 @@ from taut.graph import Node
 from taut.ir import program as ir
 from taut.planner.gpu import Gpu
 from taut.planner.machine import Machine
-from taut.planner.plan import Launch, LibraryCall, Plan, View
+from taut.planner.plan import Launch, LibraryCall, Plan, Window
 from taut.runtime.cuda import interop
 from taut.runtime.cuda.driver import Device
 from taut.runtime.cuda.executable import fallible_runs
@@ -86,7 +86,7 @@ class GpuPlanner(plans.Planner):
         buffers = scratch + 1 + len(passing)
         return steps.finished(support.Header(scratch + 1, buffers + 1, buffers, 0, 0))
 
-    def library_operand(self, view: View, array: ir.ArrayOf) -> ir.Object:
+    def library_operand(self, view: Window, array: ir.ArrayOf) -> ir.Object:
         if view.buffer not in self._scalars:
             return cupy_array(array)
         is_weak = list(self.compute.operands)[view.buffer].weak

@@ -8,7 +8,7 @@ from taut.codegen.cpu import vectors
 from taut.codegen.function import Function
 from taut.codegen.ir import I32, I64, PTR, Type, Value
 from taut.codegen.terms import TermWriter
-from taut.planner.kernel import Access, Kernel, Step, Store, Term
+from taut.planner.kernel import Access, Kernel, Store, Stride, Term
 
 CACHE_LINE = 64
 _FEWEST_COMPARED = 8  # lanes
@@ -40,7 +40,7 @@ class VectorWriter(TermWriter):
             return self._operand(term.args[0]).select(one, 0)
         return super()._value(position, term)
 
-    def step(self, step: Step) -> Value:
+    def step(self, step: Stride) -> Value:
         return self.function.constant(step.known) if step.word is None else self.word(step.word)  # type: ignore[arg-type]
 
     def _distances(self, access: Access, indices: Mapping[int, Value]) -> list[Value]:
@@ -72,7 +72,7 @@ class VectorWriter(TermWriter):
             return self._loaded[key][access.offset]
         return self._load_from(start.offset(access.offset, type), type, step, moved)
 
-    def _load_from(self, start: Value, type: Type, step: Step, moved: Value | None = None) -> Value:
+    def _load_from(self, start: Value, type: Type, step: Stride, moved: Value | None = None) -> Value:
         lanes = self.kernel.lanes
         if moved is not None and moved.lanes == 1:
             start, moved = start.offset(moved.to(I64), type), None

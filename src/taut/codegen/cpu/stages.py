@@ -13,7 +13,7 @@ from taut.codegen.function import Function
 from taut.codegen.guards import NOT_ARITHMETIC, Guard
 from taut.codegen.ir import I32, I64, PTR, Type, Value
 from taut.codegen.terms import TermWriter
-from taut.planner.kernel import Access, Kernel, Step, Store, Term
+from taut.planner.kernel import Access, Kernel, Store, Stride, Term
 from taut.planner.machine import UNSTAGED_WORK
 from taut.planner.nest import lane_bytes, term_cost
 
@@ -106,7 +106,7 @@ class StagingWriter(TransposingWriter):
         numbers = {term: number for number, term in enumerate(stage.inputs + stage.terms)}
 
         def access(place: int, term: int) -> Access:
-            return Access(place, 0, (Step(int(self.lanes(term) == self.kernel.lanes)),))
+            return Access(place, 0, (Stride(int(self.lanes(term) == self.kernel.lanes)),))
 
         terms = [
             every[t]._replace(detail=k) if every[t].op == "scalar" else Term("load", every[t].dtype, (), access(k, t))

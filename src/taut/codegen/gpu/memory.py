@@ -8,7 +8,7 @@ from taut.codegen.function import Function
 from taut.codegen.ir import I32, I64, Type, Value, from_lanes, integer
 from taut.codegen.terms import TermWriter
 from taut.planner.gpu import Grid
-from taut.planner.kernel import Access, Kernel, Step, Store
+from taut.planner.kernel import Access, Kernel, Store, Stride
 
 GLOBAL = Type("ptr addrspace(1)", "p", 64)
 
@@ -36,7 +36,7 @@ class ThreadWriter(TermWriter):
     def index_word(self, position: int) -> Value:
         return self.word(position).to(self.index_type)
 
-    def _step(self, step: Step) -> Value:
+    def _step(self, step: Stride) -> Value:
         return (
             self.function.constant(step.known or 0, self.index_type)
             if step.word is None

@@ -12,7 +12,7 @@ from taut.dtypes import Array, DType
 from taut.graph import Node
 from taut.graph.reference import evaluate_node
 from taut.planner.layouts import memory_order
-from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, View
+from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, Window
 from taut.runtime.cuda import interop
 from taut.runtime.cuda.arrays import DeviceArray, Form, allocate, at, upload
 from taut.runtime.cuda.driver import Device
@@ -104,7 +104,7 @@ class DeviceExecutable:
         order = memory_order(node.ndim, [buffers[call.result][1:3]])
         function, size = partial(node.op.reference, **node.attrs), byte_size(buffers[call.result])
 
-        def operand(holders: Sequence[Any], view: View | Node) -> Any:
+        def operand(holders: Sequence[Any], view: Window | Node) -> Any:
             if isinstance(view, Node):
                 return evaluate_node(view, ())
             (slot, start), dtype = self._places[view.buffer], buffers[view.buffer].dtype
@@ -129,11 +129,11 @@ class DeviceExecutable:
 
     def _on_host(self, call: LibraryCall, weak: Container[int]) -> Task:
         device, result = self._device, self._places[call.result][0]
-        views = [operand for operand in call.operands if isinstance(operand, View)]
+        views = [operand for operand in call.operands if isinstance(operand, Window)]
         copies = [Buffer("input", *view[2:], self.plan.buffers[view.buffer].dtype) for view in views]
         sources = [(*self._places[view.buffer], view.offset, copy) for view, copy in zip(views, copies, strict=True)]
-        renamed = (View(number, 0, *view[2:]) for number, view in enumerate(views))
-        operands = tuple(next(renamed) if isinstance(operand, View) else operand for operand in call.operands)
+        renamed = (Window(number, 0, *view[2:]) for number, view in enumerate(views))
+        operands = tuple(next(renamed) if isinstance(operand, Window) else operand for operand in call.operands)
         scalars = {number for number, view in enumerate(views) if view.buffer in weak and not view.shape}
         alone = Plan((*copies, self.plan.buffers[call.result]), (), ())
         step = LibraryStep(call._replace(operands=operands, result=len(copies)), alone, scalars, {})
