@@ -94,7 +94,7 @@ def roll(x: ArrayLike, /, shift: int | tuple[int, ...], *, axis: Axes = None) ->
 
 
 def pad(x: ArrayLike, pad_width: Any, mode: str = "constant", **options: Any) -> Expr:
-    """As `numpy.pad`."""
+    """Pad an array, as `numpy.pad` does."""
     return lazy(np.pad, x, pad_width, mode, **options)
 
 

@@ -23,5 +23,5 @@ def vecdot(x1: ArrayLike, x2: ArrayLike, /, *, axis: int = -1) -> Expr:
 
 
 def einsum(subscripts: str, /, *operands: ArrayLike, optimize: bool | str = False) -> Expr:
-    """As `numpy.einsum`."""
+    """Sum products over labelled axes, as `numpy.einsum` does."""
     return lazy(np.einsum, subscripts, *operands, optimize=optimize)

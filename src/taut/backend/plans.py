@@ -209,7 +209,7 @@ class Steps:
     def add(self, action: Action, target: int, detail: Any, pointers: Sequence[Any] = (), *rest: Any) -> None:
         self._most_pointers = max(self._most_pointers, len(pointers))
         placed = [x for k, offset in pointers for x in (self._places[k][0], self._places[k][1] + offset)]
-        length = len(support.Step._fields) + len(placed) + len(rest)
+        length = len(support.StepRecord._fields) + len(placed) + len(rest)
         self._words += (action, length, target, detail, len(pointers), *placed, *rest)
 
     def finished(self, header: support.Header) -> list[Any]:

@@ -95,7 +95,7 @@ class Header(NamedTuple):
     pointers: int  # the most that a step has
 
 
-class Step(NamedTuple):
+class StepRecord(NamedTuple):
     action: int
     length: int
     target: int  # the buffer that it fills
@@ -345,10 +345,10 @@ def _emit_steps(module: Module, pool: memory.Pool) -> None:
     put(addresses, header.stack_buffer, f.stack(header.stack_bytes))
     place, status = f.variable(header.pointer + WORD * len(Header._fields)), f.variable(c_int(f, 0))
     with f.loop() as loop:
-        step = Record(Step, place.value)
+        step = Record(StepRecord, place.value)
         action, target, detail, count = step.action, step.target, step.detail, step.pointers
         loop.leave(action.eq(Action.END))
-        listed = step.pointer + WORD * len(Step._fields)
+        listed = step.pointer + WORD * len(StepRecord._fields)
         with f.count(0, count) as position:
             start = get(addresses, get(listed, position * 2).to(I64))
             put(pointers, position, start + get(listed, position * 2 + 1).to(I64))

@@ -71,7 +71,7 @@ def _odd_series(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def _minus_twice_log(x: Expr) -> Expr:
-    """For x in (0, 1]: with x = m * 2**e and m near 1, log(m) is 2 * atanh((m - 1) / (m + 1))."""
+    """Compute -2 log(x) on (0, 1]. With x = m * 2**e and m near 1, log(m) is 2 * atanh((m - 1) / (m + 1))."""
     integer, fraction_bits = np.dtype(f"i{x.dtype.itemsize}"), int(np.finfo(x.dtype).nmant)
     bits = _bits_as(x, integer)
     exponent = (bits - int(np.array(math.sqrt(0.5), x.dtype).view(integer))) >> fraction_bits
@@ -123,7 +123,7 @@ def _generator(count: int, dtype: DType) -> Expr:
 
 
 def random_values(key: Sequence[int], count: int, dtype: DType, device: str = CPU) -> Array:
-    """They are computed on the device, if kernels have the dtype."""
+    """The values are computed on the device, if kernels have the dtype."""
     place = device if fits_kernels(dtype) else CPU
     feeds = {node: moved(np.array(word, np.uint32), place) for node, word in zip(_KEY, key, strict=True)}
     (values,) = compute([_generator(count, dtype).node], feeds)

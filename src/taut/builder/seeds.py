@@ -67,7 +67,7 @@ def _array(array: np.ndarray[Any, Any]) -> bytes:
 
 
 def _instance(value: Any) -> bytes:
-    """By the state that pickle would save, or else by a repr that shows no address."""
+    """An object counts by the state that pickle would save, or else by a repr that shows no address."""
     kind: Any = type(value)
     try:
         recipe = value.__reduce_ex__(4)

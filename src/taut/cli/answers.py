@@ -135,7 +135,7 @@ class Reader(NamedTuple):
         return np.asarray(order[kept])
 
     def _corners(self, roles: detections.Roles, boxes: Array, picture: Picture | None) -> Array:
-        """In the pixels of the picture, or without one in the model's own unit."""
+        """The corners are in the pixels of the picture, or without one in the model's own unit."""
         format = None if self.box_format else detections.stated_format(self.model, roles)
         if format is None:
             format = detections.assumed_format(self.box_format or "yxyx", boxes)

@@ -9,7 +9,7 @@ Pair = tuple[str | None, str | None]
 
 
 def pairs_of(a: Input, b: Input, patterns: Sequence[str], prefixes: Sequence[str]) -> list[Pair]:
-    """In the reference's order, and then what only the other has. A pair is kept if a filter takes either name."""
+    """Pairs follow the reference's order, with the other's own last. A pair is kept if a filter takes either name."""
     if a.lone or b.lone:
         a.filter(patterns)
         b.filter(patterns)

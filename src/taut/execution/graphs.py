@@ -61,9 +61,8 @@ class CompiledGraph:
             on_gpu = Runner(outputs, [*inputs, *own], writes, finite, Cuda())
             self.specialization: Specialization = DeviceSpecialization(on_gpu, examples, held)
         else:
-            self.specialization = Specialization(
-                Runner(outputs, [*inputs, *own], writes, finite, Host()), examples, held
-            )
+            on_host = Runner(outputs, [*inputs, *own], writes, finite, Host())
+            self.specialization = Specialization(on_host, examples, held)
         self._programs: dict[Arrangement, NativeProgram] = {}
         self._dispatcher: Dispatcher | None = None
         self._has_run = False
@@ -87,15 +86,14 @@ class CompiledGraph:
         arrangement: Arrangement,
     ) -> Route:
         """A route that answers with this graph's results, where the inputs are like the examples."""
-        program = self._programs.get(arrangement) or self._programs.setdefault(
-            arrangement, _program(self.specialization, arrangement)
-        )
+        if (program := self._programs.get(arrangement)) is None:
+            program = self._programs[arrangement] = _program(self.specialization, arrangement)
         sources = (*inputs, *map(Held, self.specialization.held))
         return Route(positional, tuple(keywords), tuple(guards), sources, program)
 
     @property
     def plan(self) -> Plan | None:
-        """For values like the examples. None if NumPy evaluates the whole graph."""
+        """The plan for values like the examples, or None if NumPy evaluates the whole graph."""
         return self.specialization.plan if self.specialization.runner.compiles else None
 
     def ir(self) -> str:
@@ -119,7 +117,7 @@ def _in_python(specialization: Specialization, arrangement: Arrangement, *values
 
 
 class _Warming:
-    """Runs a graph from Python until that has lost as much time as compiling takes, and then fills in `entry`."""
+    """This runs a graph from Python until that has lost as much time as compiling takes, and then fills in `entry`."""
 
     def __init__(
         self,

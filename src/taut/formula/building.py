@@ -1,4 +1,4 @@
-"""From a formula's steps to a graph."""
+"""From a formula's phrases to a graph."""
 
 import ast
 import re
@@ -34,17 +34,17 @@ def build(formula: Formula, operands: Mapping[str, Any], scalars: Scalars) -> No
     syntax.require_operands(formula, operands)
     builder = _Builder(operands, scalars)
     stack: list[Any] = []
-    for step in formula.steps:
-        start = len(stack) - step.arity
+    for phrase in formula.phrases:
+        start = len(stack) - phrase.arity
         try:
-            stack[start:] = [builder.run(step, stack[start:])]
+            stack[start:] = [builder.run(phrase, stack[start:])]
         except _MISUSE as error:
-            raise syntax.pointed(_as_taut_error(error), step.location) from None
+            raise syntax.pointed(_as_taut_error(error), phrase.location) from None
     results = stack[-1] if isinstance(stack[-1], tuple) else (stack[-1],)
     try:
         nodes = tuple(map(_result, results))
     except _MISUSE:
-        raise syntax.refusal("the result is not an array or a number", formula.steps[-1].location) from None
+        raise syntax.refusal("the result is not an array or a number", formula.phrases[-1].location) from None
     return nodes if isinstance(stack[-1], tuple) else nodes[0]
 
 
@@ -68,13 +68,13 @@ class _Builder:
         self.scalars = scalars
         self.located = {value for value in operands.values() if type(value) is Node}
 
-    def run(self, step: Phrase, parts: list[Any]) -> Any:
-        """One step's value. Its new nodes are marked with its place in the text."""
-        value = self._value(step.syntax, parts)
+    def run(self, phrase: Phrase, parts: list[Any]) -> Any:
+        """One phrase's value. Its new nodes are marked with its place in the text."""
+        value = self._value(phrase.syntax, parts)
         roots = [item for item in (value if type(value) in (tuple, list) else (value,)) if type(item) is Node]
         for node in graph.topological(roots, self.located):
             if node not in self.located:
-                node.origin = step.location
+                node.origin = phrase.location
                 self.located.add(node)
         return value
 

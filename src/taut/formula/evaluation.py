@@ -154,7 +154,7 @@ class _Call:
         return _after_steps, {Item(_RESULTS, "text"): self.text, Item(_RESULTS, "steps"): steps}
 
     def _key(self, feeds: Mapping[Node, Any], writes: Mapping[Node, Node]) -> Hashable:
-        """Equal for calls that build the same graph on values of the same layout."""
+        """The key is equal for calls that build the same graph on values of the same layout."""
         layouts = [
             (node.attrs["name"], type(value), node.shape, node in writes)
             + ((value.dtype, value.strides, value.flags.aligned) if node in self.arrays else ())
@@ -231,7 +231,7 @@ def _declared(text: str, /, *, out: Array | None = None, finite: bool = False, *
 
 
 class _Evaluate(Protocol):
-    """For type checkers. Several results come as a tuple, which unpacks as these types do."""
+    """Type checkers see this. Several results come as a tuple, which unpacks as these types do."""
 
     @overload
     def __call__(self, text: str, /, *, finite: bool = False, **operands: _Plain) -> Array: ...  # type: ignore[overload-overlap]

@@ -1,4 +1,4 @@
-"""From a formula's text to a list of steps, refusing all that is not on the allow-list."""
+"""From a formula's text to a list of phrases, refusing all that is not on the allow-list."""
 
 import ast
 import difflib
@@ -37,7 +37,7 @@ class Phrase(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
-    steps: tuple[Phrase, ...]  # innermost first, so that running them needs no recursion
+    phrases: tuple[Phrase, ...]  # innermost first, so that running them needs no recursion
     names: Mapping[str, Location]  # those read before they are assigned, and where
     assigned: frozenset[str]
 
@@ -88,20 +88,20 @@ def read(text: str) -> Formula:
 def _read(text: str) -> Formula:
     source = _Source(text)
     statements = source.statements()
-    steps: list[Phrase] = []
+    phrases: list[Phrase] = []
     for statement in statements:
         if isinstance(statement, ast.Expr) and statement is not statements[-1]:
             raise refusal("this value is not used: give it a name, as in d = ...", source.locate(statement))
-        steps += source.steps(statement)
+        phrases += source.phrases(statement)
     assigned: set[str] = set()
     names: dict[str, Location] = {}
-    for step in steps:
-        match step.syntax:
+    for phrase in phrases:
+        match phrase.syntax:
             case ast.Assign(targets=[ast.Name(name)]):
                 assigned.add(name)
             case ast.Name(name) if name not in assigned:
-                names.setdefault(name, step.location)
-    return Formula(tuple(steps), names, frozenset(assigned - names.keys()))
+                names.setdefault(name, phrase.location)
+    return Formula(tuple(phrases), names, frozenset(assigned - names.keys()))
 
 
 def function_name(call: ast.Call) -> str | None:
@@ -143,15 +143,15 @@ class _Source:
             start, stop = (len(text.encode()[:offset].decode()) for offset in (start, stop))
         return Location(_FILE, syntax.lineno, text, (start, len(text) if stop is None else stop))
 
-    def steps(self, statement: ast.stmt) -> list[Phrase]:
-        steps: list[Phrase] = []
+    def phrases(self, statement: ast.stmt) -> list[Phrase]:
+        phrases: list[Phrase] = []
         pending: list[ast.stmt | ast.expr] = [statement]
         while pending:
             syntax = pending.pop()
             parts = self._parts(syntax)
-            steps.append(Phrase(syntax, len(parts), self.locate(syntax)))
+            phrases.append(Phrase(syntax, len(parts), self.locate(syntax)))
             pending += parts
-        return steps[::-1]
+        return phrases[::-1]
 
     def _parts(self, syntax: ast.stmt | ast.expr) -> list[ast.expr]:
         """The allow-list: the expressions inside each permitted piece of syntax."""

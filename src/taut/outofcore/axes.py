@@ -114,7 +114,7 @@ def _axes_of(node: Node, operands: list[Axes]) -> Axes:
 
 
 def _leaf_axes(node: Node) -> Axes:
-    """Those that a lazy source or a tensor's metadata names. Their coordinates are not known."""
+    """The axes that a lazy source or a tensor's metadata names. Their coordinates are not known."""
     names = store.dimensions if (store := store_of(node)) else None
     if node.op is DATA and "metadata" in node.attrs:
         names = dimensions_of(Header(Schema(node.shape, node.dtype), None, decode(node.attrs["metadata"])))
@@ -153,7 +153,7 @@ class Names:
 
 
 def metadata_of(roots: Sequence[Node], shapes: Sequence[Sequence[int]]) -> list[dict[str, Any] | None]:
-    """For results that come into memory: the names of their dimensions, which a later save gives them."""
+    """Results that come into memory keep the names of their dimensions, which a later save gives them."""
     found = axes_of(roots) or [()] * len(roots)
     return [
         {DIMENSIONS: Names().give("", list(map(_by_name_alone, axes, shape)), shape)} if any(axes) else None

@@ -74,7 +74,7 @@ class Cluster:
 
 @lru_cache(2)
 def _unpacked(job: bytes) -> tuple[Pass, Held]:
-    """Once for each pass, so that its blocks share their programs."""
+    """A job is unpacked once for each pass, so that its blocks share their programs."""
     unpacked: tuple[Pass, Held] = packing.unpack(job)
     return unpacked
 

@@ -56,7 +56,7 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: bool | None = 
 
 
 def _counted(values: Array, bins: Any, range: Any) -> Array:
-    """By a kernel, which is several times as quick as NumPy."""
+    """A kernel counts, since it is several times as quick as NumPy."""
     try:
         counts, _ = histograms.histogram(graph.data(values), bins, range)
     except Unsupported:

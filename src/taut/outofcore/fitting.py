@@ -105,7 +105,7 @@ class Fitting:
         return max(self._memory(tiling.block, region, share) for region in self._hard_blocks(tiling.block))
 
     def _refusal(self) -> ExpressionError:
-        """It names whatever takes the most in the least demanding tiling."""
+        """The error names whatever takes the most in the least demanding tiling."""
         sweep, needs = self._sweep, []
         for tiling in ever_smaller(sweep):
             regions = self._hard_blocks(tiling.block)

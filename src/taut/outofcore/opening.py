@@ -112,7 +112,7 @@ def _folder_of(array: Any) -> str | None:
 
 
 def _check_for(array: Any, label: str) -> Callable[[Region], None] | None:
-    """For the objects whose files taut can find: what raises if they have changed."""
+    """A function that raises if the object's files have changed, where taut can find them."""
     if _folder_of(array):
         return zarr.Snapshot(array)
     if (

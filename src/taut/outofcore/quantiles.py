@@ -147,7 +147,7 @@ _NARROW = Operation("narrow", lambda counts, ranks, *_: ((2, *ranks.shape), _KEY
 
 @cache
 def _last_step(name: str) -> Operation:
-    """It has the name of what was asked for, which messages give."""
+    """The step has the name of what was asked for, which messages give."""
     return Operation(name, lambda *_, shape, dtype, **__: (shape, dtype), _interpolate)
 
 

@@ -46,7 +46,7 @@ def strides_of(shape: Lengths, itemsize: int) -> Lengths:
 
 
 def ways_to_cover(region: Region, strides: Lengths, itemsize: int) -> list[Runs]:
-    """From one run with everything between the first value and the last, to a run for each value."""
+    """The ways range from one run between the first value and the last, to a run for each value."""
     reaches = [(positions[-1] - positions[0]) * stride for positions, stride in zip(region, strides, strict=True)]
     return [Runs(k, volume_of(region[:k]), sum(reaches[k:]) + itemsize) for k in range(len(region) + 1)]
 

@@ -69,7 +69,7 @@ def clipped(region: Region, shape: Sequence[int]) -> Region:
 
 
 def overlap(a: Region, b: Region) -> Region:
-    """Of two regions without gaps."""
+    """The region that two regions without gaps have in common."""
     return tuple(range(max(x.start, y.start), min(x.stop, y.stop)) for x, y in zip(a, b, strict=True))
 
 

@@ -25,7 +25,7 @@ class Sink(ABC):
     def cost(self, region: Region) -> Cost: ...
 
     def begin(self, block: Lengths) -> None:  # noqa: B027
-        """Called once the work is known to fit, with the shape of the blocks that will come."""
+        """Learn the shape of the blocks that will come, once the work is known to fit."""
 
     @abstractmethod
     def write(self, region: Region, values: Array) -> None: ...

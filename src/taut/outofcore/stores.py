@@ -55,7 +55,7 @@ def chunks_touched(region: Region, chunks: Lengths) -> int:
 
 
 def chunk_cost(count: int, size: int) -> Cost:
-    """For chunks of `size` bytes each, which are in memory both as they are stored and as they are used."""
+    """The cost of chunks of `size` bytes each, which are in memory both as stored and as used."""
     return Cost(count * (_CHUNK_TIME + size * _DECODING_TIME), 2 * count * size, count * size)
 
 

@@ -191,7 +191,7 @@ class Lowering:
             self._not_affine(view, failure)
 
     def _part(self, z: Node, index: Index, which: int) -> int:
-        """The real or the imaginary part of a complex node. Storage holds the two in turn."""
+        """The real or the imaginary part of a complex node. Memory holds the two in turn."""
         if (address := self._memory.find(z, self._section)) is None:
             return self._compute_part(z, index, which)
         return self._load(part_dtype(z.dtype), address.field(which, len(PARTS)), index)

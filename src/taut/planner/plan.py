@@ -22,6 +22,8 @@ class Buffer(NamedTuple):
 
 
 class Window(NamedTuple):
+    """The elements of a buffer that a library call reads."""
+
     buffer: int
     offset: int  # in elements, like the strides
     shape: tuple[int, ...]

@@ -84,7 +84,7 @@ def _cyclic_count(length: int, block: int) -> int:
 
 
 def _by_hand_size(nest: Nest, rows: int) -> list[Nest]:
-    """Rows are is_cyclic to the blocks in turn, so the first blocks get one more than the others."""
+    """Rows go to the blocks in turn, so the first blocks get one more than the others."""
     *before, count, width, _ = nest.lengths
     each, extra = divmod(rows, count)
     merges = all(place.steps[-3] == place.steps[-2] * width for place in nest.places())

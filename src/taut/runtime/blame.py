@@ -72,7 +72,7 @@ class Diagnosis:
         return np.asarray(self.values[node])
 
     def _positions(self, node: Node) -> tuple[Array, list[range]]:
-        """For a node that moves elements: a number for the source of each, and the numbers of each operand."""
+        """Number the source of each element that a node moves, and give each operand's numbers too."""
         moved = node.args[: _moved_operands(node)]
         spans: list[range] = []
         for arg in moved:

@@ -49,7 +49,7 @@ def _watch(node: Node, value: Any) -> None:
 
 
 class LibraryStep:
-    """Called with the objects that hold the buffers `slots`, it returns the array for the buffer `result`.
+    """A library call takes the objects that hold the buffers `slots`, and returns the array for the buffer `result`.
 
     The block of temporaries has the slot after the plan's last buffer.
     """

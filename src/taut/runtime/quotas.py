@@ -41,7 +41,7 @@ def usable_cores(root: Path = _ROOT) -> int:
 
 
 def usable_memory(root: Path = _ROOT) -> int:
-    """In bytes. Windows has no `sysconf`, and gives no limit."""
+    """The bytes that this process may use. Windows has no `sysconf`, and gives no limit."""
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else sys.maxsize]
     for group in _groups("memory", root):
         # Past memory.high a process is not killed, but it is slowed to a crawl.

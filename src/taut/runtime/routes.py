@@ -22,7 +22,7 @@ class Cell(NamedTuple):
 
 
 class Item(NamedTuple):
-    """Of a dict, a tuple or a list."""
+    """An item of a dict, a tuple or a list."""
 
     container: Source
     key: Any

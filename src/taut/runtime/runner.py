@@ -25,7 +25,7 @@ _MAX_LAYOUTS = 8
 
 
 class Runner:
-    """Takes a value for each of `inputs`, which are all the leaves that are fed."""
+    """A runner takes a value for each of `inputs`, which are all the leaves that are fed."""
 
     def __init__(
         self,

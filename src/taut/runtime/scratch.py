@@ -19,7 +19,7 @@ def buffers_of(step: Launch | LibraryCall) -> list[int]:
 
 
 def last_uses(plan: Plan) -> dict[int, int]:
-    """For each buffer that a step touches, the last one that does."""
+    """The last step that touches each buffer, for those that any step does."""
     return {buffer: position for position, step in enumerate(plan.steps) for buffer in buffers_of(step)}
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @cache
 def _formats() -> ModuleType:
-    """They are a layer above this one, so they are reached by name."""
+    """The formats are a layer above this one, so they are reached by name."""
     return importlib.import_module("taut.formats")
 
 

@@ -69,7 +69,7 @@ def with_known_values(root: Node) -> Node:
 
 
 def _is_short_and_new(root: Node) -> bool:
-    """Whether a few operations read only owned tensors. This common case is told apart without a dependencies."""
+    """Whether a few operations read only owned tensors. This common case needs no full walk."""
     pending = [root]
     for node in pending:
         if node.args:

@@ -43,7 +43,7 @@ class Form(NamedTuple):
 
 
 class DeviceArray:
-    """It describes itself as NumPy's arrays do. NumPy cannot read it, so that values never move unseen."""
+    """An array on a GPU, with the attributes of NumPy's. NumPy cannot read it, so that values never move unseen."""
 
     __slots__ = ("_base", "_release", "address", "form")
     flags = SimpleNamespace(aligned=True, writeable=False)
@@ -84,7 +84,7 @@ class DeviceArray:
         return prod(self.form.shape)
 
     def setflags(self, write: bool) -> None:
-        """It is never writable."""
+        """Do nothing, since an array on a GPU is never writable."""
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
         problem = f"NumPy cannot read values that are on {self.form.device.name}"
@@ -128,7 +128,7 @@ class DeviceArray:
         return self.download().item()
 
     def overwrite(self, source: Array) -> None:
-        """With the values of a host array that has the same strides."""
+        """Replace the values with those of a host array that has the same strides."""
         before, size = self.form.span
         if size:
             self.form.device.call("cuMemcpyHtoD", self.address - before, source.ctypes.data - before, size)
@@ -151,7 +151,7 @@ def allocate(form: Form, blocks: Blocks) -> DeviceArray:
 
 
 def empty(form: Form) -> DeviceArray:
-    """With strides that are not negative."""
+    """A new array of this form, whose strides must not be negative."""
     return allocate(form, form.device.pool.blocks(form.span[1]))
 
 

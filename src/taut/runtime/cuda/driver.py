@@ -57,7 +57,7 @@ def load() -> Any:
 
 @cache
 def address_of(name: str) -> int:
-    """Of one of the driver's functions, for native code to call. The name has its version, as in cuda.h."""
+    """The address of a function of the driver's, for native code to call. The name has its version, as in cuda.h."""
     library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 

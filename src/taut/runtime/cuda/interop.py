@@ -31,7 +31,7 @@ def cupy() -> Any:
 
 
 def is_installed() -> bool:
-    """This does not import it, which is slow."""
+    """Look for CuPy without importing it, which is slow."""
     return sys.modules["cupy"] is not None if "cupy" in sys.modules else importlib.util.find_spec("cupy") is not None
 
 
@@ -97,7 +97,7 @@ def owned(dtype: DType, interface: dict[str, Any] | None, owner: Proxy, is_base:
 
 
 def borrowed(dtype: DType, interface: dict[str, Any]) -> Any:
-    """Likewise, for no longer than one call. Work that is queued later may use the memory for something else."""
+    """CuPy's view of memory, for no longer than one call. Work that is queued later may reuse the memory."""
     cuda = cupy().cuda
     memory = cuda.UnownedMemory(interface["data"][0], 0, None, current_device())
     return cupy().ndarray(interface["shape"], dtype, cuda.MemoryPointer(memory, 0), interface["strides"])

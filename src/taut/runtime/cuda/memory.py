@@ -28,7 +28,7 @@ class Blocks(NamedTuple):
 
 
 class PlainMemory:
-    """For a GPU whose driver has no memory pools, such as a share of a virtual one."""
+    """The allocator for a GPU whose driver has no memory pools, such as a share of a virtual one."""
 
     def __init__(self, device: "Device", capacity: int) -> None:
         self._device, self._capacity = device, capacity

@@ -106,7 +106,7 @@ def _compile() -> CallPath | None:
 
 
 def load() -> CallPath | None:
-    """Compiled at first use. None where CPython or NumPy is laid out in a way that it does not know."""
+    """The call path, which is compiled at first use. None if it does not know how CPython or NumPy is laid out."""
     if _compile.cache_info().currsize:
         return _compile()
     with LLVM_LOCK:

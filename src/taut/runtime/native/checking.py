@@ -69,7 +69,7 @@ class _CheckWriter:
             self._f.give(c_int(self._f, FAILED) if verdict is None else verdict)
 
     def _require_truth(self, answer: Value) -> None:
-        """Of a C function that gives 1, 0, or -1 when it raises."""
+        """Test the answer of a C function that gives 1, 0, or -1 when it raises."""
         self.require(answer > 0, answer.eq(0).select(c_int(self._f, FAILED), RAISED))
 
     def _type_flags(self) -> Value:

@@ -80,7 +80,7 @@ class Pool(NamedTuple):
 
 
 def pool() -> Pool:
-    """Compiled at first use."""
+    """The allocator, which is compiled at first use."""
     with LLVM_LOCK:
         return _compile()
 
@@ -109,7 +109,7 @@ def _capacity(size_class: Value) -> Value:
 
 
 def _length(size_class: Value) -> Value:
-    """Of a block: its capacity, and room for the header and to place the data."""
+    """A block's length is its capacity, and room for the header and to place the data."""
     capacity = _capacity(size_class)
     length = capacity + (capacity > _LARGE).select(size_class.like(_PAGE + _LINE), 2 * _LINE)
     return (capacity >= _HUGE).select(length + (_HUGE_PAGE - 1) & -_HUGE_PAGE, length)  # so that Linux aligns it

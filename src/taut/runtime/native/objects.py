@@ -67,7 +67,7 @@ def scalar_data(value: Value) -> Value:
 
 
 def length_of(sequence: Value) -> Value:
-    """Of a list, a tuple, a bytearray or a text."""
+    """The length of a list, a tuple, a bytearray or a text."""
     return Record(_List, sequence).length
 
 
@@ -76,7 +76,7 @@ def items_of(sequence: Value, kind: type) -> Value:
 
 
 def array_fields(array: Value) -> Record:
-    """For `data`, `shape`, `strides` and `dtype`."""
+    """An array's struct, from which to read `data`, `shape`, `strides` and `dtype`."""
     return Record(_Array, array)
 
 

@@ -24,7 +24,7 @@ def call_at(f: Function, address: int, result: Type | None, *args: Operand) -> V
 
 @cache
 def c_address(name: str) -> int:
-    """Of a function of CPython's or of the C library's. On POSIX the process has them all under one handle."""
+    """The address of a function of CPython's or of the C library's. On POSIX they are all under one handle."""
     is_shared = os.name == "posix" or name.startswith(("Py", "_Py"))
     return ctypes.cast((ctypes.pythonapi if is_shared else ctypes.CDLL("ucrtbase"))[name], ctypes.c_void_p).value or 0
 

@@ -176,7 +176,7 @@ def _emit_worker(module: Module, address: int) -> None:
 
 
 def _emit_enlist(module: Module, address: int) -> None:
-    """With the GIL: how many parties the caller gets. If that is more than one, it now holds the crew."""
+    """`enlist` needs the GIL, and says how many parties the caller gets. With more than one, it holds the crew."""
     f = module.function("enlist", I64, [I64])
     shared = _Shared(f, address)
     wanted = minimum(f.parameters[0], f.load(f.constant(ctypes.addressof(threads.COUNT), PTR), I64))
@@ -204,7 +204,7 @@ def _emit_enlist(module: Module, address: int) -> None:
 
 
 def _emit_share(module: Module, address: int) -> None:
-    """Without the GIL: runs a range of tiles on the crew, and then lets go of it."""
+    """`share` runs a range of tiles on the crew without the GIL, and then lets go of the crew."""
     f = module.function("share", I32, [PTR, PTR, I64, I64, I64])
     launch, (pointers, first, end, parties) = Record(Launch, f.parameters[0]), f.parameters[1:]
     shared, count = _Shared(f, address), end - first
@@ -233,7 +233,7 @@ def _emit_share(module: Module, address: int) -> None:
 
 
 def _emit_launch(module: Module) -> None:
-    """With the GIL: runs a long launch in rounds, before each of which signal handlers may run."""
+    """`launch` needs the GIL. It runs a long launch in rounds, before each of which signal handlers may run."""
     f = module.function("launch", I32, [PTR, PTR])
     launch, pointers = Record(Launch, f.parameters[0]), f.parameters[1]
     tiles, round = launch.tiles, launch.round
