@@ -62,6 +62,21 @@ def test_overlapping_vectors_update_each_element_once(random):
             np.testing.assert_array_equal(got, expected)
 
 
+def test_a_transposed_array_is_updated_in_place(random):
+    def update(c, a, b):
+        c += a @ b
+
+    c, a, b = np.asfortranarray(whole(random, 15, 368)), whole(random, 15, 4), whole(random, 4, 368)
+    wanted = c + a @ b
+    taut.fuse(update)(c, a, b)
+    np.testing.assert_array_equal(c, wanted)
+
+
+def test_blocks_of_unequal_length(random):
+    a, b, c = (np.asfortranarray(whole(random, *shape)) for shape in [(9, 42), (42, 8), (9, 8)])
+    assert is_tiled(agree("np.einsum('ij,jk,ik->i', a, b, c)", a=a, b=b, c=c))
+
+
 def test_a_short_loop_over_slices_is_written_out(random):
     def both_sides(a):
         total = np.zeros_like(a)

@@ -56,7 +56,8 @@ def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int
     terms = tuple(map(encoded, nest.terms))
     stores = tuple(Store(term, access(place, nest.terms[term].dtype.itemsize, True)) for term, place in nest.stores)
     in_place = nest.overwritten
-    keys = [(place.buffer, place.offset, place.steps, side) for place in schedule.transposed for side in (False, True)]
+    sides = (False, True) if nest.inner else (False,)  # only whole rows are stored by way of a copy
+    keys = [(place.buffer, place.offset, place.steps, side) for place in schedule.transposed for side in sides]
     transposed = frozenset(slots[key] for key in keys if key in slots)
     kernel = Kernel(nest.outer, nest.inner, nest.vector, schedule.lanes, terms, stores, nest.blocks, in_place)
     kernel = kernel._replace(keeps_rows=schedule.keeps_rows, transposed=transposed)

@@ -59,7 +59,8 @@ def tiles(nest: Nest, native: int) -> list[Nest]:
     """Nests that do the work of one from `as_product`, with vectors of `native` lanes."""
     columns, rows = nest.vector, nest.vector - 1
     shared = (term.detail.steps for term in nest.terms if term.op == "load")
-    has_rows = rows >= 0 and any(steps[columns] and any(steps[nest.outer :]) and not steps[rows] for steps in shared)
+    is_free = rows >= 0 and rows != nest.blocks  # blocks differ in length, so they cannot go side by side
+    has_rows = is_free and any(steps[columns] and any(steps[nest.outer :]) and not steps[rows] for steps in shared)
     width, vectors = nest.lengths[columns], 2
     while native > width:
         native //= 2
