@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from frontend.checking import assert_same
+from frontend.checking import agrees, assert_same, runs_body
 
 import taut
 
@@ -177,3 +177,25 @@ def test_objects_and_exceptions_come_through_as_they_are(function):
             return repr(error)
 
     assert_same(outcome(taut.fuse(function)), outcome(function))
+
+
+def total_by_for(x, n):
+    total = 0
+    for k in range(n):
+        total += x * k
+    return total, sum(x / (k + 1) for k in range(n))
+
+
+def total_by_while(x, n):
+    total, k = 0.0, 0
+    while k < n:
+        total, k = total + x * k, k + 1
+    return total
+
+
+@pytest.mark.parametrize("function", [total_by_for, total_by_while])
+def test_a_total_may_start_as_a_number_and_become_an_array(function):
+    fused = agrees(function, np.arange(5.0), 100)
+    assert not runs_body(fused, np.arange(5.0), 100)
+    for count in (1, 0):
+        assert_same(fused(np.arange(5.0), count), function(np.arange(5.0), count))

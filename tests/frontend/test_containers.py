@@ -334,3 +334,42 @@ def test_a_loop_sees_its_own_changes(function, argument):
 
 def test_attributes_may_also_be_given_as_a_dict():
     assert len({by_two_names(SimpleNamespace(t=0.0, is_fused=is_fused)) for is_fused in (False, True)}) == 1
+
+
+def test_keys_are_added_in_the_order_of_the_data():
+    def extremes(x, found):
+        for value in x:
+            if value > 1:
+                found["high"] = value
+            if value < 0:
+                found["low"] = value
+
+    agrees(extremes, np.array([-1.0, 2.0] * 50), {}, mode="re-run")
+
+
+def test_a_view_that_is_stored_stays_one_object():
+    def rows(x, out):
+        for row in x:
+            out.append(row)
+        return row, x.squeeze() is x, SimpleNamespace(total=x.sum())
+
+    row, is_itself, made = taut.fuse(rows)(np.ones((20, 2)), out := [])
+    assert row is out[-1] and is_itself and made == SimpleNamespace(total=40)
+
+
+def test_a_bad_value_is_found_on_an_object_and_after_a_line_of_python():
+    def grow(state):
+        for step in range(50):
+            state.u = state.u * 1e10
+            if step % 7 == 0:
+                repr(step)
+        return state.u
+
+    def grow_quietly(state):
+        for _ in range(50):
+            state.u = state.u * 1e10
+
+    for function in (grow, grow_quietly):
+        with pytest.raises(taut.NonFiniteError) as failure:
+            taut.fuse(function, finite=True)(SimpleNamespace(u=np.ones(5)))
+        assert failure.value.iteration == (30,)

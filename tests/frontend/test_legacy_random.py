@@ -22,6 +22,7 @@ def seen(function, *args):
     [
         "rand()", "rand(2, 3)", "random() + np.random.randn()", "randn(3)", "normal(k, 0.5)", "uniform(-1, k, size=2)",
         "exponential(2)", "randint(k + 1)", "randint(-3, 2**32 - 3, 2)", "choice(x)", "choice(5)",
+        "choice(2, (2, 3), p=[0.25, 0.75])",
         "choice(x[:3], p=[0.5, 0.0, 0.5])",
     ],
 )  # fmt: skip

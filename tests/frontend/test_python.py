@@ -210,7 +210,7 @@ def test_guards_that_keep_missing_stop_causing_programs(monkeypatch):
         fused = taut.fuse(function)
         for k in range(300):
             assert_same(fused(X, k), function(X, k))
-    assert len(programs) < 150
+    assert len(programs) < 200
 
 
 def test_no_array_is_kept_alive():

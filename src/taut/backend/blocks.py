@@ -17,6 +17,7 @@ from taut.graph.sizes import volume
 from taut.graph.traced import example_of
 from taut.ir import program as ir
 from taut.ir.costs import is_brief, work_of
+from taut.ir.variables import scalars_of, variables_of
 from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, get, put
 
@@ -205,11 +206,21 @@ class BlockWriter(MemoryWriter):
 
     def _write_loop(self, loop: ir.Loop) -> None:
         self._assign(loop.label, loop.arguments)
+        if not self._loops:
+            self._hoist_calls(loop)
         put(counter := self.f.stack(WORD), 0, 0)
         self._write_long(loop, counter, self.size(loop.count if loop.counter else _FOR_EVER))
         if loop.counter is None:
             self.f.abandon()
         self._block(loop.done)
+
+    def _hoist_calls(self, loop: ir.Loop) -> None:
+        """LLVM leaves a call of the C library in a loop if a check comes before it, although it is pure."""
+        statements = list(ir.running(loop.body))
+        own = {x for statement in (loop, *statements) for x in ir.defines(statement)}
+        for node in scalars_of(*(x for statement in statements for x in ir.reads(statement))):
+            if node.op.name.startswith("libm.") and all(x in self.known and x not in own for x in variables_of(node)):
+                self.parts(node)
 
     def _longest_run(self, loop: ir.Loop, work: int) -> int | None:
         """Of short iterations, between two polls."""

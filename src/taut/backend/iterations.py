@@ -91,6 +91,7 @@ class IterationWriter(KernelWriter):
             self.point(buffer, f.stack(int(size.known or 0)))
             objects.copy(f.load(self._place(buffer), PTR), get(slots[buffer], 0), size)
         counter = self._start_at(first)
+        self._hoist_calls(loop)
         with self.aside():
             self._write_long(loop, counter, end)
             for parameter in found.sums:

@@ -22,6 +22,7 @@ class LaneMemory(MemoryWriter):
         self.mask: Value | None = None  # the lanes that run the present statement, unless all do
         self.first: Value  # the first lane's iteration
         self._copies: dict[ir.Buffer | ir.View, Value] = {}
+        self.known |= {node: parts for node, parts in outer.known.items() if node.op.name.startswith("libm.")}
         self._ramp = self.f.vector(range(lanes.width), I64)
 
     def _place(self, buffer: ir.Buffer) -> Value:

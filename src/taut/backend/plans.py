@@ -239,7 +239,8 @@ def _encode(planner: Planner, plan: Plan, packer: Packer) -> list[Any]:
             packer.hold(kernel := next(kernels))
             writing = writing or plan.changes_an_input(step)  # from then on Ctrl-C waits for the plan to end
             launch = workers.describe_launch(kernel.address, 0, step.tiles, step.nanoseconds, not writing)
-            add(Action.LAUNCH, 0, workers.launcher() if launch.parties else 0, step.pointers, *launch, *step.words)
+            launcher = workers.launcher() if workers.is_loaded() or launch.parties else 0
+            add(Action.LAUNCH, 0, launcher, step.pointers, *launch, *step.words)
         else:
             add(Action.CALL, numbers[step.result], *planner.library_step(step, plan, packer))
         for k in returned:

@@ -253,6 +253,8 @@ def _view(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, An
         if node not in owners or (not (steps[0] if steps else node).shape and routine.name == "flip"):
             raise Unsupported(f"{routine.name} is not a view here")
         array = owners[node]
+        if routine.name in routines.MAY_GIVE_ITSELF and all(step.shape == node.shape for step in steps):
+            return array
         if routine.name == "ravel" and not steps:
             steps.append(graph.reshape(node, node.shape))
         for step in reversed(steps):

@@ -100,10 +100,16 @@ def is_live(b: Flow, value: Any) -> bool:
     if value.kind not in (list, tuple):
         return value.kind in SEQUENCES
     example = b.example(value.source)
-    is_table = len(example) > TINY and (b.depth > 0 or type(example[0]) in (tuple, *_NESTED)) and is_plain(b, value)
-    if len(example) > MAX_ITEMS and not is_table:
-        b.guard(value.source, "passes", is_long)
-    return is_table or len(example) > MAX_ITEMS
+    if size := _size_class(example):  # a shorter one gets a guard on its very length
+        b.guard(value.source, "passes", _SIZES[size])
+    return size == 2 or (size == 1 and (b.depth > 0 or type(example[0]) in _NESTED) and is_plain(b, value))
+
+
+def _size_class(sequence: Any) -> int:
+    return (len(sequence) > TINY) + (len(sequence) > MAX_ITEMS) if type(sequence) in (list, tuple) else -1
+
+
+_SIZES = [lambda sequence, size=size: _size_class(sequence) == size for size in range(3)]
 
 
 def is_long(value: Any) -> bool:

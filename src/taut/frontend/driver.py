@@ -66,7 +66,7 @@ else:
     _state = OTHERWISE
 """
 _UNCOMPILED = """
-if _state == STATE and _credit < 0:
+if (_state == STATE and _credit < 0) or (_state == STATE + 1 and _credit < -4 * CREDIT and _error is None):
     _state, _credit = AFTER, FRESH
     LOOP
     continue
@@ -288,6 +288,7 @@ class _Writer:
             _UNCOMPILED,
             line,
             STATE=state_of(head),
+            CREDIT=CREDIT,
             AFTER=state_of(after),
             FRESH=-1 if self._loops else CREDIT,
             LOOP=[whole],

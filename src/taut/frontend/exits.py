@@ -175,9 +175,7 @@ class Boxer:
             return content.boxed(self.box, value.kind)  # type: ignore[union-attr, no-any-return]
         if value.kind in (list, dict):
             return _apply(value.kind, self.items(self._values[value, None]))
-        made = self._boxed[id(value)] = (
-            _apply(CellType) if value.kind is CellType else _apply(object.__new__, ir.Held(value.kind))
-        )
+        made = self._boxed[id(value)] = _apply(value.kind.__new__, ir.Held(value.kind))
         for (holder, name), content in self._values.items():
             if holder is value and name != ".made":
                 self._assignment(made, value.kind, name, content)
@@ -259,15 +257,15 @@ class Exits(Memory):
         finally:
             self.frames = frames
         boxer = Boxer(self, self.state.values, self.block)
-        result = self.result(value, boxer.box(value))
+        result = self.result(value, boxer)
         if self.call is None:
             changes = _apply(dict, _apply(pack_tuple, _apply(pack_tuple, ir.Held(".value"), result)))
             result = _apply(pack_tuple, ir.Held(RETURNS), ir.Held(True), ir.Held(None), changes, ir.Work())
         self.emit(ir.Return(boxer.after_effects(result)))
         self.is_reachable = False
 
-    def result(self, value: Any, boxed: ir.Object) -> ir.Object:
-        return boxed
+    def result(self, value: Any, boxer: Boxer) -> ir.Object:
+        return boxer.box(value)
 
     def _compacted(self, value: Any) -> Any:
         """A small part of a temporary is computed alone."""

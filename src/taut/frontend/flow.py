@@ -29,6 +29,10 @@ class Unmergeable(NeedsUnrolling):
         self.owner = owner
 
 
+class BecomesArray(Exception):
+    """A loop's first iteration turns a number into an array, as `total = 0` and `total += x` do."""
+
+
 @dataclass(eq=False)
 class Join:
     label: ir.Label = field(default_factory=ir.Label)
@@ -266,6 +270,7 @@ class Flow(Forms):
         iteration: Callable[[Join], None],
         at_head: Callable[[], None],
         ending: Callable[[], None],
+        may_peel: bool,
     ) -> None:
         """Adds a loop. `iteration` reads the body once, and `ending` what follows a counted loop's last iteration.
 
@@ -309,6 +314,8 @@ class Flow(Forms):
                         form = wider.get(key) or self._widen(Form(), key, entry, symbols)
                         self.state = edge.state
                         wider[key] = self._widen(form, key, entry, symbols)
+            if may_peel and any(form.array and form.kinds for form in wider.values()):
+                raise BecomesArray
             for edge in edges if wider == forms else ():
                 self._enter(edge)
                 with self.going_round(serial):

@@ -364,8 +364,8 @@ class Forms(Exits):
         if condition.op is CONSTANT or are_same(a, b):
             return a if are_same(a, b) or condition.attrs["value"] else b
         form = self.widened(self.widened(Form(), a, 0), b, 0)
-        if form.array is not None:
-            raise Unsupported("it chooses between a number and an array of rank 0")
+        if form.count != len(form.kinds):
+            raise Unsupported("it chooses between things other than numbers by their values")
         with self.assuming(condition):
             first = self.arguments_for(form, a)
         with self.assuming(self.apply("logical_not", condition)):

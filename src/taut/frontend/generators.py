@@ -14,7 +14,7 @@ from taut import graph
 from taut.backend.draws import STATE_WORDS, distribution
 from taut.dtypes import FLOAT64, INT64, DType
 from taut.frontend import arrays, indexing, library, numbers, operators, routines, selections, strides
-from taut.frontend.loop_prelude import weighted_position
+from taut.frontend.loop_prelude import weighted_position, weighted_positions
 from taut.frontend.objects import Objects
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Array, Outside, Reference, Scalar, is_constant, is_number
@@ -244,11 +244,10 @@ def choice(b: Objects, draw: Draw, a: Any, size: Any = None, *, p: Any = None) -
     count = operators.length(b, a) if is_vector else numbers.integer(b, numbers.size(b, a))
     if p is None:
         positions = _integers(b, draw, count, None, size)
-    elif size is None:
-        b.held.append(weights := operators.numpy_call(b, routines.of_numpy(np.asarray), [p], {}))
-        positions = b.call_prelude(weighted_position, [count, weights, draw("standard_uniform", None, FLOAT64)])
     else:
-        raise Unsupported("it chooses several with weights")
+        b.held.append(weights := operators.numpy_call(b, routines.of_numpy(np.asarray), [p], {}))
+        function = weighted_position if size is None else weighted_positions
+        positions = b.call_prelude(function, [count, weights, draw("standard_uniform", size, FLOAT64)])
     b.held.append(positions)
     if is_vector:
         return indexing.getitem(b, a, positions)
@@ -297,8 +296,8 @@ def call(b: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs: d
     except (KeyError, TypeError):
         return _in_numpy(b, name, generator, args, kwargs)
     parameters = [x for key, x in list(bound.items())[2:] if key != "size" and x is not None]
-    is_single = bound.get("p") is None or (bound.get("size") is None and b.depth > 0 and not b.is_deriving)
-    if name == "choice" and is_single and (numbers.is_integer(parameters[0]) or getattr(parameters[0], "ndim", 0) == 1):
+    is_plain = bound.get("p") is None or (b.depth > 0 and not b.is_deriving)
+    if name == "choice" and is_plain and (numbers.is_integer(parameters[0]) or getattr(parameters[0], "ndim", 0) == 1):
         return choice(**bound)
     if name != "choice" and all(map(is_number, parameters)):
         return METHODS[name](**bound)

@@ -307,6 +307,8 @@ class Inputs(Builder):
 
     def _has_few_values(self, key: Hashable, value: int) -> bool:
         """An input that has had another value in many programs gets no more guards, so that they come to an end."""
+        if abs(value) <= MAX_ITEMS and self.most_values == _MAX_VALUES:  # there are only so many of these
+            return True
         values = self.seen.setdefault(("values", key), set())
         values.update([value] * (len(values) <= self.most_values))
         return len(values) <= self.most_values

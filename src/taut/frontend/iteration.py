@@ -19,7 +19,7 @@ from taut.graph.sizes import volume
 
 Iteration = tuple[Any, ...]
 _MANY = "it takes many items one by one, or a number that changes; a `for` statement compiles"
-_MOST_COPIES = 256  # of one statement, in loops that are written out inside each other
+_MOST_COPIES = 64  # of one statement, in loops that are written out inside each other
 
 
 def of(b: Objects, value: Any) -> Iteration:

@@ -103,6 +103,13 @@ def weighted_position(count: int, p: Any, uniform: float) -> int:
     return count - 1
 
 
+def weighted_positions(count: int, p: Any, uniforms: Any) -> Any:
+    assert (p.shape, p.dtype) == ((count,), np.float64)
+    totals = np.cumsum(p)
+    assert (p >= 0).all() and abs(totals[-1] - 1) < 1e-9
+    return np.searchsorted(totals / totals[-1], uniforms, side="right")
+
+
 # With the position of the argument that must change as the program runs. Otherwise a graph does better.
 FUNCTIONS: dict[Any, tuple[Callable[..., Any], int]] = {
     np.searchsorted: (searchsorted, 1),

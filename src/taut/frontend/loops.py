@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from taut.dtypes import INT64
 from taut.frontend import iteration, numbers, rows
 from taut.frontend.body import Point, is_written_out
 from taut.frontend.driver import loop_variables
-from taut.frontend.flow import Join, Unmergeable
+from taut.frontend.flow import BecomesArray, Join, Unmergeable
 from taut.frontend.inputs import MAX_ITEMS
 from taut.frontend.statements import OpenLoop, Statements, Unroll
 from taut.frontend.values import NeedsUnrolling, Scalar
 from taut.functions import Unsupported
-from taut.graph import Dim
+from taut.graph import Dim, Node
 from taut.ir import program as ir
 from taut.ir.facts import TINY
 
+_MOST_PEELED = 4  # copies of a statement, in loops whose first iterations are written out
 _UNROLLED_IN_GRADIENTS = 32  # iterations, of all loops together
 
 
@@ -112,7 +114,12 @@ class Loops(Statements):
         if not (self.is_graph or is_short or iteration.has_items(self, items)):
             mark, depth = self.mark(), self.depth
             try:
-                self._counted(statement, head, after, items, start, can_unroll)
+                self._peeled(
+                    lambda is_whole: self._counted(
+                        statement, head, after, items, start + (not is_whole), can_unroll, is_whole and self._may_peel
+                    ),
+                    partial(self._first_iteration, statement, head, after, items, start),
+                )
                 return
             except (Unroll, NeedsUnrolling) as error:
                 if iteration.fixed_count(self, items, TINY) is None:
@@ -124,6 +131,29 @@ class Loops(Statements):
         if not can_unroll():
             raise Unsupported("it goes through many things, or a number of them that is not known")
         self._unrolled(statement, head, after, items)
+
+    @property
+    def _may_peel(self) -> bool:
+        return self.copies <= _MOST_PEELED and not (self.is_model or self.counts_iterations)
+
+    def _peeled(self, loop: Callable[[bool], None], first: Callable[[], None]) -> None:
+        """Adds the whole loop, or else its first iteration and then a loop of the rest."""
+        mark, depth = self.mark(), self.depth
+        with suppress(BecomesArray):
+            return loop(True)
+        self.undo(mark)
+        self.depth = depth
+        with self.writing_out(2):
+            first()
+            if self.is_reachable:
+                loop(False)
+
+    def _first_iteration(
+        self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration, start: Dim
+    ) -> None:
+        iteration.real_lists(self, items)
+        self.require(iteration.count(self, items), start + 1)
+        self._iteration(statement, head, after, lambda: False, partial(self._body_with, statement, head, items, start))
 
     def can_unroll(self) -> bool:
         return bool(self.loops) and self.loops[-1].can_unroll()
@@ -141,6 +171,8 @@ class Loops(Statements):
             self.state.values[at] = position
             with self.writing_out(count):
                 body = partial(self._body_with, statement, head, items, position)
+                if self.counts_iterations and not self.is_graph:
+                    body = partial(self._counting, statement, head, self.integer(position), body)
                 self._iteration(statement, head, after, lambda: False, body)
             if not self.is_reachable:
                 break
@@ -167,6 +199,21 @@ class Loops(Statements):
         if polls:
             self.emit(ir.Poll(self.exit_for_errors(), rechecks=not self.state.is_dirty))
 
+    def _counting(self, statement: ast.stmt, head: Point, position: Node | None, run: Callable[[], None]) -> None:
+        """Reads one iteration, so that `finite=True` can name it."""
+        counter = self.frame, f".count{head.statement}"
+        if self.counts_iterations:
+            done = self.apply("add", self.node_for(self.get(counter)), 1) if position is None else position
+            self.state.values[counter] = Scalar(int, done)
+        self.counters.append((counter, self.frame.body.location(statement)))
+        try:
+            run()
+            if self.counts_iterations and self.is_reachable:
+                self._arriving(head)()
+                self.settle()
+        finally:
+            self.counters.pop()
+
     def _repeat(
         self,
         statement: ast.stmt,
@@ -176,28 +223,19 @@ class Loops(Statements):
         can_unroll: Callable[[], bool],
         run: Callable[[], None],
         ending: Callable[[], None],
+        may_peel: bool,
+        position: Node | None = None,
     ) -> None:
         frame, self.has_loops = self.frame, True
 
         def once(again: Join) -> None:
             self.state.is_dirty |= frame.is_resumable  # so that the head is a checkpoint
             self.loops.append(OpenLoop(frame, again, after, can_unroll))
-            if self.counts_iterations:
-                self.state.values[counter] = (
-                    Scalar(int, self.apply("add", self.node_for(self.get(counter)), 1))
-                    if loop.counter is None
-                    else Scalar(int, loop.counter)
-                )
-            self.counters.append((counter, loop.location))
             self.depth += 1
             try:
-                run()
-                if self.counts_iterations and self.is_reachable:  # while the iteration can still be named
-                    self._arriving(head)()
-                    self.settle()
+                self._counting(statement, head, position, run)
             finally:
                 self.loops.pop()
-                self.counters.pop()
                 self.depth -= 1
 
         counter = frame, f".count{head.statement}"
@@ -208,7 +246,7 @@ class Loops(Statements):
         lasting = self.lasting_buffers
         self.lasting_buffers = lasting if frame.is_resumable else min(lasting, len(self.buffers))
         try:
-            self.repeat(name, loop, own, once, self._arriving(head), ending)
+            self.repeat(name, loop, own, once, self._arriving(head), ending, may_peel)
         finally:
             self.lasting_buffers = lasting
 
@@ -220,6 +258,7 @@ class Loops(Statements):
         items: iteration.Iteration,
         start: Dim,
         can_unroll: Callable[[], bool],
+        may_peel: bool,
     ) -> None:
         total, at = iteration.count(self, items), (self.frame, loop_variables(head.statement)[1])
         lists = iteration.real_lists(self, items)
@@ -241,7 +280,7 @@ class Loops(Statements):
 
         outer, self.iterated = self.iterated, self.iterated + lists
         try:
-            self._repeat(statement, loop, head, after, can_unroll, run, ending)
+            self._repeat(statement, loop, head, after, can_unroll, run, ending, may_peel, self.integer(position))
         finally:
             self.iterated = outer
 
@@ -257,9 +296,14 @@ class Loops(Statements):
                 self.guarded(head, statement, partial(test, polls))
                 self.run_block(statement.body)
 
+            def loop(is_whole: bool) -> None:
+                may_peel, blank = is_whole and self._may_peel, ir.Loop(ir.Label(), [], [])
+                self._repeat(statement, blank, head, after, lambda: False, run, lambda: None, may_peel)
+
+            once = partial(self._iteration, statement, head, after, lambda: False, lambda: run(False))
             for _ in range(4096 if self.is_graph else 0):
                 if self.is_reachable:
-                    self._iteration(statement, head, after, lambda: False, lambda: run(False))
+                    once()
             if self.is_reachable:
-                self._repeat(statement, ir.Loop(ir.Label(), [], []), head, after, lambda: False, run, lambda: None)
+                self._peeled(loop, once)
         self.run_block(statement.orelse)

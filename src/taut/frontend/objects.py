@@ -53,6 +53,7 @@ class Objects(Flow):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.frozen: set[Made] = set()  # containers that CPython would have by now; only `explain` reads on
+        self._added: dict[Reference, dict[Any, bool]] = {}  # new keys, and whether a branch adds each
         self._claims: dict[Reference, Reference] = {}
         self._written: set[Reference] = set()
 
@@ -258,7 +259,16 @@ class Objects(Flow):
     def put(self, owner: Any, name: Any, value: Any) -> None:
         if type(owner) is Reference:
             self._written.add(owner)
+        if type(owner) is Reference and not isinstance(name, tuple) and self._is_new(owner, name):
+            added = self._added.setdefault(owner, {})
+            added[name] = added.get(name, False) or self.depth > min(1, len(self.counters))
+            if len(added) > 1 and any(added.values()):
+                raise Unsupported("it adds keys or attributes in an order that depends on the data")
         self.state.values[owner, name] = value
+
+    def _is_new(self, owner: Reference, name: Any) -> bool:
+        source = Item(owner.source, name) if owner.kind is dict else self._own_source(owner, name)
+        return isinstance(source, Item) and self.example(source) is MISSING
 
     def claim(self, shared: Reference, owner: Reference) -> None:
         """The program changes one object by way of another, and must not do so by way of a third."""
@@ -321,6 +331,8 @@ class Objects(Flow):
             raise Unsupported(f"it calls {kind.__name__}")
         self.state.values[made := Made(kind), ".made"] = None
         initializer = self.special(made, "__init__")
+        if initializer and type(initializer.function) is not Function:
+            raise Unsupported(f"it calls {kind.__name__}")
         if (initializer is None and (args or kwargs)) or (
             initializer and self.call_value(initializer, args, kwargs) is not None
         ):
@@ -371,7 +383,8 @@ class Objects(Flow):
     def effect(self, function: Callable[..., None], owner: Reference | Made, *values: Any) -> None:
         """A call that changes an object from outside, at once."""
         shared = set(map(id, self.live_values(held=False)))
-        if any(type(x) in (Made, Function) and id(x) in shared for x in self.reachable_from(values)):
+        stored = (x for x in self.reachable_from(values) if id(x) in shared)
+        if any(type(x) in (Made, Function) or (type(x) is Array and x.is_base is False) for x in stored):
             raise Unsupported("it stores an object that it has made and still uses")
         self.settle(values)
         own = {key: x for key, x in self.state.values.items() if type(key[0]) is not Reference}

@@ -14,10 +14,11 @@ from taut.frontend import rows, selections
 from taut.frontend.body import Body, Point
 from taut.frontend.builder import Frame
 from taut.frontend.calls import Calls
-from taut.frontend.exits import Call, Host
+from taut.frontend.driver import CREDIT
+from taut.frontend.exits import Boxer, Call, Host
 from taut.frontend.finite import Watch
 from taut.frontend.inputs import key_of
-from taut.frontend.values import Array, Made, Note, Outside, Scalar, Selected
+from taut.frontend.values import Array, Made, Note, Outside, Reference, Scalar, Selected
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT, INPUT, SIZE
@@ -83,6 +84,8 @@ class Reader(Calls):
             program.guarded = program.assigned + self._containers(self.guarded_containers(), kinds)
         guards = self.all_guards()
         program.overhead = self.overhead + sum(_PYTHON_GUARD if x.test == "passes" else 1 for x in guards) // _GUARDS
+        if self.host.watch is not None:  # only compiled code can say where a bad value began
+            program.overhead = -CREDIT
         read = map(self.name_of, (*self.sources, *(guard.source for guard in guards)) if self.is_survey else ())
         names = list(dict.fromkeys(name for name in read if name != "an input" and "__" not in name))
         return Reading(program, guards, self.sources, self.notes, self.is_plain, names)
@@ -182,15 +185,19 @@ class Reader(Calls):
         finally:
             self._is_final = False
 
-    def result(self, value: Any, boxed: ir.Object) -> ir.Object:
+    def result(self, value: Any, boxer: Boxer) -> ir.Object:
+        boxed = boxer.box(value)
         if self.call is None:
             return boxed
         parts = [x for x in self.reachable_from([value]) if type(x) not in (tuple, Made)]
         is_checked = all(type(x) is Array and x.storage.layout in self._final for x in parts if x is not None)
-        if self.host.watch is not None and (self._has_suspects or not is_checked):
+        assigned = [
+            x for (owner, _), x in self.state.values.items() if type(owner) is Reference and type(x) is not tuple
+        ]
+        if self.host.watch is not None and (self._has_suspects or assigned or not is_checked):
             is_input = type(value) is Array and value.storage.is_outside
             name = f"the input {self.name_of(self.source_of(value.storage))}" if is_input else None
-            boxed = ir.Apply(partial(self.host.watch.finished, name=name), (boxed,))
+            boxed = ir.Apply(partial(self.host.watch.finished, name=name), (boxed, boxer.items(assigned)))
         if not self.saw_tensors:
             return boxed
         is_own = type(value) is Array and value.is_base is True and not (value.is_scalar or self.has_loops)

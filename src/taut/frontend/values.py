@@ -66,7 +66,7 @@ class NeedsUnrolling(Unsupported):
 
 class FailsAfterWrite(Unsupported):
     def __init__(self) -> None:
-        super().__init__("it can fail after it has written to an array; make the write a statement of its own")
+        super().__init__("it can fail after it has changed an array or a list; make the write a statement of its own")
 
 
 class ManyItems(Unsupported):
@@ -309,4 +309,5 @@ def name_of(value: Any) -> str:
         return f"a {type(value.model).__name__}"
     kind = value.kind if isinstance(value, (Scalar, Reference, Inner, Made)) else _TYPES.get(type(value), type(value))
     name = getattr(value, "__name__", None) if is_constant(value) else None
-    return name or ("an array" if type(value) is Array else f"a {kind.__name__}")
+    article = "an" if kind.__name__[0] in "aeioAEIO" else "a"
+    return name or ("an array" if type(value) is Array else f"{article} {kind.__name__}")

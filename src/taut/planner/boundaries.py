@@ -8,6 +8,7 @@ from typing import NamedTuple
 from taut.dtypes import is_float
 from taut.graph import Node, Operation
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
+from taut.graph.traced import least
 from taut.graph.walk import attribute_key
 from taut.planner.complexes import PARTS
 from taut.planner.indices import key_spans, squeezed, volume
@@ -160,7 +161,7 @@ class Boundaries:
             total = max(operands) if node.op is CONCATENATE else sum(operands)
             if node.op in KERNEL_REDUCTIONS:
                 total *= reduced_length(node)
-            costs[node] = min(total + self._own_cost(node), 10 * _RECOMPUTE_LIMIT)
+            costs[node] = least(total + self._own_cost(node), 10 * _RECOMPUTE_LIMIT)
             waits[node] = max((waits[arg] + (arg in self.split) for arg in node.args), default=0)
 
         # A context is a kernel and a chain of views. Each maps to the share of the node's elements that it needs.

@@ -68,7 +68,7 @@ def _vector_cost(nest: Nest, loop: list[int], loops: list[list[int]], work: int,
         moving += cost * (1.5 if stores else 1)
     # A short row fills a vector of wide lanes, so it loses less against a long one than with narrow lanes.
     native = _native_lanes(nest) if not nest.inner else 8
-    lanes = min(native, 1 << length.bit_length() - 1)
+    lanes = 1 << min(native, length).bit_length() - 1
     finishing = row_work / prod(nest.lengths[nest.outer :]) if axis >= nest.outer else 0
     return (work + moving) * -(-length // lanes) * native / length + 8 * (finishing + 10 / length)
 

@@ -6,7 +6,7 @@ from math import prod, trunc
 from typing import NamedTuple, Protocol
 
 from taut.graph import Node
-from taut.graph.traced import greatest
+from taut.graph.traced import greatest, is_traced
 from taut.planner.jamming import jam, worth_jamming
 from taut.planner.kernel import Streaming
 from taut.planner.loops import arrange
@@ -202,6 +202,10 @@ class Cpu:
         if len(nest.lengths) - (nest.blocks is not None) == 1:
             return lanes if length >= lanes else 1
         # The last vector overlaps the one before, so a wide one wastes work on a short row.
-        while lanes > length or (lanes > native and -length % lanes > max(length // 8, -length % native)):
+        # Where lengths vary and the choice cannot change a sum's order, one plan for all of them is worth more.
+        is_fitted = nest.vector >= nest.outer or not is_traced(length)
+        while lanes > length or (
+            is_fitted and native < lanes > length // 8 and -length % lanes > greatest(length // 8, -length % native)
+        ):
             lanes //= 2
         return lanes

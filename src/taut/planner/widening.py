@@ -6,6 +6,7 @@
 from dataclasses import replace
 from math import prod
 
+from taut.graph.traced import is_traced
 from taut.planner.kernel import Term
 from taut.planner.loops import arrange, runs
 from taut.planner.nest import Nest, Place, Scratch
@@ -30,10 +31,11 @@ def short_rows(nest: Nest) -> Nest | None:
 def widen(nest: Nest) -> list[Nest]:
     rows, width = nest.lengths
     # The remainder takes one more long row, so that it is never shorter than a vector.
-    whole, remainder = rows // _ROWS - (rows % _ROWS > 0), rows % _ROWS and rows % _ROWS + _ROWS
+    is_exact = not is_traced(rows) and rows % _ROWS == 0  # one plan serves the lengths that vary
+    whole, remainder = (rows // _ROWS, 0) if is_exact else (rows // _ROWS - 1, rows % _ROWS + _ROWS)
     changing = [term for term, mask in zip(nest.terms, nest.masks, strict=True) if mask & 1]
     used = {arg for term in changing for arg in term.args} | {term for term, _ in nest.stores}
-    repeats = max(_ROWS, remainder)
+    repeats = _ROWS if is_exact else remainder
     stores = [
         (term, Place(Scratch(repeats * width, nest.terms[term].dtype), 0, (width, 1)))
         for term in sorted(used)
@@ -46,6 +48,6 @@ def widen(nest: Nest) -> list[Nest]:
     main = rest.with_places(lambda place: place._replace(steps=(place.steps[0] * _ROWS, place.steps[1])))
     nests = [arrange(replace(nest.storing(stores), lengths=(repeats, width)))] if stores else []
     nests.append(replace(main, lengths=(whole, _ROWS * width), typical_length=_ROWS * width))
-    if remainder:
+    if not is_exact:
         nests.append(replace(main.moved(0, whole), lengths=(1, remainder * width), typical_length=_ROWS * width))
     return nests

@@ -2,7 +2,7 @@
 
 import math
 
-from taut.graph.traced import greatest
+from taut.graph.traced import example_of, greatest
 from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, Window
 
 ALIGNMENT = 64
@@ -41,9 +41,10 @@ def pack_temporaries(plan: Plan) -> tuple[dict[int, int], int]:
 
 
 def _first_gap(taken: list[tuple[int, int, int]], size: int) -> int:
-    free = 0
-    for start, end, _ in sorted(taken):
-        if start - free >= size:
+    """Where sizes vary, only a gap that is used needs a guard."""
+    free, spans = 0, sorted(taken, key=lambda span: example_of(span[0]))
+    for position, (start, end, _) in enumerate(spans):
+        if example_of(start - free) >= example_of(size) and all(span[0] - free >= size for span in spans[position:]):
             break
-        free = max(free, end)
+        free = greatest(free, end)
     return free

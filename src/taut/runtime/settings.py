@@ -58,7 +58,7 @@ def _knows_objects() -> bool:
 def fault(error: Exception) -> None:
     """taut itself has failed, and CPython is about to do the work. Under TAUT_DEBUG that must not go unseen."""
     pass_on_interruption(error)
-    if os.environ.get("TAUT_DEBUG", "0") != "0":
+    if os.environ.get("TAUT_DEBUG", "") not in ("", "0"):
         raise SystemError("taut failed to compile") from error
 
 

@@ -61,7 +61,7 @@ def describe_launch(kernel: int, words: int, tiles: int, nanoseconds: float, int
     def tiles_in(time: int) -> int:
         return greatest(1, least(tiles, trunc(tiles * time / greatest(nanoseconds, 1))))
 
-    parties = least(tiles, trunc(nanoseconds / _SHARE)) if nanoseconds >= LONG else 0
+    parties = least(tiles, trunc(nanoseconds / _SHARE)) * least(1, trunc(nanoseconds / LONG))  # which needs no guard
     sleepers = least(parties, trunc(nanoseconds / _WAKING_SHARE))
     round = greatest(tiles_in(_ROUND), 2 * threads.shared_count())
     return Launch(Address(kernel), Address(words), tiles, parties, sleepers, tiles_in(_CHUNK), round, interruptible)
