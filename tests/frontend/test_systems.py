@@ -13,7 +13,7 @@ rng = np.random.default_rng(0)
 def outcome(function, *args):
     try:
         return function(*args)
-    except (ArithmeticError, ValueError) as error:
+    except (ArithmeticError, IndexError, ValueError) as error:
         return type(error), str(error)
 
 
@@ -96,3 +96,24 @@ def test_a_loop_over_axes_needs_no_library():
 
     u = rng.random((5, 10, 9))
     assert {step.kind for step in taut.explain(agrees(spread, u), u).steps} == {"kernel"}
+
+
+def test_values_go_to_where_a_mask_holds():
+    def reverse_some(x, mask, values):
+        x = x * 2
+        x[mask] = values[::-1]
+        return x
+
+    x, mask = rng.random(40), np.arange(40) % 3 == 0
+    fused = agrees(reverse_some, x, mask, np.arange(14))
+    for given in [(mask, np.ones(1)), (mask, np.ones(13)), (mask[:-1], np.ones(13)), (mask & False, np.ones(0))]:
+        assert_same(outcome(fused, x, *given), outcome(reverse_some, x, *given))
+
+
+def test_a_choice_from_a_list():
+    def walk(generator, x):
+        return x + generator.choice([-1, 1], len(x)) * generator.choice((0.5, 2)) + generator.permuted(x)
+
+    fused = taut.fuse(walk)
+    assert taut.explain(fused, np.random.default_rng(1), np.arange(20.0)).mode == "replay"
+    assert_same(*(function(np.random.default_rng(1), np.arange(20.0)) for function in (fused, walk)))

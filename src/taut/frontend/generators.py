@@ -187,7 +187,7 @@ _REAL = """beta chisquare dirichlet exponential f gamma gumbel laplace logistic 
 noncentral_chisquare noncentral_f normal pareto power random rayleigh standard_cauchy standard_exponential
 standard_gamma standard_normal standard_t triangular uniform vonmises wald weibull"""
 _OF_VECTORS = ("dirichlet", "multinomial", "multivariate_normal")
-_PICKING = ("choice", "permutation")
+_PICKING = ("choice", "permutation", "permuted")
 
 
 def _drawn(name: str, keywords: tuple[str, ...], entry: tuple[int, ...], *values: Any) -> tuple[Any, Any]:
@@ -209,7 +209,7 @@ def _result_of(name: str, given: dict[str, Any]) -> tuple[int, DType, bool]:
         source = next(iter(given.values()), None)
         if not (numbers.is_integer(source) or (type(source) is Array and source.ndim == 1)):
             raise Unsupported(f"it calls {name} on something other than a count or a vector")
-        return int(name == "permutation") if rank is None else rank, getattr(source, "dtype", INT64), not ranks[0]
+        return int(name != "choice") if rank is None else rank, getattr(source, "dtype", INT64), not ranks[0]
     found = np.dtype(dtype or (INT64 if name in _WHOLE.split() else FLOAT64))
     if name in _OF_VECTORS:
         return (rank or 0) + 1, found, False
@@ -286,6 +286,8 @@ def call(b: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs: d
     if not is_known or generator.kind is not np.random.PCG64 or b.is_graph:
         raise Unsupported(f"it calls {name} of a {generator.kind.__name__} generator")
     args, kwargs = operands(b, args, kwargs)
+    if name in _PICKING and args and type(args[0]) in (list, tuple) and all(map(is_number, args[0])):
+        b.held += (args := (operators.numpy_call(b, routines.of_numpy(np.array), args[:1], {}), *args[1:]))
     if name == "shuffle":
         if kwargs or [type(x) for x in args] != [Array]:
             raise Unsupported("it shuffles something other than a vector")

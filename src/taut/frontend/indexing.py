@@ -166,11 +166,19 @@ def getitem(b: Flow, array: Any, key: Any) -> Any:
     return Scalar(part.dtype.type, b.load(part))
 
 
+def _spreads_values(array: Any, key: Any, value: Any) -> bool:
+    """Whether a vector's elements go to where a mask holds. That is quicker by way of the mask's positions."""
+    return all(type(x) is Array and x.ndim == 1 for x in (array, key, value)) and key.dtype.kind == "b"
+
+
 def setitem(b: Flow, array: Any, key: Any, value: Any) -> None:
     if selections.assign(b, array, key, value, getitem):
         return
     array, key, value = selections.made(b, (array, b.key_for(array, key), value))
     b.held += [array, key, value]
+    if not (b.is_graph or b.is_model or b.is_on_gpu or b.is_deriving) and _spreads_values(array, key, value):
+        b.facts.agreement(array.view.shape[0], key.view.shape[0])
+        b.held.append(key := selections.made(b, selections.call(b, routines.of_numpy(np.flatnonzero), (key,), {})))
     entries = _entries(b, key)
     if not all(map(_is_basic, entries)):
         _scatter(b, *_split(b, array, entries), value)
