@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -30,3 +30,16 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+
+
+def test_the_architecture_shows_the_real_program(monkeypatch, capsys):
+    monkeypatch.setenv("TAUT_DEBUG", "1")
+    text = (ROOT / "docs" / "architecture.md").read_text()
+    exec(EXAMPLE.search(text)[1], {"__name__": "example"})
+    printed = re.sub(r"driver\(.*\)\(\)", "driver(...)()", capsys.readouterr().err)
+    (_, before), *passes = re.findall(r"^# (.*)\n((?:[^#].*\n)*)", printed, re.MULTILINE)
+    assert before in text and passes
+    for title, after in passes:
+        added = [f"`{line.strip()}`" for line in after.splitlines() if line not in before.splitlines()]
+        assert re.search(rf"\| `{title.split(':')[0]}` \|.*\| {re.escape(', '.join(added) or 'No change')} \|", text)
+        before = after or before

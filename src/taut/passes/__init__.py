@@ -16,11 +16,13 @@ PASSES = (batch_products, mark_independent, release_early)
 
 def optimise(program: Program, passes: Sequence[Callable[[Program], Program]] = PASSES) -> Program:
     """With TAUT_DEBUG=1 the program is verified and printed at each stage, and with TAUT_DEBUG=verify only verified."""
-    debug = os.environ.get("TAUT_DEBUG", "0")
+    debug, shown = os.environ.get("TAUT_DEBUG", "0"), ""
     for stage in (None, *passes):
         program = stage(program) if stage else program
         if debug == "1":
-            print(f"# {stage.__name__ if stage else 'as read'}\n{show(program)}", file=sys.stderr)
+            before, shown = shown, show(program)
+            title = f"# {stage.__name__ if stage else 'as read'}"
+            print(f"{title}: no change" if shown == before else f"{title}\n{shown}", file=sys.stderr)
         if debug in ("1", "verify"):
             verify(program)
     return program
