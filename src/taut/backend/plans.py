@@ -156,18 +156,19 @@ class Planner:
 
     @compiles
     def __call__(self, address: int) -> tuple[int, Any] | None:
-        examples = list((ctypes.c_int64 * len(self.symbols)).from_address(address))
-        tape, packer = Tape(), Packer()
-        variables = [tape.variable(position, example) for position, example in enumerate(examples)]
-        is_kept = len(self._kept) < _MAX_VARIANTS
-        sizes = [x if is_kept and abs(x) > SHUFFLE_LIMIT else int(x) for x in variables]
         try:
-            plan = self.plan(sizes)
-            words = self.encode(plan, packer)
+            return self._add_plan(list((ctypes.c_int64 * len(self.symbols)).from_address(address)))
         except Exception as error:
             if not isinstance(error, (SchemaError, OverflowError)):  # which are NumPy's to raise, or to deal with
                 fault(error)
             return None
+
+    def _add_plan(self, examples: list[int]) -> tuple[int, Any]:
+        tape, packer = Tape(), Packer()
+        variables = [tape.variable(position, example) for position, example in enumerate(examples)]
+        is_kept = len(self._kept) < _MAX_VARIANTS
+        plan = self.plan([x if is_kept and abs(x) > SHUFFLE_LIMIT else int(x) for x in variables])
+        words = self.encode(plan, packer)
         plain = packer.words(map(example_of, words))
         if is_kept:
             tape.keep_apart(length for buffer in plan.buffers for length in buffer.shape if not is_traced(length))

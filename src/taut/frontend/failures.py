@@ -11,6 +11,7 @@ from taut.graph import Node
 from taut.graph.leaves import CONSTANT
 from taut.graph.movement import BROADCAST, CONCATENATE, LAY_OUT, RESHAPE, TAKE, TRANSPOSE
 from taut.graph.reductions import REDUCTIONS
+from taut.graph.sizes import symbols_of
 
 _ONE_ELEMENT = np.zeros(1, bool)
 _READ_EVERY_ELEMENT = frozenset({BROADCAST, CONCATENATE, LAY_OUT, RESHAPE, TRANSPOSE, *REDUCTIONS.values()})
@@ -35,11 +36,20 @@ def checks(risks: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
     whole = set(roots)  # the nodes of which every element is computed
     for node in reversed(graph.topological(roots)) if risks else ():
         if node in whole and 0 not in node.shape:
-            if node.op.elementwise or node.op in _READ_EVERY_ELEMENT or node.op.name == "matmul":
-                whole.update(node.args)
-            elif node.op is TAKE:
-                whole.update(node.args[1:])
-    return [_check(node) for node in risks if node not in whole]
+            reads_all = node.op.elementwise or node.op in _READ_EVERY_ELEMENT or node.op.name == "matmul"
+            read = node.args if reads_all else node.args[1:] if node.op is TAKE else ()
+            whole.update(arg for arg in read if _is_empty_only_with(node, [arg]))
+    return [
+        _check(node)
+        for node in risks
+        if node not in whole or (node.op is TAKE and not _is_empty_only_with(node, node.args[1:]))
+    ]
+
+
+def _is_empty_only_with(node: Node, args: Sequence[Node]) -> bool:
+    """Whether a length that only the running program knows empties the node only if it empties one of these too."""
+    lengths = [length for arg in args for length in arg.shape]
+    return node.op in (RESHAPE, CONCATENATE) or all(x in lengths for x in node.shape if any(symbols_of(x)))
 
 
 def _check(node: Node) -> Node:

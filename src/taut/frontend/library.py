@@ -139,6 +139,8 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
     results = [(_shape(b, routine, values, x, y), np.asarray(x).dtype, order_of_array(np.asarray(x))) for x, y in parts]
     b.settle(values)
     function = partial(applied, routine.real, tuple(kwargs)) if kwargs else routine.real
+    if not all(np.ndim(x) for x, _ in parts):
+        function = partial(_of_types, [type(x) for x, _ in parts], function)
     arrays = emit(b, routine.name, function, [boxed(b, x) for x in (*args, *kwargs.values())], results)
     made = [
         x if type(model) is np.ndarray else Scalar(type(model), b.load(x))
@@ -147,6 +149,12 @@ def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any
     if type(first) is list:
         return made
     return tuple.__new__(type(first), made) if is_several else made[0]
+
+
+def _of_types(kinds: list[type], function: Callable[..., Any], *operands: Any) -> Any:
+    """The results, if they have these types: a dtype and a rank do not tell a scalar from an array."""
+    answer = function(*operands)
+    return answer if list(map(type, answer if isinstance(answer, (tuple, list)) else [answer])) == kinds else ()
 
 
 def _pinned(b: Flow, value: Any) -> Any:

@@ -15,6 +15,7 @@ from taut.functions.operands import Unsupported, concrete, holds_node, operand, 
 from taut.functions.views import diagonal, ravel
 from taut.graph import Dim, Node, Operand, Size
 from taut.graph.movement import as_shape
+from taut.graph.traced import as_index, example_of, is_traced
 
 __all__ = [
     "arange", "diag", "diagflat", "empty", "empty_like", "eye", "full", "full_like", "identity", "indices", "linspace",
@@ -69,11 +70,30 @@ def ones_like(a: Operand, dtype: Any = None, order: str = "K", *, shape: Any = N
 empty, empty_like = zeros, zeros_like
 
 
+def _is_integer(bound: Any) -> bool:
+    return graph.sizes.is_whole(bound) if type(bound) is Size else type(example_of(bound)) is int
+
+
+def _counting(start: Dim, stop: Dim, step: int) -> Node:
+    """A range of integers with a bound that is a length, and so need not be known yet."""
+    count = (stop - start + step - (1 if step > 0 else -1)) // step
+    counter = graph.iota(count if type(count) is Size else max(count, 0))
+    scaled = counter if step == 1 else multiply(counter, step)
+    return scaled if type(start) is int and not start else add(scaled, start)
+
+
 def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None) -> Node:
     if stop is None:
         start, stop = 0, start
-    if isinstance(stop, Size) and graph.sizes.is_whole(stop) and (start, step) == (0, 1):
-        return graph.astype(graph.iota(stop), INT64 if dtype is None else dtype)
+    lengths = [bound for bound in (start, stop) if type(bound) is Size or is_traced(bound)]
+    if lengths and _is_integer(start) and _is_integer(stop) and type(step) is int and 0 < abs(step) < 2**16:
+        is_plain = type(start) is int and (start, step) == (0, 1)
+        # Only a program can check that the count is not negative, and only these dtypes hold every such value.
+        is_checked = all(is_traced(length) or any(graph.sizes.symbols_of(length)) for length in lengths)
+        is_modest = all(abs(bound) < 2**40 for bound in (start, stop) if type(bound) is not Size)
+        target = INT64 if dtype is None else as_dtype(dtype)
+        if (is_plain and target.kind in "iuf") or (is_checked and is_modest and target in (INT64, FLOAT64)):
+            return graph.astype(_counting(start, stop, step), target)
     start, stop, step = (concrete(bound, "a range") for bound in (start, stop, 1 if step is None else step))
     target = np.result_type(INT64, *map(np.asarray, (start, stop, step))) if dtype is None else as_dtype(dtype)
     count = (stop - start) / step
@@ -94,7 +114,7 @@ def _may_vanish(start: Any, stop: Any, intervals: int, dtype: DType) -> bool:
 
 
 def linspace(start: Operand, stop: Operand, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Node:
-    first, last, count = operand(start), operand(stop), operator.index(num)
+    first, last, count = operand(start), operand(stop), as_index(num)
     if count < 0:
         raise SchemaError(f"error in linspace: the number of samples cannot be {count}")
     if first.ndim or last.ndim:
@@ -105,7 +125,8 @@ def linspace(start: Operand, stop: Operand, num: int = 50, endpoint: bool = True
     counter = graph.astype(graph.iota(count), working)
     step = divide(span, intervals) if intervals > 0 else span
     offsets = multiply(counter, step)
-    if intervals > 0 and (holds_node((start, stop)) or _may_vanish(start, stop, intervals, working)):
+    most = 2**48 if is_traced(intervals) else intervals
+    if intervals > 0 and (holds_node((start, stop)) or _may_vanish(start, stop, most, working)):
         offsets = graph.where(equal(step, 0), multiply(divide(counter, intervals), span), offsets)
     values = add(offsets, first)
     if endpoint and count > 1:

@@ -14,6 +14,7 @@ from taut.functions.operands import Unsupported, arrays, check_cast, concrete, f
 from taut.functions.views import atleast_1d, atleast_2d, atleast_3d, expand_dims, flip, ravel
 from taut.graph import Dim, Node, Operand, Size
 from taut.graph.movement import as_shape, normalize_axis
+from taut.graph.traced import as_index, example_of, is_traced
 
 __all__ = [
     "append", "column_stack", "concatenate", "delete", "dstack", "hstack", "pad", "repeat", "roll", "stack", "tile",
@@ -73,12 +74,33 @@ def _picked(x: Node, axis: int, positions: Operand) -> Node:
     return in_order(gather(x, {axis: tensor(positions)}, axis), "C")
 
 
+def _integers(value: Any, what: str) -> Any:
+    """As an array, which holds objects where some are traced, since NumPy would pin those."""
+    flat = [concrete(value, what)]
+    while flat and all(type(x) in (tuple, list) for x in flat):
+        flat = [item for x in flat for item in x]
+    if not any(map(is_traced, flat)) or not all(type(example_of(x)) is int for x in flat):
+        return np.asarray(concrete(value, what))
+    array = np.empty(len(flat), object)
+    for position, item in enumerate(flat):
+        array[position] = item
+    return array.reshape(np.shape(_examples(value)))
+
+
+def _examples(value: Any) -> Any:
+    return list(map(_examples, value)) if type(value) in (tuple, list) else example_of(value)
+
+
+def _are_integers(array: Any) -> bool:
+    return array.dtype.kind == "i" or (array.dtype.kind == "O" and any(map(is_traced, array.flat)))
+
+
 def delete(arr: Operand, obj: Any, axis: int | None = None) -> Node:
     x, axis = flat_or_along("delete", arr, axis)
-    kept = np.delete(np.arange(fixed(x.shape[axis], "delete")), concrete(obj, "what is deleted"))
-    if type(obj) is not int:
-        return _picked(x, axis, kept)
-    return graph.concatenate([part(x, axis, None, obj), part(x, axis, obj % (len(kept) + 1) + 1)], axis)
+    length = fixed(x.shape[axis], "delete")
+    if type(example_of(obj)) is int and -length <= obj < length:
+        return graph.concatenate([part(x, axis, None, obj), part(x, axis, obj % length + 1)], axis)
+    return _picked(x, axis, np.delete(np.arange(length), concrete(obj, "what is deleted")))
 
 
 def _resized(x: Node, axis: int, length: Dim) -> tuple[Dim, ...]:
@@ -87,8 +109,8 @@ def _resized(x: Node, axis: int, length: Dim) -> tuple[Dim, ...]:
 
 def repeat(a: Operand, repeats: Any, axis: int | None = None) -> Node:
     x, axis = flat_or_along("repeat", a, axis)
-    counts = np.asarray(concrete(repeats, "the number of repeats"))
-    if counts.size != 1 or counts.ndim > 1 or counts.dtype.kind != "i":
+    counts = _integers(repeats, "the number of repeats")
+    if counts.size != 1 or counts.ndim > 1 or not _are_integers(counts):
         return _picked(x, axis, np.repeat(np.arange(fixed(x.shape[axis], "repeat")), repeats))
     copies = expand_dims(x, axis + 1)
     copies = graph.broadcast_to(copies, _resized(copies, axis + 1, counts.item()))
@@ -117,14 +139,14 @@ def roll(a: Operand, shift: Any, axis: Any = None) -> Node:
     x = tensor(a)
     if axis is None:
         return graph.reshape(roll(ravel(x), shift, 0), x.shape)
-    pairs = np.broadcast(concrete(shift, "a shift"), concrete(axis, "an axis"))
+    pairs = np.broadcast(_integers(shift, "a shift"), concrete(axis, "an axis"))
     if pairs.ndim > 1:
         raise SchemaError("error in roll: shift and axis must be scalars or flat sequences")
     for distance, named in pairs:
         k = normalize_axis("roll", named, x.ndim)
         if isinstance(length := x.shape[k], Size):
             x = _picked(x, k, _periodic(length, length, operator.index(distance), "wrap"))
-        elif cut := -operator.index(distance) % (length or 1):
+        elif cut := -as_index(distance) % (length or 1):
             x = graph.concatenate([part(x, k, cut), part(x, k, None, cut)], k)
     return x
 
@@ -160,10 +182,10 @@ def _extended(x: Node, axis: int, widths: tuple[int, int], mode: str, values: An
 
 
 def pad(array: Operand, pad_width: Any, mode: str = "constant", *, constant_values: Operand = None) -> Node:
-    x, widths = tensor(array), np.asarray(concrete(pad_width, "a width"))
-    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap") or widths.dtype.kind != "i":
+    x, widths = tensor(array), _integers(pad_width, "a width")
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap") or not _are_integers(widths):
         raise Unsupported(f"pad has no definition for the mode {mode!r} and these widths")
-    if (widths < 0).any() or (constant_values is not None and mode != "constant"):
+    if any(width < 0 for width in widths.flat) or (constant_values is not None and mode != "constant"):
         raise SchemaError(f"error in pad: mode {mode!r} cannot take these widths and values")
     if isinstance(constant_values, Node) and not constant_values.ndim:
         values = [(constant_values, constant_values)] * x.ndim

@@ -207,6 +207,8 @@ def polyval(p: Operand, x: Operand) -> Node:
     node, coefficients = tensor(x), tensor(p)
     if not coefficients.ndim:
         raise DTypeError("error in polyval: the coefficients must be a sequence")
+    if coefficients.shape[0] == 0 and not node.ndim:
+        raise Unsupported("polyval has no coefficients")  # and then NumPy gives an array, not a scalar
     result = zeros_like(node)
     for coefficient in arrays(coefficients):
         result = add(multiply(result, node), coefficient)

@@ -207,7 +207,7 @@ def broadcast_to(x: Operand, shape: Any) -> Node:
 def windows(x: Operand, length: int, axis: int) -> Node:
     """Sliding windows along one axis. The position in the window is a new last axis."""
     node = as_node(x)
-    return WINDOWS(node, axis=normalize_axis("sliding_window_view", axis, node.ndim), length=operator.index(length))
+    return WINDOWS(node, axis=normalize_axis("sliding_window_view", axis, node.ndim), length=as_index(length))
 
 
 def lay_out(x: Operand, order: Sequence[int] | None = None) -> Node:

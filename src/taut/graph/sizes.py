@@ -119,7 +119,7 @@ def _calculate(function: Callable[..., Any], *operands: Any) -> Any:
     if function is operator.pow and is_whole(operands[0]) and type(operands[1]) is int and operands[1] >= 0:
         return volume([operands[0]] * operands[1])
     sample = function(*(x.kind(1) if isinstance(x, Size) else x for x in operands))
-    return Size.of(Calculation(function, operands, type(sample)))
+    return Size.of(Calculation(function, tuple(map(untraced, operands)), type(sample)))
 
 
 def _calculating(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
@@ -189,11 +189,11 @@ class Size:
             cancelled, scale = Counter(divisor[0][0]), divisor[0][1]
             if all(a % scale == 0 and cancelled <= Counter(f) for f, a in self.terms):
                 return _polynomial((tuple((Counter(f) - cancelled).elements()), a // scale) for f, a in self.terms)
-        return Size.of(Quotient(self, other))
+        return Size.of(Quotient(self, untraced(other)))
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         whole = is_whole(self) and is_whole(other)
-        return Size.of(Quotient(other, self)) if whole else _calculate(operator.floordiv, other, self)
+        return Size.of(Quotient(untraced(other), self)) if whole else _calculate(operator.floordiv, other, self)
 
     def __neg__(self) -> Dim:
         return self * -1
@@ -222,7 +222,21 @@ Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 
 
+def untraced(dim: Dim) -> Dim:
+    """A traced length as a polynomial in a program's symbols, if it is one. A `Size` never holds a traced length."""
+    if not is_traced(dim):
+        return dim
+    traced: Any = dim
+    if traced.function is None and type(traced.operands[0]) is Symbol:
+        return Size.of(traced.operands[0])
+    if traced.function not in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod):
+        return int(dim)
+    a, b = map(untraced, traced.operands)
+    return a - a // b * b if traced.function is operator.mod else traced.function(a, b)
+
+
 def _terms(dim: Dim) -> tuple[tuple[tuple[Factor, ...], int], ...]:
+    dim = untraced(dim)
     return dim.terms if isinstance(dim, Size) else (((), dim),) if dim else ()
 
 
@@ -258,7 +272,7 @@ def volume(shape: Iterable[Dim]) -> Dim:
 def sliced_length(whole: Dim, part: Slice) -> Dim:
     if isinstance(whole, int):
         return part.span(whole).length
-    start, stop, step = part
+    start, stop, step = part = Slice(*(x if x is None else int(x) for x in part))
     if start is None and stop is None and step in (None, 1, -1):
         return whole
     is_named = not any(symbols_of(whole))

@@ -14,7 +14,7 @@ import numpy as np
 
 from taut.graph import Dim, Node, Size
 from taut.graph.leaves import CONSTANT, SIZE
-from taut.graph.sizes import Quotient, Sliced, Symbol, resolve, symbols_of
+from taut.graph.sizes import Quotient, Sliced, Symbol, resolve, symbols_of, untraced
 from taut.graph.traced import Tape, is_traced
 
 LARGEST = 2**63
@@ -139,18 +139,9 @@ class Facts:
 
     def polynomial(self, dim: Any) -> Dim:
         """The inverse of `shown`, also for what the graph has made of such lengths."""
-        if type(dim) is Size:
-            return sum(math.prod(map(Size.of, factors)) * self.polynomial(scale) for factors, scale in dim.terms)
         if not is_traced(dim):
-            return operator.index(dim)
-        if id(dim) not in self._sizes:
-            if dim.function is None:
-                return Size.of(dim.operands[0])
-            if dim.function not in (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod):
-                return int(dim)
-            a, b = map(self.polynomial, dim.operands)
-            self._sizes[id(dim)] = a - a // b * b if dim.function is operator.mod else dim.function(a, b)
-        return self._sizes[id(dim)]
+            return dim if type(dim) is Size else operator.index(dim)
+        return self._sizes[id(dim)] if id(dim) in self._sizes else untraced(dim)
 
     def typical(self, dim: Dim) -> int:
         """A value that orders strides as the real ones are ordered."""
