@@ -62,6 +62,7 @@ IN_KERNELS = [
     lambda t: (t.a > 0.5) & ~(t.b > 0.5),
     lambda t: (t.a - t.a.mean()) / t.a.std() + t.a.sum() * t.a.max(),
     lambda t: (t.loc[t.n > 3, "a"].mean(), t.loc[t.b < 0.5, "n"] * 2),
+    lambda t: (t.a[t.n > 9] * t.b[t.n > 9]).sum(),
     lambda t: np.exp(t.b.values) + t.a.to_numpy(),
     lambda t: (t.a.shift(), t.n.shift(-2), t.b.diff(3), t.a.pct_change(), t.a.abs().round(2).pow(2), t.b.iloc[-1]),
     lambda t: (t.a.cumsum(), t.a.cummax(), t.a.cummin(), t.n.cumsum(), (t.a + 1).cumprod(), (t.a > 0.5).cumsum()),
@@ -91,6 +92,8 @@ OTHERS = [
     lambda t: t.n // 0,
     lambda t: t.nullable * 2 + t.a,
     lambda t: t.a + t.a[2:],
+    lambda t: t.a[t.n > 9] * t.b[t.n > 8],
+    lambda t: t.a[t.a > 0.5] * t.b[t.b > 0.5],
     lambda t: t.a[t.b > 0.5] + t.b,
     lambda t: t.n.where(t.n >= 0) + t.b.shift(50) + t.b.where(t.n > 3, 0.1),
 ]

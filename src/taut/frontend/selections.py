@@ -111,7 +111,7 @@ def assign(b: Flow, array: Any, key: Any, value: Any, get: Getter) -> bool:
     target, mask = split
     if type(value) is Selection:
         selected = _held(b, value)
-        if selected is None or selected.whole.shape != b.node_of(target).shape or not _are_same(mask, selected.mask):
+        if selected is None or selected.whole.shape != b.node_of(target).shape or not are_same(mask, selected.mask):
             return False
         # A NaN that is not selected must not be reported as having become an integer.
         if not np.can_cast(selected.whole.dtype, target.dtype, "same_kind"):
@@ -181,7 +181,7 @@ def _elementwise(b: Flow, routine: Routine, args: tuple[Any, ...]) -> Selected |
         return None
     if not all(type(x) is Selection or _spans_at_most(x, first.whole.ndim - first.mask.ndim) for x in args):
         return None
-    if not all(x and x.whole.ndim == first.whole.ndim and _are_same(first.mask, x.mask) for x in given):
+    if not all(x and x.whole.ndim == first.whole.ndim and are_same(first.mask, x.mask) for x in given):
         return None
     risks = b.state.risks
     try:
@@ -226,7 +226,7 @@ def _limit(dtype: DType, greatest: bool) -> np.generic:
     return limit
 
 
-def _are_same(first: Node, second: Node, depth: int = 8) -> bool:
+def are_same(first: Node, second: Node, depth: int = 8) -> bool:
     """Whether two nodes certainly have one value, as when a body writes `x > 0` twice."""
     if first is second:
         return True
@@ -234,4 +234,4 @@ def _are_same(first: Node, second: Node, depth: int = 8) -> bool:
         return False
     if not (first.args or first.op is CONSTANT) or attribute_key(first) != attribute_key(second):
         return False
-    return all(_are_same(x, y, depth - 1) for x, y in zip(first.args, second.args, strict=True))
+    return all(are_same(x, y, depth - 1) for x, y in zip(first.args, second.args, strict=True))

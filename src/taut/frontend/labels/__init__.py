@@ -99,7 +99,9 @@ def read(b: Objects, value: Any, key: str | None = None) -> Labelled:
 
 def _require_agreement(b: Objects, given: Sequence[Labelled]) -> tuple[Reference, ...]:
     """The owners of all their labels."""
-    if len({(type(x.model), id(x.mask and x.mask.array)) for x in given}) > 1:
+    masks = [b.node_of(array) for array in {id(x.mask.array): x.mask.array for x in given if x.mask}.values()]
+    is_mixed = len({(type(x.model), x.mask is None) for x in given}) > 1
+    if is_mixed or not all(selections.are_same(masks[0], mask) for mask in masks[1:]):
         raise Unsupported("its operands need aligning")
     owners = tuple(dict.fromkeys(owner for x in given for owner in x.owners))
     for position, second in enumerate(owners):
