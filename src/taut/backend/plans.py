@@ -167,11 +167,14 @@ class Planner:
         tape, packer = Tape(), Packer()
         variables = [tape.variable(position, example) for position, example in enumerate(examples)]
         is_kept = len(self._kept) < _MAX_VARIANTS
-        plan = self.plan([x if is_kept and abs(x) > SHUFFLE_LIMIT else int(x) for x in variables])
+        plan = self.plan(sizes := [x if is_kept and abs(x) > SHUFFLE_LIMIT else int(x) for x in variables])
         words = self.encode(plan, packer)
         plain = packer.words(map(example_of, words))
         if is_kept:
-            tape.keep_apart(length for buffer in plan.buffers for length in buffer.shape if not is_traced(length))
+            # Equal lengths can join two passes, and so change the order of a sum. Equal offsets only share a pointer.
+            shapes = [x.shape for x in plan.buffers if x.role != "temporary" or len(x.shape) > 1]
+            shapes += [node.shape for node in graph.topological(self.graph_for(sizes)[1])]
+            tape.keep_apart(length for shape in shapes for length in shape)
             pinned = {
                 id(guard.left)
                 for guard in tape.guards.values()
@@ -225,7 +228,8 @@ def _encode(planner: Planner, plan: Plan, packer: Packer) -> list[Any]:
     given = [*operands, *plan.results]
     returned = [k for k, buffer in enumerate(plan.buffers) if buffer.role == "returned" and k not in given]
     numbers = {buffer: number for number, buffer in enumerate((*given, *returned))}
-    scratch, on_stack, ends = len(numbers), scratch_bytes <= _STACK_SCRATCH, last_uses(plan)
+    on_stack = not is_traced(scratch_bytes) and scratch_bytes <= _STACK_SCRATCH  # which then needs no guard
+    scratch, ends = len(numbers), last_uses(plan)
     steps = Steps({k: (number, 0) for k, number in numbers.items()} | {k: (scratch, x) for k, x in offsets.items()})
     add = steps.add
     largest = sorted(operands, key=lambda k: example_of(byte_size(plan.buffers[k])))[-1:]

@@ -45,9 +45,10 @@ class Tape:
             self.guards.setdefault((relation, _identity(left), _identity(right)), Guard(relation, left, right, outcome))
         return outcome
 
-    def keep_apart(self, constants: Iterable[int]) -> None:
-        """Guard what dicts and sets never ask: that keys with different hashes stay different."""
-        hashed, fixed = list(self._hashed.values()), set(constants)
+    def keep_apart(self, lengths: Iterable[int]) -> None:
+        """Guard what dicts and sets never ask: that those of these lengths which were keys stay different."""
+        distinct = {_identity(length): length for length in lengths}.values()
+        hashed, fixed = [x for x in distinct if id(x) in self._hashed], [x for x in distinct if not is_traced(x)]
         for left, right in (*combinations(hashed, 2), *((x, number) for x in hashed for number in fixed)):
             self.ask(operator.eq, left, right)
 

@@ -76,6 +76,7 @@ _KEPT_ROW_ELEMENTS = 32768
 _STREAMING_BYTES = 24 << 20
 _LONG_ROW_BYTES = 8192
 _STREAMS = 14
+_WHOLE_ROW, _CACHED_ELEMENTS = 8, 1 << 16
 _BARE_PRODUCT, _JAMMED_ROW = 12, 12  # its work, and the length from which jammed rows beat a transposed copy
 
 
@@ -108,7 +109,7 @@ class Cpu:
         return False
 
     def sweeps(self, rows: int, columns: int) -> bool:
-        return rows >= 64 and columns >= 32
+        return columns >= 32 and rows >= 64
 
     def prepares(self, nest: Nest) -> bool:
         return True
@@ -150,7 +151,10 @@ class Cpu:
 
     def distributes_cyclically(self, nest: Nest) -> bool:
         # Each row of a block then runs on into the next block, and the processor prefetches such long streams.
-        return nest.vector < nest.outer and not nest.is_ordered and self.block(nest) <= 2 * _STREAMS
+        # It also joins short rows. Where neither helps, neighbouring rows need fewer plans as their number changes.
+        if nest.vector >= nest.outer or nest.is_ordered or self.block(nest) > 2 * _STREAMS:
+            return False
+        return nest.lengths[nest.vector] < _WHOLE_ROW or prod(nest.lengths) > _CACHED_ELEMENTS
 
     def schedule(self, nest: Nest) -> Schedule:
         lanes = self._lanes(nest)

@@ -24,7 +24,7 @@ def share_a_pass(roots: Sequence[Node], machine: Machine) -> list[Node]:
     totals = {
         node: total
         for node in graph.topological(roots)
-        if (total := _total_behind(node)) is not None and _is_long(total) and machine.reads_once(total)
+        if (total := _total_behind(node)) is not None and machine.reads_once(total) and _is_long(total)
     }
     if not totals:
         return list(roots)
