@@ -152,7 +152,7 @@ class BlockWriter(MemoryWriter):
     def _write_if(self, branch: ir.If) -> None:
         f, otherwise, after = self.f, self.f.label(), self.f.label()
         is_cold = bool(branch.otherwise) and isinstance(branch.otherwise[-1], ir.Leave)
-        f.branch(otherwise, ~self.scalar(branch.condition), rare=is_cold)
+        (partial(f.branch, rare=True) if is_cold else f.branch_on_data)(otherwise, ~self.scalar(branch.condition))
         for block, label in ((branch.then, otherwise), (branch.otherwise, after)):
             with self.aside():
                 self._block(block)

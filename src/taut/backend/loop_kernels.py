@@ -33,6 +33,7 @@ class LoopKernel:
     """Native code calls this when it is time to compile."""
 
     work: Dim | None = None  # of an iteration, if it is steady
+    is_even = False  # its iterations take about as long as each other, even if it is not steady
     width = 1  # the iterations that go together
     is_quicker = False  # also on one thread, so that the program's own loop hardly runs
     least_work = 0  # for which to offer it iterations
@@ -52,7 +53,8 @@ class LoopKernel:
         self.captured = [*self.loop.label.parameters, *(x for x in used if x not in defined)]
 
     def _describe(self, stops_cleanly: bool, is_shared: bool, speedup: float) -> None:
-        settings = stops_cleanly, is_shared, self.work is not None, self.width, int(16 * speedup), len(self.written)
+        is_steady, sizes = self.work is not None, (self.width, int(16 * speedup), len(self.written))
+        settings = stops_cleanly, is_shared, is_steady, is_steady or self.is_even, *sizes
         self.record = array("q", Spread(0, 0, 0, 0, id(self), *settings))  # type: ignore[arg-type]
 
     def write(self, module: Module) -> None:

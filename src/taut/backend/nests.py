@@ -24,7 +24,7 @@ from taut.planner.primitives import COSTS
 from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, REQUIRE, simplify
 
 UNROLLED_LENGTH = 8  # of a reduction
-_UNROLLED_VOLUME, _UNROLLED_WORK = 16, 3000
+_UNROLLED_VOLUME, _UNROLLED_WORK = 16, 5000
 _FIXED_WORK = 6000  # where lengths are known, the planner's kernels win from here on
 _VARYING_WORK = 200_000  # and where they are not, from where it would use threads
 _ANY_INDEX = frozenset(

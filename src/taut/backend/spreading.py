@@ -20,6 +20,7 @@ NEVER = -(2**62)  # as the time that a loop has lost
 # In nanoseconds: the least work for threads, the most between signals, and how much makes a kernel worth compiling.
 SHARED_WORK, _BATCH, REPAYS = 12_000, 100_000_000, 8_000_000
 _TRIAL = 5_000
+_STRIKES, _BAN = 3, 200  # after so many slow runs in a row, that way is left out for so many
 _CACHED_BYTES, _COPIED_BYTES = 1 << 19, (24, 6)  # in a nanosecond: up to that size, and beyond it
 _FEMTO = 1e6
 _REST = 2**62
@@ -36,9 +37,12 @@ class Spread(NamedTuple):
     stops_cleanly: int  # if it fails, the iteration has written nothing yet
     is_shared: int  # threads may run it
     is_steady: int  # the sizes alone decide its work
+    is_even: int  # its iterations take about as long as each other
     width: int  # the iterations that go together
     speedup: int  # of its lanes, in sixteenths
     arrays: int  # that it writes, if it can fail
+    strikes: int = 0  # how many runs in a row the kernel has been the slower way
+    unshared: int = 0  # how many more runs are to go without threads
 
 
 class Run(NamedTuple):
@@ -112,7 +116,8 @@ def _emit_spread(module: Module) -> None:
     size = _each_extent(record, run, lambda *_: None)
     copying = size / (size < _CACHED_BYTES).select(*map(f.constant, _COPIED_BYTES))
     has_threads = record.is_shared.ne(0) & (f.load(f.constant(ctypes.addressof(threads.COUNT), PTR), I64) > 1)
-    is_shared = has_threads & (count >= 2 * width) & (time >= SHARED_WORK + 2 * copying)
+    is_shared = has_threads & (count >= 2 * width) & (time >= SHARED_WORK + 2 * copying) & (record.unshared <= 0)
+    record.set("unshared", maximum(record.unshared - 1, 0))
     needs_backup = is_shared | record.stops_cleanly.eq(0)
     with f.when(~is_shared & (alone - time <= needs_backup.select(copying, 0))):
         with f.when(is_steady | (first >= left)):
@@ -128,9 +133,15 @@ def _emit_spread(module: Module) -> None:
         with f.when(answer.eq(0) | record.kernel.eq(0)):
             go_alone(_REST, answer.eq(0).select(f.constant(RAISED), 0))
     numbers = first, count, is_shared.select(time, 0), needs_backup.select(size, 0)
+    began = now(f)
     has_run = f.call("batch", I64, context, record.pointer, run.pointer, *numbers)
     run.set("elapsed", alone)
     record.set("lost", REPAYS)
+    record.set("strikes", (record.is_even.ne(0) & (now(f) - began > alone)).select(record.strikes + 1, 0))
+    with f.when(record.strikes >= _STRIKES):  # as when threads write to the same cache lines
+        record.set("strikes", 0)
+        record.set("unshared", is_shared.select(f.constant(_BAN), record.unshared))
+        record.set("lost", REPAYS - is_shared.select(f.constant(0), _BAN * alone))
     with f.when(has_run < count):
         record.set("lost", -4 * alone)  # so that failures cost only a part of the time
         go_alone(_REST, has_run)

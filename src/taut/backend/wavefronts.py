@@ -51,6 +51,8 @@ def wavefronts_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stac
 
 
 class Wavefronts(LoopKernel):
+    is_even = True
+
     def __init__(self, loop: ir.Loop, stencil: Stencil, classes: dict[int, int], on_stack: set[ir.Buffer]) -> None:
         """Its work does not count as steady, so that the program first runs a step, which gives results memory."""
         super().__init__(loop, classes, on_stack)

@@ -263,6 +263,12 @@ class Function:
         """`goto`, if the condition holds."""
         self._jump(label, [], 0, condition, rare)
 
+    def branch_on_data(self, label: str, condition: Value) -> None:
+        """Where LLVM can choose without a branch it then does, and does not turn that choice into a branch again."""
+        self.branch(label, condition)
+        if self._scopes[-1].label is not None:
+            self._scopes[-1].lines[-2] += ", !unpredictable !{}"
+
     def go_round(self, label: str) -> None:
         """A loop's `goto` to its head, which asks LLVM not to spend time on vectorising or unrolling it."""
         if self._scopes[-1].label is not None:

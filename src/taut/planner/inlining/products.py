@@ -22,6 +22,7 @@ _SMALL_PRODUCT = 16**3  # multiplications for one pair of matrices
 _TILED_SIDE, _TILED_FACE = 48, 400
 _MOST_PRODUCTS = 2**26  # in an einsum, whose partial results may be a fourteenth of that
 _HIGHEST_POWER = 16
+_SMALL_COMPLEX = 12
 _UNSPLIT = 32  # a longer sum across rows goes through partial results, which would outgrow the operands
 
 
@@ -35,7 +36,8 @@ def _suits_kernels(dtype: DType, rows: int, inner: int, columns: int, is_batch: 
     """For a batch, NumPy calls BLAS once for each matrix."""
     _, middle, longest = sorted((rows, inner, columns))
     if dtype.kind == "c":
-        return min(middle, inner) <= _SHORT_SIDE - (not is_batch) or (min(rows, columns) == 1 and longest <= _UNSPLIT)
+        is_short = min(middle, inner) <= _SHORT_SIDE - (not is_batch) or longest <= _SMALL_COMPLEX
+        return is_short or (min(rows, columns) == 1 and longest <= _UNSPLIT)
     if dtype not in (FLOAT32, FLOAT64):  # which BLAS does not have
         return inner <= _UNSPLIT or min(rows, columns) <= _SMALL_SIDE
     if min(rows, columns) == 1:
