@@ -1,5 +1,6 @@
 """Calls of NumPy and SciPy from native code."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ class LibraryFunction:
         self, function: Callable[..., Any], results: Sequence[Expected], converts: bool = False, shape: Any = None
     ) -> None:
         self.function, self.results, self._converts, self._shape = function, results, converts, shape
+        is_usual = len(results) == 1 and list(results[0].order) == sorted(results[0].order)
+        self._usual = (np.ndarray, results[0].dtype, len(results[0].order)) if is_usual else None
 
     def __call__(self, *operands: Any) -> tuple[Array, ...] | None:
         try:
@@ -29,6 +32,12 @@ class LibraryFunction:
         except Exception as error:
             pass_on_interruption(error)
             return None
+        if type(answer) is np.ndarray and (np.ndarray, answer.dtype, answer.ndim) == self._usual:
+            flags, unshared = answer.flags, object()
+            is_fit = flags.carray and flags.owndata and self._shape in (None, answer.shape)
+            del flags
+            if is_fit and sys.getrefcount(answer) == sys.getrefcount(unshared):
+                return (answer,)
         values = list(answer) if isinstance(answer, (tuple, list)) else [answer]
         del answer
         if len(values) != len(self.results):
