@@ -2,18 +2,29 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from contextvars import Context
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from taut.dtypes import Array, DType
 from taut.interruptions import pass_on_interruption
-from taut.runtime.library import quietly, take_or_copy
+from taut.runtime.library import QUIET, take_or_copy
+from taut.runtime.native import memory, objects
 
 
 class Expected(NamedTuple):
     dtype: DType
     order: tuple[int, ...]  # the axes in memory, outermost first
+
+
+@cache
+def _context() -> Context:
+    """In it NumPy gives no warnings, and takes its arrays from the pool, whose pages are already mapped."""
+    context = QUIET.copy()
+    context.run(objects.set_data_handler, memory.pool().handler)
+    return context
 
 
 class LibraryFunction:
@@ -23,12 +34,13 @@ class LibraryFunction:
         self, function: Callable[..., Any], results: Sequence[Expected], converts: bool = False, shape: Any = None
     ) -> None:
         self.function, self.results, self._converts, self._shape = function, results, converts, shape
+        self._context = _context()
         is_usual = len(results) == 1 and list(results[0].order) == sorted(results[0].order)
         self._usual = (np.ndarray, results[0].dtype, len(results[0].order)) if is_usual else None
 
     def __call__(self, *operands: Any) -> tuple[Array, ...] | None:
         try:
-            answer = quietly(self.function, *operands)
+            answer = self._context.copy().run(self.function, *operands)
         except Exception as error:
             pass_on_interruption(error)
             return None

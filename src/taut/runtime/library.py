@@ -21,13 +21,13 @@ from taut.planner.kernel import SAW_NON_FINITE
 from taut.planner.layouts import memory_order
 from taut.planner.plan import Buffer, LibraryCall, Plan, Window
 
-_QUIET = Context()  # running in a copy of this takes a tenth of the time that `np.errstate` does
-_QUIET.run(np.seterr, all="ignore")
+QUIET = Context()  # running in a copy of this takes a tenth of the time that `np.errstate` does
+QUIET.run(np.seterr, all="ignore")
 
 
 def quietly(function: Callable[..., Any], *operands: Any) -> Any:
     """The call's result, without floating-point warnings, as from a kernel."""
-    return _QUIET.copy().run(function, *operands)
+    return QUIET.copy().run(function, *operands)
 
 
 class Stopped(Exception):

@@ -21,6 +21,7 @@ _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _VECTORCALL_OFFSET, _TYPE_FLAGS, _HAS_VECTORCALL = 7 * WORD, 21 * WORD, 1 << 11
 _NUMPY_ABI = 0x02000000
 _NUMPY_SLOTS = {
+    "SetHandler": 304,
     "GetNDArrayCVersion": 0,
     "Scalar": 60,
     "Return": 76,
@@ -135,6 +136,11 @@ def error_state() -> ContextVar[Any]:
     """Where NumPy keeps `np.errstate`, as an object that never changes."""
     variable: ContextVar[Any] = _core()._extobj_contextvar
     return variable
+
+
+def set_data_handler(capsule: int) -> None:
+    """Has NumPy allocate through this handler, in the current context."""
+    ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(_numpy_api("SetHandler"))(capsule)
 
 
 def _permanent(data: bytes) -> Address:
