@@ -154,3 +154,23 @@ def test_explain_names_the_line_of_the_selection():
 
     (step,) = [x for x in taut.explain(f, X).kernels if "selection by a mask" in x.operations]
     assert step.location.line == f.__code__.co_firstlineno + 1
+
+
+def survivors(x, v, labels, steps):
+    for step in range(steps):
+        x = x + v
+        labels[x < 0] = step
+        alive = np.abs(x) < 3
+        x, v, labels = x[alive], v[alive], labels[alive]
+        v = v[: len(v) - (step == 40)]
+        labels = labels[: len(labels) - (step == 30)]
+    return x, v, labels
+
+
+def test_arrays_that_shrink_together_stay_in_kernels():
+    x, v = np.random.default_rng(0).normal(size=(2, 500))
+    args = x, v / 9, np.arange(1000).reshape(500, 2)
+    fused = agrees(survivors, *args, 20)
+    assert not taut.explain(fused, *args, 20).outside
+    with pytest.raises(IndexError, match="boolean index did not match"):
+        fused(*args, 35)

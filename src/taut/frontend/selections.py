@@ -87,6 +87,7 @@ def _split(b: Flow, array: Any, key: Any, get: Getter) -> tuple[Array, Node] | N
         first.mask.shape if first else strides.stand_in(b.facts, entries[0].view).shape,
     )
     is_basic = all(x is ... or type(x) in (int, slice) for x in rest) and is_constant(rest)
+    array = _with_lengths_of(b, array, entries[0]) if is_basic and first is None else array
     if not is_basic or not shape or strides.stand_in(b.facts, array.view).shape[: len(shape)] != shape:
         return None
     view = get(b, array, (*[_ALL] * len(shape), *rest)) if rest else array
@@ -94,6 +95,19 @@ def _split(b: Flow, array: Any, key: Any, get: Getter) -> tuple[Array, Node] | N
         b.node_of(view)
         mask = first.mask if first else b.node_of(entries[0])
     return None if first and _held(b, entries[0]) is None else (view, mask)
+
+
+def _with_lengths_of(b: Flow, array: Array, mask: Array) -> Array:
+    """The same elements. Where only the running program can tell that the mask fits, that is checked."""
+    pairs = [(own, given) for own, given in zip(array.view.shape, mask.view.shape, strict=False) if own != given]
+    if b.is_graph or b.is_model or b.is_deriving or mask.ndim > array.ndim or not pairs:
+        return array
+    if any(b.facts.is_early(own) and b.facts.is_early(given) for own, given in pairs):
+        return array
+    for own, given in pairs:
+        b.facts.agreement(own, given)
+    view = array.view._replace(shape=(*mask.view.shape, *array.view.shape[mask.ndim :]))
+    return Array(array.storage, view, None, False, array.writable)
 
 
 def select(b: Flow, array: Any, key: Any, get: Getter) -> Selection | None:
