@@ -214,3 +214,16 @@ def test_a_library_outside_this_environment_is_left_as_it_is():
         return y + 1, peek(1)
 
     agrees(f, X, mode="re-run")
+
+
+def integers_below(rng, count):
+    drawn = np.zeros(500, int)
+    for i in range(len(drawn)):
+        drawn[i] = rng.integers(-5, count - 5) + (rng.random() < 0.5 if i % 3 == 0 else 0)
+    return drawn, rng.integers(0, count, 101), rng.bit_generator.state
+
+
+def test_integers_of_any_range_follow_the_stream():
+    fused = taut.fuse(integers_below)
+    for count in (1, 7, 2**31 + 5, 2**32 - 1, 2**32, 2**32 + 1, 2**60):
+        assert_same(fused(np.random.default_rng(1), count), integers_below(np.random.default_rng(1), count), 0)

@@ -174,3 +174,16 @@ def test_arrays_that_shrink_together_stay_in_kernels():
     assert not taut.explain(fused, *args, 20).outside
     with pytest.raises(IndexError, match="boolean index did not match"):
         fused(*args, 35)
+
+
+@pytest.mark.parametrize("count", [0, 7, 30])
+def test_a_mask_may_pick_columns(count):
+    def picked(w, x):
+        return w[:, x > 0], w[1:, x > 0].sum(1), w.T[x > 0, ::2]
+
+    w, x = np.arange(600.0).reshape(20, 30), np.random.default_rng(0).permutation(30) - 29 + count
+    fused = agrees(picked, w, x)
+    assert not taut.explain(fused, w, x).outside
+    assert count == 0 or fused(w, x)[0].strides == picked(w, x)[0].strides
+    with pytest.raises(IndexError, match="boolean index did not match"):
+        fused(w, x[1:])

@@ -54,6 +54,30 @@ def _next_uniform(f: Function, state: Value) -> Value:
     return (_next_bits(f, state) >> 11).to(I64).to(F64) * 2.0**-53
 
 
+def _next_half(f: Function, state: Value) -> Value:
+    """Draws 32 bits. Each step of the generator gives two such halves, and the second waits in the state."""
+    word = f.variable(f.load(state + WORD * _SPARE, U64))
+    with f.choose((word.value >> 32).ne(0)) as choice:
+        put(state, _SPARE, word.value & 2**32 - 1)
+        choice.otherwise()
+        word.set(_next_bits(f, state))
+        put(state, _SPARE, word.value >> 32 | 2**32)
+    return f.final(word) & 2**32 - 1
+
+
+def _next_bounded(f: Function, state: Value, operands: Sequence[Value]) -> Value:
+    """Draws an integer by Lemire's method. NumPy takes over for a wide range, or where a draw might be rejected."""
+    before, (start, reach) = [f.load(state + WORD * k, I64) for k in range(_SPARE + 1)], operands[:2]
+    count = (reach + 1).to(U64)
+    scaled = _next_half(f, state) * count
+    value = f.variable(start + (scaled >> 32).to(I64))
+    with f.when(((scaled & 2**32 - 1) < count) | reach.eq(0), rare=True):
+        for position, word in enumerate(before):
+            put(state, position, word)
+        value.set(_by_numpy(f, "bounded_uint64", state, I64, operands))
+    return f.final(value)
+
+
 @cache
 def _sources() -> list[int]:
     """The functions in NumPy's `bitgen_t`, in its order."""
@@ -63,13 +87,7 @@ def _sources() -> list[int]:
     f = module.function("uniform", F64, [PTR])
     f.give(_next_uniform(f, f.parameters[0]))
     f = module.function("half", I32, [PTR])
-    spare = f.load(f.parameters[0] + WORD * _SPARE, U64)
-    with f.when((spare >> 32).ne(0)):
-        put(f.parameters[0], _SPARE, spare & 2**32 - 1)
-        f.give(spare.to(I32))
-    bits = _next_bits(f, f.parameters[0])
-    put(f.parameters[0], _SPARE, bits >> 32 | 2**32)
-    f.give(bits.to(I32))
+    f.give(_next_half(f, f.parameters[0]).to(I32))
     addresses = compile_for_good(module, level=1)
     return [addresses[name] for name in ("bits", "half", "uniform", "bits")]
 
@@ -162,6 +180,8 @@ def draw(f: Function, name: str, state: Value, result: Type, operands: Sequence[
         return _from_twister(f, name.removeprefix(TWISTER_PREFIX), state, operands)
     if name == "standard_uniform":
         return _next_uniform(f, state)
+    if name == "bounded_uint64":
+        return _next_bounded(f, state, operands)
     if name != "standard_normal":
         return _by_numpy(f, name, state, result, operands)
     before, table = [f.load(state + WORD * k, I64) for k in range(2)], f.constant(_ziggurat().ctypes.data, PTR)

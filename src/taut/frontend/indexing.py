@@ -151,11 +151,34 @@ def _split(b: Flow, array: Array, entries: list[Any]) -> tuple[Array, tuple[Any,
     return view, tuple(Scalar(np.int64, b.integer(x)) if type(x) is Size else _shown(b, x) for x in rest)
 
 
+def _positions(b: Flow, mask: Array, length: Dim) -> Array:
+    """Where a mask holds along an axis of this length. NumPy too indexes by way of these."""
+    b.facts.agreement(length, mask.view.shape[0])
+    b.held.append(found := selections.made(b, selections.call(b, routines.of_numpy(np.flatnonzero), (mask,), {})))
+    return found  # type: ignore[no-any-return]
+
+
+def _has_positions(b: Flow, mask: Any) -> bool:
+    is_mask = type(mask) is Array and mask.ndim == 1 and mask.dtype.kind == "b"
+    return is_mask and not (b.is_graph or b.is_model or b.is_on_gpu or b.is_deriving)
+
+
+def _with_positions(b: Flow, array: Array, entries: list[Any]) -> list[Any]:
+    """Turns a mask among slices, as in `x[:, mask]`, into positions, which a kernel can gather."""
+    axes = [axis for axis, entry in enumerate(entries) if type(entry) is not slice]
+    if len(axes) != 1 or len(entries) > array.ndim or not _has_positions(b, entries[axes[0]]):
+        return entries
+    b.held += [array, *entries]
+    (axis,) = axes
+    return [*entries[:axis], _positions(b, entries[axis], array.view.shape[axis]), *entries[axis + 1 :]]
+
+
 def getitem(b: Flow, array: Any, key: Any) -> Any:
     if (selection := selections.select(b, array, key, getitem)) is not None:
         return selection
     array, entries = selections.made(b, array), _entries(b, selections.made(b, b.key_for(array, key)))
     if not all(map(_is_basic, entries)):
+        entries = _with_positions(b, array, entries)
         result = arrays.call(b, routines.GETITEM, _split(b, array, entries), {})
         return result if ... not in entries or type(result) is not Array else Array(result.storage, result.view)
     part = _viewed(b, array, entries)
@@ -166,19 +189,13 @@ def getitem(b: Flow, array: Any, key: Any) -> Any:
     return Scalar(part.dtype.type, b.load(part))
 
 
-def _spreads_values(array: Any, key: Any, value: Any) -> bool:
-    """Whether a vector's elements go to where a mask holds. That is quicker by way of the mask's positions."""
-    return all(type(x) is Array and x.ndim == 1 for x in (array, key, value)) and key.dtype.kind == "b"
-
-
 def setitem(b: Flow, array: Any, key: Any, value: Any) -> None:
     if selections.assign(b, array, key, value, getitem):
         return
     array, key, value = selections.made(b, (array, b.key_for(array, key), value))
     b.held += [array, key, value]
-    if not (b.is_graph or b.is_model or b.is_on_gpu or b.is_deriving) and _spreads_values(array, key, value):
-        b.facts.agreement(array.view.shape[0], key.view.shape[0])
-        b.held.append(key := selections.made(b, selections.call(b, routines.of_numpy(np.flatnonzero), (key,), {})))
+    if _has_positions(b, key) and all(type(x) is Array and x.ndim == 1 for x in (array, value)):
+        key = _positions(b, key, array.view.shape[0])
     entries = _entries(b, key)
     if not all(map(_is_basic, entries)):
         _scatter(b, *_split(b, array, entries), value)
