@@ -16,12 +16,10 @@ def is_inexact(value: Node | ir.View) -> bool:
 
 
 def targets_of(statement: ir.Statement) -> list[ir.View]:
-    """The memory that a statement changes."""
-    if isinstance(statement, ir.Compute):
-        return [statement.operands[leaf] for leaf, _ in statement.writes]  # type: ignore[misc]
+    """Returns the memory that a statement changes, by way of a library call too."""
     if isinstance(statement, ir.Call):
         return [x.view for x in ir.parts_of(statement.call) if type(x) is ir.ArrayOf and x.writable]
-    return [statement.target] if isinstance(statement, ir.Store) else []
+    return ir.targets(statement)
 
 
 def outputs_of(compute: ir.Compute) -> list[tuple[ir.View, Node]]:
@@ -29,8 +27,10 @@ def outputs_of(compute: ir.Compute) -> list[tuple[ir.View, Node]]:
 
 
 class Activity:
-    def __init__(self, b: Builder, block: ir.Block, arguments: Iterable[Node | ir.Buffer]) -> None:
-        self._b, self.active = b, set(arguments)
+    """The active variables and buffers of a block, found as a fixed point from the arguments."""
+
+    def __init__(self, ctx: Builder, block: ir.Block, arguments: Iterable[Node | ir.Buffer]) -> None:
+        self._ctx, self.active = ctx, set(arguments)
         self.statements = list(ir.walk(block))
         self.own = {x for statement in self.statements for x in ir.defines(statement)}
         self._formulas: dict[Node, Node] = {}
@@ -41,11 +41,11 @@ class Activity:
                 self.active.update(self._reached(statement))
 
     def formula(self, scalar: Node) -> Node:
-        """A scalar in the operations that the user wrote. The program has them as primitives, which work on bits."""
+        """Returns a scalar in the operations that the user wrote, where the program has primitives on bits."""
         pending = [scalar]
         while pending:
             node = pending[-1]
-            define, operands = self._b.definitions.get(node, (None, node.args))
+            define, operands = self._ctx.definitions.get(node, (None, node.args))
             inner = [x.args[0] if x.op is WEAKEN else x for x in operands]
             if missing := [x for x in inner if x not in self._formulas]:
                 pending += missing
@@ -64,7 +64,7 @@ class Activity:
         return self._formulas[scalar]
 
     def reaching(self, roots: Iterable[Node], leaves: Container[Node | ir.Buffer]) -> set[Node]:
-        """The nodes of a graph that change smoothly with some of these leaves."""
+        """Returns the nodes of a graph that change smoothly with some of these leaves."""
         found = set[Node]()
         for node in graph.topological(roots):
             if is_inexact(node) and (node in leaves or not found.isdisjoint(node.args)):
@@ -96,7 +96,7 @@ class Activity:
         return []
 
     def touches(self, block: ir.Block) -> bool:
-        """Whether any of it has a part in the gradient."""
+        """Tells whether any statement of a block has a part in the gradient."""
         return any(
             not self.active.isdisjoint(ir.defines(statement)) or any(map(self.has, ir.reads(statement)))
             for statement in ir.walk(block)

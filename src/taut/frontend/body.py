@@ -22,6 +22,7 @@ Names = frozenset[str]
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _READ_THE_FRAME = ("locals", "vars", "eval", "exec", "dir")
+_EAGER = ("sum", "any", "all", "min", "max", "tuple", "list", "sorted")  # these are done with a generator on return
 LOOPS = (ast.For, ast.While)
 _FEW_ITERATIONS = 4
 
@@ -34,7 +35,7 @@ class Point(NamedTuple):
 
 
 def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
-    """The blocks that compiled code may run in. A `finally` and a `match` are always CPython's."""
+    """Returns the blocks that compiled code may run in. A `finally` and a `match` are always CPython's."""
     if isinstance(statement, (ast.If, *LOOPS)):
         return [statement.body, statement.orelse]
     if isinstance(statement, ast.Try):
@@ -43,7 +44,7 @@ def blocks_of(statement: ast.stmt) -> list[list[ast.stmt]]:
 
 
 def is_written_out(statement: ast.stmt, most: int = _FEW_ITERATIONS) -> bool:
-    """Whether this is a loop of a few whole-array statements that only spares typing, as `for side in range(2)` does.
+    """Tells whether a loop of a few whole-array statements only spares typing, as `for side in range(2)` does.
 
     Written out, its slices are constants and its iterations fuse. Only speed depends on the answer.
     """
@@ -56,7 +57,7 @@ def is_written_out(statement: ast.stmt, most: int = _FEW_ITERATIONS) -> bool:
 
 
 def _parts(statement: ast.stmt) -> Iterator[ast.AST]:
-    """What is in a statement but not in its blocks."""
+    """Yields the nodes that are in a statement but not in its blocks."""
     inner = {id(x) for block in blocks_of(statement) for x in block}
     pending: list[ast.AST] = [statement]
     while pending:
@@ -69,7 +70,7 @@ def _names(nodes: Iterable[ast.AST]) -> Names:
 
 
 def targets_of(statement: ast.stmt) -> Names:
-    """The variables that a statement assigns whenever it ends normally."""
+    """Returns the variables that a statement assigns whenever it ends normally."""
     if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
         return frozenset([statement.name])
     if isinstance(statement, (ast.Import, ast.ImportFrom)):
@@ -83,15 +84,13 @@ def targets_of(statement: ast.stmt) -> Names:
 
 
 class Body:
+    """A function's statements, numbered in the order of the source, with the variables that are live at each."""
+
     def __init__(self, code: CodeType, definition: ast.FunctionDef) -> None:
         definition, hidden = with_arguments_hoisted(definition)
         self.definition, self.code_id = definition, id(code)
-        self.name, self.qualname, self.file, self.flags = (
-            code.co_name,
-            code.co_qualname,
-            code.co_filename,
-            code.co_flags,
-        )
+        self.name, self.qualname = code.co_name, code.co_qualname
+        self.file, self.flags = code.co_filename, code.co_flags
         self.statements: list[ast.stmt] = []
         self.numbers: dict[int, int] = {}
         self.ends: list[int] = []  # for each statement, the number of the first that is not inside it
@@ -135,7 +134,7 @@ class Body:
         return nodes
 
     def _always_live(self, nodes: Sequence[ast.AST]) -> Names:
-        """Variables that something may read later without naming them there: a generator, `super()`, or numexpr."""
+        """Returns the variables that a generator, `super()` or numexpr may read later without naming them there."""
         consumed = {id(arg) for x in nodes if isinstance(x, ast.Call) and _is_eager(x.func) for arg in x.args}
         lazy = _names(x for x in nodes if isinstance(x, ast.GeneratorExp) and id(x) not in consumed)
         calls = (
@@ -150,7 +149,7 @@ class Body:
         return lazy | named | unread | ({self.first} if self.first and "super" in read else set())
 
     def _exposed(self, block: Sequence[ast.stmt]) -> set[str]:
-        """The variables that a block may read before it assigns them."""
+        """Returns the variables that a block may read before it assigns them."""
         exposed: set[str] = set()
         for statement in reversed(block):
             if isinstance(statement, ast.For):
@@ -202,7 +201,7 @@ class Body:
         return live
 
     def last_uses(self, point: Point) -> Counter[str]:
-        """How often a statement names each variable that nothing needs after that."""
+        """Counts how often a statement names each variable that nothing needs after it."""
         if point not in self._last_uses:
             self._last_uses[point] = self._dying(point) if point.statement < len(self.statements) else Counter()
         return self._last_uses[point].copy()
@@ -231,7 +230,7 @@ class Body:
         )
 
     def block_with(self, statement: ast.stmt, point: Point) -> list[ast.stmt]:
-        """The block of a statement that has this point in it. A loop's head is in none."""
+        """Returns the block of a statement that has this point in it. A loop's head is in none."""
         spans = ((x, self.numbers[id(x[0])], self.ends[self.numbers[id(x[-1])]]) for x in blocks_of(statement) if x)
         return next((block for block, first, end in spans if first <= point.statement < end), [])
 
@@ -243,19 +242,11 @@ class Body:
 
 
 def _is_eager(function: ast.expr) -> bool:
-    return isinstance(function, ast.Name) and function.id in (
-        "sum",
-        "any",
-        "all",
-        "min",
-        "max",
-        "tuple",
-        "list",
-        "sorted",
-    )
+    return isinstance(function, ast.Name) and function.id in _EAGER
 
 
 def _obstacle(code: CodeType, definition: ast.FunctionDef | None) -> str | None:
+    """Returns why no part of a function can be compiled, or None."""
     if code.co_flags & _SUSPENDS:
         return "it is a generator or a coroutine"
     if definition is None:

@@ -14,8 +14,8 @@ from taut import graph
 from taut.dtypes import BOOL, INT64, DType
 from taut.frontend.body import Body, Names, Point
 from taut.frontend.values import Note
-from taut.functions import Unsupported
-from taut.graph import Dim, Node, Operation
+from taut.functions import Raises, Unsupported
+from taut.graph import Dim, Location, Node, Operation
 from taut.graph.complexes import COMPLEX, IMAG, REAL
 from taut.graph.elementwise import CAST, WHERE
 from taut.graph.leaves import CONSTANT, INPUT, SIZE, WEAKEN
@@ -61,6 +61,8 @@ class Checkpoint:
 
 @dataclass
 class State:
+    """All that the interpreter knows on one path. Each branch gets a copy."""
+
     values: dict[tuple[Any, Any], Any]  # by owner and name
     checkpoint: Checkpoint | None = None
     is_dirty: bool = True  # memory has been written since the checkpoint
@@ -80,10 +82,14 @@ class State:
         return not (self.lazy or self.writes or self.risks)
 
 
+MAX_ITEMS = 64  # of a sequence that is taken item by item
+MAX_GRAPH_ITEMS = 4096  # that are written out one by one where a graph has no loops
 _lowered: dict[Hashable, tuple[list[Node], Node | None]] = {}
 
 
 class Builder:
+    """The bottom layer, which emits statements and checks, and makes the nodes of scalars."""
+
     is_model = False  # the program is for export, so it has no NumPy to call and no CPython to leave to
     is_on_gpu = False  # the program's arrays are CuPy's
 
@@ -97,7 +103,7 @@ class Builder:
         self.frames: list[Frame] = []
         self.place: list[Origin] = [None]
         self.conditions: list[Node] = []  # what a graph takes for granted
-        self.exact: dict[Node, Node] = {}  # casts that lose nothing, and their operands
+        self.lossless_casts: dict[Node, Node] = {}  # casts that lose nothing, and their operands
         self.is_deriving = False  # it is reading a function for its gradient
         self.definitions: dict[Node, tuple[Callable[..., Node], Sequence[Node]]] = {}  # of that function's scalars
         self.buffers: dict[int, ir.Buffer] = {}
@@ -108,8 +114,12 @@ class Builder:
         self._nodes: dict[Hashable, Node] = {}
         self._premise: Node | None = None
 
-    def note(self, reason: str) -> Note:
-        return Note(reason, self.place[0])  # type: ignore[arg-type]
+    @property
+    def location(self) -> Location | None:
+        return self.place[0]  # type: ignore[return-value]
+
+    def note(self, error: Unsupported) -> Note:
+        return Note(error.reason, self.location, type(error))
 
     @contextmanager
     def located(self, origin: Origin) -> Iterator[None]:
@@ -121,12 +131,17 @@ class Builder:
 
     @contextmanager
     def writing_out(self, count: int) -> Iterator[None]:
-        """What is read here is read so many times."""
+        """Counts the copies of what is read inside, so that nested unrolling stays bounded."""
         outer, self.copies = self.copies, self.copies * max(1, count)
         try:
             yield
         finally:
             self.copies = outer
+
+    @property
+    def max_unrolled(self) -> int:
+        """The most iterations or items that are written out one by one."""
+        return MAX_GRAPH_ITEMS if self.is_graph else MAX_ITEMS
 
     def emit(self, statement: ir.Statement) -> None:
         if self.is_graph:
@@ -137,21 +152,21 @@ class Builder:
         return Node(INPUT, (), {"name": f"{name}{next(self._numbers)}"}, (), dtype)
 
     def buffer(self, array: Any = None, is_outside: bool = False) -> ir.Buffer:
-        """Buffers are numbered in the order of their making. One from outside is older than any of them."""
+        """Makes a buffer. They are numbered in order, and one from outside is negative and so older than any."""
         number = (len(self.buffers) + 1) * (-1 if is_outside else 1)
         return self.buffers.setdefault(number, ir.Buffer(number, array))
 
     def exit(self) -> ir.Exit:
-        """Where to go if something fails here."""
+        """Returns the exit to take if something fails here."""
         raise NotImplementedError
 
     def check(self, condition: Node, usually: ir.Usually | None = None) -> None:
-        """Leave to CPython unless the condition holds."""
+        """Makes the program leave to CPython unless the condition holds."""
         if self._premise is not None:
             condition = self.apply("logical_or", self.apply("logical_not", self._premise), condition)
         if condition.op is CONSTANT:
             if not condition.attrs["value"]:
-                raise Unsupported("it raises an exception")
+                raise Raises
         elif self.is_graph:
             self.conditions.append(condition)
         elif condition not in self.state.checked:
@@ -160,7 +175,7 @@ class Builder:
 
     @contextmanager
     def assuming(self, premise: Node) -> Iterator[None]:
-        """What is computed here matters only where the premise holds."""
+        """Makes the checks that are emitted inside apply only where the premise holds."""
         outer = self._premise
         self._premise = premise if outer is None else self.apply("logical_and", outer, premise)
         try:
@@ -172,6 +187,7 @@ class Builder:
         return self.facts.is_at_least(dim, least, self.state.natural)
 
     def require(self, dim: Dim, least: Dim = 0) -> None:
+        """Checks that `dim >= least` unless that is proved, and lets later proofs use it."""
         if not self.is_at_least(dim, least):
             self.check(self.apply("greater_equal", self.integer(dim), self.integer(least)))
             if self._premise is None:
@@ -189,10 +205,10 @@ class Builder:
         return self.constant(dim, INT64) if type(dim) is int else self.node(SIZE, (), INT64, size=dim)
 
     def node(self, op: Operation, args: tuple[Node, ...], dtype: DType, /, **attrs: Any) -> Node:
-        """A scalar primitive. Equal ones are one node."""
+        """Makes the node of a scalar primitive. Equal ones are one node."""
         if (
             op is CAST
-            and (source := self.exact.get(args[0])) is not None
+            and (source := self.lossless_casts.get(args[0])) is not None
             and (dtype.kind == "f" or source.dtype.kind != "f")
         ):
             args = (source,)
@@ -206,7 +222,7 @@ class Builder:
         return self._nodes.setdefault((op, args, dtype, attribute_key(node)), node)
 
     def apply(self, name: str, *operands: Any) -> Node:
-        """A ufunc of scalars. A Python number among them takes the others' dtype."""
+        """Applies a ufunc to scalars. A Python number among them takes the others' dtype."""
         if name in ("logical_or", "logical_and") and (known := [x for x in operands if x.op is CONSTANT]):
             decides = bool(known[0].attrs["value"]) == (name == "logical_or")
             return known[0] if decides else operands[operands[0] is known[0]]  # type: ignore[no-any-return]
@@ -222,13 +238,14 @@ class Builder:
         return self.node(COMPLEX, tuple(parts), a.dtype)
 
     def parts(self, z: Node) -> tuple[Node, Node]:
+        """Returns the real and the imaginary part."""
         dtype = z.dtype.type().real.dtype
         if z.op is CONSTANT:
             return self.constant(z.attrs["value"].real, dtype), self.constant(z.attrs["value"].imag, dtype)
         return self.node(REAL, (z,), dtype), self.node(IMAG, (z,), dtype)
 
     def lower(self, key: Hashable, define: Callable[..., Node], operands: Sequence[Node]) -> Node:
-        """What a definition gives for scalars, as a kernel's primitives. `key` names the definition."""
+        """Applies a definition to scalars, as a kernel's primitives. `key` names the definition in a cache."""
         described = (key, *[exact(x.attrs["value"]) if x.op is CONSTANT else (x.dtype, x.weak) for x in operands])
         if described not in _lowered:
             if len(_lowered) > 4096:
@@ -239,7 +256,7 @@ class Builder:
             try:
                 (root,) = simplify([define(*leaves)])
             except OverflowError:  # as NumPy raises for a Python integer that the other operand's dtype cannot hold
-                raise Unsupported("it raises OverflowError") from None
+                raise Raises("OverflowError") from None
             nodes = graph.topological([root])
             fits = all(
                 not x.shape and (not x.args or x.op.elementwise or x.op is WEAKEN) and not is_library_call(x)
@@ -266,7 +283,7 @@ class Builder:
         result = graph.interpret([lowered], visit, given)[0]
         if self.is_deriving and result.args and result not in graph.topological(operands):
             # The integer option of a number may give the very node that its float option does, and has no slope.
-            is_flat = any(x in self.exact and x.dtype.kind != "f" for x in given.values())
+            is_flat = any(x in self.lossless_casts and x.dtype.kind != "f" for x in given.values())
             if not (is_flat and result in self.definitions):
                 self.definitions[result] = define, operands
         return result

@@ -33,10 +33,10 @@ from taut.frontend import (
 )
 from taut.frontend.body import Body, Point, body_of
 from taut.frontend.builder import Frame
+from taut.frontend.expressions import RESULT
 from taut.frontend.generators import Stream
 from taut.frontend.inputs import is_prelude
 from taut.frontend.loops import Loops
-from taut.frontend.statements import RESULT
 from taut.frontend.values import (
     UNBOUND,
     Array,
@@ -48,13 +48,14 @@ from taut.frontend.values import (
     Method,
     NeedsUnrolling,
     Outside,
+    Recursive,
     Reference,
     Scalar,
     is_constant,
     name_of,
     type_of,
 )
-from taut.functions import Unsupported
+from taut.functions import Raises, Unsupported
 from taut.graph import Location, Size
 from taut.graph.sizes import symbols_of
 from taut.ir import program as ir
@@ -65,6 +66,8 @@ _MAX_DEPTH = 24
 
 
 class Calls(Loops):
+    """The layer that inlines the user's functions, and finds what stands for any other."""
+
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.bodies: set[Body] = set()  # that have been read
@@ -73,7 +76,7 @@ class Calls(Loops):
         return self.run_call(callee, args, kwargs, is_resumable=False)
 
     def _evaluate_Call(self, node: ast.Call) -> Any:
-        """A generator expression with few items is written out, and one with many becomes a loop."""
+        """Evaluates a call. A generator expression with few items is written out, and one with many is a loop."""
         write_out = partial(super()._evaluate_Call, node)
         if folds.may_be_table(node) and (table := self._table(node)) is not NotImplemented:
             return table
@@ -91,7 +94,7 @@ class Calls(Loops):
         return self._written_out_or_folded(write_out, function, expression)
 
     def _table(self, node: ast.Call) -> Any:
-        """`np.array` of a list comprehension, as a loop that fills the array, or NotImplemented."""
+        """Reads `np.array` of a list comprehension as a loop that fills the array, or returns NotImplemented."""
         if self.is_graph or self.is_model or self.is_deriving:
             return NotImplemented
         self.frame.last_uses = {}  # its parts are evaluated twice
@@ -129,17 +132,17 @@ class Calls(Loops):
         return self._written_out_or_folded(partial(super()._evaluate_ListComp, node), list, node)
 
     def _written_out_or_folded(self, write_out: Callable[[], Any], function: Any, expression: Any) -> Any:
-        mark, depth, self.frame.last_uses = self.mark(), self.depth, {}  # it may be evaluated twice
+        mark, self.frame.last_uses = self.mark(), {}  # it may be evaluated twice
         try:
             return write_out()
         except (NeedsUnrolling, ManyItems):
             if self.is_graph:
                 raise
         self.undo(mark)
-        self.depth = depth
         return self._folded(function, expression)
 
     def _fold(self, function: Any, expression: ast.GeneratorExp | ast.ListComp, given: list[Any]) -> Any:
+        """Reads a comprehension as a call of the function that `folds` makes of it."""
         if any(isinstance(x, (ast.NamedExpr, ast.Lambda)) for x in ast.walk(expression)):
             raise Unsupported("it assigns a variable or makes a function inside a generator expression")
         frame = self.frame
@@ -169,6 +172,7 @@ class Calls(Loops):
         return name.give_back if type(name) is Stream else None
 
     def run_call(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
+        """Reads a call. With `is_resumable`, CPython can take over in the middle of the callee."""
         callee = self.single(callee)
         if type(callee) is Function:
             return self._inline(callee, args, kwargs, is_resumable)
@@ -203,11 +207,11 @@ class Calls(Loops):
             return x
         if (method := self.special(callee, "__call__")) is None:
             is_named = type(callee) is Reference and not isinstance(callee.source, Held)
-            raise Unsupported(f"it calls {self.name_of(callee.source) if is_named else name_of(callee)}")
+            raise Unsupported(f"it calls {self.source_name(callee.source) if is_named else name_of(callee)}")
         return self.run_call(method, args, kwargs, is_resumable)
 
     def _as_loop(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """A pure function through the loop that a prelude has for it, or NotImplemented."""
+        """Reads a pure function as the loop that a prelude has for it, or returns NotImplemented."""
         in_loops = loop_prelude.FUNCTIONS.get(callee) or matrix_prelude.FUNCTIONS.get(callee)
         own, changing = in_loops or (prelude.FUNCTIONS.get(callee) or matrix_prelude.of_scipy(callee), None)
         if own is None or self.is_graph or self.is_model or self.is_deriving:
@@ -224,19 +228,20 @@ class Calls(Loops):
         return self.facts.is_early(numbers.size(self, value)) if is_integer else is_constant(value)
 
     def _unless_unsupported(self, action: Callable[[], Any]) -> Any:
-        mark, depth, place = self.mark(), self.depth, self.place[0]
+        """Returns what an action gives, or undoes it and returns NotImplemented if it is refused."""
+        mark, place = self.mark(), self.place[0]
         try:
             return action()
         except FailsAfterWrite:
             raise
         except Unsupported:
             self.undo(mark)
-            self.depth, self.place[0] = depth, place
+            self.place[0] = place
             return NotImplemented
 
     def _call_method(self, method: Method, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
         function = self.read(method.function)
-        if self.counters and (name := legacy_random.name_of(self, function, self.known(method.owner))):
+        if self.counters and (name := legacy_random.method_name(self, function, self.known(method.owner))):
             return legacy_random.call(self, name, self.known(method.owner), args, kwargs)
         if function == "sort" and type(self.known(method.owner)) is Array:
             return composites.run(self, numpy_prelude.sort, [method.owner, *args], kwargs)
@@ -261,6 +266,7 @@ class Calls(Loops):
         return self.lookup(Item(holder, name if from_end is None else from_end))
 
     def _bind(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Matches arguments to parameters as CPython does."""
         code = function.code
         count, total = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
         names, rest = code.co_varnames[:total], list(code.co_varnames[total:])
@@ -277,14 +283,15 @@ class Calls(Loops):
         if code.co_flags & inspect.CO_VARKEYWORDS:
             values[rest.pop(0)], others = self.container(dict, others), []
         if is_wrong or surplus or others or any(value is UNBOUND for value in values.values()):
-            raise Unsupported("it raises TypeError")
+            raise Raises("TypeError")
         return values
 
     def _inline(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
+        """Reads a function's body in a new frame, and returns its result."""
         is_recursive = any(frame.body.code_id == id(function.code) for frame in self.frames)
         walks_a_tree = is_recursive and not self.depth and any(self.is_container(x) for x in args[:1])
         if len(self.frames) >= _MAX_DEPTH or (is_recursive and not (self.is_graph or walks_a_tree)):
-            raise Unsupported(f"{function.code.co_name} calls itself")
+            raise Recursive(function.code.co_name)
         try:
             body = body_of(function.code)
         except Unsupported as error:
@@ -317,11 +324,11 @@ class Calls(Loops):
         self.place[0], self.is_inlined = place, frame.is_resumable
         self.held[:] = held[: len(held) * (not frame.is_resumable)]
         if not self.is_reachable and not frame.is_resumable:
-            raise Unsupported("it raises an exception")
+            raise Raises
         return self.state.values.pop((frame.returned, RESULT), None)
 
     def _run_body(self, frame: Frame) -> None:
         self.run_block(frame.body.definition.body)
         if self.is_reachable:
             self.go_to(Point(len(frame.body.statements)))
-            self.give(None)
+            self.return_value(None)

@@ -17,9 +17,10 @@ import numpy as np
 
 from taut.dtypes import INT64
 from taut.frontend import library, numbers
+from taut.frontend.builder import MAX_ITEMS
 from taut.frontend.exits import Boxer
 from taut.frontend.flow import Flow
-from taut.frontend.inputs import MAX_ITEMS, key_of
+from taut.frontend.inputs import key_of
 from taut.frontend.values import (
     UNBOUND,
     Array,
@@ -33,7 +34,7 @@ from taut.frontend.values import (
     is_number_type,
     type_of,
 )
-from taut.functions import Unsupported
+from taut.functions import Raises, Unsupported
 from taut.graph import Node
 from taut.ir import program as ir
 from taut.ir.facts import TINY
@@ -55,7 +56,7 @@ def _pattern_of(item: Any) -> Pattern:
 
 
 def _samples(container: Any) -> list[Any]:
-    """From both ends, and past any empty containers."""
+    """Returns a few items from both ends, and one from past any empty containers."""
     items = () if type(container) is set else dict.values(container) if isinstance(container, dict) else container
     found = [*islice(items, 2), *islice(reversed(items), 1)]
     if found and all(type(x) in _NESTED and not x for x in found):
@@ -63,7 +64,7 @@ def _samples(container: Any) -> list[Any]:
     return found
 
 
-def _survey(container: Any) -> Levels:
+def _levels_of(container: Any) -> Levels:
     levels, containers = list[tuple[Pattern, ...]](), [container]
     while containers and len(levels) < _DEEPEST:
         items = [item for inner in containers for item in _samples(inner)]
@@ -79,30 +80,31 @@ class Sampled(NamedTuple):
     levels: Levels
 
     def __call__(self, container: Any) -> bool:
-        return type(container) is self.kind and _survey(container) == self.levels
+        return type(container) is self.kind and _levels_of(container) == self.levels
 
 
-def can_reach(b: Flow, value: Any) -> bool:
-    """A text is rows instead, where a call starts and so can afford to copy it."""
+def can_reach(ctx: Flow, value: Any) -> bool:
+    """Tells whether the running program can look into a value. A text is rows instead where a call starts."""
     is_real = type(value) in (Inner, Reference) and value.kind in (*SEQUENCES, *_NESTED)
-    is_real = is_real and (value.kind is not str or b.call is None)
-    return is_real and not (b.is_graph or b.is_model)
+    is_real = is_real and (value.kind is not str or ctx.call is None)
+    return is_real and not (ctx.is_graph or ctx.is_model)
 
 
-def has_changed(b: Flow, container: Reference) -> bool:
-    return ("live", key_of(container.source)) in b.seen
+def has_changed(ctx: Flow, container: Reference) -> bool:
+    """Tells whether an earlier reading has found that guards cannot speak of a container."""
+    return ("live", key_of(container.source)) in ctx.seen
 
 
-def is_live(b: Flow, value: Any) -> bool:
-    """Whether guards cannot speak of its items, or should not since they are many."""
-    if not can_reach(b, value) or type(value) is Inner or has_changed(b, value):
-        return can_reach(b, value)
+def is_live(ctx: Flow, value: Any) -> bool:
+    """Tells whether guards cannot speak of a container's items, or should not since they are many."""
+    if not can_reach(ctx, value) or type(value) is Inner or has_changed(ctx, value):
+        return can_reach(ctx, value)
     if value.kind not in (list, tuple):
         return value.kind in SEQUENCES
-    example = b.example(value.source)
+    example = ctx.example(value.source)
     if size := _size_class(example):  # a shorter one gets a guard on its very length
-        b.guard(value.source, "passes", _SIZES[size])
-    return size == 2 or (size == 1 and (b.depth > 0 or type(example[0]) in _NESTED) and is_plain(b, value))
+        ctx.guard(value.source, "passes", _SIZES[size])
+    return size == 2 or (size == 1 and (ctx.depth > 0 or type(example[0]) in _NESTED) and is_plain(ctx, value))
 
 
 def _size_class(sequence: Any) -> int:
@@ -116,12 +118,12 @@ def is_long(value: Any) -> bool:
     return type(value) in (list, tuple) and len(value) > MAX_ITEMS
 
 
-def is_plain(b: Flow, value: Any) -> bool:
-    """Whether the program could read its items."""
-    if not can_reach(b, value):
+def is_plain(ctx: Flow, value: Any) -> bool:
+    """Tells whether the samples of a container are all things that the program can read."""
+    if not can_reach(ctx, value):
         return False
     root, depth = _root_of(value)
-    return not any(object in level for level in _levels(b, root)[depth:])
+    return not any(object in level for level in _levels(ctx, root)[depth:])
 
 
 def _root_of(container: Container) -> tuple[Reference, int]:
@@ -131,39 +133,40 @@ def _root_of(container: Container) -> tuple[Reference, int]:
     return root, depth + 1
 
 
-def _levels(b: Flow, root: Reference) -> Levels:
+def _levels(ctx: Flow, root: Reference) -> Levels:
     if root.kind in (bytearray, str):
         return ((int,),)
-    if root not in b.surveys:
-        b.surveys[root] = _survey(b.example(root.source))
-        b.guard(root.source, "passes", Sampled(root.kind, b.surveys[root]))
-    return b.surveys[root]  # type: ignore[no-any-return]
+    if root not in ctx.samples:
+        ctx.samples[root] = _levels_of(ctx.example(root.source))
+        ctx.guard(root.source, "passes", Sampled(root.kind, ctx.samples[root]))
+    return ctx.samples[root]  # type: ignore[no-any-return]
 
 
-def _stored(b: Flow, container: Container) -> dict[Pattern, None]:
-    """What this reading and the earlier ones have put into containers at this level."""
+def _stored(ctx: Flow, container: Container) -> dict[Pattern, None]:
+    """Returns the patterns that this reading and the earlier ones have put into containers at this level."""
     root, depth = _root_of(container)
-    return b.seen.setdefault(("stored", key_of(root.source), depth), {})  # type: ignore[no-any-return]
+    return ctx.seen.setdefault(("stored", key_of(root.source), depth), {})  # type: ignore[no-any-return]
 
 
-def _patterns(b: Flow, container: Container) -> list[Pattern]:
+def _patterns(ctx: Flow, container: Container) -> list[Pattern]:
+    """Returns the patterns that a container's items are expected to have."""
     root, depth = _root_of(container)
-    b.levels_read.add((root, depth))
-    levels = _levels(b, root)
-    return [NoneType] if container.kind is set else [*dict.fromkeys((*(*levels, ())[depth], *_stored(b, container)))]
+    ctx.levels_read.add((root, depth))
+    levels = _levels(ctx, root)
+    return [NoneType] if container.kind is set else [*dict.fromkeys((*(*levels, ())[depth], *_stored(ctx, container)))]
 
 
-def _key(b: Flow, container: Container, key: Any) -> Any:
+def _key(ctx: Flow, container: Container, key: Any) -> Any:
     if container.kind in SEQUENCES:
-        return Scalar(int, b.integer(numbers.size(b, key)))
-    key = b.number(b.resolved(key))
+        return Scalar(int, ctx.integer(numbers.size(ctx, key)))
+    key = ctx.number(ctx.resolved(key))
     if type(key) is tuple:
-        return tuple(_key(b, container, part) for part in key)
-    is_hashed_by_value = type(key) is not Array and _is_exact(type_of(key := numbers.narrowed(b, key)))
+        return tuple(_key(ctx, container, part) for part in key)
+    is_hashed_by_value = type(key) is not Array and _is_exact(type_of(key := numbers.narrowed(ctx, key)))
     if not is_hashed_by_value:
         raise Unsupported("a key is something other than a number, a string or a tuple of them")
     if type(key) is Scalar and key.node.dtype.kind in "fc":  # a NaN is found only as the very same object
-        b.check(b.apply("equal", key.node, key.node))
+        ctx.check(ctx.apply("equal", key.node, key.node))
     if type(key) is Reference or (type(key) not in (Scalar, Character) and key != key):
         raise Unsupported("a key is a long text, or NaN")
     return key
@@ -174,27 +177,27 @@ def _is_exact(kind: type) -> bool:
 
 
 def _access(
-    b: Flow, action: Any, container: Container, key: Sequence[Any] = (), value: Sequence[Any] = ()
+    ctx: Flow, action: Any, container: Container, key: Sequence[Any] = (), value: Sequence[Any] = ()
 ) -> ir.Access:
-    kinds, keys, boxer = [container.kind], list(key), Boxer(b, {}, b.block)
+    kinds, keys, boxer = [container.kind], list(key), Boxer(ctx, {}, ctx.block)
     while isinstance(container, Inner):
         kinds, keys, container = [container.outer.kind, *kinds], [container.key, *keys], container.outer
     if container.kind in MAPPINGS:
-        b.make_live(container)
+        ctx.make_live(container)
     boxed = [ir.Number(x.node, x.kind) if type(x) is Scalar else boxer.box(x) for x in (*keys, *value)]
-    root = b.as_input(container.source)
+    root = ctx.as_input(container.source)
     return ir.Access(action, root, tuple(kinds), tuple(boxed[: len(keys)]), boxed[-1] if value else None, ir.Exit())
 
 
-def _ask(b: Flow, access: ir.Access, is_probe: bool) -> list[Node]:
-    """A probe need not see the stores that are waiting, so that a swap can make both of its checks first."""
-    if access.kinds[0] is bytearray and b.state.writes:  # an array may share its memory
-        b.settle()
-    if not is_probe or b.has_resizes_waiting:
-        b.flush_stores()
-    access.is_probe, access.results = is_probe, [b.variable(INT64), b.variable(INT64)]
-    access.exit = b.exit_for_errors() if len(access.kinds) == 1 and _cannot_fail(access) else b.exit()
-    b.emit(access)
+def _ask(ctx: Flow, access: ir.Access, is_probe: bool) -> list[Node]:
+    """Emits an access that only reads. A probe ignores the waiting stores, so a swap can make both checks first."""
+    if access.kinds[0] is bytearray and ctx.state.writes:  # an array may share its memory
+        ctx.settle()
+    if not is_probe or ctx.has_resizes_waiting:
+        ctx.flush_stores()
+    access.is_probe, access.results = is_probe, [ctx.variable(INT64), ctx.variable(INT64)]
+    access.exit = ctx.exit_for_errors() if len(access.kinds) == 1 and _cannot_fail(access) else ctx.exit()
+    ctx.emit(access)
     return access.results
 
 
@@ -202,14 +205,14 @@ def _cannot_fail(access: ir.Access) -> bool:
     return access.action == "measure" and access.kinds[0] in (list, tuple) and not access.is_probe
 
 
-def length(b: Flow, container: Container) -> Any:
-    return numbers.integer(b, b.facts.amount(_ask(b, _access(b, "measure", container), False)[1]))
+def length(ctx: Flow, container: Container) -> Any:
+    return numbers.integer(ctx, ctx.facts.amount(_ask(ctx, _access(ctx, "measure", container), False)[1]))
 
 
-def _option(b: Flow, pattern: Pattern | None) -> ir.Option:
+def _option(ctx: Flow, pattern: Pattern | None) -> ir.Option:
     if isinstance(pattern, tuple):
-        return ir.Option(tuple, None, tuple(_option(b, kind) for kind in pattern))
-    return ir.Option(pattern, b.variable(np.dtype(pattern)) if pattern and is_number_type(pattern) else None)
+        return ir.Option(tuple, None, tuple(_option(ctx, kind) for kind in pattern))
+    return ir.Option(pattern, ctx.variable(np.dtype(pattern)) if pattern and is_number_type(pattern) else None)
 
 
 def _value_of(option: ir.Option) -> Any:
@@ -219,146 +222,147 @@ def _value_of(option: ir.Option) -> Any:
 
 
 def _find(
-    b: Flow, container: Container, key: Any, patterns: Sequence[Pattern | None], is_probe: bool = False
+    ctx: Flow, container: Container, key: Any, patterns: Sequence[Pattern | None], is_probe: bool = False
 ) -> tuple[ir.Access, Node, Node]:
-    """The statement, the item's position, and which of the patterns it has. None stands for no item."""
-    access = _access(b, "get", container, [key])
-    access.options = [_option(b, pattern) for pattern in patterns]
-    return access, *_ask(b, access, is_probe)  # type: ignore[return-value]
+    """Returns a lookup, the item's position, and which of the patterns it has. None stands for no item."""
+    access = _access(ctx, "get", container, [key])
+    access.options = [_option(ctx, pattern) for pattern in patterns]
+    return access, *_ask(ctx, access, is_probe)  # type: ignore[return-value]
 
 
-def item(b: Flow, container: Container, key: Any, default: Any = UNBOUND, is_probe: bool = False) -> Any:
-    key, patterns = _key(b, container, key), _patterns(b, container)
+def item(ctx: Flow, container: Container, key: Any, default: Any = UNBOUND, is_probe: bool = False) -> Any:
+    """Reads an item, and checks that it has one of the expected patterns. A probe only makes the checks."""
+    key, patterns = _key(ctx, container, key), _patterns(ctx, container)
     is_nested = any(pattern in _NESTED for pattern in patterns)
     if object in patterns or (is_nested and (is_probe or len(patterns) > 1 or _root_of(container)[1] + 1 >= _DEEPEST)):
         raise Unsupported("its items are not all numbers, short tuples of them, or containers of one type")
     may_lack = default is not UNBOUND
     if not (patterns or may_lack):
         raise Unsupported("it reads from a container that is still empty")
-    access, position, tag = _find(b, container, key, [*patterns, *[None] * may_lack], is_probe)
-    b.check(b.apply("less", tag, len(patterns) if is_nested else len(access.options)))
+    access, position, tag = _find(ctx, container, key, [*patterns, *[None] * may_lack], is_probe)
+    ctx.check(ctx.apply("less", tag, len(patterns) if is_nested else len(access.options)))
     if is_nested:
-        if container.kind in MAPPINGS and not b.seen.setdefault("nests in dicts", False):
-            b.seen["nests in dicts"] = True
+        if container.kind in MAPPINGS and not ctx.seen.setdefault("nests in dicts", False):
+            ctx.seen["nests in dicts"] = True
             raise Restart
         return Inner(container, key if container.kind in MAPPINGS else Scalar(int, position), patterns[0])  # type: ignore[arg-type]
     if container.kind is str:
         return Character(_value_of(access.options[0]))
     values = [default if option.kind is None else _value_of(option) for option in access.options]
-    return None if is_probe else b.picked(tag, values)
+    return None if is_probe else ctx.picked(tag, values)
 
 
-def contains(b: Flow, container: Container, key: Any) -> Scalar:
-    """Of a dict or a set."""
-    return Scalar(bool, b.apply("not_equal", _find(b, container, _key(b, container, key), [None])[2], 0))
+def contains(ctx: Flow, container: Container, key: Any) -> Scalar:
+    """Reads `key in container` for a dict or a set."""
+    return Scalar(bool, ctx.apply("not_equal", _find(ctx, container, _key(ctx, container, key), [None])[2], 0))
 
 
-def storable(b: Flow, value: Any) -> Any:
-    """The value with all of its parts read, or UNBOUND if it is not a number, None or a short tuple of numbers."""
-    value = b.number(b.resolved(value))
-    parts = tuple(b.number(b.resolved(x)) for x in value) if type(value) is tuple else (value,)
+def storable(ctx: Flow, value: Any) -> Any:
+    """Returns a value with its parts read, or UNBOUND unless it is a number, None or a short tuple of numbers."""
+    value = ctx.number(ctx.resolved(value))
+    parts = tuple(ctx.number(ctx.resolved(x)) for x in value) if type(value) is tuple else (value,)
     options = [x for part in parts for x in (part.options if type(part) is Choice else (part,))]
     is_flat = 0 < len(parts) <= TINY and all(map(is_number, options))
     return UNBOUND if not (is_flat or value is None) else parts if type(value) is tuple else value
 
 
-def _note_stored(b: Flow, container: Container, value: Any) -> None:
+def _note_stored(ctx: Flow, container: Container, value: Any) -> None:
     def kinds(part: Any) -> list[type]:
         return [type_of(x) for x in (part.options if type(part) is Choice else (part,))]
 
     patterns: list[Any] = [tuple(kinds(x)[-1] for x in value)] if type(value) is tuple else kinds(value)
     root, depth = _root_of(container)
-    was_read = (root, depth) in b.levels_read and not set(patterns) <= set(_patterns(b, container))
-    _stored(b, container).update(dict.fromkeys(patterns))
+    was_read = (root, depth) in ctx.levels_read and not set(patterns) <= set(_patterns(ctx, container))
+    _stored(ctx, container).update(dict.fromkeys(patterns))
     if was_read:
         raise Restart
 
 
-def _value(b: Flow, container: Container, value: Any) -> Any:
+def _value(ctx: Flow, container: Container, value: Any) -> Any:
     if container.kind is bytearray:
-        b.require(byte := numbers.size(b, value))
-        b.require(255, byte)
-        return Scalar(int, b.integer(byte))
-    if (found := storable(b, value)) is UNBOUND:
+        ctx.require(byte := numbers.size(ctx, value))
+        ctx.require(255, byte)
+        return Scalar(int, ctx.integer(byte))
+    if (found := storable(ctx, value)) is UNBOUND:
         raise Unsupported(f"it stores something other than numbers in a {container.kind.__name__} from outside")
-    _note_stored(b, container, found)
+    _note_stored(ctx, container, found)
     return found
 
 
-def _change(b: Flow, access: ir.Access, container: Container) -> None:
-    b.use_container(_root_of(container)[0], changes=True)
-    b.store_item(access)
+def _change(ctx: Flow, access: ir.Access, container: Container) -> None:
+    ctx.use_container(_root_of(container)[0], changes=True)
+    ctx.store_item(access)
 
 
-def require_resizable(b: Flow, container: Container) -> None:
-    """A loop over a list counts its items only once."""
-    address, _ = _ask(b, _access(b, "measure", container), is_probe=True)
-    for other in (x for x in b.iterated if x.kind is container.kind):
-        b.check(b.apply("not_equal", address, _ask(b, _access(b, "measure", other), False)[0]))
+def require_resizable(ctx: Flow, container: Container) -> None:
+    """Checks that no open loop goes through this container, since a loop counts its items only once."""
+    address, _ = _ask(ctx, _access(ctx, "measure", container), is_probe=True)
+    for other in (x for x in ctx.iterated if x.kind is container.kind):
+        ctx.check(ctx.apply("not_equal", address, _ask(ctx, _access(ctx, "measure", other), False)[0]))
 
 
-def assign(b: Flow, container: Container, key: Any, value: Any) -> None:
+def assign(ctx: Flow, container: Container, key: Any, value: Any) -> None:
     if container.kind in (tuple, set, str):
-        raise Unsupported("it raises TypeError")
-    value, key = _value(b, container, value), _key(b, container, key)
-    if container.kind in SEQUENCES or b.seen.get("nests in dicts"):
-        item(b, container, key, UNBOUND if container.kind in SEQUENCES else None, is_probe=True)
+        raise Raises("TypeError")
+    value, key = _value(ctx, container, value), _key(ctx, container, key)
+    if container.kind in SEQUENCES or ctx.seen.get("nests in dicts"):
+        item(ctx, container, key, UNBOUND if container.kind in SEQUENCES else None, is_probe=True)
     else:
-        require_resizable(b, container)
-    _change(b, _access(b, "set", container, [key], [value]), container)
+        require_resizable(ctx, container)
+    _change(ctx, _access(ctx, "set", container, [key], [value]), container)
 
 
-def call(b: Flow, name: str, container: Container, args: Sequence[Any]) -> Any:
-    """A method, or NotImplemented."""
+def call(ctx: Flow, name: str, container: Container, args: Sequence[Any]) -> Any:
+    """Reads a call of a container's method, or returns NotImplemented."""
     family, count = dict if container.kind in MAPPINGS else container.kind, len(args)
     if (family, name) == (dict, "get") and count in (1, 2):
-        return item(b, container, args[0], (*args, None)[1])
+        return item(ctx, container, args[0], (*args, None)[1])
     if family is list and (name, count) in (("insert", 2), ("pop", 1), ("reverse", 0), ("sort", 0)):
-        return rearranged(b, getattr(list, name), container, args)
+        return rearranged(ctx, getattr(list, name), container, args)
     result, key, value = None, [], []
     if family in (list, bytearray) and (name, count) == ("append", 1):
-        action, value = "append", [_value(b, container, args[0])]
+        action, value = "append", [_value(ctx, container, args[0])]
     elif (family, count) == (set, 1) and name in ("add", "discard", "remove"):
-        action, key = "set" if name == "add" else "delete", [_key(b, container, args[0])]
-        b.check(contains(b, container, key[0]).node if name == "remove" else b.truth(True))
+        action, key = "set" if name == "add" else "delete", [_key(ctx, container, args[0])]
+        ctx.check(contains(ctx, container, key[0]).node if name == "remove" else ctx.truth(True))
     elif name == "pop" and (family, count) in ((list, 0), (dict, 1)):
-        action, key = "delete", [_key(b, container, args[0] if args else -1)]
-        if type(result := item(b, container, key[0])) is Inner:
+        action, key = "delete", [_key(ctx, container, args[0] if args else -1)]
+        if type(result := item(ctx, container, key[0])) is Inner:
             raise Unsupported("it takes a container out of another")
     else:
         return NotImplemented
-    b.held.append(result)
-    require_resizable(b, container)
-    _change(b, _access(b, action, container, key, value), container)
+    ctx.held.append(result)
+    require_resizable(ctx, container)
+    _change(ctx, _access(ctx, action, container, key, value), container)
     return result
 
 
-def rearranged(b: Flow, function: Any, sequence: Container, args: Sequence[Any]) -> Any:
-    """One of CPython's functions that moves a list's numbers. It may take one out, or put its last argument in."""
-    if sequence.kind is not list or any(x is object or x in _NESTED for x in _patterns(b, sequence)):
+def rearranged(ctx: Flow, function: Any, sequence: Container, args: Sequence[Any]) -> Any:
+    """Calls one of CPython's functions that moves a list's numbers, takes one out, or puts its last argument in."""
+    if sequence.kind is not list or any(x is object or x in _NESTED for x in _patterns(ctx, sequence)):
         raise Unsupported(f"it calls {function.__name__} on something other than a list of numbers")
     takes = function.__name__.endswith("pop")
-    positions = [_key(b, sequence, x) for x in (args if takes else args[:-1])]
-    values = [] if takes else [_value(b, sequence, x) for x in args[-1:]]
-    b.held.append(result := item(b, sequence, (*positions, 0)[0]) if takes else None)
-    require_resizable(b, sequence)
-    access = _access(b, "apply", sequence)
-    access.value = ir.Apply(function, tuple(map(Boxer(b, {}, b.block).box, (*positions, *values))))
-    _change(b, access, sequence)
+    positions = [_key(ctx, sequence, x) for x in (args if takes else args[:-1])]
+    values = [] if takes else [_value(ctx, sequence, x) for x in args[-1:]]
+    ctx.held.append(result := item(ctx, sequence, (*positions, 0)[0]) if takes else None)
+    require_resizable(ctx, sequence)
+    access = _access(ctx, "apply", sequence)
+    access.value = ir.Apply(function, tuple(map(Boxer(ctx, {}, ctx.block).box, (*positions, *values))))
+    _change(ctx, access, sequence)
     return result
 
 
-def evaluated(b: Flow, function: Any, args: Sequence[Any]) -> Any:
-    """A pure function of numbers, whose result's type depends only on theirs."""
-    values = [numbers.narrowed(b, b.number(b.resolved(x))) for x in args]
-    if not all(map(is_number, values)) or b.is_graph or b.is_model or b.is_deriving:
+def evaluated(ctx: Flow, function: Any, args: Sequence[Any]) -> Any:
+    """Has the program call a pure function of numbers, whose result's type depends only on theirs."""
+    values = [numbers.narrowed(ctx, ctx.number(ctx.resolved(x))) for x in args]
+    if not all(map(is_number, values)) or ctx.is_graph or ctx.is_model or ctx.is_deriving:
         raise Unsupported(f"it calls {function.__name__} on something other than numbers that it knows")
     pattern = _pattern_of(numbers.folded(function, *(x.kind(3) if type(x) is Scalar else x for x in values)))
     if pattern is object:
         raise Unsupported(f"it calls {function.__name__}")
-    call, option = ir.Apply(function, tuple(map(Boxer(b, {}, b.block).box, values))), _option(b, pattern)
-    b.flush_stores()
-    b.emit(ir.Evaluate(call, option, b.exit()))
+    call, option = ir.Apply(function, tuple(map(Boxer(ctx, {}, ctx.block).box, values))), _option(ctx, pattern)
+    ctx.flush_stores()
+    ctx.emit(ir.Evaluate(call, option, ctx.exit()))
     return _value_of(option)
 
 
@@ -366,11 +370,11 @@ def _as_array(kind: type, items: Any) -> Any:
     return np.array(items, kind) if {*map(type, items)} == {kind} else None
 
 
-def as_array(b: Flow, sequence: Container) -> Array:
-    """What NumPy makes of a list of numbers of one type."""
-    kind, *others = _patterns(b, sequence) or [object]
+def as_array(ctx: Flow, sequence: Container) -> Array:
+    """Returns the array that NumPy makes of a list of numbers of one type."""
+    kind, *others = _patterns(ctx, sequence) or [object]
     if others or isinstance(kind, tuple) or not is_number_type(kind):
         raise Unsupported("it makes an array of a long list that is not of numbers of one type")
     result = (None,), np.dtype(kind), (0,)
-    b.flush_stores()
-    return library.emit(b, "", partial(_as_array, kind), [Boxer(b, {}, b.block).box(sequence)], [result])[0]
+    ctx.flush_stores()
+    return library.emit(ctx, "", partial(_as_array, kind), [Boxer(ctx, {}, ctx.block).box(sequence)], [result])[0]

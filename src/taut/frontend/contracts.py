@@ -15,7 +15,7 @@ _STRAIGHT = (ir.Checkpoint, ir.Let, ir.Load, ir.Store, ir.Compute, ir.Release, i
 
 
 def is_proved(contract: Contract, names: Sequence[str], route: Route, program: ir.Program) -> bool:
-    """`names` are those of the call's arguments."""
+    """Tells whether a route needs no checks of the schemas. `names` are those of the call's arguments."""
     end = program.body[-1]
     is_straight = all(isinstance(statement, _STRAIGHT) for statement in program.body)
     if contract.reads_values or not is_straight or not isinstance(end, ir.Return) or end.calls:

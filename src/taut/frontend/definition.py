@@ -17,7 +17,7 @@ _UNEVALUATED: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (
 
 
 class Contract(NamedTuple):
-    """Named axes are shared among all of these schemas."""
+    """The schemas that a function declares. Named axes are shared among all of them."""
 
     parameters: dict[str, Schema]
     result: Schema | tuple[Schema | None, ...] | None
@@ -48,13 +48,12 @@ class Definition:
 
     @cached_property
     def package(self) -> str:
-        """Its helpers are read too, even if they are installed."""
-        function = getattr(self.function, "__func__", self.function)
-        return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0]
+        """The function's package, whose helpers are read too, even if they are installed."""
+        return package_of(getattr(self.function, "__func__", self.function))
 
     @property
     def is_plain(self) -> bool:
-        """Whether a call of it is only a call of its function."""
+        """Whether a call of the fused function has no checks of its own."""
         return not (self.finite or self.contract)
 
     @cached_property
@@ -76,7 +75,7 @@ class Definition:
         return next(filter(None, map(Schema.declared_by, options)), None)
 
     def _resolve(self, text: str) -> Any:
-        """A postponed annotation, evaluated as `typing.get_type_hints` would."""
+        """Evaluates a postponed annotation as `typing.get_type_hints` would."""
         function = inspect.unwrap(self.function)
         module = sys.modules.get(getattr(function, "__module__", ""))
         try:
@@ -87,13 +86,13 @@ class Definition:
             return None  # a name that only a type checker imports
 
     def argument_names(self, count: int, keywords: Sequence[str]) -> list[str]:
-        """Of a call's positional arguments, then of its keyword arguments."""
+        """Returns the names of a call's positional arguments, and then of its keyword arguments."""
         parameters = self.signature.parameters.values() if self.signature else ()
         names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:count]
         return [*names, *(f"argument {position}" for position in range(len(names), count)), *keywords]
 
     def check_arguments(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, int]:
-        """The lengths of the named axes. A parameter that is left out or None is not checked."""
+        """Checks all arguments but None, and returns the lengths of the named axes."""
         lengths: dict[str, int] = {}
         if self.contract is not None and self.signature is not None:
             for name, value in self.signature.bind(*args, **kwargs).arguments.items():
@@ -118,10 +117,14 @@ class Definition:
 
 
 def _check(schema: Schema, value: Any, operation: str, lengths: dict[str, int]) -> None:
-    """An expression has no values yet, so only its shape and dtype are checked."""
+    """Checks a value. An expression has no values yet, so only its shape and dtype count."""
     (Schema(schema.shape, schema.dtype) if isinstance(value, Expr) else schema).check(value, operation, lengths)
 
 
+def package_of(function: Any) -> str:
+    return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0]
+
+
 def definition_of(function: Any) -> Definition | None:
-    """The definition of a fused function. A wrapper that has copied its attributes has none."""
+    """Returns the definition of a fused function, or None, also for a wrapper that has copied its attributes."""
     return function.definition if getattr(type(function), "is_fused", False) is True else None

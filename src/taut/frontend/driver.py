@@ -74,7 +74,7 @@ if (_state == STATE and _credit < 0) or (_state == STATE + 1 and _credit < -4 * 
 
 
 def state_of(point: Point, is_plain: bool = False) -> int:
-    """The counter's value. A plain state runs the statement in CPython, and the one before it tries the hook."""
+    """Returns the counter for a point. A plain state runs it in CPython, and the one before it tries the hook."""
     return 4 * point.statement + 2 * point.is_head + is_plain
 
 
@@ -83,12 +83,12 @@ def point_of(state: int) -> Point:
 
 
 def loop_variables(number: int) -> tuple[str, str, str]:
-    """The hidden variables of a `for`: what it iterates over if that is known, how far it has got, and its iterator."""
+    """Names the hidden variables of a `for`: its iteration if that is known, its position, and its iterator."""
     return f".over{number}", f".at{number}", f".iterator{number}"
 
 
 def require_bound(cell: CellType, name: str) -> None:
-    """A function's own cells are free variables of its driver, for which CPython raises another exception."""
+    """Raises UnboundLocalError for an empty cell, which in a driver is a free variable and would raise NameError."""
     if cell == _EMPTY_CELL:
         raise UnboundLocalError(f"cannot access local variable '{name}' where it is not associated with a value")
 
@@ -119,13 +119,13 @@ class _Filler(ast.NodeTransformer):
 
 
 def filled(template: str, line: int, **parts: Any) -> list[ast.stmt]:
-    """A part is a list of statements, an expression, a constant, or a variable's name in a tuple."""
+    """Parses a template. A part is a list of statements, an expression, a constant, or a name in a tuple."""
     statements: list[ast.stmt] = _Filler(line, parts).visit(ast.parse(template)).body
     return statements
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Makes a copy of the user's code mean in the driver what it does in the user's function."""
+    """A rewriter makes a copy of the user's code mean in the driver what it does in the user's function."""
 
     def __init__(self, body: Body, splits: Callable[[ast.expr], bool]) -> None:
         self._body, self._splits = body, splits
@@ -177,7 +177,7 @@ def _is_not_builtin(callee: ast.expr) -> bool:
 
 
 def _may_be_users(callee: ast.expr) -> bool:
-    """Only speed depends on this."""
+    """Guesses from its spelling whether a callee is the user's. Only speed depends on the answer."""
     return _is_not_builtin(callee) and getattr(getattr(callee, "value", None), "id", "") not in ("np", "numpy", "math")
 
 
@@ -186,6 +186,8 @@ def _expression(template: str, line: int, **parts: Any) -> Any:
 
 
 class _Writer:
+    """A writer makes the syntax tree of one function's driver."""
+
     def __init__(self, body: Body, splits_all: bool) -> None:
         self._body, self._line = body, body.definition.lineno
         self._split = _Rewriter(body, _is_not_builtin if splits_all else _may_be_users).visit
@@ -215,6 +217,7 @@ class _Writer:
         return filled("_state = STATE", line, STATE=state_of(point))
 
     def _machine(self, block: Sequence[ast.stmt]) -> list[ast.stmt]:
+        """Returns the loop that runs whichever statement of a block the counter names."""
         if not block:
             return []
         first, end = self._body.numbers[id(block[0])], self._body.ends[self._body.numbers[id(block[-1])]]
@@ -223,6 +226,7 @@ class _Writer:
         return filled(_MACHINE, block[0].lineno, UNITS=units, **parts)
 
     def _chosen(self, units: Sequence[tuple[int, list[ast.stmt]]]) -> list[ast.stmt]:
+        """Returns a binary search on the counter, which leads to one of the units."""
         if len(units) == 1:
             return units[0][1]
         low, high = units[: len(units) // 2], units[len(units) // 2 :]
@@ -230,6 +234,7 @@ class _Writer:
         return filled("if _state < STATE:\n    LOW\nelse:\n    HIGH", self._line, **parts)
 
     def _units(self, block: Sequence[ast.stmt]) -> list[tuple[int, list[ast.stmt]]]:
+        """Returns the code for each statement in a block and in its branches and loops, with the statement's number."""
         units = []
         for statement in block:
             number = self._body.numbers[id(statement)]
@@ -296,6 +301,7 @@ class _Writer:
         return [*self._plain(Point(number), line, start), *uncompiled, *self._plain(head, line, step)]
 
     def _zone(self, statement: ast.Try | ast.With, number: int) -> list[ast.stmt]:
+        """Returns the code for a `try` or a `with`, which stays a real one with a loop of its own inside."""
         line, body, point = statement.lineno, self._body, Point(number)
         zone, entry = copy.copy(statement), body.start(statement.body, point)
         zone.body = filled(
@@ -328,7 +334,7 @@ HELPERS = (".locals", ".min", ".iter", ".unbound", ".require_bound")
 
 
 def _compiled(body: Body, definition: ast.stmt, free: Sequence[str], name: str, qualname: str) -> CodeType:
-    """The code of a function that has these free variables, as if it stood in the user's file."""
+    """Compiles a function that has these free variables, as if it stood in the user's file."""
     (outer,) = filled("def _outer(): INNER", definition.lineno, INNER=[definition])
     outer.args.args = [ast.copy_location(ast.arg(variable), outer) for variable in free]  # type: ignore[attr-defined]
     code = compile(ast.Module([outer], []), body.file, "exec", body.flags & _FUTURES, dont_inherit=True)
@@ -343,7 +349,7 @@ def _renamed(code: CodeType, old: str, new: str) -> CodeType:
 
 
 def driver_of(body: Body, splits_all: bool = False) -> CodeType:
-    """Its free variables are among the body's cells and HELPERS. With `splits_all`, the hooks see NumPy's calls too."""
+    """Returns a driver's code, over the body's cells and HELPERS. With `splits_all`, hooks see NumPy's calls."""
     if splits_all not in body.compiled:
         definition = _Writer(body, splits_all).function()
         body.compiled[splits_all] = _compiled(body, definition, (*body.cells, *HELPERS), body.name, body.qualname)
@@ -351,7 +357,7 @@ def driver_of(body: Body, splits_all: bool = False) -> CodeType:
 
 
 def inner_code(body: Body, node: ast.FunctionDef | ast.Lambda) -> CodeType:
-    """The code of a function that the body defines."""
+    """Returns the code of a function that the body defines."""
     if node not in body.compiled:
         arguments = copy.copy(node.args)
         arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)

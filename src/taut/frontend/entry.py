@@ -13,10 +13,10 @@ from taut.frontend.contracts import is_proved
 from taut.frontend.definition import Definition
 from taut.frontend.explanation import Explanation, Step, steps_of, steps_of_program
 from taut.frontend.graphs import NotAGraph, read_graph, trace
-from taut.frontend.inputs import READ_ONLY
-from taut.frontend.regions import Session, Start, on_gpu
+from taut.frontend.regions import Session, Start
 from taut.frontend.structures import holds, leaves, mapped
-from taut.frontend.values import Note
+from taut.frontend.values import LoudErrors, Note, ReadOnly
+from taut.functions import Raises
 from taut.graph import Node
 from taut.ir import program as ir
 from taut.runtime.blame import diagnose
@@ -29,7 +29,7 @@ from taut.tensors import Expr, Tensor, adopt, wrap
 
 
 class StrictError(ExpressionError):
-    pass
+    """With `strict=True`, a step would run outside kernels."""
 
 
 def is_on_gpu(arguments: Any) -> bool:
@@ -37,13 +37,15 @@ def is_on_gpu(arguments: Any) -> bool:
 
 
 class Entry(Start):
+    """The region at the start of a fused function."""
+
     def __init__(self, definition: Definition) -> None:
         super().__init__(Session(definition.name, definition.package, definition.finite), Held(definition.function))
         self.definition = definition
 
     @cached_property
     def _checked(self) -> Dispatcher:
-        """The routes that are behind the checks of the schemas."""
+        """The dispatcher for routes that may run only after the schemas have been checked."""
         return Dispatcher(self._answer)
 
     def keep(self, route: Route, program: ir.Program | None) -> None:
@@ -84,6 +86,7 @@ class Entry(Start):
             raise
 
     def _lazily(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Answers a call that has expressions among its arguments."""
         function = self.definition.function
         try:
             return mapped(lambda x: wrap(x) if type(x) is Node else x, trace(function, *args, **kwargs))
@@ -100,17 +103,15 @@ class Entry(Start):
         return program, program.route(len(args), tuple(kwargs), guards, list(feeds.values()), arrangement)
 
     def _on_gpu(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """One graph if it can be. Otherwise the function runs on expressions, which fuse as far as they can."""
+        """Runs on a GPU's tensors: as one graph if it can, or else on expressions, which fuse as far as they can."""
         if not errors_are_quiet():
-            raise DeviceError(
-                f'error in {self.definition.name}: np.errstate asks for more than warnings; pass .to("cpu") copies'
-            )
+            raise DeviceError(f'error in {self.definition.name}: {LoudErrors().reason}; pass .to("cpu") copies')
         if self.definition.strict:
             self._require_kernels(self.explain(args, kwargs))
         try:
             _, route = self._graph_route(args, kwargs)
         except NotAGraph as error:
-            if error.note.reason == READ_ONLY:
+            if error.note.cause is ReadOnly:
                 raise ValueError(f"error in {self.definition.name}: {error.note}") from None
             route = None
         if route is not None and (answer := follow(route, args, kwargs)) is not MISS:
@@ -121,9 +122,9 @@ class Entry(Start):
         return mapped(lambda x: x.eval(finite=self.definition.finite) if isinstance(x, Expr) else x, result)
 
     def _require_kernels(self, explanation: Explanation) -> None:
-        steps = [Note(step.reason, step.location) for step in explanation.outside]
+        steps = [Note(step.reason, step.location, step.cause) for step in explanation.outside]
         for note in [explanation.why] if explanation.mode == "numpy" else steps:
-            if note is not None and not note.reason.startswith(("it raises", "np.errstate")):
+            if note is not None and note.cause not in (Raises, LoudErrors):
                 raise StrictError(
                     f"error in {self.definition.name}: strict=True, but a step runs outside kernels: {note}"
                 )
@@ -132,17 +133,21 @@ class Entry(Start):
         explanation, arguments = Explanation(self.definition.name, "numpy"), (*args, *kwargs.values())
         if not (can_compile() and errors_are_quiet()):
             reason = "TAUT_DISABLE is set" if is_disabled() else "this process cannot run generated code"
-            explanation.why = Note("np.errstate asks for more than warnings" if can_compile() else reason, None)
+            explanation.why = Note(LoudErrors().reason, None, LoudErrors) if can_compile() else Note(reason, None)
             return explanation
         if is_on_gpu(arguments):
             return self._explain_on_gpu(explanation, args, kwargs)
-        program, _, _, notes, _, names, gpu = self.read(arguments, tuple(kwargs), is_survey=True)
+        program, _, _, notes, _, names, gpu = self.read(arguments, tuple(kwargs), is_explaining=True)
         explanation.why = notes[0] if notes else None
         if notes and self.is_plain(arguments, tuple(kwargs)):
             return explanation
         explanation.mode = "re-run" if notes else "replay"
-        texts = explanation.programs
-        steps = on_gpu().steps_of(gpu, program, texts) if gpu else steps_of_program(program, texts, is_whole=not notes)
+        if gpu:
+            from taut.frontend.gpu import steps_of_gpu_program
+
+            steps = steps_of_gpu_program(gpu, program, explanation.programs)
+        else:
+            steps = steps_of_program(program, explanation.programs, is_whole=not notes)
         explanation.steps = sorted(
             [*steps, *(Step("python", (), (), *note) for note in dict.fromkeys(notes))],
             key=lambda step: step.location.line if notes and step.location else 0,
@@ -161,7 +166,7 @@ class Entry(Start):
         try:
             program, _ = self._graph_route(args, kwargs)
         except NotAGraph as error:
-            explanation.mode, explanation.why = "re-run", Note(str(error.note), None)
+            explanation.mode, explanation.why = "re-run", Note(str(error.note), None, error.note.cause)
             explanation.steps = [Step("python", (), (), *explanation.why)]
             return explanation
         explanation.mode, explanation.steps, explanation.programs = "replay", list(steps_of(program.plan)), [program.ir]
@@ -169,6 +174,7 @@ class Entry(Start):
 
 
 def _arranged(shape: Any, *results: Any) -> Any:
+    """Puts a graph's results into the structure that the function returns."""
     remaining = iter(results)
 
     def part(value: Any) -> Any:

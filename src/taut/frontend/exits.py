@@ -47,13 +47,13 @@ _LAST = operator.itemgetter(-1)
 
 
 class Host(Protocol):
-    """What exits call on."""
+    """The functions that an exit calls when the program runs."""
 
     def driver(self, body: Body, names: dict[str, Any], cells: tuple[CellType, ...], *start: Any) -> Callable[[], Any]:
-        """The rest of a call, from a state of the driver's."""
+        """Returns a function that runs the rest of a call, from a state of its driver."""
 
     def plain(self, error: BaseException | None, keywords: tuple[str, ...], *values: Any) -> Callable[[], Any]:
-        """The whole of a call, in CPython."""
+        """Returns a function that runs the whole of a call in CPython."""
 
 
 class Call(NamedTuple):
@@ -92,7 +92,7 @@ def _apply(function: Callable[..., Any], *operands: ir.Object) -> ir.Apply:
 
 
 class Boxer:
-    """Makes real objects of values, each once, so that what is one object stays one."""
+    """A boxer makes real objects of values, each once, so that what is one object stays one."""
 
     def __init__(self, owner: Exits, values: dict[tuple[Any, Any], Any], block: ir.Block) -> None:
         self._owner, self._values, self._block = owner, values, block
@@ -102,7 +102,7 @@ class Boxer:
         self._effects: list[ir.Object] = []
 
     def after_effects(self, value: ir.Object) -> ir.Object:
-        """The value, once every assignment to an object has been made."""
+        """Returns an expression that makes every assignment to an object, and then gives the value."""
         for (owner, name), content in self._values.items():
             if type(owner) is Reference and (function := self._owner.writer_of(name)):
                 self._effects.append(_apply(function, self.box(owner), self.box(content)))
@@ -119,6 +119,7 @@ class Boxer:
         )
 
     def box(self, value: Any) -> ir.Object:
+        """Returns an expression that makes the real object for a value."""
         if is_constant(value) or value is UNBOUND or value is UNKNOWN:
             return ir.Held(value)
         if id(value) not in self._boxed:
@@ -200,6 +201,8 @@ class Boxer:
 
 
 class Exits(Memory):
+    """The layer that takes checkpoints, and writes the code that hands a call back to CPython."""
+
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.host: Host
@@ -210,10 +213,11 @@ class Exits(Memory):
         self._error_exits: dict[ir.Exit, ir.Exit] = {}
 
     def identity_of(self, array: Array) -> Node:
+        """Returns a number that is equal for arrays which are one object."""
         return array.identity or self.integer(array.serial - self.first_serial)
 
     def writer_of(self, name: Any) -> Callable[[Any, Any], None] | None:
-        """What gives an object this entry of the state, if that is not an attribute or an item."""
+        """Returns the function that stores this entry of the state, if it is not an attribute or an item."""
         return None
 
     def _snapshot(self) -> Checkpoint:
@@ -241,15 +245,15 @@ class Exits(Memory):
         return exit
 
     def leave(self, is_plain: bool = True) -> None:
-        """End this path by handing the innermost frame's present statement to CPython, or to a hook."""
-        self.owes_work = False
+        """Ends this path by handing the innermost frame's present statement to CPython, or to a hook."""
+        self.has_earlier_work = False
         self.settle()
         self.block += self._handing_over(self._snapshot(), True, ir.Held(None), is_plain)
         self.is_reachable = False
 
     def finish(self, value: Any) -> None:
-        """End this path with the function's result."""
-        frames, self.frames, self.owes_work = self.frames, [], False
+        """Ends this path with the function's result."""
+        frames, self.frames, self.has_earlier_work = self.frames, [], False
         self.held.clear()
         try:
             self.state.values = {key: x for key, x in self.state.values.items() if type(key[0]) is not Frame}
@@ -268,7 +272,7 @@ class Exits(Memory):
         return boxer.box(value)
 
     def _compacted(self, value: Any) -> Any:
-        """A small part of a temporary is computed alone."""
+        """Turns a result that is a small part of a temporary into an array that is computed alone."""
         if type(value) is not Array or value.storage not in self.state.lazy or not value.steps or not value.writable:
             return value
         others = [x for x in self.live_values(held=False) if type(x) is Array and x.storage is value.storage]
@@ -282,6 +286,7 @@ class Exits(Memory):
     def _handing_over(
         self, checkpoint: Checkpoint, is_eager: bool, error: ir.Object, is_plain: bool = True
     ) -> ir.Block:
+        """Returns an exit's body, which goes on with each open frame in its driver, from the innermost out."""
         block: ir.Block = []
         boxer, rest = Boxer(self, checkpoint.values, block), None
         for frame, point, live in reversed(checkpoint.frames):
@@ -303,6 +308,7 @@ class Exits(Memory):
         return self._ended(block, boxer, self.continued(rest), True)
 
     def continued(self, rest: ir.Object) -> ir.Object:
+        """Wraps the rest of a call in whatever must follow it."""
         return rest
 
     def _ended(self, block: ir.Block, boxer: Boxer, value: ir.Object, calls: bool) -> ir.Block:
@@ -312,6 +318,7 @@ class Exits(Memory):
     def _changes(
         self, boxer: Boxer, values: dict[tuple[Any, Any], Any], frame: Frame, live: Names, rest: ir.Object | None
     ) -> ir.Object:
+        """Returns an expression for the dict of variables that a frame's driver must be given."""
         own = {
             name: x
             for (owner, name), x in values.items()

@@ -27,7 +27,7 @@ def _add(explanation: Explanation, program: CompiledGraph) -> None:
 
 
 def explain(subject: Callable[..., Any] | str | Expr, /, *args: Any, ir: bool = False, **kwargs: Any) -> Explanation:
-    """How a function, a formula or an Expr would run on these arguments: its kernels, and what runs outside them.
+    """Tells how a function, a formula or an Expr would run on these arguments: its kernels, and what is outside.
 
     None of the function runs, so nothing changes. `ir=True` adds the kernels' LLVM text.
     """

@@ -16,6 +16,7 @@ from taut.backend.executable import written
 from taut.backend.plans import Planner
 from taut.errors import SchemaError
 from taut.frontend.values import Note
+from taut.functions import Unsupported
 from taut.graph import Location, Node
 from taut.ir import program as ir
 from taut.planner.plan import Launch, LibraryCall, Plan
@@ -40,9 +41,10 @@ class Step(NamedTuple):
     results: tuple[str, ...]  # shapes and dtypes
     reason: str  # why a kernel ends here, or why this is not in one
     location: Location | None
+    cause: type[Unsupported] = Unsupported  # of a step in Python
 
     def parts(self) -> tuple[str, str, str]:
-        """What it does, why, and where. The last two may be empty."""
+        """Returns what the step does, why, and where. The last two may be empty."""
         shown = ", ".join(self.operations[:_SHOWN_OPERATIONS]) + ", ..." * (len(self.operations) > _SHOWN_OPERATIONS)
         what = f"{shown or 'copy'} -> {', '.join(self.results)}" if self.results else self.reason
         why = "stored because " * (self.kind == "kernel") + self.reason if self.results else ""
@@ -56,7 +58,7 @@ class Step(NamedTuple):
 
 
 def _name_of(place: Location) -> str:
-    """A notebook's cell is named as IPython's tracebacks name it, since its file's name is a hash."""
+    """Names a place. A notebook's cell goes by IPython's name for it, since its file's name is a hash."""
     ipython = sys.modules.get("IPython")
     compiler = getattr(ipython and ipython.get_ipython(), "compile", None)
     cell = compiler.format_code_name(place.file) if compiler and hasattr(compiler, "format_code_name") else None
@@ -64,7 +66,7 @@ def _name_of(place: Location) -> str:
 
 
 def steps_of_program(program: ir.Program, texts: list[Callable[[], str]], is_whole: bool) -> Iterator[Step]:
-    """`texts` gets a function for each piece of LLVM text. A program with gaps has none of its own."""
+    """Yields a program's steps. `texts` gets a function for each piece of LLVM text, the program's too if whole."""
     yield from steps_of_statements(ir.walk(program.body), texts, Planner)
     texts += [lambda: str(written(program, Packer(), bool).f.module)] * is_whole
 
@@ -147,7 +149,7 @@ class Explanation:
 
     @property
     def passes(self) -> list[Step]:
-        """How often lazy tensors are read."""
+        """The steps that each read the lazy tensors once."""
         return [step for step in self.steps if step.kind == "pass"]
 
     @property
@@ -164,7 +166,7 @@ class Explanation:
         return f"{self.name}: {counts}", _MODES[self.mode].format(why=why)
 
     def _numbered(self) -> Iterator[tuple[int, str, Step]]:
-        """Each step with its number and how often it runs, since a loop makes the same steps many times."""
+        """Yields each step with its number and how often it runs, since a loop makes the same steps many times."""
         repeats = [(step, 1) for step in self.steps] if self.passes else Counter(self.steps).items()
         for number, (step, count) in enumerate(repeats, 1):
             yield number, f"({count} times) " * (count > 1), step
@@ -180,7 +182,7 @@ class Explanation:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        """A table for notebooks, in which the lines that stay in Python are bold."""
+        """Returns a table for notebooks, in which the lines that stay in Python are bold."""
         rows = []
         for number, times, step in self._numbered():
             what, why, where = map(escape, step.parts())

@@ -12,31 +12,33 @@ from taut.frontend.builder import Frame
 from taut.frontend.driver import inner_code
 from taut.frontend.flow import Join
 from taut.frontend.forms import scalar
-from taut.frontend.inputs import MAX_ITEMS, is_prelude
+from taut.frontend.inputs import is_prelude
 from taut.frontend.objects import Objects
 from taut.frontend.values import UNBOUND, Function, ManyItems, Method
 from taut.frontend.values import Iterator as Consumable
-from taut.functions import Unsupported
+from taut.functions import Raises, Unsupported
 from taut.graph import Node, reference, topological
 from taut.graph.leaves import CONSTANT
 from taut.runtime.routes import Held, Item
 from taut.syntax.operators import STEMS
 
-_UNDERSTOOD_NOT = {"JoinedStr": "it formats a string", "Set": "it makes a set", "SetComp": "it makes a set"}
-_RESULT = ".result"
+_LEFT_TO_PYTHON = {"JoinedStr": "it formats a string", "Set": "it makes a set", "SetComp": "it makes a set"}
+RESULT = ".result"
 
 
 class Expressions(Objects):
+    """The layer that evaluates expressions. It has one `_evaluate_` method for each kind of node."""
+
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
 
     def evaluate(self, node: ast.expr) -> Any:
-        """The value may be unread."""
+        """Returns the value of an expression, which may still be unread."""
         method = getattr(self, f"_evaluate_{type(node).__name__}", None)
         if method is None:
             raise Unsupported(
-                _UNDERSTOOD_NOT.get(type(node).__name__, f"it has an expression of the kind {type(node).__name__}")
+                _LEFT_TO_PYTHON.get(type(node).__name__, f"it has an expression of the kind {type(node).__name__}")
             )
         held = len(self.held)
         value = method(node)
@@ -49,11 +51,12 @@ class Expressions(Objects):
         return value
 
     def at(self, node: ast.stmt | ast.expr) -> None:
+        """Puts what follows down to this node's line. A prelude's work stays with the user's line."""
         if not is_prelude(self.frame.globals):
             self.place[0] = self.frame.body.location(node)
 
     def kept(self, value: Any) -> Any:
-        """A value that is about to be stored."""
+        """Returns a value that is about to be stored, unless it cannot be."""
         if type(value) is Consumable:
             raise Unsupported("it keeps an iterator for later")
         return value
@@ -94,7 +97,7 @@ class Expressions(Objects):
                 end = len(items) - (len(target.elts) - stars[0] - 1)
                 items[stars[0] : end] = [self.container(list, items[stars[0] : end])]
             elif stars or len(items) != len(target.elts):
-                raise Unsupported("it raises ValueError")
+                raise Raises("ValueError")
             self.held += items
             for part, item in zip(target.elts, items, strict=True):
                 self.assign(part.value if isinstance(part, ast.Starred) else part, item)
@@ -119,7 +122,8 @@ class Expressions(Objects):
     def _evaluate_Constant(self, node: ast.Constant) -> Any:
         return node.value
 
-    def spread(self, nodes: Sequence[ast.expr]) -> list[Any]:
+    def unpacked(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        """Evaluates arguments or items, and unpacks the starred ones."""
         values: list[Any] = []
         for node in nodes:
             values += (
@@ -128,10 +132,10 @@ class Expressions(Objects):
         return values
 
     def _evaluate_Tuple(self, node: ast.Tuple) -> Any:
-        return tuple(map(self.kept, self.spread(node.elts)))
+        return tuple(map(self.kept, self.unpacked(node.elts)))
 
     def _evaluate_List(self, node: ast.List) -> Any:
-        return self.container(list, list(map(self.kept, self.spread(node.elts))), node)
+        return self.container(list, list(map(self.kept, self.unpacked(node.elts))), node)
 
     def _evaluate_Dict(self, node: ast.Dict) -> Any:
         self.held.append(made := self.container(dict, ()))
@@ -159,9 +163,10 @@ class Expressions(Objects):
         return members.getitem(self, owner, key)
 
     def _evaluate_BinOp(self, node: ast.BinOp) -> Any:
-        return wrapping.exact(self, self.wrapped(node))
+        return wrapping.checked(self, self.wrapped(node))
 
     def wrapped(self, node: ast.expr) -> wrapping.Wrapped:
+        """Evaluates an expression, with the overflows of its integers noted but not yet checked."""
         # A long sum is a deep tree, so its left side is a loop and not a recursion.
         chain, held = [], len(self.held)
         while isinstance(node, ast.BinOp):
@@ -188,7 +193,9 @@ class Expressions(Objects):
         is_identity = isinstance(op, (ast.Is, ast.IsNot))
         value = operators.is_same(self, left, right) if is_identity else operators.contains(self, right, left)
         return (
-            value if isinstance(op, (ast.Is, ast.In)) else scalar(bool, self.apply("logical_not", self.node_for(value)))
+            value
+            if isinstance(op, (ast.Is, ast.In))
+            else scalar(bool, self.apply("logical_not", self.scalar_node(value)))
         )
 
     def _evaluate_Compare(self, node: ast.Compare) -> Any:
@@ -208,7 +215,7 @@ class Expressions(Objects):
         )
 
     def _first_that_is(self, truth: bool, operands: Sequence[Callable[..., Any]]) -> Any:
-        """`and`, or `or`."""
+        """Evaluates `and` or `or`, which stop at the first operand that has this truth."""
         if len(operands) == 1:
             return operands[0]()
         with self._choosing() as (end, give):
@@ -220,12 +227,12 @@ class Expressions(Objects):
                     break
             else:
                 give(operands[-1]())
-        return self.state.values.pop((end, _RESULT))
+        return self.state.values.pop((end, RESULT))
 
     @contextmanager
     def _choosing(self) -> Iterator[tuple[Join, Callable[[Any], None]]]:
         with self.scope() as end:
-            yield end, lambda value: self.state.values.__setitem__((end, _RESULT), value)
+            yield end, lambda value: self.state.values.__setitem__((end, RESULT), value)
 
     def _evaluate_IfExp(self, node: ast.IfExp) -> Any:
         with self._choosing() as (end, give):
@@ -236,10 +243,10 @@ class Expressions(Objects):
                     self.jump(end)
             if self.is_reachable:
                 give(self.evaluate(node.orelse))
-        return self.state.values.pop((end, _RESULT))
+        return self.state.values.pop((end, RESULT))
 
     def decided(self, condition: Node) -> Node:
-        """A graph has no branches. It takes the way that its scalars go now, and requires that of later calls."""
+        """Decides a condition for a graph, which has no branches, and requires the same of later calls."""
         if not self.is_graph or condition.op is CONSTANT:
             return condition
         leaves = [node for node in topological([condition]) if not node.args and node.op is not CONSTANT]
@@ -271,7 +278,7 @@ class Expressions(Objects):
             )
 
     def condition(self, test: ast.expr) -> tuple[Any, ...]:
-        """The test's truth, and sizes that are not negative where it holds and where it does not."""
+        """Returns the test's truth, and sizes that are not negative where it holds and where it does not."""
         if not (isinstance(test, ast.Compare) and len(test.ops) == 1 and type(test.ops[0]) in STEMS):
             return self.decided(operators.truth(self, self.hold(test))), None, None
         left, right = (self.known(self.hold(part)) for part in (test.left, test.comparators[0]))
@@ -295,7 +302,7 @@ class Expressions(Objects):
             raise ManyItems("it takes the items of a long list one by one")
         scopes.append({})
         try:
-            for position, count in iteration.one_by_one(self, items, 4096 if self.is_graph else MAX_ITEMS):
+            for position, count in iteration.one_by_one(self, items, self.max_unrolled):
                 self.assign(first.target, iteration.item(self, items, position))
                 tests = (self.decided(operators.truth(self, self.evaluate(test))) for test in first.ifs)
                 if all(self.constant_of(scalar(bool, test), "a comprehension's condition") for test in tests):
@@ -307,9 +314,9 @@ class Expressions(Objects):
     def _evaluate_ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
         items: list[Any] = []
         self._comprehend(node.generators, lambda: items.append(self.kept(self.hold(node.elt))))
-        return (
-            self.container(list, items, node) if isinstance(node, ast.ListComp) else Consumable(("items", tuple(items)))
-        )
+        if isinstance(node, ast.ListComp):
+            return self.container(list, items, node)
+        return Consumable(("items", tuple(items)), is_ahead=True)
 
     _evaluate_GeneratorExp = _evaluate_ListComp
 
@@ -336,14 +343,14 @@ class Expressions(Objects):
         callee = self.hold(node.func)
         self.at(node)
         self.require_callable(callee)
-        args, kwargs = self.spread(node.args), {}
+        args, kwargs = self.unpacked(node.args), {}
         if getattr(node.func, "attr", "") == "append" and [*map(type, node.args)] == [ast.List]:
             args[0].is_nameless = type(callee) is Method and callee.function == "append"
         for keyword in node.keywords:
             value = self.hold(keyword.value)
             for name, item in self.keywords_of(value) if keyword.arg is None else [(keyword.arg, value)]:
                 if name in kwargs or type(name) is not str:
-                    raise Unsupported("it raises TypeError")
+                    raise Raises("TypeError")
                 kwargs[name] = item
         first = self.frame.body.first
         if not args and first and "__class__" in self.frame.cells and self.read(callee) is super:

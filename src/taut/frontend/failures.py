@@ -28,11 +28,12 @@ def _may_fail(node: Node) -> bool:
 
 
 def fallible(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """Returns the nodes of a graph, beyond the known ones, that can fail on their data."""
     return [node for node in graph.topological(roots, known) if node not in known and _may_fail(node)]
 
 
 def checks(risks: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
-    """Further results that fail where one of the risks does, if computing the roots would not show that."""
+    """Returns further results that fail where one of the risks does, if computing the roots would not show it."""
     whole = set(roots)  # the nodes of which every element is computed
     for node in reversed(graph.topological(roots)) if risks else ():
         if node in whole and 0 not in node.shape:
@@ -47,7 +48,7 @@ def checks(risks: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
 
 
 def _is_empty_only_with(node: Node, args: Sequence[Node]) -> bool:
-    """Whether a length that only the running program knows empties the node only if it empties one of these too."""
+    """Tells whether a length that only the running program knows empties a node only with one of these."""
     lengths = [length for arg in args for length in arg.shape]
     return node.op in (RESHAPE, CONCATENATE) or all(x in lengths for x in node.shape if any(symbols_of(x)))
 
@@ -63,6 +64,6 @@ def _check(node: Node) -> Node:
 
 
 def requirement(conditions: Iterable[Node]) -> Node:
-    """A node that fails unless all of these rank-0 conditions hold."""
+    """Returns a node that fails unless all of these rank-0 conditions hold."""
     holds = reduce(lambda a, b: graph.apply("logical_and", a, b), conditions)
     return graph.take(_ONE_ELEMENT, graph.astype(graph.apply("logical_not", holds), INT64))

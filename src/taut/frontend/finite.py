@@ -19,7 +19,7 @@ from taut.tensors import Tensor
 
 
 class Watch(threading.local):
-    """What one thread's call of one function has seen so far."""
+    """A watch keeps the suspect that one thread's call of one function has seen so far."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -33,7 +33,7 @@ class Watch(threading.local):
         feeds: Mapping[Node, Any],
         *iterations: int,
     ) -> None:
-        """Some root is not finite, or some NaN became an integer. `binding` says which roots must be finite."""
+        """Acts on a root that is not finite, or a NaN that became an integer. `binding` marks roots that must be."""
         values = reference.evaluate(roots, feeds) if not all(binding) else []
         strict = [root for k, root in enumerate(roots) if binding[k] or all_finite(values[k])]
         for chosen, is_final in ((strict, True), (roots, False)):
@@ -46,7 +46,7 @@ class Watch(threading.local):
                     raise blamed from None
 
     def _blamed(self, error: NonFiniteError, loops: Sequence[Location], iterations: Sequence[int]) -> NonFiniteError:
-        """An input is bad if an earlier part of the call made it so."""
+        """Returns the error to report. An input that is bad is put down to the earlier suspect that made it so."""
         if self._suspect is not None and " the input " in str(error).partition("\n")[0] + " ":
             return self._suspect
         places = [f"iteration {count} of the loop at {loop}" for loop, count in zip(loops, iterations, strict=True)]
@@ -59,14 +59,14 @@ class Watch(threading.local):
         return ()
 
     def finished(self, result: Any, written: Iterable[Any] = (), name: str | None = None) -> Any:
-        """The result, if all of it is finite."""
+        """Returns the result if all of it is finite, and otherwise raises."""
         suspect, self._suspect = self._suspect, None
         if (error := _first_bad((*leaves(result), *written), name or self._name)) is not None:
             raise suspect or error
         return result
 
     def run(self, rest: Callable[[], Any], arguments: Any) -> Any:
-        """For a call in which CPython runs some lines. A write that turns out bad is undone."""
+        """Runs a call in which CPython has some lines. A write that turns out bad is undone."""
         arrays = (x for x in leaves(arguments) if (type(x) is np.ndarray and x.flags.writeable) or interop.is_array(x))
         backups = [(x, x.copy()) for x in arrays]
         try:

@@ -22,6 +22,8 @@ _MOST_READINGS = 24  # of one loop, and one more for each variable that a change
 
 
 class Unmergeable(NeedsUnrolling):
+    """No form covers all that an entry of the state holds where paths meet."""
+
     def __init__(self, key: Key, reason: str) -> None:
         owner, name = key
         what = f"a {owner.kind.__name__} changes as the program runs" if name is None and type(owner) is Made else None
@@ -35,10 +37,14 @@ class BecomesArray(Exception):
 
 @dataclass(eq=False)
 class Join:
+    """A place where paths meet."""
+
     label: ir.Label = field(default_factory=ir.Label)
 
 
 class Edge(NamedTuple):
+    """A path that waits at a join. Its jump is written once every path's values are known."""
+
     join: Join
     state: State
     block: ir.Block
@@ -53,14 +59,17 @@ class Link(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """All that is needed to undo a statement."""
+    """A mark holds all that is needed to undo a statement."""
 
     state: State
     block: ir.Block
     lengths: tuple[int, ...]
+    depth: int
 
 
 class Flow(Forms):
+    """The layer that merges states after branches, and finds the fixed point of a loop."""
+
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.edges: list[Edge] = []
@@ -69,24 +78,25 @@ class Flow(Forms):
         self._before: State = self.state
 
     def mark(self) -> Mark:
-        return Mark(self.state.copy(), self.block, tuple(map(len, self._stacks())))
+        return Mark(self.state.copy(), self.block, tuple(map(len, self._stacks())), self.depth)
 
     def _stacks(self) -> tuple[list[Any], ...]:
         return self.block, self.edges, self.notes, self.held, self.frames, self._stores
 
     def undo(self, mark: Mark) -> None:
-        self.state, self.block, self.is_reachable = mark.state.copy(), mark.block, True
+        self.state, self.block, self.depth, self.is_reachable = mark.state.copy(), mark.block, mark.depth, True
         for stack, length in zip(self._stacks(), mark.lengths, strict=True):
             del stack[length:]
 
     def initial(self, key: Key) -> Any:
-        """What an entry of the state holds before anything assigns it."""
+        """Returns what an entry of the state holds before anything assigns it."""
         owner, name = key
         if type(owner) is Frame:
             return self.lookup_local(owner, name)
         return self.original(owner, name) if type(owner) is Reference else UNBOUND
 
     def original(self, owner: Reference, name: Any) -> Any:
+        """Returns an attribute or an item of an object from outside, as it was before the call."""
         raise NotImplementedError
 
     def get(self, key: Key) -> Any:
@@ -101,7 +111,7 @@ class Flow(Forms):
         self.is_reachable = False
 
     def jump_if(self, condition: Node, join: Join, then: Dim | None = None, otherwise: Dim | None = None) -> None:
-        """`then` and `otherwise` are sizes that are not negative where the jump is taken, and where it is not."""
+        """Branches. `then` is a size that is not negative if the jump is taken, and `otherwise` if it is not."""
         if condition.op is CONSTANT:
             if condition.attrs["value"]:
                 self.jump(join)
@@ -119,7 +129,7 @@ class Flow(Forms):
 
     @contextmanager
     def scope(self, arriving: Callable[[], None] = lambda: None) -> Iterator[Join]:
-        """Paths that jump to the join, or reach the end, go on after this. `arriving` says what is live there."""
+        """Opens a join. Paths that jump to it, or reach the end, go on after it. `arriving` sets what is live."""
         self.flush_stores()
         join, outer, start, before, symbols = Join(), self.block, len(self.edges), self.state.copy(), self.facts.count
         body: ir.Block = []
@@ -142,7 +152,7 @@ class Flow(Forms):
         self.state, self.block = state, outer
 
     def picked(self, index: Node, values: Sequence[Any]) -> Any:
-        """The one at an index that the program computes, or the last."""
+        """Returns the value at an index that the program computes, or else the last."""
         with self.scope() as end:
             for position, value in enumerate(values):
                 self.state.values[end, ".item"] = value
@@ -159,7 +169,7 @@ class Flow(Forms):
         self.state, self.block = edge.state, edge.block
 
     def _differing(self, states: list[State], before: State) -> list[Key]:
-        """The live entries that are not the same in all of these states."""
+        """Returns the live entries that are not the same in all of these states."""
         older = {owner for owner, _ in before.values}
         keys = dict.fromkeys(key for state in states for key in state.values)
         first = states[0].values
@@ -173,7 +183,7 @@ class Flow(Forms):
 
         @cache
         def reached(position: int) -> set[int]:
-            """An object that was made after the paths began, but before they parted, may be held by all of them."""
+            """Returns what one path can reach, which may be newer than the scope and yet older than the branch."""
             current, self.state = self.state, states[position]
             try:
                 return set(map(id, self.live_values()))
@@ -200,6 +210,7 @@ class Flow(Forms):
             raise Unmergeable(key, error.reason) from None
 
     def _merge(self, label: ir.Label, edges: list[Edge], before: State, symbols: int) -> State:
+        """Ends each edge with a jump to the label, and returns the state after that label."""
         states = [edge.state for edge in edges]
         if len(edges) > 1 and not self._can_stay_lazy(states, before):
             for edge in edges:
@@ -252,6 +263,7 @@ class Flow(Forms):
             parameters[position].link(parameters[other] if is_peer else self.buffers[other])
 
     def _can_stay_lazy(self, states: list[State], before: State) -> bool:
+        """Tells whether the paths have put off the very same work, so that it can wait past their join."""
         first = states[0]
         if any(
             x.is_dirty
@@ -340,7 +352,7 @@ def _hint(key: Key) -> Hashable:
 
 
 def _links(arguments: list[Node | ir.View], newest: float = float("inf")) -> set[Link]:
-    """What the parameters for these arguments may overlap. Buffers past `newest` do not outlast an iteration."""
+    """Returns what the parameters for these arguments may overlap. Buffers past `newest` die with an iteration."""
     views = [(k, x.buffer) for k, x in enumerate(arguments) if isinstance(x, ir.View) and x.buffer.array is None]
     peers = {Link(j, True, k) for j, a in views for k, b in views if j < k and a.may_overlap(b)}
     return peers | {Link(k, False, number) for k, buffer in views for number in buffer.overlaps if number <= newest}

@@ -31,7 +31,7 @@ _GIVEN: dict[Any, tuple[str, ...]] = {
 
 
 def may_be_table(call: ast.Call) -> bool:
-    """Whether it has the look of `np.array` of a comprehension with one `for` and no `if`."""
+    """Tells whether a call has the look of `np.array` of a comprehension with one `for` and no `if`."""
     is_comprehension = [*map(type, call.args)] == [ast.ListComp] and not call.keywords
     loops = call.args[0].generators if is_comprehension else []  # type: ignore[attr-defined]
     name = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
@@ -51,7 +51,7 @@ def may_be_fold(call: ast.Call) -> bool:
 
 
 def over(body: Body, iterable: ast.expr) -> Any:
-    """The generator expression that gives an iterable's items."""
+    """Returns the generator expression that gives an iterable's items."""
     if ("over", iterable) not in body.compiled:
         (statement,) = filled("(ITEM for ITEM in ITEMS)", iterable.lineno, ITEM=("@item",), ITEMS=iterable)
         body.compiled["over", iterable] = statement.value  # type: ignore[attr-defined]
@@ -59,7 +59,7 @@ def over(body: Body, iterable: ast.expr) -> Any:
 
 
 def names_read(expression: ast.GeneratorExp | ast.ListComp) -> list[str]:
-    """Those that it does not assign."""
+    """Returns the names that a comprehension reads and does not assign."""
     names = [node for node in ast.walk(expression) if isinstance(node, ast.Name)]
     return sorted({x.id for x in names} - {x.id for x in names if isinstance(x.ctx, ast.Store)})
 
@@ -67,7 +67,7 @@ def names_read(expression: ast.GeneratorExp | ast.ListComp) -> list[str]:
 def code_of(
     body: Body, function: object, expression: ast.GeneratorExp | ast.ListComp, parameters: list[str]
 ) -> CodeType:
-    """It takes the outermost iterable, and then these variables."""
+    """Returns the code of the function for a fold. It takes the outermost iterable, and then these variables."""
     if (key := (expression, function, *parameters)) not in body.compiled:
         line, (whole, step) = expression.lineno, next(x for fold, x in (_FOLDS | _TABLES).items() if fold is function)
         given, item = [FIRST_ITEMS, *_GIVEN.get(function, ())], expression.elt

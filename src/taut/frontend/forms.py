@@ -40,6 +40,8 @@ _NOTHING = np.empty(0)
 
 @dataclass(frozen=True)
 class ArrayForm:
+    """What the arrays that one variable may hold have in common."""
+
     dtype: DType
     shape: tuple[Dim | None, ...]  # None where it varies
     strides: tuple[Dim | None, ...]
@@ -63,6 +65,8 @@ class Same:
 
 @dataclass(frozen=True)
 class Form:
+    """The type of a variable where paths meet: a union of fixed objects, numbers, an array and a tuple."""
+
     objects: tuple[Same, ...] = ()
     kinds: tuple[type, ...] = ()  # of numbers
     needs: tuple[DType, ...] = ()  # the dtypes whose values the numbers' payload must hold exactly
@@ -75,10 +79,12 @@ class Form:
 
     @property
     def count(self) -> int:
+        """The number of options. With more than one, a tag tells them apart."""
         return len(self.objects) + len(self.kinds) + (self.array is not None) + (self.sequence is not None)
 
     @property
     def payload(self) -> DType:
+        """The dtype of the one variable that holds whichever number it is."""
         dtypes = [np.dtype(kind) for kind in self.kinds]
         if len(set(dtypes)) == 1:
             return dtypes[0]
@@ -88,6 +94,7 @@ class Form:
 
 
 def are_same(a: Any, b: Any) -> bool:
+    """Tells whether two values are certainly the same when the program runs."""
     if a is b:
         return True
     if type(a) is not type(b):
@@ -106,7 +113,7 @@ def is_word(value: Any) -> bool:
 
 
 def scalar(kind: type, node: Node) -> Any:
-    """A number of this type, as a constant if it is one."""
+    """Returns a number of this type, as a constant if the node is one."""
     if node.op is not CONSTANT:
         return Scalar(kind, node)
     value = node.attrs["value"]
@@ -114,23 +121,25 @@ def scalar(kind: type, node: Node) -> Any:
 
 
 class Forms(Exits):
+    """The layer that joins the values of several paths into a form, and passes them to a label."""
+
     _iteration_began: int | None = None
 
     def resolved(self, value: Any) -> Any:
-        """A value whose type is known, and a selection as its array once it has been made."""
+        """Reads a value, and gives a word as an int and a selection that has been made as its array."""
         if type(value := self.read(value)) is Word:
             self.check(self.apply("greater_equal", value.node, 0))
             return Scalar(int, value.node)
         return self.state.values.get((value, None), value) if type(value) is Selection else value
 
     def number(self, value: Any) -> Any:
-        """A scalar that has been put off, as one that the program holds."""
+        """Computes a scalar that has been put off. Any other value is returned as it is."""
         if type(value) is not Array or not value.is_scalar:
             return value
         return Scalar(value.dtype.type, self.load(value))
 
-    def node_for(self, value: Any) -> Node:
-        """Of a number."""
+    def scalar_node(self, value: Any) -> Node:
+        """Returns the node of a number, which may be a constant."""
         if type(value) is Scalar:
             return value.node
         if type(value) is int and not -(2**63) <= value < 2**63:
@@ -138,7 +147,7 @@ class Forms(Exits):
         return self.constant(value, np.dtype(type(value)))
 
     def widened(self, form: Form, value: Any, symbols: int) -> Form:
-        """The form that also covers this value. Only the first so many symbols are known where the paths meet."""
+        """Returns the form that also covers a value. Only the first so many symbols exist where the paths meet."""
         if form.is_word or is_word(self.read(value)):
             if type_of(self.read(value)) is not int or form.count > (int in form.kinds):
                 raise Unsupported("it holds an integer of 64 bits or something else")
@@ -179,6 +188,7 @@ class Forms(Exits):
         return form if Same(value) in form.objects else replace(form, objects=(*form.objects, Same(value)))
 
     def is_older(self, value: Any) -> bool:
+        """Tells whether an object was made before the paths parted."""
         raise NotImplementedError
 
     def _with_number(self, form: Form, number: Any, need: DType) -> Form:
@@ -220,7 +230,7 @@ class Forms(Exits):
         return ArrayForm(view.dtype, shape, steps, form.order, is_dense, is_base, form.writable)
 
     def instance(self, form: Form, parameters: list[Node | ir.Buffer]) -> Any:
-        """A value of this form, made of new parameters, which are added to the list."""
+        """Returns a value of this form, made of new parameters, which are added to the list."""
 
         def variable(dtype: DType) -> Node:
             parameters.append(node := self.variable(dtype))
@@ -267,7 +277,7 @@ class Forms(Exits):
             if node is not payload and node.dtype.kind != "c":
                 if node.op is not CONSTANT:  # the same cast of any other number must not pass for exact
                     node = Node(node.op, node.args, node.attrs, (), node.dtype, node.origin)
-                self.exact[node] = payload  # type: ignore[assignment]
+                self.lossless_casts[node] = payload  # type: ignore[assignment]
             numbers.append(scalar(kind, node))
         return numbers
 
@@ -275,7 +285,7 @@ class Forms(Exits):
         return self.cast(self.parts(node)[0] if node.dtype.kind == "c" and dtype.kind != "c" else node, dtype)
 
     def arguments_for(self, form: Form, value: Any) -> list[Node | ir.View]:
-        """What a jump gives for the parameters of `instance`. An option that the value lacks gets zeros."""
+        """Returns what a jump gives for the parameters of `instance`. An option that the value lacks gets zeros."""
         if any(same.value is UNKNOWN for same in form.objects):
             return []
         if form.is_word:
@@ -303,10 +313,10 @@ class Forms(Exits):
         return arguments + [x for pair in zip(form.items, items, strict=True) for x in self.arguments_for(*pair)]
 
     def bits_of(self, value: Any) -> Node:
-        """Of a Python int that must not be negative."""
+        """Returns the 64 bits of a Python int, and checks that it is not negative."""
         if is_word(value):
             return value.node if type(value) is Word else self.constant(value - 2**64, INT64)
-        self.require(self.facts.size_of(node := self.node_for(value)))
+        self.require(self.facts.size_of(node := self.scalar_node(value)))
         return node
 
     def _may_be_view(self, form: ArrayForm) -> bool:
@@ -314,7 +324,7 @@ class Forms(Exits):
 
     @contextmanager
     def going_round(self, serial: int) -> Iterator[None]:
-        """At the end of an iteration that began at this serial number. The next will make views with the same ones."""
+        """Renumbers the views made since this serial number, since the next iteration will use the same numbers."""
         self._iteration_began = serial - self.first_serial
         try:
             yield
@@ -349,18 +359,20 @@ class Forms(Exits):
     def _payload(self, dtype: DType, value: Any, numbers: list[Any]) -> Node:
         if not numbers:
             return self.constant(0, dtype)
-        node = value.payload if type(value) is Choice else self.node_for(value)
+        node = value.payload if type(value) is Choice else self.scalar_node(value)
         if node.dtype.kind in "iu" and node.dtype.itemsize == 8 and dtype.kind in "fc":
             self.require_exact(node)
         return self.cast(node, dtype)
 
     def require_exact(self, node: Node) -> None:
-        """Check that a float64 holds an integer."""
-        if node not in self.exact and (node.dtype != INT64 or self.facts.magnitude(self.facts.size_of(node)) > 2**53):
+        """Checks that a float64 holds an integer exactly."""
+        if node not in self.lossless_casts and (
+            node.dtype != INT64 or self.facts.magnitude(self.facts.size_of(node)) > 2**53
+        ):
             self.check(self.apply("less", self.apply("absolute", self.cast(node, FLOAT64)), 2.0**53))
 
     def either(self, condition: Node, a: Any, b: Any) -> Any:
-        """`a if condition else b` for numbers, without a branch."""
+        """Returns `a if condition else b` for numbers, without a branch."""
         if condition.op is CONSTANT or are_same(a, b):
             return a if are_same(a, b) or condition.attrs["value"] else b
         form = self.widened(self.widened(Form(), a, 0), b, 0)
@@ -376,7 +388,7 @@ class Forms(Exits):
 
 
 def _need(value: Any) -> DType:
-    """The narrowest float or complex dtype that holds a number exactly."""
+    """Returns the narrowest float or complex dtype that holds a number exactly."""
     dtype = np.dtype(type_of(value))
     if type(value) in (int, float) and abs(value) < 2**100 and (float(np.float32(value)) == value or value != value):
         return FLOAT32

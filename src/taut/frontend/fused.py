@@ -40,7 +40,7 @@ class Fused(Dispatcher):
 
     @property
     def func(self) -> Callable[..., Any]:
-        """Libraries such as Dask look inside a `partial` for its name."""
+        """The undecorated function. Libraries such as Dask look inside a `partial` for its name."""
         return self.definition.function
 
     def __repr__(self) -> str:

@@ -44,7 +44,7 @@ def _words_of(generator: Any) -> Any:
 
 
 class _Loan:
-    """A generator's words. Other threads wait for as long as an array over them lives."""
+    """A loan of a generator's words. Other threads wait for as long as an array over them lives."""
 
     def __init__(self, stream: Stream, generator: Any) -> None:
         self._lock = stream.lock(generator)
@@ -69,109 +69,122 @@ def _give_back(generator: Any, entry: tuple[Any, ...]) -> None:
 STATE = Stream(lambda generator: generator.lock, _words_of, _give_back)
 
 
-def borrowed(b: Objects, stream: Stream, generator: Reference) -> tuple[Any, ...]:
-    """The state's entry for a generator: the array that holds its lock, and its words."""
-    storage = b.new_storage((STATE_WORDS,), INT64)
-    call = ir.Apply(_borrow, (ir.Held(stream), b.given(generator.source)))
-    b.emit(ir.Call(call, [storage.layout], b.exit_for_errors(), "", None))
-    words = [b.variable(INT64) for _ in range(STATE_WORDS)]
+def borrowed(ctx: Objects, stream: Stream, generator: Reference) -> tuple[Any, ...]:
+    """Returns the state's entry for a generator: the array that holds its lock, and its words."""
+    storage = ctx.new_storage((STATE_WORDS,), INT64)
+    call = ir.Apply(_borrow, (ir.Held(stream), ctx.given(generator.source)))
+    ctx.emit(ir.Call(call, [storage.layout], ctx.exit_for_errors(), "", None))
+    words = [ctx.variable(INT64) for _ in range(STATE_WORDS)]
     for position, word in enumerate(words):
-        b.emit(ir.Load(word, storage.layout._replace(offset=position, shape=(), strides=())))
+        ctx.emit(ir.Load(word, storage.layout._replace(offset=position, shape=(), strides=())))
     entry = Array(storage, storage.layout), *(Scalar(int, word) for word in words)
-    b.put(generator, stream, entry)
-    b.overhead = _BORROWING
+    ctx.put(generator, stream, entry)
+    ctx.overhead = _BORROWING
     return entry
 
 
-def _shape(b: Objects, size: Any) -> Shape:
-    shape = [b.facts.as_length(numbers.size(b, n)) for n in (size if type(size) in (tuple, list) else [size])]
+def _shape(ctx: Objects, size: Any) -> Shape:
+    shape = [ctx.facts.as_length(numbers.size(ctx, n)) for n in (size if type(size) in (tuple, list) else [size])]
     for length in shape:
-        b.require(length)
-        b.require(2 ** (56 // len(shape)), length)
+        ctx.require(length)
+        ctx.require(2 ** (56 // len(shape)), length)
     return tuple(shape)
 
 
-def draw(b: Objects, stream: Stream, generator: Reference, name: str, size: Any, dtype: DType, *operands: Node) -> Any:
+def draw(
+    ctx: Objects, stream: Stream, generator: Reference, name: str, size: Any, dtype: DType, *operands: Node
+) -> Any:
+    """Emits a draw of one number or of an array, and advances the generator's words."""
     if stream is STATE and (distribution(name) is None or distribution("standard_normal") is None):
         raise Unsupported("this NumPy does not export its distributions")
-    target: Node | ir.View = b.variable(dtype)
+    target: Node | ir.View = ctx.variable(dtype)
     if size is not None:
-        target = (storage := b.new_storage(_shape(b, size), dtype)).layout
-    loan, *words = b.get((generator, stream))
-    after = [b.variable(INT64) for _ in range(_MOVING_WORDS)]
-    b.emit(ir.Draw(stream.prefix + name, operands, tuple(map(b.node_for, words)), after, target, b.exit_for_errors()))
-    b.put(generator, stream, (loan, *(Scalar(int, word) for word in after), *words[_MOVING_WORDS:]))
+        target = (storage := ctx.new_storage(_shape(ctx, size), dtype)).layout
+    loan, *words = ctx.get((generator, stream))
+    after = [ctx.variable(INT64) for _ in range(_MOVING_WORDS)]
+    ctx.emit(
+        ir.Draw(
+            stream.prefix + name, operands, tuple(map(ctx.scalar_node, words)), after, target, ctx.exit_for_errors()
+        )
+    )
+    ctx.put(generator, stream, (loan, *(Scalar(int, word) for word in after), *words[_MOVING_WORDS:]))
     if isinstance(target, Node):
         return Scalar(float if dtype == FLOAT64 else int, target)
     return Array(storage, storage.layout)
 
 
-def parameter(b: Objects, value: Any, least: float | None = None) -> Node:
-    """A finite number, which is above the least. NumPy itself deals with any other."""
-    node = numbers.finite(b, numbers.real(b, value))
+def parameter(ctx: Objects, value: Any, least: float | None = None) -> Node:
+    """Checks that a number is finite and above the least. NumPy itself deals with any other."""
+    node = numbers.finite(ctx, numbers.real(ctx, value))
     if least is not None:
-        b.check(b.apply("greater", node, least))
+        ctx.check(ctx.apply("greater", node, least))
     return node
 
 
-def scaled(b: Objects, drawn: Any, scale: Node, shift: Node | None = None) -> Any:
-    b.held.append(drawn)
-    product = operators.apply(b, "mul", Scalar(float, scale), drawn)
-    return product if shift is None else operators.apply(b, "add", Scalar(float, shift), product)
+def scaled(ctx: Objects, drawn: Any, scale: Node, shift: Node | None = None) -> Any:
+    ctx.held.append(drawn)
+    product = operators.apply(ctx, "mul", Scalar(float, scale), drawn)
+    return product if shift is None else operators.apply(ctx, "add", Scalar(float, shift), product)
 
 
 Draw = Callable[..., Any]
 
 
-def _normal(b: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-    spread, centre = parameter(b, scale, 0.0), parameter(b, loc)
-    return scaled(b, draw("standard_normal", size, FLOAT64), spread, centre)
+def _normal(ctx: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    spread, centre = parameter(ctx, scale, 0.0), parameter(ctx, loc)
+    return scaled(ctx, draw("standard_normal", size, FLOAT64), spread, centre)
 
 
-def _uniform(b: Objects, draw: Draw, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
-    start = parameter(b, low)
-    width = parameter(b, Scalar(float, b.apply("subtract", parameter(b, high), start)), 0.0)
-    return scaled(b, draw("standard_uniform", size, FLOAT64), width, start)
+def _uniform(ctx: Objects, draw: Draw, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    start = parameter(ctx, low)
+    width = parameter(ctx, Scalar(float, ctx.apply("subtract", parameter(ctx, high), start)), 0.0)
+    return scaled(ctx, draw("standard_uniform", size, FLOAT64), width, start)
 
 
-def _integers(b: Objects, draw: Draw, low: Any, high: Any = None, size: Any = None) -> Any:
-    start, stop = (numbers.size(b, x) for x in ((0, low) if high is None else (low, high)))
+def _integers(ctx: Objects, draw: Draw, low: Any, high: Any = None, size: Any = None) -> Any:
+    start, stop = (numbers.size(ctx, x) for x in ((0, low) if high is None else (low, high)))
     for gap in (start + 2**61, 2**61 - stop):
-        b.require(gap)
-    b.require(stop - start, 1)
-    drawn = draw("bounded_uint64", size, INT64, *map(b.integer, (start, stop - start - 1, 0, 0)))
-    return drawn if size is not None else numbers.integer(b, numbers.bounded(b, drawn.node, start, stop - 1), np.int64)
+        ctx.require(gap)
+    ctx.require(stop - start, 1)
+    drawn = draw("bounded_uint64", size, INT64, *map(ctx.integer, (start, stop - start - 1, 0, 0)))
+    return (
+        drawn if size is not None else numbers.integer(ctx, numbers.bounded(ctx, drawn.node, start, stop - 1), np.int64)
+    )
 
 
-def _poisson(b: Objects, draw: Draw, lam: Any = 1.0, size: Any = None) -> Any:
-    b.check(b.apply("less", rate := parameter(b, lam, 0.0), 1e18))
+def _poisson(ctx: Objects, draw: Draw, lam: Any = 1.0, size: Any = None) -> Any:
+    ctx.check(ctx.apply("less", rate := parameter(ctx, lam, 0.0), 1e18))
     return draw("poisson", size, INT64, rate)
 
 
-def _binomial(b: Objects, draw: Draw, n: Any, p: Any, size: Any = None) -> Any:
-    b.require(trials := numbers.size(b, n))
-    chance = parameter(b, p)
-    b.check(b.apply("logical_and", b.apply("greater_equal", chance, 0.0), b.apply("less_equal", chance, 1.0)))
-    return draw("binomial", size, INT64, chance, b.integer(trials))
+def _binomial(ctx: Objects, draw: Draw, n: Any, p: Any, size: Any = None) -> Any:
+    ctx.require(trials := numbers.size(ctx, n))
+    chance = parameter(ctx, p)
+    ctx.check(ctx.apply("logical_and", ctx.apply("greater_equal", chance, 0.0), ctx.apply("less_equal", chance, 1.0)))
+    return draw("binomial", size, INT64, chance, ctx.integer(trials))
 
 
-def _real(name: str, b: Objects, draw: Draw, size: Any, *positive: Any, anywhere: Sequence[Any] = ()) -> Any:
-    return draw(name, size, FLOAT64, *(parameter(b, x) for x in anywhere), *(parameter(b, x, 0.0) for x in positive))
+def _real(name: str, ctx: Objects, draw: Draw, size: Any, *positive: Any, anywhere: Sequence[Any] = ()) -> Any:
+    return draw(
+        name, size, FLOAT64, *(parameter(ctx, x) for x in anywhere), *(parameter(ctx, x, 0.0) for x in positive)
+    )
 
 
 METHODS: dict[str, Callable[..., Any]] = {
-    "random": lambda b, draw, size=None: _real("standard_uniform", b, draw, size),
-    "standard_normal": lambda b, draw, size=None: _real("standard_normal", b, draw, size),
-    "standard_exponential": lambda b, draw, size=None: _real("standard_exponential", b, draw, size),
-    "standard_gamma": lambda g, draw, shape, size=None: _real("standard_gamma", g, draw, size, shape),
-    "standard_t": lambda b, draw, df, size=None: _real("standard_t", b, draw, size, df),
-    "chisquare": lambda b, draw, df, size=None: _real("chisquare", b, draw, size, df),
-    "exponential": lambda b, draw, scale=1.0, size=None: _real("exponential", b, draw, size, scale),
-    "gamma": lambda b, draw, shape, scale=1.0, size=None: _real("gamma", b, draw, size, shape, scale),
-    "beta": lambda g, draw, a, b, size=None: _real("beta", g, draw, size, a, b),
-    "laplace": lambda b, draw, loc=0.0, scale=1.0, size=None: _real("laplace", b, draw, size, scale, anywhere=[loc]),
-    "lognormal": lambda b, draw, mean=0.0, sigma=1.0, size=None: _real(
-        "lognormal", b, draw, size, sigma, anywhere=[mean]
+    "random": lambda ctx, draw, size=None: _real("standard_uniform", ctx, draw, size),
+    "standard_normal": lambda ctx, draw, size=None: _real("standard_normal", ctx, draw, size),
+    "standard_exponential": lambda ctx, draw, size=None: _real("standard_exponential", ctx, draw, size),
+    "standard_gamma": lambda ctx, draw, shape, size=None: _real("standard_gamma", ctx, draw, size, shape),
+    "standard_t": lambda ctx, draw, df, size=None: _real("standard_t", ctx, draw, size, df),
+    "chisquare": lambda ctx, draw, df, size=None: _real("chisquare", ctx, draw, size, df),
+    "exponential": lambda ctx, draw, scale=1.0, size=None: _real("exponential", ctx, draw, size, scale),
+    "gamma": lambda ctx, draw, shape, scale=1.0, size=None: _real("gamma", ctx, draw, size, shape, scale),
+    "beta": lambda ctx, draw, a, b, size=None: _real("beta", ctx, draw, size, a, b),
+    "laplace": lambda ctx, draw, loc=0.0, scale=1.0, size=None: _real(
+        "laplace", ctx, draw, size, scale, anywhere=[loc]
+    ),
+    "lognormal": lambda ctx, draw, mean=0.0, sigma=1.0, size=None: _real(
+        "lognormal", ctx, draw, size, sigma, anywhere=[mean]
     ),
     "normal": _normal,
     "uniform": _uniform,
@@ -191,7 +204,7 @@ _PICKING = ("choice", "permutation", "permuted")
 
 
 def _drawn(name: str, keywords: tuple[str, ...], entry: tuple[int, ...], *values: Any) -> tuple[Any, Any]:
-    """NumPy's own method, on a generator of this thread's that has the words. The new words follow its result."""
+    """Calls NumPy's method on a spare generator that has these words. It returns the result and the new words."""
     if (generator := getattr(_SPARE_GENERATORS, "own", None)) is None:
         generator = _SPARE_GENERATORS.own = np.random.Generator(np.random.PCG64(0))
     _give_back(generator.bit_generator, (None, *entry))
@@ -199,7 +212,7 @@ def _drawn(name: str, keywords: tuple[str, ...], entry: tuple[int, ...], *values
 
 
 def _result_of(name: str, given: dict[str, Any]) -> tuple[int, DType, bool]:
-    """The rank and the dtype of what a method gives, and whether a scalar would be Python's."""
+    """Returns the rank and the dtype of what a method gives, and whether a scalar would be Python's."""
     size, dtype = given.pop("size", None), given.pop("dtype", None)
     ranks = [x.ndim if type(x) is Array else int(type(x) in (list, tuple)) for x in given.values()]
     rank = None if size is None else len(size) if type(size) in (tuple, list) else 1
@@ -216,8 +229,8 @@ def _result_of(name: str, given: dict[str, Any]) -> tuple[int, DType, bool]:
     return max(ranks, default=0) if rank is None else rank, found, name != "integers"
 
 
-def _in_numpy(b: Objects, name: str, generator: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """One library call."""
+def _in_numpy(ctx: Objects, name: str, generator: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Reads a method as one library call."""
     try:
         given = inspect.signature(getattr(np.random.Generator, name)).bind(None, *args, **kwargs).arguments
     except (TypeError, ValueError):
@@ -225,41 +238,41 @@ def _in_numpy(b: Objects, name: str, generator: Reference, args: Sequence[Any], 
     rank, dtype, is_pythons = _result_of(name, dict(list(given.items())[1:]))
     if not rank and "dtype" in given:
         raise Unsupported(f"it calls {name} with these arguments")
-    b.settle(leaves((args, kwargs)))
-    loan, *words = b.get((generator, STATE))
-    operands = [library.boxed(b, x) for x in (tuple(words), *args, *kwargs.values())]
+    ctx.settle(leaves((args, kwargs)))
+    loan, *words = ctx.get((generator, STATE))
+    operands = [library.boxed(ctx, x) for x in (tuple(words), *args, *kwargs.values())]
     shape: Sequence[Any] = (None,) * rank
     if (size := given.get("size")) is not None and name not in _OF_VECTORS:
-        shape = _shape(b, size)
+        shape = _shape(ctx, size)
     results = [(shape, dtype, range(rank)), ((STATE_WORDS,), INT64, (0,))]
-    drawn, after = library.emit(b, name, partial(_drawn, name, tuple(kwargs)), operands, results)
-    b.held.append(drawn)
-    moved = [indexing.getitem(b, after, k) for k in range(_MOVING_WORDS)]
-    b.put(generator, STATE, (loan, *(Scalar(int, word.node) for word in moved), *words[_MOVING_WORDS:]))
-    return drawn if rank else Scalar(type(dtype.type(0).item()) if is_pythons else dtype.type, b.load(drawn))
+    drawn, after = library.emit(ctx, name, partial(_drawn, name, tuple(kwargs)), operands, results)
+    ctx.held.append(drawn)
+    moved = [indexing.getitem(ctx, after, k) for k in range(_MOVING_WORDS)]
+    ctx.put(generator, STATE, (loan, *(Scalar(int, word.node) for word in moved), *words[_MOVING_WORDS:]))
+    return drawn if rank else Scalar(type(dtype.type(0).item()) if is_pythons else dtype.type, ctx.load(drawn))
 
 
-def choice(b: Objects, draw: Draw, a: Any, size: Any = None, *, p: Any = None) -> Any:
+def choice(ctx: Objects, draw: Draw, a: Any, size: Any = None, *, p: Any = None) -> Any:
     is_vector = type(a) is Array and a.ndim == 1
-    count = operators.length(b, a) if is_vector else numbers.integer(b, numbers.size(b, a))
+    count = operators.length(ctx, a) if is_vector else numbers.integer(ctx, numbers.size(ctx, a))
     if p is None:
-        positions = _integers(b, draw, count, None, size)
+        positions = _integers(ctx, draw, count, None, size)
     else:
-        b.held.append(weights := operators.numpy_call(b, routines.of_numpy(np.asarray), [p], {}))
+        ctx.held.append(weights := operators.numpy_call(ctx, routines.of_numpy(np.asarray), [p], {}))
         function = weighted_position if size is None else weighted_positions
-        positions = b.call_prelude(function, [count, weights, draw("standard_uniform", size, FLOAT64)])
-    b.held.append(positions)
+        positions = ctx.call_prelude(function, [count, weights, draw("standard_uniform", size, FLOAT64)])
+    ctx.held.append(positions)
     if is_vector:
-        return indexing.getitem(b, a, positions)
-    return positions if size is not None else numbers.integer(b, numbers.size(b, positions))
+        return indexing.getitem(ctx, a, positions)
+    return positions if size is not None else numbers.integer(ctx, numbers.size(ctx, positions))
 
 
-def _normal_of_arrays(b: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
-    """Standard draws, which a kernel then scales."""
-    centre, spread = (operators.numpy_call(b, routines.of_numpy(np.asarray), [x, float], {}) for x in (loc, scale))
-    b.held += [centre, spread]
-    shapes = [strides.stand_in(b.facts, x.view).shape for x in (centre, spread)]
-    shapes += [] if size is None else [tuple(map(b.facts.shown, _shape(b, size)))]
+def _normal_of_arrays(ctx: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    """Reads `normal` with arrays for parameters as standard draws, which a kernel then scales."""
+    centre, spread = (operators.numpy_call(ctx, routines.of_numpy(np.asarray), [x, float], {}) for x in (loc, scale))
+    ctx.held += [centre, spread]
+    shapes = [strides.stand_in(ctx.facts, x.view).shape for x in (centre, spread)]
+    shapes += [] if size is None else [tuple(map(ctx.facts.shown, _shape(ctx, size)))]
     shape = arrays.defined(broadcast_shapes, "normal", *shapes)
     if (
         not shape
@@ -267,42 +280,42 @@ def _normal_of_arrays(b: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0, 
         or not all(map(strides.is_dense, (centre.view, spread.view)))
     ):
         return NotImplemented
-    is_negative = graph.apply("signbit", b.node_of(spread))
-    b.check(b.apply("logical_not", b.load_alone(graph.reduce("any", is_negative))))
-    lengths = tuple(numbers.integer(b, b.facts.polynomial(n)) for n in shape)
-    b.held.append(drawn := draw("standard_normal", lengths, FLOAT64))
-    return operators.apply(b, "add", centre, operators.apply(b, "mul", spread, drawn))
+    is_negative = graph.apply("signbit", ctx.node_of(spread))
+    ctx.check(ctx.apply("logical_not", ctx.load_alone(graph.reduce("any", is_negative))))
+    lengths = tuple(numbers.integer(ctx, ctx.facts.polynomial(n)) for n in shape)
+    ctx.held.append(drawn := draw("standard_normal", lengths, FLOAT64))
+    return operators.apply(ctx, "add", centre, operators.apply(ctx, "mul", spread, drawn))
 
 
-def operands(b: Objects, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    given = operators.operand(b, tuple(args)), {name: operators.operand(b, x) for name, x in kwargs.items()}
-    b.held += leaves(given := selections.made(b, given))
-    return mapped(lambda x: b.number(numbers.narrowed(b, x)), given)
+def operands(ctx: Objects, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    given = selections.materialised(ctx, operators.call_operands(ctx, args, kwargs))
+    ctx.held += leaves(given)
+    return mapped(lambda x: ctx.number(numbers.narrowed(ctx, x)), given)
 
 
-def call(b: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    generator = b.read(Outside(Attribute(owner.source, "bit_generator")))
+def call(ctx: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    generator = ctx.read(Outside(Attribute(owner.source, "bit_generator")))
     is_known = name in (*_WHOLE.split(), *_REAL.split(), *_PICKING, "shuffle")
-    if not is_known or generator.kind is not np.random.PCG64 or b.is_graph:
+    if not is_known or generator.kind is not np.random.PCG64 or ctx.is_graph:
         raise Unsupported(f"it calls {name} of a {generator.kind.__name__} generator")
-    args, kwargs = operands(b, args, kwargs)
+    args, kwargs = operands(ctx, args, kwargs)
     if name in _PICKING and args and type(args[0]) in (list, tuple) and all(map(is_number, args[0])):
-        b.held += (args := (operators.numpy_call(b, routines.of_numpy(np.array), args[:1], {}), *args[1:]))
+        ctx.held += (args := (operators.numpy_call(ctx, routines.of_numpy(np.array), args[:1], {}), *args[1:]))
     if name == "shuffle":
         if kwargs or [type(x) for x in args] != [Array]:
             raise Unsupported("it shuffles something other than a vector")
-        return arrays.assign(b, args[0], _in_numpy(b, "permutation", generator, args, {}))
-    drawing = partial(draw, b, STATE, generator)
+        return arrays.assign(ctx, args[0], _in_numpy(ctx, "permutation", generator, args, {}))
+    drawing = partial(draw, ctx, STATE, generator)
     try:
-        bound = inspect.signature((METHODS | {"choice": choice})[name]).bind(b, drawing, *args, **kwargs).arguments
+        bound = inspect.signature((METHODS | {"choice": choice})[name]).bind(ctx, drawing, *args, **kwargs).arguments
     except (KeyError, TypeError):
-        return _in_numpy(b, name, generator, args, kwargs)
+        return _in_numpy(ctx, name, generator, args, kwargs)
     parameters = [x for key, x in list(bound.items())[2:] if key != "size" and x is not None]
-    is_plain = bound.get("p") is None or (b.depth > 0 and not b.is_deriving)
+    is_plain = bound.get("p") is None or (ctx.depth > 0 and not ctx.is_deriving)
     if name == "choice" and is_plain and (numbers.is_integer(parameters[0]) or getattr(parameters[0], "ndim", 0) == 1):
         return choice(**bound)
     if name != "choice" and all(map(is_number, parameters)):
         return METHODS[name](**bound)
     is_real = all(is_number(x) or (type(x) is Array and x.dtype.kind in "if") for x in parameters)
     found = _normal_of_arrays(**bound) if name == "normal" and is_real else NotImplemented
-    return _in_numpy(b, name, generator, args, kwargs) if found is NotImplemented else found
+    return _in_numpy(ctx, name, generator, args, kwargs) if found is NotImplemented else found

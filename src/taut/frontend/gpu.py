@@ -14,8 +14,7 @@ from taut.backend.gpu.plans import GpuPlanner
 from taut.backend.library import LibraryFunction
 from taut.errors import DeviceError
 from taut.frontend.explanation import Step, steps_of_statements
-from taut.frontend.reader import Reading
-from taut.frontend.regions import RegionReader, Session
+from taut.frontend.reader import Reader, Reading
 from taut.frontend.structures import leaves
 from taut.frontend.values import Array, Choice, Scalar, Selection, has_kernels, is_constant
 from taut.functions import Unsupported
@@ -24,7 +23,7 @@ from taut.runtime.cuda import driver, interop
 from taut.runtime.routes import Source
 from taut.tensors import Tensor
 
-__all__ = ["GpuSession", "compile_for", "is_usable", "steps_of"]
+__all__ = ["GpuReader", "compile_for", "is_usable", "steps_of_gpu_program"]
 
 _MAKERS = """arange array asanyarray asarray ascontiguousarray asfortranarray empty eye full identity indices linspace
 logspace ndarray ones tri zeros bartlett blackman hamming hanning kaiser"""
@@ -32,8 +31,8 @@ _ASKING_FOR_TYPES = (isinstance, type, hasattr, getattr, np.isscalar)
 
 
 @cache
-def _numpys() -> dict[int, Any]:
-    """By the identity of one of CuPy's functions, NumPy's of the same name."""
+def _numpy_twins() -> dict[int, Any]:
+    """Maps the identity of each of CuPy's functions to NumPy's of the same name."""
     cupy, found = interop.cupy(), dict[int, Any]()
     for theirs, ours in ((cupy, np), (cupy.linalg, np.linalg), (cupy.fft, np.fft)):
         functions = {name: x for name, x in vars(theirs).items() if callable(x) and not isinstance(x, type)}
@@ -43,7 +42,7 @@ def _numpys() -> dict[int, Any]:
 
 @cache
 def _makers() -> dict[int, Callable[..., Any]]:
-    """By the identity of one of NumPy's functions that make an array from none, what CPython calls in its place."""
+    """Maps the identity of each NumPy function that makes an array from none to what CPython calls instead."""
     return {id(function): partial(_made, function) for function in map(vars(np).__getitem__, _MAKERS.split())}
 
 
@@ -70,7 +69,9 @@ def _is_odd(array: Any) -> bool:
     )
 
 
-class GpuReader(RegionReader):
+class GpuReader(Reader):
+    """A reader for which CuPy's arrays are the arrays, and CuPy's functions mean what NumPy's do."""
+
     is_on_gpu = True
 
     def obstacle(self) -> str | None:
@@ -81,22 +82,29 @@ class GpuReader(RegionReader):
     def understands(self, source: Source, array: Any) -> bool:
         return interop.is_array(array)
 
+    @staticmethod
+    def replacement_for(callee: Any) -> Any:
+        return _makers().get(id(callee))
+
+    def _done(self, block: ir.Block) -> Reading:
+        return super()._done(block)._replace(gpu=driver.device(interop.current_device()))
+
     def _described(self, source: Source, value: Any) -> Any:
-        if id(value) not in _numpys():
+        if id(value) not in _numpy_twins():
             return super()._described(source, value)
         self.guard(source, "is", value)
         return value
 
     def _as_numpys(self, callee: Any) -> Any:
         callee = self.single(callee)
-        return _numpys().get(id(callee), callee)
+        return _numpy_twins().get(id(callee), callee)
 
     def require_callable(self, callee: Any) -> None:
         super().require_callable(self._as_numpys(callee))
 
     def _array(self, source: Source, array: Any) -> Array:
         self.guard(source, "type", np.ndarray)
-        raise Unsupported(f"{self.name_of(source)} is on the host, while other arrays are on a GPU")
+        raise Unsupported(f"{self.source_name(source)} is on the host, while other arrays are on a GPU")
 
     def _tensor(self, source: Source, tensor: Any) -> Array:
         raise Unsupported("it has both a tensor and one of CuPy's arrays")
@@ -131,7 +139,7 @@ class GpuReader(RegionReader):
         super().emit(selection(statement) if isinstance(statement, ir.Compress) else statement)
 
 
-def steps_of(device: driver.Device, program: ir.Program, texts: list[Callable[[], str]]) -> Iterator[Step]:
+def steps_of_gpu_program(device: driver.Device, program: ir.Program, texts: list[Callable[[], str]]) -> Iterator[Step]:
     program, kernels = lowered(program)
 
     def statements(block: ir.Block) -> Iterator[ir.Statement]:
@@ -144,22 +152,8 @@ def steps_of(device: driver.Device, program: ir.Program, texts: list[Callable[[]
     return steps_of_statements(statements(program.body), texts, partial(GpuPlanner, device))
 
 
-class GpuSession(Session):
-    """The part of a fused function's session that its programs on a GPU hand their calls to."""
-
-    reader = GpuReader
-
-    def read(
-        self, attempt: Callable[[RegionReader], Reading], arguments: Sequence[Any], seen: dict[Any, Any]
-    ) -> Reading:
-        return super().read(attempt, arguments, seen)._replace(gpu=driver.device(interop.current_device()))
-
-    def split(self, callee: Any) -> Any:
-        return _makers().get(id(callee)) or super().split(callee)
-
-
 def is_usable() -> bool:
-    """Whether taut can launch kernels beside CuPy's. If not, it says so."""
+    """Tells whether taut can launch kernels beside CuPy's, and warns if not."""
     try:
         driver.device(interop.current_device())
         driver.address_of("cuLaunchKernel")

@@ -39,7 +39,7 @@ def refusal(name: str, note: Note) -> NotAGraph:
 
 
 class _BriefReader(Reader):
-    """It writes out only short loops, and those over the items of a list, which may all be different things."""
+    """A reader that writes out only short loops, and those over items that may all be different things."""
 
     def _unrolled(self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration) -> None:
         if not iteration.has_items(self, items) and iteration.fixed_count(self, items, TINY) is None:
@@ -65,6 +65,7 @@ def read_graph(
     follows_data: bool = False,
     is_brief: bool = False,
 ) -> Graph:
+    """Reads a call as one graph, with its loops written out, or raises NotAGraph."""
     arguments = (*args, *kwargs.values())
     reader = (_BriefReader if is_brief else Reader)(
         Session(definition.name, definition.package, False), arguments, {}, is_graph=True
@@ -78,17 +79,18 @@ def read_graph(
             if any(type(owner) is Reference for owner, _ in reader.state.values):
                 raise Unsupported("it assigns to an object from outside")
         except NamedLength:
-            problem = f"the line at {reader.note('').location} depends on a named axis"
+            problem = f"the line at {reader.location} depends on a named axis"
             raise UnknownLength(f"error in {definition.name}: {problem}; {COMPARE}; or {CONVERT}") from None
         except Unsupported as error:
-            raise refusal(definition.name, reader.note(error.reason)) from None
+            raise refusal(definition.name, reader.note(error)) from None
         checks = failures.checks(reader.state.risks, [x for x in leaves(result) if type(x) is Node])
         checks += [failures.requirement(reader.conditions)] if reader.conditions else []
         return Graph(result, checks, reader.feeds, reader.all_guards())
 
 
 def _real(reader: Reader, value: Any) -> Any:
-    value = selections.made(reader, reader.known(value))
+    """Returns a result as real containers, with a node for each array and scalar."""
+    value = selections.materialised(reader, reader.known(value))
     if type(value) is Array:
         return reader.node_of(value)
     if type(value) is Scalar:
@@ -104,7 +106,7 @@ def _real(reader: Reader, value: Any) -> Any:
 
 
 def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """What a fused or plain function returns for these arguments, with a node for each array.
+    """Returns what a fused or plain function gives for these arguments, with a node for each array.
 
     Nodes may stand wherever arrays do. It raises ExpressionError, naming the line, if the function is not one graph.
     """
@@ -112,5 +114,5 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 def declared_schemas(function: Callable[..., Any]) -> Contract:
-    """The schemas in the annotations of a fused or plain function."""
+    """Returns the schemas in the annotations of a fused or plain function."""
     return (definition_of(function) or Definition(function)).contract or Contract({}, None)

@@ -23,7 +23,7 @@ def _is_costly(argument: ast.expr) -> bool:
 
 
 def _can_be_kept(argument: ast.expr) -> bool:
-    """A variable cannot hold an iterator in compiled code."""
+    """Tells whether a variable can hold an argument. In compiled code it cannot hold an iterator."""
     is_builtin = isinstance(argument, ast.Call) and getattr(argument.func, "id", None) in _KNOWN
     return not is_builtin and not isinstance(argument, (ast.Starred, ast.GeneratorExp))
 
@@ -74,7 +74,7 @@ def _rewritten(node: ast.AST, names: set[str]) -> ast.AST:
 
 
 def with_arguments_hoisted(definition: ast.FunctionDef) -> tuple[ast.FunctionDef, set[str]]:
-    """A definition that does the same, and the hidden variables that it needs."""
+    """Returns a definition that does the same, and the hidden variables that it needs."""
     names: set[str] = set()
     rewritten = _rewritten(definition, names)
     assert isinstance(rewritten, ast.FunctionDef)

@@ -10,7 +10,7 @@ from taut import graph
 from taut.frontend import arrays, library, numbers, routines, selections, strides
 from taut.frontend.flow import Flow
 from taut.frontend.values import Array, Choice, Scalar, is_number, type_of
-from taut.functions import Unsupported
+from taut.functions import Raises, Unsupported
 from taut.graph import Dim, Size
 from taut.graph.sizes import volume
 from taut.ir import program as ir
@@ -19,65 +19,67 @@ from taut.ir.facts import TINY
 _UNSIGNED = np.dtype(np.uint64)
 
 
-def _entries(b: Flow, key: Any) -> list[Any]:
-    """Each integer as a size, and each slice with sizes for its bounds."""
+def _entries(ctx: Flow, key: Any) -> list[Any]:
+    """Returns the parts of a key, with a size for each integer and for each bound of a slice."""
 
     def entry(value: Any) -> Any:
         if type(value) is slice:
             bounds = (value.start, value.stop, value.step)
-            return slice(*(None if b.resolved(x) is None else b.facts.as_length(numbers.size(b, x)) for x in bounds))
-        is_scalar = (type(value) is Array and value.is_scalar and not b.is_graph) or is_number(value)
+            return slice(
+                *(None if ctx.resolved(x) is None else ctx.facts.as_length(numbers.size(ctx, x)) for x in bounds)
+            )
+        is_scalar = (type(value) is Array and value.is_scalar and not ctx.is_graph) or is_number(value)
         if type(value) is Choice or (
-            is_scalar and np.dtype(type_of(value)).kind in "iu" and not (b.is_graph and type(value) is Scalar)
+            is_scalar and np.dtype(type_of(value)).kind in "iu" and not (ctx.is_graph and type(value) is Scalar)
         ):
-            return numbers.size(b, value)
+            return numbers.size(ctx, value)
         return value
 
-    return [entry(b.resolved(value)) for value in (key if isinstance(key, tuple) else (key,))]
+    return [entry(ctx.resolved(value)) for value in (key if isinstance(key, tuple) else (key,))]
 
 
 def _is_basic(entry: Any) -> bool:
     return entry is None or entry is ... or type(entry) in (int, Size, slice)
 
 
-def _shown(b: Flow, entry: Any) -> Any:
+def _shown(ctx: Flow, entry: Any) -> Any:
     if type(entry) is slice:
-        return slice(*(None if x is None else b.facts.shown(x) for x in (entry.start, entry.stop, entry.step)))
-    return b.facts.shown(entry) if type(entry) is Size else entry
+        return slice(*(None if x is None else ctx.facts.shown(x) for x in (entry.start, entry.stop, entry.step)))
+    return ctx.facts.shown(entry) if type(entry) is Size else entry
 
 
-def _is_static(b: Flow, entry: Any) -> bool:
+def _is_static(ctx: Flow, entry: Any) -> bool:
     parts = (entry.start, entry.stop, entry.step) if type(entry) is slice else (entry,)
-    return all(type(part) is not Size or b.facts.is_length(part) for part in parts)
+    return all(type(part) is not Size or ctx.facts.is_length(part) for part in parts)
 
 
-def position(b: Flow, index: Dim, length: Dim) -> Dim:
-    """An index counted from the start, and checked."""
-    if b.is_at_least(index):
-        b.require(length - 1, index)
+def position(ctx: Flow, index: Dim, length: Dim) -> Dim:
+    """Checks an index, and returns it counted from the start."""
+    if ctx.is_at_least(index):
+        ctx.require(length - 1, index)
         return index
-    if b.is_at_least(-1, index):
-        b.require(index + length)
+    if ctx.is_at_least(-1, index):
+        ctx.require(index + length)
         return index + length
-    node, limit = b.integer(index), b.integer(length)
-    wrapped = b.select(b.apply("less", node, 0), b.apply("add", node, limit), node)
-    is_inside, is_plain = (b.apply("less", *(b.cast(x, _UNSIGNED) for x in (k, limit))) for k in (wrapped, node))
-    b.check(is_inside, ir.Usually(is_plain, wrapped, node))
-    return numbers.bounded(b, wrapped, 0, length - 1)
+    node, limit = ctx.integer(index), ctx.integer(length)
+    wrapped = ctx.select(ctx.apply("less", node, 0), ctx.apply("add", node, limit), node)
+    is_inside, is_plain = (ctx.apply("less", *(ctx.cast(x, _UNSIGNED) for x in (k, limit))) for k in (wrapped, node))
+    ctx.check(is_inside, ir.Usually(is_plain, wrapped, node))
+    return numbers.bounded(ctx, wrapped, 0, length - 1)
 
 
-def span(b: Flow, part: slice, length: Dim) -> tuple[Dim, Dim, Dim]:
-    """Where a slice starts, its step, and its length."""
-    step = 1 if part.step is None else b.facts.shown(part.step)
-    if type(step) is Size and not b.is_model:  # CPython deals with one that turns out not to be positive
-        b.require(step, 1)
-        b.require(2**31, step)
-        start, _, reach = span(b, slice(part.start, part.stop), length)
-        step = numbers.bounded(b, b.apply("maximum", b.integer(step), 1), 1, 2**31)
+def span(ctx: Flow, part: slice, length: Dim) -> tuple[Dim, Dim, Dim]:
+    """Returns where a slice starts, its step, and its length."""
+    step = 1 if part.step is None else ctx.facts.shown(part.step)
+    if type(step) is Size and not ctx.is_model:  # CPython deals with one that turns out not to be positive
+        ctx.require(step, 1)
+        ctx.require(2**31, step)
+        start, _, reach = span(ctx, slice(part.start, part.stop), length)
+        step = numbers.bounded(ctx, ctx.apply("maximum", ctx.integer(step), 1), 1, 2**31)
         return (
             start,
             step,
-            numbers.bounded(b, b.apply("floor_divide", *map(b.integer, (reach + step - 1, step))), 0, reach),
+            numbers.bounded(ctx, ctx.apply("floor_divide", *map(ctx.integer, (reach + step - 1, step))), 0, reach),
         )
     if type(step) is Size or (step := int(step)) == 0:
         raise Unsupported("a slice's step is zero, or changes as the program runs")
@@ -86,44 +88,51 @@ def span(b: Flow, part: slice, length: Dim) -> tuple[Dim, Dim, Dim]:
     def placed(bound: Dim | None, default: Dim) -> Dim:
         if bound is None:
             return default
-        if b.is_at_least(bound):
-            return bound if b.is_at_least(high, bound) else clamped(bound)
-        return bound + length if b.is_at_least(-1, bound) and b.is_at_least(bound + length, low) else clamped(bound)
+        if ctx.is_at_least(bound):
+            return bound if ctx.is_at_least(high, bound) else clamped(bound)
+        return bound + length if ctx.is_at_least(-1, bound) and ctx.is_at_least(bound + length, low) else clamped(bound)
 
     def clamped(bound: Dim) -> Dim:
-        if b.facts.is_early(bound) and b.facts.is_early(length):
-            return high if b.is_at_least(bound) else low
-        node = b.integer(bound)
-        if not b.is_at_least(bound):
-            node = b.select(b.apply("less", node, 0), b.apply("add", node, b.integer(length)), node)
-        inside = b.apply("maximum", b.apply("minimum", node, b.integer(high)), b.integer(low))
-        return numbers.bounded(b, inside, low, high)
+        if ctx.facts.is_early(bound) and ctx.facts.is_early(length):
+            return high if ctx.is_at_least(bound) else low
+        node = ctx.integer(bound)
+        if not ctx.is_at_least(bound):
+            node = ctx.select(ctx.apply("less", node, 0), ctx.apply("add", node, ctx.integer(length)), node)
+        inside = ctx.apply("maximum", ctx.apply("minimum", node, ctx.integer(high)), ctx.integer(low))
+        return numbers.bounded(ctx, inside, low, high)
 
     start, stop = placed(part.start, low if step > 0 else high), placed(part.stop, high if step > 0 else low)
     reach = stop - start if step > 0 else start - stop
-    if not b.is_at_least(reach):
-        reach = 0 if b.facts.is_early(reach) else numbers.bounded(b, b.apply("maximum", b.integer(reach), 0), 0, length)
+    if not ctx.is_at_least(reach):
+        reach = (
+            0
+            if ctx.facts.is_early(reach)
+            else numbers.bounded(ctx, ctx.apply("maximum", ctx.integer(reach), 0), 0, length)
+        )
     return start, step, (reach + abs(step) - 1) // abs(step)
 
 
-def _viewed(b: Flow, array: Array, entries: list[Any]) -> Array:
-    if b.is_graph or (all(_is_static(b, entry) for entry in entries) and all(map(b.facts.is_early, array.view.shape))):
-        key = tuple(_shown(b, entry) for entry in entries)
-        return arrays.stepped(b, array, arrays.defined(graph.index, strides.stand_in(b.facts, array.view), key))
+def _viewed(ctx: Flow, array: Array, entries: list[Any]) -> Array:
+    """Returns the view that a key of integers and slices gives."""
+    if ctx.is_graph or (
+        all(_is_static(ctx, entry) for entry in entries) and all(map(ctx.facts.is_early, array.view.shape))
+    ):
+        key = tuple(_shown(ctx, entry) for entry in entries)
+        return arrays.stepped(ctx, array, arrays.defined(graph.index, strides.stand_in(ctx.facts, array.view), key))
     view = array.view
     used = sum(entry is not None and entry is not ... for entry in entries)
     gaps = [k for k, entry in enumerate(entries) if entry is ...]
     if used > array.ndim or len(gaps) > 1:
-        raise Unsupported("it raises IndexError")
+        raise Raises("IndexError")
     gap = gaps[0] if gaps else len(entries)
     axes, offset, layout = iter(zip(view.shape, view.strides, strict=True)), view.offset, []
     for entry in (*entries[:gap], *[slice(None)] * (array.ndim - used), *entries[gap + 1 :]):
         length, stride = (1, 0) if entry is None else next(axes)
         if type(entry) is slice:
-            start, step, length = span(b, entry, length)
+            start, step, length = span(ctx, entry, length)
             offset, stride = offset + start * stride, stride * step
         elif entry is not None:
-            offset += position(b, entry, length) * stride
+            offset += position(ctx, entry, length) * stride
             continue
         layout.append((length, stride))
     shape, steps = tuple(zip(*layout, strict=True)) or ((), ())
@@ -134,100 +143,103 @@ def _is_element(array: Array, entries: list[Any]) -> bool:
     return len(entries) == array.ndim and all(type(entry) in (int, Size) for entry in entries)
 
 
-def _is_put_off(b: Flow, part: Array) -> bool:
-    """Whether one element is better left in the graph than given memory."""
-    return b.is_graph or (part.storage in b.state.lazy and part.steps is not None and not b.has_loops)
+def _is_put_off(ctx: Flow, part: Array) -> bool:
+    """Tells whether one element is better left in the graph than given memory."""
+    return ctx.is_graph or (part.storage in ctx.state.lazy and part.steps is not None and not ctx.has_loops)
 
 
-def _split(b: Flow, array: Array, entries: list[Any]) -> tuple[Array, tuple[Any, ...]]:
-    """For a key with arrays in it: the view that its slices give, and the key for that view."""
-    if all(_is_static(b, x) for x in entries if type(x) is slice):
+def _split(ctx: Flow, array: Array, entries: list[Any]) -> tuple[Array, tuple[Any, ...]]:
+    """For a key with arrays in it, returns the view that its slices give and the key for that view."""
+    if all(_is_static(ctx, x) for x in entries if type(x) is slice):
         view, rest = array, entries
     elif any(x is None or (type(x) is Array and x.dtype.kind == "b") for x in entries):
         raise Unsupported("it indexes with a mask and with a slice that changes as the program runs")
     else:
-        view = _viewed(b, array, [x if type(x) is slice or x is ... else slice(None) for x in entries])
+        view = _viewed(ctx, array, [x if type(x) is slice or x is ... else slice(None) for x in entries])
         rest = [slice(None) if type(x) is slice else x for x in entries]
-    return view, tuple(Scalar(np.int64, b.integer(x)) if type(x) is Size else _shown(b, x) for x in rest)
+    return view, tuple(Scalar(np.int64, ctx.integer(x)) if type(x) is Size else _shown(ctx, x) for x in rest)
 
 
-def _positions(b: Flow, mask: Array, length: Dim) -> Array:
-    """Where a mask holds along an axis of this length. NumPy too indexes by way of these."""
-    b.facts.agreement(length, mask.view.shape[0])
-    b.held.append(found := selections.made(b, selections.call(b, routines.of_numpy(np.flatnonzero), (mask,), {})))
+def _positions(ctx: Flow, mask: Array, length: Dim) -> Array:
+    """Returns where a mask holds along an axis of this length. NumPy too indexes by way of these."""
+    ctx.facts.agreement(length, mask.view.shape[0])
+    ctx.held.append(
+        found := selections.materialised(ctx, selections.call(ctx, routines.of_numpy(np.flatnonzero), (mask,), {}))
+    )
     return found  # type: ignore[no-any-return]
 
 
-def _has_positions(b: Flow, mask: Any) -> bool:
+def _has_positions(ctx: Flow, mask: Any) -> bool:
     is_mask = type(mask) is Array and mask.ndim == 1 and mask.dtype.kind == "b"
-    return is_mask and not (b.is_graph or b.is_model or b.is_on_gpu or b.is_deriving)
+    return is_mask and not (ctx.is_graph or ctx.is_model or ctx.is_on_gpu or ctx.is_deriving)
 
 
-def _with_positions(b: Flow, array: Array, entries: list[Any]) -> list[Any]:
+def _with_positions(ctx: Flow, array: Array, entries: list[Any]) -> list[Any]:
     """Turns a mask among slices, as in `x[:, mask]`, into positions, which a kernel can gather."""
     axes = [axis for axis, entry in enumerate(entries) if type(entry) is not slice]
-    if len(axes) != 1 or len(entries) > array.ndim or not _has_positions(b, entries[axes[0]]):
+    if len(axes) != 1 or len(entries) > array.ndim or not _has_positions(ctx, entries[axes[0]]):
         return entries
-    b.held += [array, *entries]
+    ctx.held += [array, *entries]
     (axis,) = axes
-    return [*entries[:axis], _positions(b, entries[axis], array.view.shape[axis]), *entries[axis + 1 :]]
+    return [*entries[:axis], _positions(ctx, entries[axis], array.view.shape[axis]), *entries[axis + 1 :]]
 
 
-def getitem(b: Flow, array: Any, key: Any) -> Any:
-    if (selection := selections.select(b, array, key, getitem)) is not None:
+def getitem(ctx: Flow, array: Any, key: Any) -> Any:
+    if (selection := selections.select(ctx, array, key, getitem)) is not None:
         return selection
-    array, entries = selections.made(b, array), _entries(b, selections.made(b, b.key_for(array, key)))
+    whole, array = array, selections.materialised(ctx, array)
+    entries = _entries(ctx, selections.materialised(ctx, ctx.key_for(whole, key)))
     if not all(map(_is_basic, entries)):
-        entries = _with_positions(b, array, entries)
-        result = arrays.call(b, routines.GETITEM, _split(b, array, entries), {})
+        entries = _with_positions(ctx, array, entries)
+        result = arrays.call(ctx, routines.GETITEM, _split(ctx, array, entries), {})
         return result if ... not in entries or type(result) is not Array else Array(result.storage, result.view)
-    part = _viewed(b, array, entries)
+    part = _viewed(ctx, array, entries)
     if not _is_element(array, entries):
-        return b.new_array(b.node_of(part)) if array.is_scalar else part
-    if _is_put_off(b, part):
-        return b.new_array(b.node_of(part), is_scalar=True)
-    return Scalar(part.dtype.type, b.load(part))
+        return ctx.new_array(ctx.node_of(part)) if array.is_scalar else part
+    if _is_put_off(ctx, part):
+        return ctx.new_array(ctx.node_of(part), is_scalar=True)
+    return Scalar(part.dtype.type, ctx.load(part))
 
 
-def setitem(b: Flow, array: Any, key: Any, value: Any) -> None:
-    if selections.assign(b, array, key, value, getitem):
+def setitem(ctx: Flow, array: Any, key: Any, value: Any) -> None:
+    if selections.assign(ctx, array, key, value, getitem):
         return
-    array, key, value = selections.made(b, (array, b.key_for(array, key), value))
-    b.held += [array, key, value]
-    if _has_positions(b, key) and all(type(x) is Array and x.ndim == 1 for x in (array, value)):
-        key = _positions(b, key, array.view.shape[0])
-    entries = _entries(b, key)
+    array, key, value = selections.materialised(ctx, (array, ctx.key_for(array, key), value))
+    ctx.held += [array, key, value]
+    if _has_positions(ctx, key) and all(type(x) is Array and x.ndim == 1 for x in (array, value)):
+        key = _positions(ctx, key, array.view.shape[0])
+    entries = _entries(ctx, key)
     if not all(map(_is_basic, entries)):
-        _scatter(b, *_split(b, array, entries), value)
+        _scatter(ctx, *_split(ctx, array, entries), value)
         return
-    b.check_writable(part := _viewed(b, array, entries))
+    ctx.check_writable(part := _viewed(ctx, array, entries))
     if type(value) is Array and (value.storage, value.view) == (part.storage, part.view):
         return  # the second half of `x[key] += y`
     if not _is_element(array, entries):
-        arrays.assign(b, part, value)
+        arrays.assign(ctx, part, value)
     elif type(value) is Array and not value.is_scalar and value.ndim:
         raise Unsupported("one element is assigned an array")
-    elif _is_put_off(b, part) or (type(value) is Array and not value.is_scalar):
-        arrays.assign(b, part, value)
+    elif _is_put_off(ctx, part) or (type(value) is Array and not value.is_scalar):
+        arrays.assign(ctx, part, value)
     else:
-        b.store(part, b.node_for(numbers.stored(b, b.number(value), part.dtype)))
+        ctx.store(part, ctx.scalar_node(numbers.stored(ctx, ctx.number(value), part.dtype)))
 
 
-def is_sparse(b: Flow, array: Array, key: Any) -> bool:
-    """Whether a scatter touches so little of an array in memory that NumPy should do it in place."""
-    if b.is_graph or b.is_model or b.is_on_gpu or array.storage in b.state.lazy:
+def is_sparse(ctx: Flow, array: Array, key: Any) -> bool:
+    """Tells whether a scatter touches so little of an array in memory that NumPy should do it in place."""
+    if ctx.is_graph or ctx.is_model or ctx.is_on_gpu or array.storage in ctx.state.lazy:
         return False
     indices = [x for x in (key if type(key) is tuple else (key,)) if type(x) is Array]
     if any(x.dtype.kind == "b" for x in indices):
         return False
     counts = [volume(array.view.shape), *(volume(x.view.shape) for x in indices)]
-    return not all(map(b.facts.is_early, counts)) or not any(b.is_at_least(n * 4, counts[0]) for n in counts[1:])
+    return not all(map(ctx.facts.is_early, counts)) or not any(ctx.is_at_least(n * 4, counts[0]) for n in counts[1:])
 
 
-def _stores_one_by_one(b: Flow, array: Array, key: tuple[Any, ...], value: Any) -> bool:
-    """Does so if the key is some integers and then a few more in a list or a vector, as in a swap of two rows."""
+def _stores_one_by_one(ctx: Flow, array: Array, key: tuple[Any, ...], value: Any) -> bool:
+    """Assigns by a key that ends in a few integers, as a swap of rows does, and tells whether it could."""
     *leading, last = key
-    if b.is_model or b.is_deriving or not all(map(numbers.is_integer, leading)) or len(key) > array.ndim:
+    if ctx.is_model or ctx.is_deriving or not all(map(numbers.is_integer, leading)) or len(key) > array.ndim:
         return False
     if (
         type(last) is Array
@@ -236,33 +248,33 @@ def _stores_one_by_one(b: Flow, array: Array, key: tuple[Any, ...], value: Any) 
         and type(n := last.view.shape[0]) is int
         and n <= TINY
     ):
-        last = [getitem(b, last, k) for k in range(n)]
+        last = [getitem(ctx, last, k) for k in range(n)]
     if type(last) is not list or not 0 < len(last) <= TINY or not all(map(numbers.is_integer, last)):
         return False
-    outer = _viewed(b, array, _entries(b, tuple(leading)))
-    parts = [_viewed(b, outer, _entries(b, index)) for index in last]
-    values = b.new_array(
+    outer = _viewed(ctx, array, _entries(ctx, tuple(leading)))
+    parts = [_viewed(ctx, outer, _entries(ctx, index)) for index in last]
+    values = ctx.new_array(
         graph.broadcast_to(
-            graph.constant(array.dtype.type(0)), (len(parts), *strides.stand_in(b.facts, parts[0].view).shape)
+            graph.constant(array.dtype.type(0)), (len(parts), *strides.stand_in(ctx.facts, parts[0].view).shape)
         )
     )
-    b.held += [values, *parts]
-    arrays.assign(b, values, value)
-    b.settle()
+    ctx.held += [values, *parts]
+    arrays.assign(ctx, values, value)
+    ctx.settle()
     for position, part in enumerate(parts):
         if part.ndim:
-            arrays.assign(b, part, getitem(b, values, position))
+            arrays.assign(ctx, part, getitem(ctx, values, position))
         else:
-            b.store(part, b.node_for(getitem(b, values, position)))
+            ctx.store(part, ctx.scalar_node(getitem(ctx, values, position)))
     return True
 
 
-def _scatter(b: Flow, array: Array, key: tuple[Any, ...], value: Any) -> None:
-    b.check_writable(array)
-    if b.has_loops and _stores_one_by_one(b, array, key, value):
+def _scatter(ctx: Flow, array: Array, key: tuple[Any, ...], value: Any) -> None:
+    ctx.check_writable(array)
+    if ctx.has_loops and _stores_one_by_one(ctx, array, key, value):
         return
-    if is_sparse(b, array, key):
-        library.in_place(b, "assignment", np.ndarray.__setitem__, [array], (key, value))
+    if is_sparse(ctx, array, key):
+        library.in_place(ctx, "assignment", np.ndarray.__setitem__, [array], (key, value))
         return
-    value = numbers.stored(b, value, array.dtype) if numbers.is_numeric(value) else value
-    b.write(array, arrays.define(b, routines.SETITEM, (array, key, value), {}))
+    value = numbers.stored(ctx, value, array.dtype) if numbers.is_numeric(value) else value
+    ctx.write(array, arrays.define(ctx, routines.SETITEM, (array, key, value), {}))

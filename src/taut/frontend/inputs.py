@@ -23,8 +23,8 @@ import numpy as np
 from taut import graph
 from taut.dtypes import INT64
 from taut.frontend import list_prelude, loop_prelude, matrix_prelude, numpy_prelude, prelude
-from taut.frontend.builder import Builder
-from taut.frontend.definition import definition_of
+from taut.frontend.builder import MAX_ITEMS, Builder
+from taut.frontend.definition import definition_of, package_of
 from taut.frontend.values import (
     UNBOUND,
     Array,
@@ -33,12 +33,14 @@ from taut.frontend.values import (
     Method,
     Outside,
     Range,
+    ReadOnly,
     Reference,
     Restart,
     Scalar,
     Storage,
     has_kernels,
     is_number_type,
+    is_plain_named_tuple,
 )
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
@@ -51,8 +53,6 @@ from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source
 from taut.syntax.installed import is_installed
 from taut.tensors import Expr, Tensor
 
-MAX_ITEMS = 64  # of a sequence that is taken item by item
-READ_ONLY = "it writes to an array that is read-only"
 SHARED_WITH_LABELS = "it writes to an array that a Series or a DataArray may share"
 _UNSPOKEN = ("_array", "__dict__", "__func__", "cell_contents", "definition", "function")
 _SMALL = 2**31
@@ -62,22 +62,18 @@ _BY_IDENTITY = (type, ModuleType, np.ufunc, np.dtype, enum.Enum, frozenset, Unio
 
 
 def class_dict(kind: type) -> dict[str, Any]:
-    """The dict behind a class's read-only mapping, which a guard can look into without running any code."""
+    """Returns the dict behind a class's read-only mapping, which a guard can read without running code."""
     names: dict[str, Any] = gc.get_referents(vars(kind))[0]
     return names
 
 
-def package_of(function: Any) -> str:
-    return str(getattr(function, "__globals__", {}).get("__name__")).partition(".")[0]
-
-
 def is_prelude(names: dict[str, Any]) -> bool:
-    """Whether these are the globals of taut's own Python for other libraries' functions."""
+    """Tells whether these are the globals of a prelude, taut's own Python for other libraries' functions."""
     return any(names is vars(module) for module in (prelude, list_prelude, loop_prelude, matrix_prelude, numpy_prelude))
 
 
 def is_users(function: FunctionType, package: str) -> bool:
-    """Whether to follow a call into this function: it is not installed code, or it is from the fused one's package."""
+    """Tells whether calls into a function are read: it is not installed, or is in the fused one's package."""
     if is_prelude(function.__globals__):
         return True
     home = package_of(function)
@@ -85,6 +81,7 @@ def is_users(function: FunctionType, package: str) -> bool:
 
 
 def key_of(source: Source) -> Any:
+    """Returns a hashable key that is equal for sources which read the same thing."""
     if isinstance(source, Held):
         return id(source.value)
     if isinstance(source, Item):
@@ -114,6 +111,8 @@ def _is_huge(value: Any) -> bool:
 
 
 class Inputs(Builder):
+    """The layer that turns real objects into values, with a guard for each thing that it assumes of them."""
+
     def __init__(self, arguments: Sequence[Any], seen: dict[Hashable, Any], package: str, is_graph: bool) -> None:
         """`seen` remembers sizes from one specialisation to the next. None stands for one that has varied."""
         super().__init__(is_graph)
@@ -127,7 +126,7 @@ class Inputs(Builder):
         self.arrays: list[tuple[Array, Source]] = []
         self.references: list[Reference] = []
         self.layouts: dict[Any, Any] = {}  # of the lists that are held as rows, by where they are made
-        self.surveys: dict[Reference, Any] = {}  # what samples of real containers hold
+        self.samples: dict[Reference, Any] = {}  # what samples of real containers hold
         self.levels_read: set[tuple[Reference, int]] = set()
         self.iterated: list[Any] = []  # the real lists that open loops go through
         self._is_changed: dict[Reference, bool] = {}  # whether the program changes each, or else guards speak of it
@@ -144,20 +143,23 @@ class Inputs(Builder):
         self._objects: dict[int, tuple[Any, Source]] = {}
 
     def example(self, source: Source) -> Any:
+        """Returns what a source gives in the call that is being compiled."""
         return read(source, self.arguments)
 
     def guard(self, source: Source, test: Any, expected: Any) -> None:
+        """Makes a test of a source a condition for using this program."""
         key = key_of(source), test, key_of(expected) if test in ("same", "other") else id(expected)
         if not isinstance(source, Held) and key not in self._guarded:
             self._guarded.add(key)
             self.guards.append(Guard(source, test, expected))
 
     def given(self, source: Source, described: ir.Input = ir.Input(None, None)) -> ir.Object:  # noqa: B008
-        """The object itself, as the program gets it."""
+        """Returns an expression for the real object that a source gives."""
         is_held = isinstance(source, Held) and described.kind is None
         return ir.Held(source.value) if is_held else self.as_input(source, described)  # type: ignore[union-attr]
 
     def as_input(self, source: Source, described: ir.Input = ir.Input(None, None)) -> ir.Given:  # noqa: B008
+        """Makes a source one of the program's inputs, once."""
         position = self._positions.setdefault(key_of(source), len(self.sources))
         if position == len(self.sources):
             self.sources.append(source)
@@ -167,7 +169,7 @@ class Inputs(Builder):
         return ir.Given(position)
 
     def lookup(self, source: Source) -> Any:
-        """What a source gives, unread, or UNBOUND."""
+        """Returns what a source gives as an unread value, or UNBOUND if it gives nothing."""
         if self.example(source) is MISSING:
             self.guard(source, "is", MISSING)
             return UNBOUND
@@ -175,18 +177,18 @@ class Inputs(Builder):
         return Outside(source)
 
     def all_guards(self) -> list[Guard]:
-        """What was only passed on must still be there."""
+        """Returns the guards, and one that each value which was only passed on is still there."""
         unread = (source for key, source in self._looked_up.items() if key not in self._resolved)
         return [*self.guards, *(Guard(source, "other", Held(MISSING)) for source in unread)]
 
     def make_live(self, container: Reference) -> None:
-        """From the next reading on, only the running program looks into it."""
+        """Restarts the reading, after which only the running program looks into this container."""
         if ("live", key_of(container.source)) not in self.seen:
             self.seen["live", key_of(container.source)] = True
             raise Restart
 
     def use_container(self, container: Reference, changes: bool) -> None:
-        """What guards say of a container holds only if the program does not change it as it runs."""
+        """Notes a read or a change. Guards can speak of a container only if the program does not change it."""
         if not changes and ("live", key_of(container.source)) in self.seen:
             raise ManyItems(f"it takes all of a {container.kind.__name__} that changes as the program runs")
         if self._is_changed.setdefault(container, changes) != changes:
@@ -197,19 +199,19 @@ class Inputs(Builder):
         read = [source.container for source in items if isinstance(source, Item)]
         return [*read, *(container.source for container, changes in self._is_changed.items() if not changes)]
 
-    def name_of(self, source: Source) -> str:
-        """What the user calls it."""
+    def source_name(self, source: Source) -> str:
+        """Returns the user's name for what a source gives."""
         if isinstance(source, Attribute):
-            return self.name_of(source.owner) if source.name in _UNSPOKEN else source.name
+            return self.source_name(source.owner) if source.name in _UNSPOKEN else source.name
         if (cell := self._cell_names.get(key_of(source))) is not None:
             return cell
         if isinstance(source, Item):
-            return source.key if type(source.key) is str else f"{self.name_of(source.container)}[{source.key!r}]"
+            return source.key if type(source.key) is str else f"{self.source_name(source.container)}[{source.key!r}]"
         names, position = self.argument_names, getattr(source, "position", len(self.argument_names))
         return names[position] if position < len(names) else "an input"
 
     def read(self, value: Any) -> Any:
-        """A value whose type is known."""
+        """Looks at an `Outside` value, which guards its type. Any other value is returned as it is."""
         if type(value) is not Outside:
             return value
         if (key := key_of(value.source)) not in self._resolved:
@@ -217,6 +219,7 @@ class Inputs(Builder):
         return self._resolved[key]
 
     def _described(self, source: Source, value: Any) -> Any:
+        """Returns the value that stands for a real object, and adds the guards that make it valid."""
         kind = type(value)
         is_library = kind is FunctionType and not is_users(value, self.package)
         is_builtin = kind is BuiltinFunctionType and type(value.__self__) in (ModuleType, NoneType)
@@ -264,9 +267,7 @@ class Inputs(Builder):
         if kind in (MethodType, BuiltinFunctionType):
             function = Outside(Attribute(source, "__func__" if kind is MethodType else "__name__"))
             return self._from(source, Method(self.read(function), Outside(Attribute(source, "__self__"))))
-        if (
-            kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields") and not hasattr(value, "__dict__"))
-        ) and len(value) <= MAX_ITEMS:
+        if (kind is tuple or (is_plain_named_tuple(kind) and not kind.__dictoffset__)) and len(value) <= MAX_ITEMS:
             self.guard(source, "length", len(value))
             return self._from(source, tuple.__new__(kind, [Outside(Item(source, k)) for k in range(len(value))]))
         if id(value) in self._objects:
@@ -282,10 +283,11 @@ class Inputs(Builder):
         return Reference(source, type(value))
 
     def memory_of(self, source: Source) -> Any:
-        """A NumPy array with the address and the layout of an array from outside."""
+        """Returns a NumPy array with the address and the layout of an array from outside."""
         return self.example(source)
 
     def _from(self, source: Source, value: Any) -> Any:
+        """Remembers a value's source, so that an exit hands back the very same object."""
         self.origins[id(value)] = value, source
         return value
 
@@ -306,7 +308,7 @@ class Inputs(Builder):
         return self.seen[key] is None
 
     def _has_few_values(self, key: Hashable, value: int) -> bool:
-        """An input that has had another value in many programs gets no more guards, so that they come to an end."""
+        """Tells whether guards may still pin an input. One that keeps changing must not go on making programs."""
         if abs(value) <= MAX_ITEMS and self.most_values == _MAX_VALUES:  # there are only so many of these
             return True
         values = self.seen.setdefault(("values", key), set())
@@ -345,7 +347,7 @@ class Inputs(Builder):
         return array
 
     def _feed(self, source: Source, array: Any) -> Node:
-        node = graph.input_node(self.name_of(source), array.shape, array.dtype)
+        node = graph.input_node(self.source_name(source), array.shape, array.dtype)
         self.feeds[node] = source
         return node
 
@@ -383,7 +385,7 @@ class Inputs(Builder):
         return value
 
     def _length(self, key: Hashable, example: int) -> Dim:
-        """A constant, until it has been seen to vary. Lengths that are equal now share a symbol."""
+        """Returns a constant until the length has been seen to vary. Lengths that are equal now share a symbol."""
         if not self._has_varied(key, example) or abs(example) <= TINY:
             return example
         if (known := self._resolved.get(("length", example))) is None:
@@ -396,7 +398,7 @@ class Inputs(Builder):
         return next(source for array, source in self.arrays if array.storage is storage)
 
     def require_writable(self, buffer: ir.Buffer) -> None:
-        """Of the arrays from outside that a buffer may be."""
+        """Refuses a write to a buffer unless each array from outside that it may overlap is writable."""
         for array, source in self.arrays:
             if buffer.may_overlap(array.view.buffer):
                 if self.reads_labelled:
@@ -404,11 +406,11 @@ class Inputs(Builder):
                 self.writes_outside = True
                 if not self.memory_of(source).flags.writeable:
                     self.guard(Attribute(Attribute(source, "flags"), "writeable"), "is", False)
-                    raise Unsupported(READ_ONLY)
+                    raise ReadOnly
                 self.given(source, ir.Input(np.ndarray, array.view, writable=True))
 
     def apart(self) -> list[tuple[ir.View, ir.View]]:
-        """The pairs of inputs that the program takes to share no memory."""
+        """Returns the pairs of inputs that the program takes to share no memory."""
         arrays = [(given.value, given.writable) for given in self.inputs if isinstance(given.value, ir.View)]
         pairs = ((a, b, x or y) for k, (a, x) in enumerate(arrays) for b, y in arrays[:k])
         return [

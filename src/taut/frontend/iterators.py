@@ -3,6 +3,8 @@
 ("range", start, count, step), ("array", array), ("items", sequence), ("rows", sequence, length),
 ("entries", dict, length, view), ("enumerate", iteration, start),
 ("reversed", iteration), ("zip", *iterations), ("ndindex", *lengths), ("product", *ranges), ("pairs", range)
+
+Items that are reversed also have the length that they began with.
 """
 
 from collections import deque
@@ -14,7 +16,7 @@ import numpy as np
 
 
 def resumed(iteration: tuple[Any, ...], position: int) -> Iterator[Any]:
-    """What is left once so many items have been taken."""
+    """Returns an iterator over what is left once so many items have been taken."""
     kind, *parts = iteration
     if kind == "enumerate":
         return enumerate(resumed(parts[0], position), int(parts[1]) + position)
@@ -28,7 +30,7 @@ def resumed(iteration: tuple[Any, ...], position: int) -> Iterator[Any]:
         ranges = list(map(_sequence, parts))
         return islice(product(*ranges) if kind == "product" else combinations(ranges[0], 2), position, None)
     sequence = _sequence(parts[0] if kind == "reversed" else iteration)
-    if kind == "reversed" and parts[0][0] == "rows" and type(sequence) in (list, bytearray):
+    if kind == "reversed" and type(sequence) in (list, bytearray):
         return _backwards(sequence, parts[0][2] - 1 - position)
     if type(sequence) in (list, deque, bytearray) or isinstance(
         sequence, MappingView
@@ -39,14 +41,14 @@ def resumed(iteration: tuple[Any, ...], position: int) -> Iterator[Any]:
 
 
 def _changed_size() -> Iterator[Any]:
-    """CPython's own iterator over a dict that has grown, which raises when it is next asked."""
+    """Returns CPython's own iterator over a dict that has grown, which raises when it is next asked."""
     iterator = iter(mapping := {0: 0})
     mapping[1] = 1
     return iterator
 
 
 def _backwards(sequence: Any, index: int) -> Iterator[Any]:
-    """From an index that dates from when the loop began, since the list may have changed its length."""
+    """Yields items down from an index that dates from the loop's start, since the list may have changed."""
     while 0 <= index < len(sequence):
         yield sequence[index]
         index -= 1

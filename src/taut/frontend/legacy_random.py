@@ -45,7 +45,7 @@ def _layout_is_known() -> bool:
 
 
 def _borrow(state: Any) -> Any:
-    """The variables, then how many words the copy has given, and then the copy."""
+    """Returns the words to lend: the variables, then how many words the copy has given, and then the copy."""
     words = np.zeros(STATE_WORDS + 2 + TWISTER_BYTES // _WORD, np.int64)
     (has_spare, words[2]), address = _spare(state), words.__array_interface__["data"][0] + STATE_WORDS * _WORD
     words[1], words[3] = has_spare & 1, address
@@ -66,56 +66,58 @@ def _give_back(state: Any, entry: tuple[Any, ...]) -> None:
 TWISTER = Stream(lambda state: state._bit_generator.lock, _borrow, _give_back, TWISTER_PREFIX)
 
 
-def _randint(b: Objects, draw: Draw, low: Any, high: Any = None, size: Any = None) -> Any:
-    start, stop = (numbers.size(b, x) for x in ((0, low) if high is None else (low, high)))
-    b.require(2**32 + start, stop)
-    drawn = generators.METHODS["integers"](b, draw, low, high, size)
-    return drawn if size is not None else numbers.integer(b, numbers.size(b, drawn))
+def _randint(ctx: Objects, draw: Draw, low: Any, high: Any = None, size: Any = None) -> Any:
+    start, stop = (numbers.size(ctx, x) for x in ((0, low) if high is None else (low, high)))
+    ctx.require(2**32 + start, stop)
+    drawn = generators.METHODS["integers"](ctx, draw, low, high, size)
+    return drawn if size is not None else numbers.integer(ctx, numbers.size(ctx, drawn))
 
 
-def _choice(b: Objects, draw: Draw, a: Any, size: Any = None, *, p: Any = None) -> Any:
-    b.require(2**32, a.view.shape[0] if type(a) is Array and a.ndim else numbers.size(b, a))
-    return generators.choice(b, draw, a, size, p=p)
+def _choice(ctx: Objects, draw: Draw, a: Any, size: Any = None, *, p: Any = None) -> Any:
+    ctx.require(2**32, a.view.shape[0] if type(a) is Array and a.ndim else numbers.size(ctx, a))
+    return generators.choice(ctx, draw, a, size, p=p)
 
 
-def _exponential(b: Objects, draw: Draw, scale: Any = 1.0, size: Any = None) -> Any:
-    factor = generators.parameter(b, scale, 0.0)
-    return generators.scaled(b, draw("standard_exponential", size, FLOAT64), factor)
+def _exponential(ctx: Objects, draw: Draw, scale: Any = 1.0, size: Any = None) -> Any:
+    factor = generators.parameter(ctx, scale, 0.0)
+    return generators.scaled(ctx, draw("standard_exponential", size, FLOAT64), factor)
 
 
 _SHARED = ("random", "standard_normal", "standard_exponential", "normal", "uniform")
 _METHODS: dict[str, Callable[..., Any]] = {
     **{name: generators.METHODS[name] for name in _SHARED},
     "random_sample": generators.METHODS["random"],
-    "rand": lambda b, draw, *shape: draw("standard_uniform", shape or None, FLOAT64),
-    "randn": lambda b, draw, *shape: draw("standard_normal", shape or None, FLOAT64),
+    "rand": lambda ctx, draw, *shape: draw("standard_uniform", shape or None, FLOAT64),
+    "randn": lambda ctx, draw, *shape: draw("standard_normal", shape or None, FLOAT64),
     "exponential": _exponential,
     "randint": _randint,
     "choice": _choice,
 }
 
 
-def name_of(b: Objects, function: Any, owner: Any) -> str | None:
-    """Of the method, if this is one of a RandomState's."""
+def method_name(ctx: Objects, function: Any, owner: Any) -> str | None:
+    """Returns the name of a RandomState's method, or None for any other function."""
     if type(owner) is not Reference or owner.kind.__module__ != "numpy.random.mtrand":
         return None
     if type(function) is Reference:
-        b.guard(function.source, "is", found := b.example(function.source))
+        ctx.guard(function.source, "is", found := ctx.example(function.source))
         return name if found is vars(owner.kind).get(name := getattr(found, "__name__", "")) else None
     return function if type(function) is str else None
 
 
-def call(b: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    source = b.read(Outside(Attribute(owner.source, "_bit_generator")))
-    if name not in _METHODS or source.kind is not np.random.MT19937 or b.is_graph or not _layout_is_known():
+def call(ctx: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    source = ctx.read(Outside(Attribute(owner.source, "_bit_generator")))
+    if name not in _METHODS or source.kind is not np.random.MT19937 or ctx.is_graph or not _layout_is_known():
         raise Unsupported(f"it calls np.random.{name}; more of a Generator's methods compile")
-    args, kwargs = generators.operands(b, args, kwargs)
+    args, kwargs = generators.operands(ctx, args, kwargs)
     try:
-        bound = inspect.signature(_METHODS[name]).bind(b, partial(generators.draw, b, TWISTER, owner), *args, **kwargs)
+        bound = inspect.signature(_METHODS[name]).bind(
+            ctx, partial(generators.draw, ctx, TWISTER, owner), *args, **kwargs
+        )
     except TypeError:
         raise Unsupported(f"it calls np.random.{name} with these arguments") from None
     parameters = [x for key, x in list(bound.arguments.items())[2:] if key not in ("size", "shape", "a", "p")]
     if not all(x is None or is_number(x) for x in parameters):
         raise Unsupported(f"it calls np.random.{name} with arrays")
-    b.claim(source, owner)
+    ctx.claim(source, owner)
     return _METHODS[name](*bound.args, **bound.kwargs)

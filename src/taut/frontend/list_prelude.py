@@ -1,11 +1,13 @@
 """What lists of numbers do in C, as loops that the front end can read.
 
-A NaN equals only itself, the very object, and has no order. So where one could matter, an assertion leaves to CPython.
+A NaN equals only itself, the very object, and has no order. So where one could matter, `require` leaves to CPython.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
+
+from taut.frontend.values import require
 
 
 def taken(items: list[Any], start: int, step: int, count: int) -> list[Any]:
@@ -17,7 +19,7 @@ def taken(items: list[Any], start: int, step: int, count: int) -> list[Any]:
 
 def put(items: list[Any], start: int, step: int, count: int, values: Any) -> None:
     copied = list(values)
-    assert len(copied) == count
+    require(len(copied) == count)
     for k in range(count):
         items[start + k * step] = copied[k]
 
@@ -56,7 +58,7 @@ def reverse(items: list[Any], /) -> None:
 
 
 def _find(items: list[Any], value: Any) -> int:
-    assert value == value
+    require(value == value)
     for k, item in enumerate(items):
         if item == value:
             return k
@@ -69,7 +71,7 @@ def contains(items: list[Any], value: Any) -> bool:
 
 def index(items: list[Any], value: Any, /) -> int:
     position = _find(items, value)
-    assert position >= 0
+    require(position >= 0)
     return position
 
 
@@ -78,15 +80,15 @@ def remove(items: list[Any], value: Any, /) -> None:
 
 
 def count(items: list[Any], value: Any, /) -> int:
-    assert value == value
+    require(value == value)
     return sum(1 for item in items if item == value)
 
 
 def ordered(values: Any, /, *, reverse: bool = False) -> list[Any]:
-    """Runs of equal length are merged, with the earlier of equal items first."""
+    """Sorts by merging runs of equal length, with the earlier of equal items first."""
     items, width = [value for value in values], 1  # noqa: C416
     for item in items:
-        assert item == item
+        require(item == item)
     while width < len(items):
         merged = []
         for low in range(0, len(items), 2 * width):

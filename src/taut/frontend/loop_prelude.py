@@ -1,12 +1,14 @@
 """NumPy's functions on scalars and short vectors, as loops. Inside a loop these cost far less than a library call.
 
-Each gives NumPy's very result. One that cannot take its arguments fails an assertion, and is then not used.
+Each gives NumPy's very result. One that cannot take its arguments fails a `require`, and is then not used.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from taut.frontend.values import require
 
 _SHORT = 40
 
@@ -16,9 +18,9 @@ def _is_real(array: Any) -> bool:
 
 
 def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
-    assert _is_real(a) and np.isscalar(v) and side in ("left", "right")
+    require(_is_real(a) and np.isscalar(v) and side in ("left", "right"))
     key, low, count = np.asarray(v)[()], 0, len(a)
-    assert key.dtype.kind in "if"
+    require(key.dtype.kind in "if")
     if key != key or count == 0:
         return np.searchsorted(a, key, side)
     while count > 1:  # its turns do not depend on the data, so no branch is guessed wrong
@@ -29,8 +31,8 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
 
 
 def interp(x: Any, xp: Any, fp: Any) -> Any:
-    assert isinstance(x, float) and (xp.ndim, xp.dtype, fp.ndim, fp.dtype) == (1, np.float64, 1, np.float64)
-    assert len(xp) == len(fp) > 1
+    require(isinstance(x, float) and (xp.ndim, xp.dtype, fp.ndim, fp.dtype) == (1, np.float64, 1, np.float64))
+    require(len(xp) == len(fp) > 1)
     if x < xp[0] or x >= xp[-1]:
         return fp[0] if x < xp[0] else fp[-1]
     if (k := searchsorted(xp, x, "right") - 1) < len(xp) - 1:
@@ -41,7 +43,7 @@ def interp(x: Any, xp: Any, fp: Any) -> Any:
 
 
 def sort(a: Any) -> Any:
-    assert _is_real(a)
+    require(_is_real(a))
     if len(a) > _SHORT or (a != a).any():
         return np.sort(a)
     result = np.empty(len(a), a.dtype)
@@ -51,8 +53,8 @@ def sort(a: Any) -> Any:
 
 
 def argsort(a: Any) -> Any:
-    """The order of equal values is left to NumPy."""
-    assert _is_real(a)
+    """Ranks each value by counting. The order of equal values is left to NumPy."""
+    require(_is_real(a))
     if len(a) > _SHORT:
         return np.argsort(a)
     result = np.full(len(a), -1)
@@ -62,7 +64,7 @@ def argsort(a: Any) -> Any:
 
 
 def _rolled(a: Any, shift: Any, axis: Any) -> Any:
-    assert isinstance(shift, (int, np.int64, np.int32))
+    require(isinstance(shift, (int, np.int64, np.int32)))
     result = np.empty_like(a)
     source, target = a.swapaxes(0, axis), result.swapaxes(0, axis)
     moved = int(shift) % max(len(source), 1)
@@ -73,15 +75,15 @@ def _rolled(a: Any, shift: Any, axis: Any) -> Any:
 
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if not isinstance(axis, tuple):
-        assert axis is not None or a.ndim == 1
+        require(axis is not None or a.ndim == 1)
         return _rolled(a, shift, 0 if axis is None else axis)
-    assert len(shift) == len(axis) == 2
+    require(len(shift) == len(axis) == 2)
     return _rolled(_rolled(a, shift[0], axis[0]), shift[1], axis[1])
 
 
 def delete(arr: Any, obj: Any) -> Any:
-    assert arr.ndim == 1 and type(obj) in (int, np.int64)
-    assert -len(arr) <= obj < len(arr)
+    require(arr.ndim == 1 and type(obj) in (int, np.int64))
+    require(-len(arr) <= obj < len(arr))
     result, position = np.empty(len(arr) - 1, arr.dtype), obj % len(arr)
     result[:position] = arr[:position]
     result[position:] = arr[position + 1 :]
@@ -89,13 +91,13 @@ def delete(arr: Any, obj: Any) -> Any:
 
 
 def weighted_position(count: int, p: Any, uniform: float) -> int:
-    """What `choice` makes of one uniform draw."""
-    assert (p.shape, p.dtype) == ((count,), np.float64)
+    """Returns what `choice` makes of one uniform draw."""
+    require((p.shape, p.dtype) == ((count,), np.float64))
     total = running = np.float64(0)
     for weight in p:
-        assert weight >= 0
+        require(weight >= 0)
         total += weight
-    assert abs(total - 1) < 1e-9
+    require(abs(total - 1) < 1e-9)
     for position in range(count):
         running += p[position]
         if uniform < running / total:
@@ -104,9 +106,9 @@ def weighted_position(count: int, p: Any, uniform: float) -> int:
 
 
 def weighted_positions(count: int, p: Any, uniforms: Any) -> Any:
-    assert (p.shape, p.dtype) == ((count,), np.float64)
+    require((p.shape, p.dtype) == ((count,), np.float64))
     totals = np.cumsum(p)
-    assert (p >= 0).all() and abs(totals[-1] - 1) < 1e-9
+    require((p >= 0).all() and abs(totals[-1] - 1) < 1e-9)
     return np.searchsorted(totals / totals[-1], uniforms, side="right")
 
 

@@ -10,9 +10,9 @@ from functools import partial
 from taut.dtypes import INT64
 from taut.frontend import iteration, numbers, rows
 from taut.frontend.body import Point, is_written_out
+from taut.frontend.builder import MAX_GRAPH_ITEMS
 from taut.frontend.driver import loop_variables
 from taut.frontend.flow import BecomesArray, Join, Unmergeable
-from taut.frontend.inputs import MAX_ITEMS
 from taut.frontend.statements import OpenLoop, Statements, Unroll
 from taut.frontend.values import NeedsUnrolling, Scalar
 from taut.functions import Unsupported
@@ -25,6 +25,8 @@ _UNROLLED_IN_GRADIENTS = 32  # iterations, of all loops together
 
 
 class Loops(Statements):
+    """The layer that reads loops. One is written out only if it cannot be a loop, or gains by it."""
+
     unrolled = 0
 
     def _execute_Break(self, statement: ast.Break | ast.Continue) -> None:
@@ -48,10 +50,10 @@ class Loops(Statements):
     _execute_While = _execute_For
 
     def _loop(self, statement: ast.For | ast.While, entry: Point | None) -> None:
-        """The iterations from the head on, after the rest of the one that `entry` is in."""
+        """Reads the iterations from the head on, after the rest of the one that `entry` is in."""
         frame = self.frame
         number = frame.body.numbers[id(statement)]
-        head, self.owes_work = Point(number, True), self.owes_work and not frame.is_resumable
+        head, self.has_earlier_work = Point(number, True), self.has_earlier_work and not frame.is_resumable
 
         def arriving() -> None:
             self._arriving(frame.body.following[number])()
@@ -82,6 +84,7 @@ class Loops(Statements):
         run: Callable[[], None],
         again: Join | None = None,
     ) -> None:
+        """Reads one iteration that is written out."""
         with self.scope(self._arriving(head)) as end:
             self.loops.append(OpenLoop(self.frame, again or end, after, can_unroll))
             try:
@@ -90,6 +93,7 @@ class Loops(Statements):
                 self.loops.pop()
 
     def _iterate(self, statement: ast.For | ast.While, head: Point, after: Join) -> None:
+        """Reads a loop from its head, and chooses between a loop of the program's and writing it out."""
         frame = self.frame
         self.go_to(head)
         if isinstance(statement, ast.While):
@@ -106,13 +110,13 @@ class Loops(Statements):
         start = numbers.size(self, self.known(self.get(at)))
 
         def can_unroll() -> bool:
-            return start == 0 and iteration.fixed_count(self, items, 4096 if self.is_graph else MAX_ITEMS) is not None
+            return start == 0 and iteration.fixed_count(self, items, self.max_unrolled) is not None
 
         # The gradient of a short loop is quickest as one graph.
         is_short = self.is_deriving and not self.has_loops and start == 0 and self.spends_on_unrolling(items)
         is_short = is_short or (is_written_out(statement) and not self.depth and can_unroll())
         if not (self.is_graph or is_short or iteration.has_items(self, items)):
-            mark, depth = self.mark(), self.depth
+            mark = self.mark()
             try:
                 self._peeled(
                     lambda is_whole: self._counted(
@@ -127,7 +131,6 @@ class Loops(Statements):
                 if not can_unroll():
                     raise
             self.undo(mark)
-            self.depth = depth
         if not can_unroll():
             raise Unsupported("it goes through many things, or a number of them that is not known")
         self._unrolled(statement, head, after, items)
@@ -138,11 +141,10 @@ class Loops(Statements):
 
     def _peeled(self, loop: Callable[[bool], None], first: Callable[[], None]) -> None:
         """Adds the whole loop, or else its first iteration and then a loop of the rest."""
-        mark, depth = self.mark(), self.depth
+        mark = self.mark()
         with suppress(BecomesArray):
             return loop(True)
         self.undo(mark)
-        self.depth = depth
         with self.writing_out(2):
             first()
             if self.is_reachable:
@@ -159,6 +161,7 @@ class Loops(Statements):
         return bool(self.loops) and self.loops[-1].can_unroll()
 
     def spends_on_unrolling(self, items: iteration.Iteration) -> bool:
+        """Tells whether a gradient can still afford to write a loop out, and counts its iterations if so."""
         count = iteration.fixed_count(self, items, max(0, _UNROLLED_IN_GRADIENTS - self.unrolled))
         self.unrolled += count or 0
         return count is not None
@@ -167,7 +170,7 @@ class Loops(Statements):
         frame = self.frame
         over, at, iterator = ((frame, name) for name in loop_variables(head.statement))
         self.state.values.update({over: None, iterator: items})  # no later program can take this loop over
-        for position, count in iteration.one_by_one(self, items, 4096):
+        for position, count in iteration.one_by_one(self, items, MAX_GRAPH_ITEMS):
             self.state.values[at] = position
             with self.writing_out(count):
                 body = partial(self._body_with, statement, head, items, position)
@@ -179,6 +182,7 @@ class Loops(Statements):
         self._exhausted(statement, head)
 
     def _exhausted(self, statement: ast.For, head: Point) -> None:
+        """Reads the `else` of a `for` that has run out of items."""
         for name in (*loop_variables(head.statement), f".count{head.statement}"):
             self.state.values.pop((self.frame, name), None)  # the `else` may leave by way of an outer loop
         self.run_block(statement.orelse)
@@ -186,6 +190,8 @@ class Loops(Statements):
     def _body_with(
         self, statement: ast.For, head: Point, items: iteration.Iteration, position: Dim, polls: bool = False
     ) -> None:
+        """Assigns the item at a position to the loop's target, and reads the body."""
+
         def start() -> None:
             self._poll(polls)
             self._assign_all([statement.target], iteration.item(self, items, position))
@@ -203,7 +209,7 @@ class Loops(Statements):
         """Reads one iteration, so that `finite=True` can name it."""
         counter = self.frame, f".count{head.statement}"
         if self.counts_iterations:
-            done = self.apply("add", self.node_for(self.get(counter)), 1) if position is None else position
+            done = self.apply("add", self.scalar_node(self.get(counter)), 1) if position is None else position
             self.state.values[counter] = Scalar(int, done)
         self.counters.append((counter, self.frame.body.location(statement)))
         try:
@@ -226,6 +232,7 @@ class Loops(Statements):
         may_peel: bool,
         position: Node | None = None,
     ) -> None:
+        """Adds a `for` or a `while` as a loop of the program's, whose body `run` reads."""
         frame, self.has_loops = self.frame, True
 
         def once(again: Join) -> None:
@@ -260,6 +267,7 @@ class Loops(Statements):
         can_unroll: Callable[[], bool],
         may_peel: bool,
     ) -> None:
+        """Adds a `for` as a loop with a counter, from the item at `start` on."""
         total, at = iteration.count(self, items), (self.frame, loop_variables(head.statement)[1])
         lists = iteration.real_lists(self, items)
         if self.is_at_least(start, total) if type(total - start) is int else False:
@@ -301,7 +309,7 @@ class Loops(Statements):
                 self._repeat(statement, blank, head, after, lambda: False, run, lambda: None, may_peel)
 
             once = partial(self._iteration, statement, head, after, lambda: False, lambda: run(False))
-            for _ in range(4096 if self.is_graph else 0):
+            for _ in range(MAX_GRAPH_ITEMS if self.is_graph else 0):
                 if self.is_reachable:
                     once()
             if self.is_reachable:

@@ -14,94 +14,99 @@ from taut.dtypes import FLOAT64
 from taut.frontend import containers, routines
 from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
-from taut.frontend.numbers import complex_parts, finite, joined, operate, real, whole
+from taut.frontend.numbers import complex_from, complex_parts, finite, operate, real, whole
 from taut.frontend.values import Scalar, type_of
-from taut.functions import Unsupported
+from taut.functions import Raises
 from taut.graph import Node
 from taut.ir.scalars import LIBM, libm
 
 _NEVER_RAISE = ("tanh", "atan", "atan2", "erf", "erfc", "asinh", "cbrt")
 
 
-def _c(b: Flow, name: str, *operands: Node) -> Node:
-    return b.node(libm(name), operands, FLOAT64)
+def _c(ctx: Flow, name: str, *operands: Node) -> Node:
+    """Returns the node for a call of the C library's function, as CPython makes it."""
+    return ctx.node(libm(name), operands, FLOAT64)
 
 
-def _libm(name: str, b: Flow, *values: Any) -> Any:
+def _libm(name: str, ctx: Flow, *values: Any) -> Any:
     if name == "log" and len(values) == 2:
-        return operate(b, "truediv", *(_libm(name, b, value) for value in values))
+        return operate(ctx, "truediv", *(_libm(name, ctx, value) for value in values))
     if len(values) != 1 + (name in ("pow", "atan2")):
-        raise Unsupported("it raises TypeError")
-    result = _c(b, name, *(real(b, value) for value in values))
-    return scalar(float, result if name in _NEVER_RAISE else finite(b, result))
+        raise Raises("TypeError")
+    result = _c(ctx, name, *(real(ctx, value) for value in values))
+    return scalar(float, result if name in _NEVER_RAISE else finite(ctx, result))
 
 
-def _sqrt(b: Flow, x: Any) -> Any:
-    node = real(b, x)
-    b.check(b.apply("logical_not", b.apply("less", node, 0.0)))
-    return scalar(float, b.apply("sqrt", node))
+def _sqrt(ctx: Flow, x: Any) -> Any:
+    node = real(ctx, x)
+    ctx.check(ctx.apply("logical_not", ctx.apply("less", node, 0.0)))
+    return scalar(float, ctx.apply("sqrt", node))
 
 
-def _hypot(b: Flow, x: Any, y: Any) -> Any:
-    result = _c(b, "norm", real(b, x), real(b, y))
-    is_zero = b.apply("logical_and", *(b.apply("equal", real(b, v), 0.0) for v in (x, y)))
-    is_usual = b.apply("logical_and", b.apply("greater", result, 1e-130), b.apply("less", result, 1e130))
-    b.check(b.apply("logical_or", is_usual, is_zero))
+def _hypot(ctx: Flow, x: Any, y: Any) -> Any:
+    result = _c(ctx, "norm", real(ctx, x), real(ctx, y))
+    is_zero = ctx.apply("logical_and", *(ctx.apply("equal", real(ctx, v), 0.0) for v in (x, y)))
+    is_usual = ctx.apply("logical_and", ctx.apply("greater", result, 1e-130), ctx.apply("less", result, 1e130))
+    ctx.check(ctx.apply("logical_or", is_usual, is_zero))
     return scalar(float, result)
 
 
-def _ufunc(name: str, kind: type, b: Flow, *values: Any) -> Any:
-    return scalar(kind, b.apply(name, *(real(b, value) for value in values)))
+def _ufunc(name: str, kind: type, ctx: Flow, *values: Any) -> Any:
+    return scalar(kind, ctx.apply(name, *(real(ctx, value) for value in values)))
 
 
-def _fmod(b: Flow, x: Any, y: Any) -> Any:
-    return scalar(float, finite(b, b.apply("fmod", real(b, x), real(b, y))))
+def _fmod(ctx: Flow, x: Any, y: Any) -> Any:
+    return scalar(float, finite(ctx, ctx.apply("fmod", real(ctx, x), real(ctx, y))))
 
 
-def _round(b: Flow, x: Any, digits: Any = None) -> Any:
+def _round(ctx: Flow, x: Any, digits: Any = None) -> Any:
     if type_of(x) is np.bool_:
-        raise Unsupported("it raises TypeError")
+        raise Raises("TypeError")
     if type(digits) is int and type_of(x) in (np.float64, np.float32):
         define = routines.of_numpy(np.round).define
         assert define is not None
-        return scalar(type_of(x), b.lower(("round", digits), lambda value: define(value, digits), [x.node]))
+        return scalar(type_of(x), ctx.lower(("round", digits), lambda value: define(value, digits), [x.node]))
     if digits is not None:
-        return containers.evaluated(b, round, (x, digits))
-    return whole(b, x, "rint")
+        return containers.evaluated(ctx, round, (x, digits))
+    return whole(ctx, x, "rint")
 
 
-def _complex(b: Flow, x: Any = 0.0, y: Any = None) -> Any:
-    return joined(b, *complex_parts(b, x)) if y is None else joined(b, real(b, x), real(b, y))
+def _complex(ctx: Flow, x: Any = 0.0, y: Any = None) -> Any:
+    return complex_from(ctx, *complex_parts(ctx, x)) if y is None else complex_from(ctx, real(ctx, x), real(ctx, y))
 
 
-def _rect(b: Flow, length: Any, angle: Any) -> Any:
-    radius, turn = finite(b, real(b, length)), finite(b, real(b, angle))
-    return joined(b, *(b.apply("multiply", radius, _c(b, name, turn)) for name in ("cos", "sin")))
+def _rect(ctx: Flow, length: Any, angle: Any) -> Any:
+    radius, turn = finite(ctx, real(ctx, length)), finite(ctx, real(ctx, angle))
+    return complex_from(ctx, *(ctx.apply("multiply", radius, _c(ctx, name, turn)) for name in ("cos", "sin")))
 
 
-def _complex_exp(b: Flow, z: Any) -> Any:
-    x, y = complex_parts(b, z)
-    b.check(b.apply("less", b.apply("absolute", x), 700.0))
-    return _rect(b, Scalar(float, _c(b, "exp", x)), scalar(float, y))
+def _complex_exp(ctx: Flow, z: Any) -> Any:
+    x, y = complex_parts(ctx, z)
+    ctx.check(ctx.apply("less", ctx.apply("absolute", x), 700.0))
+    return _rect(ctx, Scalar(float, _c(ctx, "exp", x)), scalar(float, y))
 
 
-def _phase(b: Flow, z: Any) -> Any:
-    x, y = complex_parts(b, z)
-    return scalar(float, finite(b, _c(b, "atan2", y, x)))
+def _phase(ctx: Flow, z: Any) -> Any:
+    x, y = complex_parts(ctx, z)
+    return scalar(float, finite(ctx, _c(ctx, "atan2", y, x)))
 
 
-def _complex_sqrt(b: Flow, z: Any) -> Any:
-    x, y = complex_parts(b, z)
-    wide, tall = b.apply("divide", b.apply("absolute", x), 8.0), b.apply("absolute", y)
-    b.check(b.apply("greater", b.apply("add", wide, tall), 1e-300))
+def _complex_sqrt(ctx: Flow, z: Any) -> Any:
+    x, y = complex_parts(ctx, z)
+    wide, tall = ctx.apply("divide", ctx.apply("absolute", x), 8.0), ctx.apply("absolute", y)
+    ctx.check(ctx.apply("greater", ctx.apply("add", wide, tall), 1e-300))
     large = finite(
-        b,
-        b.apply(
-            "multiply", 2.0, b.apply("sqrt", b.apply("add", wide, _c(b, "hypot", wide, b.apply("divide", tall, 8.0))))
+        ctx,
+        ctx.apply(
+            "multiply",
+            2.0,
+            ctx.apply("sqrt", ctx.apply("add", wide, _c(ctx, "hypot", wide, ctx.apply("divide", tall, 8.0)))),
         ),
     )
-    small, is_right = b.apply("divide", tall, b.apply("multiply", 2.0, large)), b.apply("greater_equal", x, 0.0)
-    return joined(b, b.select(is_right, large, small), b.apply("copysign", b.select(is_right, small, large), y))
+    small, is_right = ctx.apply("divide", tall, ctx.apply("multiply", 2.0, large)), ctx.apply("greater_equal", x, 0.0)
+    return complex_from(
+        ctx, ctx.select(is_right, large, small), ctx.apply("copysign", ctx.select(is_right, small, large), y)
+    )
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -118,6 +123,6 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     cmath.phase: _phase,
     int: whole,
     round: _round,
-    float: lambda b, x: x if type_of(x) is float else scalar(float, real(b, x)),
+    float: lambda ctx, x: x if type_of(x) is float else scalar(float, real(ctx, x)),
     complex: _complex,
 }

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from taut.frontend.values import require
 from taut.functions.elsewhere import exported
 from taut.planner.inlining.factorizations import LARGEST_UNROLLED
 
@@ -17,12 +18,12 @@ _RANGE = 2.0**60  # no product of the pivots overflows or underflows, if each is
 
 
 def _is_small(a: Any) -> bool:
-    assert (a.ndim, a.dtype) == (2, np.float64)
+    require((a.ndim, a.dtype) == (2, np.float64))
     return LARGEST_UNROLLED < a.shape[0] == a.shape[1] <= _LARGEST  # type: ignore[no-any-return]
 
 
 def _eliminate(a: Any, rows: Any) -> Any:
-    """Gaussian elimination with partial pivoting of `rows`, which start as `a`. Gives the determinant, or else 0."""
+    """Does Gaussian elimination with partial pivoting on `rows`, which start as `a`. Returns the determinant or 0."""
     count, width = rows.shape
     determinant = np.float64(1)
     for k in range(count):
@@ -47,7 +48,7 @@ def _eliminate(a: Any, rows: Any) -> Any:
 
 
 def _solved(a: Any, b: Any) -> Any:
-    """For a matrix `b`. Gives the solution, and whether it can be trusted."""
+    """Returns the solution for a matrix `b`, and whether it can be trusted."""
     count = len(a)
     rows = np.empty((count, count + b.shape[1]))
     rows[:, :count] = a
@@ -64,7 +65,7 @@ def _solved(a: Any, b: Any) -> Any:
 
 
 def solve(a: Any, b: Any) -> Any:
-    assert b.dtype == np.float64 and b.ndim in (1, 2)
+    require(b.dtype == np.float64 and b.ndim in (1, 2))
     if _is_small(a) and len(b) == len(a):
         x, is_regular = _solved(a, b if b.ndim == 2 else b[:, None])
         if is_regular:
@@ -103,20 +104,20 @@ def cholesky(a: Any) -> Any:
 
 
 def tridiagonal_copies(dl: Any, d: Any, du: Any, b: Any) -> Any:
-    assert [(x.ndim, x.dtype) for x in (dl, d, du, b)] == [(1, np.float64)] * 4
-    assert len(b) == len(d) == len(dl) + 1 == len(du) + 1 > 1
+    require([(x.ndim, x.dtype) for x in (dl, d, du, b)] == [(1, np.float64)] * 4)
+    require(len(b) == len(d) == len(dl) + 1 == len(du) + 1 > 1)
     return dl.copy(), d.copy(), du.copy(), b.copy()
 
 
 def dgtsv(dl: Any, d: Any, du: Any, b: Any) -> Any:
-    """A tridiagonal system, by the very steps of LAPACK's routine."""
+    """Solves a tridiagonal system by the very steps of LAPACK's routine."""
     far, middle, near, x = tridiagonal_copies(dl, d, du, b)
     last, pivot, upper, right, zero = len(x) - 1, middle[0], near[0], x[0], np.float64(0)
     for i in range(last):
         low, diagonal, given = far[i], middle[i + 1], x[i + 1]
         beyond = near[i + 1] if i + 1 < last else zero
         if abs(pivot) >= abs(low):
-            assert pivot != 0
+            require(pivot != 0)
             factor = low / pivot
             far[i] = zero if i + 1 < last else low
             middle[i] = pivot
@@ -130,7 +131,7 @@ def dgtsv(dl: Any, d: Any, du: Any, b: Any) -> Any:
             near[i] = diagonal
             x[i] = given
             pivot, upper, right = upper - factor * diagonal, -factor * beyond, right - factor * given
-    assert pivot != 0
+    require(pivot != 0)
     middle[last] = pivot
     x[last] = after = right / pivot
     x[last - 1] = following = (x[last - 1] - near[last - 1] * after) / middle[last - 1]
@@ -143,10 +144,10 @@ def dgtsv(dl: Any, d: Any, du: Any, b: Any) -> Any:
 def solve_banded(
     l_and_u: Any, ab: Any, b: Any, overwrite_ab: Any = False, overwrite_b: Any = False, check_finite: Any = True
 ) -> Any:
-    """SciPy calls `dgtsv` for three diagonals."""
-    assert not (overwrite_ab or overwrite_b)
-    assert tuple(l_and_u) == (1, 1) and ab.ndim == 2 and len(ab) == 3
-    assert not check_finite or (np.isfinite(ab).all() and np.isfinite(b).all())
+    """Solves a system of three diagonals, for which SciPy calls `dgtsv`."""
+    require(not (overwrite_ab or overwrite_b))
+    require(tuple(l_and_u) == (1, 1) and ab.ndim == 2 and len(ab) == 3)
+    require(not check_finite or (np.isfinite(ab).all() and np.isfinite(b).all()))
     return dgtsv(ab[2, :-1], ab[1], ab[0, 1:], b)[3]
 
 

@@ -15,21 +15,18 @@ from typing import Any
 from taut import graph
 from taut.frontend import failures, strides
 from taut.frontend.builder import Frame, NeedsSettling
-from taut.frontend.inputs import READ_ONLY, Inputs
+from taut.frontend.inputs import Inputs
 from taut.frontend.values import (
     Array,
     Choice,
-    Function,
-    Labelled,
     Made,
-    Method,
+    ReadOnly,
     Scalar,
     Selected,
     Selection,
     Storage,
-    Super,
+    parts_of,
 )
-from taut.frontend.values import Iterator as Iteration
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT, DATA, INPUT
@@ -40,7 +37,7 @@ from taut.planner.inlining import MAY_STOP
 
 
 def replayed(node: Node, steps: Sequence[Node]) -> list[Node]:
-    """A node, and the result of each step from it."""
+    """Returns a node, and the result of each view in turn when the steps are applied to it."""
     chain = [node]
     for step in steps:
         chain.append(Node(step.op, (chain[-1],), step.attrs, step.shape, step.dtype, step.origin))
@@ -48,10 +45,12 @@ def replayed(node: Node, steps: Sequence[Node]) -> list[Node]:
 
 
 class Memory(Inputs):
+    """The layer that puts off array work, and emits it as `Compute` statements when memory is needed."""
+
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.held: list[Any] = []  # operands that have been evaluated and are still needed
-        self.owes_work = False  # the statement began with work that earlier ones had put off
+        self.has_earlier_work = False  # the statement began with work that earlier ones had put off
         self.depth = 0  # of the loops and branches that are decided when the program runs
         self.counters: list[tuple[Any, Any]] = []  # for each open loop, the entry that counts it, and its line
         self.has_loops = False
@@ -65,6 +64,7 @@ class Memory(Inputs):
         self._chains: dict[tuple[Node, tuple[Node, ...]], Node] = {}
 
     def new_array(self, node: Node, order: Sequence[int] | None = None, is_scalar: bool = False) -> Array:
+        """Makes an array that has a graph and no memory yet."""
         storage = self.new_storage(tuple(map(self.facts.polynomial, node.shape)), node.dtype, order)
         self.state.lazy[storage] = graph.astype(node, node.dtype) if node.weak else node
         return Array(storage, storage.layout, is_scalar=is_scalar and not node.shape)
@@ -73,12 +73,12 @@ class Memory(Inputs):
         return Storage(ir.View(self.buffer(), 0, shape, strides.dense(shape, order), dtype))
 
     def operand(self, scalar: Scalar) -> Node:
-        """A scalar as the input of a graph over arrays."""
+        """Returns a scalar as a leaf of a graph over arrays."""
         node, weak = scalar.node, scalar.kind in (int, float, complex)
         if self.is_graph:
             return graph.weaken(node) if weak else node
         if (node, weak) not in self._scalar_leaves:
-            name = self.name_of(scalar.source) if scalar.source else "an input"
+            name = self.source_name(scalar.source) if scalar.source else "an input"
             leaf = self._scalar_leaves[node, weak] = Node(INPUT, (), {"name": name}, (), node.dtype, weak=weak)
             self._scalars[leaf] = node
         return self._scalar_leaves[node, weak]
@@ -87,12 +87,12 @@ class Memory(Inputs):
         if view not in self._leaves:
             leaf = self._leaves[view] = strides.stand_in(self.facts, view)
             named = (source for array, source in self.arrays if array.view.buffer is view.buffer)
-            leaf.attrs = next(({"name": self.name_of(source)} for source in named), leaf.attrs)
+            leaf.attrs = next(({"name": self.source_name(source)} for source in named), leaf.attrs)
             self._views[leaf] = view
         return self._leaves[view]
 
     def operand_of(self, leaf: Node) -> ir.View | Node:
-        """What a graph's input or constant array stands for."""
+        """Returns the view or the scalar that a graph's leaf stands for."""
         if leaf.op is INPUT:
             return self._views.get(leaf) or self._scalars[leaf]
         array = leaf.attrs["array"]
@@ -110,7 +110,7 @@ class Memory(Inputs):
         return strides.are_apart(self.facts, a, b, self.state.natural)
 
     def node_of(self, array: Array) -> Node:
-        """The array's values now."""
+        """Returns a graph for the array's present values."""
         self.flush_stores()
         storage, view = array.storage, array.view
         base = self.state.lazy.get(storage) or self.base_nodes.get(storage)
@@ -128,7 +128,7 @@ class Memory(Inputs):
         return node
 
     def require_memory(self, array: Array) -> None:
-        """Make the array's memory hold its values."""
+        """Makes the array's memory hold its values."""
         if array.storage in self.state.lazy or not all(self.is_apart(x, array.view) for x, _ in self.state.writes):
             self.settle([array])
         if array.storage in self.base_nodes:
@@ -137,7 +137,7 @@ class Memory(Inputs):
             raise AssertionError("an array was taken for dead")
 
     def load(self, array: Array) -> Node:
-        """The value of an array of rank 0."""
+        """Returns the value of an array of rank 0."""
         if self.is_graph:
             return self.node_of(array)
         self.require_memory(array)
@@ -146,13 +146,13 @@ class Memory(Inputs):
         return result
 
     def store(self, array: Array, value: Node) -> None:
-        """Write one element. That waits for the end of the statement, so that the statement's checks can come first."""
+        """Writes one element. That waits for the end of the statement, so that its checks can come first."""
         self.check_writable(array)
         self.settle([array])
         self._stores.append(ir.Store(array.view, value))
 
     def store_item(self, access: ir.Access) -> None:
-        """Likewise, of a real container."""
+        """Changes a real container. That waits for the end of the statement, as `store` does."""
         self.settle()
         self._stores.append(access)
 
@@ -164,11 +164,12 @@ class Memory(Inputs):
         )
 
     def fill(self, target: ir.View, value: Node) -> None:
-        """At once, of memory that nothing has read yet."""
+        """Fills at once a piece of memory that nothing has read yet."""
         leaf = self.operand(Scalar(value.dtype.type, value))
         self._emit_compute([], [(target, graph.broadcast_to(leaf, self._leaf(target).shape))], False)
 
     def flush_stores(self) -> None:
+        """Emits the stores that are waiting."""
         stores, self._stores = self._stores, []
         for store in stores:
             if isinstance(store, ir.Access):
@@ -185,10 +186,10 @@ class Memory(Inputs):
             self.emit(store)
 
     def called(self, name: str, arrays: Sequence[Array]) -> None:
-        """A library has given these."""
+        """Tells `finite=True` that a library call has given these arrays."""
 
     def load_alone(self, node: Node) -> Node:
-        """A scalar's value now, with everything else still put off."""
+        """Computes a graph of rank 0 now, with everything else still put off."""
         if self.is_graph:
             return node
         view = self.computed_alone(node).view
@@ -196,6 +197,7 @@ class Memory(Inputs):
         return result
 
     def computed_alone(self, node: Node) -> Array:
+        """Gives one graph memory now, with everything else still put off."""
         storage = self.new_storage(tuple(map(self.facts.polynomial, node.shape)), node.dtype)
         self._emit_compute([(storage.layout, node)], [], bool(failures.fallible([node])))
         return Array(storage, storage.layout)
@@ -204,11 +206,11 @@ class Memory(Inputs):
         return ((node, self._views[node]) for node in graph.topological(roots, self._views) if node in self._views)
 
     def _reads_beside(self, roots: Iterable[Node], target: ir.View) -> bool:
-        """Whether a graph may read some of the target, other than as that very view."""
+        """Tells whether a graph may read some of the target, other than as that very view."""
         return any(view != target and not self.is_apart(view, target) for _, view in self._reads(roots))
 
     def write(self, array: Array, value: Node) -> None:
-        """`array[...] = value`, for a value of the array's shape and dtype."""
+        """Does `array[...] = value`, for a value of the array's shape and dtype."""
         self.flush_stores()
         storage, view, state = array.storage, array.view, self.state
         self.check_writable(array)
@@ -222,7 +224,9 @@ class Memory(Inputs):
         is_hazard = storage in state.lazy or any(not self.is_apart(target, view) for target, _ in others)
         is_hazard = is_hazard or self._reads_beside((node for _, node in others), view)
         is_hazard = is_hazard or any(self._reads_beside([value], target) for target, _ in others)
-        if self.owes_work and (is_hazard or (self._reads_beside([value], view) and self._copies_are_pending(view))):
+        if self.has_earlier_work and (
+            is_hazard or (self._reads_beside([value], view) and self._copies_are_pending(view))
+        ):
             raise NeedsSettling
         if is_hazard:
             kept = self.new_array(value)
@@ -231,19 +235,20 @@ class Memory(Inputs):
         self.state.writes = (*others, (view, value))
 
     def _copies_are_pending(self, view: ir.View) -> bool:
-        """Whether a live array is a copy of this memory, which is better made first and then read."""
+        """Tells whether a live array is a copy of this memory, which is better made first and then read."""
         lazy = (self.state.lazy.get(x.storage) for x in self.live_values() if type(x) is Array and x.ndim)
         sources = (node.args[0] if node.op is LAY_OUT else node for node in lazy if node is not None)
         return any(node in self._views and self._views[node].buffer is view.buffer for node in sources)
 
     def check_writable(self, array: Array) -> None:
         if not array.writable or array.is_scalar:
-            raise Unsupported(READ_ONLY)
+            raise ReadOnly
         if strides.overlaps_itself(self.facts, array.view):
             raise Unsupported("it writes to an array that overlaps itself")
         self.require_writable(array.view.buffer)
 
     def _base_after(self, base: Node, steps: Sequence[Node], value: Node) -> Node:
+        """Returns the graph of a base after the view that the steps lead to has been assigned a value."""
         for step in reversed(replayed(base, steps)[1:]):
             parent = step.args[0]
             if step.op is INDEX:
@@ -255,25 +260,26 @@ class Memory(Inputs):
         return value
 
     def take_risks(self, roots: Sequence[Node], operands: Iterable[Node]) -> None:
+        """Notes the new nodes that can fail, so that they are computed even if nothing uses them."""
         self.state.risks += tuple(failures.fallible(roots, set(operands)))
 
     def touch(self, buffer: ir.Buffer) -> None:
-        """Memory has been written, so a checkpoint that refers to it holds no longer."""
+        """Notes a write to a buffer, after which a checkpoint that refers to it no longer holds."""
         if (checkpoint := self.state.checkpoint) is not None and min(buffer.overlaps) <= checkpoint.buffers:
             self.state.is_dirty = True
 
     def live_values(self, extra: Iterable[Any] = (), held: bool = True) -> list[Any]:
-        """All that the function can still reach."""
+        """Returns every value that the function can still reach."""
         return self.reachable_from(self._roots(extra, held))
 
     def references_among_live(self) -> list[Any]:
-        """Each such value, as often as something refers to it."""
+        """Returns each live value as often as something refers to it."""
         roots = self._roots((), True)
         live = self.reachable_from(roots)
         inside = (
             x for (owner, _), x in self.state.values.items() if type(owner) is Made and any(owner is y for y in live)
         )
-        return [*roots, *inside, *(part for value in live for part in _parts_of(value))]
+        return [*roots, *inside, *(part for value in live for part in parts_of(value))]
 
     def _roots(self, extra: Iterable[Any], held: bool) -> list[Any]:
         roots = [*self.held[: len(self.held) * held], *extra]
@@ -292,18 +298,18 @@ class Memory(Inputs):
         while pending:
             if id(value := pending.pop()) not in found:
                 found[id(value)] = value
-                pending += contents.get(value, ()) if type(value) in (Made, Selection) else _parts_of(value)
+                pending += contents.get(value, ()) if type(value) in (Made, Selection) else parts_of(value)
         return list(found.values())
 
     def settle(self, extra: Iterable[Any] = ()) -> None:
-        """Give memory to every array that is still live, and make the writes."""
+        """Gives memory to every array that is still live, and makes the writes that were put off."""
         self.flush_stores()
         state = self.state
         if state.is_settled:
             return
         if self.is_graph:
             raise Unsupported("it needs the values of arrays")
-        if self.owes_work and state.writes:
+        if self.has_earlier_work and state.writes:
             raise NeedsSettling
         live = self.live_values(extra)
         selections = [(x, state.lazy[x]) for x in live if type(x) is Selection and x in state.lazy]
@@ -323,18 +329,19 @@ class Memory(Inputs):
             state.values[selection, None] = self.compressed(whole, mask, selected)
 
     def can_unroll(self) -> bool:
-        """Whether the innermost loop could be written out. Asking pins its count."""
+        """Tells whether the innermost loop could be written out. Asking pins its count."""
         return False
 
     def key_for(self, array: Any, key: Any) -> Any:
-        """A model has positions in place of a mask that is not a plain selection."""
+        """Returns an index as it is to be used. Export turns a mask that is no plain selection into positions."""
         return key
 
     def guess(self, choice: Choice) -> int:
-        """Which option to go on with, where one is needed. A model has to try each, as CPython cannot take over."""
+        """Picks the option to go on with where one is needed. Export tries each, as CPython cannot take over."""
         return len(choice.options) - 1
 
     def selectable(self, selected: Selected) -> Node:
+        """Returns the graph that a selection takes its elements from."""
         return selected.whole
 
     def compressed(self, whole: Array, mask: Array, selected: Selected) -> Array:
@@ -353,6 +360,7 @@ class Memory(Inputs):
     def _compute(
         self, results: list[tuple[ir.View, Node]], writes: Sequence[tuple[ir.View, Node]], risks: Sequence[Node]
     ) -> None:
+        """Emits the work that was put off. A write that reads its own target goes through a temporary."""
         for check in failures.checks(risks, [node for _, node in (*results, *writes)]):
             results.append((self.new_storage((), check.dtype).layout, check))
         blank = [view for view, node in results if self.has_loops and _is_zeros(node)]
@@ -379,7 +387,7 @@ class Memory(Inputs):
             self._emit_compute([], [copy], False)
 
     def _with_copies(self, root: Node, target: ir.View) -> Node:
-        """A graph that reads only a little of its target beside, such as one row, reads a copy of that."""
+        """Makes a graph that reads only a little of its target, such as one row, read a copy of that instead."""
         beside = {x: view for x, view in self._reads([root]) if view != target and not self.is_apart(view, target)}
         spare = volume(target.shape) - 4 * sum(volume(view.shape) for view in beside.values())
         if not beside or not self.facts.is_early(spare) or not self.is_at_least(spare):
@@ -389,10 +397,11 @@ class Memory(Inputs):
         return graph.interpret([root], graph.with_args, {node: self._leaf(view) for node, view in copies.items()})[0]
 
     def exit_for_errors(self) -> ir.Exit:
-        """Where to go with an exception. Nothing is run again then, so writes since the checkpoint do no harm."""
+        """Returns the exit for an exception. Nothing runs again then, so writes since the checkpoint do no harm."""
         raise NotImplementedError
 
     def alarm(self, results: Sequence[ir.View], writes: Sequence[ir.View]) -> ir.Alarm | None:
+        """Returns what `finite=True` does if one of these outputs is not finite."""
         return None
 
     def _emit_compute(
@@ -423,19 +432,3 @@ def _is_zeros(node: Node) -> bool:
     while node.op in (BROADCAST, LAY_OUT):
         node = node.args[0]
     return node.op is CONSTANT and not any(node.dtype.type(node.attrs["value"]).tobytes())
-
-
-def _parts_of(value: Any) -> Sequence[Any]:
-    if isinstance(value, tuple):
-        return value
-    if type(value) is Function:
-        return (*value.cells, *value.defaults, *value.keyword_defaults)
-    if type(value) is Iteration:
-        return value.iteration
-    if type(value) is slice:
-        return value.start, value.stop, value.step
-    if type(value) is Method:
-        return value.function, value.owner
-    if type(value) is Labelled:
-        return value.array, value.mask
-    return value.options if type(value) is Choice else (value.owner,) if type(value) is Super else ()

@@ -26,7 +26,7 @@ from taut.frontend.values import (
     name_of,
     type_of,
 )
-from taut.functions import Unsupported
+from taut.functions import Raises, Unsupported
 from taut.graph import Dim, Node, Size
 from taut.graph.complexes import COMPLEX
 from taut.graph.leaves import CONSTANT
@@ -51,47 +51,47 @@ def python_operator(stem: str) -> Callable[..., Any]:
 
 
 def folded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """A pure function of constants."""
+    """Calls a pure function of constants now. If it raises, the statement is left to CPython."""
     try:
         with np.errstate(all="ignore"):
             return function(*args, **kwargs)
     except Exception as error:
         pass_on_interruption(error)
-        raise Unsupported(f"it raises {type(error).__name__}") from None
+        raise Raises(type(error).__name__) from None
 
 
-def each(b: Flow, function: Callable[..., Any], *values: Any) -> Any:
-    """A function of numbers, applied to whichever option each choice holds when the program runs."""
+def each(ctx: Flow, function: Callable[..., Any], *values: Any) -> Any:
+    """Applies a function of numbers to whichever option each choice holds when the program runs."""
     position = next((k for k, value in enumerate(values) if type(value) is Choice), None)
     if position is None:
         return function(*values)
     choice, results = values[position], []
     for tag, option in enumerate(choice.options):
-        holds = b.apply("equal", choice.tag, tag)
+        holds = ctx.apply("equal", choice.tag, tag)
         try:
-            with b.assuming(holds):
-                results.append((holds, each(b, function, *values[:position], option, *values[position + 1 :])))
+            with ctx.assuming(holds):
+                results.append((holds, each(ctx, function, *values[:position], option, *values[position + 1 :])))
         except Unsupported:
             if not results and tag + 1 == len(choice.options):
                 raise
-            b.check(b.apply("logical_not", holds))
-    return reduce(lambda rest, case: b.either(case[0], case[1], rest), results[:-1], results[-1][1])
+            ctx.check(ctx.apply("logical_not", holds))
+    return reduce(lambda rest, case: ctx.either(case[0], case[1], rest), results[:-1], results[-1][1])
 
 
-def narrowed(b: Flow, value: Any, keeps: Callable[[Any], bool] | None = None) -> Any:
-    """A choice without the options that are not wanted, or else as its last and so likeliest one."""
+def narrowed(ctx: Flow, value: Any, keeps: Callable[[Any], bool] | None = None) -> Any:
+    """Drops the options of a choice that are not wanted, or else all but the likeliest, and checks the tag."""
     if type(value) is not Choice:
         return value
-    tags = [tag for tag, option in enumerate(value.options) if keeps and keeps(option)] or [b.guess(value)]
+    tags = [tag for tag, option in enumerate(value.options) if keeps and keeps(option)] or [ctx.guess(value)]
     if len(tags) == len(value.options):
         return value
-    tests = [b.apply("equal", value.tag, tag) for tag in tags]
-    b.check(reduce(partial(b.apply, "logical_or"), tests))
+    tests = [ctx.apply("equal", value.tag, tag) for tag in tags]
+    ctx.check(reduce(partial(ctx.apply, "logical_or"), tests))
     if len(tags) == 1:
         return value.options[tags[0]]
-    tag = b.constant(len(tags) - 1, INT64)
+    tag = ctx.constant(len(tags) - 1, INT64)
     for new, test in enumerate(tests[:-1]):
-        tag = b.select(test, b.constant(new, INT64), tag)
+        tag = ctx.select(test, ctx.constant(new, INT64), tag)
     return Choice(tag, tuple(value.options[k] for k in tags), value.payload)
 
 
@@ -103,55 +103,58 @@ def is_integer(value: Any) -> bool:
     return is_number(value) and np.dtype(type_of(value)).kind in "iu"
 
 
-def size(b: Flow, value: Any) -> Dim:
-    """What `operator.index` gives."""
-    value = b.number(narrowed(b, b.resolved(value), is_integer))
+def size(ctx: Flow, value: Any) -> Dim:
+    """Returns what `operator.index` gives, as a polynomial."""
+    value = ctx.number(narrowed(ctx, ctx.resolved(value), is_integer))
     if type(value) is Array and not value.ndim:
-        value = Scalar(value.dtype.type, b.load(value))
+        value = Scalar(value.dtype.type, ctx.load(value))
     if type(value) is Choice:
-        return b.facts.size_of(b.cast(value.payload, INT64))
+        return ctx.facts.size_of(ctx.cast(value.payload, INT64))
     if type(value) is Size:
         return value
     if not (is_integer(value) or type_of(value) is bool):
         raise Unsupported(f"{name_of(value)} stands where an integer is needed")
     if type(value) is not Scalar:
-        return int(b.node_for(int(value)).attrs["value"])
-    dim = b.facts.size_of(b.cast(value.node, INT64))
+        return int(ctx.scalar_node(int(value)).attrs["value"])
+    dim = ctx.facts.size_of(ctx.cast(value.node, INT64))
     if value.kind is np.uint64:
-        b.require(dim)
+        ctx.require(dim)
     return dim
 
 
-def integer(b: Flow, dim: Dim, kind: type = int) -> Any:
-    """A size as a number. A named length stays as it is."""
-    return dim if b.is_graph else scalar(kind, b.integer(dim))
+def integer(ctx: Flow, dim: Dim, kind: type = int) -> Any:
+    """Returns a size as a number. A named length stays as it is."""
+    return dim if ctx.is_graph else scalar(kind, ctx.integer(dim))
 
 
-def bounded(b: Flow, node: Node, low: Dim, high: Dim) -> Dim:
-    return int(node.attrs["value"]) if node.op is CONSTANT else b.facts.symbol(node, low, high)
+def bounded(ctx: Flow, node: Node, low: Dim, high: Dim) -> Dim:
+    """Returns a size for an integer that is known to lie between two others."""
+    return int(node.attrs["value"]) if node.op is CONSTANT else ctx.facts.symbol(node, low, high)
 
 
-def extreme(b: Flow, name: str, x: Dim, y: Dim) -> Dim:
-    """The "minimum" or the "maximum" of two sizes."""
+def extreme(ctx: Flow, name: str, x: Dim, y: Dim) -> Dim:
+    """Returns the "minimum" or the "maximum" of two sizes."""
     for low, high in ((x, y), (y, x)):
-        if b.is_at_least(high, low):
+        if ctx.is_at_least(high, low):
             return low if name == "minimum" else high
-    reach = max(b.facts.magnitude(x), b.facts.magnitude(y))
-    low = 0 if name == "minimum" and b.is_at_least(x) and b.is_at_least(y) else -reach
-    return bounded(b, b.apply(name, b.integer(x), b.integer(y)), *((low, y) if name == "minimum" else (y, reach)))
+    reach = max(ctx.facts.magnitude(x), ctx.facts.magnitude(y))
+    low = 0 if name == "minimum" and ctx.is_at_least(x) and ctx.is_at_least(y) else -reach
+    return bounded(
+        ctx, ctx.apply(name, ctx.integer(x), ctx.integer(y)), *((low, y) if name == "minimum" else (y, reach))
+    )
 
 
-def truth(b: Flow, value: Any) -> Node:
-    """Of a number."""
-    node = b.node_for(value)
-    return node if node.dtype == BOOL else b.node_for(operate(b, "ne", value, 0))
+def truth(ctx: Flow, value: Any) -> Node:
+    """Returns the truth of a number."""
+    node = ctx.scalar_node(value)
+    return node if node.dtype == BOOL else ctx.scalar_node(operate(ctx, "ne", value, 0))
 
 
-def difference(b: Flow, stem: str, x: Any, y: Any) -> tuple[Dim | None, Dim | None]:
-    """For a comparison of integers: a size that is not negative where it holds, and one where it does not."""
+def difference(ctx: Flow, stem: str, x: Any, y: Any) -> tuple[Dim | None, Dim | None]:
+    """For a comparison of integers, returns a size that is not negative where it holds, and one where not."""
     if stem not in ("lt", "le", "gt", "ge") or not all(is_number(v) and type_of(v) in (int, np.int64) for v in (x, y)):
         return None, None
-    gap = size(b, x) - size(b, y) if stem[0] == "g" else size(b, y) - size(b, x)
+    gap = size(ctx, x) - size(ctx, y) if stem[0] == "g" else size(ctx, y) - size(ctx, x)
     return (gap - 1, gap * -1) if stem[1] == "t" else (gap, gap * -1 - 1)
 
 
@@ -160,10 +163,10 @@ def _result_kind(stem: str, *kinds: type) -> type:
     return type(folded(python_operator(stem), *(kind(1) for kind in kinds)))
 
 
-def operate(b: Flow, stem: str, *values: Any) -> Any:
-    """An operator of Python's on numbers."""
+def operate(ctx: Flow, stem: str, *values: Any) -> Any:
+    """Applies one of Python's operators to numbers."""
     if Choice in map(type, values):
-        return each(b, partial(operate, b, stem), *values)
+        return each(ctx, partial(operate, ctx, stem), *values)
     if not all(map(is_number, values)):
         raise Unsupported(f"it applies `{stem}` to {' and '.join(map(name_of, values))}")
     if Scalar not in map(type, values):
@@ -177,217 +180,219 @@ def operate(b: Flow, stem: str, *values: Any) -> Any:
         return folded(python_operator(stem), *values)
     kinds = [type_of(value) for value in values]
     kind = _result_kind(stem, *kinds)
-    if all(x in (bool, int, np.int64) for x in kinds) and (known := _polynomial(b, stem, values)) is not None:
-        return kind(known) if type(known) is bool else integer(b, known, kind)
+    if all(x in (bool, int, np.int64) for x in kinds) and (known := _polynomial(ctx, stem, values)) is not None:
+        return kind(known) if type(known) is bool else integer(ctx, known, kind)
     if kind not in PYTHON_NUMBERS:
-        return scalar(kind, b.lower(stem, functions.OPERATORS[stem], [as_operand(b, x) for x in values]))
+        return scalar(kind, ctx.lower(stem, functions.OPERATORS[stem], [as_operand(ctx, x) for x in values]))
     if any(issubclass(x, complex) for x in kinds):
-        return _complex(b, stem, values)
+        return _complex(ctx, stem, values)
     if any(issubclass(x, float) for x in kinds):
-        return _float(b, stem, values)
+        return _float(ctx, stem, values)
     if kind is bool and stem not in COMPARISONS:
-        return scalar(bool, b.apply(UFUNCS[stem], *map(b.node_for, values)))
-    return _integer(b, stem, values)
+        return scalar(bool, ctx.apply(UFUNCS[stem], *map(ctx.scalar_node, values)))
+    return _integer(ctx, stem, values)
 
 
-def as_operand(b: Flow, value: Any) -> Node:
-    """A number as NumPy takes it: a Python one does not widen the other operands."""
+def as_operand(ctx: Flow, value: Any) -> Node:
+    """Returns a number as NumPy takes it: a Python one does not widen the other operands."""
     if type(value) is not Scalar:
         return graph.constant(value)
     return graph.weaken(value.node) if value.kind in (int, float, complex) else value.node
 
 
-def _polynomial(b: Flow, stem: str, values: Sequence[Any]) -> Any:
-    """The result as a size, where nothing can overflow, or a comparison that is settled already."""
+def _polynomial(ctx: Flow, stem: str, values: Sequence[Any]) -> Any:
+    """Returns the result as a size if nothing can overflow, a comparison that is settled already, or None."""
     if (
-        b.is_graph
+        ctx.is_graph
         or stem not in ("add", "sub", "mul", "neg", "floordiv", "mod", *COMPARISONS)
         or bool in map(type_of, values)
     ):
         return None
-    x, y = (*(size(b, value) for value in values), -1)[:2]
-    facts = b.facts
+    x, y = (*(size(ctx, value) for value in values), -1)[:2]
+    facts = ctx.facts
     if stem in COMPARISONS:
         gap = x - y
         if type(gap) is not int and facts.is_early(gap) and not facts.is_length(gap):
-            b.speculations += 1
-        is_settled = facts.is_length(gap) or (facts.is_early(gap) and b.speculations <= _SPECULATIONS)
+            ctx.speculations += 1
+        is_settled = facts.is_length(gap) or (facts.is_early(gap) and ctx.speculations <= _SPECULATIONS)
         is_settled = type(gap) is int or (is_settled and facts.magnitude(gap) < LARGEST // 2)  # or a guard would wrap
         return bool(python_operator(stem)(facts.shown(gap), 0)) if is_settled else None
     if stem in ("floordiv", "mod"):
-        if not ((type(y) is int or facts.is_length(y)) and b.is_at_least(y, 1)):
+        if not ((type(y) is int or facts.is_length(y)) and ctx.is_at_least(y, 1)):
             return None
         if facts.is_early(x) or stem == "floordiv":
             return x // y if stem == "floordiv" else x - x // y * y
-        return bounded(b, _remainder(b, x, y), 0, y - 1)
+        return bounded(ctx, _remainder(ctx, x, y), 0, y - 1)
     result = x * y if stem in ("mul", "neg") else x + y if stem == "add" else x - y
     is_small = not isinstance(result, Size) or (len(result.terms) <= 8 and len(result.terms[0][0]) <= 3)
     return result if is_small and facts.magnitude(result) < LARGEST // 2 else None
 
 
-def _remainder(b: Flow, x: Dim, y: Dim) -> Node:
-    """By a positive size. A periodic index is at most one period out, and so needs no division."""
-    whole, period = b.integer(x), b.integer(y)
-    if not (b.is_at_least(x, y * -1) and b.is_at_least(y * 2 - 1, x)):
-        return b.apply("remainder", whole, period)
-    inside = b.select(b.apply("less", whole, period), whole, b.integer(x - y))
-    return inside if b.is_at_least(x) else b.select(b.apply("less", whole, 0), b.integer(x + y), inside)
+def _remainder(ctx: Flow, x: Dim, y: Dim) -> Node:
+    """Returns `x % y` for a positive size. A periodic index is at most one period out, and needs no division."""
+    whole, period = ctx.integer(x), ctx.integer(y)
+    if not (ctx.is_at_least(x, y * -1) and ctx.is_at_least(y * 2 - 1, x)):
+        return ctx.apply("remainder", whole, period)
+    inside = ctx.select(ctx.apply("less", whole, period), whole, ctx.integer(x - y))
+    return inside if ctx.is_at_least(x) else ctx.select(ctx.apply("less", whole, 0), ctx.integer(x + y), inside)
 
 
-def _overflowing(b: Flow, condition: Node) -> None:
-    if b.overflows is None:
-        b.check(b.apply("logical_not", condition))
+def _overflowing(ctx: Flow, condition: Node) -> None:
+    if ctx.overflows is None:
+        ctx.check(ctx.apply("logical_not", condition))
     else:
-        b.overflows.append(condition)
+        ctx.overflows.append(condition)
 
 
-def _checked(b: Flow, stem: str, x: Node, y: Node) -> Node:
-    _overflowing(b, b.node(overflows(stem), (x, y), BOOL))
-    return b.apply(UFUNCS[stem], x, y)
+def _checked(ctx: Flow, stem: str, x: Node, y: Node) -> Node:
+    _overflowing(ctx, ctx.node(overflows(stem), (x, y), BOOL))
+    return ctx.apply(UFUNCS[stem], x, y)
 
 
-def _integer(b: Flow, stem: str, values: Sequence[Any]) -> Any:
-    x, y = (*(b.cast(b.node_for(value), INT64) for value in values), b.constant(0, INT64))[:2]
+def _integer(ctx: Flow, stem: str, values: Sequence[Any]) -> Any:
+    x, y = (*(ctx.cast(ctx.scalar_node(value), INT64) for value in values), ctx.constant(0, INT64))[:2]
     if stem in ("add", "sub", "mul", "neg"):
-        return scalar(int, _checked(b, "sub", y, x) if stem == "neg" else _checked(b, stem, x, y))
+        return scalar(int, _checked(ctx, "sub", y, x) if stem == "neg" else _checked(ctx, stem, x, y))
     if stem == "truediv":
-        b.require_exact(x)
-        b.require_exact(y)
-        return _float(b, stem, values)
+        ctx.require_exact(x)
+        ctx.require_exact(y)
+        return _float(ctx, stem, values)
     if stem == "pow":
-        return _integer_power(b, values, x, y)
+        return _integer_power(ctx, values, x, y)
     if stem in ("floordiv", "mod"):
-        b.check(b.apply("not_equal", y, 0))
+        ctx.check(ctx.apply("not_equal", y, 0))
     if (
         stem in ("abs", "floordiv")
-        and b.facts.magnitude(size(b, values[0])) >= LARGEST
+        and ctx.facts.magnitude(size(ctx, values[0])) >= LARGEST
         and not (y.op is CONSTANT and y.attrs["value"] > 0)
     ):
-        b.check(b.apply("not_equal", x, -LARGEST))
+        ctx.check(ctx.apply("not_equal", x, -LARGEST))
     if stem in ("lshift", "rshift"):
-        b.require(size(b, values[1]))
-    result = b.apply(UFUNCS[stem], x) if len(values) == 1 else b.apply(UFUNCS[stem], x, y)
+        ctx.require(size(ctx, values[1]))
+    result = ctx.apply(UFUNCS[stem], x) if len(values) == 1 else ctx.apply(UFUNCS[stem], x, y)
     if stem == "lshift":
-        b.require(63, size(b, values[1]))
-        _overflowing(b, b.apply("not_equal", b.apply("right_shift", result, y), x))
+        ctx.require(63, size(ctx, values[1]))
+        _overflowing(ctx, ctx.apply("not_equal", ctx.apply("right_shift", result, y), x))
     masks = [value for value in values if type(value) is int and value >= 0]
-    if stem == "and" and masks and not b.is_graph:
-        return integer(b, bounded(b, result, 0, min(masks)))
+    if stem == "and" and masks and not ctx.is_graph:
+        return integer(ctx, bounded(ctx, result, 0, min(masks)))
     return scalar(bool if stem in COMPARISONS else int, result)
 
 
-def _integer_power(b: Flow, values: Sequence[Any], x: Node, y: Node) -> Any:
+def _integer_power(ctx: Flow, values: Sequence[Any], x: Node, y: Node) -> Any:
     base, exponent = values
     if type(exponent) is not Scalar:
         if exponent < 0:
-            return _float(b, "pow", values)
+            return _float(ctx, "pow", values)
         if exponent <= 8:
-            return reduce(partial(operate, b, "mul"), [base] * exponent, 1)
-    b.require(size(b, exponent))
-    if b.facts.is_early(size(b, base)) and b.facts.is_early(size(b, exponent)) and not b.is_graph:
-        return operate(b, "pow", *(int(b.facts.shown(b.facts.as_length(size(b, v)))) for v in values))
-    rough = b.node(libm("pow"), (b.cast(x, FLOAT64), b.cast(y, FLOAT64)), FLOAT64)
-    b.check(b.apply("less", b.apply("absolute", rough), 2.0**62))
-    return scalar(int, b.apply("power", x, y))
+            return reduce(partial(operate, ctx, "mul"), [base] * exponent, 1)
+    ctx.require(size(ctx, exponent))
+    if ctx.facts.is_early(size(ctx, base)) and ctx.facts.is_early(size(ctx, exponent)) and not ctx.is_graph:
+        return operate(ctx, "pow", *(int(ctx.facts.shown(ctx.facts.as_length(size(ctx, v)))) for v in values))
+    rough = ctx.node(libm("pow"), (ctx.cast(x, FLOAT64), ctx.cast(y, FLOAT64)), FLOAT64)
+    ctx.check(ctx.apply("less", ctx.apply("absolute", rough), 2.0**62))
+    return scalar(int, ctx.apply("power", x, y))
 
 
-def real(b: Flow, value: Any) -> Node:
-    """What `float(value)` gives."""
+def real(ctx: Flow, value: Any) -> Node:
+    """Returns what `float(value)` gives."""
     if not is_number(value) or np.dtype(type_of(value)).kind == "c":
         raise Unsupported(f"{name_of(value)} stands where a real number is needed")
-    return b.cast(value.node, FLOAT64) if type(value) is Scalar else b.constant(folded(float, value), FLOAT64)
+    return ctx.cast(value.node, FLOAT64) if type(value) is Scalar else ctx.constant(folded(float, value), FLOAT64)
 
 
-def finite(b: Flow, node: Node) -> Node:
-    """The value, unless it is not finite: then Python may have an exception to raise."""
-    b.check(b.apply("isfinite", node))
+def finite(ctx: Flow, node: Node) -> Node:
+    """Checks that a value is finite, since otherwise Python may have an exception to raise."""
+    ctx.check(ctx.apply("isfinite", node))
     return node
 
 
-def _float(b: Flow, stem: str, values: Sequence[Any]) -> Any:
-    nodes = [real(b, value) for value in values]
+def _float(ctx: Flow, stem: str, values: Sequence[Any]) -> Any:
+    nodes = [real(ctx, value) for value in values]
     if stem in COMPARISONS:
         for value in values:
             if type_of(value) is int:
-                b.require_exact(b.node_for(value))
+                ctx.require_exact(ctx.scalar_node(value))
     if stem == "pow":
         is_square = nodes[1].op is CONSTANT and nodes[1].attrs["value"] == 2
         return scalar(
-            float, finite(b, b.node(libm("square" if is_square else "pow"), tuple(nodes[: 2 - is_square]), FLOAT64))
+            float, finite(ctx, ctx.node(libm("square" if is_square else "pow"), tuple(nodes[: 2 - is_square]), FLOAT64))
         )
     if stem in ("truediv", "floordiv", "mod"):
-        b.check(truth(b, values[1]))
-    return scalar(bool if stem in COMPARISONS else float, b.apply(UFUNCS[stem], *nodes))
+        ctx.check(truth(ctx, values[1]))
+    return scalar(bool if stem in COMPARISONS else float, ctx.apply(UFUNCS[stem], *nodes))
 
 
-def complex_parts(b: Flow, value: Any) -> tuple[Node, Node]:
+def complex_parts(ctx: Flow, value: Any) -> tuple[Node, Node]:
     if np.dtype(type_of(value)).kind != "c":
-        return real(b, value), b.constant(0, FLOAT64)
-    x, y = b.parts(b.node_for(value))
-    return b.cast(x, FLOAT64), b.cast(y, FLOAT64)
+        return real(ctx, value), ctx.constant(0, FLOAT64)
+    x, y = ctx.parts(ctx.scalar_node(value))
+    return ctx.cast(x, FLOAT64), ctx.cast(y, FLOAT64)
 
 
-def joined(b: Flow, x: Node, y: Node) -> Any:
-    return Scalar(complex, b.node(COMPLEX, (x, y), COMPLEX128))
+def complex_from(ctx: Flow, x: Node, y: Node) -> Any:
+    return Scalar(complex, ctx.node(COMPLEX, (x, y), COMPLEX128))
 
 
-def _complex(b: Flow, stem: str, values: Sequence[Any]) -> Any:
-    add, subtract, multiply, divide = (partial(b.apply, name) for name in ("add", "subtract", "multiply", "divide"))
-    (p, q), (r, s) = (complex_parts(b, value) for value in (values[0], values[-1]))
+def _complex(ctx: Flow, stem: str, values: Sequence[Any]) -> Any:
+    add, subtract, multiply, divide = (partial(ctx.apply, name) for name in ("add", "subtract", "multiply", "divide"))
+    (p, q), (r, s) = (complex_parts(ctx, value) for value in (values[0], values[-1]))
     # From 3.14 a real operand is not made complex first, which shows in signed zeros and infinities.
     lone = [
         sys.version_info >= (3, 14) and not issubclass(type_of(value), complex) for value in (values[0], values[-1])
     ]
     if stem == "abs":
-        return scalar(float, finite(b, b.node(libm("hypot"), (p, q), FLOAT64)))
+        return scalar(float, finite(ctx, ctx.node(libm("hypot"), (p, q), FLOAT64)))
     if stem in ("neg", "pos"):
-        return joined(b, b.apply(UFUNCS[stem], p), b.apply(UFUNCS[stem], q))
+        return complex_from(ctx, ctx.apply(UFUNCS[stem], p), ctx.apply(UFUNCS[stem], q))
     if stem in ("eq", "ne") and not any(type_of(value) is int and type(value) is Scalar for value in values):
-        equal = b.apply("logical_and", b.apply("equal", p, r), b.apply("equal", q, s))
-        return scalar(bool, equal if stem == "eq" else b.apply("logical_not", equal))
+        equal = ctx.apply("logical_and", ctx.apply("equal", p, r), ctx.apply("equal", q, s))
+        return scalar(bool, equal if stem == "eq" else ctx.apply("logical_not", equal))
     if stem in ("add", "sub"):
-        imaginary = q if lone[1] else b.apply("negative" if stem == "sub" else "positive", s) if lone[0] else None
-        return joined(b, b.apply(UFUNCS[stem], p, r), imaginary or b.apply(UFUNCS[stem], q, s))
+        imaginary = q if lone[1] else ctx.apply("negative" if stem == "sub" else "positive", s) if lone[0] else None
+        return complex_from(ctx, ctx.apply(UFUNCS[stem], p, r), imaginary or ctx.apply(UFUNCS[stem], q, s))
     if stem == "mul" and any(lone):
-        return joined(b, multiply(p, r), multiply(p, s) if lone[0] else multiply(q, r))
+        return complex_from(ctx, multiply(p, r), multiply(p, s) if lone[0] else multiply(q, r))
     if stem == "mul":
         x, y = subtract(multiply(p, r), multiply(q, s)), add(multiply(p, s), multiply(q, r))
         if sys.version_info >= (3, 14):  # which recovers infinities from two NaNs
-            b.check(b.apply("logical_not", b.apply("isnan", x)))
-        return joined(b, x, y)
+            ctx.check(ctx.apply("logical_not", ctx.apply("isnan", x)))
+        return complex_from(ctx, x, y)
     if stem == "truediv" and not any(lone):
-        is_wide = b.apply("greater_equal", b.apply("absolute", r), b.apply("absolute", s))
-        large, small, m, n = (b.select(is_wide, *pair) for pair in ((r, s), (s, r), (p, q), (q, p)))
+        is_wide = ctx.apply("greater_equal", ctx.apply("absolute", r), ctx.apply("absolute", s))
+        large, small, m, n = (ctx.select(is_wide, *pair) for pair in ((r, s), (s, r), (p, q), (q, p)))
         ratio = divide(small, large)
         scale = add(large, multiply(small, ratio))
-        cross = b.select(is_wide, subtract(n, multiply(m, ratio)), subtract(multiply(m, ratio), n))
-        return joined(b, finite(b, divide(add(m, multiply(n, ratio)), scale)), finite(b, divide(cross, scale)))
+        cross = ctx.select(is_wide, subtract(n, multiply(m, ratio)), subtract(multiply(m, ratio), n))
+        return complex_from(
+            ctx, finite(ctx, divide(add(m, multiply(n, ratio)), scale)), finite(ctx, divide(cross, scale))
+        )
     if stem == "pow" and type(values[1]) in (int, float) and values[1] in range(1, 101):
         result, power, rest = 1 + 0j, values[0], int(values[1])
         while rest:  # as CPython multiplies
-            result = _complex(b, "mul", (result, power)) if rest & 1 else result
-            power, rest = _complex(b, "mul", (power, power)) if rest > 1 else power, rest >> 1
-        return joined(b, *(finite(b, part) for part in complex_parts(b, result)))
+            result = _complex(ctx, "mul", (result, power)) if rest & 1 else result
+            power, rest = _complex(ctx, "mul", (power, power)) if rest > 1 else power, rest >> 1
+        return complex_from(ctx, *(finite(ctx, part) for part in complex_parts(ctx, result)))
     raise Unsupported(f"it applies `{stem}` to Python's complex numbers")
 
 
-def whole(b: Flow, value: Any, rounding: str = "trunc") -> Any:
-    """`int`, `math.floor`, `math.ceil` or `round`."""
+def whole(ctx: Flow, value: Any, rounding: str = "trunc") -> Any:
+    """Returns what `int`, `math.floor`, `math.ceil` or `round` gives."""
     if is_integer(value) or type_of(value) in (bool, np.bool_):
         return (
-            scalar(int, b.cast(b.node_for(value), INT64))
-            if b.is_graph
-            else integer(b, size(b, operate(b, "add", value, 0) if type_of(value) is np.bool_ else value))
+            scalar(int, ctx.cast(ctx.scalar_node(value), INT64))
+            if ctx.is_graph
+            else integer(ctx, size(ctx, operate(ctx, "add", value, 0) if type_of(value) is np.bool_ else value))
         )
-    node = real(b, value)
-    b.check(b.apply("less", b.apply("absolute", node), 2.0**63))
-    return scalar(int, b.cast(node if rounding == "trunc" else b.apply(rounding, node), INT64))
+    node = real(ctx, value)
+    ctx.check(ctx.apply("less", ctx.apply("absolute", node), 2.0**63))
+    return scalar(int, ctx.cast(node if rounding == "trunc" else ctx.apply(rounding, node), INT64))
 
 
-def stored(b: Flow, value: Any, dtype: DType) -> Any:
-    """A number as an element of an array of this dtype, which refuses one that it cannot hold."""
+def stored(ctx: Flow, value: Any, dtype: DType) -> Any:
+    """Converts a number to an element of an array of this dtype, and checks that it fits where NumPy does."""
     if type(value) is Choice:
-        return each(b, lambda option: stored(b, option, dtype), value)
+        return each(ctx, lambda option: stored(ctx, option, dtype), value)
     if not is_number(value):
         raise Unsupported(f"{name_of(value)} is stored as one element")
     if type(value) is not Scalar:
@@ -400,9 +405,9 @@ def stored(b: Flow, value: Any, dtype: DType) -> Any:
     if source.kind == "c" and dtype.kind not in "cb":
         raise Unsupported("a cast discards an imaginary part")
     if dtype.kind in "iu" and not np.can_cast(source, dtype):
-        limits, dim = np.iinfo(dtype), size(b, whole(b, value))
-        b.require(dim, int(limits.min))
-        b.require(min(int(limits.max), LARGEST - 1), dim)
-        return scalar(dtype.type, b.cast(b.integer(dim), dtype))
+        limits, dim = np.iinfo(dtype), size(ctx, whole(ctx, value))
+        ctx.require(dim, int(limits.min))
+        ctx.require(min(int(limits.max), LARGEST - 1), dim)
+        return scalar(dtype.type, ctx.cast(ctx.integer(dim), dtype))
     is_python_int = value.kind is int and dtype.kind in "fcV"  # which goes through a float64
-    return scalar(dtype.type, b.cast(b.cast(value.node, FLOAT64) if is_python_int else value.node, dtype))
+    return scalar(dtype.type, ctx.cast(ctx.cast(value.node, FLOAT64) if is_python_int else value.node, dtype))

@@ -23,25 +23,25 @@ _LENGTHS = (3, 9)  # of a miniature's axes. An argument such as `kth` may need m
 
 
 def order_for(
-    b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], parts: list[Any]
+    ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], parts: list[Any]
 ) -> list[Sequence[int] | None]:
-    """For each part of a result, its axes from outermost to innermost. None is row-major."""
+    """Returns the axes of each part of a result, from outermost to innermost. None is row-major."""
     asked = [part.attrs["order"] if type(part) is Node and part.op is LAY_OUT else None for part in parts]
-    if b.is_graph or not any(type(part) is Node and part.ndim > 1 for part in parts):
+    if ctx.is_graph or not any(type(part) is Node and part.ndim > 1 for part in parts):
         return asked
     views = [x.view for x in leaves((args, kwargs)) if type(x) is Array and x.ndim > 1]
     if routine.is_elementwise_ufunc:
-        return [strides.order_of(b.facts, part.ndim, views) for part in parts]
-    orders = [strides.order_of(b.facts, len(view.shape), [view]) for view in views]
+        return [strides.order_of(ctx.facts, part.ndim, views) for part in parts]
+    orders = [strides.order_of(ctx.facts, len(view.shape), [view]) for view in views]
     repeats = any(stride == 0 and n != 1 for view in views for stride, n in zip(view.strides, view.shape, strict=True))
     if all(order == sorted(order) for order in orders) and not routine.reorders and not repeats:
-        operands = {id(b.state.lazy.get(x.storage)) for x in leaves((args, kwargs)) if type(x) is Array}
+        operands = {id(ctx.state.lazy.get(x.storage)) for x in leaves((args, kwargs)) if type(x) is Array}
         return [
             None if id(part) in operands and routine.name not in routines.MAY_ALIAS else order
             for part, order in zip(parts, asked, strict=True)
         ]
     for length in _LENGTHS:
-        models = _rehearse(b, routine, args, kwargs, length)
+        models = _rehearse(ctx, routine, args, kwargs, length)
         if len(models) == len(parts) and all(map(_shows_order, models, parts)):
             return [order_of_array(np.asarray(model)) for model in models]
     return asked
@@ -51,15 +51,15 @@ def order_of_array(array: Any) -> tuple[int, ...]:
     return tuple(memory_order(array.ndim, [(array.shape, array.strides)]))
 
 
-def _rehearse(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], length: int) -> list[Any]:
+def _rehearse(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], length: int) -> list[Any]:
     def model(value: Any) -> Any:
         value = value.options[-1] if type(value) is Choice else value
         if type(value) is Array:
-            return miniature(b, value, length)
-        return example_of(b, value) if type(value) is Scalar else value
+            return miniature(ctx, value, length)
+        return example_of(ctx, value) if type(value) is Scalar else value
 
     def entry(value: Any) -> Any:
-        """Which elements a key picks makes no difference."""
+        """Returns a part of a key that fits a miniature. Which elements it picks makes no difference."""
         if type(value) is slice:
             return slice(None)
         if value is None or value is ...:
@@ -78,15 +78,15 @@ def _rehearse(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str
         return []
 
 
-def example_of(b: Flow, value: Scalar) -> Any:
-    """A number of the same type, which is its very value if that has been made a constant."""
-    size = b.facts.size_of(value.node) if value.kind in (int, np.int64) else None
+def example_of(ctx: Flow, value: Scalar) -> Any:
+    """Returns a number of the same type, which is the very value if that has been made a constant."""
+    size = ctx.facts.size_of(value.node) if value.kind in (int, np.int64) else None
     return value.kind(size if type(size) is int else 2)
 
 
-def miniature(b: Flow, array: Array, length: int) -> Any:
-    """It has the array's order of axes, its repeated axes, and a gap if that has any."""
-    view, order = array.view, strides.order_of(b.facts, array.ndim, [array.view])
+def miniature(ctx: Flow, array: Array, length: int) -> Any:
+    """Returns a small real array with the same order of axes, the same repeated axes, and a gap if there is any."""
+    view, order = array.view, strides.order_of(ctx.facts, array.ndim, [array.view])
     shape = [min(n, length) if type(n) is int else length for n in view.shape]
     gap = 1 if strides.is_dense(view, order) else 2
     block = np.ones([shape[k] if view.strides[k] != 0 else 1 for k in order] + [gap], array.dtype)[..., 0]

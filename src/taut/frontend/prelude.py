@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from taut.frontend.values import require
+
 
 def _rise(heap: list[Any], position: int, item: Any) -> None:
     while position > 0 and item < heap[(position - 1) // 2]:
@@ -21,7 +23,7 @@ def heappush(heap: list[Any], item: Any) -> None:
 
 
 def heappop(heap: list[Any]) -> Any:
-    """The gap at the top goes down to a leaf, and the last item rises from there."""
+    """Moves the gap at the top down to a leaf, and lets the last item rise from there."""
     top, gap = heap[0], 0
     last = heap.pop()
     while (child := 2 * gap + 1) < len(heap):
@@ -35,7 +37,7 @@ def heappop(heap: list[Any]) -> Any:
 
 
 def bisect_left(a: Any, x: Any, lo: int = 0, hi: int | None = None) -> int:
-    assert lo >= 0 and (hi is None or hi >= 0)
+    require(lo >= 0 and (hi is None or hi >= 0))
     low, high = operator.index(lo), len(a) if hi is None else operator.index(hi)
     while low < high:
         middle = (low + high) // 2
@@ -44,7 +46,7 @@ def bisect_left(a: Any, x: Any, lo: int = 0, hi: int | None = None) -> int:
 
 
 def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None) -> int:
-    assert lo >= 0 and (hi is None or hi >= 0)
+    require(lo >= 0 and (hi is None or hi >= 0))
     low, high = operator.index(lo), len(a) if hi is None else operator.index(hi)
     while low < high:
         middle = (low + high) // 2

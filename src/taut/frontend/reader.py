@@ -7,7 +7,9 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from taut import graph
 from taut.frontend import rows, selections
@@ -18,6 +20,7 @@ from taut.frontend.driver import CREDIT
 from taut.frontend.exits import Boxer, Call, Host
 from taut.frontend.finite import Watch
 from taut.frontend.inputs import key_of
+from taut.frontend.labels import is_labelled_type
 from taut.frontend.values import Array, Made, Note, Outside, Reference, Scalar, Selected
 from taut.functions import Unsupported
 from taut.graph import Node
@@ -27,11 +30,12 @@ from taut.ir import program as ir
 from taut.runtime.routes import Argument, Guard, Item, Source
 from taut.tensors import Tensor
 
-T = TypeVar("T")
 _GUARDS, _PYTHON_GUARD = 30, 120  # that run in a microsecond, and how many of them one in Python costs
 
 
-class Session(Host, Protocol):
+class ReaderHost(Host, Protocol):
+    """What a reader needs of `regions.Session`, beyond what its exits do."""
+
     name: str
     package: str
     watch: Watch | None
@@ -41,10 +45,12 @@ class Session(Host, Protocol):
     def as_tensors(self, value: Any) -> Any: ...
 
     def concluding(self, rest: Callable[[], Any], has_tensors: bool, *arguments: Any) -> Callable[[], Any]:
-        """With what must follow once CPython has ended a call."""
+        """Wraps the rest of a call in what must follow once CPython has ended it."""
 
 
 class Reading(NamedTuple):
+    """A program, and the guards under which it is right."""
+
     program: ir.Program
     guards: list[Guard]
     sources: list[Source]
@@ -55,9 +61,13 @@ class Reading(NamedTuple):
 
 
 class Reader(Calls):
-    host: Session
+    """The whole interpreter. Each one reads one program. This top layer also does `finite=True` and tensors."""
 
-    def __init__(self, host: Session, arguments: Sequence[Any], seen: dict[Any, Any], is_graph: bool = False) -> None:
+    host: ReaderHost
+
+    def __init__(
+        self, host: ReaderHost, arguments: Sequence[Any], seen: dict[Any, Any], is_graph: bool = False
+    ) -> None:
         super().__init__(arguments, seen, host.package, is_graph)
         self.host, self.counts_iterations = host, host.watch is not None
         self.is_plain = self._is_final = self._has_suspects = False
@@ -65,6 +75,7 @@ class Reader(Calls):
 
     @contextmanager
     def reading(self) -> Iterator[None]:
+        """Lets new nodes record their lines, and clears the reader at the end."""
         token = READING.set(self.place)
         try:
             yield
@@ -73,6 +84,21 @@ class Reader(Calls):
             self.facts.agreement.listener = None
             self.facts.varies.clear()
             vars(self).clear()  # its cycles must not keep the user's objects alive
+
+    def obstacle(self) -> str | None:
+        """Returns why the arguments leave the whole call to CPython, if they do."""
+        for position, value in enumerate(self.arguments):
+            if hasattr(type(value), "__array_ufunc__") and not self.understands(Argument(position), value):
+                return f"an argument is a {type(value).__name__}, which gives operations its own meaning"
+        return None
+
+    def understands(self, source: Source, array: Any) -> bool:
+        return type(array) is np.ndarray or isinstance(array, Tensor) or is_labelled_type(type(array))
+
+    @staticmethod
+    def replacement_for(callee: Any) -> Any:
+        """Returns what the lines left to CPython must call in place of a library's function, or None."""
+        return None
 
     def _done(self, block: ir.Block) -> Reading:
         if ir.has_loops(block):
@@ -86,7 +112,7 @@ class Reader(Calls):
         program.overhead = self.overhead + sum(_PYTHON_GUARD if x.test == "passes" else 1 for x in guards) // _GUARDS
         if self.host.watch is not None:  # only compiled code can say where a bad value began
             program.overhead = -CREDIT
-        read = map(self.name_of, (*self.sources, *(guard.source for guard in guards)) if self.is_survey else ())
+        read = map(self.source_name, (*self.sources, *(guard.source for guard in guards)) if self.is_explaining else ())
         names = list(dict.fromkeys(name for name in read if name != "an input" and "__" not in name))
         return Reading(program, guards, self.sources, self.notes, self.is_plain, names)
 
@@ -95,6 +121,7 @@ class Reader(Calls):
         return [(self.given(source), type(self.example(source))) for source in found.values()]
 
     def read_call(self, call: Call, obstacle: str | None = None) -> Reading:
+        """Reads a call from its start. With an obstacle, the program only calls the plain function."""
         self.call, block = call, self.block
         self.take_checkpoint()
         for source in call.arguments:
@@ -108,7 +135,7 @@ class Reader(Calls):
             if self.is_reachable:
                 self.finish(value)
         except Unsupported as error:
-            note = self.note(error.reason)
+            note = self.note(error)
             self.undo(mark)
             self.notes[:], self.is_plain = [note], True
             kinds = [type(self.example(source)) for source in call.arguments]
@@ -126,11 +153,11 @@ class Reader(Calls):
         return self.run_call(Outside(call.callee), values[:count], keywords, is_resumable)
 
     def unwrapped(self, value: Outside) -> Any:
-        """The body sees a tensor's array, even where it only passes that on."""
+        """Reads a tensor at once, since the body sees its array even where it only passes that on."""
         return self.read(value) if issubclass(type(self.example(value.source)), Tensor) else value
 
     def read_rest(self, body: Body, point: Point, is_compiled: bool = True) -> Reading:
-        """From a point that CPython has reached. The one argument is the dict of its variables."""
+        """Reads from a point that CPython has reached. The one argument is the dict of its variables."""
         variables, block = Argument(0), self.block
         names = self.example(source := Item(variables, ".globals"))
         self.guard(source, "is", names)
@@ -161,7 +188,7 @@ class Reader(Calls):
         return self._done(block)
 
     def _zone_of(self, body: Body, point: Point) -> tuple[Sequence[ast.stmt], Point]:
-        """The block that a program may not leave by itself, since CPython has something to do at its end."""
+        """Returns the block that a program must stay in, since CPython acts at its end, and the point after it."""
         zone, after = body.definition.body, Point(len(body.statements))
         for number, statement in enumerate(body.statements[: point.statement]):
             if point.statement < body.ends[number] and isinstance(statement, (ast.With, ast.Try)):
@@ -196,7 +223,7 @@ class Reader(Calls):
         ]
         if self.host.watch is not None and (self._has_suspects or assigned or not is_checked):
             is_input = type(value) is Array and value.storage.is_outside
-            name = f"the input {self.name_of(self.source_of(value.storage))}" if is_input else None
+            name = f"the input {self.source_name(self.source_of(value.storage))}" if is_input else None
             boxed = ir.Apply(partial(self.host.watch.finished, name=name), (boxed, boxer.items(assigned)))
         if not self.saw_tensors:
             return boxed
@@ -215,7 +242,7 @@ class Reader(Calls):
         self._has_suspects |= not all(binding)
         counts = [self.get(key) for key, _ in self.counters]
         function = partial(self.host.watch.alarm, binding, [location for _, location in self.counters])
-        return ir.Alarm(function, tuple(map(self.node_for, counts)))
+        return ir.Alarm(function, tuple(map(self.scalar_node, counts)))
 
     def _is_callers(self, view: ir.View) -> bool:
         return self.call is not None and min(view.buffer.overlaps) < 0
@@ -227,7 +254,7 @@ class Reader(Calls):
         return self._alarm([*[self._is_final] * len(results), *map(self._is_callers, writes)])
 
     def selectable(self, selected: Selected) -> Node:
-        """A bad value that the mask discards is no suspect."""
+        """Clears what the mask discards, since a bad value there is no suspect."""
         if self.host.watch is None or selected.whole.dtype.kind not in "fc":
             return selected.whole
         return graph.where(selections.stretched_mask(selected), selected.whole, 0)
@@ -241,18 +268,14 @@ class Reader(Calls):
             self._watch(value.node, False)
 
     def _watch(self, node: Node, is_binding: bool) -> None:
+        """Emits the test of one scalar for `finite=True`. A binding one must be finite, and others are suspects."""
         if self.host.watch is None or self.is_graph or node.dtype.kind != "f":
             return
         leaves = [x for x in graph.topological([node]) if x.op in (INPUT, SIZE)]
         is_bad = self.apply("logical_not", self.apply("isfinite", node))
         for leaf in leaves if not is_binding else ():  # only where it begins is a suspect
-            is_bad = self.apply(
-                "logical_and",
-                is_bad,
-                self.apply(
-                    "isfinite" if leaf.dtype.kind != "c" else "not_equal", *[leaf] * (1 + (leaf.dtype.kind == "c"))
-                ),
-            )
+            test = self.apply("not_equal", leaf, leaf) if leaf.dtype.kind == "c" else self.apply("isfinite", leaf)
+            is_bad = self.apply("logical_and", is_bad, test)
         alarm = self._alarm([is_binding])
 
         def sound(*values: Any) -> tuple[()]:
@@ -268,5 +291,5 @@ class Reader(Calls):
         if self.host.watch is not None and any(array.dtype.kind in "fc" for array in arrays):
             self._has_suspects = True
             operands = tuple(ir.ArrayOf(array.view, False, False, borrowed=True) for array in arrays)
-            call = ir.Apply(partial(self.host.watch.called, name, self.place[0]), operands)  # type: ignore[arg-type]
+            call = ir.Apply(partial(self.host.watch.called, name, self.location), operands)
             self.emit(ir.Call(call, [], self.exit_for_errors(), "", None))

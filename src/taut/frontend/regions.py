@@ -6,7 +6,6 @@ A region is a place where compiled code can start: the start of a call, or a sta
 from __future__ import annotations
 
 import builtins
-import importlib
 import sys
 import warnings
 import weakref
@@ -25,10 +24,9 @@ from taut.frontend.containers import Sampled
 from taut.frontend.exits import Call
 from taut.frontend.finite import Watch
 from taut.frontend.inputs import is_users
-from taut.frontend.labels import is_labelled_type
 from taut.frontend.reader import Reader, Reading
 from taut.frontend.structures import holds, mapped
-from taut.frontend.values import UNBOUND, Restart
+from taut.frontend.values import UNBOUND, Recursive, Restart
 from taut.functions import Unsupported
 from taut.ir import program as ir
 from taut.passes import optimise
@@ -61,49 +59,47 @@ def has_work(program: ir.Program) -> bool:
 
 
 def is_worth_splitting(body: Body) -> bool:
+    """Tells whether a function that CPython runs should have a driver, and compiled regions in it."""
     return body.has_loops or body.operations > _FEW_OPERATIONS or body.warns
 
 
 def _still_suit(guards: Sequence[Guard], sources: Sequence[Source], count: int, *inputs: Any) -> bool:
-    """Whether a long loop's assumptions have outlasted what signal handlers and other threads did."""
+    """Tells whether a long loop's assumptions have outlasted what signal handlers and other threads did."""
     arguments = [inputs[sources.index(Argument(position))] for position in range(count)]
     return passes([x for x in guards if type(x.expected) is not Sampled], arguments) and all(
         read(source, arguments) is x for source, x in zip(sources, inputs, strict=True)
     )
 
 
-def on_gpu() -> Any:
-    """The front end for CuPy's arrays, which is imported once a function meets one."""
-    return importlib.import_module("taut.frontend.gpu")
+def _gpu() -> Any:
+    """Imports the front end for CuPy's arrays, which most programs never need."""
+    from taut.frontend import gpu
+
+    return gpu
 
 
 class MeetsGpu(Exception):
     """The reading should start again for a GPU, because this guard has found one of CuPy's arrays."""
 
 
-class RegionReader(Reader):
-    def obstacle(self) -> str | None:
-        """Why the arguments leave the whole call to CPython, if they do."""
-        for position, value in enumerate(self.arguments):
-            if hasattr(type(value), "__array_ufunc__") and not self.understands(Argument(position), value):
-                return f"an argument is a {type(value).__name__}, which gives operations its own meaning"
-        return None
+class CpuReader(Reader):
+    """The reader that each region tries first. It stops when it meets one of CuPy's arrays."""
 
     def understands(self, source: Source, array: Any) -> bool:
         self._look_for_gpu(source, array)
-        return type(array) is np.ndarray or isinstance(array, Tensor) or is_labelled_type(type(array))
+        return super().understands(source, array)
 
     def _object(self, source: Source, value: Any) -> Any:
         self._look_for_gpu(source, value)
         return super()._object(source, value)
 
     def _look_for_gpu(self, source: Source, value: Any) -> None:
-        if interop.is_array(value) and on_gpu().is_usable():
+        if interop.is_array(value) and _gpu().is_usable():
             raise MeetsGpu(Guard(source, "type", type(value)))
 
 
 class Region:
-    """Answers the calls that none of its dispatcher's routes does."""
+    """A region answers each call that none of its dispatcher's routes does, and makes a route for it."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -119,6 +115,7 @@ class Region:
         raise NotImplementedError
 
     def uncompiled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """Answers a call without compiled code."""
         raise NotImplementedError
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -131,6 +128,7 @@ class Region:
 
     @compiles
     def route_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Route | None:
+        """Reads, optimises and compiles a program for these arguments. It returns None if taut itself fails."""
         arguments = (*args, *kwargs.values())
         try:
             program, guards, sources, *_, gpu = self.read(arguments, tuple(kwargs))
@@ -139,9 +137,7 @@ class Region:
                 guards = [_by_type(guard, arguments) for guard in guards if guard.test not in ("same", "other")]
                 program, _, sources, *_, gpu = self.read_nothing(arguments, tuple(kwargs))
             recheck = partial(_still_suit, guards, sources, len(arguments))
-            compiled = (
-                on_gpu().compile_for(gpu, program, recheck) if gpu else compile_program(optimise(program), recheck)
-            )
+            compiled = _gpu().compile_for(gpu, program, recheck) if gpu else compile_program(optimise(program), recheck)
         except Exception as error:
             fault(error)
             return None
@@ -150,6 +146,7 @@ class Region:
         return route
 
     def read_nothing(self, arguments: Sequence[Any], keywords: tuple[str, ...]) -> Reading:
+        """Returns a program that hands everything to CPython."""
         raise NotImplementedError
 
     def keep(self, route: Route, program: ir.Program | None) -> None:
@@ -162,14 +159,14 @@ def _by_type(guard: Guard, arguments: Sequence[Any]) -> Guard:
 
 
 class Hook(Region):
-    """It takes the variables of a driver, and gives the driver's next state and what has changed."""
+    """A region at a statement. It takes a driver's variables, and gives its next state and what has changed."""
 
     def __init__(self, session: Session, body: Body, state: int) -> None:
         super().__init__(session)
         self._body, self._state = body, state
 
     def read(self, arguments: Sequence[Any], keywords: tuple[str, ...], is_compiled: bool = True) -> Reading:
-        def attempt(reader: RegionReader) -> Reading:
+        def attempt(reader: Reader) -> Reading:
             with reader.reading():
                 return reader.read_rest(self._body, driver.point_of(self._state), is_compiled)
 
@@ -183,7 +180,7 @@ class Hook(Region):
 
 
 class Start(Region):
-    """The start of a call. Without a source for the function, that is the first argument."""
+    """A region at the start of a call. Without a source for the function, that is the first argument."""
 
     def __init__(self, session: Session, callee: Source | None = None) -> None:
         super().__init__(session)
@@ -199,20 +196,27 @@ class Start(Region):
         return ()
 
     def read(
-        self, arguments: Sequence[Any], keywords: tuple[str, ...], obstacle: str | None = None, is_survey: bool = False
+        self,
+        arguments: Sequence[Any],
+        keywords: tuple[str, ...],
+        obstacle: str | None = None,
+        is_explaining: bool = False,
     ) -> Reading:
-        seen = {} if is_survey else self.seen
-        return self.session.read(lambda reader: self._read(reader, keywords, obstacle, is_survey), arguments, seen)
+        seen = {} if is_explaining else self.seen
+        return self.session.read(lambda reader: self._read(reader, keywords, obstacle, is_explaining), arguments, seen)
 
-    def _read(self, reader: RegionReader, keywords: tuple[str, ...], obstacle: str | None, is_survey: bool) -> Reading:
+    def _read(self, reader: Reader, keywords: tuple[str, ...], obstacle: str | None, is_explaining: bool) -> Reading:
         arguments = reader.arguments
         with reader.reading():
-            reader.is_survey, reader.argument_names = is_survey, self.names(len(arguments) - len(keywords), keywords)
+            reader.is_explaining, reader.argument_names = (
+                is_explaining,
+                self.names(len(arguments) - len(keywords), keywords),
+            )
             reader.saw_tensors = holds(arguments, is_tensor)
             reading = reader.read_call(self.call_for(len(arguments), keywords), obstacle or reader.obstacle())
-            is_idle = reading.notes and not reader.is_plain and not is_survey and not has_work(reading.program)
+            is_idle = reading.notes and not reader.is_plain and not is_explaining and not has_work(reading.program)
             is_idle = is_idle and not reader.is_on_gpu  # only its driver makes new arrays there
-            is_recursive = is_idle and reading.notes[0].reason.endswith("calls itself") and not reader.arrays
+            is_recursive = is_idle and reading.notes[0].cause is Recursive and not reader.arrays
             is_idle = is_idle and not any(x.has_loops if is_recursive else is_worth_splitting(x) for x in reader.bodies)
         if not is_idle:
             return reading
@@ -237,13 +241,13 @@ class Hooks(dict[int, Dispatcher]):
         return self.setdefault(state, Hook(self._session, self._body, state).dispatcher())
 
     def split(self, callee: Any, credit: int) -> Any:
-        """A recursion stays in CPython below a call that has gained little, since the calls under it will gain less."""
+        """Returns what to call. A recursion stays in CPython below a call that has gained little."""
         is_recursive = type(callee) in (FunctionType, MethodType) and id(callee.__code__) == self._body.code_id
         return callee if is_recursive and credit < _GAIN_TO_RECURSE else self._session.split(callee)
 
     @staticmethod
     def note(manager: Any) -> tuple[bool, Any]:
-        """Whether a context manager wants to see NumPy's warnings, which kernels do not give."""
+        """Returns whether a context manager wants NumPy's warnings, which kernels do not give, and the manager."""
         return isinstance(manager, warnings.catch_warnings), manager
 
 
@@ -251,23 +255,21 @@ class Session:
     """What the regions of one fused function share. It does not refer to that function, so no cycle keeps it alive."""
 
     adopt = staticmethod(adopt)
-    reader = RegionReader
 
-    def __init__(self, name: str, package: str, finite: bool) -> None:
-        self.name, self.package = name, package
+    def __init__(self, name: str, package: str, finite: bool, reader: type[Reader] = CpuReader) -> None:
+        self.name, self.package, self.reader = name, package, reader
         self.watch = Watch(name) if finite else None
         self._hooks: dict[Body, Hooks] = {}
         self._helpers: dict[Any, Dispatcher | None] = {}
 
     @cached_property
     def _on_gpu(self) -> Session:
-        session: Session = on_gpu().GpuSession(self.name, self.package, False)
+        session = Session(self.name, self.package, False, _gpu().GpuReader)
         session.watch = self.watch
         return session
 
-    def read(
-        self, attempt: Callable[[RegionReader], Reading], arguments: Sequence[Any], seen: dict[Any, Any]
-    ) -> Reading:
+    def read(self, attempt: Callable[[Reader], Reading], arguments: Sequence[Any], seen: dict[Any, Any]) -> Reading:
+        """Tries new readers until one needs no restart."""
         for _ in range(_MOST_RESTARTS):
             try:
                 return attempt(self.reader(self, arguments, seen))
@@ -287,7 +289,9 @@ class Session:
         return partial(function, *start, self._hooks[body], names, cells)
 
     def split(self, callee: Any) -> Any:
-        """What a line in CPython calls in place of one of the user's functions: the same, with regions of its own."""
+        """Returns what a line in CPython calls in place of a user's function: the same, with regions of its own."""
+        if (replacement := self.reader.replacement_for(callee)) is not None:
+            return replacement
         if callee is warnings.warn:
             return _warn
         function = callee.__func__ if type(callee) is MethodType else callee
@@ -300,7 +304,8 @@ class Session:
                 )
             except Unsupported:
                 is_split = False
-            self._helpers[code] = Start(type(self)(self.name, self.package, False)).dispatcher() if is_split else None
+            session = Session(self.name, self.package, False, self.reader)
+            self._helpers[code] = Start(session).dispatcher() if is_split else None
         if (helper := self._helpers[code]) is None:
             return callee
         return partial(helper, function) if function is callee else partial(helper, function, callee.__self__)
@@ -325,7 +330,7 @@ class Session:
 
 
 def _warn(message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kwargs: Any) -> None:
-    """`warnings.warn`, for which taut's own frames between the user's do not count."""
+    """Stands for `warnings.warn`, and does not count taut's own frames between the user's."""
     frame, level = sys._getframe(1), 2
     while stacklevel > 1 and frame.f_back is not None:
         frame, level = frame.f_back, level + 1

@@ -64,6 +64,8 @@ def _parameters(function: Any) -> tuple[str, ...]:
 
 
 class Routine(NamedTuple):
+    """One of a library's functions, with its definition over nodes if it has one."""
+
     name: str
     real: Any
     define: Callable[..., Any] | None = None
@@ -98,11 +100,12 @@ class Routine(NamedTuple):
         return [value for name, value in named if name in _AXES]
 
     def is_operand(self, argument: int | str) -> bool:
+        """Tells whether an argument is a value to compute with, and not a length, an axis or a count."""
         position = argument - self.skipped if isinstance(argument, int) else argument
         return self.takes_numbers or position in _OPERANDS.get(self.name, ())
 
     def is_pure(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """Whether this call only reads its arguments, and gives new arrays."""
+        """Tells whether this call only reads its arguments, and gives new arrays."""
         if self.real is None or self.gives in ("view", "alias") or self.name in ("nan_to_num", "astype", "meshgrid"):
             return False
         if isinstance(self.real, np.ufunc):
@@ -118,6 +121,7 @@ class Routine(NamedTuple):
 
 @cache
 def of_function(function: Any) -> Routine | None:
+    """Returns the routine for a function, or None if it is not understood."""
     if isinstance(function, np.ufunc):
         return of_ufunc(function, "__call__")
     if issubclass(type(function), type) and issubclass(function, (np.number, np.bool_)):
@@ -136,7 +140,7 @@ def of_function(function: Any) -> Routine | None:
 
 
 def of_numpy(function: Any) -> Routine:
-    """One that is known to be understood."""
+    """Returns the routine for a function that is known to be understood."""
     routine = of_function(function)
     assert routine is not None
     return routine
@@ -148,7 +152,7 @@ def of_scipy(function: Any) -> Routine | None:
 
 
 def of_library(function: Any) -> Routine | None:
-    """One of SciPy's pure functions that has no definition."""
+    """Returns the routine for one of SciPy's pure functions that has no definition, or None."""
     name = getattr(function, "__name__", "")
     is_method = functions.elsewhere.distribution_of(function) and name in _names(_DISTRIBUTIONS_METHODS)
     homes = (module for module, names in _PURE_ELSEWHERE.items() if name in _names(names))
@@ -159,7 +163,7 @@ def of_library(function: Any) -> Routine | None:
 
 @cache
 def of_ufunc(ufunc: np.ufunc, method: str) -> Routine:
-    """Only NumPy's and SciPy's are known to have no effects."""
+    """Returns the routine for a ufunc's method. Only NumPy's and SciPy's are known to have no effects."""
     name, define = ufunc.__name__, partial(functions.call_ufunc, ufunc, method)
     is_pure = any(getattr(module, name, None) is ufunc for module in (np, sys.modules.get("scipy.special")))
     if method == "__call__":
@@ -169,7 +173,7 @@ def of_ufunc(ufunc: np.ufunc, method: str) -> Routine:
 
 @cache
 def of_attribute(name: str) -> Routine:
-    """One of ndarray's methods or properties."""
+    """Returns the routine for one of ndarray's methods or properties."""
 
     def call(array: Any, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(array, name)(*args, **kwargs)
@@ -180,7 +184,7 @@ def of_attribute(name: str) -> Routine:
 
 
 def of_index_trick(trick: Any) -> Routine | None:
-    """Indexing of `np.r_`, `np.mgrid` and their like."""
+    """Returns the routine for indexing `np.r_`, `np.mgrid` and their like, or None."""
     name = next((name for name in ("r_", "c_", "s_", "mgrid", "ogrid") if getattr(np, name) is trick), None)
     join = {"r_": np.concatenate, "c_": np.column_stack}.get(name or "")
     return Routine(name, trick.__getitem__, partial(_joined, join) if join else None) if name else None

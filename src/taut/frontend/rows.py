@@ -20,7 +20,7 @@ from taut.frontend import arrays, indexing, numbers, routines
 from taut.frontend.flow import Flow, Unmergeable
 from taut.frontend.forms import Form, scalar
 from taut.frontend.values import Array, Character, Made, Outside, Reference, Restart, Storage, Word
-from taut.functions import Unsupported
+from taut.functions import Raises, Unsupported
 from taut.graph import Dim, Node
 from taut.graph.leaves import INPUT
 from taut.ir import program as ir
@@ -32,6 +32,8 @@ _CODE_POINTS = f"utf-32-{sys.byteorder[0]}e"
 
 @dataclass(eq=False)
 class Layout:
+    """The form of a list's items, and the dtype of each column. Every column takes a slot of the same size."""
+
     form: Form
     columns: tuple[DType, ...]
 
@@ -49,7 +51,7 @@ _BYTES, _TEXT = (Layout(replace(_NO_ITEMS, kinds=(int,), needs=(INT64,)), (np.dt
 
 
 class Rows(NamedTuple):
-    """What the state has for such a list, in place of its items."""
+    """The state's entry for such a list, in place of its items."""
 
     data: Array  # of bytes
     length: Any
@@ -112,115 +114,119 @@ def _is_flat(form: Form) -> bool:
     )
 
 
-def _root(b: Flow, site: Any) -> Any:
-    """Lists that take each other's place count as coming from one."""
-    while ("joined", site) in b.seen:
-        site = b.seen["joined", site]
+def _root(ctx: Flow, site: Any) -> Any:
+    """Returns the site that stands for this one. Lists that take each other's place count as from one site."""
+    while ("joined", site) in ctx.seen:
+        site = ctx.seen["joined", site]
     return site
 
 
-def moved(b: Flow, sequence: Made) -> Moved:
-    if (rows := of(b, sequence)) is None:
+def moved(ctx: Flow, sequence: Made) -> Moved:
+    if (rows := of(ctx, sequence)) is None:
         raise Unmergeable((sequence, None), "")
-    if sum(x is sequence for x in b.references_among_live()) > 1:
+    if sum(x is sequence for x in ctx.references_among_live()) > 1:
         raise Unsupported("it holds a list that something else holds too")
-    return Moved(_root(b, sequence.site), rows)
+    return Moved(_root(ctx, sequence.site), rows)
 
 
-def join(b: Flow, first: Any, second: Any) -> None:
-    form = learn(b, second, ())
+def join(ctx: Flow, first: Any, second: Any) -> None:
+    """Makes the lists from two sites share a layout, and restarts the reading."""
+    form = learn(ctx, second, ())
     parameters: list[Any] = []
-    learn(b, first, [b.instance(form, parameters)] if form and form.count else [])
-    b.seen["joined", second] = first
+    learn(ctx, first, [ctx.instance(form, parameters)] if form and form.count else [])
+    ctx.seen["joined", second] = first
     raise Restart
 
 
-def _as_item(b: Flow, value: Any) -> Any:
-    value = b.resolved(value) if type(value) is Word else value
-    content = b.state.values.get((value, None)) if type(value) is Made and value.is_nameless else None
+def _as_item(ctx: Flow, value: Any) -> Any:
+    value = ctx.resolved(value) if type(value) is Word else value
+    content = ctx.state.values.get((value, None)) if type(value) is Made and value.is_nameless else None
     return Listed(content) if type(content) is tuple else value
 
 
-def learn(b: Flow, site: Any, items: Sequence[Any]) -> Form | None:
-    """The form of all that the lists from one place in the source have been seen to hold, if rows can hold that."""
-    form: Form | None = b.seen.get(("items", site := _root(b, site)), _NO_ITEMS)
+def learn(ctx: Flow, site: Any, items: Sequence[Any]) -> Form | None:
+    """Adds items to the form of the lists from one site. It returns that form, or None if rows cannot hold it."""
+    form: Form | None = ctx.seen.get(("items", site := _root(ctx, site)), _NO_ITEMS)
     try:
-        for item in map(partial(_as_item, b), items):
-            form = form and (None if Made in map(type, b.reachable_from([item])) else b.widened(form, item, 0))
+        for item in map(partial(_as_item, ctx), items):
+            form = form and (None if Made in map(type, ctx.reachable_from([item])) else ctx.widened(form, item, 0))
     except Unsupported:
         form = None
-    b.seen["items", site] = form = form if form and _is_flat(form) else None
+    ctx.seen["items", site] = form = form if form and _is_flat(form) else None
     return form
 
 
-def is_wanted(b: Flow, site: Any) -> bool:
-    return ("rows", site) in b.seen and learn(b, site, ()) is not None
+def is_wanted(ctx: Flow, site: Any) -> bool:
+    return ("rows", site) in ctx.seen and learn(ctx, site, ()) is not None
 
 
-def can_have(b: Flow, sequence: Any) -> bool:
-    """Whether a list would be rows in a later reading, if asked."""
-    if type(sequence) is not Made or sequence.site is None or b.is_graph or of(b, sequence):
+def can_have(ctx: Flow, sequence: Any) -> bool:
+    """Tells whether a list would be rows in a later reading, if asked."""
+    if type(sequence) is not Made or sequence.site is None or ctx.is_graph or of(ctx, sequence):
         return False
-    return learn(b, sequence.site, b.state.values.get((sequence, None), ())) is not None
+    return learn(ctx, sequence.site, ctx.state.values.get((sequence, None), ())) is not None
 
 
-def want(b: Flow, sequence: Any) -> None:
-    if can_have(b, sequence):
-        b.seen["rows", sequence.site] = True
+def want(ctx: Flow, sequence: Any) -> None:
+    """Restarts the reading with a list as rows, if it can be."""
+    if can_have(ctx, sequence):
+        ctx.seen["rows", sequence.site] = True
         raise Restart
 
 
-def of(b: Flow, sequence: Any) -> Rows | None:
-    found = b.state.values.get((sequence, None)) if type(sequence) is Made else None
-    return found if type(found) is Rows else _opened(b, sequence) if type(sequence) is Reference else None
+def of(ctx: Flow, sequence: Any) -> Rows | None:
+    found = ctx.state.values.get((sequence, None)) if type(sequence) is Made else None
+    return found if type(found) is Rows else _opened(ctx, sequence) if type(sequence) is Reference else None
 
 
 def _encoded(text: bytes | str) -> tuple[Any]:
     return (np.frombuffer(text if isinstance(text, bytes) else text.encode(_CODE_POINTS, "surrogatepass"), _BYTE),)
 
 
-def _opened(b: Flow, text: Reference) -> Rows | None:
-    """Bytes or a text from outside. A text is copied, so only where a call starts."""
-    if b.is_graph or not (text.kind is bytes or (text.kind is str and b.call is not None)):
+def _opened(ctx: Flow, text: Reference) -> Rows | None:
+    """Returns the rows of bytes or a text from outside. A text is copied, so only where a call starts."""
+    if ctx.is_graph or not (text.kind is bytes or (text.kind is str and ctx.call is not None)):
         return None
-    if (key := (text, None)) not in b.state.opened:
-        if b.depth and text.source not in (texts := b.seen.setdefault("texts", [])):
+    if (key := (text, None)) not in ctx.state.opened:
+        if ctx.depth and text.source not in (texts := ctx.seen.setdefault("texts", [])):
             texts.append(text.source)
             raise Restart
-        layout, length = _BYTES if text.kind is bytes else _TEXT, b.facts.symbol(b.variable(INT64, "n"), 0, 2**48)
-        storage = b.new_storage((length,), _BYTE)
-        b.emit(ir.Call(ir.Apply(_encoded, (b.given(text.source),)), [storage.layout], b.exit_for_errors(), "", None))
+        layout, length = _BYTES if text.kind is bytes else _TEXT, ctx.facts.symbol(ctx.variable(INT64, "n"), 0, 2**48)
+        storage = ctx.new_storage((length,), _BYTE)
+        ctx.emit(
+            ir.Call(ir.Apply(_encoded, (ctx.given(text.source),)), [storage.layout], ctx.exit_for_errors(), "", None)
+        )
         data = Array(storage, storage.layout, writable=False)
-        b.state.opened = b.state.opened | {key: Rows(data, numbers.integer(b, length // layout.row), layout)}
-    return b.state.opened[key]  # type: ignore[no-any-return]
+        ctx.state.opened = ctx.state.opened | {key: Rows(data, numbers.integer(ctx, length // layout.row), layout)}
+    return ctx.state.opened[key]  # type: ignore[no-any-return]
 
 
-def open_texts(b: Flow) -> None:
-    """Those that loops have been seen to read, so that no iteration has to."""
-    for source in b.seen.get("texts", ()):
-        if type(b.example(source)) in (bytes, str) and type(text := b.read(Outside(source))) is Reference:
-            _opened(b, text)
+def open_texts(ctx: Flow) -> None:
+    """Opens the texts that loops have been seen to read, so that no iteration has to."""
+    for source in ctx.seen.get("texts", ()):
+        if type(ctx.example(source)) in (bytes, str) and type(text := ctx.read(Outside(source))) is Reference:
+            _opened(ctx, text)
 
 
-def _allocated(b: Flow, size: Dim, contents: ir.View | None = None) -> Array:
-    if b.is_on_gpu:
+def _allocated(ctx: Flow, size: Dim, contents: ir.View | None = None) -> Array:
+    if ctx.is_on_gpu:
         raise Unsupported("it keeps a list of numbers beside arrays on a GPU")
-    b.flush_stores()
-    storage = b.new_storage((size,), _BYTE)
-    b.emit(ir.Allocate(storage.layout, b.exit_for_errors(), contents))
+    ctx.flush_stores()
+    storage = ctx.new_storage((size,), _BYTE)
+    ctx.emit(ir.Allocate(storage.layout, ctx.exit_for_errors(), contents))
     return Array(storage, storage.layout)
 
 
-def _amount(b: Flow, number: Any) -> Dim:
-    """A length or a start, which memory keeps small."""
+def _amount(ctx: Flow, number: Any) -> Dim:
+    """Returns a length or a start as a size, which the limits of memory keep small."""
     if type(number) is not int and number.node.op is INPUT:
-        return b.facts.amount(number.node)
-    return numbers.size(b, number)
+        return ctx.facts.amount(number.node)
+    return numbers.size(ctx, number)
 
 
-def _columns(b: Flow, rows: Rows, position: Dim, length: Dim | None = None) -> Iterator[Array]:
-    """Each one's element at a position, or so many from there."""
-    layout, data, position = rows.layout, rows.data, position + _amount(b, rows.start)
+def _columns(ctx: Flow, rows: Rows, position: Dim, length: Dim | None = None) -> Iterator[Array]:
+    """Yields each column's element at a position, or so many elements from there."""
+    layout, data, position = rows.layout, rows.data, position + _amount(ctx, rows.start)
     for k, dtype in enumerate(layout.columns):
         step, start = layout.row // dtype.itemsize, k * layout.slot // dtype.itemsize
         shape, strides = ((), ()) if length is None else ((length,), (step,))
@@ -228,116 +234,117 @@ def _columns(b: Flow, rows: Rows, position: Dim, length: Dim | None = None) -> I
         yield Array(Storage(view), view, None, False, data.writable)
 
 
-def _arguments(b: Flow, site: Any, layout: Layout, value: Any) -> list[Node]:
-    if learn(b, site, [value]) != layout.form:
+def _arguments(ctx: Flow, site: Any, layout: Layout, value: Any) -> list[Node]:
+    if learn(ctx, site, [value]) != layout.form:
         raise Restart
-    return b.arguments_for(layout.form, _as_item(b, value))  # type: ignore[return-value]
+    return ctx.arguments_for(layout.form, _as_item(ctx, value))  # type: ignore[return-value]
 
 
-def new(b: Flow, site: Any, items: Sequence[Any], times: Dim = 1, kind: type = list) -> Made:
-    """`items * times`."""
-    if (form := learn(b, site, items)) is None:
+def new(ctx: Flow, site: Any, items: Sequence[Any], times: Dim = 1, kind: type = list) -> Made:
+    """Makes the list `items * times`."""
+    if (form := learn(ctx, site, items)) is None:
         raise Restart
     parameters: list[Any] = []
     if form.count:
-        b.instance(form, parameters)
-    layout = b.layouts.setdefault(_root(b, site), Layout(form, tuple(x.dtype for x in parameters)))
+        ctx.instance(form, parameters)
+    layout = ctx.layouts.setdefault(_root(ctx, site), Layout(form, tuple(x.dtype for x in parameters)))
     if layout.form != form:
         raise Restart
     length = len(items) * times
-    b.require(2**40, length)
-    values = [_arguments(b, site, layout, item) for item in items]
-    rows = Rows(_allocated(b, (length + _FIRST_CAPACITY) * layout.row), numbers.integer(b, length), layout)
+    ctx.require(2**40, length)
+    values = [_arguments(ctx, site, layout, item) for item in items]
+    rows = Rows(_allocated(ctx, (length + _FIRST_CAPACITY) * layout.row), numbers.integer(ctx, length), layout)
     for position, nodes in enumerate(values):
-        for column, node in zip(_columns(b, rows, position, None if times == 1 else times), nodes, strict=True):
+        for column, node in zip(_columns(ctx, rows, position, None if times == 1 else times), nodes, strict=True):
             if times == 1:
-                b.emit(ir.Store(column.view, node))
+                ctx.emit(ir.Store(column.view, node))
             else:
-                b.fill(column.view._replace(strides=(column.view.strides[0] * len(items),)), node)
-    b.state.values[made := Made(kind, site), None] = rows
+                ctx.fill(column.view._replace(strides=(column.view.strides[0] * len(items),)), node)
+    ctx.state.values[made := Made(kind, site), None] = rows
     return made
 
 
-def item(b: Flow, rows: Rows, index: Dim) -> Any:
+def item(ctx: Flow, rows: Rows, index: Dim) -> Any:
     parameters: list[Any] = []
     if not rows.layout.form.count:
-        raise Unsupported("it raises IndexError")
+        raise Raises("IndexError")
     if rows.layout.form.sequence is Listed:
         raise Unsupported("it takes a list out of a list that changes as the program runs")
-    position = indexing.position(b, index, _amount(b, rows.length))
-    b.flush_stores()
+    position = indexing.position(ctx, index, _amount(ctx, rows.length))
+    ctx.flush_stores()
     if rows.layout in (_BYTES, _TEXT):
-        code = scalar(int, b.cast(b.load(next(_columns(b, rows, position))), INT64))
+        code = scalar(int, ctx.cast(ctx.load(next(_columns(ctx, rows, position))), INT64))
         return code if rows.layout is _BYTES else Character(code)
-    value = b.instance(rows.layout.form, parameters)
-    for column, parameter in zip(_columns(b, rows, position), parameters, strict=True):
-        b.emit(ir.Load(parameter, column.view))
+    value = ctx.instance(rows.layout.form, parameters)
+    for column, parameter in zip(_columns(ctx, rows, position), parameters, strict=True):
+        ctx.emit(ir.Load(parameter, column.view))
     return value
 
 
-def assign(b: Flow, sequence: Any, rows: Rows, index: Dim, value: Any) -> None:
+def assign(ctx: Flow, sequence: Any, rows: Rows, index: Dim, value: Any) -> None:
     if type(sequence) is not Made:
-        raise Unsupported("it raises TypeError")
-    nodes = _arguments(b, sequence.site, rows.layout, value)
-    position = indexing.position(b, index, _amount(b, rows.length))
-    for column, node in zip(_columns(b, rows, position), nodes, strict=True):
-        b.store(column, node)
+        raise Raises("TypeError")
+    nodes = _arguments(ctx, sequence.site, rows.layout, value)
+    position = indexing.position(ctx, index, _amount(ctx, rows.length))
+    for column, node in zip(_columns(ctx, rows, position), nodes, strict=True):
+        ctx.store(column, node)
 
 
-def append(b: Flow, sequence: Made, rows: Rows, value: Any) -> None:
-    b.held.append(sequence)
-    nodes, length = _arguments(b, sequence.site, rows.layout, value), _amount(b, rows.length)
-    b.settle()
+def append(ctx: Flow, sequence: Made, rows: Rows, value: Any) -> None:
+    ctx.held.append(sequence)
+    nodes, length = _arguments(ctx, sequence.site, rows.layout, value), _amount(ctx, rows.length)
+    ctx.settle()
     (size,) = rows.data.view.shape
-    with b.scope() as roomy:
-        b.jump_if(
-            b.apply("less", b.integer((length + _amount(b, rows.start)) * rows.layout.row), b.integer(size)), roomy
+    with ctx.scope() as roomy:
+        ctx.jump_if(
+            ctx.apply("less", ctx.integer((length + _amount(ctx, rows.start)) * rows.layout.row), ctx.integer(size)),
+            roomy,
         )
-        if b.is_reachable:
-            b.state.values[sequence, None] = _grown(b, rows)
-    rows = b.state.values[sequence, None]
-    for column, node in zip(_columns(b, rows, length), nodes, strict=True):
-        b.store(column, node)
-    _resize(b, sequence, rows, length + 1)
+        if ctx.is_reachable:
+            ctx.state.values[sequence, None] = _grown(ctx, rows)
+    rows = ctx.state.values[sequence, None]
+    for column, node in zip(_columns(ctx, rows, length), nodes, strict=True):
+        ctx.store(column, node)
+    _resize(ctx, sequence, rows, length + 1)
 
 
-def _grown(b: Flow, rows: Rows) -> Rows:
-    """What has been taken from the front is left behind, so that a queue needs no more memory than its items do."""
-    view, row, start, length = rows.data.view, rows.layout.row, _amount(b, rows.start), _amount(b, rows.length)
+def _grown(ctx: Flow, rows: Rows) -> Rows:
+    """Moves rows to more memory. What has been taken from the front is left behind, so a queue stays small."""
+    view, row, start, length = rows.data.view, rows.layout.row, _amount(ctx, rows.start), _amount(ctx, rows.length)
     if start == 0:
-        return rows._replace(data=_allocated(b, view.shape[0] * 2, view))
+        return rows._replace(data=_allocated(ctx, view.shape[0] * 2, view))
     kept = view._replace(offset=start * row, shape=(length * row,))
-    return rows._replace(data=_allocated(b, (2 * length + _FIRST_CAPACITY) * row, kept), start=0)
+    return rows._replace(data=_allocated(ctx, (2 * length + _FIRST_CAPACITY) * row, kept), start=0)
 
 
-def _resize(b: Flow, sequence: Made, rows: Rows, length: Dim) -> None:
-    b.state.values[sequence, None] = rows._replace(length=numbers.integer(b, length))
+def _resize(ctx: Flow, sequence: Made, rows: Rows, length: Dim) -> None:
+    ctx.state.values[sequence, None] = rows._replace(length=numbers.integer(ctx, length))
 
 
-def call(b: Flow, name: str, sequence: Any, rows: Rows, args: Sequence[Any]) -> Any:
-    """A method of a list or a deque that takes a constant time, or NotImplemented."""
+def call(ctx: Flow, name: str, sequence: Any, rows: Rows, args: Sequence[Any]) -> Any:
+    """Reads a method of a list or a deque that takes a constant time, or returns NotImplemented."""
     takes_first = name == "pop" and sequence.kind is list and [type(x) is int and x == 0 for x in args] == [True]
-    if (name, len(args)) == ("popleft", 0) or (takes_first and not b.is_model):
-        value = item(b, rows, 0)
+    if (name, len(args)) == ("popleft", 0) or (takes_first and not ctx.is_model):
+        value = item(ctx, rows, 0)
         _resize(
-            b,
+            ctx,
             sequence,
-            rows._replace(start=numbers.integer(b, _amount(b, rows.start) + 1)),
-            _amount(b, rows.length) - 1,
+            rows._replace(start=numbers.integer(ctx, _amount(ctx, rows.start) + 1)),
+            _amount(ctx, rows.length) - 1,
         )
         return value
     if type(sequence) is not Made or (name, len(args)) not in (("append", 1), ("pop", 0), ("clear", 0)):
         return NotImplemented
     if name == "append":
-        append(b, sequence, rows, args[0])
+        append(ctx, sequence, rows, args[0])
         return None
-    value = item(b, rows, -1) if name == "pop" else None
-    _resize(b, sequence, rows, _amount(b, rows.length) - 1 if name == "pop" else 0)
+    value = item(ctx, rows, -1) if name == "pop" else None
+    _resize(ctx, sequence, rows, _amount(ctx, rows.length) - 1 if name == "pop" else 0)
     return value
 
 
 def _payloads(form: Form, columns: Iterator[Array]) -> Any:
-    """The columns that hold the numbers, nested as the items are."""
+    """Returns the columns that hold the numbers, nested as the items are."""
     if form.count > 1:
         next(columns)
     if form.count == 1 and form.items:
@@ -348,31 +355,31 @@ def _payloads(form: Form, columns: Iterator[Array]) -> Any:
     return next(columns)
 
 
-def as_array(b: Flow, rows: Rows) -> Array:
-    """What NumPy makes of it."""
-    form, length = rows.layout.form, _amount(b, rows.length)
-    columns = _payloads(form, _columns(b, rows, 0, length))
+def as_array(ctx: Flow, rows: Rows) -> Array:
+    """Returns the array that NumPy makes of a list."""
+    form, length = rows.layout.form, _amount(ctx, rows.length)
+    columns = _payloads(form, _columns(ctx, rows, 0, length))
     is_float = bool(form.kinds) and form.payload == FLOAT64
-    b.require(length, 0 if is_float or b.is_model else 1)  # an empty one has no dtype of its own
-    _require_widest(b, form, _columns(b, rows, 0, length))
+    ctx.require(length, 0 if is_float or ctx.is_model else 1)  # an empty one has no dtype of its own
+    _require_widest(ctx, form, _columns(ctx, rows, 0, length))
 
     def stacked(part: Any) -> Any:
         is_column = type(part) is not list
-        return part if is_column else arrays.call(b, routines.of_numpy(np.stack), (list(map(stacked, part)), 1), {})
+        return part if is_column else arrays.call(ctx, routines.of_numpy(np.stack), (list(map(stacked, part)), 1), {})
 
-    return stacked(columns) if type(columns) is list else b.new_array(b.node_of(columns))
+    return stacked(columns) if type(columns) is list else ctx.new_array(ctx.node_of(columns))
 
 
-def _require_widest(b: Flow, form: Form, columns: Iterator[Array]) -> None:
-    """Where numbers of several dtypes may stand, some must have the dtype that they are all held in."""
+def _require_widest(ctx: Flow, form: Form, columns: Iterator[Array]) -> None:
+    """Checks that, where numbers of several dtypes may stand, some have the dtype that all are held in."""
     tags = next(columns) if form.count > 1 else None
     if form.kinds:
         next(columns)
     widest = [tag for tag, kind in enumerate(form.kinds) if np.dtype(kind) == form.payload]
     if tags is not None and len(widest) < len(form.kinds):
-        b.settle([tags])
-        tests = (graph.apply("equal", b.node_of(tags), tag) for tag in widest)
+        ctx.settle([tags])
+        tests = (graph.apply("equal", ctx.node_of(tags), tag) for tag in widest)
         found = reduce(partial(graph.apply, "logical_or"), tests, graph.constant(False))
-        b.check(b.load_alone(graph.reduce("any", found)))
+        ctx.check(ctx.load_alone(graph.reduce("any", found)))
     for item in form.items:
-        _require_widest(b, item, columns)
+        _require_widest(ctx, item, columns)

@@ -34,37 +34,38 @@ _POSITIONS = ("flatnonzero", "nonzero", "where")
 Getter = Callable[[Flow, Any, Any], Any]
 
 
-def made(b: Flow, value: Any) -> Any:
-    """With an array in place of each selection."""
-    pending = [x for x in map(b.resolved, leaves(value)) if type(x) is Selection]
-    if pending and b.is_graph:
+def materialised(ctx: Flow, value: Any) -> Any:
+    """Returns a structure with a real array in place of each selection."""
+    pending = [x for x in map(ctx.resolved, leaves(value)) if type(x) is Selection]
+    if pending and ctx.is_graph:
         raise Unsupported("selection by a mask has a shape that depends on the data")
     if pending:
-        b.settle(leaves(value))
-    return mapped(b.resolved, value)
+        ctx.settle(leaves(value))
+    return mapped(ctx.resolved, value)
 
 
-def compressed(b: Flow, whole: Array, mask: Array, selected: Selected) -> Array:
-    """Both arrays are dense."""
-    length = b.facts.symbol(count := b.variable(INT64, "n"), 0, volume(mask.view.shape))
+def compressed(ctx: Flow, whole: Array, mask: Array, selected: Selected) -> Array:
+    """Emits the selection of a dense array's rows by a dense mask."""
+    length = ctx.facts.symbol(count := ctx.variable(INT64, "n"), 0, volume(mask.view.shape))
     source = whole.view if selected.axis is None else None
-    storage = b.new_storage((length, *whole.view.shape[mask.ndim :]), whole.dtype if source else INT64)
-    b.emit(ir.Compress(storage.layout, count, source, mask.view, b.exit_for_errors(), selected.origin))
+    storage = ctx.new_storage((length, *whole.view.shape[mask.ndim :]), whole.dtype if source else INT64)
+    ctx.emit(ir.Compress(storage.layout, count, source, mask.view, ctx.exit_for_errors(), selected.origin))
     found = Array(storage, storage.layout)
     if selected.axis is None or mask.ndim == 1:
         return found
-    positions, (own, *later) = b.node_of(found), b.node_of(mask).shape[selected.axis :]
+    positions, (own, *later) = ctx.node_of(found), ctx.node_of(mask).shape[selected.axis :]
     positions = graph.apply("floor_divide", positions, graph.size_node(volume(later))) if later else positions
-    return b.computed_alone(graph.apply("remainder", positions, graph.size_node(own)) if selected.axis else positions)
+    return ctx.computed_alone(graph.apply("remainder", positions, graph.size_node(own)) if selected.axis else positions)
 
 
-def _held(b: Flow, value: Any) -> Selected | None:
-    selected: Selected | None = b.state.lazy.get(value) if type(value) is Selection else None
+def _held(ctx: Flow, value: Any) -> Selected | None:
+    """Returns the graphs of a selection that is still put off, or None."""
+    selected: Selected | None = ctx.state.lazy.get(value) if type(value) is Selection else None
     return selected
 
 
-def _new(b: Flow, whole: Node, mask: Node, axis: int | None = None) -> Selection:
-    b.state.lazy[selection := Selection()] = Selected(whole, mask, axis, b.place[0])
+def _new(ctx: Flow, whole: Node, mask: Node, axis: int | None = None) -> Selection:
+    ctx.state.lazy[selection := Selection()] = Selected(whole, mask, axis, ctx.place[0])
     return selection
 
 
@@ -72,122 +73,123 @@ def stretched_mask(selected: Selected) -> Node:
     return graph.index(selected.mask, (..., *[None] * (selected.whole.ndim - selected.mask.ndim)))
 
 
-def _split(b: Flow, array: Any, key: Any, get: Getter) -> tuple[Array, Node] | None:
-    """For a key of a mask, or its positions, and then constant indices: the view that those give, and the mask."""
-    entries = [b.resolved(x) for x in (key if type(key) is tuple and key else (key,))]
-    first, count = _held(b, entries[0]), 1
+def _split(ctx: Flow, array: Any, key: Any, get: Getter) -> tuple[Array, Node] | None:
+    """For a key of a mask, or its positions, and then constant indices, returns the view and the mask."""
+    entries = [ctx.resolved(x) for x in (key if type(key) is tuple and key else (key,))]
+    first, count = _held(ctx, entries[0]), 1
     if type(array) is not Array or not (first or (type(entries[0]) is Array and entries[0].dtype == BOOL)):
         return None
     if first is not None:
-        count, found = first.mask.ndim, [_held(b, x) for x in entries[: first.mask.ndim]]
+        count, found = first.mask.ndim, [_held(ctx, x) for x in entries[: first.mask.ndim]]
         if [x and x.mask is first.mask and (x.axis,) for x in found] != [(axis,) for axis in range(count)]:
             return None
     rest, shape = (
         tuple(entries[count:]),
-        first.mask.shape if first else strides.stand_in(b.facts, entries[0].view).shape,
+        first.mask.shape if first else strides.stand_in(ctx.facts, entries[0].view).shape,
     )
     is_basic = all(x is ... or type(x) in (int, slice) for x in rest) and is_constant(rest)
-    array = _with_lengths_of(b, array, entries[0]) if is_basic and first is None else array
-    if not is_basic or not shape or strides.stand_in(b.facts, array.view).shape[: len(shape)] != shape:
+    array = _with_lengths_of(ctx, array, entries[0]) if is_basic and first is None else array
+    if not is_basic or not shape or strides.stand_in(ctx.facts, array.view).shape[: len(shape)] != shape:
         return None
-    view = get(b, array, (*[_ALL] * len(shape), *rest)) if rest else array
+    view = get(ctx, array, (*[_ALL] * len(shape), *rest)) if rest else array
     for _ in range(2):  # reading one may settle what the other's node was made from
-        b.node_of(view)
-        mask = first.mask if first else b.node_of(entries[0])
-    return None if first and _held(b, entries[0]) is None else (view, mask)
+        ctx.node_of(view)
+        mask = first.mask if first else ctx.node_of(entries[0])
+    return None if first and _held(ctx, entries[0]) is None else (view, mask)
 
 
-def _with_lengths_of(b: Flow, array: Array, mask: Array) -> Array:
-    """The same elements. Where only the running program can tell that the mask fits, that is checked."""
+def _with_lengths_of(ctx: Flow, array: Array, mask: Array) -> Array:
+    """Returns the array with the mask's lengths. Where only the running program can tell, it checks them."""
     pairs = [(own, given) for own, given in zip(array.view.shape, mask.view.shape, strict=False) if own != given]
-    if b.is_graph or b.is_model or b.is_deriving or mask.ndim > array.ndim or not pairs:
+    if ctx.is_graph or ctx.is_model or ctx.is_deriving or mask.ndim > array.ndim or not pairs:
         return array
-    if any(b.facts.is_early(own) and b.facts.is_early(given) for own, given in pairs):
+    if any(ctx.facts.is_early(own) and ctx.facts.is_early(given) for own, given in pairs):
         return array
     for own, given in pairs:
-        b.facts.agreement(own, given)
+        ctx.facts.agreement(own, given)
     view = array.view._replace(shape=(*mask.view.shape, *array.view.shape[mask.ndim :]))
     return Array(array.storage, view, None, False, array.writable)
 
 
-def select(b: Flow, array: Any, key: Any, get: Getter) -> Selection | None:
-    if (split := _split(b, array, key, get)) is None:
+def select(ctx: Flow, array: Any, key: Any, get: Getter) -> Selection | None:
+    """Returns `array[key]` as a selection, or None if the key is not of that kind."""
+    if (split := _split(ctx, array, key, get)) is None:
         return None
     whole, mask = split
-    rows = [axis for axis in strides.order_of(b.facts, whole.ndim, [whole.view]) if axis >= mask.ndim]
-    return _new(b, b.node_of(whole), mask) if rows == sorted(rows) else None  # NumPy keeps the order within rows
+    rows = [axis for axis in strides.order_of(ctx.facts, whole.ndim, [whole.view]) if axis >= mask.ndim]
+    return _new(ctx, ctx.node_of(whole), mask) if rows == sorted(rows) else None  # NumPy keeps the order within rows
 
 
-def assign(b: Flow, array: Any, key: Any, value: Any, get: Getter) -> bool:
-    """Whether it has made the assignment."""
-    if not (type(value) is Selection or _spans_at_most(value, 0)) or (split := _split(b, array, key, get)) is None:
+def assign(ctx: Flow, array: Any, key: Any, value: Any, get: Getter) -> bool:
+    """Does `array[mask] = value` as a `where`, and tells whether it could."""
+    if not (type(value) is Selection or _spans_at_most(value, 0)) or (split := _split(ctx, array, key, get)) is None:
         return False
     target, mask = split
     if type(value) is Selection:
-        selected = _held(b, value)
-        if selected is None or selected.whole.shape != b.node_of(target).shape or not are_same(mask, selected.mask):
+        selected = _held(ctx, value)
+        if selected is None or selected.whole.shape != ctx.node_of(target).shape or not are_same(mask, selected.mask):
             return False
         # A NaN that is not selected must not be reported as having become an integer.
         if not np.can_cast(selected.whole.dtype, target.dtype, "same_kind"):
             return False
         new = graph.astype(selected.whole, target.dtype)
     elif numbers.is_numeric(value):
-        stored = numbers.stored(b, value, target.dtype)
-        new = graph.constant(stored) if is_constant(stored) else b.operand(stored)
+        stored = numbers.stored(ctx, value, target.dtype)
+        new = graph.constant(stored) if is_constant(stored) else ctx.operand(stored)
     else:
         return False
-    old = b.node_of(target)
-    b.write(target, graph.where(stretched_mask(Selected(old, mask)), new, old))
+    old = ctx.node_of(target)
+    ctx.write(target, graph.where(stretched_mask(Selected(old, mask)), new, old))
     return True
 
 
-def call(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A NumPy call, whose operands may be selections."""
+def call(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Reads a NumPy call, whose operands may be selections."""
     result = None
     if routine.name in _POSITIONS and len(args) == 1 and not kwargs:
-        result = _positions(b, routine, args[0])
+        result = _positions(ctx, routine, args[0])
     elif routine.define is not None and Selection in map(type, args):
         if routine.name in _REDUCTIONS or routine.name in _EXTREMES:
-            result = _reduce(b, routine, args, kwargs)
-        elif not kwargs and (selected := _elementwise(b, routine, args)):
-            result = _new(b, selected.whole, selected.mask)
-    return arrays.call(b, routine, *made(b, (args, kwargs))) if result is None else result
+            result = _reduce(ctx, routine, args, kwargs)
+        elif not kwargs and (selected := _elementwise(ctx, routine, args)):
+            result = _new(ctx, selected.whole, selected.mask)
+    return arrays.call(ctx, routine, *materialised(ctx, (args, kwargs))) if result is None else result
 
 
-def update(b: Flow, routine: Routine, target: Selection, other: Any) -> bool:
-    """An in-place operator. Whether it has been applied."""
-    old, new = _held(b, target), _elementwise(b, routine, (target, other))
+def update(ctx: Flow, routine: Routine, target: Selection, other: Any) -> bool:
+    """Applies an in-place operator to a selection that is put off, and tells whether it could."""
+    old, new = _held(ctx, target), _elementwise(ctx, routine, (target, other))
     if not (old and new) or (new.whole.shape, new.whole.dtype) != (old.whole.shape, old.whole.dtype):
         return False
-    b.state.lazy[target] = new
+    ctx.state.lazy[target] = new
     return True
 
 
-def size(b: Flow, selection: Selection, is_rows: bool) -> Any:
-    selected = _held(b, selection)
+def size(ctx: Flow, selection: Selection, is_rows: bool) -> Any:
+    selected = _held(ctx, selection)
     assert selected is not None
     width = 1 if is_rows else volume(selected.whole.shape[selected.mask.ndim :])
     count = graph.apply("multiply", graph.reduce("sum", graph.astype(selected.mask, INT64)), width)
-    return scalar(int, b.load_alone(count))
+    return scalar(int, ctx.load_alone(count))
 
 
-def _positions(b: Flow, routine: Routine, mask: Any) -> Any:
-    """They are selections from the indices along each axis, and as a key they stand for the mask."""
+def _positions(ctx: Flow, routine: Routine, mask: Any) -> Any:
+    """Reads `np.nonzero` or its like as selections from the indices. As a key they stand for the mask."""
     if type(mask) is not Array or not mask.ndim or mask.dtype.kind not in "biufc":
         return None
-    node, found = graph.astype(b.node_of(mask), BOOL), []
+    node, found = graph.astype(ctx.node_of(mask), BOOL), []
     node = graph.reshape(node, (volume(node.shape),)) if routine.name == "flatnonzero" and mask.ndim > 1 else node
     for axis, length in enumerate(node.shape):
         indices = graph.index(graph.iota(length), (..., *[None] * (node.ndim - axis - 1)))
-        found.append(_new(b, graph.broadcast_to(indices, node.shape), node, axis))
+        found.append(_new(ctx, graph.broadcast_to(indices, node.shape), node, axis))
     return found[0] if routine.name == "flatnonzero" else tuple(found)
 
 
-def _elementwise(b: Flow, routine: Routine, args: tuple[Any, ...]) -> Selected | None:
+def _elementwise(ctx: Flow, routine: Routine, args: tuple[Any, ...]) -> Selected | None:
     for value in args:  # what this settles is then no selection any more
         if type(value) is Array:
-            b.node_of(value)
-    given = [_held(b, value) for value in args if type(value) is Selection]
+            ctx.node_of(value)
+    given = [_held(ctx, value) for value in args if type(value) is Selection]
     first = given[0]
     if first is None or not (routine.name in ("clip", "where") or routine.is_elementwise_ufunc):
         return None
@@ -197,17 +199,19 @@ def _elementwise(b: Flow, routine: Routine, args: tuple[Any, ...]) -> Selected |
         return None
     if not all(x and x.whole.ndim == first.whole.ndim and are_same(first.mask, x.mask) for x in given):
         return None
-    risks = b.state.risks
+    risks = ctx.state.risks
     try:
-        whole = arrays.define(b, routine, tuple(b.new_array(x.whole) if (x := _held(b, y)) else y for y in args), {})
+        whole = arrays.define(
+            ctx, routine, tuple(ctx.new_array(x.whole) if (x := _held(ctx, y)) else y for y in args), {}
+        )
     except Unsupported:
         return None
-    can_fail, b.state.risks = b.state.risks != risks, risks
-    return None if can_fail or whole.ndim != first.whole.ndim else Selected(whole, first.mask, None, b.place[0])
+    can_fail, ctx.state.risks = ctx.state.risks != risks, risks
+    return None if can_fail or whole.ndim != first.whole.ndim else Selected(whole, first.mask, None, ctx.place[0])
 
 
-def _reduce(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    selected = _held(b, args[0])
+def _reduce(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    selected = _held(ctx, args[0])
     axis = args[1] if len(args) == 2 else kwargs.get("axis")
     is_simple = len(args) <= 2 and kwargs.keys() <= {"axis", "ddof"} and is_constant((axis, *kwargs.values()))
     if selected is None or not is_simple or axis not in (None, 0):
@@ -217,20 +221,20 @@ def _reduce(b: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, 
         return None
     options = kwargs | {"axis": None if axis is None else tuple(range(selected.mask.ndim))}
     if routine.name in _REDUCTIONS:
-        options["where"] = b.new_array(mask)
+        options["where"] = ctx.new_array(mask)
     elif whole.dtype.kind in "fiu":
-        b.state.risks += (failures.requirement([graph.reduce("any", selected.mask)]),)
+        ctx.state.risks += (failures.requirement([graph.reduce("any", selected.mask)]),)
         whole = graph.where(mask, whole, _limit(whole.dtype, _EXTREMES[routine.name]))
     else:
         return None
     try:
-        return b.new_array(arrays.define(b, routine, (b.new_array(whole),), options), is_scalar=True)
+        return ctx.new_array(arrays.define(ctx, routine, (ctx.new_array(whole),), options), is_scalar=True)
     except Unsupported:
         return None
 
 
 def _spans_at_most(value: Any, rank: int) -> bool:
-    """Whether an operand is the same for every selected row."""
+    """Tells whether an operand is the same for every selected row."""
     return value.ndim <= rank if type(value) is Array else value is None or numbers.is_numeric(value)
 
 
@@ -241,7 +245,7 @@ def _limit(dtype: DType, greatest: bool) -> np.generic:
 
 
 def are_same(first: Node, second: Node, depth: int = 8) -> bool:
-    """Whether two nodes certainly have one value, as when a body writes `x > 0` twice."""
+    """Tells whether two nodes certainly have one value, as when a body writes `x > 0` twice."""
     if first is second:
         return True
     if not depth or first.op is not second.op or len(first.args) != len(second.args):

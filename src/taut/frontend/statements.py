@@ -13,23 +13,35 @@ import numpy as np
 from taut.frontend import composites, folds, members, operators, rows, wrapping
 from taut.frontend.body import LOOPS, Point, blocks_of, targets_of
 from taut.frontend.builder import Frame, NeedsSettling
-from taut.frontend.expressions import Expressions
+from taut.frontend.expressions import RESULT, Expressions
 from taut.frontend.flow import Join, Unmergeable
-from taut.frontend.values import UNBOUND, UNKNOWN, Deferred, FailsAfterWrite, Made, NeedsUnrolling, Note, Scalar
-from taut.functions import Unsupported
+from taut.frontend.values import (
+    UNBOUND,
+    UNKNOWN,
+    Deferred,
+    FailsAfterWrite,
+    LoudErrors,
+    Made,
+    NeedsUnrolling,
+    Note,
+    Scalar,
+)
+from taut.functions import Raises, Unsupported
 from taut.ir import program as ir
 from taut.runtime.routes import Held, Item
 from taut.syntax.operators import STEMS
 
-RESULT = ".result"
 _LEFT_TO_PYTHON = {
-    "Raise": "it raises an exception", "Delete": "it deletes something other than a variable",
-    "ClassDef": "it defines a class", "Match": "it has a `match`", "AsyncFunctionDef": "it defines a coroutine",
-}  # fmt: skip
+    "ClassDef": "it defines a class",
+    "Match": "it has a `match`",
+    "AsyncFunctionDef": "it defines a coroutine",
+}
 
 
 @dataclass
 class OpenLoop:
+    """A loop that is being read, with the joins for its `continue` and its `break`."""
+
     frame: Frame
     again: Join
     after: Join
@@ -41,9 +53,11 @@ class Unroll(Exception):
 
 
 class Statements(Expressions):
+    """The layer that executes statements. It has one `_execute_` method for each kind of node."""
+
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.is_survey = False  # it reads on past what CPython would run, for `explain`
+        self.is_explaining = False  # it reads on past what CPython would run, for `explain`
         self.loops: list[OpenLoop] = []
         self.counts_iterations: bool
         self._first_notes: dict[ast.stmt, Note] = {}
@@ -58,7 +72,7 @@ class Statements(Expressions):
         frame.point, frame.live, frame.last_uses = point, frame.body.live[point], frame.body.last_uses(point)
 
     def run_block(self, block: Sequence[ast.stmt], entry: Point | None = None) -> None:
-        """`entry` is where to start, if that is further on or further in."""
+        """Executes statements. `entry` is where to start, if that is further on or further in."""
         body = self.frame.body
         is_raising = bool(block) and isinstance(block[-1], ast.Raise) and self.depth > 0
         self.raising += is_raising
@@ -99,16 +113,17 @@ class Statements(Expressions):
             self.notes_stores = notes_stores
 
     def _attempt(self, point: Point, statement: ast.stmt, action: Callable[[], None]) -> None:
+        """Reads a statement again after each refusal that has a remedy, and otherwise leaves it to CPython."""
         frame, must_settle, must_note = self.frame, False, False
         while True:
             self.go_to(point)
             self.at(statement)
-            self.owes_work = self.notes_stores = False
+            self.has_earlier_work = self.notes_stores = False
             if must_settle or self.state.is_dirty:
                 self.settle()
             if self.state.is_dirty:
                 self.take_checkpoint()
-            mark, self.owes_work = self.mark(), not self.state.is_settled
+            mark, self.has_earlier_work = self.mark(), not self.state.is_settled
             try:
                 self.notes_stores = must_note
                 action()
@@ -129,7 +144,7 @@ class Statements(Expressions):
                 rows.want(self, getattr(error, "owner", None))
                 if isinstance(error, NeedsUnrolling) and any(loop.can_unroll() for loop in reversed(self.loops)):
                     raise Unroll from None
-                note = self.note(error.reason)
+                note = self.note(error)
                 if isinstance(error, Deferred):  # in a loop, what it uses may be its own result
                     note = self._first_notes.get(statement, note)
                 self._first_notes.setdefault(statement, note)
@@ -139,7 +154,7 @@ class Statements(Expressions):
                 if container is None:
                     self._leave_to_python(statement, point, note)
                     return
-                if not self.is_survey:  # the next program gets it as a real one
+                if not self.is_explaining:  # the next program gets it as a real one
                     self.notes.append(note)
                     self.leave(is_plain=False)
                     return
@@ -151,12 +166,12 @@ class Statements(Expressions):
             self.undo(mark)
 
     def _changing_container(self, error: Unsupported) -> Made | None:
-        """One that was made before the statement, and so can be handed over before it."""
+        """Returns the list or dict that an error blames, if it is older than the statement and can be handed over."""
         owner = error.owner if isinstance(error, Unmergeable) and (error.owner, None) in self.state.values else None
         return owner if type(owner) is Made and owner.kind in (list, dict) and owner not in self.frozen else None
 
     def _end_statement(self, point: Point) -> None:
-        self.owes_work = False
+        self.has_earlier_work = False
         if self.is_reachable:
             self.flush_stores()
             if self.state.is_dirty and not self.state.is_settled:
@@ -164,12 +179,13 @@ class Statements(Expressions):
                 self.settle()
 
     def _leave_to_python(self, statement: ast.stmt, point: Point, note: Note) -> None:
+        """Ends the path at a statement. For `explain` it reads on, with the statement's targets unknown."""
         if not self.raising:
             self.notes.append(note)
-        if not self.is_survey or self.raising or isinstance(statement, ast.Raise):
+        if not self.is_explaining or self.raising or isinstance(statement, ast.Raise):
             self.leave()
             return
-        self.owes_work = False
+        self.has_earlier_work = False
         self.settle()
         self.state.is_dirty = True
         for name in targets_of(statement) - set(self.frame.body.globals):
@@ -187,24 +203,28 @@ class Statements(Expressions):
                         del self.loops[len(self.loops) - isinstance(statement, LOOPS) :]
                     self.frame.live = self.frame.body.live_after[point.statement]
         elif isinstance(statement, ast.Return):
-            self.give(UNKNOWN)
+            self.return_value(UNKNOWN)
 
     def _execute(self, statement: ast.stmt) -> None:
         kind = type(statement).__name__
         method = getattr(self, f"_execute_{kind}", None)
         if method is not None:
             method(statement)
-        elif kind == "Raise" and not self.frame.is_resumable and self.depth:
-            self.fail()
         elif kind not in ("Pass", "Global", "Nonlocal"):
             raise Unsupported(_LEFT_TO_PYTHON.get(kind, f"it has a statement of the kind {kind}"))
 
+    def _execute_Raise(self, statement: ast.Raise) -> None:
+        if self.frame.is_resumable or not self.depth:
+            raise Raises
+        self.fail()
+
     def fail(self) -> None:
+        """Ends this path by handing the last checkpoint to CPython, which will raise."""
         self.emit(ir.Leave(self.exit()))
         self.is_reachable = False
 
     def _value_of(self, statement: ast.Expr | ast.Assign | ast.AnnAssign | ast.Return) -> Any:
-        """A helper that is the whole of a statement's value can be left, and gone on with, in the middle."""
+        """Evaluates a statement's value. If that is one call of a helper, CPython can take over inside it."""
         frame, node = self.frame, statement.value
         if (
             not isinstance(node, ast.Call)
@@ -262,7 +282,7 @@ class Statements(Expressions):
         self.assigned(value)
 
     def assigned(self, value: Any) -> None:
-        pass
+        """Tells `finite=True` of a value that a statement has assigned."""
 
     def _execute_AugAssign(self, statement: ast.AugAssign) -> None:
         target, stem = statement.target, STEMS[type(statement.op)]
@@ -280,9 +300,9 @@ class Statements(Expressions):
         other = self.wrapped(statement.value)
         self.at(statement)
         if wrapping.is_integer(self.read(old)):
-            new = wrapping.exact(self, wrapping.apply(self, stem, wrapping.Wrapped(old), other))
+            new = wrapping.checked(self, wrapping.apply(self, stem, wrapping.Wrapped(old), other))
         else:
-            new = operators.in_place(self, stem, old, wrapping.exact(self, other))
+            new = operators.in_place(self, stem, old, wrapping.checked(self, other))
         self.held.append(new)
         if isinstance(target, ast.Subscript):
             members.setitem(self, owner, key, new)
@@ -294,7 +314,7 @@ class Statements(Expressions):
     def _execute_Delete(self, statement: ast.Delete) -> None:
         for target in statement.targets:
             if not isinstance(target, ast.Name) or target.id in self.frame.cells:
-                raise Unsupported(_LEFT_TO_PYTHON["Delete"])
+                raise Unsupported("it deletes something other than a variable")
             self.evaluate(target)
             self.assign_name(target.id, UNBOUND)
 
@@ -326,18 +346,17 @@ class Statements(Expressions):
             )
 
     def _execute_Assert(self, statement: ast.Assert) -> None:
-        if not sys.flags.optimize:
-            self.check(operators.truth(self, self.hold(statement.test)))
+        self.check(operators.truth(self, self.hold(statement.test)))
 
     def _execute_Return(self, statement: ast.Return) -> None:
         if self.frame.locals is not None and self.frame.body.has_finally_around(statement):
             raise Unsupported("it returns through a `finally`")
         value = self._value_of(statement)
         if self.is_reachable:
-            self.give(self.kept(value))
+            self.return_value(self.kept(value))
 
-    def give(self, value: Any) -> None:
-        """`return`."""
+    def return_value(self, value: Any) -> None:
+        """Returns from the innermost frame."""
         frame = self.frame
         if frame.returned is None:
             self.finish(value)
@@ -347,11 +366,12 @@ class Statements(Expressions):
         self.jump(frame.returned)
 
     def _arriving(self, point: Point) -> Callable[[], None]:
+        """Returns the callback for a scope whose paths meet at this point."""
         frame = self.frame
 
         def arriving() -> None:
             frame.live = frame.body.live[point]
-            self.owes_work = self.owes_work and not frame.is_resumable
+            self.has_earlier_work = self.has_earlier_work and not frame.is_resumable
 
         return arriving
 
@@ -370,7 +390,7 @@ class Statements(Expressions):
         self.depth = depth
 
     def _execute_Try(self, statement: ast.Try) -> None:
-        """Compiled code leaves before anything is raised, so only CPython ever comes to a handler."""
+        """Reads only the body, since compiled code leaves to CPython before anything is raised."""
         if statement.finalbody:
             raise Unsupported("it has a `finally`")
         self.require_no_warnings(statement)
@@ -393,7 +413,7 @@ class Statements(Expressions):
             ):
                 raise Unsupported("it enters a context manager")
             if not all(getattr(keyword.value, "value", None) in ("ignore", "warn") for keyword in call.keywords):
-                raise Unsupported("np.errstate asks for more than warnings")
+                raise LoudErrors
         self.run_block(statement.body)
 
     def _loop(self, statement: ast.For | ast.While, entry: Point | None) -> None:

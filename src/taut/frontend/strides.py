@@ -18,6 +18,7 @@ _ANCHOR = np.zeros(1, np.uint8)
 
 
 def dense(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """Returns the strides of an array without gaps whose axes are in this order."""
     strides: list[Dim] = [0] * len(shape)
     stride: Dim = 1
     for axis in reversed(range(len(shape)) if order is None else order):
@@ -32,7 +33,7 @@ def is_dense(view: View, order: Sequence[int] | None = None) -> bool:
 
 
 def order_of(facts: Facts, rank: int, views: Sequence[View]) -> list[int]:
-    """The order in memory that NumPy gives an elementwise result, outermost axis first."""
+    """Returns the order in memory that NumPy gives an elementwise result, outermost axis first."""
     votes = [
         ([n if type(n) is int else 2 for n in view.shape], tuple(map(facts.typical, view.strides)))
         for view in views
@@ -42,7 +43,7 @@ def order_of(facts: Facts, rank: int, views: Sequence[View]) -> list[int]:
 
 
 def viewed(facts: Facts, view: View, step: Node) -> View | None:
-    """The result of one of the graph's views. None if it needs a copy, or if that cannot be told."""
+    """Applies one of the graph's views. It returns None if that needs a copy, or if it cannot tell."""
     shape = tuple(map(facts.polynomial, step.shape))
     offset, strides = view.offset, list(view.strides)
     if step.op is TRANSPOSE:
@@ -91,19 +92,19 @@ def _reshaped(facts: Facts, view: View, step: Node, shape: Shape) -> View | None
 
 
 def stand_in(facts: Facts, view: View) -> Node:
-    """A new input node with a view's shape and dtype."""
+    """Makes a new input node with a view's shape and dtype."""
     return Node(INPUT, (), {"name": "an input"}, tuple(map(facts.shown, view.shape)), view.dtype)
 
 
 def overlaps_itself(facts: Facts, view: View) -> bool:
-    """Whether two indices may name one element."""
+    """Tells whether two indices may name one element."""
     if not all(map(facts.is_early, (*view.shape, *view.strides))):
         return any(stride == 0 and length != 1 for stride, length in zip(view.strides, view.shape, strict=True))
     return may_overlap_itself(map(facts.shown, view.shape), map(facts.shown, view.strides))
 
 
 def are_apart(facts: Facts, a: View, b: View, known: Sequence[Dim] = ()) -> bool:
-    """Whether two views certainly have no element in common."""
+    """Tells whether two views certainly have no element in common."""
     if not a.buffer.may_overlap(b.buffer) or 0 in a.shape or 0 in b.shape:
         return True
     if a.buffer is not b.buffer or a.dtype.itemsize != b.dtype.itemsize:
@@ -136,7 +137,7 @@ def are_apart(facts: Facts, a: View, b: View, known: Sequence[Dim] = ()) -> bool
 
 
 def reach(facts: Facts, view: View, known: Sequence[Dim]) -> tuple[Dim, Dim] | None:
-    """From its first element, the distances to its lowest and its highest."""
+    """Returns the distances from a view's first element to its lowest and its highest, if they are known."""
     low: Dim = 0
     high: Dim = 0
     for length, stride in zip(view.shape, view.strides, strict=True):

@@ -4,8 +4,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 
+def _is_structure(kind: type) -> bool:
+    return kind in (tuple, list, dict) or (issubclass(kind, tuple) and hasattr(kind, "_make"))
+
+
 def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
-    """The same structure, with each leaf converted."""
+    """Returns the same structure, with each leaf converted."""
     kind = type(value)
     if kind is tuple or kind is list:
         return kind([mapped(convert, item) for item in value])
@@ -17,9 +21,9 @@ def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
 
 
 def holds(value: Any, test: Callable[[Any], bool], depth: int = 8) -> bool:
-    """Whether a leaf passes. Only the ends of a long sequence are looked at, so this is quick on any data."""
+    """Tells whether some leaf passes. It looks only at the ends of a long sequence, and so is quick on any data."""
     kind = type(value)
-    if not (kind in (tuple, list, dict) or (issubclass(kind, tuple) and hasattr(kind, "_make"))):
+    if not _is_structure(kind):
         return test(value)
     items = value.values() if kind is dict else value
     items = items if len(items) <= 64 else (next(iter(items)), next(reversed(items)))
@@ -27,11 +31,11 @@ def holds(value: Any, test: Callable[[Any], bool], depth: int = 8) -> bool:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    """In the order in which `mapped` visits them. A container that contains itself is entered once."""
+    """Yields the leaves in the order of `mapped`. A container that contains itself is entered once."""
     pending, entered = [value], set()
     while pending:
         kind = type(value := pending.pop())
-        if not (kind in (tuple, list, dict) or (issubclass(kind, tuple) and hasattr(kind, "_make"))):
+        if not _is_structure(kind):
             yield value
         elif kind is tuple or id(value) not in entered:
             entered.add(id(value))

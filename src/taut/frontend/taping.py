@@ -54,22 +54,24 @@ def _padded(size: Dim) -> Dim:
 
 
 class Tape:
-    def __init__(self, b: Flow, activity: Activity, block: ir.Block, pull_back: PullBack) -> None:
-        self._b, self._activity, self._pull_back = b, activity, pull_back
+    """A tape rewrites a block so that it leaves records, and writes the reverse pass that reads them."""
+
+    def __init__(self, ctx: Flow, activity: Activity, block: ir.Block, pull_back: PullBack) -> None:
+        self._ctx, self._activity, self._pull_back = ctx, activity, pull_back
         nested = (x for statement in block for inner in ir.blocks_of(statement) for x in ir.walk(inner))
         loops = (x for x in block if isinstance(x, ir.Loop))
         # These are gone, or hold a later value, when the reverse pass runs.
         self._fleeting = {x for statement in (*nested, *loops) for x in self._defined(statement)}
         self._written = set[ir.Buffer]()  # from the present statement on
-        self._arena, self._tape, self._last_tape = b.buffer(), b.buffer(), b.buffer()
+        self._arena, self._tape, self._last_tape = ctx.buffer(), ctx.buffer(), ctx.buffer()
         self._bases: dict[ir.Buffer, Dim] = {}  # where in the arena each buffer's adjoint is, in bytes
         # A buffer that each of several paths allocates for itself has that place in a cell.
         counts = Counter(view.buffer for view in ir.allocated(block))
         self._base_cells = {
-            x: b.new_storage((), INT64).layout for x in counts if counts[x] > 1 and x in activity.active
+            x: ctx.new_storage((), INT64).layout for x in counts if counts[x] > 1 and x in activity.active
         }
-        self._cells: dict[Any, ir.View] = defaultdict(lambda: b.new_storage((), FLOAT64).layout)
-        self._top, self._capacity, self._arena_top = (b.new_storage((), INT64).layout for _ in range(3))
+        self._cells: dict[Any, ir.View] = defaultdict(lambda: ctx.new_storage((), FLOAT64).layout)
+        self._top, self._capacity, self._arena_top = (ctx.new_storage((), INT64).layout for _ in range(3))
         self._records: list[Record] = []
         self._record: Record | None = None
         self._carrying: dict[ir.Label, tuple[list[Node | ir.Buffer], ir.Buffer]] = {}
@@ -78,43 +80,45 @@ class Tape:
     def _defined(self, statement: ir.Statement) -> Iterator[Node | ir.Buffer]:
         yield from ir.defines(statement)
         for view in statement.results if isinstance(statement, ir.Call) else ():
-            yield from (x.node for x in symbols_of(*view.shape) if not self._b.facts.is_early(graph.Size.of(x)))
+            yield from (x.node for x in symbols_of(*view.shape) if not self._ctx.facts.is_early(graph.Size.of(x)))
 
     @contextmanager
     def _writing(self, block: ir.Block) -> Iterator[ir.Block]:
-        outer, checked, self._b.block = self._b.block, self._b.state.checked, block
+        outer, checked, self._ctx.block = self._ctx.block, self._ctx.state.checked, block
         yield block
-        self._b.block, self._b.state.checked = outer, checked
+        self._ctx.block, self._ctx.state.checked = outer, checked
 
     def _load(self, view: ir.View) -> Node:
-        self._b.emit(ir.Load(result := self._b.variable(view.dtype), view))
+        self._ctx.emit(ir.Load(result := self._ctx.variable(view.dtype), view))
         return result
 
     def _load_size(self, view: ir.View) -> Dim:
-        """In bytes. Memory has it in words, so that it is known to divide by the size of any element."""
-        words = self._b.facts.symbol(node := self._load(view), 0, _MOST)
+        """Loads a size in bytes. Memory has it in words, so that it is known to divide by any element's size."""
+        words = self._ctx.facts.symbol(node := self._load(view), 0, _MOST)
         self._fleeting.update([node] if self._nesting else ())
         return words * _WORD
 
     def _words(self, size: Dim) -> Node:
-        return self._b.integer(size // _WORD)
+        return self._ctx.integer(size // _WORD)
 
     def _store(self, view: ir.View, value: Node) -> None:
-        self._b.emit(ir.Store(view, self._b.cast(value, view.dtype)))
+        self._ctx.emit(ir.Store(view, self._ctx.cast(value, view.dtype)))
 
     def _taken(self, view: ir.View) -> Node:
+        """Loads an adjoint and sets it to zero."""
         value = self._load(view)
-        self._store(view, self._b.constant(0, view.dtype))
+        self._store(view, self._ctx.constant(0, view.dtype))
         return value
 
     def _add(self, view: ir.View, value: Node) -> None:
-        self._store(view, self._b.apply("add", self._load(view), self._b.cast(value, view.dtype)))
+        self._store(view, self._ctx.apply("add", self._load(view), self._ctx.cast(value, view.dtype)))
 
     def _lasts(self, value: Node | ir.View) -> bool:
+        """Tells whether a value is still there when the reverse pass runs."""
         return not self._nesting or self._fleeting.isdisjoint(variables_of(value))
 
     def _saved(self, node: Node) -> Node:
-        """The reverse pass's name for a scalar of the present run."""
+        """Puts a scalar of the present run on the tape, and returns the reverse pass's name for it."""
         record = self._record
         if record is None or self._lasts(node):
             return node
@@ -129,8 +133,8 @@ class Tape:
         return record.saved[node]
 
     def _saved_size(self, dim: Dim) -> Dim:
-        node = self._b.integer(dim)
-        return dim if (saved := self._saved(node)) is node else self._b.facts.symbol(saved, -_MOST, _MOST)
+        node = self._ctx.integer(dim)
+        return dim if (saved := self._saved(node)) is node else self._ctx.facts.symbol(saved, -_MOST, _MOST)
 
     def _moved(self, view: ir.View, buffer: ir.Buffer, offset: Dim) -> ir.View:
         return ir.View(
@@ -140,11 +144,12 @@ class Tape:
     def _base(self, buffer: ir.Buffer) -> Dim:
         if buffer not in self._base_cells:
             return self._bases[buffer]
-        with self._writing(self._record.forward if self._record else self._b.block):
+        with self._writing(self._record.forward if self._record else self._ctx.block):
             return self._load_size(self._base_cells[buffer])
 
     def adjoint(self, view: ir.View) -> ir.View:
-        if view.dtype.kind != "f" or strides.overlaps_itself(self._b.facts, view):
+        """Returns the view of the arena that holds an array's adjoint."""
+        if view.dtype.kind != "f" or strides.overlaps_itself(self._ctx.facts, view):
             raise Unsupported("it differentiates complex numbers, or an array that overlaps itself")
         return self._moved(view, self._arena, self._base(view.buffer) // view.dtype.itemsize + view.offset)
 
@@ -152,7 +157,8 @@ class Tape:
         return self._cells[variable]
 
     def _saved_array(self, view: ir.View) -> ir.View:
-        b, record = self._b, self._record
+        """Returns where the reverse pass finds an array. One that will be gone or changed is copied to the tape."""
+        ctx, record = self._ctx, self._record
         assert record is not None
         if (not self._nesting or view.buffer not in self._fleeting) and not any(
             map(view.buffer.may_overlap, self._written)
@@ -160,7 +166,7 @@ class Tape:
             return self._moved(view, view.buffer, view.offset)
         if view.dtype.itemsize > _WORD:
             raise Unsupported("it differentiates complex numbers")
-        steps = strides.dense(view.shape, strides.order_of(b.facts, len(view.shape), [view]))
+        steps = strides.dense(view.shape, strides.order_of(ctx.facts, len(view.shape), [view]))
         copy, kept = (
             _at(tape, place + record.size, view.dtype)._replace(shape=view.shape, strides=steps)
             for tape, place in ((self._tape, record.start), (self._last_tape, record.found))
@@ -171,10 +177,10 @@ class Tape:
         return kept
 
     def _update(self, target: ir.View, source: ir.View | None, combine: Callable[..., Node]) -> None:
-        b = self._b
-        operands: dict[Node, ir.View | Node] = {strides.stand_in(b.facts, x): x for x in (target, source) if x}
+        ctx = self._ctx
+        operands: dict[Node, ir.View | Node] = {strides.stand_in(ctx.facts, x): x for x in (target, source) if x}
         if 0 not in target.shape:
-            b.emit(ir.Compute(operands, [], [(next(iter(operands)), combine(*operands))], b.exit()))
+            ctx.emit(ir.Compute(operands, [], [(next(iter(operands)), combine(*operands))], ctx.exit()))
 
     def add(self, operand: ir.View | Node, gradient: ir.View) -> None:
         """Adds to the adjoint of an array or of a scalar."""
@@ -184,8 +190,8 @@ class Tape:
             self._update(self.adjoint(operand), gradient, partial(graph.apply, "add"))
 
     def _pull(self, seeds: Sequence[tuple[Node, Node]]) -> None:
-        """From the adjoints of scalars to those of the variables that they are made from."""
-        b, activity = self._b, self._activity
+        """Passes the adjoints of scalars back to the variables that they are made from."""
+        ctx, activity = self._ctx, self._activity
         roots = [(activity.formula(node), seed) for node, seed in seeds if activity.has(node)]
         forward = graph.topological(root for root, _ in roots)
         variables = [x for x in forward if x in activity.active]
@@ -201,11 +207,11 @@ class Tape:
                 fitted = (graph.weaken(new) if old.weak else new for old, new in zip(leaves, given, strict=True))
                 return graph.interpret([root], graph.with_args, dict(zip(leaves, fitted, strict=True)))[0]
 
-            self._add(self.cell(variable), b.lower(define, define, operands))
+            self._add(self.cell(variable), ctx.lower(define, define, operands))
 
     def _reserve(self, view: ir.View) -> Dim:
-        """A part of the arena for the elements of a view. It gives the place of the first."""
-        if (reach := strides.reach(self._b.facts, view, ())) is None:
+        """Reserves a part of the arena for the elements of a view, and returns the place of the first."""
+        if (reach := strides.reach(self._ctx.facts, view, ())) is None:
             raise Unsupported("it differentiates through an array whose strides change")
         low, high = (x * view.dtype.itemsize for x in reach)
         top = self._load_size(self._arena_top)
@@ -218,30 +224,30 @@ class Tape:
             raise Unsupported("it differentiates arrays whose lengths change in a loop or a branch")
 
     def _undo_compute(self, compute: ir.Compute) -> None:
-        b, activity = self._b, self._activity
+        ctx, activity = self._ctx, self._activity
         leaves, targets = activity.leaves_of(compute), targets_of(compute)
         pairs = outputs_of(compute)
         self._require_fixed(graph.topological([*compute.operands, *(node for _, node in pairs)]))
         reached = activity.reaching((node for _, node in pairs), leaves)
-        seeds = [(node, strides.stand_in(b.facts, view), view) for view, node in pairs if node in reached]
+        seeds = [(node, strides.stand_in(ctx.facts, view), view) for view, node in pairs if node in reached]
         leaves = [leaf for leaf in leaves if leaf in reached and seeds]
         gradients = self._pull_back([(node, seed) for node, seed, _ in seeds], leaves) if seeds else []
         operands: dict[Node, ir.View | Node] = {seed: self.adjoint(view) for _, seed, view in seeds}
         for node in graph.topological(gradients):
             if node.op is DATA and node not in compute.operands:
-                operands[node] = b.operand_of(node)
+                operands[node] = ctx.operand_of(node)
             elif (x := compute.operands.get(node)) is not None:
                 operands[node] = self._saved(x) if isinstance(x, Node) else self._saved_array(x)
-        results = [(b.new_storage(tuple(map(b.facts.polynomial, x.shape)), x.dtype).layout, x) for x in gradients]
+        results = [(ctx.new_storage(tuple(map(ctx.facts.polynomial, x.shape)), x.dtype).layout, x) for x in gradients]
         if results:
-            b.emit(ir.Compute(operands, results, [], b.exit()))
+            ctx.emit(ir.Compute(operands, results, [], ctx.exit()))
         for view in (x for x in targets if is_inexact(x) and activity.has(x)):
             self._update(self.adjoint(view), None, lambda old: graph.broadcast_to(old.dtype.type(0), old.shape))
         for leaf, (view, _) in zip(leaves, results, strict=True):
             self.add(compute.operands[leaf], view)
 
     def _undo_copy(self, view: ir.View, contents: ir.View) -> None:
-        """A list has grown. The adjoint of whatever in it is not a float is zero."""
+        """Emits the adjoint of a list's growth. That of whatever in the list is not a float is zero."""
         if any(x.dtype.kind == "f" and x.dtype != FLOAT64 for s in self._activity.statements for x in ir.reads(s)):
             raise Unsupported("it differentiates a list that grows, beside narrow floats")
         count = self._saved_size(volume(contents.shape) * contents.dtype.itemsize // _WORD)
@@ -251,6 +257,7 @@ class Tape:
         self._update(*map(self.adjoint, words), partial(graph.apply, "add"))  # type: ignore[call-arg, arg-type]
 
     def _undo(self, statement: ir.Statement) -> None:
+        """Emits the adjoint code of one statement."""
         activity = self._activity
         match statement:
             case ir.Load(result, source) if result in activity.active:
@@ -271,27 +278,28 @@ class Tape:
                     raise Unsupported(f"it differentiates {getattr(statement, 'name', 'a selection or a draw')}")
 
     def _with_room(self, old: ir.Buffer, record: Record) -> ir.Statement:
-        b = self._b
+        """Returns a statement that makes the tape larger if the record does not fit."""
+        ctx = self._ctx
         label, end = ir.Label([self._tape]), record.start + record.size
         with self._writing([]) as body:
-            larger = b.new_storage((end * 4 // _WORD,), INT64).layout
+            larger = ctx.new_storage((end * 4 // _WORD,), INT64).layout
             grown: ir.Block = [
-                ir.Allocate(larger, b.exit(), ir.View(old, 0, (record.start // _WORD,), (1,), INT64)),
+                ir.Allocate(larger, ctx.exit(), ir.View(old, 0, (record.start // _WORD,), (1,), INT64)),
                 ir.Store(self._capacity, self._words(end * 4)),
                 ir.Jump(label, [larger]),
             ]
-            b.emit(ir.If(b.apply("greater", self._words(end), self._load(self._capacity)), grown, []))
-            b.emit(ir.Jump(label, [_at(old, 0, INT64)]))
+            ctx.emit(ir.If(ctx.apply("greater", self._words(end), self._load(self._capacity)), grown, []))
+            ctx.emit(ir.Jump(label, [_at(old, 0, INT64)]))
         return ir.Scope(label, body)
 
     def _run(self, statements: Sequence[ir.Statement], ending: ir.Statement | None) -> None:
-        """Statements without a jump, and what passing values to a label does at the end of them."""
-        b, old, activity = self._b, self._tape, self._activity
+        """Tapes statements without a jump, and the passing of values to a label at the end of them."""
+        ctx, old, activity = self._ctx, self._tape, self._activity
         with self._writing([]) as head:
             start = self._load_size(self._top)
-        found = b.facts.symbol(b.variable(INT64), 0, _MOST) * _WORD
+        found = ctx.facts.symbol(ctx.variable(INT64), 0, _MOST) * _WORD
         record = self._record = Record(start, found, self._depth)
-        self._tape = b.buffer()
+        self._tape = ctx.buffer()
         for statement in (*statements, *([ending] if ending else [])):
             fresh = () if statement is ending else ir.allocated([statement])
             with self._writing(record.forward):
@@ -306,23 +314,23 @@ class Tape:
         self._record = None
         if not record.steps and record.size == 0:
             self._tape = old
-            b.block += record.forward
+            ctx.block += record.forward
             return
         with self._writing(record.forward):
-            self._store(_at(self._tape, start + record.size, INT64), b.integer(len(self._records)))
+            self._store(_at(self._tape, start + record.size, INT64), ctx.integer(len(self._records)))
             record.size += _WORD
             self._store(self._top, self._words(start + record.size))
         self._records.append(record)
-        b.block += [*head, self._with_room(old, record), *record.forward]
+        ctx.block += [*head, self._with_room(old, record), *record.forward]
 
     def _carry(self, label: ir.Label) -> None:
-        """The label also takes the tape, and the place of the adjoint of each buffer."""
-        b = self._b
+        """Makes a label also take the tape, and the place of the adjoint of each buffer."""
+        ctx = self._ctx
         buffers = [x for x in label.parameters if isinstance(x, ir.Buffer) and x in self._activity.active]
-        places = [b.variable(INT64) for _ in buffers]
+        places = [ctx.variable(INT64) for _ in buffers]
         self._fleeting.update(places)
-        self._bases |= {x: b.facts.symbol(place, 0, _MOST) for x, place in zip(buffers, places, strict=True)}
-        self._carrying[label] = label.parameters, (tape := b.buffer())
+        self._bases |= {x: ctx.facts.symbol(place, 0, _MOST) for x, place in zip(buffers, places, strict=True)}
+        self._carrying[label] = label.parameters, (tape := ctx.buffer())
         label.parameters = [*label.parameters, *places, tape]
 
     def _carried(self, label: ir.Label, arguments: list[Node | ir.View]) -> list[Node | ir.View]:
@@ -334,7 +342,7 @@ class Tape:
             for parameter, x in pairs
             if isinstance(x, ir.View) and parameter in self._activity.active
         ]
-        return [*arguments, *map(self._b.integer, places), _at(self._tape, 0, INT64)]
+        return [*arguments, *map(self._ctx.integer, places), _at(self._tape, 0, INT64)]
 
     def _inner(self, block: ir.Block, tape: ir.Buffer) -> ir.Block:
         self._tape = tape
@@ -345,7 +353,7 @@ class Tape:
         return taped
 
     def _block(self, block: ir.Block) -> None:
-        b, run = self._b, []
+        ctx, run = self._ctx, []
         for position, statement in enumerate(block):
             if not self._nesting:
                 self._written = {view.buffer for x in ir.walk(block[position:]) for view in targets_of(x)}
@@ -373,39 +381,41 @@ class Tape:
                 statement.body = self._inner(statement.body, tape := self._carrying[statement.label][1])
                 self._depth -= 1
                 statement.done = self._inner(statement.done, tape)
-            b.emit(statement)
+            ctx.emit(statement)
         self._run(run, None)
 
     def _reverse(self) -> ir.Statement:
-        b, again, done = self._b, ir.Label([top := self._b.variable(INT64)]), ir.Label()
-        end = b.facts.symbol(top, 0, _MOST) * _WORD
+        """Returns the loop that takes records off the tape and runs their adjoint code."""
+        ctx, again, done = self._ctx, ir.Label([top := self._ctx.variable(INT64)]), ir.Label()
+        end = ctx.facts.symbol(top, 0, _MOST) * _WORD
         with self._writing([]) as body:
-            b.emit(ir.If(b.apply("equal", top, 0), [ir.Jump(done, [])], []))
+            ctx.emit(ir.If(ctx.apply("equal", top, 0), [ir.Jump(done, [])], []))
             number = self._load(_at(self._last_tape, end - _WORD, INT64))
             for k, record in sorted(enumerate(self._records), key=lambda pair: -pair[1].depth):
                 start = self._words(end - record.size)
                 steps = [x for step in reversed(record.steps) for x in step]
                 case = [naming(next(symbols_of(record.found)).node, start), *record.loads, *steps]
-                b.emit(ir.If(b.apply("equal", number, k), [*case, ir.Jump(again, [start])], []))
-            b.emit(ir.Jump(done, []))
+                ctx.emit(ir.If(ctx.apply("equal", number, k), [*case, ir.Jump(again, [start])], []))
+            ctx.emit(ir.Jump(done, []))
         return ir.Scope(done, [ir.Loop(again, [self._load(self._top)], body)])
 
     def write(self, block: ir.Block, arguments: Sequence[ir.View], seed: Callable[[], None]) -> None:
-        """The statements, then `seed`, which adds to adjoints, and then the reverse pass."""
-        b = self._b
+        """Emits the statements, then `seed`, which adds to adjoints, and then the reverse pass."""
+        ctx = self._ctx
         first = ir.View(self._tape, 0, (_FIRST_CAPACITY // _WORD,), (1,), INT64)
         with self._writing([]) as passes:
             self._store(self._capacity, self._words(_FIRST_CAPACITY))
             self._bases |= {view.buffer: self._reserve(view) for view in arguments}
             self._block(block)
-            b.emit(naming(self._last_tape, _at(self._tape, 0, INT64)))
+            ctx.emit(naming(self._last_tape, _at(self._tape, 0, INT64)))
             words = self._load_size(self._arena_top) // _WORD + 1
-            b.emit(ir.Allocate(ir.View(self._arena, 0, (words,), (1,), FLOAT64), b.exit()))
+            ctx.emit(ir.Allocate(ir.View(self._arena, 0, (words,), (1,), FLOAT64), ctx.exit()))
             seed()
-            b.emit(self._reverse())
+            ctx.emit(self._reverse())
         own = [first, self._top, self._capacity, self._arena_top, *self._cells.values(), *self._base_cells.values()]
-        b.block += [*(ir.Allocate(view, b.exit()) for view in own), *passes]
+        ctx.block += [*(ir.Allocate(view, ctx.exit()) for view in own), *passes]
 
 
 def naming(name: Node | ir.Buffer, value: Node | ir.View) -> ir.Statement:
+    """Returns a statement that only gives a value another name."""
     return ir.Scope(label := ir.Label([name]), [ir.Jump(label, [value])])

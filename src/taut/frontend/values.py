@@ -6,7 +6,7 @@ here: its contents are entries of the state, so that a branch can have its own.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from types import CodeType
@@ -23,14 +23,17 @@ from taut.runtime.routes import Source
 PYTHON_NUMBERS = (bool, int, float, complex)
 SERIALS = count()
 _IMMUTABLE_TYPE = 1 << 8
+_TUPLE_PROTOCOL = ("__init__", "__bool__", "__len__", "__iter__", "__getitem__", "__getattribute__")
 
 
 def is_written_in_python(kind: type) -> bool:
-    """Whether a class can be changed, as those in C cannot."""
+    """Tells whether a class can be changed, as those in C cannot."""
     return not kind.__flags__ & _IMMUTABLE_TYPE
 
 
 class Marker:
+    """A sentinel that prints as its name."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -43,17 +46,25 @@ UNKNOWN = Marker("unknown")  # what CPython will have computed; only `explain` r
 
 
 class Note(NamedTuple):
-    """Why some line is left to CPython."""
+    """A note says why a line is left to CPython."""
 
     reason: str
     location: Location | None
+    cause: type[Unsupported] = Unsupported  # decisions go by this, and never by the words
 
     def __str__(self) -> str:
         return self.reason if self.location is None else f"{self.reason}, at {self.location}"
 
 
 def refuse(reason: str) -> Any:
+    """Raises `Unsupported` where only an expression can stand."""
     raise Unsupported(reason)
+
+
+def require(condition: Any) -> None:
+    """Stands for `assert` in the preludes, which must keep their checks under `python -O`."""
+    if not condition:
+        raise AssertionError
 
 
 class Restart(Exception):
@@ -61,21 +72,38 @@ class Restart(Exception):
 
 
 class NeedsUnrolling(Unsupported):
-    """This would be understood if the loops around it were written out."""
+    """The statement would be understood if the loops around it were written out."""
 
 
 class FailsAfterWrite(Unsupported):
+    """CPython could not run the statement again without repeating one of its writes."""
+
     def __init__(self) -> None:
         super().__init__("it can fail after it has changed an array or a list; make the write a statement of its own")
 
 
 class ManyItems(Unsupported):
-    """A loop could go through these, but they cannot be written out."""
+    """A loop could go through the items, but they are too many to write out."""
 
 
 class NamedLength(Unsupported):
     def __init__(self) -> None:
         super().__init__("it needs the value of a named axis")
+
+
+class ReadOnly(Unsupported):
+    def __init__(self) -> None:
+        super().__init__("it writes to an array that is read-only")
+
+
+class Recursive(Unsupported):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"{name} calls itself")
+
+
+class LoudErrors(Unsupported):
+    def __init__(self) -> None:
+        super().__init__("np.errstate asks for more than warnings")
 
 
 class Deferred(Unsupported):
@@ -118,6 +146,8 @@ class Made:
 
 @dataclass(eq=False)
 class Scalar:
+    """A number that the running program computes."""
+
     kind: type  # one of Python's numbers, or the type of a NumPy scalar
     node: Node
     source: Source | None = None
@@ -143,6 +173,8 @@ class Storage:
 
 @dataclass(eq=False)
 class Array:
+    """An ndarray object. Each view is one of its own, and shares the storage of its base."""
+
     storage: Storage
     view: View
     steps: tuple[Node, ...] | None = ()  # the graph's views that lead here from the storage, if there are such
@@ -185,7 +217,7 @@ class Selection:
 
 
 class Selected(NamedTuple):
-    """What a selection holds until it is made."""
+    """The graphs that stand for a selection until it is given memory."""
 
     whole: Node
     mask: Node  # of the leading axes
@@ -216,7 +248,7 @@ class Function:
 
 @dataclass(eq=False)
 class Method:
-    """`function` is a value, or the name of a method of an array, a number or a container."""
+    """A bound method. `function` is a value, or the name of a method of an array, a number or a container."""
 
     function: Any
     owner: Any
@@ -237,9 +269,10 @@ class Range:
 
 @dataclass(eq=False)
 class Iterator:
-    """What `zip`, `enumerate` and their like give. It can be consumed where it is made, and not kept."""
+    """The result of `zip`, `enumerate` or their like. It can be consumed where it is made, but not kept."""
 
     iteration: tuple[Any, ...]
+    is_ahead: bool = False  # its items have been computed already, where Python would compute each as it is taken
 
 
 ABSTRACT = (
@@ -264,9 +297,17 @@ ABSTRACT = (
 
 
 def is_constant(value: Any) -> bool:
+    """Tells whether a value is a real object, with nothing abstract inside it."""
     if isinstance(value, tuple):
         return all(map(is_constant, value))
     return is_constant((value.start, value.stop, value.step)) if type(value) is slice else type(value) not in ABSTRACT
+
+
+def is_plain_named_tuple(kind: type) -> bool:
+    """Tells whether a class is a named tuple that the interpreter can hold and use without running its methods."""
+    if not (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        return False
+    return all(getattr(kind, name, None) is getattr(tuple, name, None) for name in _TUPLE_PROTOCOL)
 
 
 def is_number_type(kind: type) -> bool:
@@ -285,7 +326,7 @@ _TYPES: dict[type, type] = {Word: int, Selection: np.ndarray, Character: str, Ra
 
 
 def type_of(value: Any) -> type:
-    """What `type(value)` gives when the program runs."""
+    """Returns what `type(value)` gives when the program runs."""
     if isinstance(value, (Scalar, Reference, Inner, Made)):
         return value.kind
     if type(value) is Array:
@@ -300,7 +341,7 @@ def type_of(value: Any) -> type:
 
 
 def name_of(value: Any) -> str:
-    """For messages: a function's name, or else the kind of thing."""
+    """Names a value for a message: a function by its name, and anything else by its kind."""
     if type(value) is Method:
         return value.function if type(value.function) is str else name_of(value.function)
     if type(value) is Function:
@@ -311,3 +352,20 @@ def name_of(value: Any) -> str:
     name = getattr(value, "__name__", None) if is_constant(value) else None
     article = "an" if kind.__name__[0] in "aeioAEIO" else "a"
     return name or ("an array" if type(value) is Array else f"{article} {kind.__name__}")
+
+
+def parts_of(value: Any) -> Sequence[Any]:
+    """Returns the values that a value refers to, other than through the state."""
+    if isinstance(value, tuple):
+        return value
+    if type(value) is Function:
+        return (*value.cells, *value.defaults, *value.keyword_defaults)
+    if type(value) is Iterator:
+        return value.iteration
+    if type(value) is slice:
+        return value.start, value.stop, value.step
+    if type(value) is Method:
+        return value.function, value.owner
+    if type(value) is Labelled:
+        return value.array, value.mask
+    return value.options if type(value) is Choice else (value.owner,) if type(value) is Super else ()

@@ -6,7 +6,7 @@ subclass of it, and raises `Unsupported` for a call that the graph cannot expres
 
 from taut.functions import elsewhere
 from taut.functions.indexing import getitem, is_basic, setitem
-from taut.functions.operands import Unsupported
+from taut.functions.operands import Raises, Unsupported
 from taut.functions.products import MATMUL
 from taut.functions.scatters import bincount_within, ufunc_at
 from taut.functions.tables import (
@@ -22,7 +22,8 @@ from taut.functions.tables import (
 from taut.functions.ufuncs import OPERATORS, result_into, truncate_div
 
 __all__ = [
-    "ALIASES", "FUNCTIONS", "MATMUL", "METHODS", "OPERATORS", "PROPERTIES", "VIEWS", "VIEW_METHODS", "Unsupported",
+    "ALIASES", "FUNCTIONS", "MATMUL", "METHODS", "OPERATORS", "PROPERTIES", "VIEWS", "VIEW_METHODS", "Raises",
+    "Unsupported",
     "bincount_within", "call_ufunc", "elsewhere",
     "getitem", "is_basic", "result_into", "scipy_definition", "setitem",
     "truncate_div", "ufunc_at",

@@ -11,7 +11,7 @@ from taut import graph
 from taut.dtypes import BOOL, FLOAT64
 from taut.errors import SchemaError
 from taut.functions.arithmetic import add, divide, multiply, subtract
-from taut.functions.operands import Unsupported, concrete, keep_weak, operand, part, spread, tensor
+from taut.functions.operands import Raises, Unsupported, concrete, keep_weak, operand, part, spread, tensor
 from taut.graph import Node, Operand
 from taut.graph.algebra import Real, Wrapped, where
 from taut.graph.movement import normalize_axes, normalize_axis
@@ -112,7 +112,7 @@ def cumulative_trapezoid(y: Operand, x: Operand = None, dx: Operand = 1.0, axis:
     k, points = normalize_axis("cumulative_trapezoid", axis, heights.ndim), heights if x is None else tensor(x)
     fits = points.ndim in (1, heights.ndim) and may_equal(points.shape[k % points.ndim], heights.shape[k])
     if not fits or 0 in heights.shape or concrete(initial, "initial") not in (None, 0):
-        raise Unsupported("it raises ValueError")
+        raise Raises("ValueError")
     totals = graph.scan("cumsum", _areas(y, x, dx, axis), axis)
     if initial is None:
         return totals

@@ -10,7 +10,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import FLOAT64
-from taut.functions.operands import Unsupported, tensor
+from taut.functions.operands import Raises, Unsupported, tensor
 from taut.functions.probabilities import real_operand
 from taut.functions.special import LOG_ROOT_TWO_PI, SPECIAL
 from taut.graph import Node, Operand
@@ -114,7 +114,7 @@ def _density(distribution: Distribution, is_log: bool, x: Operand, *args: Operan
     names = (*distribution.shapes, *defaults)
     given = defaults | dict(zip(names, args, strict=False)) | named
     if given.keys() != set(names) or len(args) > len(names) or named.keys() & names[: len(args)]:
-        raise Unsupported("it raises TypeError")
+        raise Raises("TypeError")
     shapes, scale = [_wide(given[name]) for name in distribution.shapes], _wide(given.get("scale", 1))
     z = (_wide(x) - _wide(given["loc"])) / scale
     value = distribution.log_density(z, *shapes)

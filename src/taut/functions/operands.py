@@ -22,6 +22,13 @@ class Unsupported(ExpressionError):
         self.reason = reason
 
 
+class Raises(Unsupported):
+    """NumPy or Python would raise here, so it is left to them to do so."""
+
+    def __init__(self, what: str = "an exception") -> None:
+        super().__init__(f"it raises {what}")
+
+
 def holds_node(value: Any) -> bool:
     return any(map(holds_node, value)) if isinstance(value, (list, tuple)) else isinstance(value, (Node, Size))
 

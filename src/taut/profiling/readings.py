@@ -132,7 +132,7 @@ def _read_rest(body: Any, point: Any, variables: dict[str, Any]) -> Verdict:
         while True:
             reader = Reader(session, [variables], seen)
             with reader.reading(), suppress(Restart):
-                reader.is_survey = True
+                reader.is_explaining = True
                 reading = reader.read_rest(body, point)
                 break
         block = _lines_from(body, point)

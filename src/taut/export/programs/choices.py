@@ -17,7 +17,11 @@ from taut.graph import Node
 from taut.ir import program as ir
 
 _MOST_READINGS = 16  # of one statement
-TOO_MIXED = "it uses a value whose type depends on the path taken; give it one type on all paths"
+
+
+class TooMixed(Unsupported):
+    def __init__(self) -> None:
+        super().__init__("it uses a value whose type depends on the path taken; give it one type on all paths")
 
 
 class _NeedsCases(Exception):
@@ -50,13 +54,13 @@ class Choices(Reader):
         self._readings: list[_Reading] = []
 
     def _execute(self, statement: ast.stmt) -> None:
-        mark, depth, point, owes_work = self.mark(), self.depth, self.frame.point, self.owes_work
+        mark, depth, point, has_earlier_work = self.mark(), self.depth, self.frame.point, self.has_earlier_work
         try:
             self._read(statement, _Reading(len(self.loops)))
             return
         except _NeedsCases:
             self.undo(mark)
-        self.depth, self.owes_work = depth, owes_work
+        self.depth, self.has_earlier_work = depth, has_earlier_work
         self.go_to(point)
         self.settle()
         picks, held = list[int](), len(self.held)
@@ -71,7 +75,7 @@ class Choices(Reader):
                 if not (picks := reading.advanced()) or not self.is_reachable:
                     break
             else:
-                raise Unsupported(TOO_MIXED)
+                raise TooMixed
             if self.is_reachable:
                 self.fail()
 
@@ -114,7 +118,7 @@ class Choices(Reader):
             return tags[0] if tags else super().guess(choice)
         reading = self._readings[-1] if self._readings else None
         if reading is None or reading.loops != len(self.loops):
-            raise Unsupported(TOO_MIXED)
+            raise TooMixed
         if reading.start is None or reading.next is None:
             raise _NeedsCases
         position = next((k for k, (known, _) in enumerate(reading.met) if known is choice), len(reading.met))
@@ -125,7 +129,7 @@ class Choices(Reader):
             holds = self.apply("equal", choice.tag, picked)
             self.jump_if(self.apply("logical_not", holds), reading.next)
             if reading.has_written or not self.edges or self.edges[-1].join is not reading.next:
-                raise Unsupported(TOO_MIXED)
+                raise TooMixed
             self.edges[-1] = self.edges[-1]._replace(state=reading.start.copy())
             self.state.checked |= {holds}
         return picked

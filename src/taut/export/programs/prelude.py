@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from taut.frontend.values import require
+
 
 def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     rows = np.asarray(arr).flatten() if axis is None else np.moveaxis(np.asarray(arr), axis, 0)
@@ -47,7 +49,7 @@ def _coordinates(places: Any, shape: Any) -> Any:
 
 def unravel_index(indices: Any, shape: Any) -> Any:
     places = np.asarray(indices, np.int64)[()]
-    assert np.all((places >= 0) & (places < math.prod(shape)))
+    require(np.all((places >= 0) & (places < math.prod(shape))))
     return _coordinates(places, shape)
 
 
@@ -67,10 +69,10 @@ def _per_side(value: Any, rank: int) -> Any:
 def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Any:
     array = np.asarray(array)
     widths, values = _per_side(pad_width, array.ndim), _per_side(constant_values, array.ndim)
-    assert len(widths) == len(values) == array.ndim
+    require(len(widths) == len(values) == array.ndim)
     for axis, (before, after) in enumerate(widths):
         first, last = values[axis]
-        assert min(before, after) >= 0
+        require(min(before, after) >= 0)
         length, outer, inner = array.shape[axis], array.shape[:axis], array.shape[axis + 1 :]
         if mode == "constant":
             head = np.full((*outer, before, *inner), first, array.dtype)
@@ -233,7 +235,7 @@ class Stack:
 
 
 def stack(arrays: Any, axis: Any = 0) -> Any:
-    assert arrays.is_even
+    require(arrays.is_even)
     return np.moveaxis(arrays.joined.copy().reshape(arrays.count, arrays.step, *arrays.joined.shape[1:]), 0, axis)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from taut import graph
 from taut.export.programs import results
-from taut.export.programs.choices import TOO_MIXED
+from taut.export.programs.choices import TooMixed
 from taut.export.programs.lists import Lists
 from taut.frontend import numbers, selections, strides
 from taut.frontend.definition import Definition
@@ -21,7 +21,7 @@ from taut.frontend.forms import ArrayForm, Form
 from taut.frontend.graphs import refusal
 from taut.frontend.regions import Session
 from taut.frontend.values import Array, Choice, Outside, Reference, Restart, Scalar, Selection
-from taut.functions import Unsupported
+from taut.functions import Raises, Unsupported
 from taut.graph import Dim, Node, Size
 from taut.graph.node import Origin
 from taut.graph.sizes import may_equal
@@ -57,8 +57,8 @@ def read_program(definition: Definition, args: Sequence[Any], kwargs: dict[str, 
             try:
                 return reader.read_whole(call)
             except Unsupported as error:
-                note = (*reader.notes, reader.note(error.reason))[0]
-                if note.reason != TOO_MIXED or _AS_SCALARS in seen:
+                note = (*reader.notes, reader.note(error))[0]
+                if note.cause is not TooMixed or _AS_SCALARS in seen:
                     raise refusal(definition.name, note) from None
                 seen = {_AS_SCALARS: True}  # as an array, such an input changes its type in `while x > 1: x = x / 2`
 
@@ -179,7 +179,7 @@ class _ModelReader(Lists):
         """Without float64, which a target may lack."""
         if node.dtype != np.int64:
             super().require_exact(node)
-        elif node not in self.exact:
+        elif node not in self.lossless_casts:
             self.require(size := self.facts.size_of(node), -(2**53))
             self.require(2**53, size)
 
@@ -188,15 +188,15 @@ class _ModelReader(Lists):
         if not any(type(x) in (Array, Selection) for x in entries):
             return key
         self.held += [array, *entries]
-        array, entries = selections.made(self, (array, entries))
+        array, entries = selections.materialised(self, (array, entries))
         self.held += [array, *entries]
         spans = [x.ndim if _is_mask(x) else int(x is not None and x is not ...) for x in entries]
         found, lengths = [], list(array.view.shape)
         for entry, span in zip(entries, spans, strict=True):
             if _is_mask(entry):
                 if len(lengths) < span or not all(map(may_equal, lengths, entry.view.shape)):
-                    raise Unsupported("it raises IndexError")
-                found += selections.made(self, self.call_value(np.nonzero, [entry], {}))
+                    raise Raises("IndexError")
+                found += selections.materialised(self, self.call_value(np.nonzero, [entry], {}))
                 self.held += found
             else:
                 found.append(entry)
@@ -239,6 +239,6 @@ class _ModelReader(Lists):
     def finish(self, value: Any) -> None:
         if any(type(owner) is Reference for owner, _ in self.state.values):
             raise Unsupported("it assigns to an object from outside")
-        self.owes_work = False
+        self.has_earlier_work = False
         self._returns.append(results.returned(self, value))
         self.is_reachable = False

@@ -53,11 +53,11 @@ def _unpacked(b: Lists, value: Any) -> Any:
 
 
 def _held(b: Lists, part: Any) -> _Number | ir.View | None:
-    if type(part := selections.made(b, part)) is Array:
+    if type(part := selections.materialised(b, part)) is Array:
         return part.view if part.ndim else _Number(b.load(part), False)
     if type(part) is Choice:
         return _Number(part.payload, False)
-    return None if part is None else _Number(b.node_for(part), type_of(part) in (int, float))
+    return None if part is None else _Number(b.scalar_node(part), type_of(part) in (int, float))
 
 
 def joined(b: Lists, returns: Sequence[Return], layouts: dict[ir.Buffer, ir.View]) -> tuple[ir.Label, Any]:

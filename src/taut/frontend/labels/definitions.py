@@ -26,7 +26,7 @@ def _numpys(name: str) -> Callable[..., Node]:
 
 
 def _doubles(x: Node, *others: Any) -> list[Node]:
-    """pandas widens any other dtype if a value that it stores does not fit."""
+    """Returns the operands if `x` is of float64. pandas widens any other dtype when a value does not fit."""
     nodes = [x, *map(operand, others)]
     if x.dtype != FLOAT64 or any(y.dtype.kind not in "if" for y in nodes):
         raise Unsupported("pandas chooses the dtype by the values")
@@ -101,7 +101,7 @@ def _between(x: Node, left: Any, right: Any) -> Node:
 
 
 def _spread(name: str, x: Node, axis: Any, ddof: int) -> Node:
-    """Both libraries give NaN where there are too few values, also of integers."""
+    """Computes `std` or `var`. Both libraries give NaN where there are too few values, also of integers."""
     found = _numpys(f"nan{name}")(graph.astype(x, FLOAT64), axis, ddof=ddof)
     return graph.astype(found, x.dtype) if x.dtype.kind == "f" else found
 
@@ -156,6 +156,6 @@ OF_DATA_ARRAYS: Definitions = {
 
 
 def arranged(x: Node, dims: tuple[Any, ...], wanted: tuple[Any, ...]) -> Node:
-    """With its axes in the order of the wanted dimensions, and one of length 1 for each that it lacks."""
+    """Puts a node's axes in the order of the wanted dimensions, with one of length 1 for each that it lacks."""
     ordered = graph.transpose(x, [dims.index(name) for name in wanted if name in dims]) if len(dims) > 1 else x
     return graph.index(ordered, tuple(slice(None) if name in dims else None for name in wanted))

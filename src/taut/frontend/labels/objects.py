@@ -23,7 +23,7 @@ def is_pandas(value: Any) -> bool:
 
 
 def part_of(owner: Any, key: str | None) -> Any:
-    """A column, a variable or a coordinate, or without a key the object itself."""
+    """Returns a column, a variable or a coordinate, or without a key the object itself."""
     return owner if key is None else owner[key]
 
 
@@ -33,7 +33,7 @@ def _has(owner: Any, key: str) -> bool:
 
 
 def _text(value: Any) -> str | None:
-    """One that tells plain data apart, or None for anything else."""
+    """Returns a text that tells plain data apart, or None for anything else."""
     parts = [(x.dtype.str, x.tolist()) if type(x) is np.ndarray else x for x in leaves(value)]
     is_plain = all(x is None or type(x) in (str, int, float, bool) or isinstance(x, np.number) for x in leaves(parts))
     return repr((value, parts)) if is_plain else None
@@ -51,7 +51,7 @@ def _xarray_form(array: Any) -> Any:
 
 
 def description(key: str | None, owner: Any) -> str | None:
-    """All that a program assumes of it, or None if it is the library's to deal with."""
+    """Returns all that a program assumes of an object, or None if it is the library's to deal with."""
     if not is_labelled_type(type(owner)) or (key is not None and not _has(owner, key)):
         return None
     whole = part_of(owner, key)
@@ -68,7 +68,7 @@ def is_described(expected: str | None, key: str | None, owner: Any) -> bool:
 
 
 def model_of(whole: Any) -> Any:
-    """A miniature with the same description. Its labels agree with those of any other."""
+    """Returns a miniature with the same description. Its labels agree with those of any other."""
     ones = np.ones((MODEL_LENGTH,) * whole.ndim, whole.dtype)
     if is_pandas(whole):
         model = type(whole)(ones, name=whole.name)
@@ -86,7 +86,7 @@ def model_of(whole: Any) -> Any:
 
 
 def can_be_made(model: Any, operands: list[Any]) -> bool:
-    """Whether the library's result has its operands' labels, as they are."""
+    """Tells whether the library's result has its operands' labels, as they are."""
     if type(model) is not type(operands[0]) or any(n != MODEL_LENGTH for n in model.shape):
         return False
     if is_pandas(model):
@@ -104,6 +104,7 @@ def values_of(key: str | None, owner: Any) -> tuple[Any]:
 
 
 def labelled(model: Any, owners: tuple[Any, ...], values: Any, mask: Any) -> Any:
+    """Makes the real result: these values with the model's name and attributes, and the owners' labels."""
     if is_pandas(model):
         result = type(model)(values, owners[0].index, name=model.name, copy=False)
         result.flags.allows_duplicate_labels = model.flags.allows_duplicate_labels
@@ -117,7 +118,7 @@ def labelled(model: Any, owners: tuple[Any, ...], values: Any, mask: Any) -> Any
 
 
 def agree(first: Any, second: Any) -> tuple[()] | None:
-    """None unless nothing needs aligning."""
+    """Returns no results if nothing needs aligning, and otherwise None, which makes the program leave."""
     if is_pandas(first):
         return () if first.index is second.index or first.index.identical(second.index) else None
     ours, theirs = first.coords.variables, second.coords.variables
@@ -129,5 +130,5 @@ def agree(first: Any, second: Any) -> tuple[()] | None:
 
 
 def set_column(table: Any, key: Any, value: Any, is_shared: bool) -> None:
-    """pandas would not know that another Series, which is made later, has the same memory."""
+    """Assigns a column. A shared one is copied, as pandas would not know that a later Series has its memory."""
     table[key] = value.copy() if is_shared else value
