@@ -443,3 +443,28 @@ def test_ragged_lengths_share_a_program(function, monkeypatch):
         x = rng.random((length, 16))
         assert_same(fused(x.copy()), function(x), 0)
     assert 1 <= len(programs) <= 2
+
+
+def test_log_gamma_has_pythons_bits():
+    def each(x):
+        return np.array([math.lgamma(value) for value in x])
+
+    x = np.concatenate(
+        [np.arange(1.0, 30), 10 ** np.random.default_rng(0).uniform(-19, 19, 5000), [-2.5, 1e-30, np.inf]]
+    )
+    assert taut.fuse(each)(x).tobytes() == each(x).tobytes()
+    with pytest.raises(ValueError):
+        taut.fuse(each)(x - 1)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4"])
+def test_a_short_vector_is_sorted_in_a_loop(dtype):
+    def medians(x):
+        found, window = np.zeros_like(x), np.empty(9, x.dtype)
+        for i in range(len(x) - 9):
+            window[:] = x[i : i + 9]
+            window.sort()
+            found[i] = window[4]
+        return found, window
+
+    agrees(medians, np.random.default_rng(0).integers(0, 20, 100).astype(dtype))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from array import array
 from functools import reduce
+from typing import NamedTuple
 
 from taut.backend.lanes import LaneWriter
 from taut.backend.loop_kernels import TRIAL_WORK, KernelWriter, LoopKernel, kernel_function
@@ -13,17 +15,26 @@ from taut.backend.spreading import Batch
 from taut.backend.vectorising import chosen_lanes
 from taut.codegen.conversions import from_memory, memory_type, to_memory
 from taut.codegen.function import Function, Module
-from taut.codegen.ir import I32, I64, PTR, Value, integer
+from taut.codegen.ir import I32, I64, PTR, Value, integer, maximum, minimum
 from taut.graph import Dim, Node
 from taut.ir import program as ir
 from taut.ir.costs import steady_work
 from taut.ir.facts import Facts
 from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, Record, get, put
-from taut.runtime.native.system import update
+from taut.runtime.native.system import now, update
 
 _VECTOR_WORK, _FEWEST_SHARED = 600, 4  # the least that repays a call of a kernel, and iterations for threads
 _ENDLESS_WORK = 1 << 28  # in one iteration; a thread that is not the caller cannot see Ctrl-C
+_BETWEEN_TRIALS = 127  # vectors
+_MOST_LEAD = 20_000  # nanoseconds that one trial counts for, since the thread may have been held up
+
+
+class _Race(NamedTuple):
+    """How vector lanes compare with the plain loop. Threads share it without a lock, since both give the same bits."""
+
+    wait: int = 0  # iterations until the next trial
+    lead: int = 0  # the nanoseconds that lanes have saved in recent trials
 
 
 def iterations_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: set[ir.Buffer]) -> Iterations | None:
@@ -50,6 +61,10 @@ class Iterations(LoopKernel):
         self.independence, self.work, self.apart, self.is_shared = found, work, found.apart, not found.recurrences
         self.lanes, scalar, cost = chosen_lanes(loop, facts, on_stack)
         self.width = self.lanes[loop].width if loop in self.lanes else 1
+        varying = self.lanes[loop].varying if loop in self.lanes else None
+        waiting = varying.leaky | varying.divergent if varying else set()
+        self.may_diverge = any(isinstance(x, ir.Loop) and x.label in waiting for x in statements)
+        self.race = array("q", _Race())
         self.is_quicker = bool(self.lanes) or (cost < scalar and ir.has_loops(loop.body))
         self.least_work = _VECTOR_WORK if self.is_quicker else _FEWEST_SHARED * TRIAL_WORK
         failures = [position for position, statement in enumerate(statements) if _can_fail(statement)]
@@ -93,7 +108,7 @@ class IterationWriter(KernelWriter):
         counter = self._start_at(first)
         self._hoist_calls(loop)
         with self.aside():
-            self._write_long(loop, counter, end)
+            (self._write_racing if self._kernel.may_diverge else self._write_long)(loop, counter, end)
             for parameter in found.sums:
                 update("add", slots[parameter], self.scalar(parameter))
             with f.when(end.eq(Record(Batch, words).end)):  # these are the last iterations
@@ -118,6 +133,36 @@ class IterationWriter(KernelWriter):
             self._is_stopgap = not ir.has_loops(loop.body)
         self._write_iterations(loop, counter, count)
         self._is_stopgap = was_stopgap
+
+    def _write_racing(self, loop: ir.Loop, counter: Value, end: Value) -> None:
+        """Lanes wait for the slowest, so the data decide whether they pay. Now and then both ways are timed."""
+        f, width = self.f, self._kernel.width
+        race = Record(_Race, f.constant(self._kernel.race.buffer_info()[0], PTR))
+        head, ended, trials, began, lead = f.label(), f.label(), f.stack(WORD), f.stack(WORD), f.stack(WORD)
+        put(trials, 0, 0)
+        f.place(head)
+        with self.aside():
+            f.branch(ended, (first := f.load(counter, I64)) >= end)
+            wait = race.wait
+            is_due = f.load(trials, I64).eq(0) & (wait <= 0) & (end - first >= 2 * width)
+            left = is_due.select(f.constant(2), f.load(trials, I64))  # the lanes' trial, and then the plain loop's
+            stop = left.ne(0).select(first + width, (wait > 0).select(minimum(first + wait, end), end))
+            race.set("wait", is_due.select(f.constant(_BETWEEN_TRIALS * width), (wait - (stop - first)) & -width))
+            with f.when(left.ne(0), rare=True):
+                put(began, 0, now(f))
+            with self.aside():
+                self._write_vectors(loop, counter, (left.eq(2) | (left.eq(0) & (race.lead >= 0))).select(stop, first))
+            self._write_iterations(loop, counter, stop)
+            f.branch(head, left.eq(0))
+            time = now(f) - f.load(began, I64)
+            with f.when(left.eq(1)):
+                latest = maximum(minimum(time - f.load(lead, I64), _MOST_LEAD), -_MOST_LEAD)
+                race.set("lead", race.lead - (race.lead >> 5) + latest)
+            put(lead, 0, time)
+            put(trials, 0, left - 1)
+            f.branch(head)
+        f.place(ended)
+        self._read_variables(loop.label)
 
     def _write_vectors(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """As many iterations as fill whole vectors."""

@@ -172,7 +172,7 @@ class Planner:
         plain = packer.words(map(example_of, words))
         if is_kept:
             # Equal lengths can join two passes, and so change the order of a sum. Equal offsets only share a pointer.
-            shapes = [x.shape for x in plan.buffers if x.role != "temporary" or len(x.shape) > 1]
+            shapes: list[Any] = [x.shape for x in plan.buffers if x.role != "temporary" or len(x.shape) > 1]
             shapes += [node.shape for node in graph.topological(self.graph_for(sizes)[1])]
             tape.keep_apart(length for shape in shapes for length in shape)
             pinned = {

@@ -34,7 +34,13 @@ def integer_floor_divide(a: Value, b: Value) -> Value:
 
 
 def integer_remainder(a: Value, b: Value) -> Value:
-    return _unless_zero(b, a - _floor_quotient(a, b) * b)
+    def general() -> Value:
+        return _unless_zero(b, a - _floor_quotient(a, b) * b)
+
+    if a.type != I64 or a.lanes > 1 or b.lanes > 1 or is_uniform(b, a) or a.function.target.is_gpu:
+        return general()
+    # The processor's own remainder has the least latency, and is right unless a sign is negative.
+    return mended((unsigned(a) % intrinsic("umax", unsigned(b), 1)).to(I64), (a | b) < 0, general)
 
 
 def integer_fmod(a: Value, b: Value) -> Value:

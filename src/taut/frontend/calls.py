@@ -216,7 +216,8 @@ class Calls(Loops):
         own, changing = in_loops or (prelude.FUNCTIONS.get(callee) or matrix_prelude.of_scipy(callee), None)
         if own is None or self.is_graph or self.is_model or self.is_deriving:
             return NotImplemented
-        if changing is not None and (not self.counters or is_prelude(self.frame.globals)):
+        is_fallback = is_prelude(self.frame.globals) and self.frame.body.code_id != id(numpy_prelude.sort.__code__)
+        if changing is not None and (not self.counters or is_fallback):
             return NotImplemented
         if all(self._is_fixed(x) for x in (args if changing is None else args[changing : changing + 1])):
             return NotImplemented

@@ -42,8 +42,8 @@ def interp(x: Any, xp: Any, fp: Any) -> Any:
     return np.interp(x, xp, fp)
 
 
-def sort(a: Any) -> Any:
-    require(_is_real(a))
+def sort(a: Any, axis: Any = -1) -> Any:
+    require((_is_real(a) or (a.ndim == 1 and a.dtype.kind in "iu")) and axis in (-1, 0))
     if len(a) > _SHORT or (a != a).any():
         return np.sort(a)
     result = np.empty(len(a), a.dtype)

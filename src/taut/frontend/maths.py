@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from taut.dtypes import FLOAT64
-from taut.frontend import containers, routines
+from taut.frontend import containers, lanczos, routines
 from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
 from taut.frontend.numbers import complex_from, complex_parts, finite, operate, real, whole
@@ -49,6 +49,15 @@ def _hypot(ctx: Flow, x: Any, y: Any) -> Any:
     is_usual = ctx.apply("logical_and", ctx.apply("greater", result, 1e-130), ctx.apply("less", result, 1e130))
     ctx.check(ctx.apply("logical_or", is_usual, is_zero))
     return scalar(float, result)
+
+
+def _lgamma(ctx: Flow, x: Any) -> Any:
+    if not lanczos.is_pythons() or ctx.is_graph or ctx.is_model or ctx.is_deriving or ctx.is_on_gpu:
+        return containers.evaluated(ctx, math.lgamma, (x,))
+    node = real(ctx, x)
+    ctx.check(ctx.apply("greater", node, lanczos.SMALLEST))
+    ctx.check(ctx.apply("less", node, lanczos.LARGEST))
+    return scalar(float, lanczos.log_gamma(ctx.apply, ctx.select, partial(_c, ctx, "log"), node))
 
 
 def _ufunc(name: str, kind: type, ctx: Flow, *values: Any) -> Any:
@@ -117,6 +126,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     math.sqrt: _sqrt,
     math.hypot: _hypot,
     math.fmod: _fmod,
+    math.lgamma: _lgamma,
     cmath.exp: _complex_exp,
     cmath.sqrt: _complex_sqrt,
     cmath.rect: _rect,
