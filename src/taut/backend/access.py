@@ -24,11 +24,13 @@ class MemoryWriter(ScalarWriter):
         self._data: dict[ir.Buffer, Value] = {}
 
     def _place(self, buffer: ir.Buffer) -> Value:
+        """Give the stack slot that holds a buffer's address."""
         if buffer not in self._data:
             self._data[buffer] = self.f.stack(8)
         return self._data[buffer]
 
     def point(self, buffer: ir.Buffer, data: Value) -> None:
+        """Set a buffer's address."""
         self.f.store(self._place(buffer), data)
 
     def address(self, view: ir.View) -> Value:
@@ -36,7 +38,7 @@ class MemoryWriter(ScalarWriter):
         return data.offset(self.size(view.offset), integer(8 * view.dtype.itemsize))
 
     def extent(self, view: ir.View) -> tuple[Value, Value]:
-        """The lowest address, and the one just past the highest."""
+        """Give a view's lowest address, and the one just past its highest."""
         low = self.address(view).to(I64)
         high = low + view.dtype.itemsize
         for length, stride in zip(view.shape, view.strides, strict=True):
@@ -45,7 +47,7 @@ class MemoryWriter(ScalarWriter):
         return low.to(U64), high.to(U64)
 
     def overlap(self, pairs: Iterable[tuple[ir.Buffer, ir.Buffer]]) -> Value:
-        """Whether the extents of any of these pairs do."""
+        """Test whether the extents of any of these pairs of buffers overlap."""
         found = self.f.constant(False, BOOL)
         for pair in pairs:
             (low, high), (other_low, other_high) = (self.extent(x.layout) for x in pair if x.layout)
@@ -53,6 +55,7 @@ class MemoryWriter(ScalarWriter):
         return found
 
     def prepare(self, operand: ir.View | Node) -> None:
+        """Compute an operand's scalars here, so that later branches can share them."""
         if isinstance(operand, Node):
             self.parts(operand)
         else:
@@ -60,7 +63,7 @@ class MemoryWriter(ScalarWriter):
                 self.size(dim)
 
     def _tag(self, buffer: ir.Buffer) -> str:
-        """Tells LLVM which accesses are apart, in the way that C tells it of types."""
+        """Give the metadata that tells LLVM which accesses cannot alias, in the form that C uses for types."""
         declarations, number = self.f.module.declarations, _FIRST_TAG + 2 + 2 * self.classes.get(buffer.number, 0)
         declarations["!root"] = f'!{_FIRST_TAG} = !{{!"buffers"}}'
         declarations[f"!{number}"] = (
@@ -70,7 +73,7 @@ class MemoryWriter(ScalarWriter):
         return f"!tbaa !{number}"
 
     def _pointers(self, view: ir.View, distance: Value | None, stride: Any, lanes: int) -> list[Value]:
-        """One for each lane, or a single one if the lanes lie side by side or are all the same."""
+        """Give a pointer for each lane, or a single one if the lanes lie side by side or are all the same."""
         start, element = self.address(view), integer(8 * view.dtype.itemsize)
         if distance is not None and distance.lanes > 1:
             steps = [distance.lane(lane) + self.size(stride * lane) for lane in range(lanes)]
@@ -83,6 +86,7 @@ class MemoryWriter(ScalarWriter):
     def load(
         self, view: ir.View, distance: Value | None = None, stride: Any = 0, lanes: int = 1, mask: Value | None = None
     ) -> Parts:
+        """Load from `distance` elements into a view, with `stride` elements from each lane to the next."""
         pointers, parts = self._pointers(view, distance, stride, lanes), []
         for position, dtype in enumerate(part_dtypes(view.dtype)):
             type, width = memory_type(dtype), lanes if len(pointers) == 1 and stride != 0 else 1

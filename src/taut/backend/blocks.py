@@ -34,6 +34,7 @@ class OpenLoop(NamedTuple):
 
 
 class BlockWriter(MemoryWriter):
+    """Each kind of statement has a method `_write_<kind>`. Subclasses add those that need Python or threads."""
     def __init__(
         self, f: Function, classes: dict[int, int], block: ir.Block, on_stack: set[ir.Buffer], has_loops: bool
     ) -> None:
@@ -59,13 +60,14 @@ class BlockWriter(MemoryWriter):
         support.call(self.f, "release", None, self._context, self._slots, len(self._owned))
 
     def _launch(self, compute: ir.Compute) -> None:
-        """Through a plan, which may use threads and libraries."""
+        """Run a statement through a plan, which may use threads and libraries."""
         raise NotImplementedError
 
     def _poll_at_head(self, loop: ir.Loop) -> None:
         raise NotImplementedError
 
     def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+        """Write a loop's iterations from the counter's value up to `count`. A subclass may use a kernel for them."""
         self._write_iterations(loop, counter, count)
 
     def _handle(self, buffer: ir.Buffer) -> Value:
@@ -184,6 +186,7 @@ class BlockWriter(MemoryWriter):
             self.f.store(place, value, align=1)
 
     def _assign(self, label: ir.Label, arguments: list[Node | ir.View]) -> None:
+        """Give a label's parameters their values. Buffers change hands last, so that two of them can swap."""
         f, moves = self.f, []
         for parameter, argument in zip(label.parameters, arguments, strict=True):
             if isinstance(parameter, Node):
@@ -215,7 +218,7 @@ class BlockWriter(MemoryWriter):
         self._block(loop.done)
 
     def _hoist_calls(self, loop: ir.Loop) -> None:
-        """LLVM leaves a call of the C library in a loop if a check comes before it, although it is pure."""
+        """Compute invariant calls of the C library first. LLVM leaves one in a loop if a check comes before it."""
         statements = list(ir.running(loop.body))
         own = {x for statement in (loop, *statements) for x in ir.defines(statement)}
         for node in scalars_of(*(x for statement in statements for x in ir.reads(statement))):
@@ -223,11 +226,11 @@ class BlockWriter(MemoryWriter):
                 self.parts(node)
 
     def _longest_run(self, loop: ir.Loop, work: int) -> int | None:
-        """Of short iterations, between two polls."""
+        """Give the most brief iterations to run between two polls, or None for no limit."""
         return max(1, POLL_WORK // work)
 
     def _write_iterations(self, loop: ir.Loop, counter: Value, count: Value) -> None:
-        """A loop whose iterations are short looks up only between long runs of them, so that it can be vectorised."""
+        """Write the scalar loop. Brief iterations poll only between long runs of them, so that LLVM can vectorise."""
         f, work, is_short = self.f, work_of(loop.body), is_brief(loop.body)
         chunk, head, ended, run = f.label(), f.label(), f.label(), self._longest_run(loop, work)
         f.place(chunk)
@@ -255,6 +258,7 @@ class BlockWriter(MemoryWriter):
                 f.branch(chunk)
 
     def _reserve(self, view: ir.View, exit: ir.Exit) -> Value:
+        """Give a view's buffer memory, on the stack or from the pool, and return its size in bytes."""
         size = self._bytes(view)
         if view.buffer in self._on_stack:
             self.point(view.buffer, self.f.stack(int(size.known or 0) + WORD))

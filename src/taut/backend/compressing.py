@@ -29,7 +29,7 @@ def _blocks(f: Function, mask: Value, length: Value) -> Iterator[tuple[Value, Va
 
 @cache
 def _compile(row: int | None) -> dict[str, int]:
-    """A row of no bytes stands for its position, and None for a row of any size."""
+    """Compile for rows of so many bytes. With 0 they are positions, and with None they have any size."""
     module = Module(host())
     f = module.function("count", I64, [PTR, I64])
     total = f.variable(f.constant(0))
@@ -56,11 +56,12 @@ def _compile(row: int | None) -> dict[str, int]:
 
 
 def count(mask: Value, length: Value, row: Value | None) -> Value:
+    """Count the mask's true elements. `row` only chooses the module that `compress` will need too."""
     return call_at(mask.function, _functions(row)["count"], I64, mask, length)
 
 
 def compress(target: Value, source: Value | None, mask: Value, length: Value, row: Value) -> None:
-    """Without a source, the rows are the positions."""
+    """Copy the rows that a mask picks, or without a source their positions."""
     address = _functions(None if source is None else row)["compress"]
     call_at(mask.function, address, None, target, target if source is None else source, mask, length, row)
 

@@ -35,7 +35,7 @@ class ContainerWriter(BlockWriter):
     _inputs: Value
 
     def _build(self, value: ir.Object) -> Value:
-        """A new reference, or null."""
+        """Make a Python object, and give a new reference to it or null."""
         raise NotImplementedError
 
     def _held(self, value: object) -> Value:
@@ -92,7 +92,7 @@ class ContainerWriter(BlockWriter):
     def _access_code(
         self, access: ir.Access, container: Value, key: Sequence[ir.Object], leave_if: Callable[[Value], None]
     ) -> None:
-        """Of a bytearray or a text."""
+        """Read or write one character of a bytearray or a text."""
         f, position = self.f, objects.length_of(container)
         if access.action == "append":
             leave_if(call_c(f, "PyByteArray_Resize", I32, container, position + 1) < 0)
@@ -112,6 +112,7 @@ class ContainerWriter(BlockWriter):
     def _leave_among(
         self, container: Value, kind: type, others: Sequence[tuple[ir.Object, type]], leave_if: Callable[[Value], None]
     ) -> None:
+        """Take the exit if the container is one of these others, which the program knows under another name."""
         for other in (other for other, found in others if found is kind):
             leave_if(container.eq(self._borrowed(other)))
 
@@ -120,7 +121,7 @@ class ContainerWriter(BlockWriter):
         return get(self._inputs, value.position) if isinstance(value, ir.Given) else self._held(value.value)
 
     def _position(self, sequence: Value, key: ir.Object) -> tuple[Value, Value]:
-        """Counted from the start, and whether the sequence has it."""
+        """Give an index counted from the start, and whether the sequence has it."""
         assert isinstance(key, ir.Number)
         index, length = self.scalar(key.node), objects.length_of(sequence)
         position = (index < 0).select(index + length, index)
@@ -129,7 +130,7 @@ class ContainerWriter(BlockWriter):
     def _find(
         self, container: Value, kind: type, key: ir.Object, leave_if: Callable[[Value], None]
     ) -> tuple[Value, Value]:
-        """A borrowed item, or null if a dict or a set lacks the key, and its position."""
+        """Give a borrowed item, or null if a dict or a set lacks the key, and its position."""
         f = self.f
         if kind in (list, tuple):
             position, is_inside = self._position(container, key)
@@ -145,7 +146,7 @@ class ContainerWriter(BlockWriter):
         return found, f.constant(0)
 
     def _match(self, item: Value, options: Sequence[ir.Option]) -> Value:
-        """The number of the first option that fits, or else how many there are. It defines the options' variables."""
+        """Give the number of the first option that fits an item, or else their count, and define their variables."""
         f, tag, matched = self.f, self.f.stack(WORD), self.f.label()
         variables = [x for option in options for x in ir.variables_in(option)]
         for variable in variables:
@@ -183,7 +184,7 @@ class ContainerWriter(BlockWriter):
     def _change(
         self, access: ir.Access, container: Value, key: Sequence[ir.Object], leave_if: Callable[[Value], None]
     ) -> Value:
-        """CPython's status, which is negative after an error."""
+        """Set, append or delete an item, and give CPython's status, which is negative after an error."""
         f, family = self.f, _family(access.kinds[-1])
         values = [] if access.value is None else [access.value]
         if family is list and access.action != "append":
@@ -209,7 +210,7 @@ class ContainerWriter(BlockWriter):
             call_c(self.f, "Py_DecRef", None, reference)
 
     def _box(self, value: ir.Object) -> Value:
-        """The commonest objects need no recipe."""
+        """Give a new reference or null, as `_build` does, but without a recipe for the commonest objects."""
         f = self.f
         if isinstance(value, ir.Number) and value.kind in _BOXERS:
             return call_c(f, _BOXERS[value.kind], PTR, self.scalar(value.node).to(F64 if value.kind is float else I64))

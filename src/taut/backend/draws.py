@@ -80,7 +80,7 @@ def _next_bounded(f: Function, state: Value, operands: Sequence[Value]) -> Value
 
 @cache
 def _sources() -> list[int]:
-    """The functions in NumPy's `bitgen_t`, in its order."""
+    """Compile the functions of NumPy's `bitgen_t` for PCG64, and list them in its order."""
     module = Module(host())
     f = module.function("bits", U64, [PTR])
     f.give(_next_bits(f, f.parameters[0]))
@@ -94,7 +94,7 @@ def _sources() -> list[int]:
 
 @cache
 def _ziggurat() -> Any:
-    """Each layer's width, and then each one's limit, below which a normal draw is a product. NumPy tells both."""
+    """Probe NumPy's normal sampler for each layer's width, and then its limit, below which a draw is a product."""
     given: list[int] = []
     asked: list[None] = []
     bits = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(lambda _: given.pop() if given else 2)
@@ -114,7 +114,7 @@ def _ziggurat() -> Any:
 
 
 def _by_numpy(f: Function, name: str, state: Value, result: Type, operands: Sequence[Value]) -> Value:
-    """On a copy of the state, so that the state itself can stay in registers."""
+    """Call NumPy's distribution on a copy of the state, so that the state itself can stay in registers."""
     with LLVM_LOCK:
         functions = _sources()
     copy, source = f.stack(WORD * STATE_WORDS), f.stack(WORD * (1 + len(functions)))
@@ -139,7 +139,7 @@ def _twister_functions() -> list[int]:
 
 
 def _twisted(f: Function, state: Value, result: Type) -> Value:
-    """32 bits, or a uniform draw, which takes two such words."""
+    """Draw 32 bits from the Mersenne Twister, or a uniform float, which takes two such words."""
     words, copy = 1 + (result == F64), get(state, _TWISTER)
     put(state, 0, count := f.load(state, I64) + words)
     put(copy, 0, count)
@@ -147,7 +147,7 @@ def _twisted(f: Function, state: Value, result: Type) -> Value:
 
 
 def _from_twister(f: Function, name: str, state: Value, operands: Sequence[Value]) -> Value:
-    """As RandomState draws, whose stream NumPy has promised never to change."""
+    """Draw as RandomState does, whose stream NumPy has promised never to change."""
     if name == "standard_uniform":
         return _twisted(f, state, F64)
     if name == "standard_exponential":
@@ -175,7 +175,7 @@ def _from_twister(f: Function, name: str, state: Value, operands: Sequence[Value
 
 
 def draw(f: Function, name: str, state: Value, result: Type, operands: Sequence[Value]) -> Value:
-    """One number from a distribution. `state` is the address of the generator's words, which it advances."""
+    """Draw one number from a distribution. `state` is the address of the generator's words, which advance."""
     if name.startswith(TWISTER_PREFIX):
         return _from_twister(f, name.removeprefix(TWISTER_PREFIX), state, operands)
     if name == "standard_uniform":

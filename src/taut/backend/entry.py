@@ -32,6 +32,7 @@ _PER_NANOSECOND = 4  # scalar operations of compiled code
 
 
 def _alias_classes(program: ir.Program) -> dict[int, int]:
+    """Number the buffers so that two which may ever share memory have the same number."""
     views = [x.value for x in program.inputs] + [x for s in ir.walk(program.body) for x in ir.reads(s)]
     buffers = [x.buffer for x in views if isinstance(x, ir.View)]
     buffers += [x for s in ir.walk(program.body) for x in ir.defines(s) if isinstance(x, ir.Buffer)]
@@ -117,6 +118,7 @@ class ProgramWriter(ContainerWriter):
         return get(self._slot(buffer), 0) if buffer in self._owned else self._handles[buffer]
 
     def _borrow(self, buffer: ir.Buffer, owner: Value | int, data: Value) -> None:
+        """Point a buffer at memory that outlives the program, with a handle that is never freed."""
         handle = self._handles[buffer] = self.f.stack(2 * WORD)
         put(handle, 0, _NEVER_FREED)
         put(handle, 1, owner)
@@ -180,7 +182,7 @@ class ProgramWriter(ContainerWriter):
 
     @cached_property
     def _notes(self) -> Value:
-        """A count, and from the next note's place on the notes: each an address, a size and the old bytes."""
+        """The undo log. Its first entry holds a count, and each other an address, a size and the old bytes."""
         return self.f.stack(_NOTE * (_MAX_NOTES + 1))
 
     def _write_store(self, store: ir.Store) -> None:
@@ -200,7 +202,7 @@ class ProgramWriter(ContainerWriter):
             objects.copy(get(note, 0), note + 2 * WORD, get(note, 1).to(I64))
 
     def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
-        """A loop with a kernel offers its iterations to that, and runs those that are left to it."""
+        """Offer a loop's iterations to its kernel, if it has one, and run those that are left in the scalar loop."""
         given = loop, self._program.facts, self.classes, self._on_stack
         kernel = None if self._is_in_kernel else iterations_for(*given) or wavefronts_for(*given)
         if kernel is None:
@@ -236,10 +238,12 @@ class ProgramWriter(ContainerWriter):
         self._read_variables(loop.label)
 
     def _written_extent(self, buffer: ir.Buffer, span: ir.View | None) -> tuple[Value, Value]:
+        """Give the addresses between which a kernel may write to a buffer."""
         lows, highs = zip(*(self.extent(view) for view in (buffer.layout, span) if view), strict=True)
         return reduce(maximum, (x.to(I64) for x in lows)), reduce(minimum, (x.to(I64) for x in highs))
 
     def _spread(self, kernel: LoopKernel, run: Record, first: Value, end: Value) -> Value:
+        """Pass a kernel its values, let it run, take the loop's variables back, and give the iterations run."""
         f, extents = self.f, run.pointer + WORD * len(Run._fields)
         for position, (buffer, span) in enumerate(kernel.written.items()):
             for side, end_of_span in enumerate(self._written_extent(buffer, span)):
@@ -258,14 +262,14 @@ class ProgramWriter(ContainerWriter):
         return has_run
 
     def _poll_at_head(self, loop: ir.Loop) -> None:
-        """Outside the loop's body, with its variables as the next iteration would find them."""
+        """Poll between two iterations, with the loop's variables as the next one would find them."""
         for poll in (x for x in loop.body if isinstance(x, ir.Poll)):
             with self.aside(), self.f.when(self._poll(self.f.constant(True, BOOL), poll.rechecks), rare=True):
                 is_inside = any(isinstance(x, ir.Checkpoint) and x.exit is poll.exit for x in loop.body)
                 self._block(poll.exit.body if is_inside else [ir.Leave(poll.exit)])
 
     def _poll(self, is_due: Value, rechecks: bool) -> Value:
-        """Whether to take the exit."""
+        """Poll if that is due, and give whether to take the exit."""
         f = self.f
         with f.aside():
             verdict = f.variable(c_int(f, 0))
@@ -315,7 +319,7 @@ class ProgramWriter(ContainerWriter):
         return sizes
 
     def _run_watched(self, compute: ir.Compute, run: Callable[[bool], tuple[Planner, Value]]) -> None:
-        """`run` gives a plan's status, and is told whether that should watch for values that are not finite."""
+        """Run a plan, and sound its alarm if need be. `run` is told whether to watch for values that are not finite."""
         f, (planner, status) = self.f, run(compute.alarm is not None)
         if compute.alarm is None:
             self._leave_if(status.ne(0), compute.exit)
@@ -330,7 +334,7 @@ class ProgramWriter(ContainerWriter):
         f.place(checked)
 
     def _copy_words(self, target: Value, source: Value, view: ir.View) -> None:
-        """Both have room for whole words."""
+        """Copy a small dense array in whole words, for which both places have room."""
         for word in range(-(-int(self._bytes(view).known or 0) // WORD)):
             put(target, word, self.f.load(source + WORD * word, I64))
 

@@ -1,4 +1,4 @@
-"""A program, compiled."""
+"""Compiles a program to machine code, which programs with the same text share."""
 
 import ctypes
 from array import array

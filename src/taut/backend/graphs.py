@@ -60,7 +60,7 @@ def _view(number: int, buffer: Buffer) -> ir.View:
 
 
 def _scalar(kind: type, node: Node) -> ir.Input:
-    """A bool is read as the int that it also is. The plan takes its lowest byte."""
+    """Describe a scalar input. A bool is read as the int that it also is, and the plan takes its lowest byte."""
     kind, dtype = (int, INT64) if kind is bool else (kind, node.dtype)
     return ir.Input(kind, graph.input_node("scalar", (), dtype))
 
@@ -95,7 +95,7 @@ class _KnownPlan(Planner):
 
 
 class _GraphWriter(ProgramWriter):
-    """It leaves operations and lengths out of the code, so that graphs with operands of the same kinds share that."""
+    """Leaves operations and lengths out of the code, so that graphs with operands of the same kinds share it."""
 
     def __init__(self, *args: Any, plan: Plan) -> None:
         super().__init__(*args)

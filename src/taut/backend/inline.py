@@ -82,7 +82,7 @@ class InlineWriter:
             self._write_nest(group)
 
     def write_rows(self, group: Sequence[tuple[ir.View, Node]], rows: tuple[Value, Value] | None) -> None:
-        """One nest, or the part of it between two indices of its first axis."""
+        """Write one nest, or the part of it between two indices of its first axis."""
         for operand in self._operands.values():
             self._writer.prepare(operand)
         self._write_nest(group, rows)
@@ -114,7 +114,7 @@ class InlineWriter:
                 self._whole_line(line, *self._lanes(shape, axis, strides), body, is_idempotent)
 
     def _whole_line(self, line: _Line, lanes: int, can_mask: bool, body: Body, is_idempotent: bool) -> None:
-        """It uses few masks, since only AVX-512 stores quickly through one."""
+        """Vectorise a line of any length with few masks, since only AVX-512 stores quickly through one."""
         length = line.length
         if can_mask and self._f.target.vector_bytes == 64:
             self._along(line, 0, length, lanes, body, is_masked=True)
@@ -129,7 +129,7 @@ class InlineWriter:
     def _outer_loops(
         self, shape: Sequence[Dim], order: Sequence[int], axis: int | None, rows: Value | None = None
     ) -> Iterator[_Line]:
-        """Over every axis but the one to vectorise. `rows` shortens the first."""
+        """Open a loop over every axis but the one to vectorise. `rows` shortens the first."""
         index = [Position(0)] * len(shape)
         lengths = [self._writer.size(length) if k or rows is None else rows for k, length in enumerate(shape)]
         with self._forgetting(), ExitStack() as loops:
@@ -148,7 +148,7 @@ class InlineWriter:
         is_masked: bool = False,
         last: Value | None = None,
     ) -> None:
-        """No vector starts after `last`."""
+        """Write the vector loop over a part of a line. A vector that would start after `last` moves back to it."""
         f = self._f
         with self._forgetting(), f.count(start, stop, lanes) as position:
             mask = f.vector(range(lanes), I32) < minimum(stop - position, lanes).to(I32) if is_masked else None
@@ -160,6 +160,7 @@ class InlineWriter:
     def _lanes(
         self, shape: Sequence[Dim], axis: int, strides: Callable[[tuple[int, ...]], list[Any]]
     ) -> tuple[int, bool]:
+        """Give the lanes for a loop along this axis, and whether its last vector can be masked."""
         target = self._f.target
         if not all(stride in (-1, 0, 1) for stride in strides(_unit(len(shape), axis))):
             return _STRIDED_LANES, False
@@ -178,7 +179,7 @@ class InlineWriter:
             self._writer.store(view, parts, *self._located(view, index), *self._vector)
 
     def _located(self, view: ir.View, index: Index) -> tuple[Value, Any]:
-        """The distance of the first lane from the view's start, and from each lane to the next."""
+        """Give the distance of the first lane from the view's start, and from each lane to the next."""
         size, pairs = self._writer.size, list(zip(index, view.strides, strict=True))
         fixed = sum(at.start * stride for at, stride in pairs if type(at.start) is int)
         moving = [
@@ -223,7 +224,7 @@ class InlineWriter:
         return combine(node, operands, f)
 
     def _reduction_axis(self, node: Node) -> tuple[int | None, float]:
-        """Among the reduced axes, the one to vectorise, and what that costs."""
+        """Choose the reduced axis to vectorise, and give what that costs."""
         shape = [node.args[0].shape[axis] for axis in node.attrs["axes"]]
         axis, cost = _cheapest(shape, partial(reduction_strides, node, operands=self._operands), 12)
         is_ordered = node.op.name == "prod" or (node.op.name.startswith("arg") and len(shape) > 1)
@@ -266,7 +267,7 @@ class InlineWriter:
         return is_cheap and reduction.op.name[:3] != "arg" and not (type(length) is int and length < _LONG)
 
     def _head(self, reduction: Node, line: _Line, total: _Total, add: Callable[[_Total, Index], None]) -> Value:
-        """Most of a long line goes into several vectors, so that no addition waits for the last. It gives how much."""
+        """Reduce most of a long line in several vectors, so that no addition waits for the last, and say how much."""
         f, lanes = self._f, total.state.lanes * _CHAINS
         stop = (line.length >= _LONG).select(line.length & -lanes, 0)
         with self._forgetting(), f.when(stop > 0):
@@ -307,7 +308,7 @@ def _magnitude(stride: Dim) -> float:
 def _cheapest(
     shape: Sequence[Dim], strides: Callable[[tuple[int, ...]], list[Any]], finishing: int = 0
 ) -> tuple[int | None, float]:
-    """The axis that is cheapest to vectorise, and about how many instructions an element then takes."""
+    """Choose the axis that is cheapest to vectorise, and estimate the instructions for each element."""
 
     def cost(axis: int) -> float:
         length = min(_magnitude(shape[axis]), 64)

@@ -38,7 +38,7 @@ class _Race(NamedTuple):
 
 
 def iterations_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: set[ir.Buffer]) -> Iterations | None:
-    """If one could ever gain anything."""
+    """Make the kernel for an independent loop, if one could ever gain anything."""
     if loop.independence is None or (type(loop.count) is int and loop.count < _FEWEST_SHARED):
         return None
     if any(nests_of(x) is None for x in ir.running(loop.body) if isinstance(x, ir.Compute)):
@@ -165,7 +165,7 @@ class IterationWriter(KernelWriter):
         self._read_variables(loop.label)
 
     def _write_vectors(self, loop: ir.Loop, counter: Value, count: Value) -> None:
-        """As many iterations as fill whole vectors."""
+        """Run as many of a loop's iterations as fill whole vectors."""
         f, lanes, found = self.f, self._kernel.lanes[loop], self._kernel.lanes[loop].found
         writer = LaneWriter(self, lanes, lambda x: f.branch(self._failed, x, rare=True))
         head, ended, after = f.label(), f.label(), f.label()
@@ -238,7 +238,7 @@ class IterationWriter(KernelWriter):
 
 
 def _differs(variable: Node, old: Parts, new: Parts) -> Value:
-    """In any bit, so that a NaN equals itself and the two zeros do not."""
+    """Test whether a variable has changed in any bit, so that a NaN equals itself and the two zeros do not."""
     dtype = part_dtypes(variable.dtype)[0]
     pairs = zip(
         *([to_memory(x, dtype).bitcast(integer(8 * dtype.itemsize)) for x in parts] for parts in (old, new)),

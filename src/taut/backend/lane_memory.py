@@ -14,7 +14,7 @@ from taut.ir.dependence import step_of
 
 
 class LaneMemory(MemoryWriter):
-    """A private array is on the stack, with the lanes' copies of each element side by side."""
+    """Keeps each private array on the stack, with the lanes' copies of each element side by side."""
 
     def __init__(self, outer: MemoryWriter, lanes: Lanes) -> None:
         super().__init__(outer.f, outer.classes)
@@ -32,7 +32,7 @@ class LaneMemory(MemoryWriter):
         return self._outer.parts(variable)
 
     def within(self, condition: Value) -> Value:
-        """The running lanes in which it holds. The others may have computed anything."""
+        """Mask a condition to the running lanes. The others may have computed anything."""
         condition = condition.splat(self.lanes)
         return condition if self.mask is None else self.mask.select(condition, False)
 
@@ -41,7 +41,7 @@ class LaneMemory(MemoryWriter):
         return self.f.constant(True, BOOL, self.lanes) if self.mask is None else self.mask
 
     def _copy_of(self, view: ir.View) -> tuple[Value, Dim] | None:
-        """The lanes' own memory for a view, and its offset there."""
+        """Give the lanes' own copy of a view's memory and its offset there, if they have one."""
         if view.buffer in self.plan.private:
             assert view.buffer.layout is not None
             return self._copy(view.buffer, view.buffer.layout), view.offset
@@ -62,7 +62,7 @@ class LaneMemory(MemoryWriter):
         return self.size(offset) if distance is None else self.size(offset) + distance
 
     def _stepping(self, view: ir.View, distance: Value | None) -> tuple[Value, Dim] | None:
-        """The first lane's offset, and the step from each lane to the next, if that is always the same."""
+        """Give the first lane's offset and the step from each lane to the next, if that is always the same."""
         if (found := step_of(view.offset, self._counter)) is None:
             return None
         step, rest = self.size(found[0]), self._offset(found[1], distance)
@@ -111,7 +111,7 @@ class LaneMemory(MemoryWriter):
         return (f.final(result),)
 
     def _safe(self, pointers: Value) -> list[Value]:
-        """Each lane's, or for a lane that is not running a place that does not matter."""
+        """Give each lane's pointer, or a dummy on the stack for a lane that is not running."""
         pointers = pointers if self.mask is None else self.mask.select(pointers, self.f.stack(8))
         return [pointers.lane(lane) for lane in range(self.lanes)]
 
@@ -150,10 +150,12 @@ class LaneMemory(MemoryWriter):
             self._scatter(pointers.offset(position, memory_type(dtype)), to_memory(part, dtype))
 
     def fetch(self, row: ir.View) -> None:
+        """Copy each lane's row from memory to the stack."""
         with self.aside(), self.f.count(0, self.size(row.shape[0])) as index:
             self._store_copy(self._copy(row, row), row, self._load_shared(row, index), index)
 
     def put_back(self, row: ir.View) -> None:
+        """Copy each lane's row from the stack to memory."""
         with self.aside(), self.f.count(0, self.size(row.shape[0])) as index:
             self._store_shared(row, self._load_copy(self._copy(row, row), row, index), index)
 

@@ -66,7 +66,7 @@ class LaneWriter(LaneMemory):
         return tuple(from_memory(self.f.load(place, memory_type(dtype), lanes, align=1), dtype) for place in places)
 
     def start(self, loop: ir.Loop) -> None:
-        """Before the first iterations."""
+        """Set up the lanes' sums and scratch arrays before the first iterations."""
         self._stops = [_Stop(self.f.label(), loop.label, True)]
         for parameter in _scalars(loop.label):
             self._set(loop.label, parameter, self.zeros(parameter.dtype), is_masked=False)
@@ -74,7 +74,7 @@ class LaneWriter(LaneMemory):
             self.each_element(buffer, is_kept=False)
 
     def iterations(self, loop: ir.Loop, first: Value, carried: dict[Node, Parts]) -> dict[Node, Parts]:
-        """From `first` on. Lanes start with the carried values, or with sums of their own. It gives the new ones."""
+        """Write one vector of iterations from `first`, and give the new carried values. Each lane has its own sums."""
         assert loop.counter is not None
         self.first, self.mask, rows = first, None, dict.fromkeys(self.plan.rows.values())
         self.known |= carried | {x: self._get(loop.label, x) for x in self.plan.found.sums}
@@ -92,7 +92,7 @@ class LaneWriter(LaneMemory):
         return {parameter: self._get(loop.label, parameter) for parameter in _scalars(loop.label)}
 
     def total(self, loop: ir.Loop, parameter: Node) -> Value:
-        """What all lanes have added to a sum."""
+        """Add up the lanes' shares of a sum."""
         (value,) = self._get(loop.label, parameter)
         while value.lanes > 1:
             value = Value.__add__(*halves(value))
@@ -109,7 +109,7 @@ class LaneWriter(LaneMemory):
                 self._save(statement, self._ready(statement.result))
 
     def _ready(self, value: Used) -> list[Node]:
-        """The largest parts of a value that do not depend on a recurrence."""
+        """List the largest parts of a value that do not depend on a recurrence."""
         assert self.plan.ordered is not None
         pending, found, seen = [value] if isinstance(value, Node) else operands_of(value), [], set()
         while pending:
@@ -164,7 +164,7 @@ class LaneWriter(LaneMemory):
             InlineWriter(self, compute, nests, self._fail_where).write()
 
     def _next_stop(self, label: ir.Label | None = None) -> str:
-        """Where to go when the running lanes have jumped to this label, or when there are none."""
+        """Give the block to go to when the running lanes have jumped to this label, or when there are none."""
         return next(x.name for x in reversed(self._stops) if x.holds_lanes or (label and x.label is label))
 
     def _write_if(self, branch: ir.If) -> None:

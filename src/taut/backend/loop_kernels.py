@@ -30,7 +30,7 @@ TRIAL_WORK = 20_000  # what an iteration is taken for, if the data decide its wo
 
 
 class LoopKernel:
-    """Native code calls this when it is time to compile."""
+    """Native code calls this object once the loop has run long enough, and it then compiles the kernel."""
 
     work: Dim | None = None  # of an iteration, if it is steady
     is_even = False  # its iterations take about as long as each other, even if it is not steady
@@ -46,7 +46,7 @@ class LoopKernel:
         self.captured: list[Node | ir.Buffer] = []
 
     def _capture(self, more: Iterable[Used] = ()) -> None:
-        """The loop's parameters, which the kernel also gives back, and all else that it takes from the program."""
+        """List the loop's parameters, which the kernel also gives back, and all else that it takes from the program."""
         statements = list(ir.running(self.loop.body))
         used = variables_of(*(x for statement in statements for x in uses(statement)), *more)
         defined = {x for statement in (self.loop, *statements) for x in ir.defines(statement)}
@@ -78,7 +78,7 @@ def kernel_function(module: Module, name: str) -> Function:
 
 
 class KernelWriter(BlockWriter):
-    """It starts with the captured values at hand. Any thread may run its code, so that never touches Python."""
+    """Writes a kernel, starting from its captured values. Any thread may run that, so it never touches Python."""
 
     def __init__(self, f: Function, kernel: LoopKernel) -> None:
         super().__init__(f, kernel.classes, kernel.loop.body, kernel.on_stack, has_loops=True)
@@ -105,7 +105,7 @@ class KernelWriter(BlockWriter):
         pass
 
     def _start_at(self, first: Value) -> Value:
-        """Gives the loop's counter."""
+        """Set the loop's variables, and give the place of a counter that starts at `first`."""
         self._assign(self._loop.label, [x for x in self._loop.label.parameters if isinstance(x, Node)])
         put(counter := self.f.stack(WORD), 0, first)
         return counter

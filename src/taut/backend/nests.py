@@ -43,6 +43,7 @@ class Position(NamedTuple):
 
 @dataclass
 class Nests:
+    """How a Compute statement is written inline."""
     groups: list[list[tuple[ir.View, Node]]]  # each is stored by one nest
     scalars: list[Node]  # reductions to one element, which come first
     nonempty: list[Dim]
@@ -59,7 +60,7 @@ class Nests:
 
 
 def _as_sum(node: Node, args: list[Node]) -> Node:
-    """A matrix product as a sum of products."""
+    """Rebuild a node, as a sum of products if it is a matrix product."""
     node = graph.rebuild(node, args)
     if node.op is not functions.MATMUL or node.dtype.kind == "b" or node.dtype.itemsize < 4:
         return node
@@ -81,7 +82,7 @@ def nests_of(compute: ir.Compute) -> Nests | None:
 
 
 def elementwise_nests(compute: ir.Compute) -> Nests | None:
-    """However large it is, if it only maps elements and so gives the same bits whichever way it is run."""
+    """Give the nests of a statement of any size that only maps elements, and so has the same bits however it runs."""
     nests = _nests_of(compute, is_limited=False)
     nodes = graph.topological([root for group in nests.groups for _, root in group]) if nests else []
     is_plain = not any(x.op in KERNEL_REDUCTIONS or x.op in (GATHER, REQUIRE) for x in nodes)
@@ -184,7 +185,7 @@ def broadcast_index(index: Sequence[Position], operand: Node) -> tuple[Position,
 def operand_index(
     node: Node, index: Sequence[Position], writer: ScalarWriter | None
 ) -> tuple[int, tuple[Position, ...]]:
-    """Which operand of a view or a join has an element, and where. Without a writer, only the lanes are right."""
+    """Find the operand of a view or a join that has an element, and where. Without a writer only lanes are right."""
     shape = node.args[0].shape
 
     def number(dim: Any) -> Any:
@@ -237,6 +238,7 @@ def _constant_index(node: Node, index: list[int]) -> tuple[int, tuple[Position, 
 
 
 def within(reduction: Node, index: Sequence[Position], reduced: Sequence[Position]) -> tuple[Position, ...]:
+    """Give the index into a reduction's operand, from an index into its result and one along the reduced axes."""
     given = dict(zip(reduction.attrs["axes"], reduced, strict=True))
     return tuple([given.get(axis, at) for axis, at in enumerate(index)])
 
@@ -247,7 +249,7 @@ def reduction_strides(node: Node, lanes: Sequence[int], operands: Mapping[Node, 
 
 
 def is_taken_in_order(reduction: Node, operands: Mapping[Node, ir.View | Node]) -> bool:
-    """Whether vectors would gain it nothing, as down two columns. The iterations around it may then have the lanes."""
+    """Tell whether vectors gain a reduction nothing, as down a column. The loop around it may then have the lanes."""
     if len(reduction.attrs["axes"]) != 1:
         return False
     strides = reduction_strides(reduction, [1], operands)
@@ -255,6 +257,7 @@ def is_taken_in_order(reduction: Node, operands: Mapping[Node, ir.View | Node]) 
 
 
 def needs_no_lanes(compute: ir.Compute) -> bool:
+    """Tell whether a statement is written without vectors, so that the loop around it can have the lanes."""
     if (nests := nests_of(compute)) is None or nests.is_unrolled:
         return nests is not None
     roots = [root for group in nests.groups for _, root in group]
@@ -263,7 +266,7 @@ def needs_no_lanes(compute: ir.Compute) -> bool:
 
 
 def lane_strides(root: Node, index: tuple[Position, ...], operands: Mapping[Node, ir.View | Node]) -> list[Any]:
-    """For each access to memory, how far apart its lanes would be. None stands for a gather."""
+    """List the stride from lane to lane of each access to memory, with None for a gather."""
     strides: list[Any] = []
     pending, seen = [(root, index)], set()
     while pending:

@@ -55,7 +55,7 @@ def _with_lengths(value: Any, lengths: Mapping[str, Any]) -> Any:
 
 
 class Planner:
-    """Native code calls this with the address of sizes that no plan so far serves."""
+    """Native code calls this object with the address of sizes that no plan so far serves, and it makes one."""
 
     def __init__(self, compute: ir.Compute, watches: bool = False) -> None:
         self.compute, self._watches = compute, watches
@@ -65,7 +65,7 @@ class Planner:
         self.record = array("q", support.Plans(0, id(self), len(self.symbols)))  # type: ignore[arg-type]
 
     def graph_for(self, sizes: Sequence[Any]) -> tuple[list[Node], list[Node]]:
-        """The inputs and the roots, with these values for the symbols."""
+        """Give the inputs and the roots, with these values for the symbols."""
         if not sizes:
             return list(self.compute.operands), self._roots
         lengths = dict(zip(self.symbols, sizes, strict=True))
@@ -106,7 +106,7 @@ class Planner:
         return _encode(self, plan, packer)
 
     def library_step(self, step: LibraryCall, plan: Plan, packer: Packer) -> list[Any]:
-        """The recipe, the pointers, and then the words."""
+        """Encode a library call as its recipe, its pointers, and then its words."""
         operands: list[ir.Object] = []
         pointers, words = [], []
         for operand in step.operands:
@@ -135,7 +135,7 @@ class Planner:
         return LibraryFunction(reference, [expected], True, None if any(map(is_traced, shape)) else shape)
 
     def applied(self, function: Callable[..., Any], *more: ir.Object) -> ir.Apply:
-        """A call of a function with the statement's roots and their feeds, and then with these."""
+        """Describe a call of a function with the statement's roots, their feeds, and then `more`."""
         count = len(self.symbols)
 
         def call(*values: Any) -> Any:
@@ -188,6 +188,7 @@ class Planner:
 
 
 def _compile_fill(tape: Tape, words: Sequence[Any], packer: Packer) -> int:
+    """Compile `i32 fill(sizes, words)`, which writes a plan's words for any sizes that pass its guards."""
     module = Module(host())
     f = module.function("fill", I32, [PTR, PTR])
     writer = ScalarWriter(f, lambda position: get(f.parameters[0], position).to(I64))
@@ -222,7 +223,7 @@ class Steps:
 
 
 def _encode(planner: Planner, plan: Plan, packer: Packer) -> list[Any]:
-    """The plan as the words that `support` runs. Its buffers are renumbered so that the results follow the inputs."""
+    """Encode a plan as the words that `support` runs, with its results numbered just after its inputs."""
     offsets, scratch_bytes = pack_temporaries(plan)
     operands = range(len(planner.compute.operands))
     given = [*operands, *plan.results]

@@ -22,7 +22,7 @@ class Recipe(NamedTuple):
 
 
 def pack(packer: Packer, value: ir.Object, pointers_apart: bool = False) -> Recipe:
-    """An array's words are its shape and its strides in bytes, and then its address and its handle.
+    """Encode an object's recipe. An array's words are its shape, its strides in bytes, its address and its handle.
 
     With `pointers_apart`, the arrays are borrowed and their addresses are in a list of their own.
     """

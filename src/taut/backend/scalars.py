@@ -32,6 +32,7 @@ def part_dtypes(dtype: DType) -> tuple[DType, ...]:
 
 
 def libm(name: str, *operands: Value) -> Value:
+    """Call a function of the C library on each lane."""
     values = matched(*operands)
     f, type, lanes = values[0].function, values[0].type, values[0].lanes
     if lanes > 1:
@@ -41,7 +42,7 @@ def libm(name: str, *operands: Value) -> Value:
 
 
 def _unless(usual: Value, is_doubtful: Value, name: str, *operands: Value) -> Value:
-    """A value, but the C library's in each lane where it is in doubt."""
+    """Give `usual`, but the C library's result in each lane where that is in doubt."""
     f, lanes = usual.function, usual.lanes
     if lanes == 1:
         return floats.mended(usual, is_doubtful, lambda: libm(name, *operands))
@@ -63,14 +64,14 @@ def _unless(usual: Value, is_doubtful: Value, name: str, *operands: Value) -> Va
 
 
 def _square(x: Value) -> Value:
-    """`pow(x, 2)`, which can differ from the product only where that is nearly a tie."""
+    """Compute `pow(x, 2)`, which can differ from the product only where that is nearly a tie."""
     rounded, error = floats.product(x, x)
     unit = floats.from_bits(floats.bits_of(rounded) & 0x7FF << 52) * 2.0**-52
     return _unless(rounded, floats.fabs(error) > unit * 0.47, "pow", x, x.like(2.0))
 
 
 def _overflows(name: str, a: Value, b: Value) -> Value:
-    """For vectors it errs on the safe side, near the limit."""
+    """Test whether int64 arithmetic overflows. For vectors this errs on the safe side, near the limit."""
     f = a.function
     if max(a.lanes, b.lanes) > 1:
         return floats.fabs(getattr(operator, name)(a.to(F64), b.to(F64))) > 9e18
@@ -81,7 +82,7 @@ def _overflows(name: str, a: Value, b: Value) -> Value:
 
 
 def _norm(x: Value, y: Value) -> Value:
-    """The root of the sum of two squares that neither overflow nor vanish, corrected by its exact residual."""
+    """Compute `math.hypot` where neither square overflows or vanishes, correcting the root by its exact residual."""
     (a, a_error), (b, b_error) = floats.product(x, x), floats.product(y, y)
     total, lost = floats.ordered_sum(maximum(a, b), minimum(a, b))
     root = floats.sqrt(total)
@@ -97,7 +98,7 @@ def _floor_divide(a: Value, b: Value) -> Value:
 
 
 def combine(node: Node, operands: Sequence[Parts], f: Function) -> Parts:
-    """An elementwise primitive or a constant, on operands that already have the dtypes that it computes in."""
+    """Write an elementwise primitive or a constant. The operands already have the dtypes that it computes in."""
     if node.op is CONSTANT:
         value = np.asarray(node.attrs["value"]).astype(node.dtype)[()]
         numbers = (value.real, value.imag) if node.dtype.kind == "c" else (value,)
@@ -179,7 +180,7 @@ class ScalarWriter:
         return maximum(_floor_divide(stop - start + (step - (1 if step > 0 else -1)), self.f.constant(step)), 0)
 
     def bounds(self, part: Any, whole: Any) -> tuple[Value, int, Value]:
-        """Where a slice of constants starts, its step, and where it stops."""
+        """Give the start, the step and the stop of a constant slice of an axis whose length may vary."""
         length, step = self.size(whole), operator.index(part.step or 1)
         low, high = (self.f.constant(0), length) if step > 0 else (self.f.constant(-1), length - 1)
 

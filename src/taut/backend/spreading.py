@@ -27,7 +27,7 @@ _REST = 2**62
 
 
 class Spread(NamedTuple):
-    """A loop that has a kernel, or may get one."""
+    """The state of a loop that has a kernel or may get one, which lasts from call to call."""
 
     kernel: Address
     launcher: Address
@@ -55,7 +55,7 @@ class Run(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Iterations for a kernel."""
+    """The iterations that a kernel is given at once."""
 
     end: int
     stopped: int  # where it failed
@@ -151,7 +151,7 @@ def _emit_spread(module: Module) -> None:
 
 
 def _each_extent(record: Record, run: Record, action: Callable[[Value, Value, Value], None]) -> Value:
-    """The action takes an address, a length and the bytes before. It gives their total."""
+    """Call `action(address, length, bytes before)` for each extent that the kernel writes, and give their size."""
     f, extents = run.pointer.function, run.pointer + WORD * len(Run._fields)
     size = f.variable(f.constant(0))
     with f.count(0, record.arrays) as position:

@@ -76,7 +76,7 @@ class _Rows:
         return int(example_of(self._facts.shown(dim)))
 
     def _row_of(self, view: ir.View) -> int:
-        """A guess, for `_shift` to prove. What a counter adds is taken to move along the row, as in `x[..., k]`."""
+        """Guess a view's first row, for `_shift` to prove. A counter is taken to move along it, as in `x[..., k]`."""
         terms = view.offset.terms if isinstance(view.offset, Size) else (((), view.offset),)
         parts = [math.prod(map(Size.of, factors), start=scale) for factors, scale in terms]
         return self._example(sum(filter(self._facts.is_early, parts))) // self._example(
@@ -124,7 +124,7 @@ class _Rows:
         return sweep
 
     def _shift(self, view: ir.View, sweep: Sweep) -> int:
-        """From the sweep's row to the one row that it touches of this view there."""
+        """Give the distance from the sweep's row to the one row of a view that it touches there."""
         facts, layout = self._facts, self._layout(view.buffer)
         row, axes = layout.strides[0], list(zip(view.shape, view.strides, strict=True))
         if view.dtype != layout.dtype or (sweep.length is not None and axes.pop(0)[1] != row):
@@ -142,7 +142,7 @@ class _Rows:
         return shift
 
     def _sources(self, root: Node, compute: ir.Compute) -> Iterator[ir.View]:
-        """The memory that an elementwise graph reads, as views that have its own shape."""
+        """Yield the memory that an elementwise graph reads, as views that have the graph's own shape."""
         shape = tuple(map(self._facts.polynomial, root.shape))
         for length in shape:
             self._example(length)

@@ -42,13 +42,14 @@ class Handle(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """A buffer."""
+    """A buffer at run time."""
 
     handle: Address
     data: Address
 
 
 class Make(IntEnum):
+    """The kinds of instruction in a recipe."""
     HELD = 0
     GIVEN = 1
     INTEGER = 2
@@ -66,7 +67,7 @@ IS_BORROWED, IS_WRITABLE = 2, objects.WRITEABLE
 
 
 class Instruction(NamedTuple):
-    """Each makes one Python object. A recipe is their count, the most operands that one has, and then these."""
+    """Makes one Python object. A recipe is their count, the most operands that one has, and then the instructions."""
 
     make: int
     object: Address  # what is held, a function, or a dtype
@@ -78,6 +79,7 @@ class Instruction(NamedTuple):
 
 
 class Action(IntEnum):
+    """The kinds of step in a plan."""
     END = 0
     LAUNCH = 1
     RESERVE = 2
@@ -114,6 +116,7 @@ class Variant(NamedTuple):
 
 
 class Plans(NamedTuple):
+    """The plans of one Compute statement, newest first."""
     variants: Address
     planner: Address  # gives the address of a plan and what owns it, or None
     sizes: int
@@ -128,7 +131,7 @@ def _compile(is_optimised: bool) -> dict[str, int]:
 
 @cache
 def _places() -> dict[str, int]:
-    """Where each function's address is. The first compile quickly, and better ones come once calls are many."""
+    """Give the word that holds each function's address. Optimised functions replace the first once calls are many."""
     addresses = _compile(is_optimised=(is_busy := warming.call_path.add(0)))
     start = immortal(WORD * len(addresses))
     places = {name: start + WORD * position for position, name in enumerate(addresses)}
@@ -211,7 +214,7 @@ def _emit_buffers(module: Module, pool: memory.Pool) -> None:
 
 
 def _emit_array(module: Module, pool: memory.Pool) -> None:
-    """The array that owns a buffer if the view is all of it, and otherwise a view of that array."""
+    """Emit `array`, which gives the array that owns a buffer if the view is all of it, or else a view of that."""
     f = module.function("array", PTR, [PTR, PTR, PTR])
     wanted, shape, pointers = Record(Instruction, f.parameters[0]), f.parameters[1], f.parameters[2]
     dtype, rank, flags, data = wanted.object, wanted.rank, wanted.flags, get(pointers, 0)

@@ -29,6 +29,7 @@ WIDE_STEP = 4  # up to here, the elements between the lanes' are loaded too
 
 @dataclass
 class Lanes:
+    """How one loop's iterations go to vector lanes."""
     width: int
     counter: Symbol
     found: ir.Independence
@@ -45,7 +46,7 @@ class Choice(NamedTuple):
 
 
 def chosen_lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Choice:
-    """For a loop and those inside it. Costs are those of the whole loop."""
+    """Choose lanes for a loop or for those inside it. The costs are those of the whole loop."""
     count, inner = _count(loop, facts), [chosen_lanes(x, facts, on_stack) for x in _loops_in(loop.body)]
     own = 1 + _Estimate(facts, loop).block(loop.body, with_loops=False)
     scalar, cost = count * (own + sum(x.scalar for x in inner)), count * (own + sum(x.cost for x in inner))
@@ -60,7 +61,7 @@ def chosen_lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Choic
 
 
 def _loops_in(block: ir.Block) -> Iterator[ir.Loop]:
-    """The outermost ones."""
+    """Yield a block's outermost loops."""
     for statement in (x for x in block if not isinstance(x, ir.Checkpoint)):
         if isinstance(statement, ir.Loop):
             yield statement
@@ -69,6 +70,7 @@ def _loops_in(block: ir.Block) -> Iterator[ir.Loop]:
 
 
 def _count(loop: ir.Loop, facts: Facts) -> int:
+    """Guess how many iterations a loop runs."""
     if loop.counter is None:
         return _USUAL_COUNT
     if facts.is_early(loop.count):
@@ -84,7 +86,7 @@ def _usual_volume(shape: tuple[Dim, ...], facts: Facts) -> int:
 
 
 def _suits_llvm(loop: ir.Loop) -> bool:
-    """Whether LLVM vectorises it by itself, which then needs no kernel."""
+    """Tell whether LLVM vectorises a loop by itself, so that it needs no kernel."""
     assert loop.independence is not None
     statements = list(ir.running(loop.body))
     if loop.independence.recurrences or loop.independence.scratch:
@@ -132,7 +134,7 @@ def _can_follow(loop: ir.Loop, ordered: Influence) -> bool:
 
 
 def _accesses(block: ir.Block, facts: Facts, times: int = 1) -> Iterator[tuple[ir.View, int]]:
-    """Each view, with about how many of its elements one run of the block touches there."""
+    """Yield each view, with about how many of its elements one run of the block touches."""
     for statement in (x for x in block if not isinstance(x, ir.Checkpoint)):
         views = (x for x in ir.reads(statement) if isinstance(x, ir.View))
         yield from ((view, times * _usual_volume(view.shape, facts)) for view in views)
@@ -142,7 +144,7 @@ def _accesses(block: ir.Block, facts: Facts, times: int = 1) -> Iterator[tuple[i
 
 
 def _rows(loop: ir.Loop, facts: Facts, varying: Influence, private: set[ir.Buffer]) -> dict[ir.View, ir.View]:
-    """Elements that inner loops come back to are better kept side by side with those of the other lanes."""
+    """Choose the rows that inner loops come back to so often that the lanes should keep copies side by side."""
     assert loop.counter is not None and loop.independence is not None
     weights: dict[ir.View, int] = {}
     for view, weight in _accesses(loop.body, facts):
@@ -191,7 +193,7 @@ def _cost_of(node: Node) -> int:
 
 
 class _Estimate:
-    """Of one iteration, or with lanes of one for each of them."""
+    """Counts the instructions of one iteration, or with lanes those of one vector of iterations."""
 
     def __init__(self, facts: Facts, loop: ir.Loop, lanes: Lanes | None = None) -> None:
         self._facts, self._loop, self._lanes = facts, loop, lanes

@@ -64,11 +64,12 @@ class Accumulator:
 
 
 class FloatSum(Accumulator):
+    """Sums short runs plainly, and adds those to a total that carries its own rounding error."""
     def _initial(self) -> State:
         return [self.neutral] * 3
 
     def fold(self) -> None:
-        """Call after every SUM_RUN additions."""
+        """Move the present run into the total. This is due after every SUM_RUN additions."""
         run, total, error = self.state
         new = total + run
         taken = new - total
@@ -81,7 +82,7 @@ class FloatSum(Accumulator):
 
 
 class FloatExtreme(Accumulator):
-    """NaNs are noted apart, which keeps the comparison to one instruction."""
+    """The minimum or maximum of floats. NaNs are noted apart, which keeps the comparison to one instruction."""
 
     def _initial(self) -> State:
         return [self.neutral, self._function.constant(0, integer(self.neutral.type.bits), self.lanes)]
@@ -141,7 +142,7 @@ def _has_nan(value: Value) -> Value:
 
 
 def accumulator(function: Function, kind: str, dtypes: Sequence[DType], lanes: int) -> Accumulator:
-    """For a "reduce" term of this kind whose arguments have these dtypes."""
+    """Make the accumulator for a "reduce" term of this kind whose arguments have these dtypes."""
     if kind.startswith("arg"):
         return Position(function, kind, dtypes, lanes)
     floating = {"sum": FloatSum, "min": FloatExtreme, "max": FloatExtreme} if is_float(dtypes[0]) else {}

@@ -116,7 +116,7 @@ def _lacks_wide_conversions(x: Value) -> bool:
 
 
 def _to_float(x: Value, target: DType) -> Value:
-    """As a float32 or float64 that rounds to the target as the integer itself would."""
+    """Convert an integer to a float32 or float64 that rounds to the target as the integer itself would."""
     type = F64 if name_of(target) == "bfloat16" and x.type.bits > 16 else register_type(target)
     if x.type.kind == "b":
         return x.select(x.function.constant(1.0, type), 0.0)
@@ -143,7 +143,7 @@ def _to_integer(x: Value, type: Type) -> Value:
 
 
 def _truncated(x: Value, type: Type) -> Value:
-    """As an int32 or int64, which is the most negative one for NaN and out of range, as x86's instructions give."""
+    """Truncate to an int32 or int64, which is the most negative one for NaN and out of range, as on x86."""
     if type == I32 and x.function.target.is_x86 and x.lanes >= 4 and x.lanes.bit_count() == 1:
         return _truncated_by_x86(x)
     if type == I64 and _lacks_wide_conversions(x) and has_rounding(x):

@@ -75,7 +75,7 @@ def _any_floor_quotient(a: Value, b: Value) -> Value:
 
 
 def _quotient(a: Value, b: Value) -> Value:
-    """Of unsigned integers. A divisor of 0 acts as 1."""
+    """Divide unsigned integers. A divisor of 0 acts as 1."""
     divisor = intrinsic("umax", b, 1)
     on_gpu = a.function.target.is_gpu  # where a thread takes too few elements to repay finding a multiplier
     if is_uniform(b, a) and not on_gpu:

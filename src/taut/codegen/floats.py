@@ -117,7 +117,7 @@ def ordered_sum(larger: Operand, smaller: Operand) -> tuple[Value, Value]:
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """Lowest term first. Long ones run as two chains, to halve the latency, until the terms that decide the error."""
+    """Evaluate a polynomial, lowest term first. A long one runs as two chains, but for its two lowest terms."""
     terms = [x.like(coefficient) for coefficient in coefficients]
     if len(terms) > _LONGEST_CHAIN:
         even, odd = (_horner(x * x, terms[start::2]) for start in (2, 3))

@@ -153,7 +153,7 @@ class Function:
         return self.pure(text, result, lanes, *args) if pure else self.effect(text, result, lanes)
 
     def load(self, pointer: Value, type: Type, lanes: int = 1, *, fixed: bool = False, align: int = 0) -> Value:
-        """`fixed` says that the memory does not change, and is readable even if the loops around it do not run."""
+        """Load a value. `fixed` says that the memory never changes, and is readable even if no loop around it runs."""
         text = f"load {type.spelled(lanes)}, {pointer}, align {align or type.bits // 8}"
         return self.pure(text, type, lanes, pointer) if fixed else self.effect(text, type, lanes)
 
@@ -171,12 +171,10 @@ class Function:
         return Value(self, name, PTR)
 
     def give(self, value: Value | None = None) -> None:
-        """`return`."""
         self.emit("ret void" if value is None else f"ret {value}")
         self._scopes[-1].label = None
 
     def abandon(self) -> None:
-        """Control never gets here."""
         self.emit("unreachable")
         self._scopes[-1].label = None
 
@@ -199,7 +197,7 @@ class Function:
 
     @contextmanager
     def loop(self) -> Iterator[Loop]:
-        """Repeats until `leave`."""
+        """Repeat the body until it calls `leave`."""
         outer, depth = self._scopes[-1], len(self._scopes)
         loop = Loop(self, self._label(), self._label(), len(self._variables))
         entry = self._edge(loop.variables)
@@ -256,7 +254,7 @@ class Function:
         self._join(choice.end, choice.edges)
 
     def label(self) -> str:
-        """For control flow that is not structured. Values cross it only by dominance or through the stack."""
+        """Name a block for unstructured control flow. Values cross that only by dominance or through the stack."""
         return self._label()
 
     def branch(self, label: str, condition: Value | None = None, *, rare: bool = False) -> None:
@@ -264,13 +262,13 @@ class Function:
         self._jump(label, [], 0, condition, rare)
 
     def branch_on_data(self, label: str, condition: Value) -> None:
-        """Where LLVM can choose without a branch it then does, and does not turn that choice into a branch again."""
+        """Branch on unpredictable data. LLVM then makes a select where it can, and does not turn that back."""
         self.branch(label, condition)
         if self._scopes[-1].label is not None:
             self._scopes[-1].lines[-2] += ", !unpredictable !{}"
 
     def go_round(self, label: str) -> None:
-        """A loop's `goto` to its head, which asks LLVM not to spend time on vectorising or unrolling it."""
+        """Branch back to a loop's head, and ask LLVM not to spend time on vectorising or unrolling that loop."""
         if self._scopes[-1].label is not None:
             self.branch(label)
             self._scopes[-1].lines[-1] += ", !llvm.loop !2"
@@ -278,13 +276,14 @@ class Function:
             self.module.declarations["!2"] = f"!2 = distinct !{{!2, !3}}\n{hint}"
 
     def place(self, label: str) -> None:
+        """Start the block with this label, which the present one falls into."""
         self.branch(label)
         self.emit(f"{label}:")
         self._scopes[-1].label = label
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """Code that later code may be reached without, and so shares nothing with."""
+        """Enclose code that later code may be reached without, and so shares nothing with."""
         scope = self._scopes[-1]
         shared, variables = len(scope.shared), len(self._variables)
         yield

@@ -24,7 +24,7 @@ class Type(NamedTuple):
         return self.text if lanes == 1 else f"<{lanes} x {self.text}>"
 
     def suffix(self, lanes: int = 1) -> str:
-        """As the names of overloaded intrinsics spell it."""
+        """Spell the type as the names of overloaded intrinsics do."""
         lane = "p0" if self.kind == "p" else f"f{self.bits}" if self.kind == "f" else self.text
         return lane if lanes == 1 else f"v{lanes}{lane}"
 
@@ -77,7 +77,7 @@ class Value:
         return self.type.spelled(self.lanes)
 
     def __str__(self) -> str:
-        """As an operand is written: the type, then the name."""
+        """Spell the value as an operand: the type, then the name."""
         return f"{self.type.spelled(self.lanes)} {self.text}"
 
     def __bool__(self) -> bool:
@@ -132,7 +132,7 @@ class Value:
         return self.like(other) / self
 
     def __mod__(self, other: Operand) -> Value:
-        """Of integers, with the dividend's sign."""
+        """Take the remainder of integers, which has the dividend's sign."""
         return self._binary(self._by_kind("", "srem", "urem"), other)
 
     def __and__(self, other: Operand) -> Value:
@@ -180,7 +180,7 @@ class Value:
         return self._binary("fcmp uno", self, BOOL)
 
     def select(self, if_true: Operand, if_false: Operand) -> Value:
-        """At least one of the choices must be a Value, to give the type."""
+        """Choose by this bool. At least one of the choices must be a Value, to give the type."""
         a, b = matched(if_true, if_false, lanes=self.lanes)
         return self.function.pure(f"select {self}, {a}, {b}", a.type, a.lanes, self, a, b)
 

@@ -53,7 +53,7 @@ def _emit(module: Module, level: int, model: str, form: str, optimise: bool = Fa
 
 
 def _optimise(parsed: Any, machine: Any) -> None:
-    """LLVM's own passes, which only scalar loops need."""
+    """Run LLVM's own passes, which only scalar loops need."""
     with _llvm().create_pipeline_tuning_options(speed_level=2) as options:
         options.loop_vectorization, options.slp_vectorization, options.loop_unrolling = True, False, True
         options.loop_interleaving = False  # it takes long to compile, and makes short loops slow
@@ -68,7 +68,7 @@ def assembly(module: Module) -> str:
 
 
 def _undefined_symbols(object_file: Any) -> Iterator[str]:
-    """Of an ELF file. They include the helpers that LLVM calls for instructions that the processor lacks."""
+    """Yield what an ELF file imports, including LLVM's helpers for instructions that the processor lacks."""
     tables = {part.name(): part.data() for part in object_file.sections() if part.name() in (b".symtab", b".strtab")}
     for start, section in _ELF_SYMBOL.iter_unpack(tables.get(b".symtab", b"")):
         if start and not section:

@@ -101,7 +101,7 @@ def _shift(shift: Row, x: Value, count: Value) -> Value:
 
 
 def _float_extreme(pick: Row, a: Value, b: Value) -> Value:
-    """`pick` gives its second operand if either is NaN."""
+    """Give NumPy's minimum or maximum, which keeps a NaN. `pick` gives its second operand if either is NaN."""
     target = a.function.target
     if not target.is_x86 and not (target.is_gpu and a.type.bits == 64):
         return intrinsic(pick.__name__, a, b)

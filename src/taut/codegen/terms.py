@@ -45,7 +45,7 @@ class TermWriter(ABC):
         return self.kernel.lanes if self.passes.masks[term] >> self.kernel.vector & 1 else 1
 
     def compute(self, terms: Iterable[int], entered: frozenset[Guard] = frozenset()) -> None:
-        """A term with a guard that has not been `entered` waits for the `where` that needs it."""
+        """Compute terms in order. One whose predicate has not been `entered` waits for the `where` that needs it."""
         waiting: set[int] = set()
         for position in terms:
             if not self.guards[position] <= entered:

@@ -17,7 +17,7 @@ _STREAMS = 8
 
 
 def _as_streams(array: Any) -> Array:
-    """Rows that cover a dense array, and may overlap. Read side by side, they come from memory nearly twice as fast."""
+    """Cover a dense array with rows, which may overlap. Side by side, they come from memory nearly twice as fast."""
     step = array.size // _STREAMS
     return np.lib.stride_tricks.sliding_window_view(array.ravel("K"), array.size - (_STREAMS - 1) * step)[::step]
 
@@ -55,6 +55,6 @@ def copied(array: Any) -> Any:
 
 
 def reshaped(array: Any, shape: tuple[int, ...], order: str = "C") -> Any:
-    """A view if there can be one, and otherwise a copy."""
+    """Reshape as a view if there can be one, and otherwise as a copy."""
     needs_copy = type(array) is DeviceArray and any(array.form.steps) and not array.form.is_row_major
     return (copied(array) if needs_copy else array).reshape(shape, order=order)

@@ -1,4 +1,4 @@
-"""Graphs made runnable."""
+"""Compiles a graph for inputs like its examples, and caches that by the graph's structure."""
 
 import math
 import threading

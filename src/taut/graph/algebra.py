@@ -30,7 +30,7 @@ def nodes_of(*operands: Real) -> list[Node]:
 
 
 def on_nodes(formula: Callable[..., Real]) -> Callable[..., Node]:
-    """The formula as a function that takes nodes and gives one."""
+    """Turn a formula into a function that takes nodes and gives one."""
 
     @wraps(formula)
     def call(*operands: Node) -> Node:
@@ -44,7 +44,7 @@ def like(x: Real, number: float) -> Real:
 
 
 def where(condition: Real, a: Real, b: Real) -> Real:
-    """One of the choices must be wrapped. A kernel skips a costly choice for a vector in which no lane takes it."""
+    """Choose between two values, at least one of them wrapped. A kernel skips a costly choice that no lane takes."""
     return Wrapped(WHERE(condition.node, *nodes_of(a, b)))
 
 
@@ -63,7 +63,7 @@ def multiply_add(a: Real, b: Real, c: Real) -> Real:
 
 
 def polynomial(x: Real, coefficients: Sequence[float]) -> Real:
-    """The lowest term comes first."""
+    """Evaluate a polynomial whose lowest term comes first."""
     return reduce(lambda total, term: multiply_add(total, x, term), reversed(coefficients))
 
 

@@ -189,7 +189,7 @@ def transpose(x: Operand, axes: Sequence[int] | None = None) -> Node:
 
 
 def reshape(x: Operand, shape: Any) -> Node:
-    """In row-major order. One length may be -1."""
+    """Reshape in row-major order. One length may be -1."""
     node, dims = as_node(x), as_shape(shape)
     known = [dim for dim in dims if not (isinstance(dim, int) and dim < 0)]
     if len(known) < len(dims):

@@ -241,6 +241,7 @@ def _terms(dim: Dim) -> tuple[tuple[tuple[Factor, ...], int], ...]:
 
 
 def _polynomial(terms: Iterable[tuple[tuple[Factor, ...], int]]) -> Dim:
+    """Add up terms into the canonical form, which is an int if no symbol is left."""
     summed: dict[tuple[Factor, ...], int] = {}
     for factors, scale in terms:
         key = tuple(sorted(factors, key=str)) if len(factors) > 1 else factors

@@ -25,6 +25,7 @@ class Guard(NamedTuple):
 
 
 class Tape:
+    """Records the formulas and the guards of one set of traced integers."""
     def __init__(self) -> None:
         self.guards: dict[Hashable, Guard] = {}
         self._formulas: dict[Hashable, Traced] = {}
@@ -135,6 +136,7 @@ class Traced:
         return type(self.example)
 
     def pinned(self) -> Any:
+        """Give the example, and guard that the value is exactly that."""
         self.tape.ask(operator.eq, self, self.example)
         return self.example
 

@@ -117,5 +117,5 @@ def exact(value: Any) -> Hashable:
 
 
 def attribute_key(node: Node) -> Hashable:
-    """Equal for nodes of one operation whose attributes mean the same. Not for inputs and data."""
+    """Make a key that is equal for nodes whose attributes mean the same. It does not suit inputs and data."""
     return tuple([(name, exact(value)) for name, value in node.attrs.items()]) if node.attrs else ()

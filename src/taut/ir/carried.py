@@ -11,7 +11,7 @@ from taut.ir.variables import Used, scalars_of, uses
 
 
 def _passed(loop: ir.Loop, facts: Facts) -> Iterator[tuple[Node | ir.Buffer | None, Used]]:
-    """Each value that matters to the body, and the parameter that it is given to if that is its only use there."""
+    """Yield each value that the body uses, after the parameter that it is only passed to, or else after None."""
     for statement in ir.running(loop.body):
         if isinstance(statement, (ir.Jump, ir.Loop)):
             pairs = zip(statement.label.parameters, statement.arguments, strict=True)
@@ -29,7 +29,7 @@ def _passed(loop: ir.Loop, facts: Facts) -> Iterator[tuple[Node | ir.Buffer | No
 
 
 def read_parameters(loop: ir.Loop, facts: Facts) -> list[Node]:
-    """The others are only ever overwritten, so that the last iteration alone decides them."""
+    """Find the parameters that an iteration reads. The last iteration alone decides the others."""
     if not loop.label.parameters:
         return []
     read = set(scalars_of(*(value for _, value in _passed(loop, facts))))
@@ -37,7 +37,7 @@ def read_parameters(loop: ir.Loop, facts: Facts) -> list[Node]:
 
 
 def is_sum(loop: ir.Loop, parameter: Node, facts: Facts) -> bool:
-    """Whether iterations only add integers to it, and nothing else depends on it."""
+    """Tell whether iterations only add integers to a parameter, and nothing else depends on it."""
     passed = [(target, value, set(scalars_of(value))) for target, value in _passed(loop, facts)]
     partial: set[Node | ir.Buffer | None] = {parameter}  # the variables that hold the sum so far
     while more := {target for target, _, scalars in passed if not partial.isdisjoint(scalars)} - partial:

@@ -10,7 +10,7 @@ _FEW_ITERATIONS = 16
 
 
 def _repeats(statement: ir.Statement) -> int | None:
-    """How often its blocks run, if that is known and small."""
+    """Count the runs of a statement's blocks. The answer is None for a loop that may be long."""
     if not isinstance(statement, ir.Loop):
         return 1
     return (
@@ -21,13 +21,13 @@ def _repeats(statement: ir.Statement) -> int | None:
 
 
 def work_of(block: ir.Block) -> int:
-    """Apart from that of long loops and of arrays."""
+    """Estimate a block's work, leaving out long loops and arrays."""
     inner = ((x, part) for x in block if not isinstance(x, ir.Checkpoint) for part in ir.blocks_of(x))
     return _PER_STATEMENT * max(1, len(block)) + sum((_repeats(x) or 0) * work_of(part) for x, part in inner if part)
 
 
 def is_brief(block: ir.Block) -> bool:
-    """Whether that is all of its work."""
+    """Tell whether `work_of` counts all of a block's work."""
     for statement in ir.walk(block):
         makes_arrays = isinstance(statement, ir.Draw) and isinstance(statement.target, ir.View)
         is_blank = isinstance(statement, ir.Allocate) and statement.contents is None
@@ -54,7 +54,7 @@ def _may_skip_iterations(block: ir.Block) -> bool:
 
 
 def steady_work(block: ir.Block, facts: Facts) -> Dim | None:
-    """All of its work, if the program's first sizes decide that and its data do not."""
+    """Estimate all of a block's work as a polynomial in the program's first sizes, or None if data decide it."""
     total: Dim = 0
     if _may_skip_iterations(block):
         return None

@@ -10,11 +10,13 @@ from taut.ir.facts import Facts
 
 
 class Range(NamedTuple):
+    """Both ends are included."""
     low: Dim
     high: Dim
 
 
 def split_constant(dim: Dim) -> tuple[Dim, int]:
+    """Split a polynomial into its other terms and its constant term."""
     constant = dim if not isinstance(dim, Size) else 0 if dim.terms[-1][0] else dim.terms[-1][1]
     return dim - constant, constant
 
@@ -34,7 +36,7 @@ def _is_multiple(dim: Dim, modulus: Dim) -> bool:
 
 
 class Dependences:
-    """An offset is compared whole, and then modulo each stride of its array, which tells columns apart."""
+    """The dependence tests of one loop. They compare offsets whole, and modulo each stride to tell columns apart."""
 
     def __init__(self, loop: ir.Loop, facts: Facts) -> None:
         assert loop.counter is not None
@@ -43,10 +45,11 @@ class Dependences:
         self._steps: dict[Dim, tuple[Dim, Dim] | None] = {}
 
     def is_fixed(self, dim: Dim) -> bool:
-        """Whether it stays the same throughout the loop."""
+        """Tell whether a size is invariant in the loop."""
         return all(x.order < self._counter.order or self._facts.is_early(Size.of(x)) for x in symbols_of(dim))
 
     def step(self, view: ir.View) -> tuple[Dim, Dim] | None:
+        """Split a view's offset into an invariant step for each iteration and the rest, if it has such a step."""
         moving, constant = split_constant(view.offset)
         if moving not in self._steps:
             found = step_of(moving, self._counter)
@@ -55,7 +58,7 @@ class Dependences:
         return found and (found[0], found[1] + constant)
 
     def range(self, view: ir.View, modulus: Dim = 0) -> Range | None:
-        """Of the offsets of its elements in all iterations, leaving out multiples of the modulus."""
+        """Bound the offsets of a view's elements over all iterations, leaving out multiples of the modulus."""
         moving, constant = split_constant(view.offset)
         if (key := (moving, view.shape, view.strides, modulus)) not in self._ranges:
             self._ranges[key] = self._range(*key)
@@ -80,7 +83,7 @@ class Dependences:
         return None if least is None or negated is None else Range(least, negated * -1)
 
     def span(self, views: Sequence[ir.View]) -> Range | None:
-        """What all of them lie in."""
+        """Find one range that holds all of these views in every iteration."""
         ranges = [found for view in views if (found := self.range(view))]
         if len(ranges) < len(views):
             return None
@@ -92,10 +95,11 @@ class Dependences:
         return Range(low, high)
 
     def _magnitude(self, dim: Dim) -> Dim | None:
+        """Give the absolute value of a size that is known to be positive or negative."""
         return next((x for x in (dim, dim * -1) if self._facts.is_at_least(x, 1)), None)
 
     def _distances(self, a: ir.View, b: ir.View, modulus: Dim) -> Range | None:
-        """From an element of `b` to one of `a`, as near to zero as the modulus brings them."""
+        """Bound the distance from an element of `b` to one of `a`, as near to zero as the modulus brings it."""
         if (first := self.range(a, modulus)) is None or (second := self.range(b, modulus)) is None:
             return None
         low, high = first.low - second.high, first.high - second.low

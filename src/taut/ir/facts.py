@@ -24,7 +24,7 @@ _MODEST, _MODEST_STEP = 2**59, 256
 
 
 class Agreement:
-    """Passes on that two lengths are taken to be equal, for as long as someone listens."""
+    """Tells a listener, if there is one, each time that shape inference takes two lengths to be equal."""
 
     listener: Callable[[Dim, Dim], None] | None = None
 
@@ -34,6 +34,7 @@ class Agreement:
 
 
 class Facts:
+    """The symbols of one program, with their bounds. A size is early if it is known when the program starts."""
     def __init__(self) -> None:
         self.tape, self.agreement = Tape(), Agreement()
         self.varies: dict[Symbol, Callable[[], bool]] = {}  # for each input, whether it has had another value before
@@ -51,7 +52,7 @@ class Facts:
         return len(self._symbols)
 
     def symbol(self, node: Node, low: Dim = -LARGEST, high: Dim = LARGEST - 1, example: int | None = None) -> Size:
-        """A name for an int64 scalar."""
+        """Give the symbol of an int64 scalar. A new one gets these bounds, and is early if it has an example."""
         if node not in self._symbols:
             symbol = self._symbols[node] = Symbol(node.attrs.get("name", f"s{len(self._symbols)}"))
             symbol.node, symbol.order, symbol.low, symbol.high = node, len(self._symbols), low, high
@@ -68,7 +69,7 @@ class Facts:
         self._modest.update({self._symbols[variable]: _MODEST} if is_modest else {})
 
     def amount(self, variable: Node) -> Size:
-        """An int64 variable that counts things in memory."""
+        """Give the symbol of a variable that counts things in memory, and so is neither negative nor huge."""
         size, symbol = self.symbol(variable), self._symbols[variable]
         self._natural = self._natural if symbol.low == 0 else {}
         symbol.low, symbol.high = 0, 2**48
@@ -82,14 +83,14 @@ class Facts:
         return self._symbols[node]
 
     def length(self, node: Node, example: int) -> Size:
-        """A length or a stride of an input, which has been seen to vary."""
+        """Give the symbol of an input's length or stride that has been seen to vary."""
         size = self.symbol(node, -(2**40), 2**40, example)
         self._lengths.update(symbols_of(size))
         self.is_at_least(size * (1 if example > 0 else -1), TINY + 1)
         return size
 
     def size_of(self, node: Node) -> Dim:
-        """The polynomial for an int64 scalar."""
+        """Give the polynomial for an int64 scalar."""
         if node.op is CONSTANT:
             return int(node.attrs["value"])
         source = node.args[0].dtype if node.op.name == "astype" else node.dtype
@@ -99,6 +100,7 @@ class Facts:
         return resolve(size, self._pinned) if self._pinned else size
 
     def magnitude(self, dim: Dim, assumed: Mapping[Symbol, int] = {}) -> int:
+        """Bound a size's absolute value. `assumed` overrides the bounds of some symbols."""
         def of(factor: Any) -> int:
             if isinstance(factor, Quotient):
                 divisor = abs(factor.divisor) if type(factor.divisor) is int else 1
@@ -112,7 +114,7 @@ class Facts:
         return sum(abs(scale) * math.prod(map(of, factors)) for factors, scale in dim.terms)
 
     def is_early(self, dim: Dim) -> bool:
-        """Whether its value is known when the program starts."""
+        """Tell whether a size is known when the program starts."""
         symbols = list(symbols_of(dim))
         return type(dim) is int or (bool(symbols) and all(symbol in self._traced for symbol in symbols))
 
@@ -120,7 +122,7 @@ class Facts:
         return self.is_early(dim) and self._lengths.issuperset(symbols_of(dim))
 
     def as_length(self, dim: Dim) -> Dim:
-        """An integer that is about to decide a shape. An input in it is a constant until it has been seen to vary."""
+        """Prepare an integer to decide a shape. Each input in it is a constant until it has been seen to vary."""
         for symbol in symbols_of(dim):
             if symbol in self._traced and symbol not in self._lengths:
                 traced = self._traced[symbol]
@@ -130,7 +132,7 @@ class Facts:
         return resolve(dim, self._pinned) if self._pinned else dim
 
     def shown(self, dim: Dim) -> Any:
-        """As the graph takes it: traced, if it is known when the program starts."""
+        """Convert a size for use in a graph's shapes, where an early one is a traced integer."""
         if type(dim) is int or not self.is_early(dim):
             return dim
         traced = resolve(dim, self._traced)
@@ -138,20 +140,20 @@ class Facts:
         return traced
 
     def polynomial(self, dim: Any) -> Dim:
-        """The inverse of `shown`, also for what the graph has made of such lengths."""
+        """Convert a length in a graph back to a polynomial. This is the inverse of `shown`."""
         if not is_traced(dim):
             return dim if type(dim) is Size else operator.index(dim)
         return self._sizes[id(dim)] if id(dim) in self._sizes else untraced(dim)
 
     def typical(self, dim: Dim) -> int:
-        """A value that orders strides as the real ones are ordered."""
+        """Give a number for a stride, such that these numbers are in the same order as the real strides."""
         shown = self.shown(dim)
         if not isinstance(shown, Size):
             return shown  # type: ignore[no-any-return]
         return sum(scale * 1024 ** len(factors) for factors, scale in shown.terms)
 
     def is_at_least(self, dim: Dim, least: Dim = 0, known: Sequence[Dim] = ()) -> bool:
-        """Whether that is certain. None of `known` is negative."""
+        """Try to prove that `dim >= least`, given that none of `known` is negative."""
         excess = dim if type(least) is int and not least else dim - least
         if self._is_natural(excess):
             return True
@@ -178,7 +180,7 @@ class Facts:
         return not may_wrap and bool(self.shown(dim) >= 0)
 
     def least_before(self, dim: Dim, first: Symbol | None) -> Dim | None:
-        """A lower bound in the symbols that are older than this one, or else in those that the program starts with."""
+        """Bound a size from below, using only early symbols and those that are older than `first`."""
         while late := [
             x for x in symbols_of(dim) if x.order >= (first.order if first else 0) and x not in self._traced
         ]:
@@ -194,7 +196,7 @@ class Facts:
         return self._is_natural(factor.low) if type(factor) is Symbol else True
 
     def _without(self, dim: Size, symbol: Symbol) -> Dim | None:
-        """A lower bound that does not mention the symbol, if `dim` only rises or only falls with it."""
+        """Eliminate a symbol from a lower bound. That works if `dim` only rises or only falls with it."""
         slope = resolve(dim, {symbol: 1}) - (rest := resolve(dim, {symbol: 0}))
         if rest + slope * Size.of(symbol) != dim:
             return None

@@ -9,6 +9,7 @@ from taut.ir.variables import Used, operands_of, scalars_of, uses
 
 
 class Influence:
+    """Divergence analysis: what depends on the seeds, through data or through control flow."""
     def __init__(self, loop: ir.Loop, seeds: set[Node], private: set[ir.Buffer]) -> None:
         """Each run has memory of its own for the private buffers."""
         self.variables = set(seeds)
@@ -23,6 +24,7 @@ class Influence:
             self._block(loop.body, [loop.label])
 
     def reaches(self, value: Used) -> bool:
+        """Tell whether a value may differ between the runs."""
         if not isinstance(value, Node):
             return any(map(self.reaches, operands_of(value)))
         if value.op is INPUT:
@@ -37,7 +39,7 @@ class Influence:
         return self._answers[value]
 
     def follows(self, value: Used, seed: Node) -> bool:
-        """Whether it differs through that seed alone."""
+        """Tell whether a value differs through this seed alone."""
         return all(node is seed for node in scalars_of(value) if node in self.variables)
 
     @cached_property
@@ -54,13 +56,13 @@ class Influence:
         return {statement: position for position, statement in enumerate(ir.running(self._loop.body))}
 
     def escaping(self, scope: ir.Scope) -> list[Node]:
-        """The variables that are defined inside a scope and used after it, though they are not its parameters."""
+        """Find the variables that are defined inside a scope and used after it, though they are not its parameters."""
         first = self._positions[scope]
         last = first + sum(1 for _ in ir.running(scope.body))
         return [x for x, (defined, used) in self._spans.items() if first < defined <= last < used]
 
     def _block(self, block: ir.Block, around: list[ir.Label | None]) -> None:
-        """None stands for a branch that only some runs take."""
+        """`around` lists the enclosing labels, with None for each branch that only some runs take."""
         for statement in block:
             if any(x is None or x in self._waiting for x in around):
                 self.controlled.add(statement)

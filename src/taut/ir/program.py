@@ -49,6 +49,7 @@ class View(NamedTuple):
 
 
 class Held(NamedTuple):
+    """An object that the compiled program keeps a reference to."""
     value: Any
 
 
@@ -59,12 +60,14 @@ class Given(NamedTuple):
 
 
 class Number(NamedTuple):
+    """A scalar, boxed as a Python object."""
     node: Node
     kind: type  # bool, int, float, complex, or the type of a NumPy scalar
 
 
 @dataclass(eq=False)
 class ArrayOf:
+    """A view, as a NumPy array."""
     view: View
     is_base: bool | Node  # it is the very array that the buffer belongs to, and not a view of that
     writable: bool = True
@@ -117,13 +120,14 @@ class Let:
 
 @dataclass(eq=False)
 class Load:
+    """Reads one element into a variable."""
     result: Node
     source: View
 
 
 @dataclass(eq=False)
 class Store:
-    """With an exit, it notes the old value for that exit to put back. It takes the exit if there are too many notes."""
+    """Writes one element. With an exit, it logs the old value for that to undo, and takes it if the log is full."""
 
     target: View
     node: Node
@@ -131,7 +135,7 @@ class Store:
 
 
 class Usually(NamedTuple):
-    """If this quicker condition holds then so does a check's, and a scalar equals a simpler one."""
+    """A check's fast path: where this cheaper condition holds, the check passes and `node` equals `simpler`."""
 
     condition: Node
     node: Node
@@ -140,6 +144,7 @@ class Usually(NamedTuple):
 
 @dataclass(eq=False)
 class Check:
+    """Takes its exit unless the condition holds."""
     condition: Node
     exit: Exit
     usually: Usually | None = None
@@ -155,7 +160,7 @@ class Allocate:
 
 
 class Alarm(NamedTuple):
-    """What to call, with the roots, their feeds and the scalars, if a result is not finite. It may raise."""
+    """What to call if a result is not finite. It gets the roots, their feeds and these scalars, and may raise."""
 
     function: Callable[..., None]
     scalars: tuple[Node, ...]
@@ -178,7 +183,7 @@ class Compute:
 
 @dataclass(eq=False)
 class Call:
-    """A library's function, which gives a tuple of new dense arrays, or None to take the exit.
+    """Calls a library's function, which gives a tuple of new dense arrays, or None to take the exit.
 
     A length in a result's shape that is a symbol of its own is defined here.
     """
@@ -233,7 +238,7 @@ class Evaluate:
 
 @dataclass(eq=False)
 class Compress:
-    """The rows of a dense array where a dense mask holds, or without an array their positions, in new memory."""
+    """Copies into new memory the rows of a dense array where a dense mask holds, or else their positions."""
 
     result: View
     count: Node  # the variable for its length
@@ -245,7 +250,7 @@ class Compress:
 
 @dataclass(eq=False)
 class Draw:
-    """Random numbers from one of NumPy's distributions: one for a variable, or a view's worth in new memory."""
+    """Draws from one of NumPy's distributions: one number for a variable, or a view's worth in new memory."""
 
     distribution: str
     operands: tuple[Node, ...]
@@ -257,11 +262,13 @@ class Draw:
 
 @dataclass(eq=False)
 class Release:
+    """Drops a buffer's reference to its memory."""
     buffer: Buffer
 
 
 @dataclass(eq=False)
 class If:
+    """Runs a block if the condition holds. The block usually ends with a jump, so what follows is the other branch."""
     condition: Node
     then: Block
     otherwise: Block
@@ -269,7 +276,7 @@ class If:
 
 @dataclass(eq=False)
 class Scope:
-    """A jump to its label goes on after its body."""
+    """Runs a block that ends with a jump. A jump to the scope's label goes on after it."""
 
     label: Label
     body: Block
@@ -277,7 +284,7 @@ class Scope:
 
 @dataclass(eq=False)
 class Independence:
-    """Of a loop in which no iteration touches memory that another writes. Without recurrences, any order will do."""
+    """What is known of a loop in which no iteration touches memory that another writes."""
 
     sums: list[Node]  # the parameters that integers are added to
     recurrences: list[Node]  # those that are read in any other way; what is neither is only overwritten
@@ -288,7 +295,7 @@ class Independence:
 
 @dataclass(eq=False)
 class Loop:
-    """A jump to its label starts the next iteration. With a counter, `done` runs after `count` iterations."""
+    """Runs its body again at each jump to its label. With a counter, `done` runs after `count` iterations."""
 
     label: Label
     arguments: list[Node | View]
@@ -302,13 +309,14 @@ class Loop:
 
 @dataclass(eq=False)
 class Jump:
+    """Gives a label's parameters new values, and goes to the end of its scope or the head of its loop."""
     label: Label
     arguments: list[Node | View]
 
 
 @dataclass(eq=False)
 class Checkpoint:
-    """Says where an exit's values stand. Only later statements may take it."""
+    """Marks the point whose values an exit hands to CPython. Only later statements may take that exit."""
 
     exit: Exit
 
@@ -323,11 +331,13 @@ class Poll:
 
 @dataclass(eq=False)
 class Leave:
+    """Takes its exit."""
     exit: Exit
 
 
 @dataclass(eq=False)
 class Return:
+    """Ends the program with a Python object as its answer."""
     value: Object
     calls: bool = False  # the answer is what the value returns, when called after the buffers are released
 
@@ -372,7 +382,7 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
 
 
 def walk(block: Block) -> Iterator[Statement]:
-    """Every statement, in the order of the text."""
+    """Yield every statement, in the order of the text."""
     for statement in block:
         yield statement
         for inner in blocks_of(statement):
@@ -380,7 +390,7 @@ def walk(block: Block) -> Iterator[Statement]:
 
 
 def running(block: Block) -> Iterator[Statement]:
-    """Likewise, without the statements of exits."""
+    """Yield every statement but those of exits, in the order of the text."""
     for statement in block:
         yield statement
         for inner in () if isinstance(statement, Checkpoint) else blocks_of(statement):
@@ -395,7 +405,7 @@ def _gather(part: Object, found: dict[int, Object]) -> None:
 
 
 def parts_of(value: Object) -> list[Object]:
-    """Each object that `value` is made from, once and after its own operands, and then `value`."""
+    """List each object that `value` is made from, once and after its own operands, and then `value`."""
     found: dict[int, Object] = {}
     _gather(value, found)
     # A view refers to its base, so bases are made first.
@@ -410,7 +420,7 @@ def _used_by(value: Object) -> list[Node | View]:
 
 
 def reads(statement: Statement) -> list[Node | View]:
-    """The scalars and the memory that a statement itself uses."""
+    """List the scalars and the memory that a statement uses, leaving out its blocks."""
     match statement:
         case Let(node) | Check(node) | If(node):
             return [node]
@@ -436,6 +446,7 @@ def reads(statement: Statement) -> list[Node | View]:
 
 
 def defines(statement: Statement) -> list[Node | Buffer]:
+    """List the variables and the buffers that a statement gives values, leaving out its blocks."""
     match statement:
         case Load(result):
             return [result]
@@ -465,14 +476,14 @@ def buffers_defined(block: Block) -> dict[Buffer, None]:
 
 
 def targets(statement: Statement) -> list[View]:
-    """The memory from before that it writes."""
+    """List the views of existing memory that a statement writes."""
     if isinstance(statement, Compute):
         return [view for leaf, _ in statement.writes if isinstance(view := statement.operands[leaf], View)]
     return [statement.target] if isinstance(statement, Store) else []
 
 
 def sources(statement: Statement) -> list[View]:
-    """The memory whose values it uses."""
+    """List the views whose values a statement reads."""
     if isinstance(statement, Compute):
         nodes = topological([node for _, node in (*statement.results, *statement.writes)])
         return [view for node in nodes if isinstance(view := statement.operands.get(node), View)]
@@ -484,7 +495,7 @@ def has_loops(block: Block) -> bool:
 
 
 def allocated(block: Block) -> Iterator[View]:
-    """The whole of each buffer that an Allocate or a Compute gives memory."""
+    """Yield the whole view of each buffer that an Allocate or a Compute gives memory."""
     for statement in walk(block):
         if isinstance(statement, Allocate):
             yield statement.view
@@ -493,4 +504,5 @@ def allocated(block: Block) -> Iterator[View]:
 
 
 def exit_of(statement: Statement) -> Exit | None:
+    """Give the exit that a statement may take."""
     return None if isinstance(statement, Checkpoint) else getattr(statement, "exit", None)

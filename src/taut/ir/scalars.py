@@ -30,7 +30,7 @@ LIBM: dict[str, tuple[Callable[..., float], str]] = {
 
 @cache
 def libm(name: str) -> Operation:
-    """The C library's function, which gives the very bits that CPython does."""
+    """Make the operation for a function of the C library, which gives the very bits that CPython does."""
     function, ufunc = LIBM[name]
 
     def expand(*operands: Node) -> Node:
@@ -41,7 +41,7 @@ def libm(name: str) -> Operation:
 
 @cache
 def overflows(name: str) -> Operation:
-    """Whether "add", "sub" or "mul" of two int64 values leaves that range."""
+    """Make the operation that tells whether "add", "sub" or "mul" overflows on two int64 values."""
 
     def reference(a: Any, b: Any) -> Any:
         return np.bool_(not -(2**63) <= getattr(operator, name)(int(a), int(b)) < 2**63)

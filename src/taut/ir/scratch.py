@@ -62,7 +62,7 @@ class _Run:
         return found
 
     def _repeats(self, loop: ir.Loop) -> int | None:
-        """How many of its iterations tell all that it does to the array. None if it leaves that alone."""
+        """Count the iterations that show all that an inner loop does to the array, or None if it does nothing."""
         inner = list(ir.running(loop.body))
         if loop.counter is None or self._accesses.keys().isdisjoint(inner):
             return None

@@ -14,7 +14,7 @@ Variables: TypeAlias = dict[Node | ir.Buffer, None]  # a set that keeps its orde
 
 
 def operands_of(value: Used) -> list[Node]:
-    """The scalars that it is computed from directly."""
+    """List the scalars that a value is computed from directly."""
     if isinstance(value, Node):
         return list(value.args) if value.op is not SIZE else operands_of(value.attrs["size"])
     dims = (value.offset, *value.shape, *value.strides) if isinstance(value, ir.View) else (value,)
@@ -22,7 +22,7 @@ def operands_of(value: Used) -> list[Node]:
 
 
 def scalars_of(*values: Used, known: set[Node] | None = None) -> Iterator[Node]:
-    """Every scalar that they are made from, once. Those in `known` are passed over, and the others are added to it."""
+    """Yield each scalar that the values are made from, unless it is in `known`, to which it is then added."""
     seen = set() if known is None else known
     pending = [x for value in values[::-1] for x in ([value] if isinstance(value, Node) else operands_of(value))]
     while pending:
@@ -45,7 +45,7 @@ def _numbers_in(value: Any) -> list[Any]:
 
 
 def symbols_in(compute: ir.Compute) -> list[Symbol]:
-    """Those that its shapes, its strides and its operations' settings are made from."""
+    """List the symbols in a statement's shapes, strides and attributes."""
     roots = [node for _, node in (*compute.results, *compute.writes)]
     views = [x for x in compute.operands.values() if isinstance(x, ir.View)] + [x for x, _ in compute.results]
     attributes = [tuple(node.attrs.values()) for node in topological(roots, compute.operands) if node.op is not INPUT]
@@ -60,7 +60,7 @@ def _symbols_in(number: Any) -> list[Symbol]:
 
 
 def uses(statement: ir.Statement) -> list[Used]:
-    """What it reads, and the sizes that it needs."""
+    """List what a statement reads, and the sizes that it needs."""
     if isinstance(statement, ir.Loop):
         return [*statement.arguments, statement.count]
     sizes: list[Used] = [statement.view] if isinstance(statement, ir.Allocate) else []

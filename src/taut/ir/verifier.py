@@ -24,7 +24,7 @@ class _Verifier:
         self._arrivals: dict[ir.Label, list[set[Any]]] = {}
 
     def block(self, block: ir.Block, known: set[Any]) -> set[Any] | None:
-        """What is defined after the block, or None if control never gets there."""
+        """Give what is defined after the block, or None if control never gets there."""
         current: set[Any] | None = set(known)
         for statement in block:
             if current is None:

@@ -55,7 +55,7 @@ class _Products:
         self._changing = [*ir.buffers_defined([loop]), *(x.buffer for part in loop.body for x in ir.targets(part))]
 
     def take_out(self, exit: ir.Exit) -> ir.Block:
-        """The statements to put before the loop, whose own then read their results."""
+        """Give the products to put before the loop, and make the loop's statements read those."""
         ahead: ir.Block = []
         for position, compute in enumerate(self._loop.body):
             if not isinstance(compute, ir.Compute) or compute.alarm:
@@ -70,7 +70,7 @@ class _Products:
         return ahead
 
     def _batched(self, node: Node, compute: ir.Compute, exit: ir.Exit) -> tuple[ir.Compute, ir.View] | None:
-        """The whole product, and the part of it that is this iteration's."""
+        """Give the statement for the whole product, and the view of it that one iteration needs."""
         left, right = (self._steady_view(arg, compute) for arg in node.args)
         if left is None or right is None or sorted(x.ndim for x in node.args) != [1, 2] or node.dtype.kind not in "fc":
             return None
@@ -104,7 +104,7 @@ class _Products:
         return Node(INPUT, (), {"name": "a factor"}, tuple(map(self._facts.shown, view.shape)), view.dtype)
 
     def _steady_view(self, node: Node, compute: ir.Compute) -> ir.View | None:
-        """The memory that a node is, if the loop does not change it."""
+        """Give the memory that holds a node, if the loop does not change it."""
         is_turned = node.op is TRANSPOSE and node.attrs["axes"] == (1, 0)
         view = compute.operands.get(node.args[0] if is_turned else node)
         if not isinstance(view, ir.View) or any(view.buffer.may_overlap(buffer) for buffer in self._changing):
@@ -112,7 +112,7 @@ class _Products:
         return _transposed(view) if is_turned else view
 
     def _line(self, dim: Dim) -> tuple[Dim, Dim] | None:
-        """Its value in the first iteration, and what each adds."""
+        """Split a size into its value in the first iteration and what each adds, if both are early."""
         first, second = (resolve(dim, {self._counter: number}) for number in (0, 1))
         is_line = first + Size.of(self._counter) * (second - first) == dim
         return (first, second - first) if is_line and all(map(self._facts.is_early, (first, second))) else None
@@ -123,7 +123,7 @@ def _transposed(view: ir.View) -> ir.View:
 
 
 def _reading(compute: ir.Compute, operands: dict[Node, ir.View | Node], leaves: dict[Node, Node]) -> ir.Compute:
-    """With these leaves in place of some of its nodes."""
+    """Give the statement with these leaves in place of some of its nodes."""
     pairs = [*compute.results, *compute.writes]
     roots = graph.interpret([root for _, root in pairs], graph.with_args, leaves)
     used = {*graph.topological(roots), *(leaf for leaf, _ in compute.writes)}

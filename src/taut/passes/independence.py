@@ -19,7 +19,7 @@ def mark_independent(program: ir.Program) -> ir.Program:
 
 
 def _is_closed(loop: ir.Loop) -> bool:
-    """Whether it runs all of its iterations, needs no Python, and leaves each buffer from before it in place."""
+    """Tell whether a loop runs all of its iterations, needs no Python, and rebinds no buffer from before it."""
     statements = list(ir.running(loop.body))
     if loop.counter is None or any(isinstance(x, ir.Buffer) for x in loop.label.parameters):
         return False

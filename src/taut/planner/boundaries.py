@@ -38,7 +38,7 @@ def reduced_length(node: Node) -> int:
 
 
 def is_float_product(reduction: Node) -> bool:
-    """Such a reduction is made in order, in one piece."""
+    """Tell whether this is a product of floats, which is taken in order and in one piece."""
     return reduction.op.name == "prod" and is_float(reduction.dtype)
 
 
@@ -255,7 +255,7 @@ class Boundaries:
     def _measure(
         self, node: Node, operands: Collection[Node], extents: Mapping[Node, _Extent], is_staged: bool
     ) -> _Extent:
-        """Of what a kernel computes for `node`. Users share a size, so that it counts once."""
+        """Estimate the size and the depth of a node's code. Its users share its size, so that it counts once."""
         inline = [arg for arg in operands if arg not in self.stored]
         shares = [extents[arg].size / len(self.users[arg]) for arg in inline]
         if is_staged:

@@ -38,7 +38,7 @@ def _multiply(a: Complex, b: Complex) -> Complex:
 
 
 def _smith(z: Complex) -> tuple[Real, Real, Real]:
-    """For Smith's division: whether the real part is the larger, the ratio of the parts, and |z|² over the larger."""
+    """Give the parts of Smith's division: whether the real part is larger, their ratio, and |z|² over the larger."""
     flat = abs(z.re) >= abs(z.im)
     larger, smaller = where(flat, z.re, z.im), where(flat, z.im, z.re)
     ratio = smaller / larger
@@ -74,7 +74,7 @@ def _isinf(z: Complex) -> Real:
 
 
 def _ordered(strictly: np.ufunc, at_a_tie: np.ufunc, a: Complex, b: Complex) -> Real:
-    """The real parts decide, and then the imaginary ones."""
+    """Compare by the real parts, and at a tie by the imaginary ones."""
     decided = strictly(a.re, b.re) & ~(np.isnan(a.im) | np.isnan(b.im))
     return decided | ((a.re == b.re) & at_a_tie(a.im, b.im))
 
@@ -179,7 +179,7 @@ def _is_far(z: Complex) -> Real:
 
 
 def _arc(z: Complex) -> tuple[Complex, Complex, Real]:
-    """For Kahan's formulas: the roots of `1 - z` and `1 + z`, and the imaginary part of arcsin(z)."""
+    """Give the parts of Kahan's formulas: the roots of `1 - z` and `1 + z`, and the imaginary part of arcsin(z)."""
     below, above = _sqrt(Complex(1 - z.re, -z.im)), _sqrt(Complex(1 + z.re, z.im))
     near = np.arcsinh(below.re * above.im - below.im * above.re)
     return below, above, np.copysign(where(_is_far(z), _log(z).re + math.log(2), near), z.im)

@@ -28,7 +28,7 @@ def has_parts(dtype: DType) -> bool:
 
 
 def split_complex(node: Node) -> Node | None:
-    """One step towards that form, for a node whose operands are in it and have the dtypes that it computes in."""
+    """Take one step towards real arithmetic, for a node whose operands are split and have the dtypes of its loop."""
     involved = (node, *node.args)
     if not any(has_parts(x.dtype) for x in involved):
         return None
@@ -46,7 +46,7 @@ def split_complex(node: Node) -> Node | None:
 
 
 def _parts(z: Node) -> tuple[Node, ...]:
-    """They broadcast to the shape of `z`."""
+    """Give the real and the imaginary part, which broadcast to the shape of `z`."""
     z = z.args[0] if z.op is WEAKEN else z
     if z.op is CONSTANT:
         value = z.dtype.type(z.attrs["value"])
@@ -75,7 +75,7 @@ def _cast(node: Node) -> Node:
 
 
 def _by_parts(node: Node) -> Node:
-    """The operation treats the real parts and the imaginary parts alike, and apart."""
+    """Apply an operation to the real parts and to the imaginary parts separately."""
     attrs = {name: part_dtype(value) if name == "dtype" else value for name, value in node.attrs.items()}
     return COMPLEX(*(node.op(*[part(x) if x.dtype.kind == "c" else x for x in node.args], **attrs) for part in PARTS))
 

@@ -102,6 +102,6 @@ def _delegated(node: Node, args: list[Node]) -> Node:
 
 
 def delegate(roots: Sequence[Node]) -> list[Node]:
-    """For a simplified graph, which stays so."""
+    """Replace long scans and scatters with calls of CuPy. A simplified graph stays simplified."""
     replaced = graph.interpret(roots, _delegated)
     return replaced if replaced == list(roots) else simplify(replaced)

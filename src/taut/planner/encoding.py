@@ -11,7 +11,7 @@ from taut.planner.plan import Launch
 
 
 def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int]) -> Launch:
-    """The launch has no roots and no reason yet."""
+    """Make a nest's launch, which has no roots and no reason yet."""
     schedule = machine.schedule(nest)
     words = [*nest.lengths, *[0] * NAMED_WORDS]
     pointers: list[tuple[int, int]] = []

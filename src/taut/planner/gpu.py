@@ -67,7 +67,7 @@ class Grid(NamedTuple):
 
     @property
     def total_word(self) -> int:
-        """The product of the outer axes' counts."""
+        """The word that holds the product of the outer axes' counts."""
         return self.words - 1
 
 
@@ -164,7 +164,7 @@ class Gpu:
         return lanes
 
     def adapt(self, launch: Launch, nest: Nest) -> Launch:
-        """`tiles` becomes the number of blocks."""
+        """Add the grid to a launch, whose `tiles` becomes the number of blocks."""
         kernel = launch.kernel
         lengths = [
             length // kernel.lanes if axis == nest.vector else length for axis, length in enumerate(nest.lengths)
@@ -215,7 +215,7 @@ def _reach(place: Place, lengths: tuple[int, ...]) -> int:
 
 
 def _divisor(count: int, bits: int) -> tuple[int, int, int]:
-    """For Granlund and Montgomery's division of a number that is under 2**(bits - 1). Words are signed."""
+    """Give the signed words for Granlund and Montgomery's division of a number that is under 2**(bits - 1)."""
     count = count if bits < 64 else int(count)  # a length that may vary takes only 64-bit arithmetic
     shift = (count - 1).bit_length()
     multiplier = ((1 << shift) - count) * (1 << bits) // count + 1
@@ -235,7 +235,7 @@ def _most_copies(nest: Nest, lanes: int, elements: int) -> int:
 
 
 def _for_elements(nest: Nest, lanes: int, lengths: list[int]) -> Threads:
-    """`lengths` count vectors on the vector axis, which is the last."""
+    """Share a nest without reductions among threads. `lengths` count vectors on the last axis."""
     last = len(lengths) - 1
     if prod(nest.lengths) <= _SMALL:
         return Threads(_BLOCK // 2, 1, 1, axis=last)
@@ -257,7 +257,7 @@ def _for_elements(nest: Nest, lanes: int, lengths: list[int]) -> Threads:
 
 
 def _has_passes(nest: Nest) -> bool:
-    """Whether it needs a row again after reducing it."""
+    """Tell whether a nest needs a row again after reducing it."""
     later: set[int] = set()
     for position, term in enumerate(nest.terms):
         if term.op == "reduce" or not later.isdisjoint(term.args):
@@ -266,6 +266,7 @@ def _has_passes(nest: Nest) -> bool:
 
 
 def _for_rows(nest: Nest, lanes: int, lengths: list[int]) -> Threads:
+    """Share a nest with reductions among teams of threads."""
     rows, length = prod(lengths[: nest.outer]), prod(lengths[nest.outer :])
     most = _most_copies(nest, lanes, _ROW_ELEMENTS)
     if nest.is_sequential:  # each result is rounded before the next value joins it

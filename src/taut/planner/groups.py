@@ -30,6 +30,7 @@ _Level: TypeAlias = tuple[int, int]
 
 @dataclass(eq=False)
 class Group:
+    """Nodes that one pass stores, with the nests that do it."""
     members: tuple[Node, ...]
     nests: list[Nest] = field(default_factory=list)
     computed: set[Node] = field(default_factory=set)
@@ -239,7 +240,7 @@ def _layout(node: Node, strides: Strides) -> Hashable:
 
 
 def _kept_positions(reduction: Node) -> tuple[int, ...]:
-    """Among its operand's axes that are longer than 1."""
+    """Give the axes that a reduction keeps, counting only those of its operand that are longer than 1."""
     axes = [axis for axis, length in enumerate(reduction.args[0].dims) if length != 1]
     return tuple(position for position, axis in enumerate(axes) if axis not in reduction.attrs["axes"])
 

@@ -53,7 +53,7 @@ def replace_axes(index: Index, values: Mapping[int, Affine]) -> Index:
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
-    """In elements, with the axes of `order` from outermost to innermost."""
+    """Give strides in elements, with the axes of `order` from outermost to innermost."""
     strides, stride = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = stride

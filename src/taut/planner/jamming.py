@@ -46,7 +46,7 @@ def jam(nest: Nest) -> list[Nest]:
 
 
 def side_by_side(nest: Nest, axis: int, starts: Iterable[int], count: int) -> Nest:
-    """With `count` iterations on an axis, each of which takes one position from each start."""
+    """Give the nest `count` iterations on an axis, each of which takes one position from each start."""
     terms: dict[Term, int] = {}
     stores: list[tuple[int, Place]] = []
     for start in starts:

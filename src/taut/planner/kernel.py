@@ -112,7 +112,7 @@ class Kernel(NamedTuple):
 
     @property
     def streaming_word(self) -> int:
-        """A `Streaming`."""
+        """The word that holds the launch's `Streaming`."""
         return self.outer + self.inner + 1
 
 

@@ -28,7 +28,7 @@ def runs(nest: Nest) -> tuple[list[list[int]], list[list[int]]]:
 
 
 def _native_lanes(nest: Nest) -> int:
-    """For a vector of 32 bytes, but no more than eight."""
+    """Count the nest's lanes in a vector of 32 bytes, up to eight."""
     moving = (term for term, mask in zip(nest.terms, nest.masks, strict=True) if mask)
     return 4 if any(lane_bytes(term.dtype) == 8 for term in moving) else 8
 
@@ -74,7 +74,7 @@ def _vector_cost(nest: Nest, loop: list[int], loops: list[list[int]], work: int,
 
 
 def arrange(nest: Nest, across_outputs: bool = False, cost: Callable[[list[int]], float] | None = None) -> Nest:
-    """`across_outputs` keeps the vector axis among the outer ones. `cost` rates a loop for it, in place of a CPU."""
+    """Order and merge the loops. `across_outputs` vectorises an outer one, and `cost` rates each for that."""
     outer, inner = runs(nest)
     candidates = outer + ([] if across_outputs or nest.is_sequential else inner[-1:] if nest.is_ordered else inner)
 

@@ -43,7 +43,7 @@ _BYTE = np.dtype(np.uint8)
 
 
 class Refine(Exception):
-    """Start again with another region."""
+    """Lowering must start again with this region."""
 
     def __init__(self, region: Region) -> None:
         self.region = region
@@ -86,7 +86,7 @@ class Lowering:
         self.computed: set[Node] = set()
 
     def store(self, node: Node, where: Index, target: Address, *, compute: bool) -> None:
-        """`where` leaves out axes of length 1. `compute` says to compute the node even though its users load it."""
+        """Add a store at `where`, which leaves out axes of length 1. `compute` computes even a node that is stored."""
         for bare in self._region.copies(where):
             given = iter(bare)
             index = tuple([ZERO if length == 1 else next(given) for length in node.dims])

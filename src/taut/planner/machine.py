@@ -58,7 +58,7 @@ class Machine(Protocol):
         """Whether a nest is large enough to repay launches that only save it work."""
 
     def arrange(self, nest: Nest, across_outputs: bool = False) -> Nest:
-        """With its loops in order, and a vector axis."""
+        """Put a nest's loops in order, and choose its vector axis."""
 
     def pieces(self, nest: Nest) -> list[Nest]:
         """The launches that do an arranged nest's work."""
@@ -178,7 +178,7 @@ class Cpu:
         return Schedule(lanes, tile, nanoseconds, streaming, keeps_rows and nest.inner > 0, transposed)
 
     def _lanes(self, nest: Nest) -> int:
-        """Several of the processor's vectors at once where the body is short, to hide latency and the loop's cost."""
+        """Choose the lanes: several of the processor's vectors where the body is short, to hide latency."""
         if nest.is_scatter:
             return 1  # two lanes could have the same position
         length, work = nest.typical_length or nest.lengths[nest.vector], nest.work()

@@ -38,7 +38,7 @@ class Storage:
         return Address(node, 0, self._strides[node])
 
     def find(self, node: Node, section: int | None = None) -> Address | None:
-        """None if a kernel of this section has to compute the node."""
+        """Give a node's place in memory, or None if a kernel of this section has to compute it."""
         if self._boundaries.is_loaded(node, section):
             return self.own(node)
         if (node.op not in VIEWS and node.op not in PARTS) or (source := self.find(node.args[0], section)) is None:

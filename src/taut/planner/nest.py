@@ -48,7 +48,7 @@ def term_cost(term: Term) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Nest:
-    """As `Kernel`, but a scalar's detail is its value, and a load's or a position's is a `Place`."""
+    """A nest is like a `Kernel`, but a scalar's detail is its value, and a load's or a position's is a `Place`."""
 
     lengths: tuple[int, ...]
     outer: int
@@ -68,7 +68,7 @@ class Nest:
 
     @cached_property
     def accesses(self) -> list[tuple[Place, DType]]:
-        """The loads, then the stores."""
+        """The places and the dtypes of the loads, and then of the stores."""
         loads = [(term.detail, term.dtype) for term in self.terms if term.op == "load"]
         return loads + [(place, self.terms[term].dtype) for term, place in self.stores]
 
@@ -184,14 +184,14 @@ class Nest:
         return replace(self, terms=tuple(terms), stores=tuple([(term, change(place)) for term, place in self.stores]))
 
     def moved(self, axis: int, start: int) -> Nest:
-        """Beginning at another index of an axis."""
+        """Start an axis at another index."""
         return self.with_places(lambda place: place._replace(offset=place.offset + place.steps[axis] * start))
 
     def renaming(self, old: Hashable, new: Hashable) -> Nest:
         return self.with_places(lambda place: place._replace(buffer=new) if place.buffer is old else place)
 
     def with_axes(self, axes: Sequence[int | None], lengths: Sequence[int], outer: int) -> Nest:
-        """With the steps of these axes, in this order. None is a new axis along which nothing moves."""
+        """Keep the steps of these axes, in this order. None is a new axis along which nothing moves."""
         if list(axes) == list(range(len(self.lengths))):
             return replace(self, lengths=tuple(lengths), outer=outer)
         moved = self.with_places(
@@ -200,7 +200,7 @@ class Nest:
         return replace(moved, lengths=tuple(lengths), outer=outer)
 
     def storing(self, stores: Sequence[tuple[int, Place]], terms: Sequence[Term] | None = None) -> Nest:
-        """With other stores, and only the terms that they need."""
+        """Replace the stores, and keep only the terms that the new ones need."""
         terms = self.terms if terms is None else terms
         needed = {term for term, _ in stores}
         for position in reversed(range(len(terms))):

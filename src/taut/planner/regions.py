@@ -43,7 +43,7 @@ class Region:
         return replace(self, lengths={**self.lengths, **added}, inner=tuple(added))
 
     def split(self, axis: int, factor: int) -> Region:
-        """With `axis` as two nested loops."""
+        """Make an axis two nested loops, the inner one `factor` long."""
         low = self.new_axis
         lengths: dict[int, int] = {}
         for other, length in self.lengths.items():

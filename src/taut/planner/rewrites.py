@@ -105,7 +105,7 @@ def _reciprocal_parts(source: DType, dtype: DType, divisor: float) -> tuple[floa
 
 
 def _bounded(passes: str, a: Node, b: Node) -> Node | None:
-    """A bound that is not NaN needs no test of its own."""
+    """Write a minimum or a maximum as one comparison, if the bound is a constant that is not NaN."""
     x, bound = (b, a) if a.op is CONSTANT else (a, b)
     if x.dtype.kind != "f" or (known := _known(bound)) is None or math.isnan(known):
         return None
@@ -113,7 +113,7 @@ def _bounded(passes: str, a: Node, b: Node) -> Node | None:
 
 
 def _bit_position(x: Node) -> int | None:
-    """n, if this is the integer constant 2**n."""
+    """Give n if this is the integer constant 2**n."""
     number = int(x.attrs["value"]) if x.op is CONSTANT and x.dtype.kind in "iu" else 0
     return number.bit_length() - 1 if number > 0 and number.bit_count() == 1 else None
 

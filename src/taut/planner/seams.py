@@ -16,7 +16,7 @@ _PART_LIMIT = 8
 
 
 def reduce_in_parts(roots: Sequence[Node]) -> list[Node]:
-    """For a simplified graph."""
+    """Split each reduction of a simplified graph at the seams of the concatenations that it runs across."""
     operations = {node.op for node in graph.topological(roots)}
     if CONCATENATE not in operations or operations.isdisjoint(KERNEL_REDUCTIONS):
         return list(roots)

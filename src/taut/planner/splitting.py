@@ -14,7 +14,7 @@ from taut.planner.nest import Nest, Place, Scratch
 
 
 def split(nest: Nest, machine: Machine) -> list[Nest]:
-    """`nest` is arranged, and no reduction in it depends on another."""
+    """Split an arranged nest, in which no reduction depends on another."""
     target, rank = machine.block(nest), len(nest.lengths)
     blocked = rank - 1
     while blocked > nest.outer and prod(nest.lengths[blocked:]) < min(target, 512):
@@ -53,7 +53,7 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
 
 
 def around_partials(nest: Nest, steps: tuple[int, ...], size: int) -> tuple[Nest, Nest]:
-    """What comes before the reductions end, and what comes after, joined by buffers with these steps."""
+    """Cut a nest where its reductions end, and join the two halves by buffers with these steps."""
     first = list(nest.terms)
     stores = [(term, place) for term, place in nest.stores if any(place.steps[nest.outer :])]
     finishing = [store for store in nest.stores if store not in stores]
@@ -79,12 +79,12 @@ def around_partials(nest: Nest, steps: tuple[int, ...], size: int) -> tuple[Nest
 
 
 def _cyclic_count(length: int, block: int) -> int:
-    """Odd, so that the rows of one block do not share the cache's sets."""
+    """Choose an odd number of blocks, so that the rows of one block do not share the cache's sets."""
     return greatest(1, length // block - 1) | 1
 
 
 def _by_hand_size(nest: Nest, rows: int) -> list[Nest]:
-    """Rows go to the blocks in turn, so the first blocks get one more than the others."""
+    """Make a nest for each length of block. Rows go to the blocks in turn, so the first ones get one more."""
     *before, count, width, _ = nest.lengths
     each, extra = divmod(rows, count)
     merges = all(place.steps[-3] == place.steps[-2] * width for place in nest.places())

@@ -33,7 +33,7 @@ _MOST_TRIED = 4
 def fuse_sweeps(
     groups: list[Group], written: Container[Node], boundaries: Boundaries, memory: Storage, machine: Machine
 ) -> list[Group]:
-    """`written` are the roots that replace an input. A joint pass stores those apart, and they are copied last."""
+    """Join passes over one matrix. The `written` roots replace inputs, so a joint pass stores those apart."""
     by_rows: dict[Hashable, list[Group]] = defaultdict(list)
     by_columns: list[Group] = []
     for group in groups:
@@ -105,7 +105,7 @@ def _keeps_to_its_row(columns: Nest, rows: Nest) -> bool:
 
 
 def _sweep(rows: Nest, columns: Nest) -> list[Nest]:
-    """Arranged nests that do the work of both."""
+    """Make arranged nests that do the work of a pass along the rows and one down the columns."""
     height, width = rows.lengths
     blocks = max(-(-(height // ROWS) // _STEPS), min(height // ROWS // _FEWEST_STEPS, _ENOUGH_BLOCKS))
     adding, finishing = around_partials(columns, (1, width), blocks * width)
@@ -136,7 +136,7 @@ def _sweep(rows: Nest, columns: Nest) -> list[Nest]:
 
 
 def _accumulating(nest: Nest, blocks: int, steps: int, fresh: bool) -> Nest:
-    """With its first axis cut into blocks, each of which adds its rows to its own partial sums."""
+    """Cut a nest's first axis into blocks, each of which adds its rows to its own partial sums."""
     width = nest.lengths[1]
     nest = nest.with_places(lambda place: place._replace(steps=(place.steps[0] * steps, *place.steps)))
     terms = list(nest.terms)

@@ -20,7 +20,7 @@ _FEWEST_BLOCKS = 16
 
 
 def share_a_pass(roots: Sequence[Node], machine: Machine) -> list[Node]:
-    """For a simplified graph."""
+    """Rewrite each long variance of a simplified graph to share the pass that finds its mean."""
     totals = {
         node: total
         for node in graph.topological(roots)
@@ -100,7 +100,7 @@ class _Blocks:
         return apply("subtract", values, _times(_sum(values, self._axis + 1), 1 / _BLOCK))
 
     def sums(self, values: Node) -> Node:
-        """One for each block, with the array's own rank."""
+        """Sum each block, keeping the array's own rank."""
         return graph.index(_sum(values, self._axis + 1), (*self._before, slice(None), 0))
 
 

@@ -221,12 +221,12 @@ class Diagnosis:
 
 
 def _enclosing(composite: Node | None, node: Node) -> Node | None:
-    """The composite, until the trail leaves its definition for one of its operands."""
+    """Keep the composite until the trail leaves its definition for one of its operands."""
     return None if composite is None or node in composite.args else composite
 
 
 def _product_parts(node: Node, index: Index) -> list[Part]:
-    """A row of the left operand and a column of the right."""
+    """Give the row of the left operand and the column of the right that make one element."""
     left, right = node.args
     batch = len(index) - (left.ndim > 1) - (right.ndim > 1)
     row, column = index[batch : batch + (left.ndim > 1)], index[batch + (left.ndim > 1) :]

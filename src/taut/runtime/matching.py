@@ -13,7 +13,7 @@ MISS = object()
 
 
 def follow(route: Route, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """The call's answer, or MISS."""
+    """Answer a call through one route, or give MISS."""
     if (len(args), tuple(kwargs)) != (route.positional, route.keywords):
         return MISS
     arguments = (*args, *kwargs.values())

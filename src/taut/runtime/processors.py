@@ -17,7 +17,7 @@ from taut.runtime.staging import Layout, stage
 
 
 class Processor(Protocol):
-    """A layout is hashable, has the fields of a `Layout`, and has whatever else this processor's plans depend on."""
+    """The host or a GPU. Its layouts are hashable, and add to `Layout`'s fields whatever else its plans need."""
 
     def stage(self, nodes: Sequence[Node], values: Sequence[Any], written: Sequence[int]) -> tuple[list[Any], Any]:
         """The values as an executable takes them, and their layout."""

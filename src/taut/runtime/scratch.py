@@ -41,7 +41,7 @@ def pack_temporaries(plan: Plan) -> tuple[dict[int, int], int]:
 
 
 def _first_gap(taken: list[tuple[int, int, int]], size: int) -> int:
-    """Where sizes vary, only a gap that is used needs a guard."""
+    """Find the first offset with room for so many bytes. Where sizes vary, only a gap that is used needs a guard."""
     free, spans = 0, sorted(taken, key=lambda span: example_of(span[0]))
     for position, (start, end, _) in enumerate(spans):
         if example_of(start - free) >= example_of(size) and all(span[0] - free >= size for span in spans[position:]):

@@ -27,7 +27,7 @@ def can_compile() -> bool:
 
 
 def load_compiler() -> None:
-    """Loading LLVM is part of importing, not of a first call. If it fails, that call warns."""
+    """Load LLVM while taut is imported, to spare the first call. If that fails, the first call warns."""
     if not is_disabled():
         with suppress(ImportError, OSError):
             importlib.import_module("llvmlite.binding")
@@ -56,7 +56,7 @@ def _knows_objects() -> bool:
 
 
 def fault(error: Exception) -> None:
-    """taut itself has failed, and CPython is about to do the work. Under TAUT_DEBUG that must not go unseen."""
+    """Report that taut itself has failed and CPython is about to do the work, which only TAUT_DEBUG shows."""
     pass_on_interruption(error)
     if os.environ.get("TAUT_DEBUG", "") not in ("", "0"):
         raise SystemError("taut failed to compile") from error

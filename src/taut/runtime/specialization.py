@@ -20,7 +20,7 @@ def signature_of(value: Any) -> Signature:
 
 
 class Specialization:
-    """`held` are the last inputs, which the graph feeds itself. The examples are not kept."""
+    """A runner with the signatures of its examples. `held` are the last inputs, which the graph feeds itself."""
 
     def __init__(self, runner: Runner, examples: Sequence[Any], held: Sequence[Any]) -> None:
         self.runner, self.held = runner, held

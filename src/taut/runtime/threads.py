@@ -17,7 +17,7 @@ ALONE = ContextVar("taut runs on one thread", default=False)
 
 
 def shared_count() -> int:
-    """The setting for the whole process."""
+    """Give the number of threads that is set for the whole process."""
     if not COUNT.value:
         COUNT.value = min(whole_number("TAUT_THREADS", least=1) or usable_cores(), MAX_THREADS)
     return COUNT.value

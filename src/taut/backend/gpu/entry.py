@@ -33,7 +33,7 @@ _MANY_ROWS = 256
 
 
 def _uploaded(array: Any) -> tuple[interop.Proxy, int]:
-    """All the memory that a constant spans, and the address of its first element there."""
+    """Copy all the memory that a constant spans to the GPU, and give that with the address of its first element."""
     low, high = extent(array.shape, array.strides)
     memory = np.frombuffer(ctypes.string_at(array.ctypes.data + low, high - 1 - low + array.itemsize), np.uint8)
     copy = interop.proxy(interop.cupy().asarray(memory))
@@ -43,6 +43,7 @@ def _uploaded(array: Any) -> tuple[interop.Proxy, int]:
 
 
 def _evaluate(planners: list[GpuPlanner], roots: list[Node], feeds: dict[Node, Any], error: Any, *targets: Any) -> None:
+    """Compute a statement with NumPy on the host, if it failed only because it could not be planned."""
     if error is not None or not any(planner.has_failed for planner in planners):
         raise error or SystemError("a library call failed after the statement had written to memory")
     for target, value in zip(targets, reference.evaluate(roots, feeds), strict=True):
@@ -50,7 +51,7 @@ def _evaluate(planners: list[GpuPlanner], roots: list[Node], feeds: dict[Node, A
 
 
 class GpuWriter(ProgramWriter):
-    """The program is one that `keep_on_gpu` gave, and its last input is the stream."""
+    """Writes a program that `keep_on_gpu` gave, whose last input is the stream."""
 
     is_worth_optimising = False  # the driver takes nearly all of its time
 

@@ -1,4 +1,4 @@
-"""A program over CuPy's arrays, compiled."""
+"""Compiles a program over CuPy's arrays."""
 
 from array import array
 from collections.abc import Callable
@@ -30,7 +30,7 @@ def _selected(mask: Any, source: Any = None) -> Any:
 
 
 def selection(compress: ir.Compress) -> ir.Call:
-    """CuPy finds the places for all of a mask's rows at once."""
+    """Turn a Compress statement into a call of CuPy, which finds the places for all of a mask's rows at once."""
     result, given = compress.result, filter(None, (compress.mask, compress.source))
     function = LibraryFunction(_selected, [Expected(result.dtype, tuple(range(len(result.shape))))])
     call = ir.Apply(function, tuple(ir.ArrayOf(view, False, False, borrowed=True) for view in given))
@@ -38,7 +38,7 @@ def selection(compress: ir.Compress) -> ir.Call:
 
 
 def lowered(program: ir.Program) -> tuple[ir.Program, dict[ir.Label, LoopKernel]]:
-    """The program as the host runs it, and the kernels of its loops."""
+    """Give the program as the host runs it, and the kernels of its loops."""
     kernels: dict[ir.Label, LoopKernel] = {}
 
     def keep_scalars_on_gpu(program: ir.Program) -> ir.Program:

@@ -14,7 +14,7 @@ from taut.runtime.library import quietly
 
 
 def on_host(function: Callable[..., Any], *operands: Any) -> Any:
-    """What a function gives for copies of CuPy's arrays."""
+    """Call a function with copies of CuPy's arrays on the host."""
 
     def fetched(value: Any) -> Any:
         return type(value)(map(fetched, value)) if type(value) in (tuple, list) else interop.fetched(value)
@@ -45,14 +45,14 @@ class GpuFunction:
 
 
 def _held(array: Any) -> interop.Proxy:
-    """Its strides may differ from the program's on an axis of length 1, and it may be a view."""
+    """Wrap a result without its array, which may be a view, or have other strides on an axis of length 1."""
     held = interop.proxy(array)
     held.array = None
     return held
 
 
 def cupy_array(array: ir.ArrayOf) -> ir.Apply:
-    """The NumPy array that native code makes has a GPU's address, so only a builtin may see it."""
+    """Make CuPy's array for a view. The NumPy array on the way has a GPU's address, so only a builtin may see it."""
     view = replace(array, is_base=False)
     interface = ir.Apply(getattr, (view, ir.Held("__array_interface__"), ir.Held(None)))
     if array.borrowed:
@@ -62,7 +62,7 @@ def cupy_array(array: ir.ArrayOf) -> ir.Apply:
 
 
 def remade(value: ir.Object, replacement: Callable[[ir.Object], ir.Object]) -> ir.Object:
-    """With each part replaced, once however many others refer to it."""
+    """Rebuild an object with each part replaced, once however many others refer to it."""
     made: dict[int, ir.Object] = {}
     for part in ir.parts_of(value):
         is_call = isinstance(part, ir.Apply)

@@ -62,6 +62,7 @@ def _loops_in(block: ir.Block) -> list[ir.Loop]:
 
 
 def _suits(loop: ir.Loop) -> bool:
+    """Tell whether a loop can be a kernel, and is not better left to the host as a loop around other kernels."""
     statements = list(ir.running(loop.body))
     labels = {loop.label, *(x.label for x in statements if isinstance(x, (ir.Scope, ir.Loop)))}
     nests = [nests_of(x) if x.alarm is None else None for x in statements if isinstance(x, ir.Compute)]
@@ -111,7 +112,7 @@ class LoopKernel:
         self.written = written if self.can_fail else {}  # what to put back if it fails
 
     def _levels(self, loop: ir.Loop) -> Iterator[ir.Loop]:
-        """What lies between two of these runs once for each inner iteration, so it must not see or make a write."""
+        """Yield the nested loops that get threads. Code between two is repeated, so it must not see or make a write."""
         yield loop
         inner = next(iter(_loops_in(loop.body)), None)
         if inner is None or not _is_parallel(inner) or loop.label.parameters or inner.label.parameters:
@@ -127,7 +128,7 @@ class LoopKernel:
 
     @property
     def first_capture(self) -> int:
-        """In bytes from the start of the parameter."""
+        """The offset in bytes of the captured values in the kernel's parameter."""
         return WORD * (1 + max(1, len(self.levels)))
 
     def load(self, device: Device, classes: dict[int, int]) -> LoadedKernel:

@@ -38,7 +38,7 @@ class GpuPlanner(plans.Planner):
         return answer
 
     def applied(self, function: Callable[..., Any], *more: ir.Object) -> ir.Apply:
-        """The feeds are copies on the host."""
+        """Make the call with copies of the feeds on the host."""
 
         def on_copies(roots: Sequence[Node], feeds: dict[Node, Any], *rest: Any) -> Any:
             return function(roots, {leaf: interop.fetched(value) for leaf, value in feeds.items()}, *rest)

@@ -46,7 +46,7 @@ def _scalars(values: Iterable[Used]) -> list[Node]:
 
 
 def _for_host(values: Sequence[Used]) -> list[Used]:
-    """The parts of these that no kernel can compute."""
+    """List the parts of these values that no kernel can compute."""
     nodes = graph.topological([x for x in values if isinstance(x, Node)])
     others = (x for x in values if not isinstance(x, Node))
     return [*others, *(x for x in nodes if x.op is not INPUT and not _is_kernel_operation(x))]
@@ -78,7 +78,7 @@ class _Residence:
         return home
 
     def _carried(self, passed: list[tuple[Node, Node]]) -> list[Node]:
-        """The labels' variables that can stay on the GPU. The host must compute all that any other is given."""
+        """Find the labels' variables that can stay on the GPU. The host must compute all that any other is given."""
         while True:
             known, carried = len(self._on_host), self._from_arrays - self._on_host
             for parameter, argument in passed:
@@ -139,7 +139,7 @@ class _Residence:
         return made
 
     def _passed(self, jump: ir.Jump | ir.Loop, block: ir.Block) -> list[Node | ir.View]:
-        """Its arguments. The block gets a statement for those that have no home yet."""
+        """Give a jump's new arguments, and add a statement to the block for those that have no home yet."""
         arguments, compute = list(jump.arguments), ir.Compute({}, [], [], self._failure)
         for position, (parameter, argument) in enumerate(zip(jump.label.parameters, arguments, strict=True)):
             if parameter in self._homes and isinstance(argument, Node):
@@ -154,7 +154,7 @@ class _Residence:
         return [x for x in _scalars(values) if x in self._homes]
 
     def _load(self, load: ir.Load, rest: ir.Block, is_exit: bool) -> ir.Block:
-        """An exit may be taken with an exception pending, and then nothing can be planned."""
+        """Give what replaces a load. An exit keeps its loads, since nothing is planned with an exception pending."""
         result, source = load.result, load.source
         if result in self._on_host or (is_exit and source not in self._private):
             return [load]
@@ -188,7 +188,7 @@ class _Residence:
         return replace(compute, operands=operands, results=results, writes=writes)
 
     def _boxing(self, statement: ir.Call | ir.Return | ir.Access) -> ir.Statement:
-        """A library's operands stay as they are, since the user never sees them."""
+        """Make a statement's scalars from arrays into CuPy's, except a library's operands, which no user sees."""
         if isinstance(statement, ir.Call):
             call = statement.call if statement.results else remade(statement.call, self._as_cupy_has_it)
             assert isinstance(call, ir.Apply)

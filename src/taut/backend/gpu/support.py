@@ -149,7 +149,7 @@ def _emit_memory(module: Module) -> None:
 
 
 def _emit_steps(module: Module) -> None:
-    """To a plan these are kernels. The first pointer of each is the queue, and the second the word for a status."""
+    """Emit the steps that a plan runs as kernels. Their first pointers are the queue and the word for a status."""
 
     def step(name: str) -> tuple[Function, Value, Value]:
         f = module.function(name, I32, [PTR, PTR, I64, I64])

@@ -65,7 +65,7 @@ class _Loops(StagingWriter):
         self._open |= 1 << axis
 
     def _tile_bounds(self, tile: Value) -> list[tuple[Value, Value | None]]:
-        """For each outer axis, a range, or a single index."""
+        """Give a tile's start and stop on each outer axis. Without a stop it has a single index there."""
         bounds: list[tuple[Value, Value | None]] = []
         for axis in reversed(range(self.kernel.outer)):
             tiled = axis >= self.kernel.outer - 2
@@ -114,7 +114,7 @@ class _Loops(StagingWriter):
         return self._value(term, self.kernel.terms[term])
 
     def _first_step(self, stores: Sequence[Store]) -> Value:
-        """A whole vector, or less if that aligns the stores so that they can bypass the cache."""
+        """Give the length of the first step: a whole vector, or less if that aligns stores to bypass the cache."""
         whole = self.function.constant(self.kernel.lanes)
         for store in stores[:1]:
             type = memory_type(self.kernel.terms[store.term].dtype)

@@ -48,7 +48,7 @@ class VectorWriter(TermWriter):
         return [indices[axis] if step.known == 1 else indices[axis] * self.step(step) for axis, step in moving]
 
     def address(self, access: Access, type: Type, instead: Mapping[int, Value] = {}) -> Value:
-        """Of the first lane, without the access's offset. `instead` replaces some of the current indices."""
+        """Give the first lane's address, without the access's offset. `instead` replaces some current indices."""
         pointer = self.function.load(self._pointers.offset(access.pointer, I64), PTR, fixed=True)
         for distance in self._distances(access, {**self.indices, **instead}):
             pointer = pointer.offset(distance, type)
@@ -94,6 +94,7 @@ class VectorWriter(TermWriter):
         return self.function.final(found)
 
     def is_fresh(self) -> Value:
+        """Mark the lanes that the previous iteration has not done."""
         return self.function.vector(range(self.kernel.lanes), I32) >= self.repeated.to(I32)
 
     def store(self, stores: Sequence[Store]) -> None:
@@ -136,7 +137,7 @@ class VectorWriter(TermWriter):
                     self.function.store(pointer, value.lane(lane))
 
     def streaming_alignment(self, type: Type) -> int:
-        """In bytes, or 0 where stores of this type do not bypass the cache."""
+        """Give the alignment in bytes for stores of this type to bypass the cache, or 0 if they never do."""
         alignment = min(CACHE_LINE, self.kernel.lanes * type.bits // 8)
         return alignment if alignment >= 16 and self.function.target.is_x86 and not self.kernel.in_place else 0
 

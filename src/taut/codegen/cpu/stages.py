@@ -23,7 +23,7 @@ _VECTORS = 4  # that a stage computes side by side, to hide latency
 
 
 class _Stage(NamedTuple):
-    """Its entries are terms of the kernel."""
+    """One stage of a formula, as lists of the kernel's terms."""
 
     inputs: list[int]
     terms: list[int]

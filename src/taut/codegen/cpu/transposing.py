@@ -35,7 +35,7 @@ class TransposingWriter(VectorWriter):
             self._copies[access.pointer] = function.stack(self._width * height * (type.bits // 8))
 
     def copy_in(self, along: tuple[Value, Value], across: tuple[Value, Value]) -> None:
-        """Each of the two is a start and a length."""
+        """Transpose a block onto the stack. `along` and `across` are each a start and a length."""
         self._corner = {self.kernel.vector: along[0], self._across: across[0]}
         self._lengths = along[1], across[1]
         for access, type in self._copied_in.items():

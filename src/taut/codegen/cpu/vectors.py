@@ -15,7 +15,7 @@ def reversed_lanes(value: Value) -> Value:
 
 
 def _joined(vectors: Sequence[Value]) -> Value:
-    """A power of two of vectors, one after another."""
+    """Concatenate vectors, whose number is a power of two."""
     if len(vectors) == 1:
         return vectors[0]
     return _joined([a.shuffle(range(2 * a.lanes), b) for a, b in zip(vectors[::2], vectors[1::2], strict=True)])
@@ -76,7 +76,7 @@ def _weave(fields: Sequence[Value], size: int) -> list[Value]:
 
 
 def load_interleaved(start: Value, type: Type, lanes: int, stride: int, last_offset: int) -> list[Value]:
-    """For each offset up to the last, the elements `offset + stride * lane`."""
+    """Load the elements `offset + stride * lane` as one vector for each offset."""
     size, span = _group(type, lanes), (lanes - 1) * stride + last_offset + 1
 
     def group(first: int) -> Value:

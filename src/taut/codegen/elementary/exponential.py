@@ -53,7 +53,7 @@ def _nearest(x: Value, factor: float, bias: int = 0) -> tuple[Value, Value]:
 
 
 def reduced(x: Value, rest: Value | None = None) -> Reduced:
-    """Of `x`, or of `x + rest` without rounding that sum."""
+    """Reduce the argument `x`, or `x + rest` without rounding that sum."""
     shifted, n = _nearest(x if rest is None else x + rest, 1 / LOG_2)
     high, low = LN2[x.type.bits]
     return Reduced(shifted, fma(n, -high, x), n * -low if rest is None else fma(n, -low, rest))
@@ -75,7 +75,7 @@ def times_far_power(value: Value, shifted: Value, x: Value, unit: float = LOG_2)
 
 
 def times_any_power(value: Value, shifted: Value, x: Value, unit: float = LOG_2) -> Value:
-    """The same for any x, even where it has made garbage of `value` and n."""
+    """Do as `times_far_power` for any x, even where it has made garbage of `value` and n."""
     bias = format_of(x).bias
     saturated = maximum(0.0, x) * 2.0**bias
     return (fabs(x) < 1.5 * bias * unit).select(times_far_power(value, shifted, x, unit), saturated)

@@ -39,7 +39,7 @@ _NATURAL, _BINARY, _DECIMAL = Base(LN2, None), Base(None, LOG2_E), Base(LOG10_2,
 
 
 def _exponent_field(x: Value) -> Value:
-    """k, where it would be added to a float's bits."""
+    """Give k in the place where it would be added to a float's bits."""
     return (bits_of(x) - bits_of(x.like(math.sqrt(0.5)))) & ~format_of(x).fraction_mask
 
 
@@ -73,7 +73,7 @@ def split_any(x: Value) -> tuple[Value, Value]:
 
 
 def split(x: Value) -> tuple[Value, Value]:
-    """1 + f and k."""
+    """Give the 1 + f and the k of `x = 2**k (1 + f)`."""
     significand, k = all_mended(_split_normal(x), _is_unusual(x), lambda: split_any(x))
     return significand, k
 

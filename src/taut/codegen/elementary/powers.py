@@ -48,7 +48,7 @@ def power(x: Value, y: Value) -> Value:
 
 
 def _whole_power(x: Value, y: Value) -> tuple[Value, Value]:
-    """By squaring, in sums of two floats. Also the lanes that come too near an overflow or an underflow for that."""
+    """Raise to a power by squaring, in sums of two floats, and mark the lanes too near an overflow or underflow."""
     function, layout, count = x.function, format_of(x), fabs(y).to(I32)
     high, low = function.variable(x), function.variable(x.like(0.0).splat(x.lanes))
     bit = function.variable(sum(((count >= 2 << n).to(I32) << max(0, n - 1) for n in range(5)), count.like(0)))

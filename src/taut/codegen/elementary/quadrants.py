@@ -36,7 +36,7 @@ def _is_far(x: Value) -> Value:
 
 
 def _with_far_lanes(x: Value, near: list[Value]) -> list[Value]:
-    """The module holds this code once. It is given `near` too, lest the usual path spill that to survive a call."""
+    """Mend the lanes with huge angles in a shared function. It takes `near` too, lest the usual path spill that."""
     module, lanes, length = x.function.module, x.lanes, len(near) * x.lanes
     name = f"taut_far_quadrants_{len(near)}_{x.type.suffix(lanes)}"
     if name not in module.functions:

@@ -69,7 +69,7 @@ def arccos(x: Value) -> Value:
 
 
 def arctan(x: Value) -> Value:
-    """Measured from 0, pi / 4 or pi / 2, so that the series' argument is at most 1/2."""
+    """Measure the angle from 0, pi / 4 or pi / 2, so that the series' argument is at most 1/2."""
     size, one = fabs(x), x.like(1.0)
     past_half, past_two = size > 0.5, size > 2.0
     rise, run = past_half.select(one, 0.0), past_two.select(0.0, one)

@@ -115,7 +115,7 @@ class _Loops(ThreadWriter):
                 self.store(self.passes.row_stores)
 
     def _row_length(self) -> Value:
-        """In vectors, over all the inner axes."""
+        """Count a row's vectors, over all the inner axes."""
         kernel, first = self.kernel, self.index_word(self.kernel.outer)
         if kernel.blocks is not None:
             is_last = (self.indices[kernel.blocks] + 1).eq(self.index_word(kernel.blocks))
@@ -176,5 +176,5 @@ def _quotient(value: Value, power_of_two: int) -> Value:
 
 
 def _clamped(position: Value, length: Value) -> tuple[Value, Value]:
-    """The position or the last one, and whether it was inside."""
+    """Clamp a position to the last one, and give whether it was inside."""
     return intrinsic("smin", position, length - 1), position < length

@@ -48,7 +48,7 @@ class ThreadWriter(TermWriter):
         return sum(moving[1:], moving[0]) if moving else self.function.constant(0, self.index_type)
 
     def _address(self, access: Access, type: Type) -> Value:
-        """Of the first lane, without the access's offset."""
+        """Give the first lane's address, without the access's offset."""
         return _moved(self.parameter(access.pointer), self._distance(access), type)
 
     def _lane_addresses(self, access: Access, type: Type, lanes: int) -> list[Value]:

@@ -24,7 +24,7 @@ def barrier(function: Function) -> None:
 
 
 def exchanges(threads: Threads, lanes: int) -> list[Exchange]:
-    """For `Accumulator.total`: they merge this many lanes, and leave the team's result with each of its members."""
+    """List the steps for `Accumulator.total` that merge these lanes, and leave each member with the team's result."""
     distances = [threads.spacing << bit for bit in range(threads.team.bit_length() - 1)]
     near, far = [d for d in distances if d < WARP], [d for d in distances if d >= WARP]
     steps: list[Exchange] = [halves] * (lanes.bit_length() - 1)
@@ -36,7 +36,7 @@ def exchanges(threads: Threads, lanes: int) -> list[Exchange]:
 
 
 def _each_lane(value: Value, move: Callable[[Value], Value]) -> Value:
-    """`move` takes an int32 or an int64, which holds the bits of one lane."""
+    """Move each lane's bits with `move`, which takes and gives an int32 or an int64."""
     type = value.type
     bits = value if type == BOOL else value.bitcast(integer(type.bits))
     carrier = integer(max(32, type.bits))

@@ -53,7 +53,7 @@ def inlined(node: Node, rules: Rules = _RULES) -> Node | None:
 
 
 def inline_calls(roots: Sequence[Node], machine: Machine) -> list[Node]:
-    """For a simplified graph, which stays so."""
+    """Inline every call that a rule takes. A simplified graph stays simplified."""
     if not any(node.op in _RULES for node in graph.topological(roots)):
         return list(roots)
     rules = {op: rule for op, rule in _RULES.items() if machine.scatters or op not in scatters.RULES}

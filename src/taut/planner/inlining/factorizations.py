@@ -40,7 +40,7 @@ def _is_small(a: Node) -> bool:
 
 
 def _size(x: Node) -> Node:
-    """As LAPACK measures it to choose a pivot."""
+    """Measure an element as LAPACK does to choose a pivot."""
     return add(absolute(REAL(x)), absolute(IMAG(x))) if x.dtype.kind == "c" else absolute(x)
 
 

@@ -59,14 +59,14 @@ def _longest(x: Node, axes: Sequence[int], usual: int = _LONGEST) -> int:
 
 
 def _exchange(a: Node, b: Node) -> tuple[Node, Node]:
-    """The lesser and the greater. Each is one instruction, but NaN may be lost and a zero may change its sign."""
+    """Give the lesser and the greater in one instruction each. NaN may be lost, and a zero may change its sign."""
     if not is_float(a.dtype):
         return minimum(a, b), maximum(a, b)
     return where(less(a, b), a, b), where(less(b, a), a, b)
 
 
 def _exchange_exactly(a: Node, b: Node) -> tuple[Node, Node]:
-    """The same two values, with NaN last."""
+    """Put two values in order without changing either, with NaN last."""
     if not is_float(a.dtype):
         return _exchange(a, b)
     swaps = apply("logical_or", less(b, a), isnan(a))
@@ -138,7 +138,7 @@ def _median(node: Node, x: Node, axes: tuple[int, ...], keepdims: bool) -> Node 
 
 
 def _chosen(ranked: Sequence[Node], position: Node) -> Node:
-    """The last one if `position` is past it."""
+    """Pick the value at a position, or the last one if the position is past it."""
     return reduce(lambda rest, k: where(equal(position, k), ranked[k], rest), range(len(ranked) - 1), ranked[-1])
 
 
@@ -155,7 +155,7 @@ def _nanmedian(node: Node, x: Node, axes: tuple[int, ...], keepdims: bool) -> No
 def _quantile(
     whole: int, node: Node, x: Node, q: Node, axes: tuple[int, ...], keepdims: bool, method: str
 ) -> Node | None:
-    """`whole` is the level of the largest value. The arithmetic is NumPy's, step for step."""
+    """Compute quantiles by NumPy's arithmetic, step for step. `whole` is the level of the largest value."""
     values = _values(x, axes, _longest(x, axes))
     wide = x.dtype.kind in "iu" or x.dtype in (FLOAT32, FLOAT64)
     if values is None or method != "linear" or not wide or math.prod(q.dims) > _LONGEST_SORT:

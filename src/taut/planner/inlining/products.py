@@ -33,7 +33,7 @@ def _widened(x: Node, dtype: DType) -> Node:
 
 
 def _suits_kernels(dtype: DType, rows: int, inner: int, columns: int, is_batch: bool) -> bool:
-    """For a batch, NumPy calls BLAS once for each matrix."""
+    """Tell whether kernels beat BLAS, which NumPy calls once for each matrix of a batch."""
     _, middle, longest = sorted((rows, inner, columns))
     if dtype.kind == "c":
         is_short = min(middle, inner) <= _SHORT_SIDE - (not is_batch) or longest <= _SMALL_COMPLEX
@@ -50,7 +50,7 @@ def _suits_kernels(dtype: DType, rows: int, inner: int, columns: int, is_batch: 
 
 
 def _suits_tiles(dtype: DType, rows: int, inner: int, columns: int, is_batch: bool) -> bool:
-    """Where BLAS spends as long on packing as on multiplying, and then leaves threads that hinder the next kernel."""
+    """Tell whether BLAS would spend as long on packing as on multiplying, and leave threads that hinder kernels."""
     if dtype not in (FLOAT32, FLOAT64):
         return False
     shortest, middle, longest = sorted((rows, inner, columns))
@@ -91,7 +91,7 @@ def _trace(node: Node, x: Node, labels: einstein.Labels, output: einstein.Labels
 
 
 def _matrix_power(node: Node, x: Node, n: int) -> Node | None:
-    """By squaring."""
+    """Raise a small matrix to a small power by squaring."""
     if not 2 <= n <= _HIGHEST_POWER or x.dims[-1] > _SHORT_SIDE:
         return None
     squares = accumulate(range(n.bit_length() - 1), lambda power, _: MATMUL(power, power), initial=x)

@@ -27,7 +27,7 @@ _MOST_EDGES = 1 << 16
 
 
 def _put(x: Node, value: Node, indices: tuple[Node, ...], key: tuple[Any, ...], combiner: str | None) -> Node | None:
-    """For a key of integer arrays on the first axes."""
+    """Make the `PUT` for a key of integer arrays on the first axes, or give None for any other key."""
     count = len(indices)
     if key[:count] != (indexing.ARRAY,) * count or any(entry not in (Slice(), ...) for entry in key[count:]):
         return None
@@ -74,7 +74,7 @@ def _scatter_add(node: Node, values: Node, *indices: Node, shape: graph.Shape) -
 
 
 def _counts_rows(index: Node, matrix: Node, values: Node) -> bool:
-    """As in `x[np.arange(len(x)), labels]`."""
+    """Tell whether an index counts the rows, as in `x[np.arange(len(x)), labels]`."""
     return index.op is IOTA and index.shape == values.shape == matrix.shape[:1]
 
 
@@ -104,7 +104,7 @@ def _bincount(node: Node, x: Node, *weights: Node, length: int) -> Node | None:
 
 
 def _even_bin(x: Node, edges: Node) -> Node:
-    """For values between the first edge and the last. As in NumPy, arithmetic comes within one bin of the answer."""
+    """Find the bin of a value between the first edge and the last. As in NumPy, arithmetic comes within one bin."""
     first, last, bins = graph.index(edges, 0), graph.index(edges, -1), length_of(edges.dims[0] - 1)
     width = subtract(last, first)
     scaled = multiply(divide(subtract(x, first), REQUIRE(width, apply("isfinite", width))), graph.astype(bins, x.dtype))

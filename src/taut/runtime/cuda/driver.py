@@ -40,7 +40,7 @@ def _checked(name: str, answer: tuple[Any, ...]) -> Any:
 
 @cache
 def load() -> Any:
-    """The driver's functions, ready to use."""
+    """Load and initialise the driver's functions."""
     try:
         api = import_extra("cuda.bindings.driver", "cuda")
         version = _checked("cuDriverGetVersion", api.cuDriverGetVersion())
@@ -104,7 +104,7 @@ class Device:
                 api.cuCtxSetCurrent(current)
 
     def release(self, name: str, *args: Any) -> None:
-        """`call`, for a finalizer. That can run after a fork or at exit, when there is nothing left to release."""
+        """Call the driver from a finalizer, which can run after a fork or at exit, with nothing left to release."""
         try:  # noqa: SIM105  (at exit, this module's names may be gone)
             self.call(name, *args)
         except Exception:

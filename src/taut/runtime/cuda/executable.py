@@ -24,7 +24,7 @@ Task: TypeAlias = Callable[[Sequence[Any]], None]  # takes what holds each slot
 
 
 class HostScalar:
-    """A kernel takes its bits in the place of an address."""
+    """A scalar operand, whose bits a kernel takes in the place of an address."""
 
     __slots__ = ("address", "array", "bits")
 
@@ -35,7 +35,7 @@ class HostScalar:
 
 
 class DeviceExecutable:
-    """The inputs have the first slots, the arrays that a run makes the next, and the block of temporaries the last."""
+    """Its slots hold the inputs, then the arrays that a run makes, and last the block of temporaries."""
 
     def __init__(self, plan: Plan, device: Device, weak: Container[int]) -> None:
         """`weak` are the inputs that stand for Python scalars."""

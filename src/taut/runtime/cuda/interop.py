@@ -22,7 +22,7 @@ _DTYPES = "?bhilqBHILQefdFD"
 
 @cache
 def cupy() -> Any:
-    """The module, or None if it is not installed or cannot load."""
+    """Import CuPy, or give None if it is not installed or cannot load."""
     try:
         return importlib.import_module("cupy")
     except Exception as error:

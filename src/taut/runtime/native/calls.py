@@ -140,7 +140,7 @@ def _emit_call(module: Module) -> None:
 
 
 def _errors_are_quiet(f: Function) -> Value:
-    """1, 0, or -1 for an exception. Python is only asked about a state other than the last that it found quiet."""
+    """Give 1, 0, or -1 for an exception. Python is asked only about a state other than the last quiet one."""
     variable, address = objects.error_state(), ctypes.c_void_p()
     approved: list[object] = [None]  # which keeps its address from being used again
 
@@ -180,7 +180,7 @@ def _hash_shapes(f: Function, arguments: Value, count: Value) -> Value:
 
 
 def _emit_search(module: Module) -> None:
-    """The answer of the first route that gives one, or MISS, or null."""
+    """Emit `search`, which gives the answer of the first route that has one, or MISS, or null."""
     f = module.function("search", PTR, [PTR, PTR, I64, PTR])
     table, (arguments, positional, keywords) = Record(_Table, f.parameters[0]), f.parameters[1:]
     count = f.variable(positional)

@@ -115,7 +115,7 @@ class _CheckWriter:
         return found.value
 
     def read(self, kind: Kind, fetch: Callable[[], Value]) -> None:
-        """`fetch` gives a new reference, or null."""
+        """Write a check that fills a register. `fetch` gives a new reference, or null."""
         f = self._f
         with self.case(kind):
             found = fetch()

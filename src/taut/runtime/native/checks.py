@@ -132,7 +132,7 @@ class CheckList:
             self._add(Kind.PREDICATE, subject, partial(satisfies, test, expected))
 
     def _add_shortcut(self, source: Source, expected: Any) -> bool:
-        """Nearly every route checks its function's code, and some globals, closure cells and names in NumPy."""
+        """Add one check that both reads and tests, if the source is a function's code, a cell or a global."""
         hold = self._packer.hold
         match source:
             case Cell(cell):

@@ -52,14 +52,14 @@ class _Pool(NamedTuple):
 
 
 class _Shelf(NamedTuple):
-    """`_PLACES` words follow, each empty or holding a block."""
+    """The free blocks of one size class. `_PLACES` words follow, each empty or holding a block."""
 
     used: int  # since the last sweep
     requests: int  # since it was last cleared
 
 
 class _Header(NamedTuple):
-    """Lies just before the data."""
+    """The record that lies just before a block's data."""
 
     spare: int  # these two are for a program, which counts its references to the memory
     owner: Address
@@ -96,7 +96,7 @@ def _compile() -> Pool:
 
 
 def size_of(data: Value) -> Value:
-    """The bytes that were asked for."""
+    """Give the bytes that were asked for when this memory was allocated."""
     return Record(_Header, data + -HEADER).size
 
 
@@ -183,7 +183,7 @@ class Allocator:
         f.give()
 
     def _emit_obtain(self) -> None:
-        """A new block, or null."""
+        """Emit `obtain`, which gets a new block from the system, or null."""
         f = self._module.function("obtain", PTR, [I64])
         (size_class,) = f.parameters
         capacity, length = _capacity(size_class), _length(size_class)
@@ -254,6 +254,7 @@ class Allocator:
         f.give()
 
     def _emit_sweep(self) -> None:
+        """Emit the thread that gives idle blocks back to the system."""
         f = self._module.function("sweep", None, [I64])
         pool, timer = self._pool(f), held_lock(f)
         with f.loop() as sweeps:
@@ -273,7 +274,7 @@ class Allocator:
         f.give()
 
     def _emit_handler(self) -> None:
-        """What NumPy calls if it resizes a result, or wants more memory on its behalf."""
+        """Emit what NumPy calls if it resizes a result, or wants more memory on its behalf."""
         f = self._module.function("handler_malloc", PTR, [PTR, I64])
         f.give(f.call("allocate", PTR, f.parameters[1], f.constant(0, PTR)))
 

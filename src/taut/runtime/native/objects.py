@@ -82,7 +82,7 @@ def array_fields(array: Value) -> Record:
 
 
 def array_int(array: Value, field: str) -> Value:
-    """`rank` or `flags`."""
+    """Load an array's `rank` or `flags`, which are C ints."""
     return array.function.load(array_fields(array).at(field), I32)
 
 

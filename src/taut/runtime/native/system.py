@@ -18,7 +18,7 @@ def python_function(name: str, result: Any, *parameters: Any) -> Any:
 
 
 def call_at(f: Function, address: int, result: Type | None, *args: Operand) -> Value:
-    """Plain numbers are passed as 64-bit words."""
+    """Call the function at an address. Plain numbers are passed as 64-bit words."""
     return f.call(f.constant(address, PTR), result, *[f.constant(0).like(arg) for arg in args])
 
 
@@ -76,7 +76,7 @@ def update(operation: str, pointer: Value, operand: Operand) -> Value:
 
 
 def replace(pointer: Value, old: int, new: Operand) -> Value:
-    """Whether the word held `old`, and so now holds `new`."""
+    """Compare and swap a word, and give whether it held `old`."""
     f = pointer.function
     pair = f.effect(f"cmpxchg {pointer}, i64 {old}, {f.constant(0).like(new)} seq_cst seq_cst", I64)
     return f.effect(f"extractvalue {{i64, i1}} {pair.text}, 0", I64).eq(old)
@@ -90,7 +90,7 @@ def held_lock(f: Function) -> Value:
 
 
 def start_thread(f: Function, function: str, argument: Value) -> Value:
-    """Whether the system started a thread. It knows nothing of Python, and does not keep the process from ending."""
+    """Start a thread that knows nothing of Python and does not hold up the exit, and give whether that worked."""
     return call_c(f, "PyThread_start_new_thread", I32, named(f, function), argument).ne(-1)
 
 
