@@ -110,7 +110,7 @@ def _write_loop(function, case):
             operands.append(from_memory(stored, dtype))
         value = to_memory(apply(case.name, operands, case.dtypes, case.result), case.result)
         function.store(out.offset(at, value.type), value)
-    function.give()
+    function.ret()
 
 
 class Loops:

@@ -159,7 +159,7 @@ class Driver:
             status = call_at(f, ctypes.cast(callback, ctypes.c_void_p).value, I32, *f.parameters)
             call_c(f, "PyErr_Restore", None, *(f.load(part, PTR) for part in error))
             call_c(f, "PyGILState_Release", None, state)
-            f.give(status)
+            f.ret(status)
             self._exports[name] = MachineCode(module, level=0), callback
         return self._exports[name][0].addresses["export"]
 

@@ -13,12 +13,12 @@ def test_variables_survive_nested_loops_and_branches():
     total, untouched = f.variable(f.constant(0)), f.variable(k)
     with f.count(0, n) as i, f.count(0, i) as j:
         with f.when(j.eq(50)):
-            f.give(f.constant(-1))
+            f.ret(f.constant(-1))
         with f.choose((j & 1).eq(0)) as choice:
             total.set(total.value + i * k)
             choice.otherwise()
             total.set(total.value - j)
-    f.give(total.value + untouched.value)
+    f.ret(total.value + untouched.value)
     code = MachineCode(module)
     run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(code.addresses["f"])
     for n in (0, 1, 9):
@@ -33,7 +33,7 @@ def test_an_invariant_is_written_once_before_its_loop():
     total = f.variable(f.constant(0))
     with f.count(0, n):
         total.set(total.value + n * n + n * n)
-    f.give(total.value)
+    f.ret(total.value)
     text = str(f)
     assert text.count("mul") == 1
     assert text.index("mul") < text.index("phi")

@@ -12,7 +12,7 @@ from taut.codegen.target import host
 def calling(name):
     module = Module(host())
     f = module.function("f", F64, [F64])
-    f.give(f.call(name, F64, f.parameters[0]) + 0.25)
+    f.ret(f.call(name, F64, f.parameters[0]) + 0.25)
     return module
 
 

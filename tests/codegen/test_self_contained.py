@@ -46,7 +46,7 @@ def repeats_float32(case):
 def test_a_library_call_would_be_noticed(target):
     module = Module(target)
     function = module.function("f", F64, [F64])
-    function.give(intrinsic("exp", *function.parameters))
+    function.ret(intrinsic("exp", *function.parameters))
     assert external_symbols(module) == {"exp"}
 
 

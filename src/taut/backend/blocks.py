@@ -44,7 +44,7 @@ class BlockWriter(MemoryWriter):
         self._labels: dict[ir.Label | ir.Exit, str] = {}
         self._variables: dict[Node, list[Value]] = {}
         self._loops: list[OpenLoop] = []
-        self._is_stopgap = False  # quicker code for these loops runs most of their iterations
+        self._is_fallback = False  # quicker code for these loops runs most of their iterations
 
     def _begin(self) -> None:
         f = self.f
@@ -66,7 +66,7 @@ class BlockWriter(MemoryWriter):
     def _poll_at_head(self, loop: ir.Loop) -> None:
         raise NotImplementedError
 
-    def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+    def _write_range(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """Write a loop's iterations from the counter's value up to `count`. A subclass may use a kernel for them."""
         self._write_iterations(loop, counter, count)
 
@@ -212,9 +212,9 @@ class BlockWriter(MemoryWriter):
         if not self._loops:
             self._hoist_calls(loop)
         put(counter := self.f.stack(WORD), 0, 0)
-        self._write_long(loop, counter, self.size(loop.count if loop.counter else _FOR_EVER))
+        self._write_range(loop, counter, self.size(loop.count if loop.counter else _FOR_EVER))
         if loop.counter is None:
-            self.f.abandon()
+            self.f.unreachable()
         self._block(loop.done)
 
     def _hoist_calls(self, loop: ir.Loop) -> None:
@@ -248,7 +248,7 @@ class BlockWriter(MemoryWriter):
         self._loops.pop()
         f.place(self._label(loop.label))
         put(counter, 0, position._binary("add nuw nsw", 1))
-        (f.go_round if self._is_stopgap else f.branch)(head)
+        (f.branch_back if self._is_fallback else f.branch)(head)
         f.place(ended)
         if is_short and not (self._loops and self._loops[-1].is_brief):
             self._add_work((position - first) * work)

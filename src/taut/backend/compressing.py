@@ -35,7 +35,7 @@ def _compile(row: int | None) -> dict[str, int]:
     total = f.variable(f.constant(0))
     with _blocks(f, *f.parameters) as (_, bits):
         total.set(total.value + f.call("llvm.ctpop.i64", I64, bits))
-    f.give(total.value)
+    f.ret(total.value)
 
     f = module.function("compress", None, [PTR, PTR, PTR, I64, I64])
     target, source, mask, length, size = f.parameters
@@ -51,7 +51,7 @@ def _compile(row: int | None) -> dict[str, int]:
                 f.store(place.value, f.load(source + position * row, _BYTE, row, align=1) if row else position, align=1)
             place.set(place.value + size)
             left.set(left.value & left.value - 1)
-    f.give()
+    f.ret()
     return compile_for_good(module, level=1)
 
 

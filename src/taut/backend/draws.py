@@ -83,11 +83,11 @@ def _sources() -> list[int]:
     """Compile the functions of NumPy's `bitgen_t` for PCG64, and list them in its order."""
     module = Module(host())
     f = module.function("bits", U64, [PTR])
-    f.give(_next_bits(f, f.parameters[0]))
+    f.ret(_next_bits(f, f.parameters[0]))
     f = module.function("uniform", F64, [PTR])
-    f.give(_next_uniform(f, f.parameters[0]))
+    f.ret(_next_uniform(f, f.parameters[0]))
     f = module.function("half", I32, [PTR])
-    f.give(_next_half(f, f.parameters[0]).to(I32))
+    f.ret(_next_half(f, f.parameters[0]).to(I32))
     addresses = compile_for_good(module, level=1)
     return [addresses[name] for name in ("bits", "half", "uniform", "bits")]
 

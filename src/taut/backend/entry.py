@@ -101,11 +101,11 @@ class ProgramWriter(ContainerWriter):
         with f.when(get(self._calls, 0).ne(0) & answer.ne(0)):
             result = call_c(f, "PyObject_CallNoArgs", PTR, answer)
             call_c(f, "Py_DecRef", None, answer)
-            f.give(result)
-        f.give(answer)
+            f.ret(result)
+        f.ret(answer)
         f.place(declined)
         call_c(f, "Py_IncRef", None, keep_for_good(MISS))
-        f.give(f.constant(id(MISS), PTR))
+        f.ret(f.constant(id(MISS), PTR))
 
     def _constant(self, address: int) -> Value:
         self.table.append(address)
@@ -201,7 +201,7 @@ class ProgramWriter(ContainerWriter):
             note = self._notes + (count - taken) * _NOTE
             objects.copy(get(note, 0), note + 2 * WORD, get(note, 1).to(I64))
 
-    def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+    def _write_range(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """Offer a loop's iterations to its kernel, if it has one, and run those that are left in the scalar loop."""
         given = loop, self._program.facts, self.classes, self._on_stack
         kernel = None if self._is_in_kernel else iterations_for(*given) or wavefronts_for(*given)
@@ -220,9 +220,9 @@ class ProgramWriter(ContainerWriter):
         f.place(again)
         first = f.load(counter, I64)
         end = first + minimum(count - first, f.load(stretch, I64))
-        self._is_in_kernel, self._is_stopgap = True, kernel.is_quicker
+        self._is_in_kernel, self._is_fallback = True, kernel.is_quicker
         self._write_iterations(loop, counter, end)
-        self._is_in_kernel = self._is_stopgap = False
+        self._is_in_kernel = self._is_fallback = False
         f.branch(done, end >= count)
         with self.aside():
             has_run = self._spread(kernel, run, end, count)

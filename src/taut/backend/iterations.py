@@ -69,7 +69,7 @@ class Iterations(LoopKernel):
         self.least_work = _VECTOR_WORK if self.is_quicker else _FEWEST_SHARED * TRIAL_WORK
         failures = [position for position, statement in enumerate(statements) if _can_fail(statement)]
         self.written = found.written if failures else {}
-        layouts = (x.layout for lanes in self.lanes.values() for pair in lanes.found.apart for x in pair if x.layout)
+        layouts = (x.layout for lanes in self.lanes.values() for pair in lanes.independence.apart for x in pair if x.layout)
         self._capture((*layouts, *(row for lanes in self.lanes.values() for row in lanes.rows.values())))
         is_simple = not (loop.label.parameters or found.scratch or ir.has_loops(loop.body))
         stops_cleanly = is_simple and not any(map(ir.targets, statements[: max(failures, default=0)]))
@@ -108,7 +108,7 @@ class IterationWriter(KernelWriter):
         counter = self._start_at(first)
         self._hoist_calls(loop)
         with self.aside():
-            (self._write_racing if self._kernel.may_diverge else self._write_long)(loop, counter, end)
+            (self._write_racing if self._kernel.may_diverge else self._write_range)(loop, counter, end)
             for parameter in found.sums:
                 update("add", slots[parameter], self.scalar(parameter))
             with f.when(end.eq(Record(Batch, words).end)):  # these are the last iterations
@@ -123,16 +123,16 @@ class IterationWriter(KernelWriter):
         f.place(finished)
         if self._owned.keys() - self._on_stack:
             self._release_all()
-        f.give(f.load(status, I32))
+        f.ret(f.load(status, I32))
 
-    def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
-        was_stopgap = self._is_stopgap
+    def _write_range(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+        was_fallback = self._is_fallback
         if loop in self._kernel.lanes:
             with self.aside():
                 self._write_vectors(loop, counter, count)
-            self._is_stopgap = not ir.has_loops(loop.body)
+            self._is_fallback = not ir.has_loops(loop.body)
         self._write_iterations(loop, counter, count)
-        self._is_stopgap = was_stopgap
+        self._is_fallback = was_fallback
 
     def _write_racing(self, loop: ir.Loop, counter: Value, end: Value) -> None:
         """Lanes wait for the slowest, so the data decide whether they pay. Now and then both ways are timed."""
@@ -166,7 +166,7 @@ class IterationWriter(KernelWriter):
 
     def _write_vectors(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """Run as many of a loop's iterations as fill whole vectors."""
-        f, lanes, found = self.f, self._kernel.lanes[loop], self._kernel.lanes[loop].found
+        f, lanes, found = self.f, self._kernel.lanes[loop], self._kernel.lanes[loop].independence
         writer = LaneWriter(self, lanes, lambda x: f.branch(self._failed, x, rare=True))
         head, ended, after = f.label(), f.label(), f.label()
         f.branch(after, count - f.load(counter, I64) < lanes.width)

@@ -70,14 +70,14 @@ class LaneWriter(LaneMemory):
         self._stops = [_Stop(self.f.label(), loop.label, True)]
         for parameter in _scalars(loop.label):
             self._set(loop.label, parameter, self.zeros(parameter.dtype), is_masked=False)
-        for buffer in self.plan.found.scratch:
+        for buffer in self.plan.independence.scratch:
             self.each_element(buffer, is_kept=False)
 
     def iterations(self, loop: ir.Loop, first: Value, carried: dict[Node, Parts]) -> dict[Node, Parts]:
         """Write one vector of iterations from `first`, and give the new carried values. Each lane has its own sums."""
         assert loop.counter is not None
         self.first, self.mask, rows = first, None, dict.fromkeys(self.plan.rows.values())
-        self.known |= carried | {x: self._get(loop.label, x) for x in self.plan.found.sums}
+        self.known |= carried | {x: self._get(loop.label, x) for x in self.plan.independence.sums}
         self.known[loop.counter] = (first + self._ramp,)
         put(self._turns, 0, 0)
         for row in rows:
@@ -87,7 +87,7 @@ class LaneWriter(LaneMemory):
             self._block(loop.body)
         self.f.place(self._stops[0].name)
         self.mask = None
-        for row in (row for row in rows if row.buffer in self.plan.found.written):
+        for row in (row for row in rows if row.buffer in self.plan.independence.written):
             self.put_back(row)
         return {parameter: self._get(loop.label, parameter) for parameter in _scalars(loop.label)}
 
@@ -144,7 +144,7 @@ class LaneWriter(LaneMemory):
 
     def _write_leave(self, leave: ir.Leave) -> None:
         self._fail(self.f.constant(True, BOOL))
-        self.f.abandon()
+        self.f.unreachable()
 
     def _write_checkpoint(self, statement: ir.Checkpoint | ir.Poll) -> None:
         pass

@@ -197,9 +197,9 @@ def _compile_fill(tape: Tape, words: Sequence[Any], packer: Packer) -> int:
         f.branch(declined, ~writer.holds(guard))
     for position, word in enumerate(words):
         put(f.parameters[1], position, writer.size(word if is_traced(word) else int(word)))
-    f.give(f.constant(1, I32))
+    f.ret(f.constant(1, I32))
     f.place(declined)
-    f.give(f.constant(0, I32))
+    f.ret(f.constant(0, I32))
     packer.hold(code := MachineCode(module, level=0))
     return code.addresses["fill"]
 

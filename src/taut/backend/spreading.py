@@ -93,7 +93,7 @@ def _emit_spread(module: Module) -> None:
 
     def go_alone(iterations: Operand, has_run: Operand = 0) -> None:
         run.set("stretch", iterations)
-        f.give(f.constant(0).like(has_run))
+        f.ret(f.constant(0).like(has_run))
 
     def time_alone(iterations: Value, has_run: Operand = 0) -> None:
         run.set("began", now(f))
@@ -166,7 +166,7 @@ def _emit_batch(module: Module, pool: memory.Pool) -> None:
     f = module.function("tiles", I32, [PTR, PTR, I64, I64])
     batch = Record(Batch, f.parameters[1])
     bounds = (minimum(batch.first + tile * batch.width, batch.end) for tile in f.parameters[2:])
-    f.give(f.call(batch.kernel, I32, *f.parameters[:2], *bounds))
+    f.ret(f.call(batch.kernel, I32, *f.parameters[:2], *bounds))
 
     f = module.function("batch", I64, [PTR] * 3 + [I64] * 4)
     context, (first, count, time, size) = f.parameters[0], f.parameters[3:]
@@ -176,7 +176,7 @@ def _emit_batch(module: Module, pool: memory.Pool) -> None:
     with f.when(size > 0):
         backup.set(call_at(f, pool.allocate, PTR, size, 0))
         with f.when(backup.value.eq(0)):
-            f.give(f.constant(0))
+            f.ret(f.constant(0))
         _each_extent(record, run, lambda low, length, before: objects.copy(backup.value + before, low, length))
     batch = Record(Batch, f.stack(WORD * len(Batch._fields)))
     for field, value in zip(Batch._fields, (first + count, first, first, width, record.kernel, context), strict=True):
@@ -196,4 +196,4 @@ def _emit_batch(module: Module, pool: memory.Pool) -> None:
             _each_extent(record, run, lambda low, length, before: objects.copy(low, backup.value + before, length))
         call_at(f, pool.free, None, 0, backup.value, 0)
     is_kept = record.stops_cleanly.ne(0) & time.eq(0)
-    f.give(has_failed.select(is_kept.select(batch.stopped - first, 0), count))
+    f.ret(has_failed.select(is_kept.select(batch.stopped - first, 0), count))

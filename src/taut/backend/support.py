@@ -163,7 +163,7 @@ def _emit_buffers(module: Module, pool: memory.Pool) -> None:
     with f.when((thread := context.thread).ne(0)):
         call_c(f, "PyEval_RestoreThread", None, thread)
         context.set("thread", 0)
-    f.give()
+    f.ret()
 
     f = module.function("release", None, [PTR, PTR, I64])  # so many slots
     with f.count(0, f.parameters[2]) as position:
@@ -181,7 +181,7 @@ def _emit_buffers(module: Module, pool: memory.Pool) -> None:
                     call_c(f, "Py_DecRef", None, owner)
                 with f.when(is_own.value):
                     call_at(f, pool.free, None, 0, data, 0)
-    f.give()
+    f.ret()
 
     f = module.function("reserve", PTR, [PTR, PTR, I64, PTR])  # the address, or null with MemoryError set
     state, slot, (size, neighbour) = f.parameters[0], Record(Slot, f.parameters[1]), f.parameters[2:]
@@ -189,28 +189,28 @@ def _emit_buffers(module: Module, pool: memory.Pool) -> None:
     with f.when(handle.pointer.ne(0)):
         data = handle.pointer + memory.HEADER
         with f.when(handle.references.eq(1) & handle.owner.eq(0)), f.when(memory.size_of(data) >= size):
-            f.give(data)
+            f.ret(data)
         f.call("release", None, state, slot.pointer, f.constant(1))
     data = call_at(f, pool.allocate, PTR, size, neighbour)
     with f.when(data.eq(0), rare=True):
         with f.when(Record(Context, state).polled.eq(ON_A_WORKER)):
-            f.give(data)
+            f.ret(data)
         f.call("acquire", None, state)
-        f.give(call_c(f, "PyErr_NoMemory", PTR))
+        f.ret(call_c(f, "PyErr_NoMemory", PTR))
     handle = Record(Handle, data + -memory.HEADER)
     for record, field, value in ((handle, "references", 1), (handle, "owner", 0), (slot, "handle", handle.pointer)):
         record.set(field, value)
     slot.set("data", data)
-    f.give(data)
+    f.ret(data)
 
     f = module.function("hold", PTR, [PTR, PTR, PTR])  # an array's memory, as `reserve` gives new memory
     state, slot, array = f.parameters[0], Record(Slot, f.parameters[1]), f.parameters[2]
     with f.when(f.call("reserve", PTR, state, slot.pointer, f.constant(0), _null(f)).eq(0), rare=True):
-        f.give(_null(f))
+        f.ret(_null(f))
     call_c(f, "Py_IncRef", None, array)
     Record(Handle, slot.handle).set("owner", array)
     slot.set("data", data := objects.array_fields(array).data)
-    f.give(data)
+    f.ret(data)
 
 
 def _emit_array(module: Module, pool: memory.Pool) -> None:
@@ -220,10 +220,10 @@ def _emit_array(module: Module, pool: memory.Pool) -> None:
     dtype, rank, flags, data = wanted.object, wanted.rank, wanted.flags, get(pointers, 0)
     strides, writable = shape.offset(rank, I64), (flags & IS_WRITABLE).to(I32)
     with f.when((flags & IS_BORROWED).ne(0)):
-        f.give(objects.new_array(data, dtype, rank, shape, strides, writable))
+        f.ret(objects.new_array(data, dtype, rank, shape, strides, writable))
     with f.when(data.eq(0), rare=True):  # a variable that holds no array on this path
         call_c(f, "Py_IncRef", None, id(None))
-        f.give(f.constant(id(None), PTR))
+        f.ret(f.constant(id(None), PTR))
     tagged = get(pointers, 1).to(I64)
     handle, is_base = Record(Handle, (tagged & ~IS_BASE).to(PTR)), (tagged & IS_BASE).ne(0)
     with f.when(handle.owner.eq(0)):
@@ -232,18 +232,18 @@ def _emit_array(module: Module, pool: memory.Pool) -> None:
         flat = is_base.select(dtype, id(_BYTES)), is_base.select(rank, 1), is_base.select(shape, length)
         owner = objects.adopt(start, size, *flat, is_base.select(strides, _null(f)), f.constant(pool.handler, PTR))
         with f.when(owner.eq(0), rare=True):
-            f.give(owner)
+            f.ret(owner)
         handle.set("owner", owner)
     owner = handle.owner
     call_c(f, "Py_IncRef", None, owner)
     with f.when(is_base & objects.array_fields(owner).dtype.ne(id(_BYTES))):
-        f.give(owner)
+        f.ret(owner)
     view = objects.new_array(data, dtype, rank, shape, strides, writable & objects.array_int(owner, "flags"))
     with f.choose(view.eq(0), rare=True) as choice:
         call_c(f, "Py_DecRef", None, owner)
         choice.otherwise()
         objects.call_numpy(f, "SetBaseObject", I32, view, owner)
-    f.give(view)
+    f.ret(view)
 
 
 def _emit_build(module: Module, pool: memory.Pool) -> None:
@@ -305,7 +305,7 @@ def _emit_build(module: Module, pool: memory.Pool) -> None:
         call_c(f, "Py_DecRef", None, get(made, position))
     with f.when(get(error, 1).ne(0), rare=True):
         call_c(f, "Py_DecRef", None, get(error, 1))
-    f.give(answer.value)
+    f.ret(answer.value)
 
 
 def _emit_poll(module: Module, pool: memory.Pool) -> None:
@@ -314,21 +314,21 @@ def _emit_poll(module: Module, pool: memory.Pool) -> None:
     context, (recheck, inputs, count) = Record(Context, f.parameters[0]), f.parameters[1:]
     time = now(f)
     with f.when(context.thread.eq(0)), f.when(call_c(f, "PyErr_Occurred", PTR).ne(0)):
-        f.give(c_int(f, 1))
+        f.ret(c_int(f, 1))
     with f.when(time - context.polled > _SIGNAL_NANOSECONDS):
         is_first = context.polled.eq(0)
         context.set("polled", time)
         f.call("acquire", None, context.pointer)
         with f.when(call_c(f, "PyErr_CheckSignals", I32).ne(0)):
-            f.give(c_int(f, 1))
+            f.ret(c_int(f, 1))
         with f.when(~is_first & recheck.ne(0)):
             holds = call_c(f, "PyObject_Vectorcall", PTR, recheck, inputs, count, 0)
             call_c(f, "Py_DecRef", None, holds)
             with f.when(holds.ne(id(True))):
-                f.give(c_int(f, 1))
+                f.ret(c_int(f, 1))
     with f.when(context.thread.eq(0)):
         context.set("thread", call_c(f, "PyEval_SaveThread", PTR))
-    f.give(c_int(f, 0))
+    f.ret(c_int(f, 0))
 
 
 def _emit_steps(module: Module, pool: memory.Pool) -> None:
@@ -387,7 +387,7 @@ def _emit_steps(module: Module, pool: memory.Pool) -> None:
         status.set(FAILED)
         loop.leave()
     f.call("release", None, context, slots, buffers - given)
-    f.give(status.value)
+    f.ret(status.value)
 
 
 def _emit_run(module: Module, pool: memory.Pool) -> None:
@@ -396,9 +396,9 @@ def _emit_run(module: Module, pool: memory.Pool) -> None:
     context, variant, (sizes, arguments, status) = f.parameters[0], Record(Variant, f.parameters[1]), f.parameters[2:]
     words = f.stack(variant.length * WORD)
     with f.when(f.call(variant.fill, I32, sizes, words).eq(0)):
-        f.give(c_int(f, 0))
+        f.ret(c_int(f, 0))
     f.store(status, f.call("steps", I32, context, words, arguments))
-    f.give(c_int(f, 1))
+    f.ret(c_int(f, 1))
 
     f = module.function("run", I32, [PTR] * 4)
     context, plans, (sizes, arguments) = f.parameters[0], Record(Plans, f.parameters[1]), f.parameters[2:]
@@ -409,10 +409,10 @@ def _emit_run(module: Module, pool: memory.Pool) -> None:
         current.set(variant.next)
         with f.when(variant.fill.ne(0)):
             search.repeat(f.call("filled", I32, context, variant.pointer, sizes, arguments, status).eq(0))
-            f.give(f.load(status, I32))
+            f.ret(f.load(status, I32))
         with f.count(0, plans.sizes) as position:
             search.repeat(get(sizes, position).ne(get(variant.sizes, position)))
-        f.give(f.call("steps", I32, context, variant.words, arguments))
+        f.ret(f.call("steps", I32, context, variant.words, arguments))
     f.call("acquire", None, context)
     address = call_c(f, "PyLong_FromVoidPtr", PTR, sizes)
     answer = call_c(f, "PyObject_CallOneArg", PTR, plans.planner, address)
@@ -423,4 +423,4 @@ def _emit_run(module: Module, pool: memory.Pool) -> None:
         outcome.set(f.call("steps", I32, context, plan, arguments))
         f.call("acquire", None, context)
     call_c(f, "Py_DecRef", None, answer)
-    f.give(outcome.value)
+    f.ret(outcome.value)

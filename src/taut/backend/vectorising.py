@@ -32,7 +32,7 @@ class Lanes:
     """How one loop's iterations go to vector lanes."""
     width: int
     counter: Symbol
-    found: ir.Independence
+    independence: ir.Independence
     varying: Influence  # from lane to lane
     ordered: Influence | None  # what depends on the recurrences, and so is done for one lane after another
     private: set[ir.Buffer]

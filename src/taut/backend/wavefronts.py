@@ -91,11 +91,11 @@ class _BlockWriter(KernelWriter):
         block, head, counter = Record(_Block, f.stack(WORD * len(_Block._fields))), f.label(), self._start_at(first)
         launch = Record(workers.Launch, f.stack(WORD * len(workers.Launch._fields)))
         with f.when(rows < 2 * lag):
-            f.give(f.constant(1, I32))
+            f.ret(f.constant(1, I32))
         f.place(head)
         batch.set("stopped", start := f.load(counter, I64))
         with f.when(start >= end):
-            f.give(f.constant(0, I32))
+            f.ret(f.constant(0, I32))
         self._write_iterations(self._loop, counter, stop := minimum(start + steps, end))
         for growth, part in ((-1, 1), (1, 4)):
             for field, value in zip(_Block._fields, (start, stop, bands, f.constant(growth)), strict=True):
@@ -109,7 +109,7 @@ class _BlockWriter(KernelWriter):
             self._spill(self._captured[parameter], parameter)
         f.branch(head)
         f.place(self._failed)
-        f.give(f.constant(1, I32))
+        f.ret(f.constant(1, I32))
 
 
 class _TileWriter(KernelWriter):
@@ -129,9 +129,9 @@ class _TileWriter(KernelWriter):
             with self.aside(), f.count(low, last, self._height) as strip:
                 self._edges = low, high, strip
                 self._write_iterations(self._loop, self._start_at(block.first), block.end)
-        f.give(f.constant(0, I32))
+        f.ret(f.constant(0, I32))
         f.place(self._failed)
-        f.abandon()
+        f.unreachable()
 
     def _write_compute(self, compute: ir.Compute) -> None:
         assert self._loop.counter is not None

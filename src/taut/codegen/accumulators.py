@@ -101,7 +101,7 @@ class FloatExtreme(Accumulator):
         return nans.ne(0).select(float("nan"), best)
 
 
-class Position(Accumulator):
+class ArgExtreme(Accumulator):
     """argmin and argmax: the first NaN, or else the first extreme. A lane that has seen a NaN says so in `nan_at`."""
 
     def _initial(self) -> State:
@@ -144,7 +144,7 @@ def _has_nan(value: Value) -> Value:
 def accumulator(function: Function, kind: str, dtypes: Sequence[DType], lanes: int) -> Accumulator:
     """Make the accumulator for a "reduce" term of this kind whose arguments have these dtypes."""
     if kind.startswith("arg"):
-        return Position(function, kind, dtypes, lanes)
+        return ArgExtreme(function, kind, dtypes, lanes)
     floating = {"sum": FloatSum, "min": FloatExtreme, "max": FloatExtreme} if is_float(dtypes[0]) else {}
     return floating.get(kind, Accumulator)(function, kind, dtypes, lanes)
 

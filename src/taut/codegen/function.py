@@ -170,11 +170,11 @@ class Function:
         )
         return Value(self, name, PTR)
 
-    def give(self, value: Value | None = None) -> None:
+    def ret(self, value: Value | None = None) -> None:
         self.emit("ret void" if value is None else f"ret {value}")
         self._scopes[-1].label = None
 
-    def abandon(self) -> None:
+    def unreachable(self) -> None:
         self.emit("unreachable")
         self._scopes[-1].label = None
 
@@ -267,7 +267,7 @@ class Function:
         if self._scopes[-1].label is not None:
             self._scopes[-1].lines[-2] += ", !unpredictable !{}"
 
-    def go_round(self, label: str) -> None:
+    def branch_back(self, label: str) -> None:
         """Branch back to a loop's head, and ask LLVM not to spend time on vectorising or unrolling that loop."""
         if self._scopes[-1].label is not None:
             self.branch(label)

@@ -8,9 +8,9 @@ from taut.codegen.accumulators import Accumulator, accumulator, neutral
 from taut.codegen.conversions import from_memory, memory_type, register_type
 from taut.codegen.floats import fma
 from taut.codegen.function import Function, Variable
-from taut.codegen.guards import Guard, find_guards
+from taut.codegen.predicates import Predicate, find_predicates
 from taut.codegen.ir import BOOL, I32, Type, Value, halves, integer
-from taut.codegen.passes import Passes
+from taut.codegen.row_passes import Passes
 from taut.planner.kernel import BROKE_REQUIREMENT, COMBINERS, SAW_NON_FINITE, Access, Kernel, Term
 
 
@@ -22,7 +22,7 @@ class TermWriter(ABC):
         self.values: dict[int, Value] = {}
         self._scans: dict[int, Variable] = {}
         self._alarms: dict[tuple[Type, int], Variable] = {}
-        self.guards = find_guards(kernel, self.passes.masks, self.passes.kept)
+        self.predicates = find_predicates(kernel, self.passes.masks, self.passes.kept)
         self.users: list[set[int]] = [set() for _ in kernel.terms]
         for position, term in enumerate(kernel.terms):
             for arg in term.args:
@@ -44,16 +44,16 @@ class TermWriter(ABC):
     def lanes(self, term: int) -> int:
         return self.kernel.lanes if self.passes.masks[term] >> self.kernel.vector & 1 else 1
 
-    def compute(self, terms: Iterable[int], entered: frozenset[Guard] = frozenset()) -> None:
+    def compute(self, terms: Iterable[int], entered: frozenset[Predicate] = frozenset()) -> None:
         """Compute terms in order. One whose predicate has not been `entered` waits for the `where` that needs it."""
         waiting: set[int] = set()
         for position in terms:
-            if not self.guards[position] <= entered:
+            if not self.predicates[position] <= entered:
                 waiting.add(position)
                 continue
             for place, choice in enumerate(args := self.kernel.terms[position].args):
                 if choice in waiting:
-                    self._compute_choice(choice, Guard(args[0], place == 1), waiting, entered)
+                    self._compute_choice(choice, Predicate(args[0], place == 1), waiting, entered)
             self._define([position])
         self._define(sorted(waiting))
 
@@ -72,14 +72,14 @@ class TermWriter(ABC):
                 pending += self.kernel.terms[term].args
         return found
 
-    def _compute_choice(self, choice: int, guard: Guard, waiting: set[int], entered: frozenset[Guard]) -> None:
+    def _compute_choice(self, choice: int, predicate: Predicate, waiting: set[int], entered: frozenset[Predicate]) -> None:
         needed = self._cone([choice], waiting)
         waiting -= needed
-        shared = self._cone([term for term in needed if guard not in self.guards[term]], needed)
+        shared = self._cone([term for term in needed if predicate not in self.predicates[term]], needed)
         self._define(sorted(shared))
         if not (block := needed - shared):
             return
-        function, condition = self.function, self._operand(guard.condition)
+        function, condition = self.function, self._operand(predicate.condition)
         results = {
             term: function.variable(
                 function.constant(0, register_type(self.kernel.terms[term].dtype), self.lanes(term))
@@ -87,8 +87,8 @@ class TermWriter(ABC):
             for term in sorted(block)
             if not self.users[term] <= block
         }
-        with function.when((condition if guard.truth else ~condition).any()):
-            self.compute(sorted(block), entered | {guard})
+        with function.when((condition if predicate.truth else ~condition).any()):
+            self.compute(sorted(block), entered | {predicate})
             for term, result in results.items():
                 result.set(self.values[term])
         self.values.update({term: function.final(result) for term, result in results.items()})

@@ -86,7 +86,7 @@ def _expand_mean(x: Node, axes: tuple[int, ...], keepdims: bool, dtype: DType | 
     return mean if keepdims else without_axes(mean, axes)  # last, so that a mean and a variance share the rest
 
 
-def _expand_spread(
+def _expand_variance(
     name: str, x: Node, axes: tuple[int, ...], keepdims: bool, dtype: DType | None = None, ddof: float = 0
 ) -> Any:
     if not _has_definition(x, dtype):
@@ -109,8 +109,8 @@ def _scan(name: str) -> Operation:
 
 REDUCTIONS = {name: _reduction(name) for name in ("sum", "prod", "any", "all", *_NEED_A_VALUE)} | {
     "mean": _reduction("mean", _expand_mean),
-    "var": _reduction("var", partial(_expand_spread, "var")),
-    "std": _reduction("std", partial(_expand_spread, "std")),
+    "var": _reduction("var", partial(_expand_variance, "var")),
+    "std": _reduction("std", partial(_expand_variance, "std")),
 }
 SCANS = {name: _scan(name) for name in ("cumsum", "cumprod")}
 

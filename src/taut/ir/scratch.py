@@ -22,15 +22,15 @@ def is_scratch(loop: ir.Loop, buffer: ir.Buffer, facts: Facts) -> bool:
         return False
     if type(count := volume(layout.shape)) is not int or not 0 < count <= MAX_ELEMENTS:
         return False
-    run = _Run(loop, buffer, facts)
+    writes = _DefiniteWrites(loop, buffer, facts)
     try:
-        run.block(loop.body, frozenset())
+        writes.block(loop.body, frozenset())
     except _Unknown:
         return False
-    return not run.exposed and run.arrivals.get(loop.label) == frozenset(run.written)
+    return not writes.exposed and writes.arrivals.get(loop.label) == frozenset(writes.written)
 
 
-class _Run:
+class _DefiniteWrites:
     """Goes through an iteration, with the set of the elements that have certainly been written."""
 
     def __init__(self, loop: ir.Loop, buffer: ir.Buffer, facts: Facts) -> None:

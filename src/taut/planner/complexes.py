@@ -97,7 +97,7 @@ def _mean(node: Node) -> Node | None:
     return graph.apply("divide", total, graph.size_node(volume(x.shape[axis] for axis in axes)))
 
 
-def _spread(node: Node) -> Node | None:
+def _variance(node: Node) -> Node | None:
     if "dtype" in node.attrs:
         return None
     variance = graph.apply("add", *(REDUCTIONS["var"](part(*node.args), **node.attrs) for part in PARTS))
@@ -110,5 +110,5 @@ _RULES: dict[graph.Operation, Callable[[Node], Node | None]] = {
     **dict.fromkeys((WHERE, WATCH_FINITE, LAY_OUT, CONCATENATE, UPDATE, TAKE), _by_parts),
     **dict.fromkeys((REDUCTIONS["sum"], REDUCTIONS["any"], REDUCTIONS["all"], SCANS["cumsum"]), _total),
     REDUCTIONS["mean"]: _mean,
-    **dict.fromkeys((REDUCTIONS["var"], REDUCTIONS["std"]), _spread),
+    **dict.fromkeys((REDUCTIONS["var"], REDUCTIONS["std"]), _variance),
 }

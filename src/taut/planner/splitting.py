@@ -48,7 +48,7 @@ def split(nest: Nest, machine: Machine) -> list[Nest]:
     second = replace(second, tiled=False)
     second = machine.arrange(second.with_axes(axes, [lengths[axis] for axis in axes], nest.outer), across_outputs=True)
     if is_cyclic:
-        return [*_by_hand_size(first, length), second]
+        return [*_by_block_length(first, length), second]
     return [replace(first, blocks=outer.index(rank), last_block=length - (count - 1) * block), second]
 
 
@@ -83,7 +83,7 @@ def _cyclic_count(length: int, block: int) -> int:
     return greatest(1, length // block - 1) | 1
 
 
-def _by_hand_size(nest: Nest, rows: int) -> list[Nest]:
+def _by_block_length(nest: Nest, rows: int) -> list[Nest]:
     """Make a nest for each length of block. Rows go to the blocks in turn, so the first ones get one more."""
     *before, count, width, _ = nest.lengths
     each, extra = divmod(rows, count)
@@ -91,14 +91,14 @@ def _by_hand_size(nest: Nest, rows: int) -> list[Nest]:
     parts = [(0, extra, each + 1), (extra, count - extra, each)] if extra else [(0, count, each)]
     shortest = min(blocks for _, blocks, _ in parts) * width if merges else width
     nests = []
-    for start, blocks, is_cyclic in parts:
-        part = replace(nest, lengths=(*before, blocks, width, is_cyclic), typical_length=shortest).moved(
+    for start, blocks, height in parts:
+        part = replace(nest, lengths=(*before, blocks, width, height), typical_length=shortest).moved(
             nest.vector - 1, start
         )
         if merges:
             axes = [axis for axis in range(len(part.lengths)) if axis != nest.vector - 1]
             part = replace(
-                part.with_axes(axes, [*before, blocks * width, is_cyclic], nest.outer - 1), vector=nest.vector - 1
+                part.with_axes(axes, [*before, blocks * width, height], nest.outer - 1), vector=nest.vector - 1
             )
         nests.append(part)
     return nests

@@ -9,7 +9,7 @@ import numpy as np
 from taut.backend.entry import ProgramWriter
 from taut.backend.gpu import support
 from taut.backend.gpu.library import for_cupy, remade
-from taut.backend.gpu.loops import BLOCK, LoopKernel
+from taut.backend.gpu.loops import BLOCK, GpuLoop
 from taut.backend.gpu.plans import GpuPlanner
 from taut.backend.gpu.support import SPARES, Queue
 from taut.backend.loop_kernels import CAPTURE
@@ -62,7 +62,7 @@ class GpuWriter(ProgramWriter):
         packer: Packer,
         recheck: Any,
         device: Device,
-        kernels: dict[ir.Label, LoopKernel],
+        kernels: dict[ir.Label, GpuLoop],
     ) -> None:
         super().__init__(module, program, packer, recheck)
         self._device, self._kernels, self._on_stack, self._has_loops = device, kernels, set(), False
@@ -180,7 +180,7 @@ class GpuWriter(ProgramWriter):
                 outcome.set(answer.eq(0).select(status, 0))
             return outcome.value
 
-    def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+    def _write_range(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """If a loop's kernel fails, its writes are undone, and the host goes through the loop to find the exit."""
         kernel, loaded = self._kernels.get(loop.label), None
         try:
@@ -201,7 +201,7 @@ class GpuWriter(ProgramWriter):
         f.place(done)
         self._read_variables(loop.label)
 
-    def _run_kernel(self, kernel: LoopKernel, function: Value, count: Value, by_host: str) -> None:
+    def _run_kernel(self, kernel: GpuLoop, function: Value, count: Value, by_host: str) -> None:
         f, counts = self.f, [count, *(self.size(level.count) for level in kernel.levels[1:])]
         threads = f.constant(1)
         for length in counts[: len(kernel.levels)]:

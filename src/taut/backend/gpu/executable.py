@@ -11,7 +11,7 @@ import numpy as np
 from taut import graph
 from taut.backend.executable import compile_program
 from taut.backend.gpu.entry import GpuWriter
-from taut.backend.gpu.loops import LoopKernel, loop_kernels
+from taut.backend.gpu.loops import GpuLoop, loop_kernels
 from taut.backend.gpu.residence import keep_on_gpu
 from taut.backend.library import Expected, LibraryFunction
 from taut.dtypes import INT64
@@ -37,9 +37,9 @@ def selection(compress: ir.Compress) -> ir.Call:
     return ir.Call(call, [result], compress.exit, "selection by a mask", compress.location)
 
 
-def lowered(program: ir.Program) -> tuple[ir.Program, dict[ir.Label, LoopKernel]]:
+def lowered(program: ir.Program) -> tuple[ir.Program, dict[ir.Label, GpuLoop]]:
     """Give the program as the host runs it, and the kernels of its loops."""
-    kernels: dict[ir.Label, LoopKernel] = {}
+    kernels: dict[ir.Label, GpuLoop] = {}
 
     def keep_scalars_on_gpu(program: ir.Program) -> ir.Program:
         kernels.update((x.loop.label, x) for x in loop_kernels(program.body, program.facts))

@@ -81,17 +81,17 @@ def _suits(loop: ir.Loop) -> bool:
     return _is_parallel(loop) or (not is_wide and all(x and x.is_unrolled for x in nests))
 
 
-def loop_kernels(block: ir.Block, facts: Facts) -> Iterator[LoopKernel]:
+def loop_kernels(block: ir.Block, facts: Facts) -> Iterator[GpuLoop]:
     for statement in (x for x in block if not isinstance(x, ir.Checkpoint)):
         inner = ir.blocks_of(statement)
         if isinstance(statement, ir.Loop) and _suits(statement):
-            yield (kernel := LoopKernel(statement, facts))
+            yield (kernel := GpuLoop(statement, facts))
             inner = inner if kernel.has_long_rows else inner[1:]
         for part in inner:
             yield from loop_kernels(part, facts)
 
 
-class LoopKernel:
+class GpuLoop:
     def __init__(self, loop: ir.Loop, facts: Facts) -> None:
         statements, self.loop = list(ir.running(loop.body)), loop
         self._defined = {x for statement in (loop, *statements) for x in ir.defines(statement)}
@@ -148,7 +148,7 @@ def _definition(op: Operation, *dtypes: DType) -> tuple[list[Node], Node]:
 
 
 class _ThreadWriter(BlockWriter):
-    def __init__(self, f: Function, kernel: LoopKernel, classes: dict[int, int]) -> None:
+    def __init__(self, f: Function, kernel: GpuLoop, classes: dict[int, int]) -> None:
         body = kernel.loop.body
         super().__init__(f, classes, body, {view.buffer for view in ir.allocated(body)}, has_loops=True)
         self._kernel, self._failed = kernel, f.label()
@@ -181,7 +181,7 @@ class _ThreadWriter(BlockWriter):
         self._assign(loop.label, list(kernel.variables))
         put(counter := f.stack(WORD), 0, 0)
         with self.aside():
-            self._write_long(loop, counter, given[1])
+            self._write_range(loop, counter, given[1])
             for position, variable in enumerate(kernel.variables, 1):
                 if variable in kernel.sums:
                     f.effect(f"atomicrmw add {report + CAPTURE * position}, {self.scalar(variable)} monotonic", I64)
@@ -192,7 +192,7 @@ class _ThreadWriter(BlockWriter):
         f.place(self._failed)
         put(report, 0, 1)
         f.place(finished)
-        f.give()
+        f.ret()
 
     def parts(self, root: Node) -> Parts:
         """A GPU has no C library, so the kernels' own functions stand in for it."""
@@ -203,7 +203,7 @@ class _ThreadWriter(BlockWriter):
                 (self.known[node],) = graph.interpret([defined], lambda x, args: combine(x, args, self.f), given)
         return super().parts(root)
 
-    def _write_long(self, loop: ir.Loop, counter: Value, count: Value) -> None:
+    def _write_range(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         if (index := self._indices.get(loop)) is not None:
             put(counter, 0, index)
             count = (index < count).select(index + 1, count)

@@ -30,7 +30,7 @@ class Queue(NamedTuple):
     scratch_bytes: int
 
 
-class Launch(NamedTuple):
+class DriverLaunch(NamedTuple):
     """The words of a step that launches a kernel start with this, and then a flag for each pointer that is a value."""
 
     function: Address
@@ -59,12 +59,12 @@ def _emit_driver_calls(module: Module) -> None:
     f = module.function("checked", I32, [PTR, I32])
     queue, status = Record(Queue, f.parameters[0]), f.parameters[1]
     with f.when(status.eq(0)):
-        f.give(status)
+        f.ret(status)
     support.call(f, "acquire", None, queue.context)
     code = call_c(f, "PyLong_FromLongLong", PTR, status.to(I64))
     call_c(f, "PyErr_SetObject", None, keep_for_good(driver.DriverError), code)
     call_c(f, "Py_DecRef", None, code)
-    f.give(c_int(f, FAILED))
+    f.ret(c_int(f, FAILED))
 
     def queued(f: Function, name: str, *args: Operand) -> Value:
         queue = Record(Queue, f.parameters[0])
@@ -72,13 +72,13 @@ def _emit_driver_calls(module: Module) -> None:
 
     f = module.function("clear", I32, [PTR, PTR, I64])
     with f.when(f.parameters[2].eq(0)):
-        f.give(c_int(f, 0))
-    f.give(queued(f, "cuMemsetD8Async", f.parameters[1], c_int(f, 0), f.parameters[2]))
+        f.ret(c_int(f, 0))
+    f.ret(queued(f, "cuMemsetD8Async", f.parameters[1], c_int(f, 0), f.parameters[2]))
 
     f = module.function("copy", I32, [PTR, PTR, PTR, I64])  # the target comes first, here and in the next
     with f.when(f.parameters[3].eq(0)):
-        f.give(c_int(f, 0))
-    f.give(queued(f, "cuMemcpyDtoDAsync_v2", *f.parameters[1:]))
+        f.ret(c_int(f, 0))
+    f.ret(queued(f, "cuMemcpyDtoDAsync_v2", *f.parameters[1:]))
 
     f = module.function("read", I32, [PTR, PTR, PTR, I64])
     context = Record(Context, Record(Queue, f.parameters[0]).context)
@@ -88,7 +88,7 @@ def _emit_driver_calls(module: Module) -> None:
     with f.when(outcome.value.eq(0)):
         outcome.set(queued(f, "cuStreamSynchronize"))
     support.call(f, "acquire", None, context.pointer)
-    f.give(outcome.value)
+    f.ret(outcome.value)
 
     f = module.function("launch", I32, [PTR, PTR, I64, I64, PTR])
     queue, (function, blocks, threads, parameter) = Record(Queue, f.parameters[0]), f.parameters[1:]
@@ -96,7 +96,7 @@ def _emit_driver_calls(module: Module) -> None:
     one, shared_bytes = c_int(f, 1), c_int(f, 0)
     shape = blocks.to(I32), one, one, threads.to(I32), one, one
     launched = call_driver(f, "cuLaunchKernel", function, *shape, shared_bytes, queue.stream, parameters, 0)
-    f.give(f.call("checked", I32, queue.pointer, launched))
+    f.ret(f.call("checked", I32, queue.pointer, launched))
 
 
 def _emit_memory(module: Module) -> None:
@@ -122,30 +122,30 @@ def _emit_memory(module: Module) -> None:
             is_private = (objects.array_int(handle.owner, "flags") & objects.WRITEABLE).ne(0)
             with f.when(is_private & (get(objects.array_fields(handle.owner).shape, 0).to(I64) >= size)):
                 share(slot, spare)
-                f.give(slot.data)
+                f.ret(slot.data)
             support.call(f, "release", None, context, spare.pointer, 1)
     support.call(f, "acquire", None, context)
     number = call_c(f, "PyLong_FromLongLong", PTR, size)
     owner = call_c(f, "PyObject_CallOneArg", PTR, keep_for_good(interop.allocate), number)
     call_c(f, "Py_DecRef", None, number)
     with f.when(owner.eq(0), rare=True):
-        f.give(owner)
+        f.ret(owner)
     data = support.call(f, "hold", PTR, context, slot.pointer, owner)
     call_c(f, "Py_DecRef", None, owner)
     with f.count(0, data.eq(0).select(0, count)) as position:
         spare = Record(Slot, spares + position * SLOT)
         with f.when(spare.handle.eq(0)):
             share(spare, slot)
-            f.give(data)
-    f.give(data)
+            f.ret(data)
+    f.ret(data)
 
     f = module.function("scratch", PTR, [PTR, I64])  # at least so many bytes, or null
     queue, size = Record(Queue, f.parameters[0]), f.parameters[1]
     with f.when(size <= queue.scratch_bytes):
-        f.give(Record(Slot, queue.scratch).data)
+        f.ret(Record(Slot, queue.scratch).data)
     data = f.call("obtain", PTR, queue.pointer, queue.scratch, size, f.constant(0, PTR), f.constant(0))
     queue.set("scratch_bytes", data.eq(0).select(0, size))
-    f.give(data)
+    f.ret(data)
 
 
 def _emit_steps(module: Module) -> None:
@@ -158,19 +158,19 @@ def _emit_steps(module: Module) -> None:
     f, queue, _ = step("step.reserve")
     size = f.parameters[3]
     with f.when(size <= Record(Queue, queue).scratch_bytes):
-        f.give(c_int(f, 0))
-    f.give(f.call("scratch", PTR, queue, size).eq(0).select(c_int(f, FAILED), _NEEDS_SCRATCH))
+        f.ret(c_int(f, 0))
+    f.ret(f.call("scratch", PTR, queue, size).eq(0).select(c_int(f, FAILED), _NEEDS_SCRATCH))
 
     f, queue, status = step("step.clear")
-    f.give(f.call("clear", I32, queue, status, f.constant(WORD)))
+    f.ret(f.call("clear", I32, queue, status, f.constant(WORD)))
 
     f, queue, status = step("step.check")
     failure = f.call("read", I32, queue, found := f.stack(WORD), status, f.constant(WORD))
-    f.give(failure.eq(0).select(f.load(found, I32), failure))
+    f.ret(failure.eq(0).select(f.load(found, I32), failure))
 
     f, queue, status = step("step.launch")
-    launch = Record(Launch, f.parameters[1])
-    count, words, flags = launch.pointers, launch.words, launch.pointer + WORD * len(Launch._fields)
+    launch = Record(DriverLaunch, f.parameters[1])
+    count, words, flags = launch.pointers, launch.words, launch.pointer + WORD * len(DriverLaunch._fields)
     parameter = f.stack((count + 1 + words) * WORD)
     with f.count(0, count) as position:
         put(parameter, position, pointer := get(f.parameters[0], position + 2))
@@ -178,7 +178,7 @@ def _emit_steps(module: Module) -> None:
             put(parameter, position, f.load(pointer, I64, align=1))
     put(parameter, count, status)
     objects.copy(parameter.offset(count + 1, I64), flags.offset(count, I64), words * WORD)
-    f.give(f.call("launch", I32, queue, launch.function, f.parameters[3], launch.threads, parameter))
+    f.ret(f.call("launch", I32, queue, launch.function, f.parameters[3], launch.threads, parameter))
 
     # The last two arguments are the queue and the scratch. A plan starts again once it has enough of that.
     f = module.function("run", I32, [PTR, PTR, PTR, PTR, I64])
@@ -188,4 +188,4 @@ def _emit_steps(module: Module) -> None:
         put(arguments, count - 1, Record(Slot, state.scratch).data)
         status = support.call(f, "run", I32, state.context, plans, sizes, arguments)
         with f.when(status.ne(_NEEDS_SCRATCH)):
-            f.give(status)
+            f.ret(status)

@@ -13,7 +13,7 @@ from taut.codegen.conversions import memory_type, register_type
 from taut.codegen.cpu.stages import StagingWriter
 from taut.codegen.function import Module, Variable
 from taut.codegen.ir import BOOL, I32, I64, PTR, U8, U64, Type, Value, halves, minimum
-from taut.codegen.passes import Pass
+from taut.codegen.row_passes import Pass
 from taut.planner.kernel import SUM_RUN, Kernel, Store, Streaming
 
 _KEPT_BYTES = 8
@@ -55,7 +55,7 @@ class _Loops(StagingWriter):
         if function.target.is_x86:
             with function.when(self.word(kernel.streaming_word).ne(0), rare=True):
                 function.call("llvm.x86.sse.sfence", None)
-        function.give(self.status())
+        function.ret(self.status())
 
     def _compute_ready(self, terms: Sequence[int]) -> None:
         self.compute([t for t in terms if t not in self.values and not self.passes.masks[t] & ~self._open])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from taut.codegen.conversions import from_memory, memory_type, register_type, to_memory
 from taut.codegen.cpu.transposing import TransposingWriter
 from taut.codegen.function import Function
-from taut.codegen.guards import NOT_ARITHMETIC, Guard
+from taut.codegen.predicates import NOT_ARITHMETIC, Predicate
 from taut.codegen.ir import I32, I64, PTR, Type, Value
 from taut.codegen.terms import TermWriter
 from taut.planner.kernel import Access, Kernel, Store, Stride, Term
@@ -31,7 +31,7 @@ class _Stage(NamedTuple):
 
 
 class StagingWriter(TransposingWriter):
-    def compute(self, terms: Iterable[int], entered: frozenset[Guard] = frozenset()) -> None:
+    def compute(self, terms: Iterable[int], entered: frozenset[Predicate] = frozenset()) -> None:
         order, every, lanes = list(terms), self.kernel.terms, self.kernel.lanes
         staged = {t for t in order if every[t].op not in NOT_ARITHMETIC and self.lanes(t) == lanes}
         widest = max((lane_bytes(every[t].dtype) for term in staged for t in (term, *every[term].args)), default=1)
@@ -69,7 +69,7 @@ class StagingWriter(TransposingWriter):
             term = self.kernel.terms[position]
             if position in staged:
                 stage[position], cost = None, cost + term_cost(term)
-                chosen_at = max([chosen_at, *(self.users[position] if self.guards[position] else ())])
+                chosen_at = max([chosen_at, *(self.users[position] if self.predicates[position] else ())])
                 ends = cost >= (_STAGE if chosen_at <= position else _LONGEST_STAGE)
             else:
                 ends = any(arg in stage for arg in term.args)
@@ -131,7 +131,7 @@ class _StageWriter(TermWriter):
     def write(self, length: int) -> None:
         with self.function.count(0, length, self.kernel.lanes, nonempty=True) as self._index:
             self.compute([t for t, term in enumerate(self.kernel.terms) if term.args])
-        self.function.give()
+        self.function.ret()
 
     def _operand(self, term: int) -> Value:
         """An input is loaded at each use and an output is stored at once, which spares registers."""

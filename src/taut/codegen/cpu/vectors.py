@@ -120,7 +120,7 @@ def transposer(module: Module, bits: int) -> str:
             corner = target.offset(row, type).offset(column * target_stride, type)
             for k, vector in enumerate(_separate([_joined(loaded[part::size]) for part in range(size)], size)):
                 function.store(corner.offset(target_stride * k, type), vector)
-    function.give()
+    function.ret()
     return name
 
 

@@ -59,7 +59,7 @@ def _write_far_lanes(function: Function, type: Type, lanes: int) -> None:
             parts = [turns + format_of(x).shifter, rest, rest - rest.to(type).to(F64) + lost]
             for k, part in enumerate(parts[:results], 1):
                 function.store(place.offset(k * lanes, type), part.to(type))
-    function.give(function.load(scratch.offset(lanes, type), type, results * lanes))
+    function.ret(function.load(scratch.offset(lanes, type), type, results * lanes))
 
 
 def _payne_hanek(x: Value) -> list[Value]:

@@ -13,7 +13,7 @@ from taut.codegen.function import Function, Module
 from taut.codegen.gpu.memory import GLOBAL, ThreadWriter
 from taut.codegen.gpu.teams import barrier, exchanges, special_register
 from taut.codegen.ir import I32, Type, Value, integer, intrinsic
-from taut.codegen.passes import Pass
+from taut.codegen.row_passes import Pass
 from taut.planner.kernel import Kernel, Store
 
 
@@ -56,7 +56,7 @@ class _Loops(ThreadWriter):
                 function.effect(
                     f"atomicrmw or {self.parameter(self.grid.pointers).to(GLOBAL)}, {status} monotonic", I32
                 )
-        function.give()
+        function.ret()
 
     def _unravel(self, flat: Value, axes: Sequence[int]) -> dict[int, Value]:
         """The position on each of these axes, outermost first. On the vector axis, that counts vectors."""

@@ -125,7 +125,7 @@ def _emit_call(module: Module) -> None:
             call_c(f, "Py_DecRef", None, profiler)
             framed = call_c(f, "PyObject_Vectorcall", PTR, table.framed, arguments, positional, keywords)
             call_c(f, "Py_DecRef", None, owner)
-            f.give(framed)
+            f.ret(framed)
         if sys.version_info < (3, 12):  # later, None has no count of references
             call_c(f, "Py_DecRef", None, profiler)
     allowed, answer = _errors_are_quiet(f), f.variable(f.constant(MISS, PTR))
@@ -136,7 +136,7 @@ def _emit_call(module: Module) -> None:
         with f.when(allowed >= 0):
             answer.set(call_c(f, "PyObject_Vectorcall", PTR, table.fallback, arguments, positional, keywords))
     call_c(f, "Py_DecRef", None, owner)
-    f.give(answer.value)
+    f.ret(answer.value)
 
 
 def _errors_are_quiet(f: Function) -> Value:
@@ -218,4 +218,4 @@ def _emit_search(module: Module) -> None:
         search.leave()
     hint.set("hash", hashed_shapes)
     hint.set("start", start.value)
-    f.give(answer.value)
+    f.ret(answer.value)

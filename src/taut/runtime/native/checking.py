@@ -43,7 +43,7 @@ def emit_check(module: Module) -> None:
         with step.case(Kind.IS_NOT):
             step.require(step.subject.to(I64).ne(step.operand(check.other).to(I64)))
         step.tests()
-    f.give(c_int(f, PASSED))
+    f.ret(c_int(f, PASSED))
 
 
 class _CheckWriter:
@@ -66,7 +66,7 @@ class _CheckWriter:
 
     def require(self, condition: Value, verdict: Value | None = None) -> None:
         with self._f.when(~condition, rare=True):
-            self._f.give(c_int(self._f, FAILED) if verdict is None else verdict)
+            self._f.ret(c_int(self._f, FAILED) if verdict is None else verdict)
 
     def _require_truth(self, answer: Value) -> None:
         """Test the answer of a C function that gives 1, 0, or -1 when it raises."""

@@ -162,9 +162,9 @@ class Allocator:
         if _HAS_MMAP:
             with f.when(_capacity(size_class) > _MAPPED):
                 call_c(f, "munmap", I32, block, _length(size_class))
-                f.give()
+                f.ret()
         call_c(f, "free", None, block)
-        f.give()
+        f.ret()
 
         f = self._module.function("clear", None, [I64])
         (size_class,) = f.parameters
@@ -173,14 +173,14 @@ class Allocator:
             with f.when(block.ne(0)):
                 f.call("release", None, block.to(PTR), size_class)
                 self._count(size_class, -1)
-        f.give()
+        f.ret()
 
         f = self._module.function("clear_all", None, [I64])  # the large classes with so few requests
         with f.count(_FIRST_LARGE_CLASS, _CLASSES) as size_class:
             requests = self._shelf(size_class).requests
             with f.when(requests <= f.parameters[0]):
                 f.call("clear", None, size_class)
-        f.give()
+        f.ret()
 
     def _emit_obtain(self) -> None:
         """Emit `obtain`, which gets a new block from the system, or null."""
@@ -188,7 +188,7 @@ class Allocator:
         (size_class,) = f.parameters
         capacity, length = _capacity(size_class), _length(size_class)
         with f.when(capacity <= _MAPPED):
-            f.give(call_c(f, "malloc", PTR, length))
+            f.ret(call_c(f, "malloc", PTR, length))
         f.call("clear_all", None, f.constant(1))  # a size that was wanted only once must not add to the peak
         if _HAS_MMAP:
             access, kind = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
@@ -197,17 +197,17 @@ class Allocator:
             block = call_c(f, "malloc", PTR, length)
         with f.when(block.eq(-1 if _HAS_MMAP else 0)):
             f.call("clear_all", None, f.constant(1 << 62))
-            f.give(f.constant(0, PTR))
+            f.ret(f.constant(0, PTR))
         if hasattr(mmap, "MADV_HUGEPAGE"):
             with f.when(capacity >= _HUGE):  # but not for the last part, most of which may never be touched
                 call_c(f, "madvise", I32, block, capacity & -_HUGE_PAGE, c_int(f, mmap.MADV_HUGEPAGE))
-        f.give(block)
+        f.ret(block)
 
     def _emit_allocate(self) -> None:
         f = self._module.function("allocate", PTR, [I64, PTR])
         size, neighbour = f.parameters
         with f.when((size >> 52).ne(0), rare=True):
-            f.give(f.constant(0, PTR))
+            f.ret(f.constant(0, PTR))
         size_class = _class_of(size)
         shelf = self._shelf(size_class)
         shelf.set("requests", shelf.requests + 1)
@@ -220,7 +220,7 @@ class Allocator:
         with f.choose(block.value.eq(0), rare=True) as choice:
             block.set(f.call("obtain", PTR, size_class).to(I64))
             with f.when(block.value.eq(0)):
-                f.give(f.constant(0, PTR))
+                f.ret(f.constant(0, PTR))
             choice.otherwise()
             self._count(size_class, -1)
         # A load waits on an earlier store whose address has the same low 12 bits, so the result starts half a page
@@ -231,13 +231,13 @@ class Allocator:
         header = Record(_Header, data + -HEADER)
         header.set("block", block.value)
         header.set("size", size)
-        f.give(data)
+        f.ret(data)
 
     def _emit_free(self) -> None:
         f = self._module.function("handler_free", None, [PTR, PTR, I64])
         data, pool = f.parameters[1], self._pool(f)
         with f.when(data.eq(0), rare=True):
-            f.give()
+            f.ret()
         header = Record(_Header, data + -HEADER)
         block, size_class = header.block, _class_of(header.size)
         is_large = size_class >= _FIRST_LARGE_CLASS
@@ -249,9 +249,9 @@ class Allocator:
                     started = start_thread(f, "sweep", f.constant(0))
                     with f.when(~started):
                         update("xchg", pool.at("sweeping"), 0)
-                f.give()
+                f.ret()
         f.call("release", None, block, size_class)
-        f.give()
+        f.ret()
 
     def _emit_sweep(self) -> None:
         """Emit the thread that gives idle blocks back to the system."""
@@ -271,19 +271,19 @@ class Allocator:
             sweeps.leave(~replace(pool.at("sweeping"), 0, 1))
         call_c(f, "PyThread_release_lock", None, timer)
         call_c(f, "PyThread_free_lock", None, timer)
-        f.give()
+        f.ret()
 
     def _emit_handler(self) -> None:
         """Emit what NumPy calls if it resizes a result, or wants more memory on its behalf."""
         f = self._module.function("handler_malloc", PTR, [PTR, I64])
-        f.give(f.call("allocate", PTR, f.parameters[1], f.constant(0, PTR)))
+        f.ret(f.call("allocate", PTR, f.parameters[1], f.constant(0, PTR)))
 
         f = self._module.function("handler_calloc", PTR, [PTR, I64, I64])
         size = f.parameters[1] * f.parameters[2]
         data = f.call("allocate", PTR, size, f.constant(0, PTR))
         with f.when(data.ne(0)):
             call_c(f, "memset", PTR, data, c_int(f, 0), size)
-        f.give(data)
+        f.ret(data)
 
         f = self._module.function("handler_realloc", PTR, [PTR, PTR, I64])
         context, old, size = f.parameters
@@ -291,4 +291,4 @@ class Allocator:
         with f.when(data.ne(0) & old.ne(0)):
             call_c(f, "memcpy", PTR, data, old, minimum(size, Record(_Header, old + -HEADER).size))
             f.call("handler_free", None, context, old, size)
-        f.give(data)
+        f.ret(data)

@@ -73,4 +73,4 @@ def emit_follow(module: Module) -> None:
             answer.set(f.constant(MISS, PTR))
     with f.count(given, count) as position:  # the arguments and the inputs are borrowed
         call_c(f, "Py_DecRef", None, get(registers, position))
-    f.give(answer.value)
+    f.ret(answer.value)

@@ -126,7 +126,7 @@ def _emit_await(module: Module) -> None:
         with f.loop() as spin:
             with f.count(0, 64):
                 with f.when(read(word).eq(wanted)):
-                    f.give()
+                    f.ret()
                 pause(f)
             time = now(f)
             began.set(began.value.eq(0).select(time, began.value))
@@ -136,7 +136,7 @@ def _emit_await(module: Module) -> None:
                     call_c(f, "sched_yield", I32)
         update("xchg", party.at("asleep"), 1)
         with f.when(read(word).eq(wanted)), f.when(replace(party.at("asleep"), 1, 0)):
-            f.give()
+            f.ret()
         call_c(f, "PyThread_acquire_lock", I32, party.lock, c_int(f, 1))
 
 
@@ -161,7 +161,7 @@ def _emit_work(module: Module, address: int) -> None:
             status = f.call(job.kernel, I32, job.pointers, job.words, first, minimum(first + chunk, end))
             with f.when(status.ne(0), rare=True):
                 update("or", job.at("status"), status.to(I64))
-    f.give()
+    f.ret()
 
 
 def _emit_worker(module: Module, address: int) -> None:
@@ -186,9 +186,9 @@ def _emit_enlist(module: Module, address: int) -> None:
     alone = f.load(answer, PTR)
     call_c(f, "Py_DecRef", None, alone)
     with f.when(alone.eq(id(True)) | (wanted < 2)):
-        f.give(f.constant(1))
+        f.ret(f.constant(1))
     with f.when(~replace(shared.crew.at("busy"), 0, 1)):
-        f.give(f.constant(1))
+        f.ret(f.constant(1))
     with f.loop() as hiring:
         number = shared.crew.ready
         hiring.leave(number >= wanted)
@@ -201,7 +201,7 @@ def _emit_enlist(module: Module, address: int) -> None:
     parties = minimum(wanted, shared.crew.ready)
     with f.when(parties < 2):  # the system gave no thread
         update("xchg", shared.crew.at("busy"), 0)
-    f.give(parties)
+    f.ret(parties)
 
 
 def _emit_share(module: Module, address: int) -> None:
@@ -230,7 +230,7 @@ def _emit_share(module: Module, address: int) -> None:
     status = shared.job.status.to(I32)
     shared.crew.set("finished", now(f))
     update("xchg", shared.crew.at("busy"), 0)
-    f.give(status)
+    f.ret(status)
 
 
 def _emit_launch(module: Module) -> None:
@@ -241,7 +241,7 @@ def _emit_launch(module: Module) -> None:
     status = f.variable(c_int(f, 0))
     with f.count(0, tiles, round) as first:
         with f.when(launch.interruptible.ne(0)), f.when(call_c(f, "PyErr_CheckSignals", I32).ne(0)):
-            f.give(c_int(f, INTERRUPTED))
+            f.ret(c_int(f, INTERRUPTED))
         end = minimum(first + round, tiles)
         parties = f.call("enlist", I64, minimum(launch.parties, end - first))
         thread = call_c(f, "PyEval_SaveThread", PTR)
@@ -250,7 +250,7 @@ def _emit_launch(module: Module) -> None:
             choice.otherwise()
             status.set(status.value | f.call(launch.kernel, I32, pointers, launch.words, first, end))
         call_c(f, "PyEval_RestoreThread", None, thread)
-    f.give(status.value)
+    f.ret(status.value)
 
 
 @cache

@@ -16,18 +16,18 @@ _DEEPEST = 8  # branches inside one another
 NOT_ARITHMETIC = frozenset({"scalar", "load", "moved", "position", "require", "watch_finite", "reduce", "scan"})
 
 
-class Guard(NamedTuple):
+class Predicate(NamedTuple):
     """It holds in the lanes where the term `condition` has this truth."""
 
     condition: int
     truth: bool
 
 
-def find_guards(kernel: Kernel, masks: Sequence[int], kept: Iterable[int]) -> list[frozenset[Guard]]:
-    """For each term, the guards that all hold wherever its value matters."""
-    none: frozenset[Guard] = frozenset()
+def find_predicates(kernel: Kernel, masks: Sequence[int], kept: Iterable[int]) -> list[frozenset[Predicate]]:
+    """For each term, the predicates that all hold wherever its value matters."""
+    none: frozenset[Predicate] = frozenset()
     found = dict.fromkeys([*kept, *(store.term for store in kernel.stores)], none)
-    costs: Counter[Guard] = Counter()
+    costs: Counter[Predicate] = Counter()
     for position in reversed(range(len(kernel.terms))):
         term = kernel.terms[position]
         gathers = term.op == "load" and bool(term.args)
@@ -35,8 +35,8 @@ def find_guards(kernel: Kernel, masks: Sequence[int], kept: Iterable[int]) -> li
         costs.update(dict.fromkeys(own, _GATHER_COST if gathers else term_cost(term)))
         for place, arg in enumerate(term.args):
             is_choice = term.op == "where" and place > 0 and len(own) < _DEEPEST
-            guards = own | {Guard(term.args[0], place == 1)} if is_choice else own
+            predicates = own | {Predicate(term.args[0], place == 1)} if is_choice else own
             # What changes less often than its user is computed outside the user's loop.
-            found[arg] = found.get(arg, guards) & guards if masks[arg] == masks[position] else none
-    worthwhile = {guard for guard, cost in costs.items() if cost >= _WORTH_A_BRANCH}
+            found[arg] = found.get(arg, predicates) & predicates if masks[arg] == masks[position] else none
+    worthwhile = {predicate for predicate, cost in costs.items() if cost >= _WORTH_A_BRANCH}
     return [found[position] & worthwhile for position in range(len(kernel.terms))]
