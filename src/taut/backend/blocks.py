@@ -30,7 +30,7 @@ _FOR_EVER = 2**62
 class OpenLoop(NamedTuple):
     loop: ir.Loop
     work: int  # of an iteration
-    is_brief: bool = False  # so that an iteration need not look up
+    is_brief: bool = False  # so that an iteration need not poll
 
 
 class BlockWriter(MemoryWriter):
@@ -48,11 +48,9 @@ class BlockWriter(MemoryWriter):
 
     def _begin(self) -> None:
         f = self.f
-        self._context, self._slots, self._work = (
-            f.stack(2 * WORD),
-            f.stack(2 * WORD * max(1, len(self._owned))),
-            f.stack(WORD),
-        )
+        self._context = f.stack(2 * WORD)  # a `support.Context`
+        self._slots = f.stack(2 * WORD * max(1, len(self._owned)))  # a `support.Slot` for each buffer that it owns
+        self._work = f.stack(WORD)  # done so far, which decides when to poll
         for place in (self._context, self._context + WORD, self._work, *map(self._slot, self._owned)):
             put(place, 0, 0)
 
@@ -152,14 +150,10 @@ class BlockWriter(MemoryWriter):
         self.known.update({word: (f.load(state + WORD * k, I64),) for k, word in enumerate(draw.after)})
 
     def _write_if(self, branch: ir.If) -> None:
-        f, otherwise, after = self.f, self.f.label(), self.f.label()
-        is_cold = bool(branch.otherwise) and isinstance(branch.otherwise[-1], ir.Leave)
-        (partial(f.branch, rare=True) if is_cold else f.branch_on_data)(otherwise, ~self.scalar(branch.condition))
-        for block, label in ((branch.then, otherwise), (branch.otherwise, after)):
-            with self.aside():
-                self._block(block)
-                f.branch(after)
-            f.place(label)
+        self.f.branch_on_data(after := self.f.label(), ~self.scalar(branch.condition))
+        with self.aside():
+            self._block(branch.then)
+        self.f.place(after)
 
     def _write_scope(self, scope: ir.Scope) -> None:
         with self.aside():
@@ -176,10 +170,9 @@ class BlockWriter(MemoryWriter):
         self._read_variables(label)
 
     def _read_variables(self, label: ir.Label) -> None:
-        for variable in label.parameters:
-            if isinstance(variable, Node):
-                type = register_type(part_dtypes(variable.dtype)[0])
-                self.known[variable] = tuple(self.f.load(place, type, align=1) for place in self._places(variable))
+        for variable in label.variables:
+            type = register_type(part_dtypes(variable.dtype)[0])
+            self.known[variable] = tuple(self.f.load(place, type, align=1) for place in self._places(variable))
 
     def _set(self, parameter: Node, parts: Parts) -> None:
         for place, value in zip(self._places(parameter), parts, strict=True):
@@ -219,9 +212,8 @@ class BlockWriter(MemoryWriter):
 
     def _hoist_calls(self, loop: ir.Loop) -> None:
         """Compute invariant calls of the C library first. LLVM leaves one in a loop if a check comes before it."""
-        statements = list(ir.running(loop.body))
-        own = {x for statement in (loop, *statements) for x in ir.defines(statement)}
-        for node in scalars_of(*(x for statement in statements for x in ir.reads(statement))):
+        own = ir.defined_in(loop)
+        for node in scalars_of(*(x for statement in ir.running(loop.body) for x in ir.reads(statement))):
             if node.op.name.startswith("libm.") and all(x in self.known and x not in own for x in variables_of(node)):
                 self.parts(node)
 
@@ -282,8 +274,7 @@ class BlockWriter(MemoryWriter):
         return self.size(volume(view.shape) * view.dtype.itemsize)
 
     def _write_compute(self, compute: ir.Compute) -> None:
-        f, roots = self.f, [node for _, node in (*compute.results, *compute.writes)]
-        nodes = topological(roots)
+        f, nodes = self.f, topological(compute.roots)
         elements = max(
             (volume(x.shape) for x in nodes),
             key=lambda n: example_of(n.terms[0][1]) << 40 if isinstance(n, Size) else example_of(n),

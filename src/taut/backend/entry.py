@@ -256,7 +256,7 @@ class ProgramWriter(ContainerWriter):
                 put(slot, 0, f.load(self._place(thing), PTR))
         record = self._constant(kernel.record.buffer_info()[0])
         has_run = spread(self._context, record, run.pointer, first, end)
-        for parameter in (x for x in kernel.loop.label.parameters if isinstance(x, Node)):
+        for parameter in kernel.loop.label.variables:
             pairs = zip(self._loaded(slots[parameter], parameter.dtype), self.parts(parameter), strict=True)
             self._set(parameter, tuple((has_run > 0).select(new, old) for new, old in pairs))
         return has_run

@@ -112,7 +112,7 @@ class IterationWriter(KernelWriter):
             for parameter in found.sums:
                 update("add", slots[parameter], self.scalar(parameter))
             with f.when(end.eq(Record(Batch, words).end)):  # these are the last iterations
-                for parameter in (x for x in loop.label.parameters if isinstance(x, Node) and x not in found.sums):
+                for parameter in (x for x in loop.label.variables if x not in found.sums):
                     self._spill(slots[parameter], parameter)
                 for buffer, size in sizes.items():
                     objects.copy(get(slots[buffer], 0), f.load(self._place(buffer), PTR), size)
@@ -177,7 +177,7 @@ class IterationWriter(KernelWriter):
         with self.aside():
             f.branch(ended, count - (first := f.load(counter, I64)) < lanes.width)
             self._read_variables(loop.label)
-            carried = {x: self.parts(x) for x in loop.label.parameters if isinstance(x, Node)}
+            carried = {x: self.parts(x) for x in loop.label.variables}
             new = writer.iterations(loop, first, carried)
             if found.recurrences:
                 self._follow(loop, writer, counter, [_differs(x, carried[x], new[x]) for x in found.recurrences], head)

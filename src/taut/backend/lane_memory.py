@@ -10,7 +10,7 @@ from taut.codegen.ir import BOOL, I64, PTR, Value, from_lanes, integer
 from taut.graph import Dim, Node
 from taut.graph.sizes import volume
 from taut.ir import program as ir
-from taut.ir.dependence import step_of
+from taut.ir.facts import linear_in
 
 
 class LaneMemory(MemoryWriter):
@@ -63,7 +63,7 @@ class LaneMemory(MemoryWriter):
 
     def _stepping(self, view: ir.View, distance: Value | None) -> tuple[Value, Dim] | None:
         """Give the first lane's offset and the step from each lane to the next, if that is always the same."""
-        if (found := step_of(view.offset, self._counter)) is None:
+        if (found := linear_in(view.offset, self._counter)) is None:
             return None
         step, rest = self.size(found[0]), self._offset(found[1], distance)
         return (rest + step * self.first, found[0]) if step.lanes == rest.lanes == 1 else None

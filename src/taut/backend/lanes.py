@@ -68,7 +68,7 @@ class LaneWriter(LaneMemory):
     def start(self, loop: ir.Loop) -> None:
         """Set up the lanes' sums and scratch arrays before the first iterations."""
         self._stops = [_Stop(self.f.label(), loop.label, True)]
-        for parameter in _scalars(loop.label):
+        for parameter in loop.label.variables:
             self._set(loop.label, parameter, self.zeros(parameter.dtype), is_masked=False)
         for buffer in self.plan.independence.scratch:
             self.each_element(buffer, is_kept=False)
@@ -82,14 +82,14 @@ class LaneWriter(LaneMemory):
         put(self._turns, 0, 0)
         for row in rows:
             self.fetch(row)
-        self._open(loop.label, _scalars(loop.label))
+        self._open(loop.label, loop.label.variables)
         with self.aside():
             self._block(loop.body)
         self.f.place(self._stops[0].name)
         self.mask = None
         for row in (row for row in rows if row.buffer in self.plan.independence.written):
             self.put_back(row)
-        return {parameter: self._get(loop.label, parameter) for parameter in _scalars(loop.label)}
+        return {parameter: self._get(loop.label, parameter) for parameter in loop.label.variables}
 
     def total(self, loop: ir.Loop, parameter: Node) -> Value:
         """Add up the lanes' shares of a sum."""
@@ -206,7 +206,7 @@ class LaneWriter(LaneMemory):
 
     def _write_scope(self, scope: ir.Scope) -> None:
         label, mask, is_divergent = scope.label, self.mask, scope.label in self._varying.divergent
-        self._open(label, _scalars(label) + (self._varying.escaping(scope) if is_divergent else []))
+        self._open(label, label.variables + (self._varying.escaping(scope) if is_divergent else []))
         for variable in self._kept[label]:
             self._set(label, variable, self.zeros(variable.dtype), is_masked=False)
         self._stops.append(stop := _Stop(self.f.label(), label, is_divergent))
@@ -222,7 +222,7 @@ class LaneWriter(LaneMemory):
     def _write_loop(self, loop: ir.Loop) -> None:
         f, label, mask, count = self.f, loop.label, self.mask, self.size(loop.count)
         is_ragged, is_leaky = self._varying.reaches(loop.count), label in self._varying.leaky
-        for parameter, argument in zip(_scalars(label), loop.arguments, strict=True):
+        for parameter, argument in zip(label.variables, loop.arguments, strict=True):
             self._set(label, parameter, self.parts(argument), is_masked=False)  # type: ignore[arg-type]
         head, ended, counter, going, finished = f.label(), f.label(), f.stack(WORD), f.stack(8), f.stack(8)
         put(counter, 0, 0)
@@ -230,7 +230,7 @@ class LaneWriter(LaneMemory):
         self._store_mask(finished, f.constant(False, BOOL, self.lanes))
         f.place(head)
         position = f.load(counter, I64)
-        self.known |= {parameter: self._get(label, parameter) for parameter in _scalars(label)}
+        self.known |= {parameter: self._get(label, parameter) for parameter in label.variables}
         self.known |= {loop.counter: (position,)} if loop.counter else {}
         self.mask = self._load_mask(going) if is_ragged or is_leaky else mask
         if is_ragged:
@@ -243,7 +243,7 @@ class LaneWriter(LaneMemory):
             put(self._turns, 0, turns := f.load(self._turns, I64) + 1)
             self._fail(turns > _ENDLESS)
         at_end = self.mask
-        self._open(label, _scalars(label))
+        self._open(label, label.variables)
         self._stops.append(stop := _Stop(f.label(), label, label in self._varying.divergent))
         with self.aside():
             self._block(loop.body)
@@ -261,7 +261,3 @@ class LaneWriter(LaneMemory):
             if is_ragged and is_leaky:
                 f.branch(self._next_stop(), ~self.running.any())
             self._block(loop.done)
-
-
-def _scalars(label: ir.Label) -> list[Node]:
-    return [parameter for parameter in label.parameters if isinstance(parameter, Node)]

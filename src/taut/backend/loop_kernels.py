@@ -18,7 +18,7 @@ from taut.codegen.machine_code import MachineCode
 from taut.codegen.target import host
 from taut.graph import Dim, Node
 from taut.ir import program as ir
-from taut.ir.variables import Used, uses, variables_of
+from taut.ir.variables import Used, free_variables
 from taut.runtime import threads
 from taut.runtime.native import workers
 from taut.runtime.native.records import WORD, get, put
@@ -47,10 +47,7 @@ class LoopKernel:
 
     def _capture(self, more: Iterable[Used] = ()) -> None:
         """List the loop's parameters, which the kernel also gives back, and all else that it takes from the program."""
-        statements = list(ir.running(self.loop.body))
-        used = variables_of(*(x for statement in statements for x in uses(statement)), *more)
-        defined = {x for statement in (self.loop, *statements) for x in ir.defines(statement)}
-        self.captured = [*self.loop.label.parameters, *(x for x in used if x not in defined)]
+        self.captured = [*self.loop.label.parameters, *free_variables(self.loop, *more)]
 
     def _describe(self, stops_cleanly: bool, is_shared: bool, speedup: float) -> None:
         is_steady, sizes = self.work is not None, (self.width, int(16 * speedup), len(self.written))
@@ -106,6 +103,6 @@ class KernelWriter(BlockWriter):
 
     def _start_at(self, first: Value) -> Value:
         """Set the loop's variables, and give the place of a counter that starts at `first`."""
-        self._assign(self._loop.label, [x for x in self._loop.label.parameters if isinstance(x, Node)])
+        self._assign(self._loop.label, [*self._loop.label.variables])
         put(counter := self.f.stack(WORD), 0, first)
         return counter

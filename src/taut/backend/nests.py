@@ -91,7 +91,7 @@ def elementwise_nests(compute: ir.Compute) -> Nests | None:
 
 def _nests_of(compute: ir.Compute, is_limited: bool = True) -> Nests | None:
     targets = [view for view, _ in compute.results] + [compute.operands[leaf] for leaf, _ in compute.writes]
-    roots = [node for _, node in (*compute.results, *compute.writes)]
+    roots = compute.roots
     volumes = [volume(node.shape) for node in graph.topological(roots)]
     if is_limited and Size not in map(type, volumes) and any(count > _FIXED_WORK for count in volumes):
         return None

@@ -59,7 +59,6 @@ class Planner:
 
     def __init__(self, compute: ir.Compute, watches: bool = False) -> None:
         self.compute, self._watches = compute, watches
-        self._roots = [node for _, node in (*compute.results, *compute.writes)]
         self.symbols = symbols_in(compute)
         self._kept: list[Any] = []
         self.record = array("q", support.Plans(0, id(self), len(self.symbols)))  # type: ignore[arg-type]
@@ -67,7 +66,7 @@ class Planner:
     def graph_for(self, sizes: Sequence[Any]) -> tuple[list[Node], list[Node]]:
         """Give the inputs and the roots, with these values for the symbols."""
         if not sizes:
-            return list(self.compute.operands), self._roots
+            return list(self.compute.operands), self.compute.roots
         lengths = dict(zip(self.symbols, sizes, strict=True))
         leaves = {
             leaf: Node(INPUT, (), leaf.attrs, _with_lengths(leaf.shape, lengths), leaf.dtype, weak=leaf.weak)
@@ -80,7 +79,7 @@ class Planner:
                 return graph.size_node(attrs["size"])
             return graph.rebuild(node, args, attrs) if args or node.shape else node
 
-        return list(leaves.values()), graph.interpret(self._roots, visit, leaves)
+        return list(leaves.values()), graph.interpret(self.compute.roots, visit, leaves)
 
     def plan(self, sizes: Sequence[Any]) -> Plan:
         compute, lengths = self.compute, dict(zip(self.symbols, sizes, strict=True))

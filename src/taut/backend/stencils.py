@@ -47,11 +47,10 @@ class _Polynomials(NamedTuple):
 def stencil_of(loop: ir.Loop, facts: Facts) -> Stencil | None:
     statements = list(ir.running(loop.body))
     computes = [x for x in statements if isinstance(x, ir.Compute)]
-    labels = {loop.label, *(x.label for x in statements if isinstance(x, ir.Scope))}
     jumps = (x for x in statements if isinstance(x, ir.Jump))
     if loop.counter is None or not computes or not all(isinstance(x, (ir.Compute, *_SCALAR)) for x in statements):
         return None
-    if any(x.label not in labels or ir.View in map(type, x.arguments) for x in jumps) or any(x.alarm for x in computes):
+    if ir.jumps_out(loop) or any(ir.View in map(type, x.arguments) for x in jumps) or any(x.alarm for x in computes):
         return None
     written = dict.fromkeys(x.buffer for compute in computes for x in (*ir.targets(compute), *dict(compute.results)))
     views = [x for statement in statements for x in ir.reads(statement) if isinstance(x, ir.View)]

@@ -235,7 +235,7 @@ class _Estimate:
                 self._access(statement, view, is_store) * _usual_volume(view.shape, self._facts) for view in views
             )
         if isinstance(statement, ir.Compute):
-            nodes = topological([node for _, node in (*statement.results, *statement.writes)])
+            nodes = topological(statement.roots)
             total += sum(_cost_of(node) * _usual_volume(node.shape, self._facts) for node in nodes) * self._registers
         if isinstance(statement, ir.If):
             return total + (_GUESSED_BRANCH if self._lanes is None else 3 * self._registers)

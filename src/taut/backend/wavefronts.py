@@ -17,7 +17,7 @@ from taut.backend.spreading import Batch
 from taut.backend.stencils import Stencil, stencil_of
 from taut.codegen.function import Function, Module
 from taut.codegen.ir import I32, I64, PTR, Value, maximum, minimum
-from taut.graph import Node, Size
+from taut.graph import Size
 from taut.graph.traced import example_of
 from taut.ir import program as ir
 from taut.ir.facts import Facts
@@ -105,7 +105,7 @@ class _BlockWriter(KernelWriter):
                 launch.set(field, number)
             support.call(f, "acquire", None, batch.context)
             call_at(f, workers.launcher(), I32, launch.pointer, f.parameters[0])
-        for parameter in (x for x in self._loop.label.parameters if isinstance(x, Node)):
+        for parameter in self._loop.label.variables:
             self._spill(self._captured[parameter], parameter)
         f.branch(head)
         f.place(self._failed)

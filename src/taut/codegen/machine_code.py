@@ -3,7 +3,7 @@
 import os
 import struct
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -99,13 +99,11 @@ def _empty_engine(target: Target) -> Any:
 class MachineCode:
     """A compiled module. Its functions can be called for as long as this object lives."""
 
-    def __init__(self, module: Module, symbols: Mapping[str, int] = {}, level: int = 2, optimise: bool = False) -> None:
-        """`symbols` gives the addresses of the external functions that it calls."""
+    def __init__(self, module: Module, level: int = 2, optimise: bool = False) -> None:
+        """`level` is that of LLVM's code generator, and `optimise` also runs LLVM's passes over the IR."""
         with LLVM_LOCK:
             _retired.clear()
             self._engine = _empty_engine(module.target)
-            for name, address in symbols.items():
-                _llvm().add_symbol(name, address)
             self._engine.add_object_file(_object_file(module, level, optimise))
             self._engine.finalize_object()
             self.addresses: dict[str, int] = {

@@ -117,7 +117,7 @@ class Flow(Forms):
                 self.jump(join)
             return
         self.flush_stores()
-        self.emit(branch := ir.If(condition, [], []))
+        self.emit(branch := ir.If(condition, []))
         self.edges.append(Edge(join, taken := self.state.copy(), branch.then))
         for state, fact in ((taken, then), (self.state, otherwise)):
             state.natural += (fact,) if fact is not None else ()

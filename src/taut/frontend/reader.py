@@ -285,7 +285,7 @@ class Reader(Calls):
         operands = (*(ir.Number(x, x.dtype.type) for x in leaves), *(ir.Number(x, int) for x in alarm.scalars))
         call = ir.Call(ir.Apply(sound, operands), [], self.exit_for_errors(), "", None)
         if is_bad.op is not CONSTANT or is_binding:
-            self.emit(ir.If(is_bad, [call], []))
+            self.emit(ir.If(is_bad, [call]))
 
     def called(self, name: str, arrays: Sequence[Array]) -> None:
         if self.host.watch is not None and any(array.dtype.kind in "fc" for array in arrays):

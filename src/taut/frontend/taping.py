@@ -288,7 +288,7 @@ class Tape:
                 ir.Store(self._capacity, self._words(end * 4)),
                 ir.Jump(label, [larger]),
             ]
-            ctx.emit(ir.If(ctx.apply("greater", self._words(end), self._load(self._capacity)), grown, []))
+            ctx.emit(ir.If(ctx.apply("greater", self._words(end), self._load(self._capacity)), grown))
             ctx.emit(ir.Jump(label, [_at(old, 0, INT64)]))
         return ir.Scope(label, body)
 
@@ -373,7 +373,7 @@ class Tape:
                 statement.arguments = self._carried(statement.label, statement.arguments)
             if isinstance(statement, ir.If):
                 statement.then, self._tape = self._inner(statement.then, tape), tape
-                assert not statement.otherwise and isinstance(statement.then[-1], (ir.Jump, ir.Leave))
+                assert isinstance(statement.then[-1], (ir.Jump, ir.Leave))
             elif isinstance(statement, ir.Scope):
                 statement.body, self._tape = self._inner(statement.body, tape), self._carrying[statement.label][1]
             elif isinstance(statement, ir.Loop):
@@ -389,13 +389,13 @@ class Tape:
         ctx, again, done = self._ctx, ir.Label([top := self._ctx.variable(INT64)]), ir.Label()
         end = ctx.facts.symbol(top, 0, _MOST) * _WORD
         with self._writing([]) as body:
-            ctx.emit(ir.If(ctx.apply("equal", top, 0), [ir.Jump(done, [])], []))
+            ctx.emit(ir.If(ctx.apply("equal", top, 0), [ir.Jump(done, [])]))
             number = self._load(_at(self._last_tape, end - _WORD, INT64))
             for k, record in sorted(enumerate(self._records), key=lambda pair: -pair[1].depth):
                 start = self._words(end - record.size)
                 steps = [x for step in reversed(record.steps) for x in step]
                 case = [naming(next(symbols_of(record.found)).node, start), *record.loads, *steps]
-                ctx.emit(ir.If(ctx.apply("equal", number, k), [*case, ir.Jump(again, [start])], []))
+                ctx.emit(ir.If(ctx.apply("equal", number, k), [*case, ir.Jump(again, [start])]))
             ctx.emit(ir.Jump(done, []))
         return ir.Scope(done, [ir.Loop(again, [self._load(self._top)], body)])
 

@@ -57,7 +57,6 @@ class Symbol(str):
     order: int  # its bounds mention only earlier symbols
     low: Dim
     high: Dim
-    traced: Any = None  # for an integer that is known when the program starts
     require_equal: Callable[[Dim, Dim], None]  # has the program check that two lengths agree
 
 

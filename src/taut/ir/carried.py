@@ -33,7 +33,7 @@ def read_parameters(loop: ir.Loop, facts: Facts) -> list[Node]:
     if not loop.label.parameters:
         return []
     read = set(scalars_of(*(value for _, value in _passed(loop, facts))))
-    return [parameter for parameter in loop.label.parameters if isinstance(parameter, Node) and parameter in read]
+    return [parameter for parameter in loop.label.variables if parameter in read]
 
 
 def is_sum(loop: ir.Loop, parameter: Node, facts: Facts) -> bool:

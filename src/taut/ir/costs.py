@@ -43,12 +43,8 @@ def is_brief(block: ir.Block) -> bool:
 
 def _may_skip_iterations(block: ir.Block) -> bool:
     """Whether a branch may pass over a long loop, or leave one."""
-    for statement in block:
-        if isinstance(statement, ir.Loop) and _repeats(statement) is None:
-            inner = list(ir.running(statement.body))
-            own = {statement.label, *(x.label for x in inner if isinstance(x, (ir.Scope, ir.Loop)))}
-            if any(isinstance(x, ir.Jump) and x.label not in own for x in inner):
-                return True
+    if any(isinstance(x, ir.Loop) and _repeats(x) is None and ir.jumps_out(x) for x in block):
+        return True
     branch = next((k for k, statement in enumerate(block) if isinstance(statement, ir.If)), len(block))
     return not is_brief(block[branch:])
 
@@ -64,7 +60,7 @@ def steady_work(block: ir.Block, facts: Facts) -> Dim | None:
         if isinstance(statement, ir.Loop):
             times, parts = statement.count, parts if statement.counter else [None]
         elif isinstance(statement, ir.Compute):
-            nodes = topological([node for _, node in (*statement.results, *statement.writes)])
+            nodes = topological(statement.roots)
             parts = [sum(volume(map(facts.polynomial, node.shape)) for node in nodes) // 4]
         known = [part for part in parts if part is not None and facts.is_early(part)]
         if len(known) < len(parts) or not facts.is_early(times) or not facts.is_at_least(times):

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from taut.graph import Dim, Size
-from taut.graph.sizes import Symbol, resolve, symbols_of
+from taut.graph.sizes import symbols_of
 from taut.ir import program as ir
-from taut.ir.facts import Facts
+from taut.ir.facts import Facts, linear_in
 
 
 class Range(NamedTuple):
@@ -19,13 +19,6 @@ def split_constant(dim: Dim) -> tuple[Dim, int]:
     """Split a polynomial into its other terms and its constant term."""
     constant = dim if not isinstance(dim, Size) else 0 if dim.terms[-1][0] else dim.terms[-1][1]
     return dim - constant, constant
-
-
-def step_of(offset: Dim, counter: Symbol) -> tuple[Dim, Dim] | None:
-    """How far an offset moves in each iteration, and what is left of it without that."""
-    rest = resolve(offset, {counter: 0})
-    step = resolve(offset, {counter: 1}) - rest
-    return (step, rest) if rest + step * Size.of(counter) == offset else None
 
 
 def _is_multiple(dim: Dim, modulus: Dim) -> bool:
@@ -52,7 +45,7 @@ class Dependences:
         """Split a view's offset into an invariant step for each iteration and the rest, if it has such a step."""
         moving, constant = split_constant(view.offset)
         if moving not in self._steps:
-            found = step_of(moving, self._counter)
+            found = linear_in(moving, self._counter)
             self._steps[moving] = found if found and self.is_fixed(found[0]) else None
         found = self._steps[moving]
         return found and (found[0], found[1] + constant)

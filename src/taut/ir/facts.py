@@ -23,6 +23,13 @@ TINY = 8  # a length up to this is always a constant, so that its axis can be un
 _MODEST, _MODEST_STEP = 2**59, 256
 
 
+def linear_in(dim: Dim, symbol: Symbol) -> tuple[Dim, Dim] | None:
+    """Give `slope` and `rest` such that `dim` is `slope * symbol + rest`, or None if it is not linear in the symbol."""
+    rest = resolve(dim, {symbol: 0})
+    slope = resolve(dim, {symbol: 1}) - rest
+    return (slope, rest) if rest + slope * Size.of(symbol) == dim else None
+
+
 class Agreement:
     """Tells a listener, if there is one, each time that shape inference takes two lengths to be equal."""
 
@@ -135,8 +142,8 @@ class Facts:
         """Convert a size for use in a graph's shapes, where an early one is a traced integer."""
         if type(dim) is int or not self.is_early(dim):
             return dim
-        traced = resolve(dim, self._traced)
-        self._sizes[id(traced)] = dim
+        if is_traced(traced := resolve(dim, self._traced)):  # the tape keeps it alive, so its id is never reused
+            self._sizes[id(traced)] = dim
         return traced
 
     def polynomial(self, dim: Any) -> Dim:
@@ -197,9 +204,9 @@ class Facts:
 
     def _without(self, dim: Size, symbol: Symbol) -> Dim | None:
         """Eliminate a symbol from a lower bound. That works if `dim` only rises or only falls with it."""
-        slope = resolve(dim, {symbol: 1}) - (rest := resolve(dim, {symbol: 0}))
-        if rest + slope * Size.of(symbol) != dim:
+        if (line := linear_in(dim, symbol)) is None:
             return None
+        slope, rest = line
         if self._is_natural(slope):
             return rest + slope * symbol.low
         return rest + slope * symbol.high if self._is_natural(slope * -1) else None

@@ -37,6 +37,13 @@ def variables_of(*values: Used) -> Variables:
     return dict.fromkeys((*buffers, *(node for node in scalars_of(*values) if node.op is INPUT)))
 
 
+def free_variables(loop: ir.Loop, *more: Used) -> list[Node | ir.Buffer]:
+    """List the variables and the buffers from before a loop that its body uses, or that `more` does."""
+    used = variables_of(*(x for statement in ir.running(loop.body) for x in uses(statement)), *more)
+    defined = ir.defined_in(loop)
+    return [x for x in used if x not in defined]
+
+
 def _numbers_in(value: Any) -> list[Any]:
     """The sizes and traced integers in nested tuples."""
     if isinstance(value, tuple):
@@ -46,7 +53,7 @@ def _numbers_in(value: Any) -> list[Any]:
 
 def symbols_in(compute: ir.Compute) -> list[Symbol]:
     """List the symbols in a statement's shapes, strides and attributes."""
-    roots = [node for _, node in (*compute.results, *compute.writes)]
+    roots = compute.roots
     views = [x for x in compute.operands.values() if isinstance(x, ir.View)] + [x for x, _ in compute.results]
     attributes = [tuple(node.attrs.values()) for node in topological(roots, compute.operands) if node.op is not INPUT]
     numbers = _numbers_in((*attributes, *((view.shape, view.strides) for view in views)))

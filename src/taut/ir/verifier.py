@@ -42,8 +42,8 @@ class _Verifier:
                 raise InvalidProgram(f"a condition is {condition.describe()}")
             case ir.Store(target, node) if (node.shape, node.dtype) != ((), target.dtype):
                 raise InvalidProgram(f"{node.describe()} is stored as {target.dtype}")
-            case ir.If():
-                return _common([self.block(inner, known) for inner in ir.blocks_of(statement)])
+            case ir.If(_, then):
+                return _common([self.block(then, known), known])
             case ir.Scope(label) | ir.Loop(label):
                 return self._labelled(statement, label, known)
             case ir.Jump(label, arguments):

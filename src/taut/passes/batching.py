@@ -5,7 +5,6 @@ as for one triangle of a covariance: twice the arithmetic is still far quicker i
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import count
 
 from taut import graph
@@ -13,9 +12,8 @@ from taut.functions import MATMUL
 from taut.graph import Dim, Node, Size
 from taut.graph.leaves import INPUT
 from taut.graph.movement import TRANSPOSE
-from taut.graph.sizes import resolve
 from taut.ir import program as ir
-from taut.ir.facts import Facts
+from taut.ir.facts import Facts, linear_in
 
 _SHORTEST_SIDE = 32
 # With only these, every iteration runs, and each of its views has been proved to lie within its array.
@@ -61,7 +59,7 @@ class _Products:
             if not isinstance(compute, ir.Compute) or compute.alarm:
                 continue
             operands, leaves = dict(compute.operands), {}
-            for node in graph.topological([root for _, root in (*compute.results, *compute.writes)]):
+            for node in graph.topological(compute.roots):
                 if node.op is MATMUL and (found := self._batched(node, compute, exit)):
                     leaves[node] = Node(INPUT, (), {"name": "a product"}, node.shape, node.dtype)
                     operands[leaves[node]] = found[1]
@@ -79,7 +77,7 @@ class _Products:
         fixed = (*vector.shape, *vector.strides, *matrix.strides)
         if None in lines or not all(map(self._facts.is_early, fixed)):
             return None
-        (start, step), (corner, shift), (columns, growth) = filter(None, lines)
+        (step, start), (shift, corner), (growth, columns) = filter(None, lines)
         moves = shift == matrix.strides[1] and growth == -1
         if step == 0 or not (moves or (shift == 0 and growth in (-1, 0, 1))):
             return None
@@ -112,10 +110,9 @@ class _Products:
         return _transposed(view) if is_turned else view
 
     def _line(self, dim: Dim) -> tuple[Dim, Dim] | None:
-        """Split a size into its value in the first iteration and what each adds, if both are early."""
-        first, second = (resolve(dim, {self._counter: number}) for number in (0, 1))
-        is_line = first + Size.of(self._counter) * (second - first) == dim
-        return (first, second - first) if is_line and all(map(self._facts.is_early, (first, second))) else None
+        """Split a size into what each iteration adds and its first value, if both are early."""
+        line = linear_in(dim, self._counter)
+        return line if line and all(map(self._facts.is_early, line)) else None
 
 
 def _transposed(view: ir.View) -> ir.View:
@@ -124,12 +121,6 @@ def _transposed(view: ir.View) -> ir.View:
 
 def _reading(compute: ir.Compute, operands: dict[Node, ir.View | Node], leaves: dict[Node, Node]) -> ir.Compute:
     """Give the statement with these leaves in place of some of its nodes."""
-    pairs = [*compute.results, *compute.writes]
-    roots = graph.interpret([root for _, root in pairs], graph.with_args, leaves)
+    roots = graph.interpret(compute.roots, graph.with_args, leaves)
     used = {*graph.topological(roots), *(leaf for leaf, _ in compute.writes)}
-    return replace(
-        compute,
-        operands={leaf: operand for leaf, operand in operands.items() if leaf in used},
-        results=[(view, root) for (view, _), root in zip(compute.results, roots, strict=False)],
-        writes=[(leaf, root) for (leaf, _), root in zip(compute.writes, roots[len(compute.results) :], strict=True)],
-    )
+    return compute.with_graph({leaf: operand for leaf, operand in operands.items() if leaf in used}, roots)

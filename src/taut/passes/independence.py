@@ -25,11 +25,10 @@ def _is_closed(loop: ir.Loop) -> bool:
         return False
     if not all(isinstance(x, _PLAIN + _ONLY_LEAVE) for x in statements):
         return False
-    labels = {loop.label, *(x.label for x in statements if isinstance(x, (ir.Scope, ir.Loop)))}
     own = ir.buffers_defined(loop.body)
     passed = (x for s in statements if isinstance(s, (ir.Jump, ir.Loop)) for x in s.arguments if isinstance(x, ir.View))
     return (
-        all(x.label in labels for x in statements if isinstance(x, ir.Jump))
+        not ir.jumps_out(loop)
         and all(view.buffer in own for view in passed)
         and not any(getattr(x, "alarm", None) or (isinstance(x, ir.Store) and x.exit) for x in statements)
     )
@@ -44,10 +43,8 @@ def _independence(loop: ir.Loop, facts: Facts) -> ir.Independence | None:
     recurrences: list[Node] = read if len(sums) < len(read) else []
     if recurrences and ir.has_loops(loop.body):
         return None
-    found, dependences = (
-        ir.Independence(sums=[] if recurrences else sums, recurrences=recurrences),
-        Dependences(loop, facts),
-    )
+    found = ir.Independence(sums=[] if recurrences else sums, recurrences=recurrences)
+    dependences = Dependences(loop, facts)
     for buffer, stored in targets.items():
         if buffer.layout is None or any(view.dtype != stored[0].dtype for view in views[buffer]):
             return None

@@ -141,8 +141,7 @@ class Gpu:
         rest = length % VECTOR_BYTES
         if len(nest.lengths) > 1 or not (rest and is_narrow) or length <= 64 * _SMALL:
             return [nest]
-        moved = nest.with_places(lambda place: place._replace(offset=place.offset + place.steps[0] * (length - rest)))
-        return [replace(nest, lengths=(length - rest,)), replace(moved, lengths=(rest,))]
+        return [replace(nest, lengths=(length - rest,)), replace(nest.moved(0, length - rest), lengths=(rest,))]
 
     def schedule(self, nest: Nest) -> Schedule:
         return Schedule(self._lanes(nest), (1, 1), 0)

@@ -77,8 +77,7 @@ def simplify(roots: Sequence[Node]) -> list[Node]:
     def visit(node: Node, args: list[Node]) -> Node:
         if node.op is INPUT or node.op is DATA:
             return finished.setdefault(node, node)
-        if any(new is not old for new, old in zip(args, node.args, strict=True)):
-            node = Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin, node.weak)
+        node = graph.with_args(node, args)
         key = node.op, node.args, attribute_key(node)
         if key not in shared:
             simpler = _rewrite(node)

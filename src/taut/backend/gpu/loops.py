@@ -26,7 +26,7 @@ from taut.graph.sizes import volume
 from taut.ir import program as ir
 from taut.ir.costs import steady_work
 from taut.ir.facts import Facts
-from taut.ir.variables import uses, variables_of
+from taut.ir.variables import free_variables, variables_of
 from taut.planner.simplify import simplify
 from taut.runtime.cuda.driver import Device
 from taut.runtime.cuda.kernels import ENTRY, LoadedKernel, new_module
@@ -64,14 +64,13 @@ def _loops_in(block: ir.Block) -> list[ir.Loop]:
 def _suits(loop: ir.Loop) -> bool:
     """Tell whether a loop can be a kernel, and is not better left to the host as a loop around other kernels."""
     statements = list(ir.running(loop.body))
-    labels = {loop.label, *(x.label for x in statements if isinstance(x, (ir.Scope, ir.Loop)))}
     nests = [nests_of(x) if x.alarm is None else None for x in statements if isinstance(x, ir.Compute)]
     sizes = [volume(view.shape) * view.dtype.itemsize for view in ir.allocated(loop.body)]
     is_closed = (
         loop.counter is not None
         and all(isinstance(x, _UNDERSTOOD) and getattr(x, "contents", None) is None for x in statements)
-        and all(x.label in labels for x in statements if isinstance(x, ir.Jump))
-        and not any(isinstance(x, ir.Buffer) for label in labels for x in label.parameters)
+        and not ir.jumps_out(loop)
+        and not any(isinstance(x, ir.Buffer) for label in ir.inner_labels(loop) for x in label.parameters)
         and all(type(size) is int and size <= _STACK_BYTES for size in sizes)
         and all(view.buffer.layout for x in statements for view in ir.targets(x))
     )
@@ -94,10 +93,8 @@ def loop_kernels(block: ir.Block, facts: Facts) -> Iterator[GpuLoop]:
 class GpuLoop:
     def __init__(self, loop: ir.Loop, facts: Facts) -> None:
         statements, self.loop = list(ir.running(loop.body)), loop
-        self._defined = {x for statement in (loop, *statements) for x in ir.defines(statement)}
-        used = variables_of(*(x for statement in statements for x in uses(statement)))
-        self.variables = [x for x in loop.label.parameters if isinstance(x, Node)]
-        self.captured: list[Node | ir.Buffer] = [*self.variables, *(x for x in used if x not in self._defined)]
+        self._defined, self.variables = ir.defined_in(loop), loop.label.variables
+        self.captured: list[Node | ir.Buffer] = [*self.variables, *free_variables(loop)]
         found = loop.independence if _is_parallel(loop) else None
         self.levels = list(self._levels(loop)) if found else []  # the loops whose iterations have threads
         self.sums, self.apart = (found.sums, found.apart) if found else ([], [])

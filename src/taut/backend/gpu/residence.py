@@ -101,7 +101,7 @@ class _Residence:
             own = {x for inner in inside for x in ir.defines(inner)}
             used = [*used, *(x for inner in inside for x in _scalars(uses(inner)) if x not in own)]
             labels = (x.label for x in (statement, *inside) if isinstance(x, (ir.Loop, ir.Scope)))
-            used += [x for label in labels for x in label.parameters if isinstance(x, Node)]
+            used += [x for label in labels for x in label.variables]
         elif isinstance(statement, (ir.Jump, ir.Loop)):
             used = [x for x in (*statement.arguments, getattr(statement, "count", 0)) if not isinstance(x, Node)]
         self._on_host.update(_scalars(used))
@@ -121,8 +121,8 @@ class _Residence:
                 case ir.Call() | ir.Return() | ir.Access():
                     boxing = self._boxing(statement)
                     made += [*(ir.Load(x, self._homes[x]) for x in self._resident(*ir.reads(boxing))), boxing]
-                case ir.If(condition, then, otherwise):
-                    made.append(ir.If(condition, self._block(then, is_exit), self._block(otherwise, is_exit)))
+                case ir.If(condition, then):
+                    made.append(ir.If(condition, self._block(then, is_exit)))
                 case ir.Scope(label, body):
                     made.append(ir.Scope(label, self._block(body, is_exit)))
                 case ir.Loop():
@@ -183,9 +183,7 @@ class _Residence:
         operands |= {leaf: self._homes.get(x, x) for x, leaf in leaves.items()}
         values = graph.interpret(list(moved.values()), graph.rebuild, leaves)
         given = {leaf: graph.weaken(x) if leaf.weak else x for leaf, x in zip(moved, values, strict=True)}
-        roots = iter(graph.interpret([x for _, x in (*compute.results, *compute.writes)], _rebuilt, given))
-        results, writes = [(x, next(roots)) for x, _ in compute.results], [(x, next(roots)) for x, _ in compute.writes]
-        return replace(compute, operands=operands, results=results, writes=writes)
+        return compute.with_graph(operands, graph.interpret(compute.roots, graph.with_args, given))
 
     def _boxing(self, statement: ir.Call | ir.Return | ir.Access) -> ir.Statement:
         """Make a statement's scalars from arrays into CuPy's, except a library's operands, which no user sees."""
@@ -205,11 +203,6 @@ class _Residence:
             return ir.ArrayOf(home, False)
         is_from_arrays = not self._from_arrays.isdisjoint(_scalars([part.node]))
         return ir.Apply(interop.cupy().asarray, (part,)) if is_from_arrays else part
-
-
-def _rebuilt(node: Node, args: list[Node]) -> Node:
-    """Its shape may hold sizes, so that is not inferred again."""
-    return Node(node.op, tuple(args), node.attrs, node.shape, node.dtype, node.origin, node.weak) if args else node
 
 
 def _from_arrays(statements: list[ir.Statement], passed: list[tuple[Node, Node]]) -> set[Node]:

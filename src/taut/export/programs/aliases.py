@@ -41,8 +41,8 @@ def _listed(program: Reading) -> Iterator[ir.View]:
             match statement:
                 case ir.Jump(label, arguments):
                     arrive(label, arguments, buffers)
-                case ir.If(_, then, otherwise):
-                    yield from (*follow(then, buffers), *follow(otherwise, buffers))
+                case ir.If(_, then):
+                    yield from follow(then, buffers)
                 case ir.Scope(label, body):
                     yield from follow(body, buffers)
                     buffers = held.get(label, set())

@@ -53,8 +53,8 @@ class Jumps:
                 scope.execute(statement)
             rest = block[end + 1 :]
             match block[end]:
-                case ir.If(condition, then, otherwise):
-                    arms = (partial(self.run, arm + rest) for arm in (then, otherwise))
+                case ir.If(condition, then):
+                    arms = (partial(self.run, arm) for arm in (then + rest, rest))
                     return self._branch(scope, scope.scalar(condition), *arms)
                 case ir.Scope(label, body) if self._counts[label] == 1:
                     self._rests[label], block = rest, body

@@ -94,8 +94,8 @@ class Liveness:
         match statement:
             case ir.Jump(label, arguments):
                 return self._jumping(label, arguments)
-            case ir.If(condition, then, otherwise):
-                return self._before(then, live) | self._before(otherwise, live) | self._used(condition)
+            case ir.If(condition, then):
+                return self._before(then, live) | live | self._used(condition)
             case ir.Scope(label, body):
                 self.at[label] = live
                 return self._before(body, {})
@@ -105,7 +105,7 @@ class Liveness:
                 return {}
         used = {key: None for value in ir.reads(statement) for key in self._used(value)}
         if isinstance(statement, ir.Compute):
-            nodes = topological(node for _, node in (*statement.results, *statement.writes))
+            nodes = topological(statement.roots)
             used |= self._of_lengths(dim for node in nodes for dim in lengths_in(node))
         if isinstance(statement, ir.Allocate):
             used = self._of_lengths(statement.view.shape)

@@ -171,7 +171,7 @@ class Scope:
         for leaf, source in statement.operands.items():
             value = self.scalar(source) if isinstance(source, Node) else leaf if leaf.op is DATA else self.read(source)
             operands[leaf] = graph.weaken(value) if leaf.weak else value
-        roots = [node for _, node in (*statement.results, *statement.writes)]
+        roots = statement.roots
         values = [CAST(x, dtype=x.dtype) if x.weak else x for x in graph.interpret(roots, self._copied, operands)]
         for (view, _), value in zip(statement.results, values, strict=False):
             self.define(view.buffer, value)

@@ -5,8 +5,7 @@ A table is a count followed by that many records.
 
 import ctypes
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any, NewType
 
@@ -58,13 +57,6 @@ def count_of(table: Value) -> Value:
 
 def row(kind: Any, table: Value, position: Value) -> Record:
     return Record(kind, table.offset(position * len(kind._fields) + 1, I64))
-
-
-@contextmanager
-def rows(kind: Any, table: Value) -> Iterator[tuple[Value, Record]]:
-    """A loop over a table's positions and records."""
-    with table.function.count(0, count_of(table)) as position:
-        yield position, row(kind, table, position)
 
 
 def get(pointers: Value, position: Operand) -> Value:
