@@ -35,6 +35,7 @@ class OpenLoop(NamedTuple):
 
 class BlockWriter(MemoryWriter):
     """Each kind of statement has a method `_write_<kind>`. Subclasses add those that need Python or threads."""
+
     def __init__(
         self, f: Function, classes: dict[int, int], block: ir.Block, on_stack: set[ir.Buffer], has_loops: bool
     ) -> None:

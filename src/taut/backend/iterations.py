@@ -69,7 +69,9 @@ class Iterations(LoopKernel):
         self.least_work = _VECTOR_WORK if self.is_quicker else _FEWEST_SHARED * TRIAL_WORK
         failures = [position for position, statement in enumerate(statements) if _can_fail(statement)]
         self.written = found.written if failures else {}
-        layouts = (x.layout for lanes in self.lanes.values() for pair in lanes.independence.apart for x in pair if x.layout)
+        layouts = (
+            x.layout for lanes in self.lanes.values() for pair in lanes.independence.apart for x in pair if x.layout
+        )
         self._capture((*layouts, *(row for lanes in self.lanes.values() for row in lanes.rows.values())))
         is_simple = not (loop.label.parameters or found.scratch or ir.has_loops(loop.body))
         stops_cleanly = is_simple and not any(map(ir.targets, statements[: max(failures, default=0)]))

@@ -44,6 +44,7 @@ class Position(NamedTuple):
 @dataclass
 class Nests:
     """How a Compute statement is written inline."""
+
     groups: list[list[tuple[ir.View, Node]]]  # each is stored by one nest
     scalars: list[Node]  # reductions to one element, which come first
     nonempty: list[Dim]

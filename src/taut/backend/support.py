@@ -50,6 +50,7 @@ class Slot(NamedTuple):
 
 class Make(IntEnum):
     """The kinds of instruction in a recipe."""
+
     HELD = 0
     GIVEN = 1
     INTEGER = 2
@@ -80,6 +81,7 @@ class Instruction(NamedTuple):
 
 class Action(IntEnum):
     """The kinds of step in a plan."""
+
     END = 0
     LAUNCH = 1
     RESERVE = 2
@@ -117,6 +119,7 @@ class Variant(NamedTuple):
 
 class Plans(NamedTuple):
     """The plans of one Compute statement, newest first."""
+
     variants: Address
     planner: Address  # gives the address of a plan and what owns it, or None
     sizes: int

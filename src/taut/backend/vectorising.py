@@ -30,6 +30,7 @@ WIDE_STEP = 4  # up to here, the elements between the lanes' are loaded too
 @dataclass
 class Lanes:
     """How one loop's iterations go to vector lanes."""
+
     width: int
     counter: Symbol
     independence: ir.Independence

@@ -35,6 +35,7 @@ _SPEEDUP = 1.5
 
 class _Block(NamedTuple):
     """The time steps that each strip goes through at once."""
+
     first: int  # of its steps
     end: int
     bands: int

@@ -65,6 +65,7 @@ class Accumulator:
 
 class FloatSum(Accumulator):
     """Sums short runs plainly, and adds those to a total that carries its own rounding error."""
+
     def _initial(self) -> State:
         return [self.neutral] * 3
 

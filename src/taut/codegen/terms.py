@@ -8,8 +8,8 @@ from taut.codegen.accumulators import Accumulator, accumulator, neutral
 from taut.codegen.conversions import from_memory, memory_type, register_type
 from taut.codegen.floats import fma
 from taut.codegen.function import Function, Variable
-from taut.codegen.predicates import Predicate, find_predicates
 from taut.codegen.ir import BOOL, I32, Type, Value, halves, integer
+from taut.codegen.predicates import Predicate, find_predicates
 from taut.codegen.row_passes import Passes
 from taut.planner.kernel import BROKE_REQUIREMENT, COMBINERS, SAW_NON_FINITE, Access, Kernel, Term
 
@@ -72,7 +72,9 @@ class TermWriter(ABC):
                 pending += self.kernel.terms[term].args
         return found
 
-    def _compute_choice(self, choice: int, predicate: Predicate, waiting: set[int], entered: frozenset[Predicate]) -> None:
+    def _compute_choice(
+        self, choice: int, predicate: Predicate, waiting: set[int], entered: frozenset[Predicate]
+    ) -> None:
         needed = self._cone([choice], waiting)
         waiting -= needed
         shared = self._cone([term for term in needed if predicate not in self.predicates[term]], needed)

@@ -26,6 +26,7 @@ class Guard(NamedTuple):
 
 class Tape:
     """Records the formulas and the guards of one set of traced integers."""
+
     def __init__(self) -> None:
         self.guards: dict[Hashable, Guard] = {}
         self._formulas: dict[Hashable, Traced] = {}

@@ -11,6 +11,7 @@ from taut.ir.facts import Facts, linear_in
 
 class Range(NamedTuple):
     """Both ends are included."""
+
     low: Dim
     high: Dim
 

@@ -42,6 +42,7 @@ class Agreement:
 
 class Facts:
     """The symbols of one program, with their bounds. A size is early if it is known when the program starts."""
+
     def __init__(self) -> None:
         self.tape, self.agreement = Tape(), Agreement()
         self.varies: dict[Symbol, Callable[[], bool]] = {}  # for each input, whether it has had another value before
@@ -108,6 +109,7 @@ class Facts:
 
     def magnitude(self, dim: Dim, assumed: Mapping[Symbol, int] = {}) -> int:
         """Bound a size's absolute value. `assumed` overrides the bounds of some symbols."""
+
         def of(factor: Any) -> int:
             if isinstance(factor, Quotient):
                 divisor = abs(factor.divisor) if type(factor.divisor) is int else 1

@@ -10,6 +10,7 @@ from taut.ir.variables import Used, operands_of, scalars_of, uses
 
 class Influence:
     """Divergence analysis: what depends on the seeds, through data or through control flow."""
+
     def __init__(self, loop: ir.Loop, seeds: set[Node], private: set[ir.Buffer]) -> None:
         """Each run has memory of its own for the private buffers."""
         self.variables = set(seeds)

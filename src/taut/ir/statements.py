@@ -41,6 +41,7 @@ class Let:
 @dataclass(eq=False)
 class Load:
     """Reads one element into a variable."""
+
     result: Node
     source: View
 
@@ -65,6 +66,7 @@ class Usually(NamedTuple):
 @dataclass(eq=False)
 class Check:
     """Takes its exit unless the condition holds."""
+
     condition: Node
     exit: Exit
     usually: Usually | None = None
@@ -194,12 +196,14 @@ class Draw:
 @dataclass(eq=False)
 class Release:
     """Drops a buffer's reference to its memory."""
+
     buffer: Buffer
 
 
 @dataclass(eq=False)
 class If:
     """Runs a block if the condition holds. The block usually ends with a jump, so what follows is the other branch."""
+
     condition: Node
     then: Block
 
@@ -240,6 +244,7 @@ class Loop:
 @dataclass(eq=False)
 class Jump:
     """Gives a label's parameters new values, and goes to the end of its scope or the head of its loop."""
+
     label: Label
     arguments: list[Node | View]
 
@@ -262,12 +267,14 @@ class Poll:
 @dataclass(eq=False)
 class Leave:
     """Takes its exit."""
+
     exit: Exit
 
 
 @dataclass(eq=False)
 class Return:
     """Ends the program with a Python object as its answer."""
+
     value: Object
     calls: bool = False  # the answer is what the value returns, when called after the buffers are released
 

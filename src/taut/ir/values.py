@@ -44,6 +44,7 @@ class View(NamedTuple):
 
 class Held(NamedTuple):
     """An object that the compiled program keeps a reference to."""
+
     value: Any
 
 
@@ -55,6 +56,7 @@ class Given(NamedTuple):
 
 class Number(NamedTuple):
     """A scalar, boxed as a Python object."""
+
     node: Node
     kind: type  # bool, int, float, complex, or the type of a NumPy scalar
 
@@ -62,6 +64,7 @@ class Number(NamedTuple):
 @dataclass(eq=False)
 class ArrayOf:
     """A view, as a NumPy array."""
+
     view: View
     is_base: bool | Node  # it is the very array that the buffer belongs to, and not a view of that
     writable: bool = True

@@ -4,8 +4,28 @@ from collections.abc import Iterator
 
 from taut.graph import Node, topological
 from taut.ir.statements import (
-    Access, Allocate, Block, Call, Check, Checkpoint, Compress, Compute, Draw, Evaluate, Exit, If, Jump, Label, Let,
-    Load, Loop, Return, Scope, Statement, Store, variables_in,
+    Access,
+    Allocate,
+    Block,
+    Call,
+    Check,
+    Checkpoint,
+    Compress,
+    Compute,
+    Draw,
+    Evaluate,
+    Exit,
+    If,
+    Jump,
+    Label,
+    Let,
+    Load,
+    Loop,
+    Return,
+    Scope,
+    Statement,
+    Store,
+    variables_in,
 )  # fmt: skip
 from taut.ir.values import ArrayOf, Buffer, Number, Object, View, parts_of
 

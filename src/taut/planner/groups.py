@@ -31,6 +31,7 @@ _Level: TypeAlias = tuple[int, int]
 @dataclass(eq=False)
 class Group:
     """Nodes that one pass stores, with the nests that do it."""
+
     members: tuple[Node, ...]
     nests: list[Nest] = field(default_factory=list)
     computed: set[Node] = field(default_factory=set)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from taut.codegen.conversions import from_memory, memory_type, register_type, to_memory
 from taut.codegen.cpu.transposing import TransposingWriter
 from taut.codegen.function import Function
-from taut.codegen.predicates import NOT_ARITHMETIC, Predicate
 from taut.codegen.ir import I32, I64, PTR, Type, Value
+from taut.codegen.predicates import NOT_ARITHMETIC, Predicate
 from taut.codegen.terms import TermWriter
 from taut.planner.kernel import Access, Kernel, Store, Stride, Term
 from taut.planner.machine import UNSTAGED_WORK

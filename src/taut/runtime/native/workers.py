@@ -48,6 +48,7 @@ _LINE = 128  # fields that different threads write are this far apart
 
 class Launch(NamedTuple):
     """A kernel with its tiles, and how threads should share them."""
+
     kernel: Address
     words: Address
     tiles: int
