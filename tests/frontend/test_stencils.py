@@ -101,6 +101,19 @@ def test_a_plain_stencil_is_tiled_at_any_length(shape, tiled):
     assert all(Spread(*kernel.record).kernel for kernel in tiled)
 
 
+def test_a_temporary_that_only_some_steps_make(tiled):
+    def filtered(u, v, w, k, forcing, limit):
+        for t in range(len(forcing)):
+            v[1:-1] = (u[2:] + u[:-2]) / 2
+            if t % 20 == 19:
+                half = v * 0.5
+                v[1:-1] = half[2:] + u[:-2]
+                u[1:-1] = half[1:-1] + v[2:]
+            u[1:-1] = (v[2:] + v[:-2]) / 2
+
+    assert outcome(taut.fuse(filtered), (900, 20), "C", 0) == outcome(filtered, (900, 20), "C", 0)
+
+
 def test_a_sweep_through_the_levels_of_each_column(tiled):
     def eliminate(a, b, d):
         for k in range(1, a.shape[-1]):

@@ -1,6 +1,6 @@
 """Writes the statements that need no Python: scalars, memory, control flow and small arrays."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 from taut.backend import compressing, draws, support
@@ -10,7 +10,7 @@ from taut.backend.nests import nests_of
 from taut.backend.scalars import Parts, part_dtypes
 from taut.codegen.conversions import from_memory, memory_type, register_type, to_memory
 from taut.codegen.function import Function
-from taut.codegen.ir import I64, PTR, Value, minimum
+from taut.codegen.ir import F64, I64, PTR, Value, minimum
 from taut.dtypes import DType
 from taut.graph import Node, Size, topological
 from taut.graph.sizes import volume
@@ -25,6 +25,7 @@ from taut.runtime.native.records import WORD, get, put
 PER_MICROSECOND, POLL_WORK = 25, 1 << 22
 _ELEMENTS_SHIFT = 5
 _FOR_EVER = 2**62
+MOST_ELEMENTS = 2.0**52  # more than any memory holds, and few enough that counts of bytes fit in 64 bits
 
 
 class OpenLoop(NamedTuple):
@@ -130,9 +131,10 @@ class BlockWriter(MemoryWriter):
         result, mask, length = compress.result, self.address(compress.mask), self.size(volume(compress.mask.shape))
         row = self._bytes(result._replace(shape=result.shape[1:]))
         self._add_work((length >> _ELEMENTS_SHIFT) + PER_MICROSECOND)
-        self.known[compress.count] = (compressing.count(mask, length, compress.source and row),)
+        self.known[compress.count] = (room := compressing.count(mask, length, compress.source and row),)
         self._reserve(result, compress.exit)
-        compressing.compress(self.address(result), compress.source and self.address(compress.source), mask, length, row)
+        source = compress.source and self.address(compress.source)
+        self.known[compress.count] = (compressing.compress(self.address(result), source, mask, length, row, room),)
 
     def _write_draw(self, draw: ir.Draw) -> None:
         f, target, state = self.f, draw.target, self.f.stack(WORD * len(draw.before))
@@ -252,7 +254,7 @@ class BlockWriter(MemoryWriter):
 
     def _reserve(self, view: ir.View, exit: ir.Exit) -> Value:
         """Give a view's buffer memory, on the stack or from the pool, and return its size in bytes."""
-        size = self._bytes(view)
+        size = self._bytes_to_reserve(view)
         if view.buffer in self._on_stack:
             self.point(view.buffer, self.f.stack(int(size.known or 0) + WORD))
             return size
@@ -273,6 +275,14 @@ class BlockWriter(MemoryWriter):
 
     def _bytes(self, view: ir.View) -> Value:
         return self.size(volume(view.shape) * view.dtype.itemsize)
+
+    def _bytes_to_reserve(self, view: ir.View) -> Value:
+        """Give a size that no allocator has, where the product of the lengths could wrap round to a small one."""
+        size = self._bytes(view)
+        if type(volume(view.shape)) is int:
+            return size
+        elements = reduce(Value.__mul__, (self.size(length).to(F64) for length in view.shape))
+        return (elements < MOST_ELEMENTS).select(size, _FOR_EVER)
 
     def _write_compute(self, compute: ir.Compute) -> None:
         f, nodes = self.f, topological(compute.roots)

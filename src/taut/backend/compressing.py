@@ -37,10 +37,14 @@ def _compile(row: int | None) -> dict[str, int]:
         total.set(total.value + f.call("llvm.ctpop.i64", I64, bits))
     f.ret(total.value)
 
-    f = module.function("compress", None, [PTR, PTR, PTR, I64, I64])
-    target, source, mask, length, size = f.parameters
-    place = f.variable(target)
+    f = module.function("compress", I64, [PTR, PTR, PTR, I64, I64, I64])
+    target, source, mask, length, size, room = f.parameters
+    place, picked = f.variable(target), f.variable(f.constant(0))
     with _blocks(f, mask, length) as (start, bits):
+        wanted = picked.value + f.call("llvm.ctpop.i64", I64, bits)
+        with f.when(wanted > room, rare=True):
+            f.ret(picked.value)
+        picked.set(wanted)
         left = f.variable(bits)
         with f.loop() as picking:
             picking.leave(left.value.eq(0))
@@ -51,7 +55,7 @@ def _compile(row: int | None) -> dict[str, int]:
                 f.store(place.value, f.load(source + position * row, _BYTE, row, align=1) if row else position, align=1)
             place.set(place.value + size)
             left.set(left.value & left.value - 1)
-    f.ret()
+    f.ret(picked.value)
     return compile_for_good(module, level=1)
 
 
@@ -60,10 +64,13 @@ def count(mask: Value, length: Value, row: Value | None) -> Value:
     return call_at(mask.function, _functions(row)["count"], I64, mask, length)
 
 
-def compress(target: Value, source: Value | None, mask: Value, length: Value, row: Value) -> None:
-    """Copy the rows that a mask picks, or without a source their positions."""
+def compress(target: Value, source: Value | None, mask: Value, length: Value, row: Value, room: Value) -> Value:
+    """Copy the rows that a mask picks, or without a source their positions, and give how many that was.
+
+    It is never more than `room`, even if another thread has changed the mask since it was counted.
+    """
     address = _functions(None if source is None else row)["compress"]
-    call_at(mask.function, address, None, target, target if source is None else source, mask, length, row)
+    return call_at(mask.function, address, I64, target, target if source is None else source, mask, length, row, room)
 
 
 def _functions(row: Value | None) -> dict[str, int]:

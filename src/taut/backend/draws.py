@@ -6,7 +6,6 @@ The commonest ones are written inline. The others call NumPy's own distributions
 import ctypes
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from taut.codegen.ir import BOOL, F64, I32, I64, PTR, U64, Type, Value
 from taut.codegen.machine_code import LLVM_LOCK
 from taut.codegen.target import host
 from taut.runtime.native.records import WORD, get, put
-from taut.runtime.native.system import call_at, compile_for_good
+from taut.runtime.native.system import call_at, compile_for_good, keep_for_good
 
 _MULTIPLIER = 0x2360ED051FC65DA44385DF649FCCF645
 _MAGNITUDES = 2**52
@@ -93,8 +92,11 @@ def _sources() -> list[int]:
 
 
 @cache
-def _ziggurat() -> Any:
-    """Probe NumPy's normal sampler for each layer's width, and then its limit, below which a draw is a product."""
+def _ziggurat() -> int:
+    """Give the address of a table with each layer's width, and then its limit, below which a normal draw is a product.
+
+    Both are found by probing NumPy's sampler. Two threads may each make the table, so neither copy is ever freed.
+    """
     given: list[int] = []
     asked: list[None] = []
     bits = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(lambda _: given.pop() if given else 2)
@@ -110,7 +112,8 @@ def _ziggurat() -> Any:
     widths = [drawn(layer, 1) for layer in range(256)]
     limits = [int(_MAGNITUDES * widths[k - 1] / width * (1 - 1e-9)) if width else 0 for k, width in enumerate(widths)]
     checked = [n if 0 < n < _MAGNITUDES and drawn(k, n) == n * widths[k] else 0 for k, n in enumerate(limits)]
-    return np.concatenate([np.array(widths), np.array(checked, np.int64).view(np.float64)])
+    keep_for_good(table := np.concatenate([np.array(widths), np.array(checked, np.int64).view(np.float64)]))
+    return int(table.ctypes.data)
 
 
 def _by_numpy(f: Function, name: str, state: Value, result: Type, operands: Sequence[Value]) -> Value:
@@ -184,7 +187,7 @@ def draw(f: Function, name: str, state: Value, result: Type, operands: Sequence[
         return _next_bounded(f, state, operands)
     if name != "standard_normal":
         return _by_numpy(f, name, state, result, operands)
-    before, table = [f.load(state + WORD * k, I64) for k in range(2)], f.constant(_ziggurat().ctypes.data, PTR)
+    before, table = [f.load(state + WORD * k, I64) for k in range(2)], f.constant(_ziggurat(), PTR)
     bits = _next_bits(f, state)
     layer, magnitude = (bits & 255).to(I64), (bits >> 9 & _MAGNITUDES - 1).to(I64)
     size = magnitude.to(F64) * f.load(table.offset(layer, F64), F64)

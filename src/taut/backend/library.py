@@ -28,12 +28,16 @@ def _context() -> Context:
 
 
 class LibraryFunction:
-    """Gives new dense arrays, or None if the function raises or gives something else. CPython then calls it again."""
+    """Gives new dense arrays, or None if the function raises or gives something else. CPython then calls it again.
+
+    In a plan it converts the results to their dtypes. It also lets a MemoryError through there, as the pool does,
+    since the statement may come after writes that CPython must not repeat.
+    """
 
     def __init__(
-        self, function: Callable[..., Any], results: Sequence[Expected], converts: bool = False, shape: Any = None
+        self, function: Callable[..., Any], results: Sequence[Expected], in_plan: bool = False, shape: Any = None
     ) -> None:
-        self.function, self.results, self._converts, self._shape = function, results, converts, shape
+        self.function, self.results, self._in_plan, self._shape = function, results, in_plan, shape
         self._context = _context()
         is_usual = len(results) == 1 and list(results[0].order) == sorted(results[0].order)
         self._usual = (np.ndarray, results[0].dtype, len(results[0].order)) if is_usual else None
@@ -42,6 +46,8 @@ class LibraryFunction:
         try:
             answer = self._context.copy().run(self.function, *operands)
         except Exception as error:
+            if self._in_plan and isinstance(error, MemoryError):
+                raise
             pass_on_interruption(error)
             return None
         if type(answer) is np.ndarray and (np.ndarray, answer.dtype, answer.ndim) == self._usual:
@@ -56,7 +62,7 @@ class LibraryFunction:
             return None
         arrays = []
         for dtype, order in self.results:
-            found = [np.asarray(values.pop(0), dtype if self._converts else None)]
+            found = [np.asarray(values.pop(0), dtype if self._in_plan else None)]
             if found[0].dtype != dtype or found[0].ndim != len(order) or self._shape not in (None, found[0].shape):
                 return None
             arrays.append(take_or_copy(found, order))

@@ -179,8 +179,9 @@ def _moved(start: Any, position: Position, step: int) -> Position:
 
 
 def broadcast_index(index: Sequence[Position], operand: Node) -> tuple[Position, ...]:
+    """Give the index into an operand that is broadcast. A traced length can be 1 too, and is then guarded to be."""
     pairs = zip(index[len(index) - operand.ndim :], operand.shape, strict=True)
-    return tuple([Position(0) if type(length) is int and length == 1 else at for at, length in pairs])
+    return tuple([Position(0) if length == 1 else at for at, length in pairs])
 
 
 def operand_index(

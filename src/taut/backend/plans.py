@@ -1,6 +1,7 @@
 """A Compute statement's plans. Each is made when its sizes are first met, and serves all sizes that pass its guards."""
 
 import ctypes
+import math
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -10,6 +11,7 @@ import numpy as np
 
 from taut import graph
 from taut.backend import recipes, support
+from taut.backend.blocks import MOST_ELEMENTS
 from taut.backend.library import Expected, LibraryFunction
 from taut.backend.scalars import ScalarWriter
 from taut.backend.support import Action
@@ -158,7 +160,9 @@ class Planner:
         try:
             return self._add_plan(list((ctypes.c_int64 * len(self.symbols)).from_address(address)))
         except Exception as error:
-            if not isinstance(error, (SchemaError, OverflowError)):  # which are NumPy's to raise, or to deal with
+            if isinstance(error, MemoryError) and self.compute.exit.raises:  # NumPy will not get to raise its own
+                raise
+            if not isinstance(error, (SchemaError, OverflowError, MemoryError)):  # NumPy raises these, or copes
                 fault(error)
             return None
 
@@ -166,13 +170,17 @@ class Planner:
         tape, packer = Tape(), Packer()
         variables = [tape.variable(position, example) for position, example in enumerate(examples)]
         is_kept = len(self._kept) < _MAX_VARIANTS
-        plan = self.plan(sizes := [x if is_kept and abs(x) > SHUFFLE_LIMIT else int(x) for x in variables])
+        sizes = [x if is_kept and abs(x) > SHUFFLE_LIMIT else int(x) for x in variables]
+        shapes: list[Any] = [node.shape for node in graph.topological(self.graph_for(sizes)[1])]
+        # This also leaves guards, in floats, without which the plan's own sizes and guards could wrap round.
+        if not all(math.prod(shape, start=1.0) < MOST_ELEMENTS for shape in shapes):
+            raise MemoryError("an array would have more elements than any memory holds")
+        plan = self.plan(sizes)
         words = self.encode(plan, packer)
         plain = packer.words(map(example_of, words))
         if is_kept:
             # Equal lengths can join two passes, and so change the order of a sum. Equal offsets only share a pointer.
-            shapes: list[Any] = [x.shape for x in plan.buffers if x.role != "temporary" or len(x.shape) > 1]
-            shapes += [node.shape for node in graph.topological(self.graph_for(sizes)[1])]
+            shapes += [x.shape for x in plan.buffers if x.role != "temporary" or len(x.shape) > 1]
             tape.keep_apart(length for shape in shapes for length in shape)
             pinned = {
                 id(guard.left)

@@ -52,6 +52,9 @@ def stencil_of(loop: ir.Loop, facts: Facts) -> Stencil | None:
         return None
     if ir.jumps_out(loop) or any(ir.View in map(type, x.arguments) for x in jumps) or any(x.alarm for x in computes):
         return None
+    # The kernel allocates nothing. It uses the memory that results got in the first step, which the program runs.
+    if not set(_always_run(loop.body)).issuperset(x for x in computes if x.results):
+        return None
     written = dict.fromkeys(x.buffer for compute in computes for x in (*ir.targets(compute), *dict(compute.results)))
     views = [x for statement in statements for x in ir.reads(statement) if isinstance(x, ir.View)]
     if any(x.buffer is not buffer and x.buffer.may_overlap(buffer) for x in views for buffer in written):
@@ -62,6 +65,16 @@ def stencil_of(loop: ir.Loop, facts: Facts) -> Stencil | None:
         return _Rows(facts, list(written)).stencil(computes, {view.buffer for view in views} | set(written))
     except _Unsuited:
         return None
+
+
+def _always_run(block: ir.Block) -> Iterator[ir.Statement]:
+    """Yield the statements of a block without loops that no branch can pass over."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, ir.Scope):
+            yield from _always_run(statement.body)
+        if ir.jumps_out(statement):
+            return
 
 
 class _Rows:

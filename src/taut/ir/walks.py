@@ -1,6 +1,7 @@
 """Walks over statements, and what each of them reads, writes and defines."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from taut.graph import Node, topological
 from taut.ir.statements import (
@@ -134,20 +135,25 @@ def sources(statement: Statement) -> list[View]:
     return [] if isinstance(statement, Store) else [x for x in reads(statement) if isinstance(x, View)]
 
 
-def inner_labels(loop: Loop) -> set[Label]:
-    """Collect the labels of a loop and of the scopes and loops inside it."""
-    return {x.label for x in (loop, *running(loop.body)) if isinstance(x, (Scope, Loop))}
+def _within(statement: Statement) -> Iterator[Statement]:
+    """Yield a statement and those inside it. What a loop does after its last iteration is not inside it."""
+    return chain([statement], running(statement.body)) if isinstance(statement, Loop) else running([statement])
 
 
-def jumps_out(loop: Loop) -> bool:
-    """Tell whether a loop's body may jump to a label outside it, as `break` does."""
-    labels = inner_labels(loop)
-    return any(isinstance(x, Jump) and x.label not in labels for x in running(loop.body))
+def inner_labels(statement: Statement) -> set[Label]:
+    """Collect a statement's own label and those of the scopes and loops inside it."""
+    return {x.label for x in _within(statement) if isinstance(x, (Scope, Loop))}
+
+
+def jumps_out(statement: Statement) -> bool:
+    """Tell whether a statement may jump to a label outside it, as a loop does at a `break`."""
+    labels = inner_labels(statement)
+    return any(isinstance(x, Jump) and x.label not in labels for x in _within(statement))
 
 
 def defined_in(loop: Loop) -> set[Node | Buffer]:
     """Collect a loop's parameters and counter, and all that its body defines."""
-    return {x for statement in (loop, *running(loop.body)) for x in defines(statement)}
+    return {x for statement in _within(loop) for x in defines(statement)}
 
 
 def has_loops(block: Block) -> bool:

@@ -108,7 +108,7 @@ class GpuWriter(ProgramWriter):
         return super()._longest_run(loop, work + _LAUNCH_WORK * waits)
 
     def _reserve(self, view: ir.View, exit: ir.Exit) -> Value:
-        size, spares = self._bytes(view), self._spares.get(view.buffer, [])
+        size, spares = self._bytes_to_reserve(view), self._spares.get(view.buffer, [])
         kept = self._slot(spares[0]) if spares else 0
         data = support.call(
             self.f, "obtain", PTR, self._queue.pointer, self._slot(view.buffer), size, kept, len(spares)
