@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from random_graphs import RandomComplexGraph, RandomGraph, check, seeds
 
-from taut.codegen import guards
+from taut.codegen import predicates
 from taut.codegen.cpu import emit_kernel, stages
 from taut.codegen.function import Module
 from taut.codegen.machine_code import assembly
@@ -46,7 +46,7 @@ def test_formulas_in_stages_match_too(seed, monkeypatch):
     monkeypatch.setattr(machine, "_LONG_WORK", 0)
     monkeypatch.setattr(stages, "UNSTAGED_WORK", 0)
     monkeypatch.setattr(stages, "_STAGE", 1 + seed % 4)
-    monkeypatch.setattr(guards, "_WORTH_A_BRANCH", 1)
+    monkeypatch.setattr(predicates, "_WORTH_A_BRANCH", 1)
     monkeypatch.setattr(kernels, "_cache", OrderedDict())
     check(200_000 + seed, compute, RandomGraph if seed % 3 else RandomComplexGraph)
 

@@ -1,6 +1,7 @@
 """Compiled code keeps to its own memory at lengths of 1, at absurd lengths, and while other threads get in its way."""
 
 import threading
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -63,6 +64,7 @@ def test_a_product_that_lacks_memory_repeats_no_write(monkeypatch):
     def lacking(*operands):
         raise MemoryError
 
+    lacking = FunctionType(lacking.__code__, {"__name__": "numpy"})  # or it would pass for a signal handler
     make = library.LibraryFunction.__init__
     monkeypatch.setattr(library.LibraryFunction, "__init__", lambda self, _, *rest: make(self, lacking, *rest))
     a = np.zeros((200, 200))

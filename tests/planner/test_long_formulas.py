@@ -10,7 +10,7 @@ from random_graphs import assert_identical, seeds
 from running import node_for, program_for
 
 from taut import graph
-from taut.codegen import guards
+from taut.codegen import predicates
 from taut.codegen.cpu import stages
 from taut.execution import compute
 from taut.runtime import kernels
@@ -72,7 +72,7 @@ def test_values_that_wait_for_later_stages_do_not_fill_the_stack():
 
 @pytest.mark.parametrize("seed", seeds(40))
 def test_skipping_a_choice_changes_no_result(seed, monkeypatch):
-    monkeypatch.setattr(guards, "_WORTH_A_BRANCH", 1)
+    monkeypatch.setattr(predicates, "_WORTH_A_BRANCH", 1)
     monkeypatch.setattr(stages, "UNSTAGED_WORK", 800 * (seed % 2))
     monkeypatch.setattr(kernels, "_cache", type(kernels._cache)())
 
