@@ -1,6 +1,8 @@
-"""Compiled code keeps to its own memory at lengths of 1, at absurd lengths, and while other threads get in its way."""
+"""Compiled code stays in its memory, and can be stopped, at odd or absurd lengths and among other threads."""
 
+import signal
 import threading
+import time
 from types import FunctionType
 
 import numpy as np
@@ -108,3 +110,33 @@ def test_a_mask_may_change_while_it_selects():
     finally:
         done.set()
         thread.join()
+
+
+def test_ctrl_c_stops_an_inner_loop_that_data_make_endless():
+    @taut.fuse
+    def decay(out, counts):
+        for i in range(len(out)):
+            x = i * 1.0
+            for _ in range(counts[i]):
+                x = x * 0.999 + 1
+            out[i] = x
+
+    out, counts = np.zeros(2000), np.full(2000, 10_000)
+    decay(out, counts)
+    expected, counts[1500] = out.copy(), 10**12
+    out[:] = 0
+
+    def interrupt():
+        while not out[1499]:
+            time.sleep(0.001)
+        time.sleep(0.05)
+        signal.raise_signal(signal.SIGINT)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        threading.Thread(target=interrupt, daemon=True).start()
+        with pytest.raises(KeyboardInterrupt):
+            decay(out, counts)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    np.testing.assert_array_equal(out, np.where(np.arange(2000) < 1500, expected, 0))

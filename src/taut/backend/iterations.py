@@ -18,7 +18,7 @@ from taut.codegen.function import Function, Module
 from taut.codegen.ir import I32, I64, PTR, Value, integer, maximum, minimum
 from taut.graph import Dim, Node
 from taut.ir import program as ir
-from taut.ir.costs import steady_work
+from taut.ir.costs import ENDLESS_COUNT, is_unbounded, steady_work
 from taut.ir.facts import Facts
 from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, Record, get, put
@@ -67,7 +67,9 @@ class Iterations(LoopKernel):
         self.race = array("q", _Race())
         self.is_quicker = bool(self.lanes) or (cost < scalar and ir.has_loops(loop.body))
         self.least_work = _VECTOR_WORK if self.is_quicker else _FEWEST_SHARED * TRIAL_WORK
-        failures = [position for position, statement in enumerate(statements) if _can_fail(statement)]
+        # It fails at an endless count in one of these, since only the program's own loop can see Ctrl-C.
+        self.unbounded = {x for x in statements if isinstance(x, ir.Loop) and is_unbounded(x, facts)}
+        failures = [position for position, x in enumerate(statements) if _can_fail(x) or x in self.unbounded]
         self.written = found.written if failures else {}
         layouts = (
             x.layout for lanes in self.lanes.values() for pair in lanes.independence.apart for x in pair if x.layout
@@ -129,6 +131,8 @@ class IterationWriter(KernelWriter):
 
     def _write_range(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         was_fallback = self._is_fallback
+        if loop in self._kernel.unbounded:
+            self.f.branch(self._failed, count > ENDLESS_COUNT, rare=True)
         if loop in self._kernel.lanes:
             with self.aside():
                 self._write_vectors(loop, counter, count)
@@ -169,7 +173,7 @@ class IterationWriter(KernelWriter):
     def _write_vectors(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """Run as many of a loop's iterations as fill whole vectors."""
         f, lanes, found = self.f, self._kernel.lanes[loop], self._kernel.lanes[loop].independence
-        writer = LaneWriter(self, lanes, lambda x: f.branch(self._failed, x, rare=True))
+        writer = LaneWriter(self, lanes, self._kernel.unbounded, lambda x: f.branch(self._failed, x, rare=True))
         head, ended, after = f.label(), f.label(), f.label()
         f.branch(after, count - f.load(counter, I64) < lanes.width)
         if loop is not self._loop:

@@ -19,6 +19,7 @@ from taut.graph import Node
 from taut.graph.leaves import CONSTANT
 from taut.graph.sizes import volume
 from taut.ir import program as ir
+from taut.ir.costs import ENDLESS_COUNT
 from taut.ir.variables import Used, operands_of, uses
 from taut.runtime.native.records import WORD, put
 
@@ -34,10 +35,12 @@ class _Stop(NamedTuple):
 
 
 class LaneWriter(LaneMemory):
-    def __init__(self, outer: MemoryWriter, lanes: Lanes, fail: Callable[[Value], None]) -> None:
+    def __init__(
+        self, outer: MemoryWriter, lanes: Lanes, unbounded: set[ir.Loop], fail: Callable[[Value], None]
+    ) -> None:
         super().__init__(outer, lanes)
         self.saved: dict[ir.Statement, dict[Node, list[Value]]] = {}  # for the statements that follow a recurrence
-        self._fail, self._varying = fail, lanes.varying
+        self._fail, self._varying, self._unbounded = fail, lanes.varying, unbounded
         self._stops: list[_Stop] = []
         self._places: dict[tuple[ir.Label, Node], list[Value]] = {}
         self._waiting: dict[ir.Label, Value] = {}
@@ -222,6 +225,8 @@ class LaneWriter(LaneMemory):
     def _write_loop(self, loop: ir.Loop) -> None:
         f, label, mask, count = self.f, loop.label, self.mask, self.size(loop.count)
         is_ragged, is_leaky = self._varying.reaches(loop.count), label in self._varying.leaky
+        if loop in self._unbounded:
+            self._fail_where(count > ENDLESS_COUNT)
         for parameter, argument in zip(label.variables, loop.arguments, strict=True):
             self._set(label, parameter, self.parts(argument), is_masked=False)  # type: ignore[arg-type]
         head, ended, counter, going, finished = f.label(), f.label(), f.stack(WORD), f.stack(8), f.stack(8)

@@ -7,6 +7,7 @@ from taut.ir.facts import Facts
 
 _PER_STATEMENT = 2
 _FEW_ITERATIONS = 16
+ENDLESS_COUNT = 2**32
 
 
 def _repeats(statement: ir.Statement) -> int | None:
@@ -18,6 +19,12 @@ def _repeats(statement: ir.Statement) -> int | None:
         if statement.counter and type(statement.count) is int and statement.count <= _FEW_ITERATIONS
         else None
     )
+
+
+def is_unbounded(loop: ir.Loop, facts: Facts) -> bool:
+    """Tell whether data decide a loop's count, and could make it as good as endless."""
+    negated = facts.least_before(loop.count * -1, None)
+    return not facts.is_early(loop.count) and (negated is None or (type(negated) is int and -negated > ENDLESS_COUNT))
 
 
 def work_of(block: ir.Block) -> int:
