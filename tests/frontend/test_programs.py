@@ -57,3 +57,37 @@ def test_a_random_program_does_what_it_does_undecorated(seed):
 def test_a_random_program_with_loops_does_what_it_does_undecorated(seed):
     program = LoopProgram(seed)
     assert next(differences(program.source, program.calls, program.has_text), None) is None, program.source
+
+
+def written_through_a_choice(a, b, view, flag):
+    chosen = a * 2 if flag > 0 else a
+    b[0] = chosen.sum()
+    chosen[chosen > 0] = 7
+    return -view
+
+
+def scalar_or_array(a, b, view, flag):
+    chosen = a.sum() if flag > 0 else a
+    return np.ascontiguousarray(chosen), np.broadcast_to(chosen, (2, 6)), np.broadcast_to(a[a.argmax()], 3)
+
+
+def scalar_filled(a, b, view, flag):
+    total = a.sum()
+    total.fill(1)
+    a[a.argmax()].fill(1)
+    return total
+
+
+def scalar_assigned(a, b, view, flag):
+    total = a.sum()
+    total[...] = 2
+    return total
+
+
+@pytest.mark.parametrize("function", [written_through_a_choice, scalar_or_array, scalar_filled, scalar_assigned])
+def test_cases_that_long_runs_have_found(function):
+    def observed(function):
+        a = np.arange(-2.0, 4)
+        return observe(function, namespace() | {"calls": 0, "TABLE": a}, (a, np.ones(2), a[:], 0.0))
+
+    assert observed(taut.fuse(function)) == observed(function)

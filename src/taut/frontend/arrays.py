@@ -62,7 +62,8 @@ def call(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, A
     if routine.define is None:
         return library.call(ctx, routine, args, kwargs, Unsupported(f"it calls {routine.name}"))
     is_nested = bool(args) and type(args[0]) in (list, tuple) and Array in map(type, leaves(args[0]))
-    if routine.gives == "view" and is_nested and routine.name not in routines.MAY_GIVE_ITSELF:
+    is_stretched = routine.name == "broadcast_to" and bool(args) and numbers.is_numeric(args[0])
+    if routine.gives == "view" and (is_nested or is_stretched) and routine.name not in routines.MAY_GIVE_ITSELF:
         return call(ctx, routine, (call(ctx, routines.of_numpy(np.array), args[:1], {}), *args[1:]), kwargs)
     if routine.name == "diagonal":
         return _diagonal_of(ctx, args, kwargs)

@@ -202,6 +202,8 @@ def getitem(ctx: Flow, array: Any, key: Any) -> Any:
 
 
 def setitem(ctx: Flow, array: Any, key: Any, value: Any) -> None:
+    if type(array) is Array and array.is_scalar:
+        raise Raises("TypeError")
     if selections.assign(ctx, array, key, value, getitem):
         return
     array, key, value = selections.materialised(ctx, (array, ctx.key_for(array, key), value))

@@ -379,7 +379,9 @@ class Inputs(Builder):
         storage = Storage(ir.View(self.buffer(is_outside=True), 0, shape, tuple(strides), array.dtype), is_outside=True)
         for other, place in self.arrays:
             if np.may_share_memory(array, self.memory_of(place)):
-                storage.layout.buffer.link(other.view.buffer)
+                # So does each variable of the program's that may have been given that array by now.
+                for number in [x for x in other.view.buffer.overlaps if x > 0 or x == other.view.buffer.number]:
+                    storage.layout.buffer.link(self.buffers[number])
         self.given(source, ir.Input(np.ndarray, storage.layout))
         self.arrays.append((value := Array(storage, storage.layout), source))
         return value

@@ -151,7 +151,9 @@ def _of_array(ctx: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
         values = [ctx.constant_of(x, f"an operand of {name}") for x in (owner, *args)]
         return numbers.folded(getattr(values[0], name), *values[1:])
     if name == "fill" and len(args) == 1 and not kwargs and numbers.is_numeric(value := ctx.number(ctx.known(args[0]))):
-        return arrays.assign(ctx, selections.materialised(ctx, owner), value)
+        if type(target := selections.materialised(ctx, owner)) is not Array or target.is_scalar:
+            raise Unsupported("it fills a scalar")
+        return arrays.assign(ctx, target, value)
     return operators.numpy_call(ctx, routines.of_attribute(name), [owner, *args], kwargs)
 
 

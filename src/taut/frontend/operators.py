@@ -55,6 +55,8 @@ ARRAYS = (Array, Selection)
 def operand(ctx: Objects, value: Any) -> Any:
     """Returns a value as NumPy's functions take it: with real lists and tuples, and every item read."""
     value = ctx.known(value)
+    if type(value) is Choice and not all(map(is_number, value.options)):
+        value = ctx.single(value)
     if type(value) is Range:
         return range(*(ctx.constant_of(bound, "a range") for bound in (value.start, value.stop, value.step)))
     if type(value) is slice:

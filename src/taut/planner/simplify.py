@@ -131,7 +131,7 @@ def _rewrite(node: Node) -> Node:
 
 
 def _concatenation(node: Node) -> Node:
-    parts = tuple(graph.astype(part, node.dtype) for part in node.args if 0 not in part.shape)
+    parts = tuple(graph.astype(part, node.dtype) for part in node.args if part.shape[node.attrs["axis"]] != 0)
     if len(parts) == 1:
         return parts[0]
     return CONCATENATE(*parts, **node.attrs) if parts and parts != node.args else node
