@@ -84,7 +84,21 @@ def scalar_assigned(a, b, view, flag):
     return total
 
 
-@pytest.mark.parametrize("function", [written_through_a_choice, scalar_or_array, scalar_filled, scalar_assigned])
+def dense_after_all(a, b, view, flag):
+    row, thinned = a.reshape(2, 3)[b.cumsum() > 1], a[::2]
+    for _ in range(2):
+        thinned = np.unique(thinned)
+    return row, np.asfortranarray(row), thinned, np.ascontiguousarray(thinned)
+
+
+def sum_of_nothing(a, b, view, flag):
+    return np.asfortranarray(a.reshape(2, 3, 1) * b)[b < 0].sum(axis=0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [written_through_a_choice, scalar_or_array, scalar_filled, scalar_assigned, dense_after_all, sum_of_nothing],
+)
 def test_cases_that_long_runs_have_found(function):
     def observed(function):
         a = np.arange(-2.0, 4)

@@ -329,8 +329,19 @@ def _alias(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str,
     if routine.name in ("ascontiguousarray", "asfortranarray") or any(value in ("C", "F") for value in settings):
         order = result.attrs["order"] if result.op is LAY_OUT and array.ndim > 1 else None
         if ctx.is_graph or not strides.is_dense(array.view, order):
+            _require_gaps(ctx, array.view)
             return ctx.new_array(result, order)
     return array
+
+
+def _require_gaps(ctx: Flow, view: View) -> None:
+    """Makes sure that a view which is not known to be dense does not turn out to be, since NumPy would not copy it."""
+    if ctx.is_graph or ctx.is_model:
+        return
+    if not all(map(ctx.facts.is_early, view.strides)):
+        raise Unsupported("whether it makes a copy depends on strides that change as the program runs")
+    for length in (length for length in view.shape if not ctx.facts.is_early(length)):
+        ctx.require(length, 2)
 
 
 def assign(ctx: Flow, target: Array, value: Any) -> None:

@@ -17,6 +17,7 @@ from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Array, Choice, Scalar
 from taut.graph import Node
 from taut.graph.movement import LAY_OUT
+from taut.ir.program import View
 from taut.planner.layouts import memory_order
 
 _LENGTHS = (3, 9)  # of a miniature's axes. An argument such as `kth` may need more than a few.
@@ -43,8 +44,19 @@ def order_for(
     for length in _LENGTHS:
         models = _rehearse(ctx, routine, args, kwargs, length)
         if len(models) == len(parts) and all(map(_shows_order, models, parts)):
-            return [order_of_array(np.asarray(model)) for model in models]
+            found = [order_of_array(np.asarray(model)) for model in models]
+            if not ctx.is_model and any(list(order) != sorted(order) for order in found):
+                _require_elements(ctx, views, parts)
+            return [*found]
     return asked
+
+
+def _require_elements(ctx: Flow, views: Sequence[View], parts: list[Any]) -> None:
+    """An empty operand has no order in memory, so a sum of it has another than the rehearsal's."""
+    kept = [length for part in parts if type(part) is Node for length in map(ctx.facts.polynomial, part.shape)]
+    for length in (length for view in views for length in view.shape):
+        if not ctx.facts.is_early(length) and length not in kept:
+            ctx.require(length, 1)
 
 
 def order_of_array(array: Any) -> tuple[int, ...]:
