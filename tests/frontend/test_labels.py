@@ -149,6 +149,11 @@ def test_dimensions_go_by_name(function):
         assert_same(fused(t, p), function(t, p))
 
 
+def test_a_result_has_the_layout_that_xarray_gives():
+    function, t = lambda t: np.cos(t.x) * t, field("t")
+    assert taut.fuse(function)(t).values.strides == function(t).values.strides
+
+
 def test_the_variables_of_a_dataset():
     fused = taut.fuse(function := lambda data: np.hypot(data.u, data["v"]) * data.depth + data.x, strict=True)
     data = xr.Dataset({"u": field("u", units="m/s"), "v": field("v").T, "depth": ("time", np.arange(4.0))})

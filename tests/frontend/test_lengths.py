@@ -105,3 +105,10 @@ def test_one_program_serves_all_counts(call, monkeypatch):
         assert_same(got := fused(x[: 6 * k + k % 5], k), function(x[: 6 * k + k % 5], k))
     assert len(programs) <= 3
     assert bits(got) == bits(taut.fuse(function)(x[: 6 * k + k % 5], k))
+
+
+def test_a_program_of_many_kernels_takes_another_length():
+    function = defined("def function(x):\n" + "    x = np.cumsum(x[::-1]) / 99\n" * 150 + "    return x")
+    fused = taut.fuse(function)
+    for length in (20, 30):
+        np.testing.assert_allclose(fused(np.ones(length)), function(np.ones(length)))

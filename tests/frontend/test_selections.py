@@ -37,7 +37,13 @@ def by_positions(x):
     return low[1].sum(), x[rows].size, (x[rows, :2] * np.array([1, 2])).sum()
 
 
-@pytest.mark.parametrize("function", [sigmoid, bounce, logarithms, summaries, by_positions])
+def with_a_new_axis(x):
+    rows = x[:, 0] > 0
+    x[rows, None, 1] *= 2
+    return (x[rows] / x[:, 0][rows, None]).sum(axis=0)
+
+
+@pytest.mark.parametrize("function", [sigmoid, bounce, logarithms, summaries, by_positions, with_a_new_axis])
 def test_it_stays_in_kernels(function):
     agrees(function, X)
     assert_same(taut.fuse(function, strict=True, finite=True)(X.copy()), function(X.copy()))

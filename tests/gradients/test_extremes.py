@@ -274,3 +274,8 @@ def test_a_nan_of_the_forward_pass_keeps_its_own_blame():
 def test_a_double_exponential_is_flat_where_it_overflows(curve):
     slope = taut.grad(lambda p: curve(p).sum())(np.array([-800.0, -20, 0]))
     np.testing.assert_allclose(slope, [0, 0, 2 * np.exp(-2)])
+
+
+def test_a_sigmoid_keeps_its_digits_beside_a_wider_constant():
+    slope = taut.grad(lambda p: np.exp(p) / (np.exp(p) + np.exp(1)))(np.float32(20))
+    assert slope == pytest.approx(np.exp(-19), rel=1e-6, abs=0)

@@ -93,9 +93,39 @@ def with_libraries(p, x):
     return np.linalg.slogdet(kernel)[1] + scipy.stats.t.logpdf(weights, 9 * p[2], scale=p[1]).sum()
 
 
+def over_the_past(p, x):
+    cases, weights = np.ones(len(x)), np.exp(-p[0] * np.arange(len(x)))
+    for t in range(len(x)):
+        recent = cases[max(0, t - 4) : t + 1]
+        cases[t] = p[1] * np.tanh(cases[:t][::-1] @ weights[:t]) + p[2] * recent[recent < 0.5].cumsum().sum() + x[t]
+    return cases @ x
+
+
+def censored(p, x):
+    is_seen, mean = x > 0, np.outer(x, p)
+    return scipy.stats.norm.logcdf(-mean[~is_seen][:, p > 0.25]).sum() + np.diff(mean[mean > p[0]]).std()
+
+
+def grouped(p, x):
+    group, totals = np.arange(len(x)) % 3, np.zeros((3, 3))
+    np.add.at(totals, group, np.outer(x, p))
+    np.subtract.at(totals, (group, group), p[0])
+    return np.sin(totals).sum() + np.bincount(group, np.exp(x * p[group])).prod()
+
+
+def running(p, x):
+    risk = np.outer(x, p) + p**2
+    peaks = np.maximum.accumulate(risk, axis=1) * np.logaddexp.accumulate(risk)
+    return peaks.sum() + np.logaddexp.reduce(risk) @ np.fmin.reduce(risk)
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        over_the_past,
+        censored,
+        grouped,
+        running,
         with_libraries,
         settled_on_each_path,
         garch,
@@ -139,3 +169,12 @@ def test_nested_arguments_and_extra_results_compile_inside_a_fused_loop():
     by, _ = slope({"decay": args[0], "gain": args[1]}, args[2])
     assert (by["decay"].dtype, [*by["decay"], by["gain"]]) == (np.float32, pytest.approx([-8, 0, -4]))
     assert taut.fuse(fit)(*args) == pytest.approx(fit(*args))
+
+
+def test_a_body_that_cpython_runs_may_select_by_a_mask_of_its_argument(capsys):
+    def loss(p):
+        print("called")
+        return np.sum(p[p > 0] ** 2)
+
+    assert taut.grad(loss)(np.array([-1.0, 2.0, 3.0])).tolist() == [0, 4, 6]
+    assert capsys.readouterr().out == "called\n"

@@ -106,7 +106,8 @@ def test_short_argsorts(random):
 
 def test_other_folds(random):
     x = sprinkled(random, random.normal(size=(30, 40)))
-    x[:2, 0] = np.nan
+    x[:2, 0], n = np.nan, random.integers(0, 20, (30, 40), np.uint8)
     agree("np.fmax.reduce(x, 1), np.fmin.accumulate(x), np.logical_or.accumulate(x, 1), np.nanargmax(x, 1)", x=x)
+    agree("np.subtract.accumulate(x), np.subtract.accumulate(n, 1), np.bitwise_xor.accumulate(m)", x=x, n=n, m=n > 9)
     agree("np.logaddexp.reduce(x, 1), np.nanargmin(x), np.isin(x, [0, np.nan, np.inf])", rtol=1e-14, x=x)
     agree("np.histogram(x, [-2, 0, 0.5, 3], weights=w)[0]", x=x, w=whole(random, 30, 40))

@@ -192,11 +192,17 @@ class ScalarWriter:
         return placed(part.start, low if step > 0 else high), step, placed(part.stop, high if step > 0 else low)
 
     def _formula(self, traced: Any) -> Value:
-        if id(traced) not in self._traced:
-            if traced.function is None:
-                self._traced[id(traced)] = self._variable(traced.operands[0])
+        """Without recursion, since a sum over a program's kernels is as deep as they are many."""
+        pending = [traced]
+        while pending:
+            if id(last := pending[-1]) in self._traced:
+                pending.pop()
+            elif last.function is None:
+                self._traced[id(last)] = self._variable(last.operands[0])
+            elif missing := [x for x in last.operands if is_traced(x) and id(x) not in self._traced]:
+                pending += missing
             else:
-                self._traced[id(traced)] = self._applied(traced.function, traced.operands)
+                self._traced[id(last)] = self._applied(last.function, last.operands)
         return self._traced[id(traced)]
 
     def _applied(self, function: Callable[..., Any], operands: Sequence[Any]) -> Value:

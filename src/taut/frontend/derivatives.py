@@ -128,11 +128,8 @@ def call(ctx: Objects, callee: Reference, args: Sequence[Any], kwargs: dict[str,
     value, aux, block = _read(ctx, derivative, given, kwargs)
 
     def pull_back(seeds: Sequence[tuple[Node, Node]], leaves: Sequence[Node]) -> list[Node]:
-        listener, ctx.facts.agreement.listener = ctx.facts.agreement.listener, None  # the lengths have been checked
-        try:
+        with ctx.facts.agreement.unheard():
             return arrays.defined(derivative.pull_back, seeds, leaves)  # type: ignore[no-any-return]
-        finally:
-            ctx.facts.agreement.listener = listener
 
     found = iter(_gradients(ctx, pull_back, value, block, arguments))
     gradients = tuple(_mapped(ctx, lambda _: next(found), primal) for primal in primals)

@@ -171,7 +171,7 @@ def _positions(ctx: Flow, mask: Array, length: Dim) -> Array:
 
 def _has_positions(ctx: Flow, mask: Any) -> bool:
     is_mask = type(mask) is Array and mask.ndim == 1 and mask.dtype.kind == "b"
-    return is_mask and not (ctx.is_graph or ctx.is_model or ctx.is_on_gpu or ctx.is_deriving)
+    return is_mask and not (ctx.is_graph or ctx.is_model or ctx.is_on_gpu)
 
 
 def _with_positions(ctx: Flow, array: Array, entries: list[Any]) -> list[Any]:

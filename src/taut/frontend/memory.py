@@ -320,11 +320,8 @@ class Memory(Inputs):
         state.dropped |= state.lazy.keys() - wanted
         writes, risks = state.writes, state.risks
         state.lazy, state.writes, state.risks = {}, (), ()
-        listener, self.facts.agreement.listener = self.facts.agreement.listener, None
-        try:
+        with self.facts.agreement.unheard():
             self._compute(results, writes, risks)
-        finally:
-            self.facts.agreement.listener = listener
         for (selection, selected), (whole, mask) in zip(selections, parts, strict=True):
             state.values[selection, None] = self.compressed(whole, mask, selected)
 

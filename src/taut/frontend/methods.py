@@ -161,7 +161,7 @@ def _at(ctx: Objects, ufunc: np.ufunc, target: Any, key: Any, *operands: Any) ->
     if type(target) is not Array:
         raise Raises("TypeError")
     ctx.check_writable(target)
-    if indexing.is_sparse(ctx, target, key):
+    if indexing.is_sparse(ctx, target, key) and not ctx.is_deriving:
         library.in_place(ctx, f"{ufunc.__name__}.at", ufunc.at, [target], (key, *operands))
     else:
         routine = routines.Routine("at", None, partial(ufunc_at, ufunc), is_ufunc=True)

@@ -18,7 +18,7 @@ from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
 from taut.frontend.routines import Routine
 from taut.frontend.structures import leaves, mapped
-from taut.frontend.values import Array, Selected, Selection, is_constant
+from taut.frontend.values import Array, Selected, Selection, Storage, is_constant
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT
@@ -47,10 +47,16 @@ def materialised(ctx: Flow, value: Any) -> Any:
 def compressed(ctx: Flow, whole: Array, mask: Array, selected: Selected) -> Array:
     """Emits the selection of a dense array's rows by a dense mask."""
     length = ctx.facts.symbol(count := ctx.variable(INT64, "n"), 0, volume(mask.view.shape))
-    source = whole.view if selected.axis is None else None
-    storage = ctx.new_storage((length, *whole.view.shape[mask.ndim :]), whole.dtype if source else INT64)
+    is_gathered = ctx.is_deriving and whole.dtype.kind == "f"  # since a gather has a derivative
+    source = whole.view if selected.axis is None and not is_gathered else None
+    row = whole.view.shape[mask.ndim :]
+    storage = ctx.new_storage((length, *row), whole.dtype) if source else ctx.new_storage((length,), INT64)
     ctx.emit(ir.Compress(storage.layout, count, source, mask.view, ctx.exit_for_errors(), selected.origin))
     found = Array(storage, storage.layout)
+    if is_gathered:
+        shape = (volume(mask.view.shape), *row)
+        rows = whole.view._replace(shape=shape, strides=strides.dense(shape))
+        return ctx.computed_alone(graph.take(ctx.node_of(Array(Storage(rows), rows)), ctx.node_of(found)))
     if selected.axis is None or mask.ndim == 1:
         return found
     positions, (own, *later) = ctx.node_of(found), ctx.node_of(mask).shape[selected.axis :]
@@ -87,7 +93,7 @@ def _split(ctx: Flow, array: Any, key: Any, get: Getter) -> tuple[Array, Node] |
         tuple(entries[count:]),
         first.mask.shape if first else strides.stand_in(ctx.facts, entries[0].view).shape,
     )
-    is_basic = all(x is ... or type(x) in (int, slice) for x in rest) and is_constant(rest)
+    is_basic = all(x is ... or x is None or type(x) in (int, slice) for x in rest) and is_constant(rest)
     array = _with_lengths_of(ctx, array, entries[0]) if is_basic and first is None else array
     if not is_basic or not shape or strides.stand_in(ctx.facts, array.view).shape[: len(shape)] != shape:
         return None

@@ -10,47 +10,25 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from taut import graph
-from taut.dtypes import FLOAT64, INT64, DType
+from taut.dtypes import FLOAT64, INT64
 from taut.frontend import strides
 from taut.frontend.activity import Activity, is_inexact, outputs_of, targets_of
 from taut.frontend.flow import Flow
+from taut.frontend.records import WORD, Record, at, padded
 from taut.functions import Unsupported
-from taut.graph import Dim, Node
-from taut.graph.leaves import DATA, INPUT, SIZE
-from taut.graph.sizes import symbols_of, volume
+from taut.graph import Dim, Node, Shape, Size
+from taut.graph.leaves import DATA, INPUT
+from taut.graph.sizes import Symbol, resolve, symbols_of, volume
 from taut.ir import program as ir
-from taut.ir.variables import variables_of
+from taut.ir.variables import symbols_in, variables_of
 
 # From results with their adjoints, and some leaves, to the adjoints of those leaves.
 PullBack = Callable[[Sequence[tuple[Node, Node]], Sequence[Node]], list[Node]]
-_WORD, _FIRST_CAPACITY, _MOST = 8, 1 << 15, 2**48
-
-
-@dataclass
-class Record:
-    """What one run of statements puts on the tape, and the code that undoes it."""
-
-    start: Dim  # in bytes, as the run begins
-    found: Dim  # the same place, as the reverse pass finds it
-    depth: int
-    size: Dim = 0
-    forward: ir.Block = field(default_factory=list)
-    loads: ir.Block = field(default_factory=list)
-    steps: list[ir.Block] = field(default_factory=list)  # one for each statement, in the forward order
-    saved: dict[Node, Node] = field(default_factory=dict)
-
-
-def _at(buffer: ir.Buffer, place: Dim, dtype: DType) -> ir.View:
-    return ir.View(buffer, place // dtype.itemsize, (), (), dtype)
-
-
-def _padded(size: Dim) -> Dim:
-    return (size + _WORD - 1) // _WORD * _WORD
+_FIRST_CAPACITY, _MOST = 1 << 15, 2**48
 
 
 class Tape:
@@ -96,10 +74,10 @@ class Tape:
         """Loads a size in bytes. Memory has it in words, so that it is known to divide by any element's size."""
         words = self._ctx.facts.symbol(node := self._load(view), 0, _MOST)
         self._fleeting.update([node] if self._nesting else ())
-        return words * _WORD
+        return words * WORD
 
     def _words(self, size: Dim) -> Node:
-        return self._ctx.integer(size // _WORD)
+        return self._ctx.integer(size // WORD)
 
     def _store(self, view: ir.View, value: Node) -> None:
         self._ctx.emit(ir.Store(view, self._ctx.cast(value, view.dtype)))
@@ -122,24 +100,33 @@ class Tape:
         record = self._record
         if record is None or self._lasts(node):
             return node
-        if node.dtype.itemsize > _WORD:
+        if node.dtype.itemsize > WORD:
             raise Unsupported("it differentiates complex numbers")
         if node not in record.saved:
             with self._writing(record.forward):
-                self._store(_at(self._tape, record.start + record.size, node.dtype), node)
+                self._store(at(self._tape, record.start + record.size, node.dtype), node)
             with self._writing(record.loads):
-                record.saved[node] = self._load(_at(self._last_tape, record.found + record.size, node.dtype))
-            record.size += _WORD
+                place = record.found + resolve(record.size, record.lengths)
+                record.saved[node] = self._load(at(self._last_tape, place, node.dtype))
+            record.size += WORD
         return record.saved[node]
 
     def _saved_size(self, dim: Dim) -> Dim:
         node = self._ctx.integer(dim)
         return dim if (saved := self._saved(node)) is node else self._ctx.facts.symbol(saved, -_MOST, _MOST)
 
+    def _changing(self, statement: ir.Statement) -> list[Symbol]:
+        """Returns the symbols in a graph's lengths that will be gone when the reverse pass runs."""
+        if not isinstance(statement, ir.Compute):
+            return []
+        return [symbol for symbol in symbols_in(statement, with_strides=False) if not self._lasts(symbol.node)]
+
+    def _saved_shape(self, shape: Shape) -> Shape:
+        return tuple(resolve(dim, self._record.lengths) for dim in shape) if self._record else shape
+
     def _moved(self, view: ir.View, buffer: ir.Buffer, offset: Dim) -> ir.View:
-        return ir.View(
-            buffer, self._saved_size(offset), view.shape, tuple(map(self._saved_size, view.strides)), view.dtype
-        )
+        steps = tuple(map(self._saved_size, view.strides))
+        return ir.View(buffer, self._saved_size(offset), self._saved_shape(view.shape), steps, view.dtype)
 
     def _base(self, buffer: ir.Buffer) -> Dim:
         if buffer not in self._base_cells:
@@ -164,16 +151,19 @@ class Tape:
             map(view.buffer.may_overlap, self._written)
         ):
             return self._moved(view, view.buffer, view.offset)
-        if view.dtype.itemsize > _WORD:
+        if view.dtype.itemsize > WORD:
             raise Unsupported("it differentiates complex numbers")
-        steps = strides.dense(view.shape, strides.order_of(ctx.facts, len(view.shape), [view]))
+        order = strides.order_of(ctx.facts, len(view.shape), [view])
         copy, kept = (
-            _at(tape, place + record.size, view.dtype)._replace(shape=view.shape, strides=steps)
-            for tape, place in ((self._tape, record.start), (self._last_tape, record.found))
+            at(tape, place, view.dtype)._replace(shape=shape, strides=strides.dense(shape, order))
+            for tape, place, shape in (
+                (self._tape, record.start + record.size, view.shape),
+                (self._last_tape, record.found + resolve(record.size, record.lengths), self._saved_shape(view.shape)),
+            )
         )
         with self._writing(record.forward):
             self._update(copy, view, lambda _, new: new)
-        record.size += _padded(volume(view.shape) * view.dtype.itemsize)
+        record.size += padded(volume(view.shape) * view.dtype.itemsize)
         return kept
 
     def _update(self, target: ir.View, source: ir.View | None, combine: Callable[..., Node]) -> None:
@@ -215,19 +205,31 @@ class Tape:
             raise Unsupported("it differentiates through an array whose strides change")
         low, high = (x * view.dtype.itemsize for x in reach)
         top = self._load_size(self._arena_top)
-        self._store(self._arena_top, self._words(top + _padded(high - low + view.dtype.itemsize)))
+        self._store(self._arena_top, self._words(top + padded(high - low + view.dtype.itemsize)))
         return top - low
 
-    def _require_fixed(self, nodes: Sequence[Node]) -> None:
-        dims = [dim for x in nodes for dim in ((x.attrs["size"],) if x.op is SIZE else x.shape)]
-        if not all(self._lasts(symbol.node) for symbol in symbols_of(*dims)):
-            raise Unsupported("it differentiates arrays whose lengths change in a loop or a branch")
+    def _emit_reversed(self, operands: dict[Node, ir.View | Node], roots: list[Node], record: Record) -> list[ir.View]:
+        """Emits graphs with the lengths that the record holds, and returns where their values are."""
+        facts = self._ctx.facts
+        if record.lengths:
+            leaves = {x: strides.stand_in(facts, y) if isinstance(y, ir.View) else x for x, y in operands.items()}
+            with facts.agreement.unheard():
+                roots = graph.substitute(roots, leaves, record.lengths)
+            operands = {leaves[x]: y for x, y in operands.items()}
+        views = [self._ctx.new_storage(tuple(map(facts.polynomial, x.shape)), x.dtype).layout for x in roots]
+        if self._changing(compute := ir.Compute(operands, list(zip(views, roots, strict=True)), [], self._ctx.exit())):
+            raise Unsupported("it differentiates an operation whose settings change in a loop or a branch")
+        self._ctx.emit(compute)
+        return views
 
     def _undo_compute(self, compute: ir.Compute) -> None:
-        ctx, activity = self._ctx, self._activity
+        ctx, activity, record = self._ctx, self._activity, self._record
+        assert record is not None
         leaves, targets = activity.leaves_of(compute), targets_of(compute)
         pairs = outputs_of(compute)
-        self._require_fixed(graph.topological([*compute.operands, *(node for _, node in pairs)]))
+        for symbol in self._changing(compute):
+            least = 0 if ctx.facts.is_at_least(Size.of(symbol)) else -_MOST
+            record.lengths[symbol] = ctx.facts.symbol(self._saved(symbol.node), least, _MOST)
         reached = activity.reaching((node for _, node in pairs), leaves)
         seeds = [(node, strides.stand_in(ctx.facts, view), view) for view, node in pairs if node in reached]
         leaves = [leaf for leaf in leaves if leaf in reached and seeds]
@@ -238,21 +240,19 @@ class Tape:
                 operands[node] = ctx.operand_of(node)
             elif (x := compute.operands.get(node)) is not None:
                 operands[node] = self._saved(x) if isinstance(x, Node) else self._saved_array(x)
-        results = [(ctx.new_storage(tuple(map(ctx.facts.polynomial, x.shape)), x.dtype).layout, x) for x in gradients]
-        if results:
-            ctx.emit(ir.Compute(operands, results, [], ctx.exit()))
+        results = self._emit_reversed(operands, gradients, record) if gradients else []
         for view in (x for x in targets if is_inexact(x) and activity.has(x)):
             self._update(self.adjoint(view), None, lambda old: graph.broadcast_to(old.dtype.type(0), old.shape))
-        for leaf, (view, _) in zip(leaves, results, strict=True):
+        for leaf, view in zip(leaves, results, strict=True):
             self.add(compute.operands[leaf], view)
 
     def _undo_copy(self, view: ir.View, contents: ir.View) -> None:
         """Emits the adjoint of a list's growth. That of whatever in the list is not a float is zero."""
         if any(x.dtype.kind == "f" and x.dtype != FLOAT64 for s in self._activity.statements for x in ir.reads(s)):
             raise Unsupported("it differentiates a list that grows, beside narrow floats")
-        count = self._saved_size(volume(contents.shape) * contents.dtype.itemsize // _WORD)
+        count = self._saved_size(volume(contents.shape) * contents.dtype.itemsize // WORD)
         words = (
-            ir.View(x.buffer, x.offset * x.dtype.itemsize // _WORD, (count,), (1,), FLOAT64) for x in (contents, view)
+            ir.View(x.buffer, x.offset * x.dtype.itemsize // WORD, (count,), (1,), FLOAT64) for x in (contents, view)
         )
         self._update(*map(self.adjoint, words), partial(graph.apply, "add"))  # type: ignore[call-arg, arg-type]
 
@@ -282,14 +282,14 @@ class Tape:
         ctx = self._ctx
         label, end = ir.Label([self._tape]), record.start + record.size
         with self._writing([]) as body:
-            larger = ctx.new_storage((end * 4 // _WORD,), INT64).layout
+            larger = ctx.new_storage((end * 4 // WORD,), INT64).layout
             grown: ir.Block = [
-                ir.Allocate(larger, ctx.exit(), ir.View(old, 0, (record.start // _WORD,), (1,), INT64)),
+                ir.Allocate(larger, ctx.exit(), ir.View(old, 0, (record.start // WORD,), (1,), INT64)),
                 ir.Store(self._capacity, self._words(end * 4)),
                 ir.Jump(label, [larger]),
             ]
             ctx.emit(ir.If(ctx.apply("greater", self._words(end), self._load(self._capacity)), grown))
-            ctx.emit(ir.Jump(label, [_at(old, 0, INT64)]))
+            ctx.emit(ir.Jump(label, [at(old, 0, INT64)]))
         return ir.Scope(label, body)
 
     def _run(self, statements: Sequence[ir.Statement], ending: ir.Statement | None) -> None:
@@ -297,7 +297,7 @@ class Tape:
         ctx, old, activity = self._ctx, self._tape, self._activity
         with self._writing([]) as head:
             start = self._load_size(self._top)
-        found = ctx.facts.symbol(ctx.variable(INT64), 0, _MOST) * _WORD
+        found = ctx.facts.symbol(ctx.variable(INT64), 0, _MOST) * WORD
         record = self._record = Record(start, found, self._depth)
         self._tape = ctx.buffer()
         for statement in (*statements, *([ending] if ending else [])):
@@ -317,8 +317,11 @@ class Tape:
             ctx.block += record.forward
             return
         with self._writing(record.forward):
-            self._store(_at(self._tape, start + record.size, INT64), ctx.integer(len(self._records)))
-            record.size += _WORD
+            if record.lengths:  # its size does not tell where it starts
+                self._store(at(self._tape, start + record.size, INT64), self._words(start))
+                record.size += WORD
+            self._store(at(self._tape, start + record.size, INT64), ctx.integer(len(self._records)))
+            record.size += WORD
             self._store(self._top, self._words(start + record.size))
         self._records.append(record)
         ctx.block += [*head, self._with_room(old, record), *record.forward]
@@ -342,7 +345,7 @@ class Tape:
             for parameter, x in pairs
             if isinstance(x, ir.View) and parameter in self._activity.active
         ]
-        return [*arguments, *map(self._ctx.integer, places), _at(self._tape, 0, INT64)]
+        return [*arguments, *map(self._ctx.integer, places), at(self._tape, 0, INT64)]
 
     def _inner(self, block: ir.Block, tape: ir.Buffer) -> ir.Block:
         self._tape = tape
@@ -353,13 +356,16 @@ class Tape:
         return taped
 
     def _block(self, block: ir.Block) -> None:
-        ctx, run = self._ctx, []
+        ctx, run = self._ctx, list[ir.Statement]()
         for position, statement in enumerate(block):
             if not self._nesting:
                 self._written = {view.buffer for x in ir.walk(block[position:]) for view in targets_of(x)}
             jumps = (x for x in ir.walk([statement]) if isinstance(x, ir.Jump))
             is_inert = not any(x.label in self._carrying for x in jumps) and not self._activity.touches([statement])
             if not isinstance(statement, (ir.Jump, ir.Leave)) and (is_inert or not ir.blocks_of(statement)):
+                if run and self._changing(statement):  # the size of a record must be known as it starts
+                    self._run(run, None)
+                    run = []
                 run.append(statement)
                 if not self._nesting:  # it may define a length, on which the size of the next record depends
                     self._run(run, None)
@@ -387,14 +393,16 @@ class Tape:
     def _reverse(self) -> ir.Statement:
         """Returns the loop that takes records off the tape and runs their adjoint code."""
         ctx, again, done = self._ctx, ir.Label([top := self._ctx.variable(INT64)]), ir.Label()
-        end = ctx.facts.symbol(top, 0, _MOST) * _WORD
+        end = ctx.facts.symbol(top, 0, _MOST) * WORD
         with self._writing([]) as body:
             ctx.emit(ir.If(ctx.apply("equal", top, 0), [ir.Jump(done, [])]))
-            number = self._load(_at(self._last_tape, end - _WORD, INT64))
+            number = self._load(at(self._last_tape, end - WORD, INT64))
             for k, record in sorted(enumerate(self._records), key=lambda pair: -pair[1].depth):
-                start = self._words(end - record.size)
+                with self._writing([]) as case:
+                    noted = at(self._last_tape, end - 2 * WORD, INT64)
+                    start = self._load(noted) if record.lengths else self._words(end - record.size)
                 steps = [x for step in reversed(record.steps) for x in step]
-                case = [naming(next(symbols_of(record.found)).node, start), *record.loads, *steps]
+                case += [naming(next(symbols_of(record.found)).node, start), *record.loads, *steps]
                 ctx.emit(ir.If(ctx.apply("equal", number, k), [*case, ir.Jump(again, [start])]))
             ctx.emit(ir.Jump(done, []))
         return ir.Scope(done, [ir.Loop(again, [self._load(self._top)], body)])
@@ -402,13 +410,13 @@ class Tape:
     def write(self, block: ir.Block, arguments: Sequence[ir.View], seed: Callable[[], None]) -> None:
         """Emits the statements, then `seed`, which adds to adjoints, and then the reverse pass."""
         ctx = self._ctx
-        first = ir.View(self._tape, 0, (_FIRST_CAPACITY // _WORD,), (1,), INT64)
+        first = ir.View(self._tape, 0, (_FIRST_CAPACITY // WORD,), (1,), INT64)
         with self._writing([]) as passes:
             self._store(self._capacity, self._words(_FIRST_CAPACITY))
             self._bases |= {view.buffer: self._reserve(view) for view in arguments}
             self._block(block)
-            ctx.emit(naming(self._last_tape, _at(self._tape, 0, INT64)))
-            words = self._load_size(self._arena_top) // _WORD + 1
+            ctx.emit(naming(self._last_tape, at(self._tape, 0, INT64)))
+            words = self._load_size(self._arena_top) // WORD + 1
             ctx.emit(ir.Allocate(ir.View(self._arena, 0, (words,), (1,), FLOAT64), ctx.exit()))
             seed()
             ctx.emit(self._reverse())

@@ -70,6 +70,9 @@ class Arguments:
             return wrap(getitem(to_node(args[0]), key))
         self._refuse(f"has no derivative for {operation}")
 
+    def metadata(self, roots: Sequence[Node], shapes: Sequence[Sequence[int]]) -> list[dict[str, Any] | None]:
+        return [None] * len(roots)
+
     def explain(self, roots: Sequence[Node], feeds: Mapping[Node, Any]) -> Iterator[Any]:
         return iter(())
 

@@ -13,6 +13,7 @@ from taut.gradients import elementwise, linalg, movement, reductions, roots
 from taut.gradients.cotangent import Cotangent, total, unbroadcast
 from taut.gradients.definitions import definition
 from taut.gradients.exponentials import Exponentials
+from taut.gradients.matching import rule_name
 from taut.graph import Location, Node
 from taut.runtime.blame import InGradient
 from taut.tensors import UserOperation, to_node, wrap
@@ -69,11 +70,11 @@ def _is_continuous(node: Node) -> bool:
 
 def _refusal(node: Node, reason: str) -> ExpressionError:
     place = f" at {node.location}" if node.location else ""
-    return ExpressionError(f"error in grad: {node.op.name}{place} {reason}")
+    return ExpressionError(f"error in grad: {rule_name(node)}{place} {reason}")
 
 
 def _pull_back(node: Node, gradient: Cotangent, active: set[Node], kept: set[Node]) -> Parts:
-    name, positions = node.op.name, [k for k, x in enumerate(node.args) if x in active]
+    name, positions = rule_name(node), [k for k, x in enumerate(node.args) if x in active]
     if any(x.dtype.kind == "c" for x in (node, *(node.args[k] for k in positions))):
         raise _refusal(node, "has complex values, and only real ones are differentiated")
     if isinstance(node.op, UserOperation):
@@ -87,6 +88,8 @@ def _pull_back(node: Node, gradient: Cotangent, active: set[Node], kept: set[Nod
         return _by_way_of(defined, node, gradient, active)
     if isinstance(node.op, UserOperation):
         raise _refusal(node, "has no derivative: give the Op a `define` or a `gradient` method")
+    if name == "accumulate" and node.attrs["ufunc"] in elementwise.RULES:
+        return [(node.args[0], reductions.accumulated(node, gradient))]
     if (rule := movement.pull_back if name in movement.RULES else reductions.RULES.get(name)) is None:
         raise _refusal(node, "has no derivative")
     return [(node.args[k], rule(node, gradient, k)) for k in positions]

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from taut import graph
+from taut.dtypes import is_float
 from taut.gradients.elementwise import Value
 from taut.gradients.matching import name_of, number_in, same
 from taut.graph import Node
@@ -64,7 +65,8 @@ class Exponentials:
         return self._grows(x) or (is_linear and any(self._holds_growth(arg, depth - 1) for arg in x.args))
 
     def _name(self, x: Node) -> str:
-        return "" if x in self._kept or x.dtype != self._node.dtype else name_of(x)
+        """An operand may be narrower than the node, as when a float32 meets `np.exp(1)`."""
+        return name_of(x) if x not in self._kept and is_float(x.dtype) else ""
 
     def _is_exponential(self, x: Node) -> bool:
         if self._name(x) == "power":

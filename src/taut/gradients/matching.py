@@ -15,6 +15,13 @@ def name_of(node: Node) -> str:
     return "" if isinstance(node.op, UserOperation) else node.op.name
 
 
+def rule_name(node: Node) -> str:
+    """The operation's name, which for `ufunc.at` and `ufunc.reduce` is as NumPy spells it."""
+    if (method := {"ufunc_at": "at", "reduce": "reduce"}.get(name_of(node))) is None:
+        return node.op.name
+    return f"{getattr(node.attrs['ufunc'], '__name__', node.attrs['ufunc'])}.{method}"
+
+
 def number_in(node: Node) -> Any:
     """The value of a constant scalar, or None."""
     if name_of(node) == "astype" and node.args[0].op is CONSTANT and node.dtype.kind == "f":

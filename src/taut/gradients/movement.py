@@ -7,10 +7,11 @@ from typing import TypeAlias
 import numpy as np
 
 from taut import graph
-from taut.functions.indexing import SCATTER, gather
+from taut.functions.indexing import SCATTER, gather, getitem, scatter_key
 from taut.functions.operands import along, part, stretched
 from taut.functions.scatters import scatter_add
 from taut.gradients.cotangent import Cotangent, unbroadcast
+from taut.gradients.matching import rule_name
 from taut.graph import Node, Shape, Slice, apply
 from taut.graph.movement import INDEX, RESHAPE, TRANSPOSE, UPDATE
 from taut.graph.sizes import volume
@@ -75,6 +76,13 @@ def _scatter(node: Node, position: int, g: Node) -> Node:
     return graph.reshape(graph.take(with_spare, graph.iota(volume(value.shape))), value.shape)
 
 
+def _add_at(node: Node, position: int, g: Node) -> Node:
+    if position == 0:
+        return g
+    chosen = getitem(g, scatter_key(node.attrs["key"], node.args[2:]))
+    return unbroadcast(Cotangent(chosen), chosen.shape, node.args[1]).value
+
+
 RULES: dict[str, Transpose] = {
     **dict.fromkeys(["lay_out", "weaken"], lambda node, position, g: g),
     "reshape": lambda node, position, g: graph.reshape(g, node.args[0].shape),
@@ -86,6 +94,9 @@ RULES: dict[str, Transpose] = {
     "take": lambda node, position, g: scatter_add(g, node.args[1:], node.args[0].shape),
     "scatter_add": lambda node, position, g: graph.take(g, *node.args[1:]),
     "scatter": _scatter,
+    "add.at": _add_at,
+    "subtract.at": lambda node, position, g: _add_at(node, position, apply("negative", g) if position else g),
+    "bincount": lambda node, position, g: graph.take(g, node.args[0]),
 }
 
 
@@ -98,7 +109,7 @@ def _leaves_some_out(node: Node, position: int) -> bool:
 def pull_back(node: Node, gradient: Cotangent, position: int) -> Cotangent:
     if gradient.mask is None and not gradient.value.ndim and (node.op is TRANSPOSE or _only_reshapes(node)):
         return gradient  # the same for every element, however they are arranged
-    rule = RULES[node.op.name]
+    rule = RULES[rule_name(node)]
     if gradient.mask is None and node.args[position].args and _leaves_some_out(node, position):
         # What is not read adds exactly zero, even where its own derivative is not finite.
         gradient = Cotangent(gradient.value, graph.constant(True), zeroed=True)

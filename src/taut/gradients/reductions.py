@@ -4,9 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from taut import graph
-from taut.functions.operands import stretched
+from taut.functions.operands import along, stretched
 from taut.functions.products import matmul
 from taut.functions.views import flip, matrix_transpose, moveaxis
+from taut.gradients import elementwise
 from taut.gradients.cotangent import Cotangent, unbroadcast
 from taut.gradients.recurrence import RECURRENCE, delayed, products_before, recurrence_from_end
 from taut.graph import Node, apply
@@ -50,9 +51,8 @@ def _sum_from_end(node: Node, x: Node) -> Node:
     return flip(graph.scan("cumsum", flip(stretched(x, node.shape), axis), axis), axis)
 
 
-def _carried_back(node: Node, gradient: Cotangent) -> Cotangent:
-    """The gradient of each running value, with what the later ones owe to it through the first operand's factors."""
-    factors = graph.astype(node.args[0], node.dtype)
+def _carried_back(node: Node, gradient: Cotangent, factors: Node) -> Cotangent:
+    """The gradient of each running value, with what the later ones owe to it through these factors."""
     mask = gradient.through(partial(_sum_from_end, node)).mask
     if mask is not None:  # a factor past the last value that counts may be NaN
         factors = graph.where(mask, factors, 0)
@@ -60,9 +60,25 @@ def _carried_back(node: Node, gradient: Cotangent) -> Cotangent:
 
 
 def _running_product(node: Node, gradient: Cotangent, position: int) -> Cotangent:
-    carried = _carried_back(node, gradient)
+    carried = _carried_back(node, gradient, graph.astype(node.args[0], node.dtype))
     before = delayed(node, node.attrs["axis"], int(node.op is not RECURRENCE))
     return carried if position else Cotangent(apply("multiply", carried.value, before), carried.mask)
+
+
+def accumulated(node: Node, gradient: Cotangent) -> Cotangent:
+    """Through `y[i] = ufunc(y[i - 1], x[i])`, by the ufunc's own rule."""
+    axis, zero, one = node.attrs["axis"], *(graph.constant(node.dtype.type(k)) for k in (0, 1))
+    step = apply(node.attrs["ufunc"], delayed(node, axis, 0), graph.astype(node.args[0], node.dtype))
+    by_last, by_new = (part or Cotangent(zero) for part in elementwise.pull_back(step, Cotangent(one)))
+    carried = _carried_back(node, gradient, stretched(by_last.settled, node.shape))
+    by_new = by_new.through(lambda x: graph.update(stretched(x, node.shape), along(axis, slice(1)), x.dtype.type(1)))
+    found = Cotangent(apply("multiply", carried.value, by_new.value), carried.mask)
+    return found if by_new.mask is None else found.only(by_new.mask)
+
+
+def _log_of_sum(node: Node, gradient: Cotangent, position: int) -> Cotangent:
+    spread, share = _sum(node, gradient, position), apply("exp", apply("subtract", node.args[0], _kept(node, node)))
+    return Cotangent(apply("multiply", spread.value, share), spread.mask)
 
 
 def _matmul(node: Node, gradient: Cotangent, position: int) -> Cotangent:
@@ -92,8 +108,8 @@ def _matmul(node: Node, gradient: Cotangent, position: int) -> Cotangent:
 RULES: dict[str, Callable[[Node, Cotangent, int], Cotangent]] = {
     "sum": _sum,
     "total_weight": lambda node, gradient, position: gradient,
-    "max": _extreme,
-    "min": _extreme,
+    **dict.fromkeys(("max", "min", "fmax.reduce", "fmin.reduce"), _extreme),
+    "logaddexp.reduce": _log_of_sum,
     "prod": _prod,
     "cumsum": lambda node, gradient, position: gradient.through(partial(_sum_from_end, node)),
     **dict.fromkeys(("cumprod", "recurrence"), _running_product),

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,15 @@ class Agreement:
     def __call__(self, a: Dim, b: Dim) -> None:
         if self.listener is not None and a != b:
             self.listener(a, b)
+
+    @contextmanager
+    def unheard(self) -> Iterator[None]:
+        """For work on lengths that have been checked already."""
+        listener, self.listener = self.listener, None
+        try:
+            yield
+        finally:
+            self.listener = listener
 
 
 class Facts:

@@ -51,12 +51,12 @@ def _numbers_in(value: Any) -> list[Any]:
     return [value] if is_traced(value) or type(value) is Size else []
 
 
-def symbols_in(compute: ir.Compute) -> list[Symbol]:
+def symbols_in(compute: ir.Compute, with_strides: bool = True) -> list[Symbol]:
     """List the symbols in a statement's shapes, strides and attributes."""
     roots = compute.roots
     views = [x for x in compute.operands.values() if isinstance(x, ir.View)] + [x for x, _ in compute.results]
     attributes = [tuple(node.attrs.values()) for node in topological(roots, compute.operands) if node.op is not INPUT]
-    numbers = _numbers_in((*attributes, *((view.shape, view.strides) for view in views)))
+    numbers = _numbers_in((*attributes, *((view.shape, view.strides if with_strides else ()) for view in views)))
     return list(dict.fromkeys(symbol for number in numbers for symbol in _symbols_in(number)))
 
 

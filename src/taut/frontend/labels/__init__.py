@@ -18,7 +18,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import BOOL, INT64
-from taut.frontend import arrays, failures, indexing, numbers, routines, selections
+from taut.frontend import arrays, failures, indexing, numbers, routines, selections, strides
 from taut.frontend.inputs import SHARED_WITH_LABELS
 from taut.frontend.labels import definitions, objects
 from taut.frontend.labels.objects import is_labelled_type, is_pandas
@@ -167,7 +167,10 @@ def _elementwise(ctx: Objects, routine: Routine, function: Callable[..., Any], a
     def bare(value: Any) -> Any:
         if type(value) is not Labelled or _dims(value) == dims:
             return getattr(value, "array", value)
-        ctx.held.append(array := ctx.new_array(definitions.arranged(ctx.node_of(value.array), _dims(value), dims)))
+        own = [dims.index(_dims(value)[k]) for k in strides.order_of(ctx.facts, value.array.ndim, [value.array.view])]
+        order = [*(k for k in range(len(dims)) if k not in own), *own]  # as of the view that xarray takes
+        node = definitions.arranged(ctx.node_of(value.array), _dims(value), dims)
+        ctx.held.append(array := ctx.new_array(node, order))
         return array
 
     array = arrays.call(ctx, routine, tuple(map(bare, args)), {name: bare(x) for name, x in kwargs.items()})

@@ -10,7 +10,7 @@ from taut import graph
 from taut.dtypes import BOOL, FLOAT32, FLOAT64
 from taut.functions import folds, probabilities, sorting, statistics
 from taut.functions.arithmetic import equal, isnan
-from taut.functions.operands import stretched
+from taut.functions.operands import spread, stretched
 from taut.graph import Node, apply, where
 from taut.planner.indices import volume
 from taut.planner.inlining.rules import Rules
@@ -35,6 +35,13 @@ def _accumulate(node: Node, x: Node, ufunc: str, axis: int, dtype: Any) -> Node 
 
     if ufunc in _RUNNING_TRUTHS and node.dtype == BOOL:
         return running(_RUNNING_TRUTHS[ufunc], graph.astype(x, BOOL))
+    if ufunc in ("logical_xor", "bitwise_xor") and node.dtype == BOOL:
+        return graph.astype(
+            apply("bitwise_and", folds.accumulate(np.add, graph.astype(x, BOOL), axis, np.uint8), 1), BOOL
+        )
+    if ufunc == "subtract" and x.dtype == node.dtype and x.dtype.kind in "iuf":
+        is_first = equal(spread(graph.iota(x.shape[axis]), axis, x.ndim), 0)
+        return folds.accumulate(np.add, where(is_first, x, apply("negative", x)), axis, x.dtype)
     if ufunc not in _SKIPPING_NAN or x.dtype != node.dtype or x.dtype.kind != "f":
         return None
     choice, harmless = _SKIPPING_NAN[ufunc]
