@@ -150,8 +150,11 @@ def test_dimensions_go_by_name(function):
 
 
 def test_a_result_has_the_layout_that_xarray_gives():
-    function, t = lambda t: np.cos(t.x) * t, field("t")
-    assert taut.fuse(function)(t).values.strides == function(t).values.strides
+    fused = taut.fuse(function := lambda t: (np.cos(t.x) * t, t * 2, t.max("time")))
+    cube = field("t").expand_dims(z=5).copy()
+    for t in (cube, cube.transpose("x", "z", "time"), cube.transpose("x", "z", "time").copy(data=np.ones((30, 5, 4)))):
+        assert_same(got := fused(t), want := function(t))
+        assert [x.values.strides for x in got] == [x.values.strides for x in want]
 
 
 def test_the_variables_of_a_dataset():

@@ -108,7 +108,7 @@ def test_one_program_serves_all_counts(call, monkeypatch):
 
 
 def test_a_program_of_many_kernels_takes_another_length():
-    function = defined("def function(x):\n" + "    x = np.cumsum(x[::-1]) / 99\n" * 150 + "    return x")
+    function = defined("def function(x):\n" + "    x = np.sort(-x)\n" * 300 + "    return x")
     fused = taut.fuse(function)
     for length in (20, 30):
-        np.testing.assert_allclose(fused(np.ones(length)), function(np.ones(length)))
+        assert fused(np.arange(length)).tolist() == list(range(length))

@@ -88,9 +88,10 @@ def read(ctx: Objects, value: Any, key: str | None = None) -> Labelled:
         return known  # type: ignore[no-any-return]
     if ctx.writes_outside:
         raise Unsupported(SHARED_WITH_LABELS)
-    model, ctx.reads_labelled = objects.model_of(objects.part_of(example, key)), True
-    storage = ctx.new_storage(tuple(_length(ctx, value, dim) for dim in getattr(model, "dims", [None])), model.dtype)
-    values = ir.Apply(partial(objects.values_of, key), (given,))
+    model, ctx.reads_labelled = objects.model_of(whole := objects.part_of(example, key)), True
+    shape, order = tuple(_length(ctx, value, dim) for dim in getattr(model, "dims", [None])), objects.order_of(whole)
+    storage = ctx.new_storage(shape, model.dtype, order)
+    values = ir.Apply(partial(objects.values_of, key, order), (given,))
     ctx.emit(ir.Call(values, [storage.layout], ctx.exit_for_errors(), "", None))
     found = Labelled(Array(storage, storage.layout, (), False, False), (value,), model, objects.labelled, itself)
     ctx.state.opened = ctx.state.opened | {(value, key): found}
@@ -229,8 +230,11 @@ def _reduced(ctx: Objects, name: str, value: Labelled, args: Sequence[Any], kwar
         x = graph.where(mask[0], x, np.nan) if mask else x
         return definitions.REDUCTIONS[name](x, tuple(map(dims.index, chosen)), **options)
 
+    def real(x: Any) -> Any:  # which shows the order in memory of a DataArray's result
+        return getattr(type(value.model)(x, dims=dims), name)(chosen, **options).values
+
     operands = (value.array, *([value.mask.array] if value.mask else ()))
-    array = arrays.call(ctx, Routine(name, None, define), operands, {})
+    array = arrays.call(ctx, Routine(name, real, define), operands, {})
     if not is_series:
         return _result(ctx, name, model, [value], array)
     if type(model) is not array.dtype.type:
@@ -258,7 +262,8 @@ def method(ctx: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: dic
         for count in (x for x in (*args, *kwargs.values(), 1) if type(x) is int):
             ctx.require(volume(value.array.view.shape), abs(count) + 1)
     real = getattr(type(value.model), name)
-    return _elementwise(ctx, Routine(name, None, define, is_ufunc=True), real, (value, *args), kwargs)
+    routine = Routine(name, np.round, define) if name == "round" else Routine(name, None, define, is_ufunc=True)
+    return _elementwise(ctx, routine, real, (value, *args), kwargs)
 
 
 def _values(ctx: Objects, value: Labelled) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from taut.frontend.ordering import order_of_array
 from taut.frontend.structures import leaves
 
 MODEL_LENGTH = 3
@@ -39,6 +40,12 @@ def _text(value: Any) -> str | None:
     return repr((value, parts)) if is_plain else None
 
 
+def order_of(whole: Any) -> tuple[int, ...]:
+    """Returns the axes of the values in memory, outermost first."""
+    is_plain = whole.ndim < 2 or whole.values.flags.c_contiguous
+    return tuple(range(whole.ndim)) if is_plain else order_of_array(whole.values)
+
+
 def _xarray_form(array: Any) -> Any:
     xarray, variable = sys.modules["xarray"], array.variable
     indexes = array.xindexes
@@ -47,7 +54,7 @@ def _xarray_form(array: Any) -> Any:
         return None
     coordinates = [(name, x.dims, bool(x.attrs), name in indexes) for name, x in array.coords.variables.items()]
     options = [x for name, x in xarray.get_options().items() if name == "keep_attrs" or name.startswith("arithmetic")]
-    return array.dims, coordinates, bool(array.encoding), options
+    return array.dims, order_of(array), coordinates, bool(array.encoding), options
 
 
 def description(key: str | None, owner: Any) -> str | None:
@@ -99,8 +106,9 @@ def can_be_made(model: Any, operands: list[Any]) -> bool:
     )
 
 
-def values_of(key: str | None, owner: Any) -> tuple[Any]:
-    return (np.require(part_of(owner, key).values, requirements=["C", "A"]),)
+def values_of(key: str | None, order: tuple[int, ...], owner: Any) -> tuple[Any]:
+    dense = np.require(part_of(owner, key).values.transpose(order), requirements=["C", "A"])
+    return (dense.transpose([order.index(axis) for axis in range(len(order))]),)
 
 
 def labelled(model: Any, owners: tuple[Any, ...], values: Any, mask: Any) -> Any:
