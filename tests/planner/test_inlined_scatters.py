@@ -127,6 +127,7 @@ def test_histograms_count_as_numpy_does(random, dtype):
 def test_a_histogram_of_pairs_is_numpys_to_the_bit(random):
     x, y = np.round(random.normal(size=(2, 3000)), 1)
     agree("np.histogram2d(x, y, (5, 40), weights=y)", calls=2, x=x.astype("f4"), y=y.astype("f4"))
+    agree("np.histogram2d(x, y, (70, 40))", calls=2, x=x[:9], y=y[:9])
     agree("np.histogram2d(x, y, 20, [(-1, 1), (0, 2)])", x=sprinkled(random, x), y=y)
 
 

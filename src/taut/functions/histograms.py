@@ -20,6 +20,8 @@ __all__ = ["histogram", "histogram2d"]
 
 def _grid_edges(values: Any, bins: int, limits: Any = None) -> Any:
     """Those of `np.histogram2d`, which may have another dtype than `np.histogram`'s."""
+    if limits is None and -np.inf < values[0] < values[1] < np.inf:  # the extremes; this spares making a histogram
+        return np.linspace(values[0], values[1], bins + 1)
     return np.histogramdd(values[:, None], [bins], [limits])[1][0]
 
 

@@ -145,7 +145,8 @@ def _histogram(node: Node, x: Node, edges: Node, *weights: Node, even: bool, ran
 
 
 def _histogram2d(node: Node, x: Node, y: Node, rows: Node, columns: Node, *weights: Node) -> Node | None:
-    if not (suits(rows, x) and suits(columns, y)) or volume(node) >= _MOST_ELEMENTS - 1:
+    """NumPy bisects the edges too, so a kernel is quicker however few the values are."""
+    if min(node.dims) < 1 or volume(node) >= _MOST_ELEMENTS - 1:
         return None
     (row, in_rows), (column, in_columns) = _bin(x, rows), _bin(y, columns)
     positions = add(multiply(row, length_of(node.dims[1])), column)

@@ -68,7 +68,9 @@ def _bucket(x: Node, table: Node, count: int) -> Node:
 
 
 def search(table: Node, values: Node, side: str) -> Node:
-    """`np.searchsorted` as int32, for operands of one dtype that suit."""
+    """`np.searchsorted` as int32, for operands of one dtype and a table of two entries or more."""
+    if not suits(table, values):
+        return _bisect(table, values, side)
     if table.dims[0] <= _LONGEST_SCANNED:
         entries = [graph.index(table, k) for k in range(_LONGEST_SCANNED) if k < table.dims[0]]
         return reduce(add, (_passed(entry, values, side) for entry in entries))
@@ -87,7 +89,7 @@ def _searchsorted(node: Node, a: Node, v: Node, *sorter: Node, side: str) -> Nod
     if sorter or not (suits(a, v) or is_worth_checking) or not {a.dtype.kind, v.dtype.kind} <= set("iuf"):
         return None
     dtype = np.result_type(a.dtype, v.dtype)
-    return (search if suits(a, v) else _bisect)(ascending(graph.astype(a, dtype)), graph.astype(v, dtype), side)
+    return search(ascending(graph.astype(a, dtype)), graph.astype(v, dtype), side)
 
 
 def _digitize(node: Node, x: Node, bins: Node, right: bool) -> Node | None:
