@@ -95,10 +95,34 @@ def sum_of_nothing(a, b, view, flag):
     return np.asfortranarray(a.reshape(2, 3, 1) * b)[b < 0].sum(axis=0)
 
 
+def window_too_long(a, b, view, flag):
+    return np.full(np.lib.stride_tricks.sliding_window_view(a[a > 2], 2).shape, 1)
+
+
+def flipped_in_a_loop(a, b, view, flag):
+    grid, flipped = a.reshape(2, 3)[::-1], a.reshape(2, 3)
+    for _ in range(2):
+        flipped = np.flip(grid)
+    return np.diff(flipped)
+
+
+def updated_in_finally(a, b, view, flag):
+    for _ in range(3):
+        a = a + 1
+    try:
+        repr(a)
+    finally:
+        flag += 1
+    return a
+
+
 @pytest.mark.parametrize(
     "function",
-    [written_through_a_choice, scalar_or_array, scalar_filled, scalar_assigned, dense_after_all, sum_of_nothing],
-)
+    [
+        written_through_a_choice, scalar_or_array, scalar_filled, scalar_assigned, dense_after_all, sum_of_nothing,
+        window_too_long, flipped_in_a_loop, updated_in_finally,
+    ],
+)  # fmt: skip
 def test_cases_that_long_runs_have_found(function):
     def observed(function):
         a = np.arange(-2.0, 4)

@@ -213,6 +213,8 @@ def define(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str,
 
 def stepped(ctx: Flow, array: Array, step: Node, must_be_dense: bool = False) -> Array:
     """Applies one of the graph's views to an array. A reshape copies where NumPy's does."""
+    if step.op is WINDOWS and not (ctx.is_graph or ctx.is_model):
+        ctx.require(array.view.shape[step.attrs["axis"]], ctx.facts.polynomial(step.attrs["length"]))
     view = strides.viewed(ctx.facts, array.view, step)
     if view is None and step.op is not RESHAPE and ctx.is_graph:
         view = array.view._replace(shape=step.shape, strides=(None,) * step.ndim)  # type: ignore[arg-type]

@@ -125,9 +125,8 @@ class Body:
             self.statements.append(statement)
             self.ends.append(0)
             read = (x.id for x in own if isinstance(x, ast.Name) and not isinstance(x.ctx, ast.Store))
-            self._uses.append(
-                frozenset(read) | (targets_of(statement) if isinstance(statement, ast.AugAssign) else set())
-            )
+            updated = (targets_of(x) for x in own if isinstance(x, ast.AugAssign))  # also in a `finally` or a `match`
+            self._uses.append(frozenset(read).union(*updated))
             for inner in blocks_of(statement):
                 nodes += self._number(inner)
             self.ends[number] = len(self.statements)

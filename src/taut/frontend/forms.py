@@ -255,6 +255,7 @@ class Forms(Exits):
                     self.facts.symbol(variable(INT64), -(2**48), 2**48) if n is None else n for n in array.strides
                 )
             )
+            self.facts.rank_strides([steps[axis] for axis in reversed(array.order)])
             storage = Storage(ir.View(buffer, 0, shape, steps, array.dtype))
             options.append(
                 Array(

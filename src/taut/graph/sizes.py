@@ -271,7 +271,7 @@ def volume(shape: Iterable[Dim]) -> Dim:
 
 def sliced_length(whole: Dim, part: Slice) -> Dim:
     if isinstance(whole, int):
-        return part.span(whole).length
+        return part.span(whole if is_traced(whole) else max(whole, 0)).length  # a proof may try any value
     start, stop, step = part = Slice(*(x if x is None else int(x) for x in part))
     if start is None and stop is None and step in (None, 1, -1):
         return whole

@@ -16,7 +16,7 @@ import numpy as np
 from taut.graph import Dim, Node, Size
 from taut.graph.leaves import CONSTANT, SIZE
 from taut.graph.sizes import Quotient, Sliced, Symbol, resolve, symbols_of, untraced
-from taut.graph.traced import Tape, is_traced
+from taut.graph.traced import Tape, example_of, is_traced
 
 LARGEST = 2**63
 TINY = 8  # a length up to this is always a constant, so that its axis can be unrolled
@@ -56,6 +56,7 @@ class Facts:
     def __init__(self) -> None:
         self.tape, self.agreement = Tape(), Agreement()
         self.varies: dict[Symbol, Callable[[], bool]] = {}  # for each input, whether it has had another value before
+        self._typical: dict[Any, int] = {}
         self._pinned: dict[str, int] = {}
         self._lengths: set[Symbol] = set()
         self._symbols: dict[Node, Symbol] = {}
@@ -169,7 +170,16 @@ class Facts:
         shown = self.shown(dim)
         if not isinstance(shown, Size):
             return shown  # type: ignore[no-any-return]
-        return sum(scale * 1024 ** len(factors) for factors, scale in shown.terms)
+        return sum(scale * math.prod(self._typical.get(x, 1024) for x in factors) for factors, scale in shown.terms)
+
+    def rank_strides(self, strides: Sequence[Dim]) -> None:
+        """Note that these strides grow in size, so that `typical` keeps the order of those that are bare symbols."""
+        previous = 0
+        for stride in strides:
+            symbol = next(symbols_of(stride), None)
+            if symbol is not None and symbol.low == -(2**48) and stride == Size.of(symbol):
+                self._typical.setdefault(symbol, previous + 1)
+            previous = max(previous, abs(example_of(self.typical(stride))))
 
     def is_at_least(self, dim: Dim, least: Dim = 0, known: Sequence[Dim] = ()) -> bool:
         """Try to prove that `dim >= least`, given that none of `known` is negative."""
