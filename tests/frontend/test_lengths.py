@@ -112,3 +112,15 @@ def test_a_program_of_many_kernels_takes_another_length():
     fused = taut.fuse(function)
     for length in (20, 30):
         assert fused(np.arange(length)).tolist() == list(range(length))
+
+
+def test_the_last_columns_add_in_one_order_whether_or_not_lengths_have_changed():
+    def function(x):
+        for _ in range(2):
+            totals = x[x[:, 0] > 0].mean(axis=0)
+        return totals
+
+    fused, random = taut.fuse(function), np.random.default_rng(0)
+    for shape in (90, 300), (60, 20), (26, 55):
+        got = fused(x := random.standard_normal(shape, np.float32))
+    assert bits(got) == bits(taut.fuse(function)(x))

@@ -193,3 +193,15 @@ def test_a_mask_may_pick_columns(count):
     assert count == 0 or fused(w, x)[0].strides == picked(w, x)[0].strides
     with pytest.raises(IndexError, match="boolean index did not match"):
         fused(w, x[1:])
+
+
+def test_the_positions_in_a_matrix_are_strided_as_numpys_are():
+    def function(a):
+        rows, columns = np.nonzero(a > 0)
+        flat = rows.ravel()
+        rows -= 2
+        return flat, rows, columns
+
+    a = np.arange(12).reshape(3, 4) % 3
+    for got, wanted in zip(taut.fuse(function)(a), function(a), strict=True):
+        assert (got.tolist(), got.strides) == (wanted.tolist(), wanted.strides)

@@ -64,6 +64,7 @@ class InlineWriter:
         self._operands, self._targets = compute.operands, {leaf for leaf, _ in compute.writes}
         self._values: dict[tuple[Node, Any], Parts] = {}
         self._vector = _Vector()
+        self._is_in_line = False  # of vectors. Its scalar remainder must add in the same order as they do
 
     def write(self) -> None:
         for length in self._nests.nonempty:
@@ -152,10 +153,10 @@ class InlineWriter:
         f = self._f
         with self._forgetting(), f.count(start, stop, lanes) as position:
             mask = f.vector(range(lanes), I32) < minimum(stop - position, lanes).to(I32) if is_masked else None
-            self._vector = _Vector(lanes, mask)
+            self._vector, self._is_in_line = _Vector(lanes, mask), True
             at = Position(position if last is None else minimum(position, last), int(lanes > 1))
             body((*line.start[: line.axis], at, *line.start[line.axis + 1 :]))
-        self._vector = _Vector()
+        self._vector, self._is_in_line = _Vector(), False
 
     def _lanes(
         self, shape: Sequence[Dim], axis: int, strides: Callable[[tuple[int, ...]], list[Any]]
@@ -234,7 +235,7 @@ class InlineWriter:
         (operand,), name, f = node.args, node.op.name, self._f
         shape = [operand.shape[axis] for axis in node.attrs["axes"]]
         is_tiny = all(type(n) is int for n in shape) and 0 < math.prod(shape) <= UNROLLED_LENGTH
-        axis = None if is_tiny or self._vector.lanes > 1 else self._reduction_axis(node)[0]
+        axis = None if is_tiny or self._is_in_line else self._reduction_axis(node)[0]
         lanes, can_mask = max(self._vector.lanes, self._writer.lanes), False
         if axis is not None:
             lanes, can_mask = self._lanes(shape, axis, partial(reduction_strides, node, operands=self._operands))

@@ -61,7 +61,10 @@ def compressed(ctx: Flow, whole: Array, mask: Array, selected: Selected) -> Arra
         return found
     positions, (own, *later) = ctx.node_of(found), ctx.node_of(mask).shape[selected.axis :]
     positions = graph.apply("floor_divide", positions, graph.size_node(volume(later))) if later else positions
-    return ctx.computed_alone(graph.apply("remainder", positions, graph.size_node(own)) if selected.axis else positions)
+    positions = graph.apply("remainder", positions, graph.size_node(own)) if selected.axis else positions
+    # NumPy's are columns of one matrix, so that `ravel` and its like copy them.
+    matrix = ctx.computed_alone(graph.broadcast_to(graph.index(positions, (..., None)), (*positions.shape, mask.ndim)))
+    return Array(matrix.storage, found.view._replace(buffer=matrix.view.buffer, strides=(mask.ndim,)), None, False)
 
 
 def _held(ctx: Flow, value: Any) -> Selected | None:
