@@ -115,12 +115,14 @@ def test_a_program_of_many_kernels_takes_another_length():
 
 
 def test_the_last_columns_add_in_one_order_whether_or_not_lengths_have_changed():
-    def function(x):
-        for _ in range(2):
-            totals = x[x[:, 0] > 0].mean(axis=0)
-        return totals
+    def function(x, z, steps):
+        for _ in range(steps):
+            means = x[z > 0].mean(axis=0)
+            x[0, 0] += 1
+        return means
 
     fused, random = taut.fuse(function), np.random.default_rng(0)
-    for shape in (90, 300), (60, 20), (26, 55):
-        got = fused(x := random.standard_normal(shape, np.float32))
-    assert bits(got) == bits(taut.fuse(function)(x))
+    for shape in (90, 2321), (578, 16), (26, 55):
+        x, z = random.standard_normal(shape, np.float32), random.standard_normal(shape[0], np.float32)
+        got = fused(x.copy(), z, 3)
+    assert bits(got) == bits(taut.fuse(function)(x, z, 3))

@@ -14,7 +14,7 @@ from taut.graph import apply, reduce, take
 from taut.runtime import dispatcher, warming
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.native import calls
-from taut.runtime.routes import MISSING, Argument, Arrangement, Attribute, Cell, Guard, Held, Item, pack_tuple
+from taut.runtime.routes import MISSING, Argument, Arrangement, Attribute, Guard, Held, Item, pack_tuple
 
 pytestmark = pytest.mark.usefixtures("path")
 X = np.arange(20.0)
@@ -142,7 +142,11 @@ def test_sources_are_read_at_each_call():
     module.x = X
     from_cell, from_item, from_module = (
         dispatching(doubling(positional=0, source=source))
-        for source in (Cell(cell), Item(Item(Held(names), "k"), -1), Attribute(Held(module), "x"))
+        for source in (
+            Attribute(Held(cell), "cell_contents"),
+            Item(Item(Held(names), "k"), -1),
+            Attribute(Held(module), "x"),
+        )
     )
     guarded = dispatching(doubling(guards=(Guard(Attribute(Held(module), "x"), "is", X),)))
     assert hits(guarded, X)
@@ -174,7 +178,10 @@ def test_guards_on_a_functions_code_and_cells():
         pass
 
     cell, code = types.CellType(X), function.__code__
-    guards = Guard(Attribute(Held(function), "__code__"), "is", code), Guard(Cell(cell), "is", X)
+    guards = (
+        Guard(Attribute(Held(function), "__code__"), "is", code),
+        Guard(Attribute(Held(cell), "cell_contents"), "is", X),
+    )
     guarded = dispatching(doubling(guards=guards))
     assert hits(guarded, X)
     function.__code__ = fall_back.__code__
@@ -187,7 +194,7 @@ def test_guards_on_a_functions_code_and_cells():
 def test_what_cannot_be_read_is_missing():
     defaults = defaultdict(int)
     sources = [
-        Cell(types.CellType()),
+        Attribute(Held(types.CellType()), "cell_contents"),
         Item(Held(defaults), 1),
         Item(Held([]), 0),
         Item(FIRST, 0),

@@ -293,7 +293,8 @@ class Inputs(Builder):
 
     def _function(self, source: Source, function: FunctionType) -> Function:
         self.guard(Attribute(source, "__code__"), "is", function.__code__)
-        self.guard(Attribute(source, "__globals__"), "is", function.__globals__)
+        if not isinstance(source, Held):  # one function's globals cannot be replaced
+            self.guard(Attribute(source, "__globals__"), "is", function.__globals__)
         closure = Attribute(source, "__closure__")
         cells = [
             Held(cell) if isinstance(source, Held) else Item(closure, k)

@@ -7,7 +7,7 @@ import numpy as np
 
 from taut.graph.walk import exact
 from taut.interruptions import pass_on_interruption
-from taut.runtime.routes import MISSING, Argument, Cell, Guard, Held, Item, NativeProgram, Route, Source
+from taut.runtime.routes import MISSING, Argument, Guard, Held, Item, NativeProgram, Route, Source
 
 MISS = object()
 
@@ -29,8 +29,6 @@ def read(source: Source, arguments: Sequence[Any]) -> Any:
     if isinstance(source, Held):
         return source.value
     try:
-        if isinstance(source, Cell):
-            return source.cell.cell_contents
         if not isinstance(source, Item):
             return getattr(read(source.owner, arguments), source.name)
         container = read(source.container, arguments)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from array import array
 from collections.abc import Callable, Sequence
-from types import CellType
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 
@@ -15,10 +14,6 @@ class Argument(NamedTuple):
 
 class Held(NamedTuple):
     value: Any
-
-
-class Cell(NamedTuple):
-    cell: CellType
 
 
 class Item(NamedTuple):
@@ -33,7 +28,7 @@ class Attribute(NamedTuple):
     name: str
 
 
-Source: TypeAlias = Argument | Held | Cell | Item | Attribute
+Source: TypeAlias = Argument | Held | Item | Attribute
 MISSING = object()  # what a source gives if it cannot be read: an empty cell, or an absent item or attribute
 
 

@@ -116,9 +116,9 @@ def load() -> CallPath | None:
 def _emit_call(module: Module) -> None:
     f = module.function("call", PTR, [PTR, PTR, I64, PTR])
     state, arguments, positional, keywords = f.parameters
-    owner = call_c(f, "PyList_GetItem", PTR, state, 0)
+    owner = get(objects.items_of(state, list), 0)
     call_c(f, "Py_IncRef", None, owner)
-    table = Record(_Table, call_c(f, "PyBytes_AsString", PTR, call_c(f, "PyTuple_GetItem", PTR, owner, 0)))
+    table = Record(_Table, objects.bytes_of(get(objects.items_of(owner, tuple), 0)))
     with f.when(table.framed.ne(0)):
         profiler = call_builtin(f, profilers.PROBE[0], *profilers.PROBE[1])
         with f.when(profiler.ne(id(None)), rare=True):

@@ -35,7 +35,6 @@ def emit_check(module: Module) -> None:
         step.read(Kind.ITEM, step.item)
         with step.case(Kind.IS):
             step.require(step.subject.to(I64).eq(step.operand(check.other).to(I64)))
-        step.read(Kind.CELL, lambda: call_c(f, "PyCell_Get", PTR, step.subject))
         step.read(Kind.ATTRIBUTE, lambda: call_c(f, "PyObject_GetAttr", PTR, step.subject, check.other))
         with step.case(Kind.OBJECT):
             step.require(check.other.eq(0) | objects.type_of(step.subject).to(I64).eq(check.other))

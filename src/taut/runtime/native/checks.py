@@ -8,7 +8,7 @@ import ctypes
 from collections.abc import Container, Sequence
 from enum import IntEnum
 from functools import partial
-from types import FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from taut.runtime.matching import satisfies
 from taut.runtime.native import objects
 from taut.runtime.native.records import Address, Packer
 from taut.runtime.native.system import python_function
-from taut.runtime.routes import MISSING, Argument, Attribute, Cell, Guard, Held, Item, Signature, Source
+from taut.runtime.routes import MISSING, Argument, Attribute, Guard, Held, Item, Signature, Source
 
 # WRONG_SHAPE is a failure that follows from the arguments' shapes alone.
 PASSED, FAILED, WRONG_SHAPE, RAISED = range(4)
@@ -32,16 +32,15 @@ class Kind(IntEnum):
     OBJECT = 1
     ITEM = 2  # reads
     ATTRIBUTE = 3
-    CELL = 4
-    IS = 5  # tests
-    IS_NOT = 6
-    TYPE = 7
-    BITS = 8
-    EQUALS = 9
-    LENGTH = 10
-    PREDICATE = 11
-    FIELD_IS = 12  # the commonest guards, each a read and a test in one
-    ENTRY_IS = 13
+    IS = 4  # tests
+    IS_NOT = 5
+    TYPE = 6
+    BITS = 7
+    EQUALS = 8
+    LENGTH = 9
+    PREDICATE = 10
+    FIELD_IS = 11  # the commonest guards, each a read and a test in one
+    ENTRY_IS = 12
 
 
 class Check(NamedTuple):
@@ -72,6 +71,7 @@ class CheckList:
         self.registers = arguments
         self._packer = packer
         self._read: dict[tuple[Any, ...], int] = {}
+        self._types: dict[int, type] = {}  # of the operands that an input's check has seen
 
     def add_route(
         self, guards: Sequence[Guard], inputs: Sequence[Source], signatures: Sequence[Any], written: Container[int]
@@ -94,8 +94,6 @@ class CheckList:
             return 2 * source.position + 1
         if isinstance(source, Held):
             return self._packer.hold(source.value)
-        if isinstance(source, Cell):
-            return self._register(Kind.CELL, self._packer.hold(source.cell), None)
         if isinstance(source, Item):
             return self._register(Kind.ITEM, self._operand(source.container), source.key)
         return self._register(Kind.ATTRIBUTE, self._operand(source.owner), source.name)
@@ -117,7 +115,8 @@ class CheckList:
         elif test == "is" or (test == "equals" and (kind is bool or expected is None)):
             self._add(Kind.IS, subject, expected)
         elif test == "type":
-            self._add(Kind.TYPE, subject, expected)
+            if self._types.get(subject) is not expected:
+                self._add(Kind.TYPE, subject, expected)
         elif test == "length":
             self._add(Kind.LENGTH, subject, number=expected)
         elif test == "equals" and kind in (float, np.float64, np.int64, int, str, bytes):
@@ -135,7 +134,7 @@ class CheckList:
         """Add one check that both reads and tests, if the source is a function's code, a cell or a global."""
         hold = self._packer.hold
         match source:
-            case Cell(cell):
+            case Attribute(Held(CellType() as cell), "cell_contents"):
                 self._add(Kind.FIELD_IS, hold(cell), expected, objects.CELL_CONTENTS)
             case Attribute(Held(FunctionType() as function), "__code__"):
                 self._add(Kind.FIELD_IS, hold(function), expected, objects.FUNCTION_CODE)
@@ -151,6 +150,8 @@ class CheckList:
 
     def _add_input(self, slot: int, source: Source, signature: Signature | None, is_written: bool) -> None:
         subject, packer = self._operand(source), self._packer
+        if signature is not None:
+            self._types[subject] = signature.type
         if signature is None or signature.type is not np.ndarray:
             self.checks.append(Check(Kind.OBJECT, subject, packer.hold(signature.type) if signature else 0, slot))
             return

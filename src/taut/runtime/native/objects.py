@@ -17,6 +17,7 @@ from taut.runtime.native.system import c_int, call_at, call_c, python_function
 
 OWNS_DATA, ALIGNED, WRITEABLE = 0x4, 0x100, 0x400
 CELL_CONTENTS, FUNCTION_CODE = 2 * WORD, 6 * WORD
+_BYTES_DATA = bytes.__basicsize__ - 1
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _VECTORCALL_OFFSET, _TYPE_FLAGS, _HAS_VECTORCALL = 7 * WORD, 21 * WORD, 1 << 11
 _NUMPY_ABI = 0x02000000
@@ -74,6 +75,10 @@ def length_of(sequence: Value) -> Value:
 
 def items_of(sequence: Value, kind: type) -> Value:
     return Record(_List, sequence).items if kind is list else sequence + tuple.__basicsize__
+
+
+def bytes_of(text: Value) -> Value:
+    return text + _BYTES_DATA
 
 
 def array_fields(array: Value) -> Record:
@@ -195,7 +200,7 @@ def _objects_agree() -> bool:
         pass
 
     scalars = (1.5, np.float64(1.5), np.int64(-7))
-    cell, listed = CellType(scalars), list(scalars)
+    cell, listed, text = CellType(scalars), list(scalars), b"text"
     offsets = {_word(id(kind) + _VECTORCALL_OFFSET).value for kind in (partial, Subclass)}
     return (
         all(_fields(_Object, x)[1:] == (id(type(x)), np.array(x).view(np.int64)) for x in scalars)
@@ -203,6 +208,7 @@ def _objects_agree() -> bool:
         and len(offsets) == 1
         and [_fields(_List, x).length for x in (scalars, listed, bytearray(3), "abc")] == [3] * 4
         and _word(_fields(_List, listed).items).value == _word(id(scalars) + tuple.__basicsize__).value == id(listed[0])
+        and ctypes.string_at(id(text) + _BYTES_DATA) == text
         and _word(id(cell) + CELL_CONTENTS).value == id(scalars)
         and _word(id(type_of) + FUNCTION_CODE).value == id(type_of.__code__)
     )
