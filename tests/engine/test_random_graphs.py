@@ -1,5 +1,3 @@
-import ctypes
-import mmap
 import os
 import platform
 import subprocess
@@ -7,8 +5,8 @@ import sys
 from collections import OrderedDict
 from pathlib import Path
 
-import numpy as np
 import pytest
+from guard_pages import beside_unreadable_page
 from random_graphs import RandomComplexGraph, RandomGraph, check, seeds
 
 from taut.codegen import predicates
@@ -51,24 +49,11 @@ def test_formulas_in_stages_match_too(seed, monkeypatch):
     check(200_000 + seed, compute, RandomGraph if seed % 3 else RandomComplexGraph)
 
 
-def beside_unreadable_page(array, at_end):
-    """The same strides and values, touching a page that cannot be read or written."""
-    low, high = np.lib.array_utils.byte_bounds(array)
-    size = (high - low) // mmap.PAGESIZE * mmap.PAGESIZE + 3 * mmap.PAGESIZE
-    memory = np.frombuffer(mmap.mmap(-1, size), np.uint8)
-    for page in (0, size - mmap.PAGESIZE):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), mmap.PAGESIZE, 0) == 0
-    start = size - mmap.PAGESIZE - (high - low) if at_end else mmap.PAGESIZE
-    moved = np.ndarray(array.shape, array.dtype, memory, start + array.ctypes.data - low, array.strides)
-    moved[...] = array
-    return moved
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @pytest.mark.parametrize("seed", seeds(200))
 def test_kernels_touch_no_byte_outside_their_arrays(seed):
     def guarded(outputs, feeds, writes):
-        feeds |= {node: beside_unreadable_page(array, seed % 4 > 0) for node, array in feeds.items() if array.size}
+        feeds |= {node: beside_unreadable_page(array, seed % 4 > 0) for node, array in feeds.items()}
         return compute(outputs, feeds, writes)
 
     check(seed, guarded)

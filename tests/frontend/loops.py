@@ -12,6 +12,7 @@ import warnings
 
 import numpy as np
 from frontend.grammar import LOCALS, PHRASES, PLAIN, PRELUDE, WORDS
+from guard_pages import beside_unreadable_page
 
 PARAMETERS = "x, y, A, p, s, k, o, q, d"
 DTYPES = ["f8"] * 6 + ["f4", "f4", "i8", "i8", "i4", "u1", "i2", "u8", "?"]
@@ -58,6 +59,7 @@ def load(source, has_text=True):
 def _array(rng, shape, dtype, layout):
     wide = (*shape[:-1], shape[-1] * (2 if layout == "strided" else 1))
     array = np.array(rng.integers(-4, 6, wide), order="F" if layout == "fortran" else "C").astype(dtype)
+    array = beside_unreadable_page(array, shape[-1] % 4 > 0)
     return array[..., ::2] if layout == "strided" else array[::-1] if layout == "reversed" else array
 
 

@@ -148,6 +148,28 @@ def test_numpy_takes_over_from_a_failed_engine_unless_it_is_being_debugged(monke
     assert_same(taut.fuse(lambda x: x * 2)(X), X * 2)
 
 
+@pytest.mark.parametrize("step", ["taut.backend.plans.make_plan", "taut.frontend.regions.optimise"])
+def test_what_fails_to_compile_is_seldom_tried_again(step, monkeypatch):
+    monkeypatch.delenv("TAUT_DEBUG")
+    fused, tries = taut.fuse(lambda x: x * 2), []
+    with monkeypatch.context() as patch:
+        patch.setattr(step, lambda *_: tries.append(step))
+        for _ in range(200):
+            assert_same(fused(X), X * 2)
+    assert 2 <= len(tries) <= 16
+    for _ in range(200):
+        fused(X)
+    assert not runs_body(fused, X)
+
+
+def test_a_function_nested_past_the_recursion_limit_is_left_to_cpython(monkeypatch):
+    monkeypatch.delenv("TAUT_DEBUG")
+    branches = "".join(f"    elif x[0, 0] < {k / 500}: y = x * {k}\n" for k in range(300))
+    exec(f"def f(x):\n    if x[0, 0] < 0: y = x\n{branches}    return y", scope := {})
+    assert_same(taut.fuse(scope["f"])(X), X * 251)
+    assert taut.explain(scope["f"], X).mode == "numpy"
+
+
 @dataclasses.dataclass
 class Fit:
     residuals: np.ndarray

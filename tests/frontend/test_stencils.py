@@ -9,6 +9,7 @@ import random
 import numpy as np
 import pytest
 from frontend.loops import load
+from guard_pages import beside_unreadable_page
 
 import taut
 from taut.backend import wavefronts
@@ -66,7 +67,7 @@ def source_of(choose, rank):
 
 def outcome(function, shape, order, limit):
     rng = np.random.default_rng(0)
-    arrays = [np.array(rng.random(shape), order=order) for _ in range(4)]
+    arrays = [beside_unreadable_page(np.array(rng.random(shape), order=order), limit > 50) for _ in range(4)]
     try:
         result = function(*arrays, rng.random(41), limit)
     except ZeroDivisionError:

@@ -34,13 +34,13 @@ _PER_NANOSECOND = 4  # scalar operations of compiled code
 def _alias_classes(program: ir.Program) -> dict[int, int]:
     """Number the buffers so that two which may ever share memory have the same number."""
     views = [x.value for x in program.inputs] + [x for s in ir.walk(program.body) for x in ir.reads(s)]
-    buffers = [x.buffer for x in views if isinstance(x, ir.View)]
-    buffers += [x for s in ir.walk(program.body) for x in ir.defines(s) if isinstance(x, ir.Buffer)]
+    defined = [x for s in ir.walk(program.body) for x in ir.defines(s) if isinstance(x, ir.Buffer)]
+    buffers = dict.fromkeys([*(x.buffer for x in views if isinstance(x, ir.View)), *defined])
     leaders: dict[int, int] = {}
 
     def leader(number: int) -> int:
         while leaders.setdefault(number, number) != number:
-            number = leaders[number]
+            leaders[number] = number = leaders[leaders[number]]  # halving each path keeps them all short
         return number
 
     for buffer in buffers:

@@ -39,6 +39,7 @@ from taut.runtime.kernels import compile_kernels, module_of
 from taut.runtime.native import workers
 from taut.runtime.native.records import Packer, get, put
 from taut.runtime.profilers import compiles
+from taut.runtime.retries import Retries
 from taut.runtime.scratch import byte_size, last_uses, pack_temporaries
 from taut.runtime.settings import fault
 
@@ -63,6 +64,7 @@ class Planner:
         self.compute, self._watches = compute, watches
         self.symbols = symbols_in(compute)
         self._kept: list[Any] = []
+        self._retries = Retries()
         self.record = array("q", support.Plans(0, id(self), len(self.symbols)))  # type: ignore[arg-type]
 
     def graph_for(self, sizes: Sequence[Any]) -> tuple[list[Node], list[Node]]:
@@ -157,14 +159,19 @@ class Planner:
 
     @compiles
     def __call__(self, address: int) -> tuple[int, Any] | None:
+        if not self._retries.is_due():
+            return None
         try:
-            return self._add_plan(list((ctypes.c_int64 * len(self.symbols)).from_address(address)))
+            added = self._add_plan(list((ctypes.c_int64 * len(self.symbols)).from_address(address)))
         except Exception as error:
             if isinstance(error, MemoryError) and self.compute.exit.raises:  # NumPy will not get to raise its own
                 raise
             if not isinstance(error, (SchemaError, OverflowError, MemoryError)):  # NumPy raises these, or copes
                 fault(error)
+                self._retries.failed()
             return None
+        self._retries.succeeded()
+        return added
 
     def _add_plan(self, examples: list[int]) -> tuple[int, Any]:
         tape, packer = Tape(), Packer()

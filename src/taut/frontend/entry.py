@@ -137,7 +137,11 @@ class Entry(Start):
             return explanation
         if is_on_gpu(arguments):
             return self._explain_on_gpu(explanation, args, kwargs)
-        program, _, _, notes, _, names, gpu = self.read(arguments, tuple(kwargs), is_explaining=True)
+        try:
+            program, _, _, notes, _, names, gpu = self.read(arguments, tuple(kwargs), is_explaining=True)
+        except RecursionError:
+            explanation.why = Note("it is nested too deeply for Python's recursion limit", None)
+            return explanation
         explanation.why = notes[0] if notes else None
         if notes and self.is_plain(arguments, tuple(kwargs)):
             return explanation

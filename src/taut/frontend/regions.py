@@ -35,6 +35,7 @@ from taut.runtime.cuda import interop
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS, follow, passes, read
 from taut.runtime.profilers import compiles
+from taut.runtime.retries import Retries
 from taut.runtime.routes import Argument, Guard, Route, Source
 from taut.runtime.settings import can_compile, errors_are_quiet, fault
 from taut.tensors import Expr, Tensor, adopt, tensor
@@ -105,7 +106,7 @@ class Region:
         self.session = session
         self.routes: Callable[[], Dispatcher | None]
         self.seen: dict[Any, Any] = {}
-        self._useless = 0
+        self._useless, self._retries = 0, Retries()
 
     def dispatcher(self) -> Dispatcher:
         self.routes = weakref.ref(dispatcher := Dispatcher(self))
@@ -130,6 +131,9 @@ class Region:
     def route_for(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Route | None:
         """Reads, optimises and compiles a program for these arguments. It returns None if taut itself fails."""
         arguments = (*args, *kwargs.values())
+        kind = tuple((x.dtype, x.ndim) if type(x) is np.ndarray else id(type(x)) for x in arguments)
+        if not self._retries.is_due(kind):
+            return None
         try:
             program, guards, sources, *_, gpu = self.read(arguments, tuple(kwargs))
             self._useless = 0 if has_work(program) else self._useless + 1
@@ -140,7 +144,9 @@ class Region:
             compiled = _gpu().compile_for(gpu, program, recheck) if gpu else compile_program(optimise(program), recheck)
         except Exception as error:
             fault(error)
+            self._retries.failed(kind)
             return None
+        self._retries.succeeded(kind)
         route = Route(len(args), tuple(kwargs), tuple(guards), tuple(sources), compiled)
         self.keep(route, program)
         return route
