@@ -33,6 +33,21 @@ def test_small_systems_in_a_loop():
         assert_same(outcome(fused, matrices, x), outcome(factorised, matrices, x))
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_small_complex_systems_in_a_loop():
+    def responses(a, b, frequencies):
+        out = np.empty((len(frequencies), len(b)), complex)
+        for k, frequency in enumerate(frequencies):
+            system = 1j * frequency * np.eye(len(a)) - a
+            out[k] = np.linalg.solve(system, b) * np.linalg.det(system) + np.linalg.inv(system)[1]
+        return out
+
+    a, b, frequencies = rng.normal(size=(7, 7)), rng.normal(size=7), np.arange(12.0)
+    fused = agrees(responses, a, b, frequencies, rtol=1e-9)
+    for given in [(a * (np.arange(7) > 0), b), (a * np.nan, b), (a, np.where(b > 0, np.inf, b))]:
+        assert_same(outcome(fused, *given, frequencies), outcome(responses, *given, frequencies))
+
+
 def once(*diagonals):
     return scipy.linalg.lapack.dgtsv(*diagonals)
 

@@ -18,23 +18,28 @@ _RANGE = 2.0**60  # no product of the pivots overflows or underflows, if each is
 
 
 def _is_small(a: Any) -> bool:
-    require((a.ndim, a.dtype) == (2, np.float64))
+    require(a.ndim == 2 and a.dtype in (np.float64, np.complex128))
     return LARGEST_UNROLLED < a.shape[0] == a.shape[1] <= _LARGEST  # type: ignore[no-any-return]
+
+
+def _size(x: Any) -> Any:
+    """Measures an element as LAPACK does to choose a pivot."""
+    return abs(x.real) + abs(x.imag) if x.dtype == np.complex128 else abs(x)
 
 
 def _eliminate(a: Any, rows: Any) -> Any:
     """Does Gaussian elimination with partial pivoting on `rows`, which start as `a`. Returns the determinant or 0."""
     count, width = rows.shape
-    determinant = np.float64(1)
+    determinant = a.dtype.type(1)
     for k in range(count):
-        best, size = k, np.float64(0)
+        best, largest, total = k, np.float64(0), np.float64(0)
         for i in range(count):
-            size += abs(a[i, k])
-            if i > k and abs(rows[i, k]) > abs(rows[best, k]):
-                best = i
+            total += _size(a[i, k])
+            if i >= k and _size(rows[i, k]) > largest:
+                best, largest = i, _size(rows[i, k])
+        if not (largest > _LEAST_PIVOT * total and 1 / _RANGE < largest < _RANGE):
+            return a.dtype.type(0)
         pivot = rows[best, k]
-        if not (abs(pivot) > _LEAST_PIVOT * size and 1 / _RANGE < abs(pivot) < _RANGE):
-            return np.float64(0)
         determinant *= pivot if best == k else -pivot
         for j in range(k, width if best != k else k):
             held = rows[best, j]
@@ -50,7 +55,7 @@ def _eliminate(a: Any, rows: Any) -> Any:
 def _solved(a: Any, b: Any) -> Any:
     """Returns the solution for a matrix `b`, and whether it can be trusted."""
     count = len(a)
-    rows = np.empty((count, count + b.shape[1]))
+    rows = np.empty((count, count + b.shape[1]), a.dtype)
     rows[:, :count] = a
     rows[:, count:] = b
     is_regular = _eliminate(a, rows) != 0
@@ -61,11 +66,12 @@ def _solved(a: Any, b: Any) -> Any:
             for i in range(count - 1, k, -1):
                 rest -= rows[k, i] * x[i, j]
             x[k, j] = rest / rows[k, k]
-    return x, is_regular
+    # How an infinity spreads through complex products depends on the order of the work.
+    return x, is_regular and (a.dtype == np.float64 or np.isfinite(x).all())
 
 
 def solve(a: Any, b: Any) -> Any:
-    require(b.dtype == np.float64 and b.ndim in (1, 2))
+    require(b.dtype in (np.float64, a.dtype) and b.ndim in (1, 2))
     if _is_small(a) and len(b) == len(a):
         x, is_regular = _solved(a, b if b.ndim == 2 else b[:, None])
         if is_regular:
@@ -88,6 +94,7 @@ def det(a: Any) -> Any:
 
 
 def cholesky(a: Any) -> Any:
+    require(a.dtype == np.float64)
     if _is_small(a):
         lower, is_definite = np.zeros(a.shape), True
         for j in range(len(a)):
