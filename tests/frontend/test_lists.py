@@ -199,6 +199,8 @@ def test_a_loop_may_store_a_new_list_in_a_dict():
         "items.remove(items[k % 3])",
         "items.extend(items[k % 3 :: 9])",
         "items += [k, k]",
+        "items.extend(np.flatnonzero(x > x[k]))",
+        "items.extend(range(k % 3))",
         "items[: k % 4 + 1] = items[k % 4 :: -1]",
         "items = items[1:] + [k]",
         "items = items.copy()",

@@ -409,6 +409,18 @@ def test_finite_names_the_iteration(function, operation, iteration):
     assert np.isfinite(u).all()
 
 
+def test_finite_blames_no_iteration_for_work_from_before_the_loop():
+    def encoded(x):
+        logs, states = np.log(x), []
+        for t in range(len(x)):
+            states.append(logs[t] * t)
+        return np.stack(states)
+
+    with pytest.raises(taut.NonFiniteError) as caught:
+        taut.fuse(encoded, finite=True)(5.5 - np.arange(8.0).reshape(4, 2))
+    assert (caught.value.operation, caught.value.iteration) == ("log", ())
+
+
 COLLATZ = """
 def steps(n):
     count = 0

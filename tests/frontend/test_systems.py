@@ -132,3 +132,25 @@ def test_a_choice_from_a_list():
     fused = taut.fuse(walk)
     assert taut.explain(fused, np.random.default_rng(1), np.arange(20.0)).mode == "replay"
     assert_same(*(function(np.random.default_rng(1), np.arange(20.0)) for function in (fused, walk)))
+
+
+@pytest.mark.parametrize("count", [1, 3, 9])
+@pytest.mark.parametrize("lower", [False, True])
+def test_scipys_cholesky_and_triangular_systems(count, lower):
+    def filtered(a, b):
+        for _ in range(2):
+            factor = scipy.linalg.cho_factor(a, lower=lower)
+            b = scipy.linalg.cho_solve(factor, b) + scipy.linalg.solve_triangular(a, b[:, 0], lower=lower)[0]
+        return factor, b, scipy.linalg.cholesky(a, lower)
+
+    def first(a, b):
+        return scipy.linalg.solve_triangular(a, b, lower=lower)[0, 0]
+
+    a, b = rng.random((count, count)) + count * np.eye(count), rng.normal(size=(count, 5))
+    for function in (filtered, first):
+        fused = agrees(function, a, b, rtol=1e-10)
+        assert_same(fused(a.astype("f4"), b), function(a.astype("f4"), b), 1e-4)
+        for which, place, value in [(0, (-1, -1), 0), (0, (-1, 0), np.nan), (0, (0, -1), np.inf), (1, (-1, 1), np.inf)]:
+            spoilt = a.copy(), b.copy()
+            spoilt[which][place] = value
+            assert_same(outcome(fused, *spoilt), outcome(function, *spoilt))

@@ -1,5 +1,7 @@
 """Tensors, expressions and graph nodes as arguments."""
 
+import collections
+
 import numpy as np
 import pytest
 from frontend.checking import assert_same
@@ -82,3 +84,25 @@ def test_trace_gives_nodes_and_copies_captured_arrays():
     assert declared_schemas(centred).parameters == {}
     with pytest.raises(taut.ExpressionError, match=r"branches on an array's value.*test_tensors\.py"):
         trace(lambda x: x if x.sum() > 0 else -x, node)
+
+
+def test_what_load_gives_is_a_dict_of_tensors(tmp_path):
+    def layer(weights, x, name="b"):
+        return x @ weights["w"] + weights[name]
+
+    def scaled(weights, x):
+        return sum(x.sum() * weights.metadata["scale"] * w.sum() for w in weights.values())
+
+    taut.save(tmp_path / "layer.npz", {"w": X.T, "b": X[:, 0]})
+    loaded, plain = taut.load(tmp_path / "layer.npz"), collections.OrderedDict(w=X.T, b=X[:, 0])
+    loaded.metadata = {"scale": 2}
+    assert taut.explain(layer, loaded, X).mode == taut.explain(layer, plain, X).mode == "replay"
+    fused = taut.fuse(layer)
+    for _ in range(2):
+        assert type(fused(loaded, X)) is taut.Tensor
+        assert_same(np.asarray(fused(loaded, X)), fused(plain, X))
+        assert_same(fused(plain, X), layer(plain, X))
+        loaded["b"], plain["b"] = taut.tensor(X[:, 1]), X[:, 1]
+    with pytest.raises(KeyError, match="missing"):
+        fused(loaded, X, "missing")
+    assert float(taut.fuse(scaled)(loaded, X)) == 15 * 2 * 20

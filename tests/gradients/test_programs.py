@@ -90,6 +90,7 @@ def short_loop(p, x):
 def with_libraries(p, x):
     kernel = np.exp(-((x[:, None] - x) ** 2) * p[0]) + np.eye(len(x)) * p[1]
     weights = scipy.linalg.cho_solve((np.linalg.cholesky(kernel), True), x)
+    weights += scipy.linalg.cho_factor(kernel)[0].sum(0) + scipy.linalg.cholesky(kernel, lower=True)[-1]
     return np.linalg.slogdet(kernel)[1] + scipy.stats.t.logpdf(weights, 9 * p[2], scale=p[1]).sum()
 
 

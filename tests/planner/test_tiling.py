@@ -9,7 +9,7 @@ from taut.planner.plan import Launch
 
 
 def is_tiled(program):
-    return any(step.kernel.tiled for step in program.plan.steps if isinstance(step, Launch))
+    return any(step.kernel.is_cached for step in program.plan.steps if isinstance(step, Launch))
 
 
 @pytest.mark.parametrize(
@@ -27,6 +27,12 @@ def test_thin_products_are_tiled(random, left, right, dtype):
     a, b = whole(random, *left, dtype=dtype), whole(random, *right, dtype=dtype)
     assert is_tiled(agree("np.maximum(np.matmul(np.multiply(a, 2), b), 1)", a=a, b=b))
     agree("np.matmul(a, b)", a=np.asfortranarray(a), b=np.asfortranarray(b))
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_few_rows_times_a_large_matrix_need_no_library(random, order):
+    a, b = whole(random, 7, 901, dtype="f4"), np.array(whole(random, 901, 299, dtype="f4"), order=order)
+    assert all(isinstance(step, Launch) for step in agree("np.matmul(a, b)", a=a, b=b).plan.steps)
 
 
 @pytest.mark.parametrize("reduction", ["sum", "min"])

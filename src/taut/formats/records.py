@@ -124,6 +124,7 @@ class Named(dict[str, T]):
     `unreadable` gives the reason for each member that is left out.
     """
 
+    is_structure = True  # so that a fused function finds the tensors in it
     metadata: Mapping[str, Any] = {}
     unreadable: Mapping[str, str] = {}
     groups: Mapping[str, Mapping[str, Any]] = {}

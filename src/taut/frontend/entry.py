@@ -15,7 +15,7 @@ from taut.frontend.explanation import Explanation, Step, steps_of, steps_of_prog
 from taut.frontend.graphs import NotAGraph, read_graph, trace
 from taut.frontend.regions import Session, Start
 from taut.frontend.structures import holds, leaves, mapped
-from taut.frontend.values import LoudErrors, Note, ReadOnly
+from taut.frontend.values import Deferred, LoudErrors, Note, ReadOnly
 from taut.functions import Raises
 from taut.graph import Node
 from taut.ir import program as ir
@@ -142,7 +142,7 @@ class Entry(Start):
         except RecursionError:
             explanation.why = Note("it is nested too deeply for Python's recursion limit", None)
             return explanation
-        explanation.why = notes[0] if notes else None
+        explanation.why = min(notes, key=lambda note: note.cause is Deferred, default=None)
         if notes and self.is_plain(arguments, tuple(kwargs)):
             return explanation
         explanation.mode = "re-run" if notes else "replay"

@@ -13,6 +13,7 @@ from taut.frontend.body import Point, is_written_out
 from taut.frontend.builder import MAX_GRAPH_ITEMS
 from taut.frontend.driver import loop_variables
 from taut.frontend.flow import BecomesArray, Join, Unmergeable
+from taut.frontend.inputs import is_prelude
 from taut.frontend.statements import OpenLoop, Statements, Unroll
 from taut.frontend.values import NeedsUnrolling, Scalar
 from taut.functions import Unsupported
@@ -170,6 +171,9 @@ class Loops(Statements):
         frame = self.frame
         over, at, iterator = ((frame, name) for name in loop_variables(head.statement))
         self.state.values.update({over: None, iterator: items})  # no later program can take this loop over
+        if self.counts_iterations and not self.is_graph:  # or earlier work would be blamed on the first iteration
+            self._arriving(head)()
+            self.settle()
         for position, count in iteration.one_by_one(self, items, MAX_GRAPH_ITEMS):
             self.state.values[at] = position
             with self.writing_out(count):
@@ -249,7 +253,7 @@ class Loops(Statements):
         self.state.values.update({counter: -1} if self.counts_iterations else {})
         own = {(frame, name) for name in loop_variables(head.statement)} | ({counter} if loop.counter else set())
         name = tuple((id(each.body), each.point) for each in self.frames)
-        loop.location = frame.body.location(statement)
+        loop.location = self.place[0] if is_prelude(frame.globals) else frame.body.location(statement)
         lasting = self.lasting_buffers
         self.lasting_buffers = lasting if frame.is_resumable else min(lasting, len(self.buffers))
         try:

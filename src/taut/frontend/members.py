@@ -44,7 +44,7 @@ from taut.frontend.values import (
 )
 from taut.functions import Unsupported
 from taut.graph.sizes import volume
-from taut.runtime.routes import Item
+from taut.runtime.routes import Held, Item
 
 _QUERIES = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides")
 
@@ -67,6 +67,8 @@ def getitem(ctx: Objects, owner: Any, key: Any) -> Any:
         return ctx.known(key) if routine.name == "s_" else numpy_call(ctx, routine, [key], {})
     if (method := ctx.special(owner, "__getitem__")) is not None:
         return ctx.call_value(method, [key], {})
+    if type(owner) is Reference and _is_indexed_as_dict(ctx, owner.kind) and type(ctx.known(key)) is str:
+        return ctx.bound(ctx.lookup(Item(owner.source, ctx.known(key))), "the key")
     if (span := _varying_span(ctx, owner, key := ctx.known(key))) is not None:
         return ctx.call_prelude(list_prelude.taken, [owner, *span])
     if found := _rows_for(ctx, owner, key):
@@ -82,6 +84,12 @@ def getitem(ctx: Objects, owner: Any, key: Any) -> Any:
     items = owner if type(owner) in (str, bytes) else tuple(iteration.listed(ctx, owner))
     picked = numbers.folded(items.__getitem__, key)
     return ctx.container(list, picked, ctx.site) if type(key) is slice and ctx.is_a(owner, list) else picked
+
+
+def _is_indexed_as_dict(ctx: Objects, kind: type) -> bool:
+    """Tells whether a class is one such as OrderedDict, which compiled code never changes, so guards can read it."""
+    is_other = issubclass(kind, dict) and kind not in containers.MAPPINGS
+    return is_other and ctx.class_attribute(kind, "__getitem__") == Held(vars(dict)["__getitem__"])
 
 
 def is_looked_up(ctx: Objects, owner: Any, key: Any) -> bool:

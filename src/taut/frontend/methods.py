@@ -35,6 +35,7 @@ from taut.frontend.values import (
     Inner,
     Iterator,
     Made,
+    Range,
     Reference,
     Scalar,
     Selection,
@@ -44,6 +45,7 @@ from taut.frontend.values import (
     type_of,
 )
 from taut.functions import Raises, Unsupported, ufunc_at
+from taut.ir.facts import TINY
 from taut.runtime.routes import Attribute, Item
 
 _LEVELS = {logging.Logger.debug: logging.DEBUG, logging.Logger.info: logging.INFO}
@@ -126,7 +128,9 @@ def _is_for_the_program(ctx: Objects, name: str, owner: Any, args: Sequence[Any]
 def _are_fixed(ctx: Objects, name: str, args: Sequence[Any]) -> bool:
     """Tells whether a list's method puts its items in places that are known beforehand."""
     if name == "extend" and args:
-        return not ctx.is_varying(ctx.single(args[0]))
+        if type(added := ctx.single(args[0])) in (Array, Range):
+            return iteration.fixed_count(ctx, iteration.of(ctx, added), TINY) is not None
+        return type(added) is not Selection and not ctx.is_varying(added)
     return name not in ("insert", "pop") or all(is_constant(ctx.known(x)) for x in args[:1])
 
 

@@ -218,7 +218,8 @@ def _polynomial(ctx: Flow, stem: str, values: Sequence[Any]) -> Any:
         is_settled = type(gap) is int or (is_settled and facts.magnitude(gap) < LARGEST // 2)  # or a guard would wrap
         return bool(python_operator(stem)(facts.shown(gap), 0)) if is_settled else None
     if stem in ("floordiv", "mod"):
-        if not ((type(y) is int or facts.is_length(y)) and ctx.is_at_least(y, 1)):
+        is_guarded = facts.is_length(y) or (facts.is_early(x) and facts.is_early(y))
+        if not (is_guarded and ctx.is_at_least(y, 1)):
             return None
         if facts.is_early(x) or stem == "floordiv":
             return x // y if stem == "floordiv" else x - x // y * y

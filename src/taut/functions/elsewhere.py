@@ -65,8 +65,8 @@ _FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     **{name: ("scipy.ndimage", getattr(images, name)) for name in ("convolve", "correlate", "laplace", "sobel")},
     **{name: ("scipy.signal", getattr(images, name)) for name in ("convolve2d", "correlate2d")},
     "cdist": ("scipy.spatial.distance", _cdist),
-    "solve_triangular": ("scipy.linalg", linalg.solve_triangular),
-    "cho_solve": ("scipy.linalg", linalg.cho_solve),
+    **{name: ("scipy.linalg", getattr(linalg, name)) for name in ("solve_triangular", "cho_factor", "cho_solve")},
+    "cholesky": ("scipy.linalg", linalg.scipy_cholesky),
     **{
         name: (f"numpy.polynomial.{home}", partial(_series, f"numpy.polynomial.{home}", name))
         for home, name in _SERIES.items()

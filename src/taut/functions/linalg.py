@@ -11,7 +11,7 @@ import numpy as np
 from taut import graph
 from taut.dtypes import FLOAT64, DType
 from taut.errors import SchemaError
-from taut.functions import products, views
+from taut.functions import creation, products, views
 from taut.functions.arithmetic import absolute, add, sqrt, square
 from taut.functions.folds import fold, reduced_shape
 from taut.functions.operands import Unsupported, concrete, fixed, tensor
@@ -160,10 +160,24 @@ SLOGDET = Operation(
 _SlogdetResult = type(np.linalg.slogdet(np.ones((0, 0, 0))))
 
 
-def _solve_triangular(a: Any, b: Any, **options: bool) -> Any:
-    return import_module("scipy.linalg").solve_triangular(a, b, **options)
+def _solve_triangular(a: Any, b: Any, lower: bool, check_finite: bool) -> Any:
+    """Makes SciPy's call of LAPACK, without the wrappers that take longer. Those only get to raise the errors."""
+    scipy = import_module("scipy.linalg")
+    x, info = scipy.lapack.dtrtrs(a, b, lower) if a.flags.f_contiguous else scipy.lapack.dtrtrs(a.T, b, not lower, 1)
+    if info or (check_finite and not math.isfinite(a.sum() + b.sum())):
+        return scipy.solve_triangular(a, b, lower=lower, check_finite=check_finite)
+    return x
 
 
+def _cho_factor(a: Any, lower: bool, check_finite: bool) -> Any:
+    scipy = import_module("scipy.linalg")
+    factor, info = scipy.lapack.dpotrf(a, lower, clean=False)
+    if info or (check_finite and not math.isfinite(a.sum())):
+        return scipy.cho_factor(a, lower, check_finite=check_finite)[0]
+    return factor
+
+
+CHO_FACTOR = Operation("cho_factor", lambda a, **_: (_square(a), FLOAT64), _cho_factor)
 SOLVE_TRIANGULAR = Operation("solve_triangular", lambda a, b, **_: (_solution(a, b), FLOAT64), _solve_triangular)
 
 
@@ -178,6 +192,19 @@ def solve_triangular(a: Operand, b: Operand, trans: Any = 0, lower: bool = False
         matrix, lower = views.matrix_transpose(matrix), not lower
     solution = SOLVE_TRIANGULAR(matrix, right, lower=bool(lower), check_finite=bool(checks))
     return graph.lay_out(solution, (1, 0)) if solution.ndim == 2 else solution
+
+
+def cho_factor(a: Operand, lower: bool = False, *, check_finite: bool = True) -> tuple[Node, bool]:
+    """SciPy's. The other triangle keeps the matrix's own elements."""
+    matrix, (lower, checks) = tensor(a), concrete((lower, check_finite), "an option")
+    if (matrix.ndim, matrix.dtype) != (2, FLOAT64) or 0 in matrix.shape or type(lower) is not bool:
+        raise Unsupported("cho_factor is defined for one matrix of float64")
+    return graph.lay_out(CHO_FACTOR(matrix, lower=lower, check_finite=bool(checks)), (1, 0)), lower
+
+
+def scipy_cholesky(a: Operand, lower: bool = False, *, check_finite: bool = True) -> Node:
+    factor, lower = cho_factor(a, lower, check_finite=check_finite)
+    return graph.lay_out((creation.tril if lower else creation.triu)(factor), (1, 0))
 
 
 def cho_solve(c_and_lower: Any, b: Operand, *, check_finite: bool = True) -> Node:

@@ -4,7 +4,9 @@ The body may read a comparison or an integer that depends on them, and so branch
 since nothing that it computed from that would have a gradient.
 """
 
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,6 +19,7 @@ from taut.functions import getitem
 from taut.graph import Node
 from taut.graph.leaves import INPUT
 from taut.graph.node import caller
+from taut.syntax.installed import is_installed
 from taut.tensors import Expr, is_placeholder, to_node, wrap
 
 
@@ -33,6 +36,10 @@ def mapped(convert: Callable[[Any], Any], value: Any) -> Any:
 def _is_open(node: Node) -> bool:
     """Whether a float that depends on this leaf cannot be read. Other expressions are taken by their values."""
     return is_placeholder(node) or isinstance(node.attrs.get("source"), Arguments)
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not (is_installed(frame.f_code.co_filename) or frame.f_globals.get("__name__", "").startswith("taut."))
 
 
 class Arguments:
@@ -77,6 +84,8 @@ class Arguments:
         return iter(())
 
     def _refuse(self, problem: str) -> NoReturn:
-        place = Node(INPUT, (), {}, (), np.dtype(bool), caller()).location
+        frames = (frame for frame, _ in traceback.walk_stack(None) if _is_users(frame))
+        origin = next(((frame.f_code, frame.f_lasti) for frame in frames), None)
+        place = Node(INPUT, (), {}, (), np.dtype(bool), origin or caller()).location
         self.refusal = self.refusal or ExpressionError(f"error in grad: the line at {place} {problem}")
         raise self.refusal

@@ -46,6 +46,11 @@ def _cholesky(g: Value, y: Value, a: Value, upper: bool) -> tuple[Value]:
     return (found.mT if upper else found,)
 
 
+def _cho_factor(g: Value, y: Value, a: Value, lower: bool, **_: bool) -> tuple[Value]:
+    factor, rest = (np.tril(y), np.triu(g, 1)) if lower else (np.triu(y), np.tril(g, -1))
+    return (_cholesky(g, factor, a, not lower)[0] + rest,)
+
+
 def _solve_triangular(g: Value, x: Value, a: Value, b: Value, lower: bool, **_: bool) -> tuple[Value, Value]:
     by_b: Value = wrap(linalg.solve_triangular(to_node(a), to_node(g), "T", lower, check_finite=False))
     by_a = -(by_b @ x.mT) if b.ndim > 1 else -by_b[:, None] * x
@@ -59,6 +64,7 @@ RULES: dict[str, Callable[..., tuple[Value, ...]]] = {
     "solve": _solve,
     "solve_triangular": _solve_triangular,
     "cholesky": _cholesky,
+    "cho_factor": _cho_factor,
 }
 
 

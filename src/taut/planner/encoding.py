@@ -8,6 +8,7 @@ from taut.planner.kernel import NAMED_WORDS, SUM_RUN, Access, Kernel, Store, Str
 from taut.planner.machine import Machine
 from taut.planner.nest import SHUFFLE_LIMIT, Nest, Place
 from taut.planner.plan import Launch
+from taut.planner.tiling import is_streamed
 
 
 def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int]) -> Launch:
@@ -64,7 +65,9 @@ def encode(nest: Nest, machine: Machine, buffer_number: Callable[[Hashable], int
     if nest.jammed:
         run = prod(nest.lengths[nest.outer :]) if nest.blocks is None else SUM_RUN + 1
         has_short_sums = run <= SUM_RUN * (schedule.lanes if nest.vector >= nest.outer else 1)
-        kernel = kernel._replace(has_short_sums=has_short_sums, tiled=nest.tiled)
+        inner = prod(nest.lengths[nest.outer :]) * (1 if nest.blocks is None else nest.lengths[nest.blocks])
+        is_cached = nest.tiled and not is_streamed(inner, nest.lengths[nest.vector])
+        kernel = kernel._replace(has_short_sums=has_short_sums, is_cached=is_cached)
     words[kernel.last_block_word] = nest.last_block
     words[kernel.streaming_word] = int(Streaming.NEVER if in_place else schedule.streaming)
     tiles = prod(nest.lengths[: max(0, nest.outer - 2)])

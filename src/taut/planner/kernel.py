@@ -96,7 +96,7 @@ class Kernel(NamedTuple):
     keeps_rows: bool = False  # a row is short enough that costly terms can be kept between passes over it
     transposed: frozenset[int] = frozenset()  # pointers that are used through a transposed copy
     has_short_sums: bool = False  # no lane adds more than SUM_RUN values
-    tiled: bool = False  # its iterations read the same few rows again and again, so it prefetches nothing
+    is_cached: bool = False  # its iterations read the same few rows again and again, so it prefetches nothing
     grid: Any = None  # on a GPU, a `planner.gpu.Grid`
 
     @property

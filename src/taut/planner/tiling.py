@@ -15,6 +15,7 @@ _NARROW = 40  # from this many columns on, a sweep is quicker for a vector times
 _WORTH_A_COPY = 16  # rows that read a transposed copy of the columns' operand
 _MOST_WORK = 8  # for each pair
 _MOST_SUMS = 12  # that stay in registers
+_LONG_ROW, _CACHED_ELEMENTS = 128, 1 << 18
 
 
 def as_product(nest: Nest) -> Nest | None:
@@ -48,6 +49,11 @@ def as_product(nest: Nest) -> Nest | None:
     if wide == [0] and nest.outer == 1 and is_weighted and is_contiguous(0) and is_light(1):
         return _with_last(nest, [0]) if SHUFFLE_LIMIT <= nest.lengths[0] < _NARROW else None
     return None
+
+
+def is_streamed(inner: int, columns: int) -> bool:
+    """Whether the columns' operand is wide, and too large for the cache. Its next columns are then prefetched."""
+    return columns >= _LONG_ROW and inner * columns >= _CACHED_ELEMENTS
 
 
 def _with_last(nest: Nest, last: list[int]) -> Nest:

@@ -163,7 +163,7 @@ class _Loops(StagingWriter):
         """Prefetch where the processor would not."""
         kernel, passes = self.kernel, self.passes.passes
         if kernel.vector < kernel.outer:
-            if current is passes[0] and not kernel.tiled:  # it reads from more rows at once than the processor follows
+            if current is passes[0] and not kernel.is_cached:  # it reads more rows at once than the processor follows
                 self.prefetch(current.terms, kernel.vector, max(kernel.lanes, _COLUMNS_AHEAD))
         elif len(passes) > 1 and current is passes[1]:  # the passes after the first would leave memory idle
             self.prefetch(passes[0].terms, kernel.outer - 1, 1)

@@ -168,10 +168,39 @@ def _cholesky(node: Node, a: Node, upper: bool) -> Node | None:
     return _assembled(factor, _every([definite, *map(_in_range, diagonal)]), node.shape[:-2])
 
 
+def _all_finite(matrix: Matrix) -> Node:
+    return _every(apply("isfinite", x) for row in matrix for x in row)
+
+
+def _cho_factor(node: Node, a: Node, lower: bool, check_finite: bool) -> Node | None:
+    if (factor := _cholesky(node, a, not lower)) is None:
+        return None
+    given = _elements(a)
+    for i, row in enumerate(_elements(factor)):
+        given[i] = [x if (j <= i if lower else j >= i) else given[i][j] for j, x in enumerate(row)]
+    return _assembled(given, _all_finite(given), ())
+
+
+def _solve_triangular(node: Node, a: Node, b: Node, lower: bool, check_finite: bool) -> Node | None:
+    """Substitutes whole rows of `b`. A zero pivot, or anything that is not finite, is left to SciPy."""
+    if not _is_small(a):
+        return None
+    given, order = _elements(a), range(a.dims[0])[:: 1 if lower else -1]
+    rows: dict[int, Node] = {}
+    for k in order:
+        known = (multiply(given[k][i], row) for i, row in rows.items())
+        rows[k] = divide(reduce(subtract, known, graph.index(b, slice(k, k + 1))), given[k][k])
+    solution = graph.concatenate([rows[k] for k in sorted(rows)], 0)
+    pivots = (apply("not_equal", given[k][k], 0) for k in order)
+    return _required(solution, _every([*pivots, _all_finite(given), graph.reduce("all", apply("isfinite", b))]))
+
+
 RULES: Rules = {
     linalg.DET: _det,
     linalg.SLOGDET: _slogdet,
     linalg.INV: _inv,
     linalg.SOLVE: _solve,
     linalg.CHOLESKY: _cholesky,
+    linalg.CHO_FACTOR: _cho_factor,
+    linalg.SOLVE_TRIANGULAR: _solve_triangular,
 }

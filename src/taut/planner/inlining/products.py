@@ -15,6 +15,7 @@ from taut.graph.complexes import COMPLEX, IMAG, REAL
 from taut.planner.inlining.rules import Rules
 from taut.planner.kernel import SUM_RUN
 from taut.planner.simplify import REQUIRE
+from taut.planner.tiling import is_streamed
 
 _SHORT_SIDE = 4
 _SMALL_SIDE = 8
@@ -56,6 +57,8 @@ def _suits_tiles(dtype: DType, rows: int, inner: int, columns: int, is_batch: bo
     shortest, middle, longest = sorted((rows, inner, columns))
     if is_batch:
         return longest <= _TILED_SIDE // 2 or inner <= SUM_RUN
+    if rows <= _SMALL_SIDE and is_streamed(inner, columns):  # a small batch through a large layer
+        return True
     return inner <= SUM_RUN or shortest * middle <= _TILED_FACE or longest <= _TILED_SIDE
 
 
