@@ -209,7 +209,7 @@ def test_a_loop_may_store_a_new_list_in_a_dict():
     ],
 )
 def test_methods_of_a_list_that_grows(line):
-    names = {}
+    names = {"np": np}
     exec(
         "def f(x):\n items, found = list(range(4)), 0\n for k in range(len(x)):\n"
         f"  items.append(int(x[k] * 9))\n  {line}\n return items, found",

@@ -150,6 +150,64 @@ def test_a_compiled_gradient_agrees_with_differences(function):
         assert value == pytest.approx(function(p, x)) and gradient == pytest.approx(slopes, rel=1e-5, abs=1e-5)
 
 
+def trajectory(body, result="np.array(states)", start="[state]"):
+    exec(
+        f"def loss(p, x):\n state = p * 2\n states = {start}\n for t in range(len(x)):\n"
+        f"  state = np.tanh(state * p + x[t])\n  {body}\n found = {result}\n"
+        " return (found.ravel() * np.cos(np.arange(found.size))).sum()",
+        names := {"np": np},
+    )
+    return names["loss"]
+
+
+def assert_is_the_slope(function, x):
+    p, gradient = np.array([0.2, 0.4, 0.5]), taut.grad(function)
+    slopes = [(function(p + step, x) - function(p - step, x)) / 2e-7 for step in np.eye(3) * 1e-7]
+    assert gradient(p, x) == pytest.approx(slopes, rel=1e-5, abs=1e-5)
+    return taut.explain(gradient, p, x).mode
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ("states.append(state)", "np.array(states).T"),
+        ("state += 1; states.append(state.copy()); state[0] = 0", "np.stack(states, axis=-1)", "[]"),
+        ("states.append(states[-1] / 2 + state + states[t // 2])", "np.concatenate(states[3:])"),
+        ("if x[t] > 0: states += [np.outer(state, p[:2]).T]", "np.hstack(states) + np.vstack(states).sum()", "[]"),
+        ("states.append(state); states[0] = states.pop(t // 3) / 2; states.append(p)", "np.column_stack(states)"),
+        ("states.append(state[::2])", "sum(each * 2 for each in states) + np.mean(states, axis=0)", "[]"),
+    ],
+)
+def test_a_list_of_arrays_may_grow_in_a_compiled_gradient(parts):
+    assert assert_is_the_slope(trajectory(*parts), rng.standard_normal(90)) == "replay"
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        ("states.append(state); state *= 0.5",),
+        ("other = state * 2; states.append(other); other[0] = 1",),
+        ("states.append(state); states[t][1] += p[0]",),
+        ("states.append(state)", "np.array(states).T; found.T[1:, :2].T.ravel()[0] = found[:1].reshape(-1)[0] = 3"),
+        ("states.append(state); state = state + (states[-1] is state)",),
+        ("states.append(p); p[0] = p[0] * 0.99",),
+        ("states.append(state[: 1 + t % 2])", "np.concatenate(states)"),
+    ],
+)
+def test_a_list_in_a_gradient_holds_the_very_arrays(parts):
+    function = trajectory(*parts)
+    assert_is_the_slope(lambda p, x: function(p.copy(), x), rng.standard_normal(34))
+
+
+def test_a_list_may_hold_narrow_floats_of_any_length():
+    function, x = trajectory("states.append(state)"), rng.standard_normal(90)
+    gradient = taut.grad(function)
+    for p in (rng.random(3), rng.random(11)):
+        narrow = p.astype("f4"), x.astype("f4")
+        assert taut.explain(gradient, *narrow).mode == "replay"
+        assert gradient(*narrow) == pytest.approx(gradient(p, x), abs=1e-4)
+
+
 def test_nested_arguments_and_extra_results_compile_inside_a_fused_loop():
     def loss(params, x):
         level = np.float32(0)

@@ -219,11 +219,13 @@ def stepped(ctx: Flow, array: Array, step: Node, must_be_dense: bool = False) ->
     if view is None and step.op is not RESHAPE and ctx.is_graph:
         view = array.view._replace(shape=step.shape, strides=(None,) * step.ndim)  # type: ignore[arg-type]
     if view is None or (must_be_dense and not strides.is_dense(array.view)):
-        if step.op is not RESHAPE or not (
-            ctx.is_graph or all(map(ctx.facts.is_early, array.view.shape + array.view.strides))
-        ):
+        is_known = ctx.is_graph or all(map(ctx.facts.is_early, array.view.shape + array.view.strides))
+        if step.op is not RESHAPE or not (is_known or ctx.is_deriving):
             raise Unsupported("whether it gives a view depends on lengths that change as the program runs")
-        return ctx.new_array(graph.reshape(ctx.node_of(array), step.shape))
+        copy = ctx.new_array(graph.reshape(ctx.node_of(array), step.shape))
+        if not is_known:  # only a write could tell, and a gradient is checked for those as a whole
+            ctx.note_copy(copy, array)
+        return copy
     steps = (
         None
         if array.steps is None or (Size in map(type, step.args[0].shape) and not ctx.is_graph)

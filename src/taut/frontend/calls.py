@@ -21,6 +21,7 @@ from taut.frontend import (
     generators,
     iteration,
     legacy_random,
+    list_prelude,
     loop_prelude,
     matrix_prelude,
     methods,
@@ -185,6 +186,8 @@ class Calls(Loops):
             if type(heap) is not Made or not rows.of(self, heap):
                 raise Unsupported(f"it calls {callee.__name__} on something other than a list of numbers")
             return self.call_prelude(prelude.HEAPS[callee], args, kwargs)
+        if is_constant(callee) and callee in list_prelude.JOINS and args and rows.has_arrays(self, self.known(args[0])):
+            return self.call_prelude(list_prelude.JOINS[callee], args, kwargs)
         if is_constant(callee) and (value := self._as_loop(callee, args, kwargs)) is not NotImplemented:
             return value
         if is_constant(callee) and callee in numpy_prelude.FUNCTIONS:

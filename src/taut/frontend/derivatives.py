@@ -22,6 +22,7 @@ from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import INPUT
 from taut.ir import program as ir
+from taut.ir.holding import writes_to_held
 from taut.runtime.routes import Held
 
 _FLOATS = (float, np.float64, np.float32)
@@ -90,6 +91,9 @@ def _read(ctx: Objects, derivative: Any, args: Sequence[Any], kwargs: dict[str, 
     assigned = (key for key, x in ctx.state.values.items() if type(key[0]) is Reference and entries.get(key) is not x)
     if ctx.state.is_dirty or any(min(x.overlaps) <= newest for x in written) or any(assigned):
         raise Unsupported("it differentiates a function that has effects")
+    returns_copies = any(rows.has_arrays(ctx, x) for x in ctx.reachable_from([parts[1]]))
+    if returns_copies or any(writes_to_held(block, ctx.copied, targets_of)):
+        raise Unsupported("it returns a list of arrays, or writes to an array that a list or a reshape may hold")
     return value, parts[1], block
 
 
@@ -115,6 +119,14 @@ def _gradients(ctx: Objects, pull_back: PullBack, value: Array, block: ir.Block,
 
 
 def call(ctx: Objects, callee: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return _differentiated(ctx, callee, args, kwargs)
+    except Unsupported:
+        rows.give_up_arrays(ctx)  # the loop may still be written out
+        raise
+
+
+def _differentiated(ctx: Objects, callee: Reference, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     ctx.guard(callee.source, "is", example := ctx.example(callee.source))
     derivative = getattr(example, "derivative", example)
     chosen = [k % len(args) for k in derivative.positions if -len(args) <= k < len(args)]

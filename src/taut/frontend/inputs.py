@@ -126,6 +126,7 @@ class Inputs(Builder):
         self.arrays: list[tuple[Array, Source]] = []
         self.references: list[Reference] = []
         self.layouts: dict[Any, Any] = {}  # of the lists that are held as rows, by where they are made
+        self.item_shapes: dict[Any, tuple[int, ...]] = {}  # likewise
         self.samples: dict[Reference, Any] = {}  # what samples of real containers hold
         self.levels_read: set[tuple[Reference, int]] = set()
         self.iterated: list[Any] = []  # the real lists that open loops go through

@@ -1,4 +1,4 @@
-"""What lists of numbers do in C, as loops that the front end can read.
+"""What C does with lists that change as the program runs, as loops that the front end can read.
 
 A NaN equals only itself, the very object, and has no order. So where one could matter, `require` leaves to CPython.
 """
@@ -6,6 +6,8 @@ A NaN equals only itself, the very object, and has no order. So where one could 
 import operator
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from taut.frontend.values import require
 
@@ -114,6 +116,33 @@ def copy(items: list[Any], /) -> list[Any]:
     return taken(items, 0, 1, len(items))
 
 
+def stack(arrays: list[Any], axis: int = 0) -> Any:
+    return np.moveaxis(np.array(arrays), 0, axis).copy()
+
+
+def concatenate(arrays: list[Any], /, axis: int = 0) -> Any:
+    whole = np.array(arrays)
+    shape = list(whole.shape[1:])
+    shape[axis] = shape[axis] * len(whole)
+    return np.moveaxis(whole, 0, axis % len(shape)).copy().reshape(shape)
+
+
+def vstack(tup: list[Any]) -> Any:
+    return stack(tup) if tup[0].ndim == 1 else concatenate(tup)
+
+
+def hstack(tup: list[Any]) -> Any:
+    return concatenate(tup, int(tup[0].ndim > 1))
+
+
+def column_stack(tup: list[Any]) -> Any:
+    return stack(tup, 1) if tup[0].ndim == 1 else concatenate(tup, 1)
+
+
+# For lists of arrays.
+JOINS: dict[Any, Callable[..., Any]] = {
+    getattr(np, own.__name__): own for own in (stack, concatenate, vstack, hstack, column_stack)
+}
 METHODS: dict[str, Callable[..., Any]] = {
     function.__name__: function for function in (copy, count, extend, index, insert, pop, remove, reverse, sort)
 }

@@ -253,7 +253,7 @@ class Loops(Statements):
         self.state.values.update({counter: -1} if self.counts_iterations else {})
         own = {(frame, name) for name in loop_variables(head.statement)} | ({counter} if loop.counter else set())
         name = tuple((id(each.body), each.point) for each in self.frames)
-        loop.location = self.place[0] if is_prelude(frame.globals) else frame.body.location(statement)
+        loop.location = self.location if is_prelude(frame.globals) else frame.body.location(statement)
         lasting = self.lasting_buffers
         self.lasting_buffers = lasting if frame.is_resumable else min(lasting, len(self.buffers))
         try:

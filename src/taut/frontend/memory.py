@@ -56,6 +56,7 @@ class Memory(Inputs):
         self.has_loops = False
         self.lasting_buffers = math.inf
         self.notes_stores = False  # so that the statement can still be handed to CPython after them
+        self.copied: dict[ir.Statement, ir.Buffer] = {}  # the places from which a copy stands for an array
         self._stores: list[ir.Store | ir.Access] = []
         self._views: dict[Node, ir.View] = {}  # what each leaf, and each of the graph's views of one, reads
         self._leaves: dict[ir.View, Node] = {}
@@ -163,10 +164,17 @@ class Memory(Inputs):
             for x in self._stores
         )
 
-    def fill(self, target: ir.View, value: Node) -> None:
-        """Fills at once a piece of memory that nothing has read yet."""
-        leaf = self.operand(Scalar(value.dtype.type, value))
-        self._emit_compute([], [(target, graph.broadcast_to(leaf, self._leaf(target).shape))], False)
+    def fill(self, target: ir.View, value: Node | Array) -> None:
+        """Fills at once a piece of memory that nothing is waiting to read, with a scalar or with an array's values."""
+        node = self.node_of(value) if isinstance(value, Array) else self.operand(Scalar(value.dtype.type, value))
+        self._emit_compute([], [(target, graph.broadcast_to(node, self._leaf(target).shape))], False)
+
+    def note_copy(self, *arrays: Array) -> None:
+        """Notes that from here on a copy stands for a reference, so that no write may reach these arrays."""
+        self.settle(arrays)
+        for array in arrays:
+            self.emit(marker := ir.Let(self.truth(True)))
+            self.copied[marker] = array.view.buffer
 
     def flush_stores(self) -> None:
         """Emits the stores that are waiting."""

@@ -88,7 +88,7 @@ class Objects(Attributes):
         if container in self.frozen:
             raise Unsupported(f"it changes {name_of(container)} in a loop or a branch")
         if container.site is not None and self.depth:
-            rows.learn(self, container.site, content)
+            rows.learn(self, container.site, content, is_changing=True)
         self.state.values[container, None] = tuple(content)
 
     def is_container(self, value: Any) -> bool:

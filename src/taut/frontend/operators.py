@@ -330,6 +330,7 @@ def is_same(ctx: Objects, x: Any, y: Any) -> Any:
     if (
         type(x) is Array
         and type(y) is Array
+        and not any(layout.shape for layout in ctx.layouts.values())  # such a list gives copies
         and (x.storage is y.storage or not x.view.buffer.may_overlap(y.view.buffer))
     ):
         return False

@@ -1,13 +1,14 @@
 """Lists of numbers, or of tuples of them, whose lengths or indices only the running program knows, and bytes.
 
-Such a list is rows of memory, with a column for each argument of its items' form.
+Such a list is rows of memory, with a column for each argument of its items' form. Inside a gradient, which CPython
+never takes over midway, the items may also be arrays of one shape. The rows then hold copies.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from types import NoneType
 from typing import Any, NamedTuple
@@ -15,35 +16,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taut import graph
-from taut.dtypes import FLOAT64, INT64, DType
-from taut.frontend import arrays, indexing, numbers, routines
+from taut.dtypes import FLOAT64, INT64
+from taut.frontend import arrays, indexing, numbers, routines, strides
 from taut.frontend.flow import Flow, Unmergeable
 from taut.frontend.forms import Form, scalar
+from taut.frontend.row_layouts import Layout, Listed
 from taut.frontend.values import Array, Character, Made, Outside, Reference, Restart, Storage, Word
 from taut.functions import Raises, Unsupported
-from taut.graph import Dim, Node
+from taut.graph import Dim
 from taut.graph.leaves import INPUT
 from taut.ir import program as ir
 
 _FIRST_CAPACITY = 16
-_BYTE, _NAN_BITS = np.dtype(np.uint8), np.array(np.nan).view(np.int64)
+_BYTE = np.dtype(np.uint8)
 _CODE_POINTS = f"utf-32-{sys.byteorder[0]}e"
-
-
-@dataclass(eq=False)
-class Layout:
-    """The form of a list's items, and the dtype of each column. Every column takes a slot of the same size."""
-
-    form: Form
-    columns: tuple[DType, ...]
-
-    @property
-    def slot(self) -> int:
-        return max((column.itemsize for column in self.columns), default=1)
-
-    @property
-    def row(self) -> int:
-        return self.slot * max(1, len(self.columns))
 
 
 _NO_ITEMS = Form(is_natural=False, is_modest=False)  # learning bounds would cost readings
@@ -59,12 +45,8 @@ class Rows(NamedTuple):
     start: Any = 0  # the rows that a deque has given up
 
     def boxed(self, box: Any, kind: type) -> ir.Object:
-        items = ir.Apply(partial(_listed, self.layout), (box(self.data), box(self.start), box(self.length)))
+        items = ir.Apply(self.layout.listed, (box(self.data), box(self.start), box(self.length)))
         return items if kind is list else ir.Apply(kind, (items,))
-
-
-class Listed(tuple[Any, ...]):
-    """The items of a short list that nothing but a row refers to."""
 
 
 class Moved(NamedTuple):
@@ -72,37 +54,6 @@ class Moved(NamedTuple):
 
     site: Any
     rows: Rows
-
-
-_MAKERS: dict[type, Any] = {Listed: list, tuple: tuple}
-
-
-def _listed(layout: Layout, data: Any, start: int, length: int) -> list[Any]:
-    columns = (
-        np.ndarray(length, dtype, data.view(_BYTE), (start * layout.row + k * layout.slot) * (length > 0), layout.row)
-        for k, dtype in enumerate(layout.columns)
-    )
-    with np.errstate(all="ignore"):
-        return _decoded(layout.form, columns, length)
-
-
-def _decoded(form: Form, columns: Iterator[Any], length: int) -> list[Any]:
-    tags = next(columns) if form.count > 1 else None
-    payload: Any = next(columns) if form.kinds else None
-    options = [[same.value] * length for same in form.objects]
-    for kind in form.kinds:
-        values = (payload if np.dtype(kind).kind == "c" else payload.real).astype(kind)
-        options.append(list(values) if issubclass(kind, np.generic) else values.tolist())
-        for position in np.flatnonzero(values.view(np.int64) == _NAN_BITS) if kind is float else ():
-            options[-1][position] = np.nan  # which `in` and `count` know by its identity
-    if form.sequence is not None:
-        items = (
-            zip(*[_decoded(item, columns, length) for item in form.items], strict=True) if form.items else [()] * length
-        )
-        options.append(list(map(_MAKERS.get(form.sequence) or partial(tuple.__new__, form.sequence), items)))
-    if tags is None:
-        return options[0] if options else []
-    return [options[tag][position] for position, tag in enumerate(tags.tolist())]
 
 
 def _is_flat(form: Form) -> bool:
@@ -144,16 +95,47 @@ def _as_item(ctx: Flow, value: Any) -> Any:
     return Listed(content) if type(content) is tuple else value
 
 
-def learn(ctx: Flow, site: Any, items: Sequence[Any]) -> Form | None:
+def _shape_of(ctx: Flow, item: Any) -> tuple[int, ...]:
+    """Returns the shape of an item that is an array, which guards then pin, or () for any other."""
+    if type(item) is not Array or not item.ndim:
+        return ()
+    if not all(map(ctx.facts.is_early, item.view.shape)) or 0 in item.view.shape:
+        raise Unsupported("it keeps a list of arrays whose lengths change")
+    return tuple(int(ctx.facts.shown(length)) for length in item.view.shape)
+
+
+def _element_of(ctx: Flow, site: Any, item: Any) -> Any:
+    """Returns what gives an item its form, and notes its shape. In one reading all of a site's items must agree."""
+    shape = ctx.seen["shape", site] = _shape_of(ctx, item)
+    if ctx.item_shapes.setdefault(site, shape) != shape:
+        raise Unsupported("it keeps a list of arrays whose lengths change")
+    return item.dtype.type(0) if shape else item
+
+
+def learn(ctx: Flow, site: Any, items: Sequence[Any], is_changing: bool = False) -> Form | None:
     """Adds items to the form of the lists from one site. It returns that form, or None if rows cannot hold it."""
     form: Form | None = ctx.seen.get(("items", site := _root(ctx, site)), _NO_ITEMS)
+    if is_changing and ctx.is_deriving:
+        ctx.seen["changes", site] = True
+    items = [_as_item(ctx, ctx.known(x) if ("changes", site) in ctx.seen else x) for x in items]
+    is_of_arrays = ctx.seen.get(("shape", site)) or any(type(x) is Array and x.ndim for x in items)
+    if is_of_arrays and not (ctx.is_deriving and ("changes", site) in ctx.seen):
+        return None
     try:
-        for item in map(partial(_as_item, ctx), items):
+        for item in (_element_of(ctx, site, x) for x in items):
             form = form and (None if Made in map(type, ctx.reachable_from([item])) else ctx.widened(form, item, 0))
     except Unsupported:
         form = None
-    ctx.seen["items", site] = form = form if form and _is_flat(form) else None
+    is_held = form and _is_flat(form) and not (is_of_arrays and form.count > 1)
+    ctx.seen["items", site] = form = form if is_held else None
     return form
+
+
+def give_up_arrays(ctx: Flow) -> None:
+    """Restarts the reading if any list has held copies of arrays, and then leaves such lists as they are."""
+    if sites := [site for site, layout in ctx.layouts.items() if layout.shape]:
+        ctx.seen.update({("items", site): None for site in sites})
+        raise Restart
 
 
 def is_wanted(ctx: Flow, site: Any) -> bool:
@@ -177,6 +159,10 @@ def want(ctx: Flow, sequence: Any) -> None:
 def of(ctx: Flow, sequence: Any) -> Rows | None:
     found = ctx.state.values.get((sequence, None)) if type(sequence) is Made else None
     return found if type(found) is Rows else _opened(ctx, sequence) if type(sequence) is Reference else None
+
+
+def has_arrays(ctx: Flow, value: Any) -> bool:
+    return type(value) is Made and (found := of(ctx, value)) is not None and bool(found.layout.shape)
 
 
 def _encoded(text: bytes | str) -> tuple[Any]:
@@ -229,15 +215,32 @@ def _columns(ctx: Flow, rows: Rows, position: Dim, length: Dim | None = None) ->
     layout, data, position = rows.layout, rows.data, position + _amount(ctx, rows.start)
     for k, dtype in enumerate(layout.columns):
         step, start = layout.row // dtype.itemsize, k * layout.slot // dtype.itemsize
-        shape, strides = ((), ()) if length is None else ((length,), (step,))
-        view = ir.View(data.view.buffer, position * step + start, shape, strides, dtype)
+        shape, steps = ((), ()) if length is None else ((length,), (step,))
+        shape, steps = (*shape, *layout.shape), (*steps, *strides.dense(layout.shape))
+        view = ir.View(data.view.buffer, position * step + start, shape, steps, dtype)
         yield Array(Storage(view), view, None, False, data.writable)
 
 
-def _arguments(ctx: Flow, site: Any, layout: Layout, value: Any) -> list[Node]:
-    if learn(ctx, site, [value]) != layout.form:
+def _arguments(ctx: Flow, site: Any, layout: Layout, value: Any) -> list[Any]:
+    """Returns a scalar for each column, or the array that is the item."""
+    if (learn(ctx, site, [value]), _item_shape(ctx, site)) != (layout.form, layout.shape):
         raise Restart
-    return ctx.arguments_for(layout.form, _as_item(ctx, value))  # type: ignore[return-value]
+    if layout.shape:
+        ctx.note_copy(array := ctx.known(value))
+        return [array]
+    return ctx.arguments_for(layout.form, _as_item(ctx, value))
+
+
+def _item_shape(ctx: Flow, site: Any) -> tuple[int, ...]:
+    return ctx.seen.get(("shape", _root(ctx, site)), ())  # type: ignore[no-any-return]
+
+
+def _store(ctx: Flow, rows: Rows, position: Dim, values: list[Any]) -> None:
+    for column, value in zip(_columns(ctx, rows, position), values, strict=True):
+        if rows.layout.shape:
+            ctx.fill(column.view, value)
+        else:
+            ctx.store(column, value)
 
 
 def new(ctx: Flow, site: Any, items: Sequence[Any], times: Dim = 1, kind: type = list) -> Made:
@@ -247,16 +250,21 @@ def new(ctx: Flow, site: Any, items: Sequence[Any], times: Dim = 1, kind: type =
     parameters: list[Any] = []
     if form.count:
         ctx.instance(form, parameters)
-    layout = ctx.layouts.setdefault(_root(ctx, site), Layout(form, tuple(x.dtype for x in parameters)))
-    if layout.form != form:
+    shape = _item_shape(ctx, site)
+    layout = ctx.layouts.setdefault(_root(ctx, site), Layout(form, tuple(x.dtype for x in parameters), shape))
+    if (layout.form, layout.shape) != (form, shape):
         raise Restart
+    if shape and times != 1:
+        give_up_arrays(ctx)
     length = len(items) * times
     ctx.require(2**40, length)
     values = [_arguments(ctx, site, layout, item) for item in items]
     rows = Rows(_allocated(ctx, (length + _FIRST_CAPACITY) * layout.row), numbers.integer(ctx, length), layout)
     for position, nodes in enumerate(values):
         for column, node in zip(_columns(ctx, rows, position, None if times == 1 else times), nodes, strict=True):
-            if times == 1:
+            if shape:
+                ctx.fill(column.view, node)
+            elif times == 1:
                 ctx.emit(ir.Store(column.view, node))
             else:
                 ctx.fill(column.view._replace(strides=(column.view.strides[0] * len(items),)), node)
@@ -275,6 +283,9 @@ def item(ctx: Flow, rows: Rows, index: Dim) -> Any:
     if rows.layout in (_BYTES, _TEXT):
         code = scalar(int, ctx.cast(ctx.load(next(_columns(ctx, rows, position))), INT64))
         return code if rows.layout is _BYTES else Character(code)
+    if rows.layout.shape:
+        ctx.note_copy(array := ctx.new_array(ctx.node_of(next(_columns(ctx, rows, position)))))
+        return array
     value = ctx.instance(rows.layout.form, parameters)
     for column, parameter in zip(_columns(ctx, rows, position), parameters, strict=True):
         ctx.emit(ir.Load(parameter, column.view))
@@ -285,13 +296,11 @@ def assign(ctx: Flow, sequence: Any, rows: Rows, index: Dim, value: Any) -> None
     if type(sequence) is not Made:
         raise Raises("TypeError")
     nodes = _arguments(ctx, sequence.site, rows.layout, value)
-    position = indexing.position(ctx, index, _amount(ctx, rows.length))
-    for column, node in zip(_columns(ctx, rows, position), nodes, strict=True):
-        ctx.store(column, node)
+    _store(ctx, rows, indexing.position(ctx, index, _amount(ctx, rows.length)), nodes)
 
 
 def append(ctx: Flow, sequence: Made, rows: Rows, value: Any) -> None:
-    ctx.held.append(sequence)
+    ctx.held += [sequence, value] if rows.layout.shape else [sequence]
     nodes, length = _arguments(ctx, sequence.site, rows.layout, value), _amount(ctx, rows.length)
     ctx.settle()
     (size,) = rows.data.view.shape
@@ -303,17 +312,17 @@ def append(ctx: Flow, sequence: Made, rows: Rows, value: Any) -> None:
         if ctx.is_reachable:
             ctx.state.values[sequence, None] = _grown(ctx, rows)
     rows = ctx.state.values[sequence, None]
-    for column, node in zip(_columns(ctx, rows, length), nodes, strict=True):
-        ctx.store(column, node)
+    _store(ctx, rows, length, nodes)
     _resize(ctx, sequence, rows, length + 1)
 
 
 def _grown(ctx: Flow, rows: Rows) -> Rows:
     """Moves rows to more memory. What has been taken from the front is left behind, so a queue stays small."""
     view, row, start, length = rows.data.view, rows.layout.row, _amount(ctx, rows.start), _amount(ctx, rows.length)
-    if start == 0:
+    if start == 0 and not rows.layout.shape:
         return rows._replace(data=_allocated(ctx, view.shape[0] * 2, view))
-    kept = view._replace(offset=start * row, shape=(length * row,))
+    dtype = rows.layout.columns[0] if rows.layout.shape else _BYTE  # which tells a gradient what is moved
+    kept = ir.View(view.buffer, start * (row // dtype.itemsize), (length * (row // dtype.itemsize),), (1,), dtype)
     return rows._replace(data=_allocated(ctx, (2 * length + _FIRST_CAPACITY) * row, kept), start=0)
 
 
@@ -360,7 +369,8 @@ def as_array(ctx: Flow, rows: Rows) -> Array:
     form, length = rows.layout.form, _amount(ctx, rows.length)
     columns = _payloads(form, _columns(ctx, rows, 0, length))
     is_float = bool(form.kinds) and form.payload == FLOAT64
-    ctx.require(length, 0 if is_float or ctx.is_model else 1)  # an empty one has no dtype of its own
+    is_typed = (is_float and not rows.layout.shape) or ctx.is_model
+    ctx.require(length, 0 if is_typed else 1)  # an empty one has no dtype or shape of its own
     _require_widest(ctx, form, _columns(ctx, rows, 0, length))
 
     def stacked(part: Any) -> Any:

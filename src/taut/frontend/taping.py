@@ -248,13 +248,17 @@ class Tape:
 
     def _undo_copy(self, view: ir.View, contents: ir.View) -> None:
         """Emits the adjoint of a list's growth. That of whatever in the list is not a float is zero."""
-        if any(x.dtype.kind == "f" and x.dtype != FLOAT64 for s in self._activity.statements for x in ir.reads(s)):
-            raise Unsupported("it differentiates a list that grows, beside narrow floats")
-        count = self._saved_size(volume(contents.shape) * contents.dtype.itemsize // WORD)
-        words = (
-            ir.View(x.buffer, x.offset * x.dtype.itemsize // WORD, (count,), (1,), FLOAT64) for x in (contents, view)
+        dtype, views = contents.dtype, (x for statement in self._activity.statements for x in ir.reads(statement))
+        if dtype.kind != "f":  # rows of several columns are added as words
+            if any(x.dtype.kind == "f" and x.dtype != FLOAT64 for x in views):
+                raise Unsupported("it differentiates a list that grows, beside narrow floats")
+            dtype = FLOAT64
+        count = self._saved_size(volume(contents.shape) * contents.dtype.itemsize // dtype.itemsize)
+        old, new = (
+            ir.View(x.buffer, x.offset * x.dtype.itemsize // dtype.itemsize, (count,), (1,), dtype)
+            for x in (contents, view)
         )
-        self._update(*map(self.adjoint, words), partial(graph.apply, "add"))  # type: ignore[call-arg, arg-type]
+        self._update(self.adjoint(old), self.adjoint(new), partial(graph.apply, "add"))
 
     def _undo(self, statement: ir.Statement) -> None:
         """Emits the adjoint code of one statement."""

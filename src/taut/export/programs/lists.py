@@ -17,7 +17,6 @@ from taut.frontend import iteration, members, rows, strides
 from taut.frontend.flow import Unmergeable
 from taut.frontend.values import UNBOUND, Array, Function, Made, Method, Range, Restart, Selection, is_constant
 from taut.functions import Unsupported
-from taut.ir import program as ir
 from taut.ir.facts import TINY
 from taut.runtime.routes import Held, Source
 
@@ -25,7 +24,6 @@ from taut.runtime.routes import Held, Source
 class Lists(Choices):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.appended: dict[ir.Statement, ir.Buffer] = {}  # the places from which a list holds a copy of an array
         self.unchanging: set[Made] = set()
 
     def _described(self, source: Source, value: Any) -> Any:
@@ -118,8 +116,7 @@ class Lists(Choices):
     def _hold_copy(self, value: Any) -> None:
         self.settle([value])
         if type(value := self.known(value)) is Array:
-            self.emit(marker := ir.Let(self.truth(True)))
-            self.appended[marker] = value.view.buffer
+            self.note_copy(value)
         elif self.is_a(value, list):
             self.unchanging.add(value)
 

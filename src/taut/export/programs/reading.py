@@ -45,7 +45,7 @@ class Reading(NamedTuple):
     layouts: dict[ir.Buffer, ir.View]  # of the given buffers, and of those that are labels' parameters
     strides: dict[str, Dim]  # what those parameters' stride symbols come to, since each is given a dense copy
     origins: dict[ir.View, Origin]  # of the writes
-    appended: dict[ir.Statement, ir.Buffer]
+    copied: dict[ir.Statement, ir.Buffer]
 
 
 def read_program(definition: Definition, args: Sequence[Any], kwargs: dict[str, Any]) -> Reading:
@@ -95,7 +95,7 @@ class _ModelReader(Lists):
         label, result = results.joined(self, [x for x in self._returns if x.jump in kept], self._layouts)
         lengths = {str(symbol): dim for dim, symbol in self._lengths.items()}
         memory = self._given, lengths, self._layouts, self._strides
-        return Reading(self.host.name, body, label, result, self.facts, *memory, self._origins, self.appended)
+        return Reading(self.host.name, body, label, result, self.facts, *memory, self._origins, self.copied)
 
     def _described(self, source: Source, value: Any) -> Any:
         if type(value) is Node and not value.ndim and _AS_SCALARS in self.seen:
