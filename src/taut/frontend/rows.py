@@ -23,7 +23,7 @@ from taut.frontend.forms import Form, scalar
 from taut.frontend.row_layouts import Layout, Listed
 from taut.frontend.values import Array, Character, Made, Outside, Reference, Restart, Storage, Word
 from taut.functions import Raises, Unsupported
-from taut.graph import Dim
+from taut.graph import Dim, Shape
 from taut.graph.leaves import INPUT
 from taut.ir import program as ir
 
@@ -117,7 +117,7 @@ def learn(ctx: Flow, site: Any, items: Sequence[Any], is_changing: bool = False)
     form: Form | None = ctx.seen.get(("items", site := _root(ctx, site)), _NO_ITEMS)
     if is_changing and ctx.is_deriving:
         ctx.seen["changes", site] = True
-    items = [_as_item(ctx, ctx.known(x) if ("changes", site) in ctx.seen else x) for x in items]
+    items = [_as_item(ctx, ctx.resolved(x) if ("changes", site) in ctx.seen else x) for x in items]
     is_of_arrays = ctx.seen.get(("shape", site)) or any(type(x) is Array and x.ndim for x in items)
     if is_of_arrays and not (ctx.is_deriving and ("changes", site) in ctx.seen):
         return None
@@ -215,8 +215,8 @@ def _columns(ctx: Flow, rows: Rows, position: Dim, length: Dim | None = None) ->
     layout, data, position = rows.layout, rows.data, position + _amount(ctx, rows.start)
     for k, dtype in enumerate(layout.columns):
         step, start = layout.row // dtype.itemsize, k * layout.slot // dtype.itemsize
-        shape, steps = ((), ()) if length is None else ((length,), (step,))
-        shape, steps = (*shape, *layout.shape), (*steps, *strides.dense(layout.shape))
+        shape: Shape = layout.shape if length is None else (length, *layout.shape)
+        steps = (step,) * (length is not None) + strides.dense(layout.shape)
         view = ir.View(data.view.buffer, position * step + start, shape, steps, dtype)
         yield Array(Storage(view), view, None, False, data.writable)
 
@@ -226,7 +226,7 @@ def _arguments(ctx: Flow, site: Any, layout: Layout, value: Any) -> list[Any]:
     if (learn(ctx, site, [value]), _item_shape(ctx, site)) != (layout.form, layout.shape):
         raise Restart
     if layout.shape:
-        ctx.note_copy(array := ctx.known(value))
+        ctx.note_copy(array := ctx.resolved(value))
         return [array]
     return ctx.arguments_for(layout.form, _as_item(ctx, value))
 
