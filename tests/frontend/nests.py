@@ -5,7 +5,6 @@ import re
 import textwrap
 
 import numpy as np
-from guard_pages import beside_unreadable_page
 
 PRELUDE = "import math\nimport numpy as np\n"
 PHRASES = {
@@ -99,5 +98,4 @@ class Nest:
         rng = np.random.default_rng(seed)
         shapes = n, n, (n, n), (n, n), (n, 3), (n, 3)
         arrays = [np.array(rng.uniform(-3, 3, shape), self.dtype, order=self.order) for shape in shapes]
-        arrays += [rng.integers(0, n, n), np.zeros(n, int)]
-        return *(beside_unreadable_page(array, seed != 2) for array in arrays), float(seed % 3)
+        return *arrays, rng.integers(0, n, n), np.zeros(n, int), float(seed % 3)

@@ -12,6 +12,7 @@ import pytest
 from frontend.checking import assert_same
 from frontend.loops import load
 from frontend.nests import Nest
+from guard_pages import beside_unreadable_page
 
 import taut
 from taut.backend import iterations, vectorising
@@ -136,7 +137,9 @@ def test_a_random_nest_does_in_lanes_and_on_threads_what_it_does_undecorated(see
     fused = taut.fuse(plain)
     for call, n in enumerate([35, 35, 35] + [18, 21] * (seed % 4 == 0)):
         eager(1000 if call % 2 else 1)
-        assert outcome(fused, nest.arguments(n, call)) == outcome(plain, nest.arguments(n, call)), nest.source
+        *arrays, number = nest.arguments(n, call)
+        guarded = [beside_unreadable_page(array, seed % 5 > 0) for array in arrays]
+        assert outcome(fused, (*guarded, number)) == outcome(plain, nest.arguments(n, call)), nest.source
 
 
 def test_products_of_columns_have_the_same_bits_in_lanes(eager):
