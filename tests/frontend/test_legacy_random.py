@@ -23,7 +23,8 @@ def seen(function, *args):
         "rand()", "rand(2, 3)", "random() + np.random.randn()", "randn(3)", "normal(k, 0.5)", "uniform(-1, k, size=2)",
         "exponential(2)", "randint(k + 1)", "randint(-3, 2**32 - 3, 2)", "choice(x)", "choice(5)",
         "choice(2, (2, 3), p=[0.25, 0.75])",
-        "choice(x[:3], p=[0.5, 0.0, 0.5])",
+        "choice(x[:3], p=[0.5, 0.0, 0.5])", "permutation(k % 20)", "permutation(x[:12].reshape(4, 3))",
+        "shuffle(x[k // 2 : k : 9]) or 0",
     ],
 )  # fmt: skip
 def test_draws_and_the_state_are_numpys(call):
@@ -32,6 +33,19 @@ def test_draws_and_the_state_are_numpys(call):
     fused = taut.fuse(names["f"])
     assert_same(seen(fused, np.arange(701.0)), seen(names["f"], np.arange(701.0)), rtol=1e-15)
     assert not runs_body(fused, np.arange(701.0))
+
+
+@pytest.mark.parametrize("shape", [(0,), (1,), (2,), (300,), (70_000,), (9, 4), (5, 0), (3, 2, 2)])
+def test_a_generator_shuffles_as_numpys_does(shape):
+    def mixed(x, generator):
+        generator.shuffle(x[::-1])
+        return generator.permutation(x), generator.integers(9), generator.permutation(len(x)), x
+
+    x = np.asfortranarray(np.arange(np.prod(shape), dtype="f4").reshape(shape))
+    ours, theirs = np.random.default_rng(1), np.random.default_rng(1)
+    assert_same(taut.fuse(mixed)(x.copy("K"), ours), mixed(x.copy("K"), theirs))
+    assert ours.bit_generator.state == theirs.bit_generator.state
+    assert not x.size or not taut.explain(mixed, x, ours).outside
 
 
 def test_a_draw_before_an_exception_is_made_once():

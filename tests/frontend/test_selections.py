@@ -205,3 +205,25 @@ def test_the_positions_in_a_matrix_are_strided_as_numpys_are():
     a = np.arange(12).reshape(3, 4) % 3
     for got, wanted in zip(taut.fuse(function)(a), function(a), strict=True):
         assert (got.tolist(), got.strides) == (wanted.tolist(), wanted.strides)
+
+
+@pytest.mark.parametrize("shape", [(3, 40), (2, 40, 3), (30, 40)])
+@pytest.mark.parametrize("order", "CF")
+def test_columns_are_assigned_by_a_mask_or_by_positions(shape, order):
+    def mixed(a, b, x):
+        for limit in (0.0, 9.0, -1.0):
+            a[:, x > limit] = b[:, x > limit] * 2
+            b[1:, x > limit] += a[0, x > limit]
+        a[:, (x * 5).astype(int)] = b[:1]
+        return a
+
+    rng = np.random.default_rng(0)
+    agrees(mixed, np.array(rng.random(shape), order=order), rng.random(shape), rng.normal(size=40))
+
+
+def test_a_mask_of_a_vector_takes_no_matrix():
+    def assign(x):
+        x[x > 0] = x[x > 0][None]
+
+    with pytest.raises(TypeError, match="0 or 1-dimensional"):
+        taut.fuse(assign)(np.ones(3))

@@ -79,6 +79,17 @@ def test_a_roll_by_distances_that_change():
     agrees(stream, rng.random((9, 10, 13)), rng.integers(-3, 4, (9, 2)))
 
 
+@pytest.mark.parametrize("dtype", ["i8", "u1"])
+def test_distinct_values_of_short_rows(dtype):
+    def distinct(x):
+        found = []
+        for k in range(len(x)):
+            found.extend(np.unique(x[:k]))
+        return found
+
+    agrees(distinct, rng.integers(0, 30, 50).astype(dtype))
+
+
 def test_positions_of_any_dtype_and_rank():
     def positions(x):
         return np.nonzero(x), np.flatnonzero(x.T), np.argwhere(x > 1), np.where(np.diff(x[0, 0]))[0] + 1

@@ -175,6 +175,11 @@ def assert_is_the_slope(function, x):
         ("states.append(states[-1] / 2 + state + states[t // 2])", "np.concatenate(states[3:])"),
         ("if x[t] > 0: states += [np.outer(state, p[:2]).T]", "np.hstack(states) + np.vstack(states).sum()", "[]"),
         ("states.append(state); states[0] = states.pop(t // 3) / 2; states.append(p)", "np.column_stack(states)"),
+        (
+            "states[0].append(state); states[1].append(np.outer(state, p))",
+            "sum(b @ a for a, b in zip(states[0][-2::-1], states[1][1:]))",
+            "(\n[],\n[])",
+        ),
         ("states.append(state[::2])", "sum(each * 2 for each in states) + np.mean(states, axis=0)", "[]"),
     ],
 )

@@ -148,8 +148,12 @@ class BlockWriter(MemoryWriter):
         else:
             self._reserve(target, draw.exit)
             self._add_work(count := self.size(volume(target.shape)))
-            with self.aside(), f.count(0, count) as index:
-                self.store(target, (drawn(),), index)
+            with self.aside():
+                if draw.distribution.endswith("permutation"):
+                    draws.permute(f, draw.distribution, state, self.address(target), count)
+                else:
+                    with f.count(0, count) as index:
+                        self.store(target, (drawn(),), index)
         self.known.update({word: (f.load(state + WORD * k, I64),) for k, word in enumerate(draw.after)})
 
     def _write_if(self, branch: ir.If) -> None:

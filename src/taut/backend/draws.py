@@ -149,6 +149,11 @@ def _twisted(f: Function, state: Value, result: Type) -> Value:
     return call_at(f, _twister_functions()[words - 1], result, copy + WORD)
 
 
+def _mask_for(f: Function, reach: Value) -> Value:
+    """Give the fewest low bits that cover a positive number."""
+    return (f.constant(-1).to(U64) >> f.call("llvm.ctlz.i64", U64, reach, f.constant(True, BOOL))).to(I64)
+
+
 def _from_twister(f: Function, name: str, state: Value, operands: Sequence[Value]) -> Value:
     """Draw as RandomState does, whose stream NumPy has promised never to change."""
     if name == "standard_uniform":
@@ -159,8 +164,7 @@ def _from_twister(f: Function, name: str, state: Value, operands: Sequence[Value
         start, reach = operands[:2]
         drawn = f.variable(f.constant(0))
         with f.when(reach > 0), f.loop() as rejecting:
-            mask = f.constant(-1).to(U64) >> f.call("llvm.ctlz.i64", U64, reach, f.constant(True, BOOL))
-            drawn.set(_twisted(f, state, I32).to(I64) & mask.to(I64))
+            drawn.set(_twisted(f, state, I32).to(I64) & _mask_for(f, reach))
             rejecting.leave(drawn.value <= reach)
         return start + f.final(drawn)
     value, has_spare = f.variable(f.load(state + 2 * WORD, F64)), f.load(state + WORD, I64)
@@ -175,6 +179,24 @@ def _from_twister(f: Function, name: str, state: Value, operands: Sequence[Value
         value.set(scale * y)
         rejecting.leave()
     return f.final(value)
+
+
+def permute(f: Function, name: str, state: Value, order: Value, count: Value) -> None:
+    """Fill `order` with the numbers below a count of at most 2**32, as NumPy's `shuffle` would leave them."""
+    with f.count(0, count) as index:
+        f.store(order.offset(index, I64), index)
+    last = f.variable(count - 1)
+    with f.when(count > 1), f.loop() as shuffling:
+        bits = _twisted(f, state, I32) if name.startswith(TWISTER_PREFIX) else _next_half(f, state)
+        drawn = bits.to(I64) & _mask_for(f, place := last.value)
+        is_taken = drawn <= place  # a rejected draw swaps an element with itself, since a branch would be guessed wrong
+        here, there = (order.offset(x, I64) for x in (place, is_taken.select(drawn, place)))
+        values = f.load(here, I64), f.load(there, I64)
+        f.store(here, values[1])
+        f.store(there, values[0])
+        last.set(place - is_taken.to(I64))
+        shuffling.repeat(last.value > 0)
+        shuffling.leave()
 
 
 def draw(f: Function, name: str, state: Value, result: Type, operands: Sequence[Value]) -> Value:

@@ -186,7 +186,7 @@ class Calls(Loops):
             if type(heap) is not Made or not rows.of(self, heap):
                 raise Unsupported(f"it calls {callee.__name__} on something other than a list of numbers")
             return self.call_prelude(prelude.HEAPS[callee], args, kwargs)
-        if is_constant(callee) and callee in list_prelude.JOINS and args and rows.has_arrays(self, self.known(args[0])):
+        if is_constant(callee) and callee in list_prelude.JOINS and args and rows.item_shape(self, self.known(args[0])):
             return self.call_prelude(list_prelude.JOINS[callee], args, kwargs)
         if is_constant(callee) and (value := self._as_loop(callee, args, kwargs)) is not NotImplemented:
             return value

@@ -91,7 +91,7 @@ def _read(ctx: Objects, derivative: Any, args: Sequence[Any], kwargs: dict[str, 
     assigned = (key for key, x in ctx.state.values.items() if type(key[0]) is Reference and entries.get(key) is not x)
     if ctx.state.is_dirty or any(min(x.overlaps) <= newest for x in written) or any(assigned):
         raise Unsupported("it differentiates a function that has effects")
-    returns_copies = any(rows.has_arrays(ctx, x) for x in ctx.reachable_from([parts[1]]))
+    returns_copies = any(rows.item_shape(ctx, x) for x in ctx.reachable_from([parts[1]]))
     if returns_copies or any(writes_to_held(block, ctx.copied, targets_of)):
         raise Unsupported("it returns a list of arrays, or writes to an array that a list or a reshape may hold")
     return value, parts[1], block

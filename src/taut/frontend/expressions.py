@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from taut.frontend import iteration, members, numbers, operators, wrapping
+from taut.frontend import iteration, members, numbers, operators, rows, wrapping
 from taut.frontend.builder import Frame
 from taut.frontend.driver import inner_code
 from taut.frontend.flow import Join
@@ -135,7 +135,11 @@ class Expressions(Objects):
         return tuple(map(self.kept, self.unpacked(node.elts)))
 
     def _evaluate_List(self, node: ast.List) -> Any:
-        return self.container(list, list(map(self.kept, self.unpacked(node.elts))), node)
+        items = list(map(self.kept, self.unpacked(node.elts)))
+        # A prelude's display makes lists for all callers, whose arrays have different shapes.
+        own = (x for (owner, _), x in self.state.values.items() if owner is self.frame and is_prelude(owner.globals))
+        shape = next(filter(None, (rows.item_shape(self, x) for x in own)), None)
+        return self.container(list, items, node if shape is None else (node, shape))
 
     def _evaluate_Dict(self, node: ast.Dict) -> Any:
         self.held.append(made := self.container(dict, ()))

@@ -17,7 +17,7 @@ from taut.frontend import arrays, indexing, library, numbers, operators, routine
 from taut.frontend.loop_prelude import weighted_position, weighted_positions
 from taut.frontend.objects import Objects
 from taut.frontend.structures import leaves, mapped
-from taut.frontend.values import Array, Outside, Reference, Scalar, is_constant, is_number
+from taut.frontend.values import Array, Outside, Reference, Scalar, is_constant, is_number, type_of
 from taut.functions import Unsupported
 from taut.graph import Node, Shape
 from taut.graph.sizes import broadcast_shapes
@@ -95,7 +95,7 @@ def draw(
     ctx: Objects, stream: Stream, generator: Reference, name: str, size: Any, dtype: DType, *operands: Node
 ) -> Any:
     """Emits a draw of one number or of an array, and advances the generator's words."""
-    if stream is STATE and (distribution(name) is None or distribution("standard_normal") is None):
+    if stream is STATE and name != "permutation" and not (distribution(name) and distribution("standard_normal")):
         raise Unsupported("this NumPy does not export its distributions")
     target: Node | ir.View = ctx.variable(dtype)
     if size is not None:
@@ -267,6 +267,24 @@ def choice(ctx: Objects, draw: Draw, a: Any, size: Any = None, *, p: Any = None)
     return positions if size is not None else numbers.integer(ctx, numbers.size(ctx, positions))
 
 
+def permutation(ctx: Objects, draw: Draw, x: Any, /) -> Any:
+    is_array = type(x) is Array and x.ndim > 0
+    if not is_array and type_of(x) not in (int, np.int64):
+        raise Unsupported("it calls permutation on something other than a count or an array")
+    count = x.view.shape[0] if is_array else numbers.size(ctx, x)
+    ctx.require(2**32, count)
+    ctx.held.append(order := draw("permutation", numbers.integer(ctx, count), INT64))
+    return indexing.getitem(ctx, x, order) if is_array else order
+
+
+def shuffle(ctx: Objects, draw: Draw, x: Any, /) -> None:
+    if type(x) is not Array or not x.ndim:
+        raise Unsupported("it shuffles something other than an array")
+    for length in x.view.shape[1:]:  # a Generator draws nothing for empty rows
+        ctx.require(length, 1)
+    arrays.assign(ctx, x, permutation(ctx, draw, x))
+
+
 def _normal_of_arrays(ctx: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     """Reads `normal` with arrays for parameters as standard draws, which a kernel then scales."""
     centre, spread = (operators.numpy_call(ctx, routines.of_numpy(np.asarray), [x, float], {}) for x in (loc, scale))
@@ -301,11 +319,11 @@ def call(ctx: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs:
     args, kwargs = operands(ctx, args, kwargs)
     if name in _PICKING and args and type(args[0]) in (list, tuple) and all(map(is_number, args[0])):
         ctx.held += (args := (operators.numpy_call(ctx, routines.of_numpy(np.array), args[:1], {}), *args[1:]))
-    if name == "shuffle":
-        if kwargs or [type(x) for x in args] != [Array]:
-            raise Unsupported("it shuffles something other than a vector")
-        return arrays.assign(ctx, args[0], _in_numpy(ctx, "permutation", generator, args, {}))
     drawing = partial(draw, ctx, STATE, generator)
+    if name == "shuffle" and (kwargs or len(args) != 1):
+        raise Unsupported("it calls shuffle with these arguments")
+    if name == "shuffle" or (name == "permutation" and len(args) == 1 and not kwargs):
+        return (shuffle if name == "shuffle" else permutation)(ctx, drawing, *args)
     try:
         bound = inspect.signature((METHODS | {"choice": choice})[name]).bind(ctx, drawing, *args, **kwargs).arguments
     except (KeyError, TypeError):

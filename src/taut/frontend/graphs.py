@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -41,10 +42,12 @@ def refusal(name: str, note: Note) -> NotAGraph:
 class _BriefReader(Reader):
     """A reader that writes out only short loops, and those over items that may all be different things."""
 
-    def _unrolled(self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration) -> None:
+    def _unrolled(
+        self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration, most_buffers: float = math.inf
+    ) -> None:
         if not iteration.has_items(self, items) and iteration.fixed_count(self, items, TINY) is None:
             raise Unsupported("it has a long loop")
-        super()._unrolled(statement, head, after, items)
+        super()._unrolled(statement, head, after, items, most_buffers)
 
     def _while(self, statement: ast.While, head: Point, after: Join) -> None:
         raise Unsupported("it has a `while`")

@@ -208,11 +208,12 @@ def setitem(ctx: Flow, array: Any, key: Any, value: Any) -> None:
         return
     array, key, value = selections.materialised(ctx, (array, ctx.key_for(array, key), value))
     ctx.held += [array, key, value]
-    if _has_positions(ctx, key) and all(type(x) is Array and x.ndim == 1 for x in (array, value)):
-        key = _positions(ctx, key, array.view.shape[0])
     entries = _entries(ctx, key)
     if not all(map(_is_basic, entries)):
-        _scatter(ctx, *_split(ctx, array, entries), value)
+        fits = type(array) is Array and type(value) is Array and 0 < value.ndim <= array.ndim
+        positions = _with_positions(ctx, array, entries) if fits else entries
+        is_scanned = positions is not entries and _is_thin(array, entries)
+        _scatter(ctx, *_split(ctx, array, positions), value, is_scanned)
         return
     ctx.check_writable(part := _viewed(ctx, array, entries))
     if type(value) is Array and (value.storage, value.view) == (part.storage, part.view):
@@ -225,6 +226,13 @@ def setitem(ctx: Flow, array: Any, key: Any, value: Any) -> None:
         arrays.assign(ctx, part, value)
     else:
         ctx.store(part, ctx.scalar_node(numbers.stored(ctx, ctx.number(value), part.dtype)))
+
+
+def _is_thin(array: Array, entries: list[Any]) -> bool:
+    """Tells whether an array has only a few elements for each place along the axis of its mask."""
+    axis = next(axis for axis, entry in enumerate(entries) if type(entry) is not slice)
+    across = volume(length for other, length in enumerate(array.view.shape) if other != axis)
+    return type(across) is int and across <= TINY
 
 
 def is_sparse(ctx: Flow, array: Array, key: Any) -> bool:
@@ -271,11 +279,12 @@ def _stores_one_by_one(ctx: Flow, array: Array, key: tuple[Any, ...], value: Any
     return True
 
 
-def _scatter(ctx: Flow, array: Array, key: tuple[Any, ...], value: Any) -> None:
+def _scatter(ctx: Flow, array: Array, key: tuple[Any, ...], value: Any, is_scanned: bool) -> None:
+    """Assigns through arrays. With `is_scanned`, finding the positions has cost as much as a pass over the array."""
     ctx.check_writable(array)
     if ctx.has_loops and _stores_one_by_one(ctx, array, key, value):
         return
-    if is_sparse(ctx, array, key):
+    if not is_scanned and is_sparse(ctx, array, key):
         library.in_place(ctx, "assignment", np.ndarray.__setitem__, [array], (key, value))
         return
     value = numbers.stored(ctx, value, array.dtype) if numbers.is_numeric(value) else value

@@ -92,6 +92,8 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "exponential": _exponential,
     "randint": _randint,
     "choice": _choice,
+    "permutation": generators.permutation,
+    "shuffle": generators.shuffle,
 }
 
 
@@ -116,7 +118,7 @@ def call(ctx: Objects, name: str, owner: Reference, args: Sequence[Any], kwargs:
         )
     except TypeError:
         raise Unsupported(f"it calls np.random.{name} with these arguments") from None
-    parameters = [x for key, x in list(bound.arguments.items())[2:] if key not in ("size", "shape", "a", "p")]
+    parameters = [x for key, x in list(bound.arguments.items())[2:] if key not in ("size", "shape", "a", "p", "x")]
     if not all(x is None or is_number(x) for x in parameters):
         raise Unsupported(f"it calls np.random.{name} with arrays")
     ctx.claim(source, owner)

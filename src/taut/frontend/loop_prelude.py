@@ -63,6 +63,17 @@ def argsort(a: Any) -> Any:
     return np.argsort(a) if (result < 0).any() or (a != a).any() else result
 
 
+def unique(ar: Any) -> Any:
+    require(ar.ndim == 1 and ar.dtype.kind in "iu")
+    if len(ar) > _SHORT:
+        return np.unique(ar)
+    result, count = sort(ar), 0
+    for k in range(len(ar)):
+        result[count] = value = result[k]
+        count += int(k + 1 == len(ar) or result[k + 1] != value)
+    return result[:count].copy()
+
+
 def _rolled(a: Any, shift: Any, axis: Any) -> Any:
     require(isinstance(shift, (int, np.int64, np.int32)))
     result = np.empty_like(a)
@@ -118,6 +129,7 @@ FUNCTIONS: dict[Any, tuple[Callable[..., Any], int]] = {
     np.interp: (interp, 0),
     np.sort: (sort, 0),
     np.argsort: (argsort, 0),
+    np.unique: (unique, 0),
     np.roll: (roll, 1),
     np.delete: (delete, 1),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -23,6 +24,11 @@ from taut.ir.facts import TINY
 
 _MOST_PEELED = 4  # copies of a statement, in loops whose first iterations are written out
 _UNROLLED_IN_GRADIENTS = 32  # iterations, of all loops together
+_UNROLLED_ARRAYS = 500  # that one such loop may make
+
+
+class _TooLong(Exception):
+    """A loop that is being written out by choice would take too long to compile."""
 
 
 class Loops(Statements):
@@ -115,9 +121,14 @@ class Loops(Statements):
 
         # The gradient of a short loop is quickest as one graph.
         is_short = self.is_deriving and not self.has_loops and start == 0 and self.spends_on_unrolling(items)
-        is_short = is_short or (is_written_out(statement) and not self.depth and can_unroll())
-        if not (self.is_graph or is_short or iteration.has_items(self, items)):
-            mark = self.mark()
+        is_wanted = is_written_out(statement) and not self.depth and can_unroll()
+        if not (self.is_graph or is_wanted or iteration.has_items(self, items)):
+            mark, place = self.mark(), self.place[0]
+            if is_short and can_unroll():
+                with suppress(_TooLong):
+                    return self._unrolled(statement, head, after, items, len(self.buffers) + _UNROLLED_ARRAYS)
+                self.undo(mark)
+                self.place[0] = place
             try:
                 self._peeled(
                     lambda is_whole: self._counted(
@@ -167,7 +178,9 @@ class Loops(Statements):
         self.unrolled += count or 0
         return count is not None
 
-    def _unrolled(self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration) -> None:
+    def _unrolled(
+        self, statement: ast.For, head: Point, after: Join, items: iteration.Iteration, most_buffers: float = math.inf
+    ) -> None:
         frame = self.frame
         over, at, iterator = ((frame, name) for name in loop_variables(head.statement))
         self.state.values.update({over: None, iterator: items})  # no later program can take this loop over
@@ -175,6 +188,8 @@ class Loops(Statements):
             self._arriving(head)()
             self.settle()
         for position, count in iteration.one_by_one(self, items, MAX_GRAPH_ITEMS):
+            if len(self.buffers) > most_buffers:
+                raise _TooLong
             self.state.values[at] = position
             with self.writing_out(count):
                 body = partial(self._body_with, statement, head, items, position)

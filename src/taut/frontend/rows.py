@@ -161,8 +161,9 @@ def of(ctx: Flow, sequence: Any) -> Rows | None:
     return found if type(found) is Rows else _opened(ctx, sequence) if type(sequence) is Reference else None
 
 
-def has_arrays(ctx: Flow, value: Any) -> bool:
-    return type(value) is Made and (found := of(ctx, value)) is not None and bool(found.layout.shape)
+def item_shape(ctx: Flow, value: Any) -> tuple[int, ...]:
+    """Returns the shape of the arrays that a list has in its rows, or () for any other value."""
+    return found.layout.shape if type(value) is Made and (found := of(ctx, value)) else ()
 
 
 def _encoded(text: bytes | str) -> tuple[Any]:
@@ -223,7 +224,7 @@ def _columns(ctx: Flow, rows: Rows, position: Dim, length: Dim | None = None) ->
 
 def _arguments(ctx: Flow, site: Any, layout: Layout, value: Any) -> list[Any]:
     """Returns a scalar for each column, or the array that is the item."""
-    if (learn(ctx, site, [value]), _item_shape(ctx, site)) != (layout.form, layout.shape):
+    if (learn(ctx, site, [value]), _learnt_shape(ctx, site)) != (layout.form, layout.shape):
         raise Restart
     if layout.shape:
         ctx.note_copy(array := ctx.resolved(value))
@@ -231,7 +232,7 @@ def _arguments(ctx: Flow, site: Any, layout: Layout, value: Any) -> list[Any]:
     return ctx.arguments_for(layout.form, _as_item(ctx, value))
 
 
-def _item_shape(ctx: Flow, site: Any) -> tuple[int, ...]:
+def _learnt_shape(ctx: Flow, site: Any) -> tuple[int, ...]:
     return ctx.seen.get(("shape", _root(ctx, site)), ())  # type: ignore[no-any-return]
 
 
@@ -250,7 +251,7 @@ def new(ctx: Flow, site: Any, items: Sequence[Any], times: Dim = 1, kind: type =
     parameters: list[Any] = []
     if form.count:
         ctx.instance(form, parameters)
-    shape = _item_shape(ctx, site)
+    shape = _learnt_shape(ctx, site)
     layout = ctx.layouts.setdefault(_root(ctx, site), Layout(form, tuple(x.dtype for x in parameters), shape))
     if (layout.form, layout.shape) != (form, shape):
         raise Restart

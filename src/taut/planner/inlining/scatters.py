@@ -27,23 +27,27 @@ _MOST_EDGES = 1 << 16
 
 
 def _put(x: Node, value: Node, indices: tuple[Node, ...], key: tuple[Any, ...], combiner: str | None) -> Node | None:
-    """Make the `PUT` for a key of integer arrays on the first axes, or give None for any other key."""
-    count = len(indices)
-    if key[:count] != (indexing.ARRAY,) * count or any(entry not in (Slice(), ...) for entry in key[count:]):
+    """Make the `PUT` for a key of integer arrays side by side among whole axes, or give None for any other key."""
+    first = next((axis for axis, entry in enumerate(key) if entry != Slice()), 0)
+    end = first + len(indices)
+    if key[first:end] != (indexing.ARRAY,) * len(indices) or any(entry not in (Slice(), ...) for entry in key[end:]):
         return None
-    row = x.dims[count:]
+    indexed, row = x.dims[first:end], x.dims[end:]
     if not indices or any(index.dtype.kind not in "iu" for index in indices) or volume(x) >= _MOST_ELEMENTS:
         return None
     if combiner is None and math.prod(row) > _WIDEST_ASSIGNED:
         return None
-    checked = [graph.astype(in_range(index, length), INT32) for index, length in zip(indices, x.dims, strict=False)]
+    checked = [graph.astype(in_range(index, length), INT32) for index, length in zip(indices, indexed, strict=True)]
     positions = checked[0]
-    for index, length in zip(checked[1:], x.dims[1:], strict=False):
+    for index, length in zip(checked[1:], indexed[1:], strict=True):
         positions = add(multiply(positions, length_of(length)), index)
     for length in row:
         positions = add(
             multiply(graph.index(positions, (..., None)), length_of(length)), graph.astype(graph.iota(length), INT32)
         )
+    for axis in reversed(range(first)):
+        starts = multiply(graph.astype(graph.iota(x.dims[axis]), INT32), length_of(math.prod(x.dims[axis + 1 :])))
+        positions = add(graph.index(starts, (..., *[None] * positions.ndim)), positions)
     if value.ndim:
         fitted = graph.reshape(value, value.shape[max(value.ndim - positions.ndim, 0) :])
         value = graph.reshape(stretched(fitted, positions.shape), (1, -1))
