@@ -106,6 +106,10 @@ def flipped_in_a_loop(a, b, view, flag):
     return np.diff(flipped)
 
 
+def padded_with_gaps(a, b, view, flag):
+    return np.pad(a.reshape(2, 3).astype(int).T[::-1], 1, constant_values=float(b.max()))
+
+
 def updated_in_finally(a, b, view, flag):
     for _ in range(3):
         a = a + 1
@@ -120,7 +124,7 @@ def updated_in_finally(a, b, view, flag):
     "function",
     [
         written_through_a_choice, scalar_or_array, scalar_filled, scalar_assigned, dense_after_all, sum_of_nothing,
-        window_too_long, flipped_in_a_loop, updated_in_finally,
+        window_too_long, flipped_in_a_loop, updated_in_finally, padded_with_gaps,
     ],
 )  # fmt: skip
 def test_cases_that_long_runs_have_found(function):
