@@ -7,7 +7,7 @@ from taut.backend.scalars import Parts, ScalarWriter, part_dtypes
 from taut.codegen.conversions import from_memory, memory_type, to_memory
 from taut.codegen.cpu.vectors import reversed_lanes
 from taut.codegen.function import Function
-from taut.codegen.ir import BOOL, I64, PTR, U64, Type, Value, from_lanes, integer, maximum, minimum
+from taut.codegen.ir import BOOL, I64, PTR, U64, Type, Value, from_lanes, halves, integer, maximum, minimum
 from taut.graph import Node
 from taut.ir import program as ir
 
@@ -124,3 +124,14 @@ class MemoryWriter(ScalarWriter):
             for lane, pointer in enumerate(pointers):
                 stored, target = value if len(pointers) == 1 else value.lane(lane), pointer.offset(position, value.type)
                 f.emit(f"store {stored}, {target}, align {value.type.bits // 8}, {self._tag(view.buffer)}")
+
+    def store_first(self, view: ir.View, value: Value, distance: Value, count: Value) -> None:
+        """Store the first `count` lanes of a vector side by side, as whole vectors of fewer lanes."""
+        with self.aside(), self.f.choose(count.eq(value.lanes)) as choice:
+            self.store(view, (value,), distance, 1, value.lanes)
+            choice.otherwise()
+            while value.lanes > 1:
+                low, high = halves(value)
+                with self.aside(), self.f.when(is_whole := (count & low.lanes).ne(0)):
+                    self.store(view, (low,), distance, 1, low.lanes)
+                value, distance = is_whole.select(high, low), distance + (count & low.lanes)

@@ -47,6 +47,7 @@ class _Vector(NamedTuple):
 
     lanes: int = 1
     mask: Value | None = None  # the lanes that are inside the array
+    count: Value | None = None  # and how many those are
 
 
 class _Line(NamedTuple):
@@ -89,7 +90,7 @@ class InlineWriter:
         self._write_nest(group, rows)
 
     def _write_nest(self, group: Sequence[tuple[ir.View, Node]], rows: tuple[Value, Value] | None = None) -> None:
-        shape = group[0][1].shape
+        shape: Sequence[Dim] = group[0][1].shape
 
         def strides(lanes: tuple[int, ...]) -> list[Any]:
             index = tuple(Position(0, lane) for lane in lanes)
@@ -101,30 +102,38 @@ class InlineWriter:
 
         def body(index: Index) -> None:
             index = (Position(rows[0] + index[0].start, index[0].lane), *index[1:]) if rows else index
-            self._store([(view, index, self._element(node, index)) for view, node in group])
+            self._store([(view, index, self._element(node, index)) for view, node in group], is_exact)
 
+        nodes = graph.topological([node for _, node in group])
+        order = sorted(range(len(shape)), key=lambda k: -_magnitude(group[0][0].strides[k]))
+        if not any(node.op is IOTA for node in nodes):
+            shape = _merged(shape, [k for k in order if k or rows is None], strides)
+        is_idempotent = self._targets.isdisjoint(nodes)
+        # A load waits for any masked store whose vector covers it, and the next line's first load would.
+        is_exact = not is_idempotent and sum(length != 1 for length in shape) > 1
         axis, cost = _cheapest(shape, strides)
         inner = min((self._reduction_axis(node)[1] for node in self._nests.reductions_in(group)), default=math.inf)
-        order = sorted(range(len(shape)), key=lambda k: -_magnitude(group[0][0].strides[k]))
         axis = None if inner < cost else axis
         with self._outer_loops(shape, order, axis, rows and rows[1] - rows[0]) as line:
             if axis is None:
                 body(line.start)
             else:
-                is_idempotent = self._targets.isdisjoint(graph.topological([node for _, node in group]))
-                self._whole_line(line, *self._lanes(shape, axis, strides), body, is_idempotent)
+                lanes, can_mask = self._lanes(shape, axis, strides)
+                lanes = min(lanes, 1 << (int(line.length.known or lanes) - 1).bit_length())
+                self._whole_line(line, lanes, can_mask, body, is_idempotent)
 
     def _whole_line(self, line: _Line, lanes: int, can_mask: bool, body: Body, is_idempotent: bool) -> None:
         """Vectorise a line of any length with few masks, since only AVX-512 stores quickly through one."""
         length = line.length
-        if can_mask and self._f.target.vector_bytes == 64:
+        if length.known is not None and length.known % lanes == 0:
+            self._along(line, 0, length, lanes, body)
+        elif can_mask and self._f.target.vector_bytes == 64:
             self._along(line, 0, length, lanes, body, is_masked=True)
         elif is_idempotent and (length.known or 0) >= lanes:  # the last vector overlaps the one before it
             self._along(line, 0, length, lanes, body, last=length - lanes)
         else:
             self._along(line, 0, whole := length & -lanes, lanes, body)
-            if length.known is None or length.known % lanes:
-                self._along(line, whole, length, lanes if can_mask else 1, body, is_masked=can_mask)
+            self._along(line, whole, length, lanes if can_mask else 1, body, is_masked=can_mask)
 
     @contextmanager
     def _outer_loops(
@@ -152,8 +161,9 @@ class InlineWriter:
         """Write the vector loop over a part of a line. A vector that would start after `last` moves back to it."""
         f = self._f
         with self._forgetting(), f.count(start, stop, lanes) as position:
-            mask = f.vector(range(lanes), I32) < minimum(stop - position, lanes).to(I32) if is_masked else None
-            self._vector, self._is_in_line = _Vector(lanes, mask), True
+            count = minimum(stop - position, lanes) if is_masked else None
+            mask = None if count is None else f.vector(range(lanes), I32) < count.to(I32)
+            self._vector, self._is_in_line = _Vector(lanes, mask, count), True
             at = Position(position if last is None else minimum(position, last), int(lanes > 1))
             body((*line.start[: line.axis], at, *line.start[line.axis + 1 :]))
         self._vector, self._is_in_line = _Vector(), False
@@ -175,9 +185,15 @@ class InlineWriter:
             yield
         self._values = values
 
-    def _store(self, stores: Sequence[tuple[ir.View, Index, Parts]]) -> None:
+    def _store(self, stores: Sequence[tuple[ir.View, Index, Parts]], is_exact: bool = False) -> None:
+        """With `is_exact`, a vector that is partly inside the array is stored in pieces and not through its mask."""
+        lanes, mask, count = self._vector
         for view, index, parts in stores:
-            self._writer.store(view, parts, *self._located(view, index), *self._vector)
+            distance, stride = self._located(view, index)
+            if is_exact and count is not None and stride == 1:
+                self._writer.store_first(view, parts[0].splat(lanes), distance, count)
+            else:
+                self._writer.store(view, parts, distance, stride, lanes, mask)
 
     def _located(self, view: ir.View, index: Index) -> tuple[Value, Any]:
         """Give the distance of the first lane from the view's start, and from each lane to the next."""
@@ -200,7 +216,7 @@ class InlineWriter:
             operand = self._operands[node]
             if isinstance(operand, Node):
                 return writer.parts(operand)
-            return writer.load(operand, *self._located(operand, index), *self._vector)
+            return writer.load(operand, *self._located(operand, index), self._vector.lanes, self._vector.mask)
         if node.op is SIZE:
             return (writer.size(node.attrs["size"]),)
         if node.op is IOTA:
@@ -304,6 +320,19 @@ def _unit(rank: int, axis: int) -> tuple[int, ...]:
 
 def _magnitude(stride: Dim) -> float:
     return abs(stride) if isinstance(stride, int) else math.inf
+
+
+def _merged(shape: Sequence[Dim], order: Sequence[int], strides: Callable[[tuple[int, ...]], list[Any]]) -> list[Dim]:
+    """Lengthen the innermost axis to run on through the axes around it, while every access to memory runs on too."""
+    lengths, axes = list(shape), [axis for axis in order if shape[axis] != 1]
+    for outer in reversed(axes[:-1]):
+        if type(length := lengths[axes[-1]]) is not int:
+            break
+        to_next_line = tuple(1 if k == outer else -length if k == axes[-1] else 0 for k in range(len(shape)))
+        if any(stride is None or stride != 0 for stride in strides(to_next_line)):
+            break
+        lengths[axes[-1]], lengths[outer] = length * lengths[outer], 1
+    return lengths
 
 
 def _cheapest(
