@@ -47,7 +47,7 @@ class _Vector(NamedTuple):
 
     lanes: int = 1
     mask: Value | None = None  # the lanes that are inside the array
-    count: Value | None = None  # and how many those are
+    inside: Value | None = None  # and how many those are
 
 
 class _Line(NamedTuple):

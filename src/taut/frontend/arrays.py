@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -30,7 +30,7 @@ from taut.frontend.values import (
     type_of,
 )
 from taut.functions import Raises, Unsupported, einstein
-from taut.graph import Node, Size
+from taut.graph import Dim, Node, Size
 from taut.graph.complexes import IMAG, REAL, part_dtype
 from taut.graph.movement import BROADCAST, LAY_OUT, RESHAPE, VIEWS, WINDOWS
 from taut.graph.symbols import UnknownLength
@@ -62,8 +62,11 @@ def call(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, A
     if routine.define is None:
         return library.call(ctx, routine, args, kwargs, Unsupported(f"it calls {routine.name}"))
     is_nested = bool(args) and type(args[0]) in (list, tuple) and Array in map(type, leaves(args[0]))
-    is_stretched = routine.name == "broadcast_to" and bool(args) and numbers.is_numeric(args[0])
-    if routine.gives == "view" and (is_nested or is_stretched) and routine.name not in routines.MAY_GIVE_ITSELF:
+    is_scalar = bool(args) and (numbers.is_numeric(args[0]) or (type(args[0]) is Array and args[0].is_scalar))
+    is_made_first = (is_scalar and routine.name in routines.ADD_AXES) or (
+        is_nested and routine.name not in routines.MAY_GIVE_ITSELF
+    )
+    if routine.gives == "view" and is_made_first:
         return call(ctx, routine, (call(ctx, routines.of_numpy(np.array), args[:1], {}), *args[1:]), kwargs)
     if routine.name == "diagonal":
         return _diagonal_of(ctx, args, kwargs)
@@ -271,6 +274,25 @@ def _view(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, 
     return mapped(follow, defined(routine.define, *operands, **options))
 
 
+def strided(ctx: Flow, array: Any, shape: Sequence[Dim], steps: Sequence[Dim], writable: bool) -> Array:
+    """Reads `as_strided`, whose steps are in bytes, for a view that stays between the ends of its array."""
+    size = array.dtype.itemsize
+    if len(shape) != len(steps) or any(step // size * size != step for step in steps):
+        raise Unsupported("its strides are not whole elements")
+    view = array.view._replace(shape=tuple(shape), strides=tuple(step // size for step in steps))
+    for length in (*array.view.shape, *shape):
+        ctx.require(length, 1)
+        ctx.require(2 ** (56 // max(2, len(shape))), length)  # so that no product below wraps
+    for stride in (*array.view.strides, *view.strides):
+        ctx.require(stride)
+        ctx.require(2**31, stride)
+    ends = [sum((n - 1) * stride for n, stride in zip(x.shape, x.strides, strict=True)) for x in (array.view, view)]
+    ctx.require(*ends)
+    ctx.require_memory(Array(array.storage, array.storage.layout))
+    ctx.tangled.append(view.buffer)
+    return Array(array.storage, view, None, False, array.writable and writable)
+
+
 def _diagonal_of(ctx: Flow, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
     matrix, *offsets = *args, *(x for name, x in kwargs.items() if name in ("offset", "k"))
     if len(offsets) < len(kwargs) or [type(x) for x in offsets] not in ([], [int]):
@@ -319,10 +341,12 @@ def complex_part(ctx: Flow, array: Array, is_imaginary: bool) -> Array:
 def _alias(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Reads a call such as `np.asarray`, which gives its very operand if that needs no change."""
     copy = kwargs.get("copy")
-    if routine.name not in routines.MAY_ALIAS or not (
-        copy is None or copy is True or (copy is False and routine.name == "astype")
-    ):
+    if routine.name not in routines.MAY_ALIAS or not (copy is None or type(copy) is bool):
         raise Unsupported(f"{routine.name} was asked not to copy")
+    if copy is False and routine.name != "astype":
+        if _alias(ctx, routine, args, kwargs | {"copy": None}) is not args[0]:
+            raise Raises("ValueError")
+        return args[0]
     result = define(ctx, routine, args, {name: value for name, value in kwargs.items() if name != "copy"})
     array = args[0] if args else None
     if type(array) is not Array or array.is_scalar or array.dtype != result.dtype or copy:

@@ -39,7 +39,7 @@ from taut.frontend.values import (
 from taut.functions import Raises, Unsupported
 from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source
 
-_PLAIN_BASES = (object, SimpleNamespace, partial, CellType)  # they get and set attributes in the usual way
+_PLAIN_BASES = (object, SimpleNamespace, partial, CellType, dict)  # they get and set attributes in the usual way
 _CONSTANT_MODULES = ("numpy", "math", "cmath", "scipy")
 
 
@@ -208,8 +208,18 @@ class Attributes(Flow):
             return self._through_descriptor(source, owner, kind)
         if not all(is_written_in_python(base) or base in _PLAIN_BASES for base in kind.__mro__):
             raise Unsupported(f"it reads `{name}` of {name_of(owner)}")  # a class in C may look further
+        source = self.class_attribute(kind, "__getattr__")
+        method = source and self.example(source)
+        if type(owner) is Reference and issubclass(kind, dict) and (method is dict.__getitem__ or method is dict.get):
+            self.guard(source, "is", method)
+            return self.bound(self.guarded_entry(owner, name), name)
         fallback = self.special(owner, "__getattr__")
         return UNBOUND if fallback is None else self.call_value(fallback, [name], {})
+
+    def guarded_entry(self, mapping: Reference, key: str) -> Any:
+        """Returns an item, or UNBOUND, of a dict of another class, which compiled code never changes."""
+        self.use_container(mapping, changes=False)
+        return self.lookup(Item(mapping.source, key))
 
     def _through_descriptor(self, source: Source | None, instance: Any, kind: type) -> Any:
         """Returns what a class's attribute gives for an instance, or for the class if there is none."""
@@ -290,7 +300,7 @@ class Attributes(Flow):
 
     def _apart_dicts(self) -> Iterator[Guard]:
         """Yields guards that no dict is the `__dict__` of an object, where one of the two is changed."""
-        others = [x for x in self.references if x.kind is dict and not containers.has_changed(self, x)]
+        others = [x for x in self.references if issubclass(x.kind, dict) and not containers.has_changed(self, x)]
         for mapping, owner in product(others, (x for x in self.references if x.kind.__dictoffset__)):
             if mapping in self._written or owner in self._written:
                 attributes = Attribute(owner.source, "__dict__")

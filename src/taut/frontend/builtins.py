@@ -51,6 +51,7 @@ from taut.frontend.values import (
     is_number,
     is_written_in_python,
     name_of,
+    refuse,
     require,
     type_of,
 )
@@ -63,6 +64,7 @@ COMPENSATED_SUM = "Python's `sum` of floats carries its errors along; np.sum and
 _FOLDED = (
     *(getattr(builtins, name) for name in ["str", "repr", "chr", "bin", "hex", "issubclass", "frozenset", "format"]),
     *(np.dtype, np.finfo, np.iinfo, np.issubdtype, np.promote_types, np.can_cast, np.isdtype, np.broadcast_shapes),
+    np.min_scalar_type,
 )
 
 
@@ -300,6 +302,24 @@ def _fill_diagonal(ctx: Objects, matrix: Any, value: Any) -> None:
     arrays.assign(ctx, arrays.diagonal(ctx, selections.materialised(ctx, ctx.single(matrix)), writable=True), value)
 
 
+def _as_strided(ctx: Objects, x: Any, shape: Any = None, strides: Any = None, *, writeable: Any = True) -> Any:
+    array = selections.materialised(ctx, ctx.single(x))
+    if type(array) is not Array or array.is_scalar or ctx.is_graph or ctx.is_model or ctx.is_deriving or ctx.is_on_gpu:
+        raise Unsupported("it calls as_strided")
+    if ctx.known(strides) is None:
+        raise Unsupported("it calls as_strided without strides")
+    shape = members.attribute(ctx, array, "shape") if ctx.known(shape) is None else shape
+    lengths, steps = ([numbers.size(ctx, ctx.known(n)) for n in iteration.listed(ctx, x)] for x in (shape, strides))
+    return arrays.strided(ctx, array, lengths, steps, bool(ctx.constant_of(writeable, "`writeable`")))
+
+
+def _iterable(ctx: Objects, value: Any) -> bool:
+    value = ctx.single(value)
+    if type(value) is Array or value is None or is_number(value):
+        return type(value) is Array and value.ndim > 0
+    return type_of(value) in (tuple, list, str, range) or refuse(f"it asks whether {name_of(value)} is iterable")
+
+
 def _part(name: str, ctx: Objects, value: Any) -> Any:
     return ctx.bound(members.attribute(ctx, value, name), name)
 
@@ -361,6 +381,8 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     ),
     itertools.combinations: _combinations,
     np.isscalar: _isscalar,
+    np.iterable: _iterable,
+    np.lib.stride_tricks.as_strided: _as_strided,
     require: lambda ctx, condition: ctx.check(operators.truth(ctx, condition)),
     np.bincount: composites.bincount,
     np.copyto: _copy_to,

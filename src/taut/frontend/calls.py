@@ -17,6 +17,7 @@ from taut.frontend import (
     composites,
     containers,
     derivatives,
+    distance_prelude,
     folds,
     generators,
     iteration,
@@ -64,6 +65,10 @@ from taut.ir.facts import TINY
 from taut.runtime.routes import Attribute, Held, Item
 
 _MAX_DEPTH = 24
+
+
+def _scipy_prelude(function: Any) -> Callable[..., Any] | None:
+    return matrix_prelude.of_scipy(function) or distance_prelude.of_scipy(function)
 
 
 class Calls(Loops):
@@ -162,7 +167,9 @@ class Calls(Loops):
     def require_callable(self, callee: Any) -> None:
         callee = self.single(callee)
         if is_constant(callee) and not (
-            builtins.is_understood(callee) or callee in prelude.FUNCTIONS | numpy_prelude.FUNCTIONS
+            builtins.is_understood(callee)
+            or callee in prelude.FUNCTIONS | numpy_prelude.FUNCTIONS
+            or _scipy_prelude(callee)
         ):
             raise Unsupported(f"it calls {name_of(callee)}")
 
@@ -216,7 +223,7 @@ class Calls(Loops):
     def _as_loop(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Reads a pure function as the loop that a prelude has for it, or returns NotImplemented."""
         in_loops = loop_prelude.FUNCTIONS.get(callee) or matrix_prelude.FUNCTIONS.get(callee)
-        own, changing = in_loops or (prelude.FUNCTIONS.get(callee) or matrix_prelude.of_scipy(callee), None)
+        own, changing = in_loops or (prelude.FUNCTIONS.get(callee) or _scipy_prelude(callee), None)
         if own is None or self.is_graph or self.is_model or self.is_deriving:
             return NotImplemented
         is_fallback = is_prelude(self.frame.globals) and self.frame.body.code_id != id(numpy_prelude.sort.__code__)

@@ -21,8 +21,8 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.dtypes import INT64
-from taut.frontend import list_prelude, loop_prelude, matrix_prelude, numpy_prelude, prelude
+from taut.dtypes import INT64, DType
+from taut.frontend import distance_prelude, list_prelude, loop_prelude, matrix_prelude, numpy_prelude, prelude
 from taut.frontend.builder import MAX_ITEMS, Builder
 from taut.frontend.definition import definition_of, package_of
 from taut.frontend.values import (
@@ -57,6 +57,7 @@ SHARED_WITH_LABELS = "it writes to an array that a Series or a DataArray may sha
 _UNSPOKEN = ("_array", "__dict__", "__func__", "cell_contents", "definition", "function")
 _SMALL = 2**31
 _MAX_VALUES = 16  # of one input, that each get a program
+_PRELUDES = (prelude, distance_prelude, list_prelude, loop_prelude, matrix_prelude, numpy_prelude)
 _SINGLETONS = (NoneType, bool, EllipsisType)
 _BY_IDENTITY = (type, ModuleType, np.ufunc, np.dtype, enum.Enum, frozenset, UnionType, np.finfo, np.iinfo, type(np.sum))
 
@@ -69,7 +70,7 @@ def class_dict(kind: type) -> dict[str, Any]:
 
 def is_prelude(names: dict[str, Any]) -> bool:
     """Tells whether these are the globals of a prelude, taut's own Python for other libraries' functions."""
-    return any(names is vars(module) for module in (prelude, list_prelude, loop_prelude, matrix_prelude, numpy_prelude))
+    return any(names is vars(module) for module in _PRELUDES)
 
 
 def is_users(function: FunctionType, package: str) -> bool:
@@ -104,6 +105,24 @@ def _is_odd_array(value: Any) -> bool:
 
 def _is_long_text(value: Any) -> bool:
     return type(value) is str and len(value) > MAX_ITEMS
+
+
+def _constant_key(value: Any) -> Hashable:
+    return value if type(value) is str else id(value)
+
+
+def _is_new_constant(kind: type, known: dict[Hashable, Any], value: Any) -> bool:
+    return type(value) is kind and _constant_key(value) not in known
+
+
+def _original_of(dtype: DType) -> DType | None:
+    """Returns NumPy's own dtype if this is a copy of that, as one that was unpickled is."""
+    usual = np.dtype(dtype.type) if has_kernels(dtype) and dtype.metadata is None else None
+    return usual if usual is not None and usual is not dtype and usual == dtype else None
+
+
+def _is_like(usual: DType, dtype: Any) -> bool:
+    return type(dtype) is type(usual) and dtype == usual and dtype.metadata is None
 
 
 def _is_huge(value: Any) -> bool:
@@ -222,6 +241,9 @@ class Inputs(Builder):
     def _described(self, source: Source, value: Any) -> Any:
         """Returns the value that stands for a real object, and adds the guards that make it valid."""
         kind = type(value)
+        if issubclass(kind, np.dtype) and (usual := _original_of(value)) is not None:
+            self.guard(source, "passes", partial(_is_like, usual))
+            return usual
         is_library = kind is FunctionType and not is_users(value, self.package)
         is_builtin = kind is BuiltinFunctionType and type(value.__self__) in (ModuleType, NoneType)
         if (
@@ -231,14 +253,12 @@ class Inputs(Builder):
             or is_library
             or is_builtin
         ):
-            self.guard(source, "is", value)
-            return value
+            return self._pinned(source, "is", value)
         if kind is str and _is_long_text(value) and not (self.is_graph or self.is_model):
             self.guard(source, "passes", _is_long_text)
             return Reference(source, str)
         if kind is str or kind.__module__ == "taut.quantization":
-            self.guard(source, "equals" if kind is str else "is", value)
-            return value
+            return self._pinned(source, "equals" if kind is str else "is", value)
         if self.is_graph and kind in (Node, Expr):
             return self._graph_array(value if kind is Node else value.node)
         if _is_huge(value) and isinstance(source, Item) and isinstance(source.container, Held):  # such as a mask
@@ -279,6 +299,19 @@ class Inputs(Builder):
         self._objects[id(value)] = known, source
         self.references += [known] if isinstance(known, Reference) else []
         return known
+
+    def _pinned(self, source: Source, test: str, value: Any) -> Any:
+        """Returns a value as a constant. A source that keeps giving new ones must not go on making programs."""
+        known = self.seen.setdefault(("constants", key_of(source)), {})
+        if len(known) < MAX_ITEMS:
+            known[_constant_key(value)] = value
+        if _constant_key(value) in known or self.is_graph or self.is_model:
+            self.guard(source, test, value)
+            return value
+        self.guard(source, "passes", partial(_is_new_constant, type(value), known))
+        if type(value) is str:
+            return Reference(source, str)
+        raise Unsupported(f"{self.source_name(source)} is a new {type(value).__name__} at each call")
 
     def _object(self, source: Source, value: Any) -> Any:
         return Reference(source, type(value))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from taut import functions
+from taut import functions, graph
 from taut.frontend import (
     arrays,
     containers,
@@ -25,6 +25,7 @@ from taut.frontend.forms import scalar
 from taut.frontend.objects import Objects
 from taut.frontend.operators import ARRAYS, length, numpy_call, operand
 from taut.frontend.values import (
+    PYTHON_NUMBERS,
     UNBOUND,
     Array,
     Choice,
@@ -51,6 +52,8 @@ _QUERIES = ("shape", "ndim", "size", "dtype", "itemsize", "nbytes", "strides")
 
 def getitem(ctx: Objects, owner: Any, key: Any) -> Any:
     owner = ctx.single(owner)
+    if is_number(owner) and type_of(owner) not in PYTHON_NUMBERS:
+        owner = ctx.new_array(ctx.operand(owner) if type(owner) is Scalar else graph.constant(owner), is_scalar=True)
     if type(owner) in ARRAYS:
         return indexing.getitem(ctx, owner, operand(ctx, key))
     if (flat := _flat(ctx, owner, key)) is not None:
@@ -68,7 +71,7 @@ def getitem(ctx: Objects, owner: Any, key: Any) -> Any:
     if (method := ctx.special(owner, "__getitem__")) is not None:
         return ctx.call_value(method, [key], {})
     if type(owner) is Reference and _is_indexed_as_dict(ctx, owner.kind) and type(ctx.known(key)) is str:
-        return ctx.bound(ctx.lookup(Item(owner.source, ctx.known(key))), "the key")
+        return ctx.bound(ctx.guarded_entry(owner, ctx.known(key)), "the key")
     if (span := _varying_span(ctx, owner, key := ctx.known(key))) is not None:
         return ctx.call_prelude(list_prelude.taken, [owner, *span])
     if found := _rows_for(ctx, owner, key):

@@ -59,6 +59,7 @@ class Memory(Inputs):
         self.copied: dict[ir.Statement, ir.Buffer] = {}  # the places from which a copy stands for an array
         self._stores: list[ir.Store | ir.Access] = []
         self._views: dict[Node, ir.View] = {}  # what each leaf, and each of the graph's views of one, reads
+        self.tangled: list[ir.Buffer] = []  # that `as_strided` has made views of
         self._leaves: dict[ir.View, Node] = {}
         self._scalars: dict[Node, Node] = {}
         self._scalar_leaves: dict[tuple[Node, bool], Node] = {}
@@ -251,7 +252,9 @@ class Memory(Inputs):
     def check_writable(self, array: Array) -> None:
         if not array.writable or array.is_scalar:
             raise ReadOnly
-        if strides.overlaps_itself(self.facts, array.view):
+        view, whole = array.view, array.storage.layout
+        is_tangled = any(map(view.buffer.may_overlap, self.tangled)) or strides.overlaps_itself(self.facts, whole)
+        if strides.overlaps_itself(self.facts, view, is_tangled):
             raise Unsupported("it writes to an array that overlaps itself")
         self.require_writable(array.view.buffer)
 

@@ -21,6 +21,10 @@ def putmask(a: Any, mask: Any, values: Any) -> None:
     a[mask] = values
 
 
+def place(arr: Any, mask: Any, vals: Any) -> None:
+    putmask(arr, mask, vals)
+
+
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
     require((arr.ndim, indices.ndim, indices.dtype.kind) == (2, 2, "i") and axis in (-1, 0, 1))
     if axis == 0:
@@ -114,7 +118,8 @@ def vectorized(function: Callable[..., Any], dtype: Any, *args: Any) -> Any:
     return results.reshape(whole[0].shape)
 
 
-_OWN = put, putmask, put_along_axis, triu_indices_from, tril_indices_from, diag_indices_from, ix_, iscomplex, isreal
+_OWN = put, putmask, place, put_along_axis, triu_indices_from, tril_indices_from, diag_indices_from, ix_
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    getattr(np, own.__name__): own for own in (*_OWN, argwhere, fromfunction, piecewise, apply_along_axis)
+    getattr(np, own.__name__): own
+    for own in (*_OWN, iscomplex, isreal, argwhere, fromfunction, piecewise, apply_along_axis)
 }

@@ -182,11 +182,7 @@ def _on_others(ctx: Objects, stem: str, *values: Any) -> Any:
         return scalar(bool, equal if stem == "eq" else ctx.apply("logical_not", equal))
     elif stem in numbers.COMPARISONS and is_alike and not all(map(is_constant, values)):
         return scalar(bool, _are_ordered(ctx, stem, iteration.listed(ctx, first), iteration.listed(ctx, last)))
-    elif (
-        stem in ("eq", "ne")
-        and any(x is None or type(x) is str for x in values)
-        and (sequences or any(map(numbers.is_numeric, values)))
-    ):
+    elif stem in ("eq", "ne") and _are_unlike(values, bool(sequences)):
         return stem == "ne"
     elif Size in map(type, leaves(values)):
         raise NamedLength
@@ -195,6 +191,13 @@ def _on_others(ctx: Objects, stem: str, *values: Any) -> Any:
     else:
         raise Unsupported(f"it applies `{stem}` to {' and '.join(map(name_of, values))}")
     return ctx.container(list, items, ctx.site) if is_list else items
+
+
+def _are_unlike(values: tuple[Any, ...], has_sequence: bool) -> bool:
+    """Tells whether two values are of kinds that are never equal. NumPy's numbers compare with a sequence's items."""
+    if any(x is None or type(x) is str for x in values):
+        return has_sequence or any(map(numbers.is_numeric, values))
+    return has_sequence and any(is_number(x) and type_of(x) in PYTHON_NUMBERS for x in values)
 
 
 def _are_ordered(ctx: Objects, stem: str, first: list[Any], second: list[Any]) -> Node:
@@ -313,6 +316,8 @@ def is_same(ctx: Objects, x: Any, y: Any) -> Any:
     x, y = ctx.known(x), ctx.known(y)
     if Choice in (type(x), type(y)):
         return numbers.each(ctx, lambda *options: is_same(ctx, *options), x, y)
+    if isinstance(x, np.dtype) and isinstance(y, np.dtype) and x == y:
+        raise Unsupported("it asks whether two equal dtypes are one object")
     if is_constant(x) and is_constant(y) and (x is y or not are_same(x, y)):
         return x is y
     if Method not in (type(x), type(y)) and Iterator not in (type(x), type(y)) and type_of(x) is not type_of(y):

@@ -16,6 +16,7 @@ _KEEP_ARRAYS = """array asanyarray asarray astype copy cov empty empty_like full
 roll select tensordot tile where zeros zeros_like"""
 MAY_ALIAS = ("array", "asanyarray", "asarray", "ascontiguousarray", "asfortranarray", "astype")
 MAY_GIVE_ITSELF = ("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "conj", "conjugate", "squeeze")
+ADD_AXES = ("atleast_1d", "atleast_2d", "atleast_3d", "broadcast_to", "expand_dims")
 TAKE_A_SHAPE = ("empty", "eye", "full", "identity", "ones", "zeros")
 # These give a view for some arguments only.
 SOMETIMES_VIEW = ("diff", "einsum")
@@ -36,7 +37,8 @@ polyder polyint poly eigvals array_equiv
 eig eigh lstsq matrix_rank multi_dot qr slogdet svd cond tensorinv roll"""
 # Likewise, of other modules. None of these takes a function, or ever gives back an operand.
 _PURE_ELSEWHERE = {
-    "scipy.fft": "fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn dct idct dst idst dctn idctn",
+    "scipy.fft": """fft ifft rfft irfft fft2 ifft2 rfft2 irfft2 fftn ifftn rfftn irfftn dct idct dst idst dctn idctn
+        dstn idstn fftfreq rfftfreq""",
     "scipy.integrate": "simpson",
     "scipy.linalg": """block_diag cholesky det eigh eigvalsh expm inv norm pinv solve solve_banded solveh_banded svd
         toeplitz""",

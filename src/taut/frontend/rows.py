@@ -224,7 +224,8 @@ def _columns(ctx: Flow, rows: Rows, position: Dim, length: Dim | None = None) ->
 
 def _arguments(ctx: Flow, site: Any, layout: Layout, value: Any) -> list[Any]:
     """Returns a scalar for each column, or the array that is the item."""
-    if (learn(ctx, site, [value]), _learnt_shape(ctx, site)) != (layout.form, layout.shape):
+    if ((form := learn(ctx, site, [value], is_changing=True)), _learnt_shape(ctx, site)) != (layout.form, layout.shape):
+        ctx.seen["items", _root(ctx, site)] = form
         raise Restart
     if layout.shape:
         ctx.note_copy(array := ctx.resolved(value))

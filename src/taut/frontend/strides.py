@@ -96,10 +96,11 @@ def stand_in(facts: Facts, view: View) -> Node:
     return Node(INPUT, (), {"name": "an input"}, tuple(map(facts.shown, view.shape)), view.dtype)
 
 
-def overlaps_itself(facts: Facts, view: View) -> bool:
-    """Tells whether two indices may name one element."""
+def overlaps_itself(facts: Facts, view: View, is_tangled: bool = False) -> bool:
+    """Tells whether two indices may name one element. With `is_tangled`, the view may be part of one where they do."""
     if not all(map(facts.is_early, (*view.shape, *view.strides))):
-        return any(stride == 0 and length != 1 for stride, length in zip(view.strides, view.shape, strict=True))
+        steps = [stride for stride, length in zip(view.strides, view.shape, strict=True) if length != 1]
+        return 0 in steps or (is_tangled and len(steps) > 1)
     return may_overlap_itself(map(facts.shown, view.shape), map(facts.shown, view.strides))
 
 

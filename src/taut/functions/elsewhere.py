@@ -12,7 +12,7 @@ from typing import Any
 
 from taut import graph
 from taut.dtypes import FLOAT64
-from taut.functions import differences, distributions, images, linalg, probabilities
+from taut.functions import differences, distributions, fourier, images, linalg, probabilities
 from taut.functions.arithmetic import absolute, sqrt, square, subtract
 from taut.functions.operands import Unsupported, arrays, concrete, operand, stretched, tensor
 from taut.graph import Node, Operand
@@ -64,6 +64,7 @@ _FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     "cumulative_trapezoid": ("scipy.integrate", differences.cumulative_trapezoid),
     **{name: ("scipy.ndimage", getattr(images, name)) for name in ("convolve", "correlate", "laplace", "sobel")},
     **{name: ("scipy.signal", getattr(images, name)) for name in ("convolve2d", "correlate2d")},
+    **{name: ("scipy.fft", getattr(fourier, name)) for name in ("fftshift", "ifftshift")},
     "cdist": ("scipy.spatial.distance", _cdist),
     **{name: ("scipy.linalg", getattr(linalg, name)) for name in ("solve_triangular", "cho_factor", "cho_solve")},
     "cholesky": ("scipy.linalg", linalg.scipy_cholesky),

@@ -14,7 +14,7 @@ from taut.planner.machine import Machine
 from taut.planner.memory import Storage
 from taut.planner.nest import Nest, Scratch
 from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, Window
-from taut.planner.simplify import WORDS
+from taut.planner.simplify import WORDS, is_void
 from taut.planner.splitting import split
 from taut.planner.tiling import as_product
 from taut.planner.widening import short_rows, widen
@@ -58,7 +58,7 @@ def assemble(
                 buffers.append(Buffer("temporary", (owner.size,), (1,), owner.dtype))
             else:
                 assert isinstance(owner, Node)
-                called = owner in boundaries.library
+                called = owner in boundaries.library and not is_void(owner)
                 role: Literal["returned", "result", "temporary"]
                 role = "returned" if called else "result" if owner in returned else "temporary"
                 buffers.append(Buffer(role, owner.dims, memory.own(owner).strides, owner.dtype))
@@ -73,7 +73,7 @@ def assemble(
     for group in groups:
         first = group.members[0]
         reason = boundaries.stored.get(first, "it is a result" if first in returned else "it is written to an argument")
-        if group.is_library_call:
+        if group.is_library_call and not is_void(first):
             steps.append(LibraryCall(first, tuple(map(operand, first.args)), number(first), reason))
         for nest in group.nests:
             parts = _prepare(nest, reason, bool(group.computed & boundaries.split), machine)

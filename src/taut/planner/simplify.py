@@ -41,6 +41,8 @@ WORDS = frozenset({CONSTANT, SIZE})  # a kernel gets these with its launch, and 
 LEAVES = WORDS | {INPUT, DATA}
 _MOVE_PARTS = VIEWS | {*PARTS, COMPLEX, LAY_OUT}  # all that kernels do with complex nodes
 _STRUCTURAL = _MOVE_PARTS | KERNEL_REDUCTIONS | KERNEL_SCANS | {IOTA, WEAKEN, CONCATENATE, UPDATE, GATHER, REQUIRE}
+_IDENTITIES = {REDUCTIONS["sum"]: 0, REDUCTIONS["prod"]: 1, REDUCTIONS["any"]: False, REDUCTIONS["all"]: True}
+_TOTAL = _MOVE_PARTS | KERNEL_SCANS | {IOTA, CONCATENATE, UPDATE, *_IDENTITIES}  # these refuse no operand
 
 
 def library_reason(node: Node) -> str | None:
@@ -59,6 +61,12 @@ def library_reason(node: Node) -> str | None:
 
 def is_library_call(node: Node) -> bool:
     return library_reason(node) is not None
+
+
+def is_void(node: Node) -> bool:
+    """Whether a node has no elements and checks nothing, so that no step need compute it."""
+    is_total = node.op in _TOTAL or (node.op.elementwise and node.op.name in COSTS and node.op is not REQUIRE)
+    return is_total and 0 in node.shape
 
 
 def _unsuitable(node: Node) -> str | None:
@@ -115,6 +123,8 @@ def _rewrite(node: Node) -> Node:
         return _concatenation(node)
     if node.op is UPDATE and 0 not in node.shape and not all(x.length for x in key_spans(node.attrs["key"], node.dims)):
         return node.args[0]
+    if node.op in _IDENTITIES and 0 in node.args[0].shape and 0 not in node.shape and fits_kernels(node.dtype):
+        return graph.broadcast_to(graph.constant(node.dtype.type(_IDENTITIES[node.op])), node.shape)
     if _unsuitable(node):
         return node
     if node.op in KERNEL_REDUCTIONS:
