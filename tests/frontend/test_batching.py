@@ -20,8 +20,8 @@ from taut.passes import batching
     ],
 )
 def test_products_in_a_loop(statement, is_batched, monkeypatch):
-    batched, reading = [], batching._reading
-    monkeypatch.setattr(batching, "_reading", lambda *args: batched.append(args) or reading(*args))
+    batched, take_out = [], batching._Products.take_out
+    monkeypatch.setattr(batching._Products, "take_out", lambda *args: batched.extend(x := take_out(*args)) or x)
     start = "def f(a):\n    out = np.zeros((a.shape[1], a.shape[1]))\n    for i in range(len(out)):\n"
     function = load(f"{start}        {statement}\n    return out\n")["f"]
     fused, results = taut.fuse(function), []

@@ -183,7 +183,7 @@ def test_a_checked_write_happens_only_once_it_has_passed(function):
     ("function", "reason"),
     [
         (lambda x: np.sort(x, stable=True) + 1, "sort is a library call"),
-        (lambda x: np.unique(x), "unique is a library call"),
+        (lambda x: np.roots(x), "roots is a library call"),
         (lambda x: print(x), "it calls print"),
         (untraceable, "it calls locals"),
     ],

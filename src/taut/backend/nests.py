@@ -20,6 +20,7 @@ from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, RESHAPE,
 from taut.graph.sizes import volume
 from taut.graph.traced import is_traced
 from taut.ir import program as ir
+from taut.planner.inlining import members
 from taut.planner.primitives import COSTS
 from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, REQUIRE, simplify
 
@@ -60,9 +61,11 @@ class Nests:
         return [node for node in nodes if node.op in KERNEL_REDUCTIONS and node not in self.scalars]
 
 
-def _as_sum(node: Node, args: list[Node]) -> Node:
-    """Rebuild a node, as a sum of products if it is a matrix product."""
+def _as_reduction(node: Node, args: list[Node]) -> Node:
+    """Rebuild a node, as a reduction over pairs if it is a matrix product or `isin`."""
     node = graph.rebuild(node, args)
+    if node.op is functions.sorting.ISIN and members.is_comparable(*args) and args[1].ndim:
+        return members.by_comparing(args[0], args[1], node.attrs["invert"])
     if node.op is not functions.MATMUL or node.dtype.kind == "b" or node.dtype.itemsize < 4:
         return node
     a, b = args
@@ -97,7 +100,7 @@ def _nests_of(compute: ir.Compute, is_limited: bool = True) -> Nests | None:
     if is_limited and Size not in map(type, volumes) and any(count > _FIXED_WORK for count in volumes):
         return None
     try:
-        roots = simplify(graph.interpret(roots, _as_sum))
+        roots = simplify(graph.interpret(roots, _as_reduction))
     except TypeError:  # some operation needs a length that is not known yet
         return None
     nodes = graph.topological(roots)

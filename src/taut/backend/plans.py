@@ -42,6 +42,7 @@ from taut.runtime.profilers import compiles
 from taut.runtime.retries import Retries
 from taut.runtime.scratch import byte_size, last_uses, pack_temporaries
 from taut.runtime.settings import fault
+from taut.runtime.sharing import shared
 
 _MAX_VARIANTS = 256
 _STACK_SCRATCH = 16 << 10
@@ -135,6 +136,7 @@ class Planner:
 
     def library_function(self, call: LibraryCall, reference: Any, expected: Expected) -> Any:
         shape = call.node.shape  # which an operation of the user's may not keep to
+        reference = reference if call.node.op is WATCH_FINITE else shared(call.node, reference, expected.order)
         return LibraryFunction(reference, [expected], True, None if any(map(is_traced, shape)) else shape)
 
     def applied(self, function: Callable[..., Any], *more: ir.Object) -> ir.Apply:

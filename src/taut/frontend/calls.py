@@ -32,6 +32,7 @@ from taut.frontend import (
     prelude,
     routines,
     rows,
+    set_prelude,
 )
 from taut.frontend.body import Body, Point, body_of
 from taut.frontend.builder import Frame
@@ -65,6 +66,7 @@ from taut.ir.facts import TINY
 from taut.runtime.routes import Attribute, Held, Item
 
 _MAX_DEPTH = 24
+_ANYWHERE = prelude.FUNCTIONS | set_prelude.FUNCTIONS
 
 
 def _scipy_prelude(function: Any) -> Callable[..., Any] | None:
@@ -223,11 +225,10 @@ class Calls(Loops):
     def _as_loop(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Reads a pure function as the loop that a prelude has for it, or returns NotImplemented."""
         in_loops = loop_prelude.FUNCTIONS.get(callee) or matrix_prelude.FUNCTIONS.get(callee)
-        own, changing = in_loops or (prelude.FUNCTIONS.get(callee) or _scipy_prelude(callee), None)
+        own, changing = in_loops or (_ANYWHERE.get(callee) or _scipy_prelude(callee), None)
         if own is None or self.is_graph or self.is_model or self.is_deriving:
             return NotImplemented
-        is_fallback = is_prelude(self.frame.globals) and self.frame.body.code_id != id(numpy_prelude.sort.__code__)
-        if changing is not None and (not self.counters or is_fallback):
+        if changing is not None and (not self.counters or is_prelude(self.frame.globals)):
             return NotImplemented
         if all(self._is_fixed(x) for x in (args if changing is None else args[changing : changing + 1])):
             return NotImplemented

@@ -19,6 +19,7 @@ from taut.frontend.values import Deferred, LoudErrors, Note, ReadOnly
 from taut.functions import Raises
 from taut.graph import Node
 from taut.ir import program as ir
+from taut.passes import optimise
 from taut.runtime.blame import diagnose
 from taut.runtime.devices import CPU, any_gpu_is_in_use
 from taut.runtime.dispatcher import Dispatcher
@@ -151,7 +152,7 @@ class Entry(Start):
 
             steps = steps_of_gpu_program(gpu, program, explanation.programs)
         else:
-            steps = steps_of_program(program, explanation.programs, is_whole=not notes)
+            steps = steps_of_program(program if notes else optimise(program), explanation.programs, is_whole=not notes)
         explanation.steps = sorted(
             [*steps, *(Step("python", (), (), *note) for note in dict.fromkeys(notes))],
             key=lambda step: step.location.line if notes and step.location else 0,

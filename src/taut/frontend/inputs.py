@@ -22,7 +22,6 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import INT64, DType
-from taut.frontend import distance_prelude, list_prelude, loop_prelude, matrix_prelude, numpy_prelude, prelude
 from taut.frontend.builder import MAX_ITEMS, Builder
 from taut.frontend.definition import definition_of, package_of
 from taut.frontend.values import (
@@ -57,7 +56,6 @@ SHARED_WITH_LABELS = "it writes to an array that a Series or a DataArray may sha
 _UNSPOKEN = ("_array", "__dict__", "__func__", "cell_contents", "definition", "function")
 _SMALL = 2**31
 _MAX_VALUES = 16  # of one input, that each get a program
-_PRELUDES = (prelude, distance_prelude, list_prelude, loop_prelude, matrix_prelude, numpy_prelude)
 _SINGLETONS = (NoneType, bool, EllipsisType)
 _BY_IDENTITY = (type, ModuleType, np.ufunc, np.dtype, enum.Enum, frozenset, UnionType, np.finfo, np.iinfo, type(np.sum))
 
@@ -70,7 +68,7 @@ def class_dict(kind: type) -> dict[str, Any]:
 
 def is_prelude(names: dict[str, Any]) -> bool:
     """Tells whether these are the globals of a prelude, taut's own Python for other libraries' functions."""
-    return any(names is vars(module) for module in _PRELUDES)
+    return names.get("__package__") == __package__ and names["__name__"].endswith("prelude")
 
 
 def is_users(function: FunctionType, package: str) -> bool:

@@ -28,7 +28,7 @@ from taut.graph.sizes import broadcast_shapes
 from taut.ir import program as ir
 from taut.runtime.routes import pack_tuple
 
-_TRIAL_LENGTHS = (5, 6)
+_TRIAL_LENGTHS = (5, 11)
 
 
 def applied(function: Callable[..., Any], keywords: tuple[str, ...], *values: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from taut.frontend.values import require
 
-_SHORT = 40
+_SHORT = 200
 
 
 def _is_real(array: Any) -> bool:
@@ -21,57 +21,42 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
     require(_is_real(a) and np.isscalar(v) and side in ("left", "right"))
     key, low, count = np.asarray(v)[()], 0, len(a)
     require(key.dtype.kind in "if")
-    if key != key or count == 0:
-        return np.searchsorted(a, key, side)
     while count > 1:  # its turns do not depend on the data, so no branch is guessed wrong
         half = count // 2
-        item = a[low + half - 1]
-        low, count = low + half * int(item < key if side == "left" else item <= key), count - half
-    return np.int64(low + int(a[low] < key if side == "left" else a[low] <= key))
+        low, count = low + half * _passes(a[low + half - 1], key, side), count - half
+    return np.int64(low + _passes(a[low], key, side) if count else 0)
+
+
+def _passes(item: Any, key: Any, side: str) -> int:
+    """Tells whether a key belongs after an item, in an order that has NaN last."""
+    return int(~(item >= key) & (item == item) if side == "left" else (item <= key) | (key != key))
+
+
+def _interpolated(x: Any, xp: Any, fp: Any) -> Any:
+    if x != x:
+        return np.float64(x)
+    if x < xp[0] or x >= xp[-1]:
+        return fp[0] if x < xp[0] else fp[-1]
+    k = searchsorted(xp, x, "right") - 1
+    slope = (fp[k + 1] - fp[k]) / (xp[k + 1] - xp[k])
+    value = slope * (x - xp[k]) + fp[k]
+    if value != value:  # which may come of infinities
+        value = slope * (x - xp[k + 1]) + fp[k + 1]
+    return fp[k] if x == xp[k] or (value != value and fp[k] == fp[k + 1]) else value
 
 
 def interp(x: Any, xp: Any, fp: Any) -> Any:
-    require(isinstance(x, float) and (xp.ndim, xp.dtype, fp.ndim, fp.dtype) == (1, np.float64, 1, np.float64))
+    require((xp.ndim, xp.dtype, fp.ndim, fp.dtype) == (1, np.float64, 1, np.float64))
     require(len(xp) == len(fp) > 1)
-    if x < xp[0] or x >= xp[-1]:
-        return fp[0] if x < xp[0] else fp[-1]
-    if (k := searchsorted(xp, x, "right") - 1) < len(xp) - 1:
-        value = (fp[k + 1] - fp[k]) / (xp[k + 1] - xp[k]) * (x - xp[k]) + fp[k]
-        if value == value:
-            return fp[k] if x == xp[k] else value
-    return np.interp(x, xp, fp)
-
-
-def sort(a: Any, axis: Any = -1) -> Any:
-    require((_is_real(a) or (a.ndim == 1 and a.dtype.kind in "iu")) and axis in (-1, 0))
-    if len(a) > _SHORT or (a != a).any():
-        return np.sort(a)
-    result = np.empty(len(a), a.dtype)
-    for k in range(len(a)):
-        result[(a < a[k]).sum() + (a[:k] == a[k]).sum()] = a[k]
-    return result
-
-
-def argsort(a: Any) -> Any:
-    """Ranks each value by counting. The order of equal values is left to NumPy."""
-    require(_is_real(a))
-    if len(a) > _SHORT:
-        return np.argsort(a)
-    result = np.full(len(a), -1)
-    for k in range(len(a)):
-        result[(a < a[k]).sum()] = k
-    return np.argsort(a) if (result < 0).any() or (a != a).any() else result
-
-
-def unique(ar: Any) -> Any:
-    require(ar.ndim == 1 and ar.dtype.kind in "iu")
-    if len(ar) > _SHORT:
-        return np.unique(ar)
-    result, count = sort(ar), 0
-    for k in range(len(ar)):
-        result[count] = value = result[k]
-        count += int(k + 1 == len(ar) or result[k + 1] != value)
-    return result[:count].copy()
+    if isinstance(x, float):
+        return _interpolated(x, xp, fp)
+    require((x.ndim, x.dtype) == (1, np.float64))
+    if len(x) > _SHORT or not (xp[:-1] <= xp[1:]).all():
+        return np.interp(x, xp, fp)
+    values = np.empty(len(x))
+    for k in range(len(x)):
+        values[k] = _interpolated(x[k], xp, fp)
+    return values
 
 
 def _rolled(a: Any, shift: Any, axis: Any) -> Any:
@@ -127,9 +112,6 @@ def weighted_positions(count: int, p: Any, uniforms: Any) -> Any:
 FUNCTIONS: dict[Any, tuple[Callable[..., Any], int]] = {
     np.searchsorted: (searchsorted, 1),
     np.interp: (interp, 0),
-    np.sort: (sort, 0),
-    np.argsort: (argsort, 0),
-    np.unique: (unique, 0),
     np.roll: (roll, 1),
     np.delete: (delete, 1),
 }

@@ -26,12 +26,13 @@ _REORDERING = ("indexing", "einsum", "nanpercentile", "nanquantile")
 _OPERANDS: dict[str, tuple[Any, ...]] = {
     "array": (0,), "asarray": (0,), "indexing": (1,), "full": (1, "fill_value"), "full_like": (1, "fill_value"),
     "linspace": (0, 1), "searchsorted": (1,), "interp": (0,), "isclose": (0, 1), "append": (1,), "round": (0,),
+    "insert": (2, "values"),
 }  # fmt: skip
 # Functions without a definition that only read their arguments and give new arrays, by what their shapes depend on.
 _SELECTING = """argwhere bincount compress extract flatnonzero intersect1d nonzero setdiff1d setxor1d union1d unique
 unique_all unique_counts unique_inverse unique_values roots where delete repeat"""
 _PURE = """bartlett blackman hamming hanning kaiser i0 block cross ediff1d fftfreq rfftfreq geomspace histogram
-histogram2d histogram_bin_edges insert lexsort packbits unpackbits polyadd polymul polysub polyfit ravel_multi_index
+histogram2d histogram_bin_edges lexsort packbits unpackbits polyadd polymul polysub polyfit ravel_multi_index
 unravel_index resize sort_complex tril_indices triu_indices diag_indices unwrap vander choose nanpercentile
 polyder polyint poly eigvals array_equiv
 eig eigh lstsq matrix_rank multi_dot qr slogdet svd cond tensorinv roll"""

@@ -22,6 +22,8 @@ from taut.frontend.values import Array, Selected, Selection, Storage, is_constan
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT
+from taut.graph.movement import VIEWS
+from taut.graph.reductions import REDUCTIONS
 from taut.graph.sizes import volume
 from taut.graph.walk import attribute_key
 from taut.ir import program as ir
@@ -174,9 +176,17 @@ def update(ctx: Flow, routine: Routine, target: Selection, other: Any) -> bool:
     return True
 
 
+def _is_cheap(node: Node) -> bool:
+    """Tells whether a node may be computed once for a selection's length, and again for its elements."""
+    return not node.args or node.op.elementwise or node.op in VIEWS or node.op in REDUCTIONS.values()
+
+
 def size(ctx: Flow, selection: Selection, is_rows: bool) -> Any:
     selected = _held(ctx, selection)
     assert selected is not None
+    if not (ctx.is_graph or ctx.is_model or all(map(_is_cheap, graph.topological([selected.mask])))):
+        shape = materialised(ctx, selection).view.shape
+        return numbers.integer(ctx, shape[0] if is_rows else volume(shape))
     width = 1 if is_rows else volume(selected.whole.shape[selected.mask.ndim :])
     count = graph.apply("multiply", graph.reduce("sum", graph.astype(selected.mask, INT64)), width)
     return scalar(int, ctx.load_alone(count))

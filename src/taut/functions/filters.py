@@ -18,7 +18,7 @@ from taut.graph import Node, Operand, Operation, Shape
 
 __all__ = ["convolve", "correlate"]
 
-_MOST_FUSED_TAPS = 128  # past this, NumPy's dot product for each output is as quick
+_FEW_TAPS, _MOST_TAPS = 128, 8192  # with more, NumPy's dot product for each output is as quick
 
 
 def _overhangs(taps: int, mode: str) -> tuple[int, int]:
@@ -43,7 +43,9 @@ def _filtered(signal: Node, weights: Node, margins: tuple[int, int] = (0, 0)) ->
 
 def _expand_correlate(a: Node, v: Node, mode: str, takes_complex: bool = False) -> Any:
     dtype, taps = graph.result_dtype(a, v), v.dims[0]
-    if not (fits_kernels(dtype) or takes_complex) or dtype.itemsize < 4 or taps > min(a.dims[0], _MOST_FUSED_TAPS):
+    # The ends are padded, which doubles their work.
+    is_quicker = taps <= min(a.dims[0], _FEW_TAPS) or (taps <= _MOST_TAPS and 4 * taps <= a.dims[0])
+    if not (fits_kernels(dtype) or takes_complex) or dtype.itemsize < 4 or not is_quicker:
         return NotImplemented
     before, after = _overhangs(taps, mode)
     head = [_filtered(part(a, 0, None, taps - 1), v, (before, 0))] if before else []

@@ -10,6 +10,7 @@ from taut.errors import DTypeError, SchemaError
 from taut.functions.operands import Unsupported, operand, stored_as, stretched, tensor
 from taut.graph import Node, Operand, Operation, Shape
 from taut.graph.movement import normalize_axes, normalize_axis
+from taut.graph.node import along_axis
 
 _REDUCTIONS: dict[np.ufunc, str] = {
     np.add: "sum",
@@ -44,7 +45,7 @@ def _infer_accumulate(x: Node, ufunc: str, axis: int, dtype: Any) -> tuple[Shape
 
 
 REDUCE = Operation("reduce", _infer_reduce, _reduce)
-ACCUMULATE = Operation("accumulate", _infer_accumulate, _accumulate, can_fail=False)
+ACCUMULATE = Operation("accumulate", _infer_accumulate, _accumulate, can_fail=False, spans=along_axis)
 
 
 def _library_options(ufunc: np.ufunc, dtype: Any) -> dict[str, Any]:

@@ -46,8 +46,12 @@ def _transformed(name: str, x: Any, lengths: Any, axes: Any, norm: Any) -> Any:
     return getattr(np.fft, name)(x, lengths[0], axes[0], norm)
 
 
+def _axes(node: Node) -> tuple[int, ...]:
+    return tuple(node.attrs["axes"])
+
+
 def _transform(name: str) -> Operation:
-    return Operation(name, partial(_infer, name), partial(_transformed, name), can_fail=False)
+    return Operation(name, partial(_infer, name), partial(_transformed, name), can_fail=False, spans=_axes)
 
 
 def _along_one(operation: Operation) -> Callable[..., Node]:
@@ -71,12 +75,21 @@ def _along_several(operation: Operation, default_axes: tuple[int, ...] | None) -
     return definition
 
 
-fft, ifft, rfft, irfft, hfft, ihfft = (
-    _along_one(_transform(name)) for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")
-)
-_MULTIDIMENSIONAL = [_transform(name) for name in ("fftn", "ifftn", "rfftn", "irfftn")]
-fftn, ifftn, rfftn, irfftn = (_along_several(operation, None) for operation in _MULTIDIMENSIONAL)
-fft2, ifft2, rfft2, irfft2 = (_along_several(operation, (-2, -1)) for operation in _MULTIDIMENSIONAL)
+_ALONG_ONE = {name: _transform(name) for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")}
+fft, ifft, rfft, irfft, hfft, ihfft = map(_along_one, _ALONG_ONE.values())
+MULTIDIMENSIONAL = [_transform(name) for name in ("fftn", "ifftn", "rfftn", "irfftn")]
+fftn, ifftn, rfftn, irfftn = (_along_several(operation, None) for operation in MULTIDIMENSIONAL)
+fft2, ifft2, rfft2, irfft2 = (_along_several(operation, (-2, -1)) for operation in MULTIDIMENSIONAL)
+
+
+def by_axes(node: Node, x: Node, lengths: Any, axes: Any, norm: Any) -> Node:
+    """A transform of several axes as one for each axis, in NumPy's order."""
+    name, steps = node.op.name.removesuffix("n"), list(zip(lengths, axes, strict=True))
+    others = "ifft" if name.startswith("i") else "fft"
+    passes = [*((others, *step) for step in steps[:-1]), (name, *steps[-1])]
+    for kind, length, axis in passes if name == "irfft" else reversed(passes):
+        x = _ALONG_ONE[kind](x, lengths=(length,), axes=(axis,), norm=norm)
+    return x
 
 
 def _shifted(direction: int, x: Operand, axes: Any = None) -> Node:

@@ -17,8 +17,8 @@ from taut.graph.movement import as_shape, normalize_axis
 from taut.graph.traced import as_index, example_of, is_traced
 
 __all__ = [
-    "append", "column_stack", "concatenate", "delete", "dstack", "hstack", "pad", "repeat", "roll", "stack", "tile",
-    "vstack",
+    "append", "column_stack", "concatenate", "delete", "dstack", "hstack", "insert", "pad", "repeat", "roll", "stack",
+    "tile", "vstack",
 ]  # fmt: skip
 
 
@@ -101,6 +101,15 @@ def delete(arr: Operand, obj: Any, axis: int | None = None) -> Node:
     if type(example_of(obj)) is int and -length <= obj < length:
         return graph.concatenate([part(x, axis, None, obj), part(x, axis, obj % length + 1)], axis)
     return _picked(x, axis, np.delete(np.arange(length), concrete(obj, "what is deleted")))
+
+
+def insert(arr: Operand, obj: Any, values: Operand, axis: int | None = None) -> Node:
+    x, axis = flat_or_along("insert", arr, axis)
+    length, new = fixed(x.shape[axis], "insert"), stored_as(values, x.dtype)
+    if type(example_of(obj)) is not int or not -length <= obj <= length or new.ndim > (x.ndim == 1):
+        raise Unsupported("insert is defined for one position, and for a number or a vector in a vector")
+    piece = graph.broadcast_to(new, _resized(x, axis, new.shape[0] if new.ndim else 1))
+    return graph.concatenate([part(x, axis, None, obj), piece, part(x, axis, obj)], axis)
 
 
 def _resized(x: Node, axis: int, length: Dim) -> tuple[Dim, ...]:

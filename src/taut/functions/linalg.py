@@ -15,7 +15,14 @@ from taut.functions import creation, products, views
 from taut.functions.arithmetic import absolute, add, sqrt, square
 from taut.functions.folds import fold, reduced_shape
 from taut.functions.operands import Unsupported, concrete, fixed, tensor
-from taut.functions.operations import expand_in_kernels, library, over_axes, sampled_dtype
+from taut.functions.operations import (
+    expand_in_kernels,
+    last_two_axes,
+    library,
+    of_each_matrix,
+    over_axes,
+    sampled_dtype,
+)
 from taut.functions.products import matmul, tensordot, vecdot
 from taut.graph import Node, Operand, Operation, Shape, apply, reduce
 from taut.graph.complexes import IMAG, REAL
@@ -143,14 +150,14 @@ def _infer_power(x: Node, n: int) -> tuple[Shape, DType]:
     return _square(x), sampled_dtype(np.linalg.inv, 2, x.dtype) if n < 0 else x.dtype
 
 
-INV = library(np.linalg.inv, _square, rank=2)
-DET = library(np.linalg.det, _per_matrix, rank=2)
+INV = of_each_matrix(np.linalg.inv, _square)
+DET = of_each_matrix(np.linalg.det, _per_matrix)
 SOLVE = library(np.linalg.solve, _solution, rank=2)
-CHOLESKY = library(np.linalg.cholesky, _square, rank=2)
-EIGVALSH = library(np.linalg.eigvalsh, _per_row, rank=2)
-SVDVALS = library(np.linalg.svdvals, _per_singular_value, rank=2)
-PINV = library(np.linalg.pinv, _transposed, rank=2)
-MATRIX_POWER = Operation("matrix_power", _infer_power, np.linalg.matrix_power)
+CHOLESKY = of_each_matrix(np.linalg.cholesky, _square)
+EIGVALSH = of_each_matrix(np.linalg.eigvalsh, _per_row)
+SVDVALS = of_each_matrix(np.linalg.svdvals, _per_singular_value)
+PINV = of_each_matrix(np.linalg.pinv, _transposed)
+MATRIX_POWER = Operation("matrix_power", _infer_power, np.linalg.matrix_power, spans=last_two_axes)
 # The sign and the logarithm along a last axis, so that one factorisation gives both.
 SLOGDET = Operation(
     "slogdet",

@@ -1,6 +1,7 @@
 """Makers of the two kinds of operation that this package adds to the graph's primitives."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -41,6 +42,14 @@ def _infer_sampled(
 def library(function: Callable[..., Any], shape: Callable[..., Shape], rank: int = 1) -> Operation:
     """A call of a NumPy function, whose dtype depends only on those of its operands. They need at least this rank."""
     return Operation(function.__name__, partial(_infer_sampled, function, shape, rank), function)
+
+
+def last_two_axes(node: Node) -> tuple[int, ...]:
+    return node.args[0].ndim - 2, node.args[0].ndim - 1
+
+
+def of_each_matrix(function: Callable[..., Any], shape: Callable[..., Shape]) -> Operation:
+    return replace(library(function, shape, rank=2), spans=last_two_axes)
 
 
 def same_shape(x: Node, *_: Node, **__: Any) -> Shape:

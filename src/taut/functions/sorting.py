@@ -17,6 +17,7 @@ from taut.functions.operands import Unsupported, concrete, operand, spread, tens
 from taut.functions.operations import library, over_axes, same_schema, same_shape, sampled_dtype
 from taut.graph import Node, Operand, Operation, Shape, apply
 from taut.graph.movement import normalize_axes, normalize_axis
+from taut.graph.node import along_axis
 
 __all__ = [
     "argpartition", "argsort", "digitize", "interp", "isin", "median", "nanargmax", "nanargmin", "nanmedian",
@@ -50,10 +51,10 @@ def _argsort_by_keys(x: Node, axis: int, stable: bool) -> Any:
     return graph.lay_out(apply("bitwise_and", SORT(keys, axis=axis, stable=False), 2**32 - 1))
 
 
-SORT = Operation("sort", same_schema, np.sort, can_fail=False)
-ARGSORT = Operation("argsort", _positions, np.argsort, _argsort_by_keys, can_fail=False)
-PARTITION = Operation("partition", same_schema, np.partition)
-ARGPARTITION = Operation("argpartition", _positions, np.argpartition)
+SORT = Operation("sort", same_schema, np.sort, can_fail=False, spans=along_axis)
+ARGSORT = Operation("argsort", _positions, np.argsort, _argsort_by_keys, can_fail=False, spans=along_axis)
+PARTITION = Operation("partition", same_schema, np.partition, spans=along_axis)
+ARGPARTITION = Operation("argpartition", _positions, np.argpartition, spans=along_axis)
 
 
 def _is_stable(kind: str | None, stable: bool | None) -> bool:
@@ -194,4 +195,5 @@ def _quantile(operation: Operation) -> Callable[..., Node]:
 
 PERCENTILE, QUANTILE = _over_axes(_infer_quantile, np.percentile, np.quantile)
 percentile, quantile = map(_quantile, (PERCENTILE, QUANTILE))
-nanpercentile, nanquantile = map(_quantile, _over_axes(_infer_quantile, np.nanpercentile, np.nanquantile))
+NANPERCENTILE, NANQUANTILE = _over_axes(_infer_quantile, np.nanpercentile, np.nanquantile)
+nanpercentile, nanquantile = map(_quantile, (NANPERCENTILE, NANQUANTILE))

@@ -27,6 +27,8 @@ class Operation:
     expand: Callable[..., Node] | None = None  # on nodes; may return NotImplemented to get the library call
     elementwise: bool = False  # each result depends only on the broadcast operands at the same index
     can_fail: bool = True  # on some values, though their shapes and dtypes suit; elementwise operations cannot
+    # From a node, the axes of its only operand that each result needs whole. The others keep their places.
+    spans: Callable[[Node], tuple[int, ...]] | None = None
 
     def __call__(self, *args: Node, **attrs: Any) -> Node:
         shape, dtype = self.infer(*args, **attrs)
@@ -34,6 +36,10 @@ class Operation:
 
     def __repr__(self) -> str:
         return f"<operation {self.name}>"
+
+
+def along_axis(node: Node) -> tuple[int, ...]:
+    return (node.attrs["axis"] % node.ndim,)
 
 
 class Location(NamedTuple):

@@ -11,7 +11,7 @@ from taut.errors import DTypeError, SchemaError
 from taut.graph.elementwise import apply, astype
 from taut.graph.leaves import Operand, as_node, size_node
 from taut.graph.movement import index, normalize_axes, normalize_axis, reshape
-from taut.graph.node import Node, Operation
+from taut.graph.node import Node, Operation, along_axis
 from taut.graph.sizes import Shape, volume
 
 _NEED_A_VALUE = ("min", "max", "argmin", "argmax")
@@ -104,7 +104,7 @@ def _scan(name: str) -> Operation:
     def infer(x: Node, axis: int, dtype: DType | None = None) -> tuple[Shape, DType]:
         return x.shape, _result_dtype(name, x, dtype)
 
-    return Operation(name, infer, partial(_in_numpy, name), can_fail=False)
+    return Operation(name, infer, partial(_in_numpy, name), can_fail=False, spans=along_axis)
 
 
 REDUCTIONS = {name: _reduction(name) for name in ("sum", "prod", "any", "all", *_NEED_A_VALUE)} | {

@@ -8,6 +8,7 @@ from taut.ir.facts import Facts
 _PER_STATEMENT = 2
 _FEW_ITERATIONS = 16
 ENDLESS_COUNT = 2**32
+SORT_WORK = 16  # for each value
 
 
 def _repeats(statement: ir.Statement) -> int | None:
@@ -41,7 +42,7 @@ def is_brief(block: ir.Block) -> bool:
         if (
             makes_arrays
             or is_blank
-            or isinstance(statement, (ir.Compute, ir.Call, ir.Compress))
+            or isinstance(statement, (ir.Compute, ir.Call, ir.Compress, ir.Sort))
             or _repeats(statement) is None
         ):
             return False
@@ -69,6 +70,8 @@ def steady_work(block: ir.Block, facts: Facts) -> Dim | None:
         elif isinstance(statement, ir.Compute):
             nodes = topological(statement.roots)
             parts = [sum(volume(map(facts.polynomial, node.shape)) for node in nodes) // 4]
+        elif isinstance(statement, ir.Sort):
+            parts = [volume(statement.values.shape) * SORT_WORK]
         known = [part for part in parts if part is not None and facts.is_early(part)]
         if len(known) < len(parts) or not facts.is_early(times) or not facts.is_at_least(times):
             return None

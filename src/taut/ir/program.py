@@ -38,6 +38,7 @@ from taut.ir.statements import (
     Release,
     Return,
     Scope,
+    Sort,
     Statement,
     Store,
     Usually,
@@ -54,6 +55,7 @@ from taut.ir.walks import (
     has_loops,
     inner_labels,
     jumps_out,
+    new_buffers,
     reads,
     running,
     sources,
@@ -65,9 +67,9 @@ __all__ = [
     "Access", "Alarm", "Allocate", "Apply", "ArrayOf", "Block", "Buffer", "Call", "Check", "Checkpoint", "Compress",
     "Compute", "Draw", "Evaluate", "Exit", "Given", "Held", "If", "Independence", "Input", "Jump", "Label", "Leave",
     "Let", "Load", "Loop", "Number", "Object", "Option", "PendingError", "Poll", "Program", "Release", "Return",
-    "Scope", "Statement", "Store", "Usually", "View", "Work", "allocated", "blocks_of", "buffers_defined",
-    "defined_in", "defines", "exit_of", "has_loops", "inner_labels", "jumps_out", "parts_of", "reads", "running",
-    "sources", "targets", "variables_in", "walk",
+    "Scope", "Sort", "Statement", "Store", "Usually", "View", "Work", "allocated", "blocks_of", "buffers_defined",
+    "defined_in", "defines", "exit_of", "has_loops", "inner_labels", "jumps_out", "new_buffers", "parts_of", "reads",
+    "running", "sources", "targets", "variables_in", "walk",
 ]  # fmt: skip
 
 

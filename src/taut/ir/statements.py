@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-from taut.graph import Dim, Location, Node
+from taut.graph import Dim, Location, Node, topological
 from taut.ir.values import Apply, Buffer, Given, Object, View
 
 
@@ -108,10 +108,11 @@ class Compute:
         return [node for _, node in (*self.results, *self.writes)]
 
     def with_graph(self, operands: dict[Node, View | Node], roots: list[Node]) -> Compute:
-        """Make a statement that stores other roots in the same places."""
+        """Make a statement that stores other roots in the same places. It keeps only the operands that it uses."""
         results = [(view, root) for (view, _), root in zip(self.results, roots, strict=False)]
         writes = [(leaf, root) for (leaf, _), root in zip(self.writes, roots[len(results) :], strict=True)]
-        return Compute(operands, results, writes, self.exit, self.alarm)
+        used = {*topological(roots), *(leaf for leaf, _ in writes)}
+        return Compute({x: operands[x] for x in operands if x in used}, results, writes, self.exit, self.alarm)
 
 
 @dataclass(eq=False)
@@ -178,6 +179,15 @@ class Compress:
     source: View | None
     mask: View
     exit: Exit
+    location: Location | None
+
+
+@dataclass(eq=False)
+class Sort:
+    """Sorts each row of a dense view in place. With `positions`, which count along each row, it sorts those instead."""
+
+    values: View
+    positions: View | None
     location: Location | None
 
 
@@ -280,7 +290,7 @@ class Return:
 
 
 Statement: TypeAlias = (
-    Let | Load | Store | Check | Allocate | Compute | Call | Access | Evaluate | Compress | Draw | Release | If
-    | Scope | Loop | Jump | Checkpoint | Poll | Leave | Return
+    Let | Load | Store | Check | Allocate | Compute | Call | Access | Evaluate | Compress | Sort | Draw | Release
+    | If | Scope | Loop | Jump | Checkpoint | Poll | Leave | Return
 )  # fmt: skip
 Block: TypeAlias = list[Statement]

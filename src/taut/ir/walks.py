@@ -1,7 +1,7 @@
 """Walks over statements, and what each of them reads, writes and defines."""
 
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, count
 
 from taut.graph import Node, topological
 from taut.ir.statements import (
@@ -24,6 +24,7 @@ from taut.ir.statements import (
     Loop,
     Return,
     Scope,
+    Sort,
     Statement,
     Store,
     variables_in,
@@ -79,6 +80,8 @@ def reads(statement: Statement) -> list[Node | View]:
             return [*statement.operands.values(), *(statement.alarm.scalars if statement.alarm else ())]
         case Compress(source=source, mask=mask):
             return [mask] if source is None else [source, mask]
+        case Sort(values, positions):
+            return [values] if positions is None else [values, positions]
         case Draw():
             return [*statement.operands, *statement.before]
         case Loop() | Jump():
@@ -120,10 +123,19 @@ def buffers_defined(block: Block) -> dict[Buffer, None]:
     return dict.fromkeys(x for statement in walk(block) for x in defines(statement) if isinstance(x, Buffer))
 
 
+def new_buffers(block: Block) -> Iterator[Buffer]:
+    """Give an endless supply of buffers whose numbers no other has."""
+    views = (x for statement in walk(block) for x in reads(statement) if isinstance(x, View))
+    numbers = [buffer.number for buffer in (*buffers_defined(block), *(view.buffer for view in views))]
+    return map(Buffer, count(max([0, *numbers]) + 1))
+
+
 def targets(statement: Statement) -> list[View]:
     """List the views of existing memory that a statement writes."""
     if isinstance(statement, Compute):
         return [view for leaf, _ in statement.writes if isinstance(view := statement.operands[leaf], View)]
+    if isinstance(statement, Sort):
+        return [statement.positions or statement.values]
     return [statement.target] if isinstance(statement, Store) else []
 
 

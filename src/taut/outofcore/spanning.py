@@ -7,8 +7,6 @@ from taut.graph import Node, Operation, rebuild
 from taut.outofcore.regions import Region, broadcast_from, whole
 from taut.outofcore.rules import MOVES, Derivation, Rule, elementwise
 
-_ALONG_AN_AXIS = ("cumsum", "cumprod", "accumulate", "sort", "argsort", "partition", "argpartition")
-_ON_MATRICES = ("inv", "det", "cholesky", "eigvalsh", "svdvals", "pinv", "matrix_power")
 # For each, the operand that has one value for each of the result's. The others are tables.
 _LOOK_UPS = {"interp": 0, "isin": 0, "digitize": 0, "total_weight": 0, "searchsorted": 1}
 
@@ -32,8 +30,9 @@ def _look_up(node: Node, region: Region) -> Derivation:
 
 
 def _along_axes(node: Node, region: Region) -> Derivation:
-    axes = [axis % node.ndim for axis in node.attrs.get("axes") or [node.attrs["axis"]]]
-    return _step(node, _spanning(region, node.dims, axes), _spanning(region, node.args[0].dims, axes))
+    assert node.op.spans is not None
+    x, axes = node.args[0], node.op.spans(node)
+    return _step(node, _spanning(region, node.dims, axes), _spanning(region + whole(x.dims[node.ndim :]), x.dims, axes))
 
 
 def _reduction(node: Node, region: Region) -> Derivation:
@@ -42,12 +41,6 @@ def _reduction(node: Node, region: Region) -> Derivation:
     kept = iter(positions for axis, positions in enumerate(region[levels:]) if not (keepdims and axis in axes))
     needed = tuple(range(length) if axis in axes else next(kept) for axis, length in enumerate(x.dims))
     return _step(node, _spanning(region, node.dims, range(levels)), needed)
-
-
-def _matrices(node: Node, region: Region) -> Derivation:
-    x = node.args[0]
-    batch = region[: x.ndim - 2]
-    return _step(node, batch + whole(node.dims[len(batch) :]), batch + whole(x.dims[-2:]))
 
 
 def _product(node: Node, region: Region) -> Derivation:
@@ -62,12 +55,7 @@ def _product(node: Node, region: Region) -> Derivation:
     return Derivation(region, needs, partial(rebuild, node))
 
 
-_BY_NAME: dict[str, Rule] = {
-    **dict.fromkeys(_ALONG_AN_AXIS, _along_axes),
-    **dict.fromkeys(_ON_MATRICES, _matrices),
-    **dict.fromkeys(_LOOK_UPS, _look_up),
-    "matmul": _product,
-}
+_BY_NAME: dict[str, Rule] = {**dict.fromkeys(_LOOK_UPS, _look_up), "matmul": _product}
 
 
 def is_local(node: Node) -> bool:
@@ -80,6 +68,8 @@ def rule_for(node: Node) -> Rule:
         return elementwise
     if type(node.op) is not Operation:  # a user's, whose name says nothing
         return _everything
-    if "axes" in node.attrs and node.op not in MOVES:
-        return _reduction if "keepdims" in node.attrs else _along_axes if node.attrs["axes"] else _everything
+    if node.op.spans:
+        return _along_axes
+    if {"axes", "keepdims"} <= node.attrs.keys():
+        return _reduction
     return MOVES.get(node.op) or _BY_NAME.get(node.op.name, _everything)

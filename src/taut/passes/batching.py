@@ -5,7 +5,6 @@ as for one triangle of a covariance: twice the arithmetic is still far quicker i
 """
 
 from collections.abc import Iterator
-from itertools import count
 
 from taut import graph
 from taut.functions import MATMUL
@@ -21,11 +20,8 @@ _UNCONDITIONAL = (ir.Checkpoint, ir.Poll, ir.Let, ir.Load, ir.Store, ir.Compute)
 
 
 def batch_products(program: ir.Program) -> ir.Program:
-    if not ir.has_loops(program.body):
-        return program
-    views = (x for statement in ir.walk(program.body) for x in ir.reads(statement) if isinstance(x, ir.View))
-    numbers = [buffer.number for buffer in (*ir.buffers_defined(program.body), *(view.buffer for view in views))]
-    _batch(program.body, None, program.facts, map(ir.Buffer, count(max([0, *numbers]) + 1)))
+    if ir.has_loops(program.body):
+        _batch(program.body, None, program.facts, ir.new_buffers(program.body))
     return program
 
 
@@ -64,7 +60,9 @@ class _Products:
                     leaves[node] = Node(INPUT, (), {"name": "a product"}, node.shape, node.dtype)
                     operands[leaves[node]] = found[1]
                     ahead.append(found[0])
-            self._loop.body[position] = _reading(compute, operands, leaves) if leaves else compute
+            if leaves:
+                roots = graph.interpret(compute.roots, graph.with_args, leaves)
+                self._loop.body[position] = compute.with_graph(operands, roots)
         return ahead
 
     def _batched(self, node: Node, compute: ir.Compute, exit: ir.Exit) -> tuple[ir.Compute, ir.View] | None:
@@ -117,10 +115,3 @@ class _Products:
 
 def _transposed(view: ir.View) -> ir.View:
     return view._replace(shape=view.shape[::-1], strides=view.strides[::-1])
-
-
-def _reading(compute: ir.Compute, operands: dict[Node, ir.View | Node], leaves: dict[Node, Node]) -> ir.Compute:
-    """Give the statement with these leaves in place of some of its nodes."""
-    roots = graph.interpret(compute.roots, graph.with_args, leaves)
-    used = {*graph.topological(roots), *(leaf for leaf, _ in compute.writes)}
-    return compute.with_graph({leaf: operand for leaf, operand in operands.items() if leaf in used}, roots)

@@ -7,7 +7,7 @@ from taut.ir.dependence import Dependences
 from taut.ir.facts import Facts
 from taut.ir.scratch import is_scratch
 
-_PLAIN = (ir.Let, ir.Load, ir.Store, ir.Check, ir.Allocate, ir.Compute, ir.If, ir.Scope, ir.Loop, ir.Jump)
+_PLAIN = (ir.Let, ir.Load, ir.Store, ir.Check, ir.Allocate, ir.Compute, ir.Sort, ir.If, ir.Scope, ir.Loop, ir.Jump)
 _ONLY_LEAVE = (ir.Checkpoint, ir.Poll, ir.Leave)
 
 

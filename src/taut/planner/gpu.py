@@ -115,6 +115,10 @@ class Gpu:
     def tiles(self) -> bool:
         return False
 
+    @property
+    def sorts(self) -> bool:
+        return False
+
     def sweeps(self, rows: int, columns: int) -> bool:
         return False
 

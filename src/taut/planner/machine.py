@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from math import prod, trunc
 from typing import NamedTuple, Protocol
 
+from taut import graph
+from taut.functions import fourier
 from taut.graph import Node
 from taut.graph.traced import greatest, is_traced
 from taut.planner.jamming import jam, worth_jamming
@@ -35,6 +37,10 @@ class Machine(Protocol):
     @property
     def tiles(self) -> bool:
         """Whether products keep tiles of their results in registers."""
+
+    @property
+    def sorts(self) -> bool:
+        """Whether its library sorts more quickly than it finds medians and members."""
 
     def stages_formulas(self) -> bool:
         """Whether one kernel takes an elementwise formula of any length."""
@@ -76,6 +82,7 @@ _KEPT_ROW_ELEMENTS = 32768
 _STREAMING_BYTES = 24 << 20
 _LONG_ROW_BYTES = 8192
 _STREAMS = 14
+_SHARED_TRANSFORM = 1 << 19
 _WHOLE_ROW, _CACHED_ELEMENTS = 8, 1 << 16
 _BARE_PRODUCT, _JAMMED_ROW = 12, 12  # its work, and the length from which jammed rows beat a transposed copy
 
@@ -98,9 +105,21 @@ class Cpu:
     vector_bytes: int
     scatters = True
     tiles = True
+    sorts = True
 
     def delegate(self, roots: list[Node]) -> list[Node]:
-        return roots
+        """A large transform of several axes becomes one for each axis, so that threads can share the rows."""
+
+        def visit(node: Node, args: list[Node]) -> Node:
+            if node.op in fourier.MULTIDIMENSIONAL and prod(node.dims) >= _SHARED_TRANSFORM:
+                found = fourier.by_axes(node, *args, **node.attrs)
+                for part in graph.topological([found], args):
+                    part.origin = part.origin if part in args else node.origin
+                return found
+            return graph.with_args(node, args)
+
+        has_transforms = any(node.op in fourier.MULTIDIMENSIONAL for node in graph.topological(roots))
+        return graph.interpret(roots, visit) if has_transforms else roots
 
     def stages_formulas(self) -> bool:
         return True

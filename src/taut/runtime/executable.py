@@ -11,12 +11,12 @@ from taut.dtypes import Array
 from taut.planner.plan import Launch, Plan
 from taut.runtime import warming
 from taut.runtime.kernels import CompiledKernel, compile_kernels
-from taut.runtime.library import LibraryStep, Stopped, allocate
+from taut.runtime.library import LibraryStep, Stopped
 from taut.runtime.native import workers
 from taut.runtime.scratch import last_uses, pack_temporaries
+from taut.runtime.staging import allocate
 
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-_LAUNCHER = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class KernelStep(NamedTuple):
@@ -82,6 +82,5 @@ class Executable:
 def _launch(step: KernelStep, pointers: "array[int]") -> int:
     launch, addresses = step.launch, pointers.buffer_info()[0]
     if launch.parties and (workers.is_loaded() or warming.workers.add(step.nanoseconds)):
-        record = array("q", launch)
-        return int(_LAUNCHER(workers.launcher())(record.buffer_info()[0], addresses))
+        return workers.run(launch, addresses)
     return int(_KERNEL(launch.kernel)(addresses, launch.words, 0, launch.tiles))

@@ -20,6 +20,8 @@ from taut.planner.indices import dense_strides
 from taut.planner.kernel import SAW_NON_FINITE
 from taut.planner.layouts import memory_order
 from taut.planner.plan import Buffer, LibraryCall, Plan, Window
+from taut.runtime.sharing import shared
+from taut.runtime.staging import allocate
 
 QUIET = Context()  # running in a copy of this takes a tenth of the time that `np.errstate` does
 QUIET.run(np.seterr, all="ignore")
@@ -60,7 +62,8 @@ class LibraryStep:
         self.result = call.result
         result = plan.buffers[call.result]
         self._order = memory_order(call.node.ndim, [(result.shape, result.strides)])
-        self._node, self._evaluate = call.node, partial(call.node.op.reference, **call.node.attrs)
+        self._node = node = call.node
+        self._evaluate = shared(node, partial(node.op.reference, **node.attrs), self._order)
         self._readers = [
             _reader(view, plan.buffers[view.buffer], offsets.get(view.buffer), view.buffer in weak) for view in views
         ]
@@ -98,11 +101,6 @@ def take_or_copy(holder: list[Array], order: Sequence[int]) -> Array:
     copy = allocate(array.shape, dense_strides(array.shape, order), array.dtype)
     copy[...] = array
     return copy
-
-
-def allocate(shape: Sequence[int], strides: Sequence[int], dtype: DType) -> Array:
-    """A new array. Its strides are given in elements."""
-    return np.ndarray(shape, dtype, strides=None if 0 in shape else [stride * dtype.itemsize for stride in strides])
 
 
 def _reader(view: Window, buffer: Buffer, scratch_offset: int | None, weak: bool) -> Callable[[Any], Any]:

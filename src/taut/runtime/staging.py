@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taut.dtypes import Array, name_of
+from taut.dtypes import Array, DType, name_of
 from taut.errors import SchemaError
 from taut.graph import Node
 from taut.graph.sizes import describe_shape
@@ -57,3 +57,8 @@ def is_same(a: Array, b: Array) -> bool:
 
 def _steps(array: Array) -> tuple[int, ...]:
     return tuple([stride // (array.itemsize or 1) for stride in array.strides])
+
+
+def allocate(shape: Sequence[int], strides: Sequence[int], dtype: DType) -> Array:
+    """A new array. Its strides are given in elements."""
+    return np.ndarray(shape, dtype, strides=None if 0 in shape else [stride * dtype.itemsize for stride in strides])

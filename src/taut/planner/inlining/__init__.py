@@ -10,7 +10,7 @@ from taut import graph
 from taut.dtypes import fits_kernels
 from taut.graph import Node
 from taut.planner.complexes import has_parts
-from taut.planner.inlining import factorizations, folds, moments, networks, products, scatters, searches
+from taut.planner.inlining import factorizations, folds, members, moments, networks, products, ranks, scatters, searches
 from taut.planner.inlining.rules import Rules
 from taut.planner.machine import Machine
 from taut.planner.simplify import PUT, simplify
@@ -19,8 +19,10 @@ _RULES: Rules = {
     **products.RULES,
     **factorizations.RULES,
     **folds.RULES,
+    **members.RULES,
     **moments.RULES,
     **networks.RULES,
+    **ranks.RULES,
     **searches.RULES,
     **scatters.RULES,
 }
@@ -58,6 +60,7 @@ def inline_calls(roots: Sequence[Node], machine: Machine) -> list[Node]:
         return list(roots)
     rules = {op: rule for op, rule in _RULES.items() if machine.scatters or op not in scatters.RULES}
     rules |= products.WITH_TILES if machine.tiles else {}
+    rules |= ranks.WITH_SORTS | members.WITH_SORTS if machine.sorts else {}
 
     def visit(node: Node, args: list[Node]) -> Node:
         node = graph.rebuild(node, args)

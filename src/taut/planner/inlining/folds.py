@@ -1,7 +1,7 @@
 """Other ufuncs' reductions and running totals, and a few of their kin, by way of those that kernels have."""
 
 import math
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,11 @@ from taut import graph
 from taut.dtypes import BOOL, FLOAT32, FLOAT64
 from taut.functions import folds, probabilities, sorting, statistics
 from taut.functions.arithmetic import equal, isnan
-from taut.functions.operands import spread, stretched
+from taut.functions.operands import spread
 from taut.graph import Node, apply, where
-from taut.planner.indices import volume
 from taut.planner.inlining.rules import Rules
 from taut.planner.simplify import REQUIRE
 
-_MOST_MEMBERS = 16
 _RUNNING_TRUTHS = {"logical_or": np.maximum, "logical_and": np.minimum}
 _SKIPPING_NAN = {"fmax": (np.maximum, -math.inf), "fmin": (np.minimum, math.inf)}
 
@@ -56,19 +54,9 @@ def _position(name: str, node: Node, x: Node, axes: tuple[int, ...], keepdims: b
     return REQUIRE(found, graph.reduce("any", equal(x, x), axes, keepdims))
 
 
-def _isin(node: Node, x: Node, members: Node, invert: bool) -> Node | None:
-    if volume(members) > _MOST_MEMBERS or not {x.dtype.kind, members.dtype.kind} <= set("if"):
-        return None
-    flat = graph.reshape(members, -1)
-    matches = [equal(x, graph.index(flat, k)) for k in range(flat.dims[0])]
-    found = stretched(reduce(partial(apply, "logical_or"), matches), node.shape)
-    return apply("logical_not", found) if invert else found
-
-
 RULES: Rules = {
     folds.REDUCE: _reduce,
     folds.ACCUMULATE: _accumulate,
     sorting.NANARGMIN: partial(_position, "argmin"),
     sorting.NANARGMAX: partial(_position, "argmax"),
-    sorting.ISIN: _isin,
 }

@@ -1,4 +1,4 @@
-"""Sorts, medians and quantiles of a few values at a time, by a fixed sequence of comparisons.
+"""Sorts of a few values at a time, by a fixed sequence of comparisons.
 
 Each lane of a vector sorts a row of its own. A comparison whose results nothing uses is never computed.
 """
@@ -11,19 +11,17 @@ from itertools import combinations, product
 import numpy as np
 
 from taut import graph
-from taut.dtypes import FLOAT32, FLOAT64, INT32, is_float
+from taut.dtypes import INT32, is_float
 from taut.functions import sorting
 from taut.functions.arithmetic import (
     absolute,
     add,
-    divide,
     equal,
     greater,
     isnan,
     less,
     maximum,
     minimum,
-    multiply,
     subtract,
 )
 from taut.functions.operands import along
@@ -73,7 +71,7 @@ def _exchange_exactly(a: Node, b: Node) -> tuple[Node, Node]:
     return where(swaps, b, a), where(swaps, a, b)
 
 
-def _sorted(values: Sequence[Node], exchange: Callable[[Node, Node], tuple[Node, Node]] = _exchange) -> list[Node]:
+def in_order(values: Sequence[Node], exchange: Callable[[Node, Node], tuple[Node, Node]] = _exchange) -> list[Node]:
     ranked = list(values)
     for i, j in comparisons(len(ranked)):
         ranked[i], ranked[j] = exchange(ranked[i], ranked[j])
@@ -87,7 +85,7 @@ def _sort(node: Node, x: Node, axis: int, stable: bool) -> Node | None:
     values = None if stable and is_float(x.dtype) else _values(x, [axis], longest)
     if values is None:
         return None
-    return graph.concatenate([graph.index(v, along(axis, None)) for v in _sorted(values, _exchange_exactly)], axis)
+    return graph.concatenate([graph.index(v, along(axis, None)) for v in in_order(values, _exchange_exactly)], axis)
 
 
 def _argsort(node: Node, x: Node, axis: int, stable: bool) -> Node | None:
@@ -116,74 +114,9 @@ def _is_before(a: Node, b: Node) -> Node:
     return apply("logical_or", less(a, b), apply("logical_and", isnan(b), equal(a, a)))
 
 
-def _unless_missing(values: Sequence[Node], statistic: Node) -> Node:
-    if not is_float(values[0].dtype):
-        return statistic
-    return where(reduce(partial(apply, "logical_or"), map(isnan, values)), math.nan, statistic)
+def few_values(x: Node, axes: Sequence[int], may_be_long: bool) -> list[Node] | None:
+    """The elements along these axes, if a network should put them in order."""
+    return _values(x, axes, _longest(x, axes) if may_be_long else _LONGEST)
 
 
-def _mean(values: Sequence[Node]) -> Node:
-    dtype = values[0].dtype
-    wide = [
-        graph.astype(x, FLOAT64 if not is_float(dtype) else FLOAT32 if dtype.itemsize < 4 else dtype) for x in values
-    ]
-    return divide(reduce(add, wide, graph.constant(0)), len(wide))
-
-
-def _median(node: Node, x: Node, axes: tuple[int, ...], keepdims: bool) -> Node | None:
-    if (values := _values(x, axes, _longest(x, axes))) is None or x.dtype.kind not in "iuf":
-        return None
-    middle = _sorted(values)[(len(values) - 1) // 2 : len(values) // 2 + 1]
-    return graph.reshape(_unless_missing(values, _mean(middle)), node.shape)
-
-
-def _chosen(ranked: Sequence[Node], position: Node) -> Node:
-    """Pick the value at a position, or the last one if the position is past it."""
-    return reduce(lambda rest, k: where(equal(position, k), ranked[k], rest), range(len(ranked) - 1), ranked[-1])
-
-
-def _nanmedian(node: Node, x: Node, axes: tuple[int, ...], keepdims: bool) -> Node | None:
-    values = _values(x, axes, _LONGEST)
-    if values is None or x.dtype not in (FLOAT32, FLOAT64) or len(axes) == x.ndim:
-        return None
-    ranked = _sorted([where(isnan(value), math.inf, value) for value in values])[: len(values) // 2 + 1]
-    count = reduce(add, (graph.astype(equal(value, value), INT32) for value in values))
-    middle = [_chosen(ranked, apply("floor_divide", k, 2)) for k in (subtract(count, 1), count)]
-    return graph.reshape(where(equal(count, 0), math.nan, _mean(middle)), node.shape)
-
-
-def _quantile(
-    whole: int, node: Node, x: Node, q: Node, axes: tuple[int, ...], keepdims: bool, method: str
-) -> Node | None:
-    """Compute quantiles by NumPy's arithmetic, step for step. `whole` is the level of the largest value."""
-    values = _values(x, axes, _longest(x, axes))
-    wide = x.dtype.kind in "iu" or x.dtype in (FLOAT32, FLOAT64)
-    if values is None or method != "linear" or not wide or math.prod(q.dims) > _LONGEST_SORT:
-        return None
-    level = graph.astype(q, q.dtype) if whole == 1 else divide(q, whole)
-    if level.dtype not in (FLOAT32, FLOAT64):
-        return None
-    ranked = _sorted(values)
-
-    def between(level: Node) -> Node:
-        position = multiply(level, len(values) - 1)
-        below = apply("floor", position)
-        weight = subtract(position, below)
-        shares = [graph.astype(share, node.dtype) if q.weak else share for share in (weight, subtract(1, weight))]
-        low, high = _chosen(ranked, below), _chosen(ranked, add(below, 1))
-        up, down = (multiply(subtract(high, low), share) for share in shares)
-        result = _unless_missing(values, where(less(weight, 0.5), add(low, up), subtract(high, down)))
-        return REQUIRE(result, apply("logical_and", apply("greater_equal", level, 0), apply("less_equal", level, 1)))
-
-    levels = [graph.index(level, k) for k in range(q.dims[0])] if q.ndim else [level]
-    return graph.reshape(graph.concatenate([graph.index(between(k), None) for k in levels]), node.shape)
-
-
-RULES: Rules = {
-    sorting.SORT: _sort,
-    sorting.ARGSORT: _argsort,
-    sorting.MEDIAN: _median,
-    sorting.NANMEDIAN: _nanmedian,
-    sorting.QUANTILE: partial(_quantile, 1),
-    sorting.PERCENTILE: partial(_quantile, 100),
-}
+RULES: Rules = {sorting.SORT: _sort, sorting.ARGSORT: _argsort}

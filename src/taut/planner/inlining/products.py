@@ -53,7 +53,7 @@ def _suits_kernels(dtype: DType, rows: int, inner: int, columns: int, is_batch: 
 def _suits_tiles(dtype: DType, rows: int, inner: int, columns: int, is_batch: bool) -> bool:
     """Tell whether BLAS would spend as long on packing as on multiplying, and leave threads that hinder kernels."""
     if dtype not in (FLOAT32, FLOAT64):
-        return False
+        return dtype.kind in "iu" and min(rows, columns) >= 16
     shortest, middle, longest = sorted((rows, inner, columns))
     if is_batch:
         return longest <= _TILED_SIDE // 2 or inner <= SUM_RUN

@@ -21,6 +21,7 @@ _BYTES_DATA = bytes.__basicsize__ - 1
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _VECTORCALL_OFFSET, _TYPE_FLAGS, _HAS_VECTORCALL = 7 * WORD, 21 * WORD, 1 << 11
 _NUMPY_ABI = 0x02000000
+_SORT, _ARGSORT = 33 * WORD, 36 * WORD  # the default kinds, in a PyArray_ArrFuncs
 _NUMPY_SLOTS = {
     "SetHandler": 304,
     "GetNDArrayCVersion": 0,
@@ -29,6 +30,7 @@ _NUMPY_SLOTS = {
     "NewFromDescr": 94,
     "EquivTypes": 182,
     "SetBaseObject": 282,
+    "GetArrFuncs": 365,
 }
 
 
@@ -135,6 +137,12 @@ def _numpy_api(name: str) -> int:
         _core()._ARRAY_API, None
     )
     return _word(table + WORD * _NUMPY_SLOTS[name]).value
+
+
+def sorting_routine(dtype: np.dtype[Any], gives_positions: bool) -> int:
+    """The address of what `np.sort` or `np.argsort` calls for each row, or 0. For numbers it needs no GIL."""
+    functions = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(_numpy_api("GetArrFuncs"))(dtype)
+    return _word(functions + (_ARGSORT if gives_positions else _SORT)).value
 
 
 def error_state() -> ContextVar[Any]:

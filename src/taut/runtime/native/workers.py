@@ -7,6 +7,7 @@ it never waits for a worker that is slow to wake.
 
 import ctypes
 import os
+from array import array
 from functools import cache
 from math import trunc
 from typing import NamedTuple
@@ -41,6 +42,7 @@ _SELFISH_SPIN = 5_000
 _CHUNK = 200_000  # the most that a party claims at once, and so about the longest that the others wait at the end
 _ROUND = 100_000_000  # between checks for Ctrl-C
 
+_LAUNCHER = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 INTERRUPTED = -1  # in place of a kernel's status: a signal handler has raised
 _IDLE, _INVITED, _WORKING = range(3)
 _LINE = 128  # fields that different threads write are this far apart
@@ -274,6 +276,12 @@ def launcher() -> int:
         with LLVM_LOCK:
             return _compile()
     return _compile()
+
+
+def run(launch: Launch, pointers: int) -> int:
+    """Run a launch from Python, and give its status."""
+    record = array("q", launch)
+    return int(_LAUNCHER(launcher())(record.buffer_info()[0], pointers))
 
 
 def is_loaded() -> bool:
