@@ -3,7 +3,7 @@
 import math
 import threading
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from taut.graph.leaves import DATA
 from taut.planner.plan import Plan
 from taut.runtime import warming
 from taut.runtime.blame import diagnose
+from taut.runtime.caches import make_room
 from taut.runtime.cuda.arrays import DeviceArray
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS
@@ -23,8 +24,8 @@ from taut.runtime.native.objects import layouts_are_known
 from taut.runtime.processors import Host
 from taut.runtime.routes import Argument, Arrangement, Guard, Held, NativeProgram, Route, Source, pack_tuple
 from taut.runtime.runner import Runner
-from taut.runtime.settings import fault
-from taut.runtime.specialization import Specialization
+from taut.runtime.settings import fault, is_disabled
+from taut.runtime.specialization import Specialization, signature_of
 from taut.runtime.structures import GraphCache
 
 MAX_NODES = 1_000_000  # which would take over a minute to plan
@@ -149,6 +150,23 @@ class _Warming:
             fault(error)
             return
         self._run, self._entry[:] = self._native.run, self._native.entry
+
+
+class Programs:
+    """The compiled graphs of a front end that knows, without a walk, which of its calls build the same graph."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._programs: dict[Hashable, CompiledGraph] = {}
+
+    def find(self, label: Hashable, values: Iterable[Any], make: Callable[[], CompiledGraph]) -> CompiledGraph:
+        """`label` is equal for calls that build the same graph from values of the same layout."""
+        layouts = [(signature_of(x), type(x) is not np.ndarray or x.flags.aligned) for x in values]
+        if (program := self._programs.get(key := (label, is_disabled(), *layouts))) is None:
+            program = make()
+            make_room(self._programs, self._limit)
+            self._programs[key] = program
+        return program
 
 
 _graphs = GraphCache(CompiledGraph)

@@ -2,15 +2,16 @@
 
 import inspect
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol, TypeAlias, overload
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from taut import graph
 from taut.dtypes import Array
 from taut.errors import DTypeError, ExpressionError
-from taut.execution import CompiledGraph
+from taut.execution import CompiledGraph, Programs
 from taut.formula import syntax
 from taut.formula.building import build
 from taut.formula.scalars import NUMBERS, Scalars, Steps, fits_input, replay
@@ -22,7 +23,7 @@ from taut.runtime.devices import CPU, borrowed_from_gpu, device_of, is_on_gpu
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.matching import MISS
 from taut.runtime.routes import Argument, Arrangement, Guard, Item, Source, pack_tuple
-from taut.runtime.settings import errors_are_quiet, is_disabled
+from taut.runtime.settings import errors_are_quiet
 from taut.tensors import Expr, Tensor, adopt, to_node, wrap
 from taut.tensors.compiled import array_source
 
@@ -30,13 +31,8 @@ _KEPT_PROGRAMS = 256
 _Plain: TypeAlias = Array | np.generic | complex | str | None
 
 
-@dataclass
-class _Entry:
-    program: CompiledGraph
-    pinned: Hashable  # the values of the pinned scalars at the last call
-
-
-_entries: dict[Hashable, _Entry] = {}
+_programs = Programs(_KEPT_PROGRAMS)
+_last_pinned: WeakKeyDictionary[CompiledGraph, Hashable] = WeakKeyDictionary()  # the values of its pinned scalars
 
 # A formula with integer arithmetic on its operands has its routes here. Python does the steps that its text last
 # needed, and their results, with the text and the steps, are the first argument.
@@ -129,20 +125,20 @@ class _Call:
         sources = {node: self.sources.get(node) or Item(_RESULTS, node.attrs["name"]) for node in feeds}
         pinned = {sources[node]: feeds[node] for node in feeds if node in self.scalars.pinned}
         pinned |= {Item(_RESULTS, name): value for name, value in self.scalars.literals.items()}
-        key = self._key(feeds, writes)
-        entry = _entries.get(key) or _remember(
-            key, CompiledGraph(outputs, list(feeds), list(feeds.values()), writes, finite)
-        )
-        results = entry.program(*feeds.values())
+        values = list(feeds.values())
+        make = partial(CompiledGraph, outputs, list(feeds), values, writes, finite)
+        program = _programs.find(self._label(feeds, writes), values, make)
+        results = program(*values)
         arrangement = self._arrangement(outputs, isinstance(result, tuple))
         # A scalar that changes at every call would fill the dispatcher with routes that are never taken again.
-        was_pinned, entry.pinned = entry.pinned, exact(tuple(pinned.values()))
-        is_quick = entry.program.specialization.is_direct or self.gives_tensors
-        if self.is_routable and is_quick and was_pinned in (None, entry.pinned):
+        is_steady = _last_pinned.get(program) in (None, now_pinned := exact(tuple(pinned.values())))
+        _last_pinned[program] = now_pinned
+        is_quick = program.specialization.is_direct or self.gives_tensors
+        if self.is_routable and is_quick and is_steady:
             dispatcher, identity = self._dispatcher()
             guards = [Guard(source, "equals", value) for source, value in (identity | self.settings | pinned).items()]
             guards += self.guards
-            dispatcher.add(entry.program.route(1, tuple(self.keywords), guards, list(sources.values()), arrangement))
+            dispatcher.add(program.route(1, tuple(self.keywords), guards, list(sources.values()), arrangement))
         return arrangement.answer(results, [out])
 
     def _dispatcher(self) -> tuple[Dispatcher, dict[Source, Any]]:
@@ -153,15 +149,9 @@ class _Call:
         _steps[self.text] = steps
         return _after_steps, {Item(_RESULTS, "text"): self.text, Item(_RESULTS, "steps"): steps}
 
-    def _key(self, feeds: Mapping[Node, Any], writes: Mapping[Node, Node]) -> Hashable:
-        """The key is equal for calls that build the same graph on values of the same layout."""
-        layouts = [
-            (node.attrs["name"], type(value), node.shape, node in writes)
-            + ((value.dtype, value.strides, value.flags.aligned) if node in self.arrays else ())
-            for node, value in feeds.items()
-        ]
+    def _label(self, feeds: Mapping[Node, Any], writes: Mapping[Node, Node]) -> Hashable:
         settings = exact((*self.settings.values(), *self.scalars.shaping))
-        return self.text, tuple(self.keywords), settings, is_disabled(), *layouts
+        return self.text, tuple(self.keywords), settings, *((node.attrs["name"], node in writes) for node in feeds)
 
     def _arrangement(self, outputs: Sequence[Node], several: bool) -> Arrangement:
         if self.gives_tensors and (outputs or several):
@@ -171,11 +161,6 @@ class _Call:
 
 def _adopt_each(*results: Array) -> tuple[Tensor, ...]:
     return tuple(map(adopt, results))
-
-
-def _remember(key: Hashable, program: CompiledGraph) -> _Entry:
-    make_room(_entries, _KEPT_PROGRAMS)
-    return _entries.setdefault(key, _Entry(program, None))
 
 
 def _stored(result: Node | tuple[Node, ...], target: Node) -> Node:

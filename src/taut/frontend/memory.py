@@ -30,7 +30,7 @@ from taut.frontend.values import (
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT, DATA, INPUT
-from taut.graph.movement import BROADCAST, INDEX, LAY_OUT, TRANSPOSE, UPDATE
+from taut.graph.movement import BROADCAST, LAY_OUT, written_through
 from taut.graph.sizes import volume
 from taut.ir import program as ir
 from taut.planner.inlining import MAY_STOP
@@ -227,7 +227,7 @@ class Memory(Inputs):
             return
         is_whole = view == storage.layout
         if storage in state.lazy and array.steps is not None and (is_whole or not self.has_loops):
-            state.lazy[storage] = self._base_after(state.lazy[storage], array.steps, value)
+            state.lazy[storage] = written_through(replayed(state.lazy[storage], array.steps)[:0:-1], value)
             return
         others = [(target, node) for target, node in state.writes if target != view]
         is_hazard = storage in state.lazy or any(not self.is_apart(target, view) for target, _ in others)
@@ -257,18 +257,6 @@ class Memory(Inputs):
         if strides.overlaps_itself(self.facts, view, is_tangled):
             raise Unsupported("it writes to an array that overlaps itself")
         self.require_writable(array.view.buffer)
-
-    def _base_after(self, base: Node, steps: Sequence[Node], value: Node) -> Node:
-        """Returns the graph of a base after the view that the steps lead to has been assigned a value."""
-        for step in reversed(replayed(base, steps)[1:]):
-            parent = step.args[0]
-            if step.op is INDEX:
-                value = UPDATE(parent, value, key=step.attrs["key"])
-            elif step.op is TRANSPOSE:
-                value = graph.transpose(value, sorted(range(step.ndim), key=step.attrs["axes"].__getitem__))
-            else:
-                value = graph.reshape(value, parent.shape)
-        return value
 
     def take_risks(self, roots: Sequence[Node], operands: Iterable[Node]) -> None:
         """Notes the new nodes that can fail, so that they are computed even if nothing uses them."""

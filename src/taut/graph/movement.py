@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from taut.dtypes import DType
-from taut.errors import AxisError, IndexingError, SchemaError
+from taut.errors import AxisError, ExpressionError, IndexingError, SchemaError
 from taut.graph.elementwise import astype, result_dtype
 from taut.graph.leaves import Operand, as_node
 from taut.graph.node import Node, Operation
@@ -178,6 +178,21 @@ def update(x: Operand, key: Any, value: Operand) -> Node:
     if surplus > 0 and all(dim == 1 for dim in new.shape[:surplus]):
         new = index(new, (0,) * surplus)
     return UPDATE(node, astype(new, node.dtype), key=explicit)
+
+
+def written_through(views: Iterable[Node], value: Node) -> Node:
+    """What an array holds once a view of it holds `value`. `views` lead from that view back to the array."""
+    for view in views:
+        (whole,) = view.args
+        if view.op is INDEX:
+            value = UPDATE(whole, astype(value, whole.dtype), key=view.attrs["key"])
+        elif view.op is TRANSPOSE:
+            value = transpose(value, sorted(range(view.ndim), key=view.attrs["axes"].__getitem__))
+        elif view.op is RESHAPE:
+            value = reshape(value, whole.shape)
+        else:
+            raise ExpressionError(f"error in assignment: the result of {view.op.name} is read-only; copy it first")
+    return value
 
 
 def transpose(x: Operand, axes: Sequence[int] | None = None) -> Node:

@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from taut import graph
 from taut.dtypes import Array
-from taut.errors import ExpressionError
 from taut.graph import Node, reference
-from taut.graph.movement import INDEX, RESHAPE, TRANSPOSE, VIEWS
+from taut.graph.movement import RESHAPE, VIEWS, written_through
 
 if TYPE_CHECKING:
     from taut.tensors.arithmetic import Arithmetic
@@ -64,14 +62,4 @@ def _viewed(step: Node, layout: Array | None) -> Array | None:
 
 def written_back(alias: Alias, node: Node, value: Node) -> Node:
     """What the base holds once the alias, whose node this is, holds `value`."""
-    for step in _steps(node, alias.seen) or ():
-        (whole,) = step.args
-        if step.op is INDEX:
-            value = graph.update(whole, step.attrs["key"], value)
-        elif step.op is TRANSPOSE:
-            value = graph.transpose(value, np.argsort(step.attrs["axes"]).tolist())
-        elif step.op is RESHAPE:
-            value = graph.reshape(value, whole.shape)
-        else:
-            raise ExpressionError(f"error in assignment: the result of {step.op.name} is read-only; copy it first")
-    return value
+    return written_through(_steps(node, alias.seen) or (), value)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from taut.dtypes import Array
 from taut.errors import ExpressionError
-from taut.execution import CompiledGraph
+from taut.execution import CompiledGraph, Programs
 from taut.graph import Node
-from taut.runtime.caches import make_room
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.routes import Argument, Arrangement, Attribute, Guard, Held, Route, Source
 from taut.tensors import recall
@@ -47,7 +47,7 @@ class _Function:
         self.dependencies = Dependencies([to_node(output) for output in listed])
         self.order = self._positional_order(inputs)
         self.finite = finite
-        self.programs: dict[Any, CompiledGraph] = {}
+        self.programs = Programs(_KEPT_PROGRAMS)
         # Rules on values must be checked at each call, which a route cannot do.
         self.has_rules = any(
             "schema" in node.attrs for nodes in self.dependencies.placeholders.values() for node in nodes
@@ -84,14 +84,10 @@ class _Function:
         return self._answer(*program(*values))
 
     def _program(self, arguments: list[Array], values: list[Array]) -> CompiledGraph:
-        signature = tuple((type(x), x.shape, x.strides, x.dtype, x.flags.aligned) for x in values)
-        program = self.programs.get(signature)
-        if program is None or self.has_rules:
-            outputs, inputs = self.dependencies.bind(arguments, self.operation)
-        if program is None:
-            make_room(self.programs, _KEPT_PROGRAMS)
-            program = self.programs[signature] = CompiledGraph(outputs, inputs, values, finite=self.finite)
-        return program
+        bind = partial(self.dependencies.bind, arguments, self.operation)
+        if self.has_rules:
+            bind()
+        return self.programs.find(None, values, lambda: CompiledGraph(*bind(), values, finite=self.finite))
 
     def _route(self, program: CompiledGraph, given: dict[str, Any], positional: int) -> Route:
         guards: list[Guard] = []
