@@ -111,6 +111,28 @@ def test_interpolation_in_a_loop_treats_infinities_as_numpy_does():
     agrees(function_of(body), sample("f8", 300), 240, rtol=0)
 
 
+@pytest.mark.parametrize("length", [2, 4, 5, 12, 100])
+def test_a_search_of_a_table_out_of_order_finds_what_numpy_does(length):
+    calls = "np.searchsorted(t, v), np.searchsorted(t, v, 'right'), np.interp(v, t, y), np.interp(w, t, y).sum()"
+    body = f"for i in range(200): t, v, w = x[i : i + n], x[i - 3], x[i : i + 8] * 0.9; out[i] = {calls}"
+    f = function_of(f"out, y = np.zeros((200, 4)), x[:n]\n    {body}\n    return out")
+    x = sample("f8", 300)
+    for table in (x, np.sort(x)[::-1].copy(), np.where(x > 38, np.nan, np.sort(x))):
+        agrees(f, table, length, rtol=1e-15)
+
+
+@pytest.mark.parametrize("scale", [1, 10**6, 2**57])
+def test_isin_of_many_integers(scale):
+    x = (sample("i8", 3, 900, spread=120) - 60) * scale
+    agrees(function_of("return np.isin(x.T, x[0, :40]), np.isin(x, x[1, :90].astype('i4'), invert=True)"), x, 0, rtol=0)
+
+
+def test_a_stack_of_inverses_keeps_the_order_of_its_axes():
+    x = (np.random.default_rng(0).random((2, 3, 10, 10)) + np.eye(10)).swapaxes(0, 1)
+    f = function_of("return np.linalg.inv(x)")
+    assert taut.fuse(f)(x, 0).strides == f(x, 0).strides
+
+
 def test_a_library_call_is_made_once():
     x = sample("f8", 300)
     fused = agrees(function_of("return np.packbits(x > n)"), x, 3)

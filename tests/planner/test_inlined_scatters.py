@@ -118,7 +118,7 @@ def test_bincount_within_a_length_refuses_what_is_outside_it():
 def test_histograms_count_as_numpy_does(random, dtype):
     edges = np.linspace(-7.3, 9.1, 42).astype(dtype)
     x = np.concatenate([random.normal(size=140_001) * 6, edges, np.nextafter(edges, -99)]).astype(dtype)
-    agree("np.histogram(x, 30)", calls=1, x=x)
+    agree("np.histogram(x, 30)", calls=int(dtype != "f8"), x=x)
     x = sprinkled(random, x) if x.dtype.kind == "f" else x
     agree("np.histogram(x, 41, (-7.3, 9.1)) + np.histogram(x, e)", x=x, e=edges)
     agree("np.histogram(x, 41, (-7, 9), True, w)", rtol=1e-12, x=x, w=random.random(x.shape))

@@ -61,6 +61,21 @@ def test_an_error_in_any_part_is_numpys(launches):
         taut.fuse(lambda x: np.linalg.inv(x))(stack)
 
 
+def test_scipys_error_state_holds_for_every_part(launches):
+    x, fused = np.r_[CUBE.ravel(), 0], taut.fuse(lambda x: special.y0(x))
+    with special.errstate(all="raise"), pytest.raises(special.SpecialFunctionError):
+        fused(x)
+    assert not launches
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_caller_that_gets_no_workers_does_every_part():
+    done = []
+    with taut.set_threads(1):
+        sharing._on_workers(done.append, iter(parts := [slice(k, k + 1) for k in range(5)]), 3)
+    assert done == parts
+
+
 def test_ctrl_c_stops_the_parts(launches):
     calls = []
 

@@ -3,24 +3,23 @@
 from functools import partial, reduce
 from typing import NamedTuple
 
-from taut.backend import compressing, draws, support
+from taut.backend import compressing, draws, routines, support
 from taut.backend.access import MemoryWriter
 from taut.backend.inline import InlineWriter
 from taut.backend.nests import nests_of
 from taut.backend.scalars import Parts, part_dtypes
 from taut.codegen.conversions import from_memory, memory_type, register_type, to_memory
 from taut.codegen.function import Function
-from taut.codegen.ir import F64, I32, I64, PTR, Value, minimum
+from taut.codegen.ir import F64, I64, PTR, Value, minimum
 from taut.dtypes import DType
 from taut.graph import Node, Size, topological
 from taut.graph.sizes import volume
 from taut.graph.traced import example_of
 from taut.ir import program as ir
-from taut.ir.costs import SORT_WORK, is_brief, work_of
+from taut.ir.costs import is_brief, routine_work, work_of
 from taut.ir.variables import scalars_of, variables_of
 from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, get, put
-from taut.runtime.native.system import call_at
 
 # Work is counted in scalar operations, of which Python does about 25 in a microsecond.
 PER_MICROSECOND, POLL_WORK = 25, 1 << 22
@@ -138,14 +137,14 @@ class BlockWriter(MemoryWriter):
         self.known[compress.count] = (compressing.compress(self.address(result), source, mask, length, row, room),)
 
     def _write_sort(self, sort: ir.Sort) -> None:
-        *rows, length = sort.values.shape
-        views, count = [sort.values, *filter(None, [sort.positions])], self.size(length)
-        routine = objects.sorting_routine(sort.values.dtype, gives_positions=sort.positions is not None)
-        self._add_work(self.size(volume(sort.values.shape) * SORT_WORK))
-        for row in range(int(volume(rows))):
-            starts = [self.address(view._replace(offset=row * length)) for view in views]
-            with self.aside(), self.f.when(count > 1):
-                call_at(self.f, routine, I32, *starts, count, 0)
+        self._add_work(self.size(routine_work(sort)))
+        has_failed = routines.sort(self, sort)
+        if sort.exit is not None:
+            self._leave_if(has_failed, sort.exit)
+
+    def _write_ufunc(self, call: ir.Ufunc) -> None:
+        self._add_work(self.size(routine_work(call)))
+        routines.ufunc(self, call)
 
     def _write_draw(self, draw: ir.Draw) -> None:
         f, target, state = self.f, draw.target, self.f.stack(WORD * len(draw.before))

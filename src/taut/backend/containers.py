@@ -45,6 +45,13 @@ class ContainerWriter(BlockWriter):
         with self.f.when(Record(support.Context, self._context).thread.ne(0), rare=True):
             support.call(self.f, "acquire", None, self._context)
 
+    def _write_ufunc(self, call: ir.Ufunc) -> None:
+        if call.exit is not None:
+            self._take_gil()
+        super()._write_ufunc(call)
+        if call.exit is not None:
+            self._leave_if(call_c(self.f, "PyErr_Occurred", PTR).ne(0), call.exit)
+
     def _write_evaluate(self, evaluate: ir.Evaluate) -> None:
         self._take_gil()
         result = self._call(evaluate.call, lambda failed: self._leave_if(failed, evaluate.exit))

@@ -91,7 +91,8 @@ def _can_fail(statement: ir.Statement) -> bool:
             or bool(statement.results and not nests.is_unrolled)
         )
     is_endless = isinstance(statement, ir.Loop) and statement.counter is None
-    return is_endless or isinstance(statement, (ir.Check, ir.Leave, ir.Allocate))
+    is_stable_sort = isinstance(statement, ir.Sort) and statement.is_stable
+    return is_endless or is_stable_sort or isinstance(statement, (ir.Check, ir.Leave, ir.Allocate))
 
 
 class IterationWriter(KernelWriter):

@@ -1,6 +1,5 @@
 """Calls of NumPy and SciPy from native code."""
 
-import sys
 from collections.abc import Callable, Sequence
 from contextvars import Context
 from functools import cache
@@ -39,31 +38,26 @@ class LibraryFunction:
     ) -> None:
         self.function, self.results, self._in_plan, self._shape = function, results, in_plan, shape
         self._context = _context()
-        is_usual = len(results) == 1 and list(results[0].order) == sorted(results[0].order)
-        self._usual = (np.ndarray, results[0].dtype, len(results[0].order)) if is_usual else None
+        self._kinds = [(dtype, len(order), None if list(order) == sorted(order) else order) for dtype, order in results]
 
     def __call__(self, *operands: Any) -> tuple[Array, ...] | None:
         try:
-            answer = self._context.copy().run(self.function, *operands)
+            values = self._context.copy().run(self.function, *operands)
         except Exception as error:
             if self._in_plan and isinstance(error, MemoryError):
                 raise
             pass_on_interruption(error)
             return None
-        if type(answer) is np.ndarray and (np.ndarray, answer.dtype, answer.ndim) == self._usual:
-            flags, unshared = answer.flags, object()
-            is_fit = flags.carray and flags.owndata and self._shape in (None, answer.shape)
-            del flags
-            if is_fit and sys.getrefcount(answer) == sys.getrefcount(unshared):
-                return (answer,)
-        values = list(answer) if isinstance(answer, (tuple, list)) else [answer]
-        del answer
-        if len(values) != len(self.results):
+        values = [values] if type(values) is np.ndarray or not isinstance(values, (tuple, list)) else [*values]
+        if len(values) != len(self._kinds):
             return None
-        arrays = []
-        for dtype, order in self.results:
-            found = [np.asarray(values.pop(0), dtype if self._in_plan else None)]
-            if found[0].dtype != dtype or found[0].ndim != len(order) or self._shape not in (None, found[0].shape):
+        arrays: tuple[Array, ...] = ()
+        for dtype, rank, order in self._kinds:
+            if type(values[0]) is not np.ndarray or values[0].dtype is not dtype:
+                values[0] = np.asarray(values[0], dtype if self._in_plan else None)
+                if values[0].dtype != dtype:
+                    return None
+            if values[0].ndim != rank or (self._shape is not None and self._shape != values[0].shape):
                 return None
-            arrays.append(take_or_copy(found, order))
-        return tuple(arrays)
+            arrays += (take_or_copy(values, order),)
+        return arrays

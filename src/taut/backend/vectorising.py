@@ -102,7 +102,7 @@ def _lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Lanes | Non
     if found is None or loop.counter is None or not on_stack.issuperset(own := ir.buffers_defined(loop.body)):
         return None
     computes = [x for x in statements if isinstance(x, ir.Compute)]
-    calls = (isinstance(x, ir.Sort) or (isinstance(x, ir.Allocate) and x.contents) for x in statements)
+    calls = (isinstance(x, (ir.Sort, ir.Ufunc)) or (isinstance(x, ir.Allocate) and x.contents) for x in statements)
     if not all(map(needs_no_lanes, computes)) or any(calls):
         return None
     private = {*own, *found.scratch}

@@ -174,11 +174,18 @@ def _require_modest(count: Any) -> None:
         raise Unsupported("a length, an axis or an offset is huge")
 
 
+def _as_length(ctx: Flow, value: Any) -> Any:
+    """Computes a length such as `x.max() + 1`, which is still put off like any array."""
+    return ctx.number(value) if type(value) is Array and value.is_scalar and value.dtype.kind in "iu" else value
+
+
 def define(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Returns the nodes that a routine's definition gives for these values."""
     assert routine.define is not None
     if routine.name in ("pow", "power") and len(args) > 1:
         args = (*args[:-1], _exponent(ctx, args[-1]))
+    if routine.name in routines.TAKE_A_SHAPE and args and not (ctx.is_graph or ctx.is_model):
+        args = (mapped(partial(_as_length, ctx), args[0]), *args[1:])
     nodes: list[Node] = []
     is_wide = any(type(x) is Array and x.dtype == FLOAT64 for x in args) and routine.is_ufunc
 

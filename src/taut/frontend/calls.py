@@ -32,6 +32,7 @@ from taut.frontend import (
     prelude,
     routines,
     rows,
+    search_prelude,
     set_prelude,
 )
 from taut.frontend.body import Body, Point, body_of
@@ -66,6 +67,7 @@ from taut.ir.facts import TINY
 from taut.runtime.routes import Attribute, Held, Item
 
 _MAX_DEPTH = 24
+_IN_LOOPS = loop_prelude.FUNCTIONS | matrix_prelude.FUNCTIONS | search_prelude.FUNCTIONS
 _ANYWHERE = prelude.FUNCTIONS | set_prelude.FUNCTIONS
 
 
@@ -224,11 +226,11 @@ class Calls(Loops):
 
     def _as_loop(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Reads a pure function as the loop that a prelude has for it, or returns NotImplemented."""
-        in_loops = loop_prelude.FUNCTIONS.get(callee) or matrix_prelude.FUNCTIONS.get(callee)
-        own, changing = in_loops or (_ANYWHERE.get(callee) or _scipy_prelude(callee), None)
+        own, changing = _IN_LOOPS.get(callee) or (_ANYWHERE.get(callee) or _scipy_prelude(callee), None)
         if own is None or self.is_graph or self.is_model or self.is_deriving:
             return NotImplemented
-        if changing is not None and (not self.counters or is_prelude(self.frame.globals)):
+        is_fallback = is_prelude(self.frame.globals) and (changing is not None or own.__globals__ is self.frame.globals)
+        if is_fallback or (changing is not None and not self.counters):
             return NotImplemented
         if all(self._is_fixed(x) for x in (args if changing is None else args[changing : changing + 1])):
             return NotImplemented

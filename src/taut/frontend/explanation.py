@@ -84,10 +84,10 @@ def steps_of_statements(
             yield Step(
                 "kernel", ("selection by a mask",), (result,), "its length depends on the data", statement.location
             )
-        elif isinstance(statement, ir.Sort):
-            name, view = "argsort" if statement.positions else "sort", ir.targets(statement)[0]
-            reason = "native code calls NumPy's routine on it"
-            yield Step("kernel", (name,), (f"{len(view.shape)}-d {view.dtype}",), reason, statement.location)
+        elif isinstance(statement, (ir.Sort, ir.Ufunc)):
+            name = statement.name
+            results = tuple(f"{len(view.shape)}-d {view.dtype}" for view in ir.targets(statement))
+            yield Step("kernel", (name,), results, "native code calls the library's routine", statement.location)
         elif isinstance(statement, ir.Call) and statement.name:
             results = tuple(f"{len(view.shape)}-d {view.dtype}" for view in statement.results)
             yield Step("library", (statement.name,), results, f"{statement.name} is a library call", statement.location)

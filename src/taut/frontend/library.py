@@ -107,15 +107,7 @@ def _trial(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str,
         value = numbers.narrowed(ctx, value)
         if type(value) is not Array:
             return example_of(ctx, value) if type(value) is Scalar else value
-        array = np.array(small := miniature(ctx, value, length))
-        if array.dtype.kind in "fc":  # positive, rising and, as a matrix, well conditioned
-            array += np.arange(array.size).reshape(array.shape) / (8 * array.size or 1)
-            array += np.eye(*array.shape[-2:], dtype=array.dtype) * length if array.ndim > 1 else 0
-        if value.is_scalar:
-            return array[()]
-        small.flags.writeable = True  # its gaps may decide the order of the result
-        small[...] = array
-        return small
+        return miniature(ctx, value, length)
 
     operands, options = mapped(model, (args, kwargs))
     with warnings.catch_warnings(action="ignore"):

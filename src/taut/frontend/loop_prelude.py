@@ -10,54 +10,6 @@ import numpy as np
 
 from taut.frontend.values import require
 
-_SHORT = 200
-
-
-def _is_real(array: Any) -> bool:
-    return array.ndim == 1 and array.dtype.kind in "if" and array.dtype.itemsize > 2
-
-
-def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
-    require(_is_real(a) and np.isscalar(v) and side in ("left", "right"))
-    key, low, count = np.asarray(v)[()], 0, len(a)
-    require(key.dtype.kind in "if")
-    while count > 1:  # its turns do not depend on the data, so no branch is guessed wrong
-        half = count // 2
-        low, count = low + half * _passes(a[low + half - 1], key, side), count - half
-    return np.int64(low + _passes(a[low], key, side) if count else 0)
-
-
-def _passes(item: Any, key: Any, side: str) -> int:
-    """Tells whether a key belongs after an item, in an order that has NaN last."""
-    return int(~(item >= key) & (item == item) if side == "left" else (item <= key) | (key != key))
-
-
-def _interpolated(x: Any, xp: Any, fp: Any) -> Any:
-    if x != x:
-        return np.float64(x)
-    if x < xp[0] or x >= xp[-1]:
-        return fp[0] if x < xp[0] else fp[-1]
-    k = searchsorted(xp, x, "right") - 1
-    slope = (fp[k + 1] - fp[k]) / (xp[k + 1] - xp[k])
-    value = slope * (x - xp[k]) + fp[k]
-    if value != value:  # which may come of infinities
-        value = slope * (x - xp[k + 1]) + fp[k + 1]
-    return fp[k] if x == xp[k] or (value != value and fp[k] == fp[k + 1]) else value
-
-
-def interp(x: Any, xp: Any, fp: Any) -> Any:
-    require((xp.ndim, xp.dtype, fp.ndim, fp.dtype) == (1, np.float64, 1, np.float64))
-    require(len(xp) == len(fp) > 1)
-    if isinstance(x, float):
-        return _interpolated(x, xp, fp)
-    require((x.ndim, x.dtype) == (1, np.float64))
-    if len(x) > _SHORT or not (xp[:-1] <= xp[1:]).all():
-        return np.interp(x, xp, fp)
-    values = np.empty(len(x))
-    for k in range(len(x)):
-        values[k] = _interpolated(x[k], xp, fp)
-    return values
-
 
 def _rolled(a: Any, shift: Any, axis: Any) -> Any:
     require(isinstance(shift, (int, np.int64, np.int32)))
@@ -86,6 +38,36 @@ def delete(arr: Any, obj: Any) -> Any:
     return result
 
 
+def insert(arr: Any, obj: Any, values: Any) -> Any:
+    require(arr.ndim == 1 and type(obj) in (int, np.int64) and np.isscalar(values) and arr.dtype.kind == "f")
+    require(-len(arr) <= obj <= len(arr))
+    result, position = np.empty(len(arr) + 1, arr.dtype), obj + len(arr) if obj < 0 else obj
+    result[:position] = arr[:position]
+    result[position] = values
+    result[position + 1 :] = arr[position:]
+    return result
+
+
+def repeat(a: Any, repeats: Any) -> Any:
+    require((a.ndim, repeats.ndim, repeats.dtype.kind) == (1, 1, "i"))
+    if len(a) != len(repeats) or not ((repeats >= 0) & (repeats < 2**20)).all():
+        return np.repeat(a, repeats)
+    result, start = np.empty(repeats.sum(), a.dtype), 0
+    for k in range(len(a)):
+        result[start : start + int(repeats[k])] = a[k]
+        start += int(repeats[k])
+    return result
+
+
+def unravel_index(indices: Any, shape: Any) -> Any:
+    require(type(indices) in (int, np.int64) and type(shape) is tuple and len(shape) in (2, 3))
+    require(all([type(length) is int and length > 0 for length in shape]))  # noqa: C419
+    rest, last = divmod(np.int64(indices), shape[-1])
+    found = (rest, last) if len(shape) == 2 else (*divmod(rest, shape[1]), last)
+    require(0 <= found[0] < shape[0])
+    return found
+
+
 def weighted_position(count: int, p: Any, uniform: float) -> int:
     """Returns what `choice` makes of one uniform draw."""
     require((p.shape, p.dtype) == ((count,), np.float64))
@@ -110,8 +92,9 @@ def weighted_positions(count: int, p: Any, uniforms: Any) -> Any:
 
 # With the position of the argument that must change as the program runs. Otherwise a graph does better.
 FUNCTIONS: dict[Any, tuple[Callable[..., Any], int]] = {
-    np.searchsorted: (searchsorted, 1),
-    np.interp: (interp, 0),
     np.roll: (roll, 1),
     np.delete: (delete, 1),
+    np.insert: (insert, 1),
+    np.repeat: (repeat, 1),
+    np.unravel_index: (unravel_index, 0),
 }

@@ -88,8 +88,9 @@ class Memory(Inputs):
     def _leaf(self, view: ir.View) -> Node:
         if view not in self._leaves:
             leaf = self._leaves[view] = strides.stand_in(self.facts, view)
-            named = (source for array, source in self.arrays if array.view.buffer is view.buffer)
-            leaf.attrs = next(({"name": self.source_name(source)} for source in named), leaf.attrs)
+            for array, source in reversed(self.arrays):
+                if array.view.buffer is view.buffer:  # a message counts its indices within the view
+                    leaf.attrs = {"name": self.source_name(source) + "[...]" * (array.view != view)}
             self._views[leaf] = view
         return self._leaves[view]
 

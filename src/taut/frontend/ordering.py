@@ -103,6 +103,10 @@ def miniature(ctx: Flow, array: Array, length: int) -> Any:
     gap = 1 if strides.is_dense(view, order) else 2
     block = np.ones([shape[k] if view.strides[k] != 0 else 1 for k in order] + [gap], array.dtype)[..., 0]
     model = np.broadcast_to(block.transpose(np.argsort(order).tolist()), shape)
+    if model.dtype.kind in "fc":  # positive, rising and, as a matrix, well conditioned
+        values = 1 + np.arange(model.size).reshape(shape) / (8 * model.size or 1)
+        model.flags.writeable = True
+        model[...] = values + (np.eye(shape[-2], shape[-1]) * length if len(shape) > 1 else 0)
     return model[()] if array.is_scalar else model
 
 

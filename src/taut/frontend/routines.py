@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from taut import functions
+from taut.functions import decompositions
 
 # These give an array of rank 0 where others give a scalar.
 _KEEP_ARRAYS = """array asanyarray asarray astype copy cov empty empty_like full full_like isin ones ones_like pad
@@ -133,6 +134,8 @@ def of_function(function: Any) -> Routine | None:
     if function in functions.FUNCTIONS:
         gives: Any = "view" if function in functions.VIEWS else "alias" if function in functions.ALIASES else "new"
         return Routine(name, function, functions.FUNCTIONS[function], gives)
+    if function in decompositions.DEFINITIONS:
+        return Routine(name, function, decompositions.DEFINITIONS[function])
     if name in _names(_PURE) | _names(_SELECTING) and any(
         getattr(x, name, None) is function for x in (np, np.linalg, np.fft)
     ):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from taut.frontend.values import require
+from taut.planner.inlining.members import MOST_PAIRS, MOST_UNROLLED
 
 _WORTH_COUNTING = 256
 
@@ -55,6 +56,25 @@ def unique(ar: Any, return_index: bool = False, return_inverse: bool = False, re
     return answer if len(answer) > 1 else found
 
 
+def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Any:
+    """Many integers are looked up in a table if their range is narrow, and otherwise among the sorted members."""
+    require(type(element) is type(test_elements) is np.ndarray and element.ndim and type(invert) is bool)
+    require(np.can_cast(element.dtype, np.int64) and np.can_cast(test_elements.dtype, np.int64))
+    values, members = element.astype(np.int64), test_elements.astype(np.int64).ravel()
+    if len(members) <= MOST_UNROLLED or values.size * len(members) <= MOST_PAIRS:
+        return np.isin(element, test_elements, invert=invert)
+    least, most = members.min(), members.max()
+    if float(most) - float(least) < 8 * (values.size + len(members)):
+        table = np.zeros(most - least + 1, bool)
+        table[members - least] = True
+        nearest = np.minimum(np.maximum(values, least), most)
+        found = table[nearest - least] & (nearest == values)
+    else:
+        members = np.sort(members)
+        found = members[np.minimum(np.searchsorted(members, values), len(members) - 1)] == values
+    return np.ascontiguousarray(found != invert)
+
+
 def _among(ar1: Any, ar2: Any, invert: bool) -> Any:
     require(type(ar2) is np.ndarray and ar1.dtype == ar2.dtype)
     found = unique(ar1)
@@ -74,5 +94,5 @@ def union1d(ar1: Any, ar2: Any) -> Any:
 
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    getattr(np, own.__name__): own for own in (unique, intersect1d, setdiff1d, union1d)
+    getattr(np, own.__name__): own for own in (unique, isin, intersect1d, setdiff1d, union1d)
 }

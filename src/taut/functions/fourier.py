@@ -75,8 +75,8 @@ def _along_several(operation: Operation, default_axes: tuple[int, ...] | None) -
     return definition
 
 
-_ALONG_ONE = {name: _transform(name) for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")}
-fft, ifft, rfft, irfft, hfft, ihfft = map(_along_one, _ALONG_ONE.values())
+ALONG_ONE = {name: _transform(name) for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft")}
+fft, ifft, rfft, irfft, hfft, ihfft = map(_along_one, ALONG_ONE.values())
 MULTIDIMENSIONAL = [_transform(name) for name in ("fftn", "ifftn", "rfftn", "irfftn")]
 fftn, ifftn, rfftn, irfftn = (_along_several(operation, None) for operation in MULTIDIMENSIONAL)
 fft2, ifft2, rfft2, irfft2 = (_along_several(operation, (-2, -1)) for operation in MULTIDIMENSIONAL)
@@ -88,7 +88,7 @@ def by_axes(node: Node, x: Node, lengths: Any, axes: Any, norm: Any) -> Node:
     others = "ifft" if name.startswith("i") else "fft"
     passes = [*((others, *step) for step in steps[:-1]), (name, *steps[-1])]
     for kind, length, axis in passes if name == "irfft" else reversed(passes):
-        x = _ALONG_ONE[kind](x, lengths=(length,), axes=(axis,), norm=norm)
+        x = ALONG_ONE[kind](x, lengths=(length,), axes=(axis,), norm=norm)
     return x
 
 

@@ -84,7 +84,7 @@ def _partitioned(operation: Operation, x: Node, axis: int, kth: Any) -> Node:
     length = x.shape[axis]
     if isinstance(length, int) and 0 not in x.shape and not all(-length <= k < length for k in places):
         raise SchemaError(f"error in {operation.name}: kth={kth} is out of range for axis {axis} of {x.describe()}")
-    return operation(x, kth=places, axis=axis)
+    return operation(x, kth=places[0] if len(places) == 1 else places, axis=axis)
 
 
 def partition(a: Operand, kth: Any, axis: int | None = -1) -> Node:

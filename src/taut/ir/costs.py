@@ -8,7 +8,7 @@ from taut.ir.facts import Facts
 _PER_STATEMENT = 2
 _FEW_ITERATIONS = 16
 ENDLESS_COUNT = 2**32
-SORT_WORK = 16  # for each value
+_SORT_WORK, _UFUNC_WORK = 16, 100  # for each value
 
 
 def _repeats(statement: ir.Statement) -> int | None:
@@ -34,6 +34,10 @@ def work_of(block: ir.Block) -> int:
     return _PER_STATEMENT * max(1, len(block)) + sum((_repeats(x) or 0) * work_of(part) for x, part in inner if part)
 
 
+def routine_work(call: ir.Sort | ir.Ufunc) -> Dim:
+    return volume(ir.views_of(call)[0].shape) * (_SORT_WORK if isinstance(call, ir.Sort) else _UFUNC_WORK)
+
+
 def is_brief(block: ir.Block) -> bool:
     """Tell whether `work_of` counts all of a block's work."""
     for statement in ir.walk(block):
@@ -42,7 +46,7 @@ def is_brief(block: ir.Block) -> bool:
         if (
             makes_arrays
             or is_blank
-            or isinstance(statement, (ir.Compute, ir.Call, ir.Compress, ir.Sort))
+            or isinstance(statement, (ir.Compute, ir.Call, ir.Compress, ir.Sort, ir.Ufunc))
             or _repeats(statement) is None
         ):
             return False
@@ -70,8 +74,8 @@ def steady_work(block: ir.Block, facts: Facts) -> Dim | None:
         elif isinstance(statement, ir.Compute):
             nodes = topological(statement.roots)
             parts = [sum(volume(map(facts.polynomial, node.shape)) for node in nodes) // 4]
-        elif isinstance(statement, ir.Sort):
-            parts = [volume(statement.values.shape) * SORT_WORK]
+        elif isinstance(statement, (ir.Sort, ir.Ufunc)):
+            parts = [routine_work(statement)]
         known = [part for part in parts if part is not None and facts.is_early(part)]
         if len(known) < len(parts) or not facts.is_early(times) or not facts.is_at_least(times):
             return None

@@ -103,8 +103,8 @@ class _Printer:
                 return f"{self._values(ir.defines(statement))} = {self._object(call)}"
             case ir.Compress(result):
                 return f"{self.value(result)} = compress({self._values(ir.reads(statement))})"
-            case ir.Sort():
-                return f"sort {self._values(ir.reads(statement))}"
+            case ir.Sort() | ir.Ufunc():
+                return f"{statement.name} {self._values(ir.reads(statement))}"
             case ir.Draw(name, operands, before, after, target):
                 return f"{self._values([target, *after])} = draw {name}({self._values([*operands, *before])})"
             case ir.Scope(label):

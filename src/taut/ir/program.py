@@ -41,6 +41,7 @@ from taut.ir.statements import (
     Sort,
     Statement,
     Store,
+    Ufunc,
     Usually,
     variables_in,
 )  # fmt: skip
@@ -60,6 +61,7 @@ from taut.ir.walks import (
     running,
     sources,
     targets,
+    views_of,
     walk,
 )  # fmt: skip
 
@@ -67,9 +69,9 @@ __all__ = [
     "Access", "Alarm", "Allocate", "Apply", "ArrayOf", "Block", "Buffer", "Call", "Check", "Checkpoint", "Compress",
     "Compute", "Draw", "Evaluate", "Exit", "Given", "Held", "If", "Independence", "Input", "Jump", "Label", "Leave",
     "Let", "Load", "Loop", "Number", "Object", "Option", "PendingError", "Poll", "Program", "Release", "Return",
-    "Scope", "Sort", "Statement", "Store", "Usually", "View", "Work", "allocated", "blocks_of", "buffers_defined",
-    "defined_in", "defines", "exit_of", "has_loops", "inner_labels", "jumps_out", "new_buffers", "parts_of", "reads",
-    "running", "sources", "targets", "variables_in", "walk",
+    "Scope", "Sort", "Statement", "Store", "Ufunc", "Usually", "View", "Work", "allocated", "blocks_of",
+    "buffers_defined", "defined_in", "defines", "exit_of", "has_loops", "inner_labels", "jumps_out", "new_buffers",
+    "parts_of", "reads", "running", "sources", "targets", "variables_in", "views_of", "walk",
 ]  # fmt: skip
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from taut.graph import Dim, Location, Node, topological
 from taut.ir.values import Apply, Buffer, Given, Object, View
 
@@ -188,7 +190,31 @@ class Sort:
 
     values: View
     positions: View | None
+    is_stable: bool
+    exit: Exit | None  # a stable sort may lack memory
     location: Location | None
+
+    @property
+    def name(self) -> str:
+        return "argsort" if self.positions else "sort"
+
+
+@dataclass(eq=False)
+class Ufunc:
+    """Runs the compiled loop of a library's ufunc. The first axis of each view is for rows, and the rest are its core.
+
+    With an exit it may raise, and so holds the GIL.
+    """
+
+    ufunc: np.ufunc
+    sources: list[View]
+    targets: list[View]
+    exit: Exit | None
+    location: Location | None
+
+    @property
+    def name(self) -> str:
+        return self.ufunc.__name__
 
 
 @dataclass(eq=False)
@@ -290,7 +316,7 @@ class Return:
 
 
 Statement: TypeAlias = (
-    Let | Load | Store | Check | Allocate | Compute | Call | Access | Evaluate | Compress | Sort | Draw | Release
-    | If | Scope | Loop | Jump | Checkpoint | Poll | Leave | Return
+    Let | Load | Store | Check | Allocate | Compute | Call | Access | Evaluate | Compress | Sort | Ufunc | Draw
+    | Release | If | Scope | Loop | Jump | Checkpoint | Poll | Leave | Return
 )  # fmt: skip
 Block: TypeAlias = list[Statement]

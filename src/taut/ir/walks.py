@@ -27,6 +27,7 @@ from taut.ir.statements import (
     Sort,
     Statement,
     Store,
+    Ufunc,
     variables_in,
 )  # fmt: skip
 from taut.ir.values import ArrayOf, Buffer, Number, Object, View, parts_of
@@ -65,6 +66,11 @@ def _used_by(value: Object) -> list[Node | View]:
     return [*(x.node for x in parts if type(x) is Number), *flags, *(x.view for x in arrays)]
 
 
+def views_of(call: Sort | Ufunc) -> list[View]:
+    """List the memory that a library's routine is given, in the order of its arguments."""
+    return [*call.sources, *call.targets] if isinstance(call, Ufunc) else [call.values, *filter(None, [call.positions])]
+
+
 def reads(statement: Statement) -> list[Node | View]:
     """List the scalars and the memory that a statement uses, leaving out its blocks."""
     match statement:
@@ -80,8 +86,8 @@ def reads(statement: Statement) -> list[Node | View]:
             return [*statement.operands.values(), *(statement.alarm.scalars if statement.alarm else ())]
         case Compress(source=source, mask=mask):
             return [mask] if source is None else [source, mask]
-        case Sort(values, positions):
-            return [values] if positions is None else [values, positions]
+        case Sort() | Ufunc():
+            return [*views_of(statement)]
         case Draw():
             return [*statement.operands, *statement.before]
         case Loop() | Jump():
@@ -134,8 +140,8 @@ def targets(statement: Statement) -> list[View]:
     """List the views of existing memory that a statement writes."""
     if isinstance(statement, Compute):
         return [view for leaf, _ in statement.writes if isinstance(view := statement.operands[leaf], View)]
-    if isinstance(statement, Sort):
-        return [statement.positions or statement.values]
+    if isinstance(statement, (Sort, Ufunc)):
+        return statement.targets if isinstance(statement, Ufunc) else [statement.positions or statement.values]
     return [statement.target] if isinstance(statement, Store) else []
 
 

@@ -10,9 +10,9 @@ from taut.ir.verifier import verify
 from taut.passes.batching import batch_products
 from taut.passes.independence import mark_independent
 from taut.passes.lifetimes import release_early
-from taut.passes.sorting import sort_natively
+from taut.passes.routines import call_natively
 
-PASSES = (batch_products, sort_natively, mark_independent, release_early)
+PASSES = (batch_products, call_natively, mark_independent, release_early)
 
 
 def optimise(program: Program, passes: Sequence[Callable[[Program], Program]] = PASSES) -> Program:

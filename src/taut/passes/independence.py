@@ -23,7 +23,7 @@ def _is_closed(loop: ir.Loop) -> bool:
     statements = list(ir.running(loop.body))
     if loop.counter is None or any(isinstance(x, ir.Buffer) for x in loop.label.parameters):
         return False
-    if not all(isinstance(x, _PLAIN + _ONLY_LEAVE) for x in statements):
+    if not all(isinstance(x, _PLAIN + _ONLY_LEAVE) or (isinstance(x, ir.Ufunc) and not x.exit) for x in statements):
         return False
     own = ir.buffers_defined(loop.body)
     passed = (x for s in statements if isinstance(s, (ir.Jump, ir.Loop)) for x in s.arguments if isinstance(x, ir.View))

@@ -11,6 +11,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import BOOL, FLOAT32, INT32, INT64, DType, fits_kernels, is_float
+from taut.functions.statistics import TOTAL_WEIGHT
 from taut.graph import Node, Operation, Slice
 from taut.graph.algebra import MULTIPLY_ADD
 from taut.graph.complexes import COMPLEX
@@ -134,6 +135,8 @@ def _rewrite(node: Node) -> Node:
     if node.op.name == "accumulate" and node.attrs["ufunc"] in _RUNNING_EXTREMES and node.dtype.kind in "iuf":
         scan = _RUNNING_EXTREMES[node.attrs["ufunc"]]
         return scan(graph.astype(node.args[0], node.dtype), axis=node.attrs["axis"])
+    if node.op is TOTAL_WEIGHT:
+        return REQUIRE(node.args[0], graph.apply("not_equal", node.args[0], 0))
     if node.op is TAKE:
         source, *indices = node.args
         return GATHER(source, *map(in_range, indices, source.dims))

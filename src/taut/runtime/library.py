@@ -1,10 +1,10 @@
 """The steps of a plan that NumPy, or an operation's own Python code, carries out."""
 
 import operator
-import sys
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextvars import Context
 from functools import partial
+from sys import getrefcount
 from typing import Any
 
 import numpy as np
@@ -89,14 +89,17 @@ class LibraryStep:
         return take_or_copy(found, self._order)
 
 
-def take_or_copy(holder: list[Array], order: Sequence[int]) -> Array:
-    """Take a library's result out of a list, as an array that nothing else refers to, with its axes in this order.
+def take_or_copy(holder: list[Array], order: Sequence[int] | None) -> Array:
+    """Take a library's result from the front of a list, as an array that nothing else refers to.
 
-    What anyone else can reach may be an operand, a temporary, or a table that the function keeps.
+    Its axes get this order, by default the row-major one. What anyone else can reach may be an operand, a temporary,
+    or a table that the function keeps.
     """
-    array, unshared = holder.pop(), object()
-    is_new = sys.getrefcount(array) == sys.getrefcount(unshared) and array.flags.owndata and array.flags.behaved
-    if is_new and (array.transpose(order) if array.ndim > 1 else array).flags.c_contiguous:
+    array, unshared = holder.pop(0), object()
+    is_new = getrefcount(array) == getrefcount(unshared) and array.flags.owndata
+    if order is None:
+        return array if is_new and array.flags.carray else array.copy()
+    if is_new and array.transpose(order).flags.carray:
         return array
     copy = allocate(array.shape, dense_strides(array.shape, order), array.dtype)
     copy[...] = array

@@ -5,6 +5,7 @@ NumPy lets go of the GIL meanwhile. The parts give the same bits as the whole, s
 
 import ctypes
 import math
+import sys
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextvars import Context, copy_context
 from time import perf_counter
@@ -39,6 +40,12 @@ def shared(node: Node, function: Callable[..., Any], order: Sequence[int]) -> Ca
     return _Shared(function, node.op.spans(node) if node.op.spans else None, order)
 
 
+def _scipy_is_quiet() -> bool:
+    """Each thread has a `scipy.special.errstate` of its own."""
+    special = sys.modules.get("scipy.special")
+    return not special or all(action == "ignore" for error, action in special.geterr().items() if error != "memory")
+
+
 class _Shared:
     """With `spans`, the one operand is not cut along those axes. Otherwise the operands are broadcast."""
 
@@ -48,7 +55,7 @@ class _Shared:
 
     def __call__(self, *operands: Any) -> Any:
         whole = np.broadcast(*operands) if self._spans is None else operands[0]
-        if whole.size >= self._fewest and get_threads() > 1:
+        if whole.size >= self._fewest and get_threads() > 1 and (self._spans or _scipy_is_quiet()):
             for axis in self._order:
                 if axis not in (self._spans or ()) and whole.shape[axis] >= _TRIAL_SHARE * _GROUP:
                     return self._in_parts(operands, whole.shape, axis)
@@ -91,6 +98,8 @@ def _on_workers(task: Callable[[slice], None], parts: Iterator[slice], count: in
             yield 0
             while not errors and (rows := next(parts, None)):
                 context.run(task, rows)
+        except GeneratorExit:  # no worker was free
+            return
         except BaseException as error:
             errors.append(error)
         yield 0

@@ -171,12 +171,15 @@ def _source_of(operand: Node) -> Any:
 
 
 def _call_eagerly(eager: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    operands = (x._operand() for x in _items([args, *options.values()]) if isinstance(x, Arithmetic))
-    if lazy := [operand for operand in operands if _source_of(operand) is not None]:
-        names = {operator.getitem: "indexing with a mask", _with_item: "assignment"}
-        name = names.get(eager) or getattr(eager, "__name__", "numpy")
-        if (streamed := _source_of(lazy[0]).call(name, lazy, args, options)) is not NotImplemented:
-            return streamed
+    operands = [x._operand() for x in _items([args, *options.values()]) if isinstance(x, Arithmetic)]
+    names = {operator.getitem: "indexing with a mask", _with_item: "assignment"}
+    name = names.get(eager) or getattr(eager, "__name__", "numpy")
+    if unfed := next(filter(is_placeholder, graph.topological(operands)), None):
+        problem = f"it runs at once in NumPy, and no value was given for {unfed.attrs['name']!r}"
+        raise ExpressionError(f"error in {name}: {problem}; evaluate its operands first, or use taut.fuse")
+    lazy = [operand for operand in operands if _source_of(operand) is not None]
+    if lazy and (streamed := _source_of(lazy[0]).call(name, lazy, args, options)) is not NotImplemented:
+        return streamed
     return eager(*_mapped(_compute, args), **{name: _mapped(_compute, value) for name, value in options.items()})
 
 

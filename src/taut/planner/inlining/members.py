@@ -1,4 +1,7 @@
-"""`isin` as comparisons with every member, or as a search among the sorted members."""
+"""`isin` as comparisons with every member, or as a search among the sorted members.
+
+For integers NumPy may make a table, which is quicker than a search. Its size depends on the values.
+"""
 
 from functools import partial, reduce
 
@@ -12,7 +15,7 @@ from taut.planner.inlining import searches
 from taut.planner.inlining.rules import Rules
 from taut.planner.simplify import GATHER
 
-_MOST_UNROLLED, _MOST_PAIRS = 16, 1 << 16
+MOST_UNROLLED, MOST_PAIRS = 16, 1 << 16
 
 
 def is_comparable(x: Node, members: Node) -> bool:
@@ -34,12 +37,12 @@ def _isin(node: Node, x: Node, members: Node, invert: bool, may_sort: bool = Fal
     if not is_comparable(x, members):
         return None
     flat, dtype = graph.reshape(members, -1), graph.result_dtype(x, members)
-    if volume(members) <= _MOST_UNROLLED:
+    if volume(members) <= MOST_UNROLLED:
         matches = [equal(x, graph.index(flat, k)) for k in range(flat.dims[0])]
         return _inverted(stretched(reduce(partial(apply, "logical_or"), matches), node.shape), invert)
-    if volume(x) * volume(members) <= _MOST_PAIRS:
+    if volume(x) * volume(members) <= MOST_PAIRS:
         return by_comparing(x, flat, invert)
-    if not may_sort or volume(members) > min(volume(x), 2**30):
+    if not may_sort or dtype.kind != "f" or volume(members) > min(volume(x), 2**30):
         return None
     table, values = sorting.SORT(graph.astype(flat, dtype), axis=0, stable=False), graph.astype(x, dtype)
     place = minimum(searches.search(searches.ascending(table), values, "left"), length_of(flat.dims[0] - 1))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from taut import graph
-from taut.dtypes import FLOAT32, FLOAT64, INT64, is_float
+from taut.dtypes import FLOAT32, FLOAT64, INT32, INT64, is_float
 from taut.functions import sorting
 from taut.functions.arithmetic import add, divide, equal, isnan, less, maximum, minimum, multiply, subtract
 from taut.functions.operands import spread
@@ -23,7 +23,7 @@ from taut.planner.inlining.rules import Rules
 from taut.planner.simplify import GATHER, REQUIRE
 
 _MOST_LEVELS, _MOST_SELECTED = 8, 2
-_LONG_ROW = 2048  # from here on a partition or two take less than a sort
+LONG_ROW = 2048  # from here on a partition or two take less than a sort
 _MASKED_ROW = 600  # NumPy's `nanmedian` of shorter rows averages the middle value with itself
 
 
@@ -50,38 +50,41 @@ def by_network(x: Node, axes: Sequence[int], positions: int, skips_nan: bool) ->
     return Ranking(at, lambda k: at(add(k, 1)), reduce(partial(apply, "logical_or"), map(isnan, values)))
 
 
-def _rows(x: Node, axes: Sequence[int]) -> Node:
-    moved, kept = moveaxis(x, axes, range(-len(axes), 0)), x.ndim - len(axes)
+def _rows(x: Node, axes: Sequence[int], fewest_bytes: int) -> Node:
+    """Narrower integers are widened, since NumPy may have no SIMD code for them."""
+    is_narrow = x.dtype.kind in "iu" and x.dtype.itemsize < fewest_bytes
+    moved, kept = moveaxis(graph.astype(x, INT32) if is_narrow else x, axes, range(-len(axes), 0)), x.ndim - len(axes)
     return graph.reshape(moved, (*moved.shape[:kept], volume(moved.shape[kept:])))
 
 
 def by_sorting(x: Node, axes: Sequence[int], positions: int, skips_nan: bool) -> Ranking:
-    rows = _rows(x, axes)
+    rows = _rows(x, axes, 4)
     *kept, length = rows.shape
     ranked = sorting.SORT(rows, axis=len(kept), stable=False)
     counters, last = [spread(graph.iota(n), k, len(kept)) for k, n in enumerate(kept)], graph.size_node(length - 1)
 
     def at(position: Node) -> Node:
-        return GATHER(ranked, *counters, graph.astype(minimum(maximum(position, 0), last), INT64))
+        found = GATHER(ranked, *counters, graph.astype(minimum(maximum(position, 0), last), INT64))
+        return graph.astype(found, x.dtype)
 
     return Ranking(at, lambda k: at(add(k, 1)), isnan(at(last)))
 
 
 def _neighbours(rows: Any, position: Any) -> Any:
-    """Give the value at a position of each sorted row, and the next one. That is NaN if the row has any."""
+    """Give the value at a position of each sorted row, and the next one that is not NaN."""
     at = min(max(int(position), 0), rows.shape[-1] - 1)
     parted = np.partition(rows, at)
-    return np.stack([parted[..., at], parted[..., min(at + 1, rows.shape[-1] - 1) :].min(axis=-1)])
+    return np.stack([parted[..., at], np.fmin.reduce(parted[..., min(at + 1, rows.shape[-1] - 1) :], -1)])
 
 
 _NEIGHBOURS = Operation("partition", lambda x, _: ((2, *x.shape[:-1]), x.dtype), _neighbours, can_fail=False)
 
 
 def by_selecting(x: Node, axes: Sequence[int], positions: int, skips_nan: bool) -> Ranking:
-    rows = _rows(x, axes)
-    if skips_nan or positions > _MOST_SELECTED or rows.dims[-1] < _LONG_ROW:
+    rows = _rows(x, axes, 2)
+    if (skips_nan and rows.ndim > 1) or positions > _MOST_SELECTED or rows.dims[-1] < LONG_ROW:
         return by_sorting(x, axes, positions, skips_nan)
-    at, after = (lambda k, side=side: graph.index(_NEIGHBOURS(rows, k), side) for side in (0, 1))
+    at, after = (lambda k, side=side: graph.astype(graph.index(_NEIGHBOURS(rows, k), side), x.dtype) for side in (0, 1))
     return Ranking(at, after, graph.reduce("any", isnan(rows), -1))
 
 

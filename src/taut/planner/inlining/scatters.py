@@ -9,6 +9,7 @@ from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, INT32
 from taut.functions import histograms, indexing, scatters
 from taut.functions.arithmetic import absolute, add, divide, less, maximum, minimum, multiply, subtract
+from taut.functions.creation import linspace
 from taut.functions.operands import length_of, part, stretched
 from taut.graph import Node, Slice, apply, where
 from taut.graph.leaves import IOTA
@@ -138,6 +139,15 @@ def _binned(node: Node, positions: Node, inside: Node, weights: tuple[Node, ...]
     return graph.reshape(part(totals, 0, None, -1), node.shape)
 
 
+def _bin_edges(node: Node, extremes: Node, function: Any, bins: int) -> Node | None:
+    """Equal extremes, and edges that are not finite or not distinct, are left to NumPy."""
+    if function is not np.histogram_bin_edges or extremes.dtype != FLOAT64:
+        return None
+    edges = linspace(graph.index(extremes, 0), graph.index(extremes, 1), bins + 1)
+    rises = less(part(edges, 0, None, -1), part(edges, 0, 1))
+    return REQUIRE(edges, graph.reduce("all", rises))
+
+
 def _histogram(node: Node, x: Node, edges: Node, *weights: Node, even: bool, range: Any) -> Node | None:
     if volume(node) > _MOST_EDGES or any(w.dtype not in (FLOAT32, FLOAT64) for w in weights):
         return None
@@ -158,6 +168,7 @@ def _histogram2d(node: Node, x: Node, y: Node, rows: Node, columns: Node, *weigh
 
 
 RULES: Rules = {
+    histograms.BIN_EDGES: _bin_edges,
     indexing.SCATTER: _assign,
     scatters.UFUNC_AT: _ufunc_at,
     scatters.SCATTER_ADD: _scatter_add,

@@ -21,7 +21,6 @@ _BYTES_DATA = bytes.__basicsize__ - 1
 _FASTCALL_WITH_KEYWORDS = 0x80 | 0x2
 _VECTORCALL_OFFSET, _TYPE_FLAGS, _HAS_VECTORCALL = 7 * WORD, 21 * WORD, 1 << 11
 _NUMPY_ABI = 0x02000000
-_SORT, _ARGSORT = 33 * WORD, 36 * WORD  # the default kinds, in a PyArray_ArrFuncs
 _NUMPY_SLOTS = {
     "SetHandler": 304,
     "GetNDArrayCVersion": 0,
@@ -94,7 +93,7 @@ def array_int(array: Value, field: str) -> Value:
 
 
 def call_numpy(f: Function, name: str, result: Any, *args: Operand) -> Value:
-    return call_at(f, _numpy_api(name), result, *args)
+    return call_at(f, numpy_api(name), result, *args)
 
 
 def new_array(data: Value, dtype: Value, rank: Value, shape: Value, strides: Value, flags: Value) -> Value:
@@ -132,17 +131,11 @@ def _core() -> Any:
     return importlib.import_module("numpy._core._multiarray_umath")
 
 
-def _numpy_api(name: str) -> int:
+def numpy_api(name: str) -> int:
     table = python_function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
         _core()._ARRAY_API, None
     )
     return _word(table + WORD * _NUMPY_SLOTS[name]).value
-
-
-def sorting_routine(dtype: np.dtype[Any], gives_positions: bool) -> int:
-    """The address of what `np.sort` or `np.argsort` calls for each row, or 0. For numbers it needs no GIL."""
-    functions = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(_numpy_api("GetArrFuncs"))(dtype)
-    return _word(functions + (_ARGSORT if gives_positions else _SORT)).value
 
 
 def error_state() -> ContextVar[Any]:
@@ -153,7 +146,7 @@ def error_state() -> ContextVar[Any]:
 
 def set_data_handler(capsule: int) -> None:
     """Has NumPy allocate through this handler, in the current context."""
-    ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(_numpy_api("SetHandler"))(capsule)
+    ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p)(numpy_api("SetHandler"))(capsule)
 
 
 def _permanent(data: bytes) -> Address:
@@ -193,7 +186,7 @@ def layouts_are_known() -> bool:
         (sys.implementation.name, sys.byteorder, sys.maxsize) == ("cpython", "little", 2**63 - 1)
         and (object.__basicsize__, np.ndarray.__basicsize__) == (2 * WORD, len(_Array._fields) * WORD)
         and hasattr(_core(), "_extobj_contextvar")
-        and ctypes.PYFUNCTYPE(ctypes.c_uint)(_numpy_api("GetNDArrayCVersion"))() == _NUMPY_ABI
+        and ctypes.PYFUNCTYPE(ctypes.c_uint)(numpy_api("GetNDArrayCVersion"))() == _NUMPY_ABI
         and _objects_agree()
         and _arrays_agree()
     )
