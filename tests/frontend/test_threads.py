@@ -132,6 +132,7 @@ def outcome(function, arguments):
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("TAUT_NESTS", "0:20").split(":"))))
 def test_a_random_nest_does_in_lanes_and_on_threads_what_it_does_undecorated(seed, eager, monkeypatch):
     monkeypatch.setattr(vectorising, "_WORTH", [1e9, 1e9, 1][seed % 3])
+    monkeypatch.setattr(iterations, "_WORTH_PASSING", [0, 0, 1e9][seed // 4 % 3])
     nest = Nest(seed)
     plain = load(nest.source)["f"]
     fused = taut.fuse(plain)
@@ -140,6 +141,45 @@ def test_a_random_nest_does_in_lanes_and_on_threads_what_it_does_undecorated(see
         *arrays, number = nest.arguments(n, call)
         guarded = [beside_unreadable_page(array, seed % 5 > 0) for array in arrays]
         assert outcome(fused, (*guarded, number)) == outcome(plain, nest.arguments(n, call)), nest.source
+
+
+def farthest(a, out):
+    worst, place = 0, -1
+    for i in range(len(a)):
+        nearest = np.inf
+        for j in range(a.shape[1]):
+            nearest = min(nearest, math.sqrt(a[i, j]))
+        out[i, 0] = nearest
+        if nearest > worst:
+            worst, place = nearest, i
+    return worst, place
+
+
+def likelihood(a, out):
+    total = 0
+    for value in a.ravel():
+        total += math.log(value) - math.exp(value) * 1j
+    return total
+
+
+def decaying(a, out):
+    level = np.float32(1)
+    for i in range(len(a)):
+        level = level / 2 + np.sort(a[i])[3] * a[i, 0]
+    return level
+
+
+@pytest.mark.parametrize("function", [farthest, likelihood, decaying])
+@pytest.mark.parametrize("bad", [1.0, -1.0])
+def test_threads_share_the_work_of_a_loop_that_folds_it(function, bad, eager, shared):
+    a = np.random.default_rng(0).random((9000, 12)) + 0.1
+    a[8500, 5] = bad
+    fused = taut.fuse(function)
+    for _ in range(2):
+        eager(1000)
+        ours, theirs = (np.zeros((len(a), 1)) for _ in range(2))
+        assert outcome(fused, (a, ours)) == outcome(function, (a, theirs))
+    assert any(kernel.is_shared and not kernel.loop.label.parameters for kernel in shared)
 
 
 def test_products_of_columns_have_the_same_bits_in_lanes(eager):

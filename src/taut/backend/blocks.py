@@ -89,6 +89,11 @@ class BlockWriter(MemoryWriter):
     def _label(self, target: ir.Label | ir.Exit) -> str:
         return self._labels.setdefault(target, self.f.label())
 
+    def _forget_labels(self, loop: ir.Loop) -> None:
+        """Let a loop's body be written once more."""
+        for label in ir.inner_labels(loop):
+            self._labels.pop(label, None)
+
     def _leave_if(self, condition: Value, exit: ir.Exit) -> None:
         self.f.branch(self._label(exit), condition, rare=True)
 

@@ -4,13 +4,13 @@ Addresses of Python's objects are read from the table, so that programs of the s
 """
 
 from collections.abc import Callable
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 from taut.backend import recipes, support
 from taut.backend.blocks import PER_MICROSECOND, POLL_WORK
 from taut.backend.containers import ContainerWriter
-from taut.backend.iterations import iterations_for
+from taut.backend.iterations import ahead_for, iterations_for
 from taut.backend.loop_kernels import CAPTURE, TRIAL_WORK, LoopKernel
 from taut.backend.plans import Planner
 from taut.backend.spreading import Run, spread
@@ -26,6 +26,7 @@ from taut.runtime.native.records import WORD, Packer, Record, get, put
 from taut.runtime.native.system import c_int, call_c, keep_for_good
 
 _NEVER_FREED = 1 << 40
+_PASSED_BYTES = 64 << 10
 _STACK_BYTES = 256
 _NOTE, _MAX_NOTES = 4 * WORD, 512
 _PER_NANOSECOND = 4  # scalar operations of compiled code
@@ -204,7 +205,7 @@ class ProgramWriter(ContainerWriter):
     def _write_range(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         """Offer a loop's iterations to its kernel, if it has one, and run those that are left in the scalar loop."""
         given = loop, self._program.facts, self.classes, self._on_stack
-        kernel = None if self._is_in_kernel else iterations_for(*given) or wavefronts_for(*given)
+        kernel = None if self._is_in_kernel else ahead_for(*given) or iterations_for(*given) or wavefronts_for(*given)
         if kernel is None:
             self._write_iterations(loop, counter, count)
             return
@@ -225,7 +226,7 @@ class ProgramWriter(ContainerWriter):
         self._is_in_kernel = self._is_fallback = False
         f.branch(done, end >= count)
         with self.aside():
-            has_run = self._spread(kernel, run, end, count)
+            has_run = (self._spread if kernel.loop is loop else partial(self._fold, loop))(kernel, run, end, count)
             put(counter, 0, position := end + maximum(has_run, 0))
             put(stretch, 0, run.stretch)
             self._add_work(run.elapsed * _PER_NANOSECOND)
@@ -236,6 +237,26 @@ class ProgramWriter(ContainerWriter):
         f.branch(again)
         f.place(done)
         self._read_variables(loop.label)
+
+    @cached_property
+    def _passed(self) -> Value:
+        """The scalars that the first part of a split loop passes to the second. No two such loops run at once."""
+        return self.f.stack(_PASSED_BYTES)
+
+    def _fold(self, loop: ir.Loop, kernel: LoopKernel, run: Record, first: Value, end: Value) -> Value:
+        """Offer the first part of a split loop to its kernel, run the second in order, and give the iterations run."""
+        assert loop.fission is not None
+        _, after, places = loop.fission
+        rows, start = _PASSED_BYTES // sum(view.dtype.itemsize for view in places) & -64, 0
+        for view in places:
+            self.point(view.buffer, self._passed + (start - first * view.dtype.itemsize))
+            start += rows * view.dtype.itemsize
+        has_run = self._spread(kernel, run, first, first + minimum(end - first, rows))
+        self._forget_labels(after)
+        put(counter := self.f.stack(WORD), 0, first)
+        with self.aside():
+            self._write_iterations(after, counter, first + has_run)
+        return has_run
 
     def _written_extent(self, buffer: ir.Buffer, span: ir.View | None) -> tuple[Value, Value]:
         """Give the addresses between which a kernel may write to a buffer."""

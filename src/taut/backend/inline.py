@@ -260,8 +260,10 @@ class InlineWriter:
         def add(total: _Total, reduced: Index) -> None:
             (value,) = self._element(operand, within(node, index, reduced))
             if axis is not None and (self._vector.mask is not None or self._vector.lanes == 1):
-                fresh = f.vector(range(lanes), I32).eq(0) if self._vector.mask is None else self._vector.mask
-                value = fresh.select(value, total.state.neutral)
+                inside = f.constant(1) if self._vector.inside is None else self._vector.inside
+                value = (f.vector(range(lanes), I32) < inside.to(I32) + _hidden_zero(f)).select(
+                    value, total.state.neutral
+                )
             positions = self._computed(Node(IOTA, (), {}, (1,), node.dtype), reduced[:1]) if name[:3] == "arg" else ()
             total.add(value, *positions)
 
@@ -308,6 +310,12 @@ class _Total:
             with self._f.when(countdown.value.eq(0), rare=True):
                 countdown.set(SUM_RUN)
                 self.state.fold()
+
+
+def _hidden_zero(f: Function) -> Value:
+    """A zero that LLVM cannot see. Version 22 aborts on some sums across vectors whose last lanes are constant."""
+    text = 'call i32 asm "", "=r,0"(i32 0) nounwind willreturn memory(none)'
+    return f.pure(text, I32, 1) if f.target.is_x86 else f.constant(0, I32)
 
 
 def _indices(shape: Sequence[Any]) -> Iterator[Index]:

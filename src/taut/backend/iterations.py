@@ -12,7 +12,7 @@ from taut.backend.loop_kernels import TRIAL_WORK, KernelWriter, LoopKernel, kern
 from taut.backend.nests import nests_of
 from taut.backend.scalars import Parts, part_dtypes
 from taut.backend.spreading import Batch
-from taut.backend.vectorising import chosen_lanes
+from taut.backend.vectorising import chosen_lanes, usual_count
 from taut.codegen.conversions import from_memory, memory_type, to_memory
 from taut.codegen.function import Function, Module
 from taut.codegen.ir import I32, I64, PTR, Value, integer, maximum, minimum
@@ -26,6 +26,7 @@ from taut.runtime.native.system import now, update
 
 _VECTOR_WORK, _FEWEST_SHARED = 600, 4  # the least that repays a call of a kernel, and iterations for threads
 _ENDLESS_WORK = 1 << 28  # in one iteration; a thread that is not the caller cannot see Ctrl-C
+_WORTH_PASSING = 12  # instructions for each scalar
 _BETWEEN_TRIALS = 127  # vectors
 _MOST_LEAD = 20_000  # nanoseconds that one trial counts for, since the thread may have been held up
 
@@ -51,6 +52,15 @@ def iterations_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stac
     return kernel if (kernel.is_quicker or kernel.is_shared) and total >= kernel.least_work else None
 
 
+def ahead_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: set[ir.Buffer]) -> Iterations | None:
+    """Make the kernel for the first part of a split loop, if that is long enough to repay passing on its scalars."""
+    if loop.fission is None:
+        return None
+    apart = {view.buffer.number: len(classes) + k for k, view in enumerate(loop.fission.places)}
+    kernel = iterations_for(loop.fission.ahead, facts, classes | apart, on_stack)
+    return kernel if kernel and kernel.cost >= _WORTH_PASSING * len(apart) else None
+
+
 class Iterations(LoopKernel):
     def __init__(
         self, loop: ir.Loop, facts: Facts, work: Dim | None, classes: dict[int, int], on_stack: set[ir.Buffer]
@@ -60,6 +70,7 @@ class Iterations(LoopKernel):
         super().__init__(loop, classes | {x.number: len(classes) + k for k, x in enumerate(found.written)}, on_stack)
         self.independence, self.work, self.apart, self.is_shared = found, work, found.apart, not found.recurrences
         self.lanes, scalar, cost = chosen_lanes(loop, facts, on_stack)
+        self.cost = cost / usual_count(loop, facts)  # of an iteration, in instructions
         self.width = self.lanes[loop].width if loop in self.lanes else 1
         varying = self.lanes[loop].varying if loop in self.lanes else None
         waiting = varying.leaky | varying.divergent if varying else set()
@@ -209,8 +220,7 @@ class IterationWriter(KernelWriter):
             self._write_iterations(loop, counter, first + writer.lanes)
             self._following = None
             f.branch(head)
-        for statement in (loop, *ir.running(loop.body)):
-            self._labels.pop(getattr(statement, "label", None), None)  # type: ignore[arg-type]
+        self._forget_labels(loop)
         f.place(unchanged)
 
     def _block(self, block: ir.Block) -> None:

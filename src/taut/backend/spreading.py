@@ -20,7 +20,7 @@ NEVER = -(2**62)  # as the time that a loop has lost
 # In nanoseconds: the least work for threads, the most between signals, and how much makes a kernel worth compiling.
 SHARED_WORK, _BATCH, REPAYS = 12_000, 100_000_000, 8_000_000
 _TRIAL = 5_000
-_STRIKES, _BAN = 3, 200  # after so many slow runs in a row, that way is left out for so many
+_STRIKES, _BAN = 3, 200  # after so many slow runs in a row, that way is left out for at most so many
 _CACHED_BYTES, _COPIED_BYTES = 1 << 19, (24, 6)  # in a nanosecond: up to that size, and beyond it
 _FEMTO = 1e6
 _REST = 2**62
@@ -43,6 +43,7 @@ class Spread(NamedTuple):
     arrays: int  # that it writes, if it can fail
     strikes: int = 0  # how many runs in a row the kernel has been the slower way
     unshared: int = 0  # how many more runs are to go without threads
+    ban: int = 0  # how many that was last time. It grows while threads keep losing, since a busy core soon passes
 
 
 class Run(NamedTuple):
@@ -138,9 +139,11 @@ def _emit_spread(module: Module) -> None:
     run.set("elapsed", alone)
     record.set("lost", REPAYS)
     record.set("strikes", (record.is_even.ne(0) & (now(f) - began > alone)).select(record.strikes + 1, 0))
+    record.set("ban", (is_shared & record.strikes.eq(0)).select(f.constant(0), record.ban))
     with f.when(record.strikes >= _STRIKES):  # as when threads write to the same cache lines
         record.set("strikes", 0)
-        record.set("unshared", is_shared.select(f.constant(_BAN), record.unshared))
+        record.set("ban", minimum(record.ban * 4 + 1, _BAN))
+        record.set("unshared", is_shared.select(record.ban, record.unshared))
         record.set("lost", REPAYS - is_shared.select(f.constant(0), _BAN * alone))
     with f.when(has_run < count):
         record.set("lost", -4 * alone)  # so that failures cost only a part of the time

@@ -48,7 +48,7 @@ class Choice(NamedTuple):
 
 def chosen_lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Choice:
     """Choose lanes for a loop or for those inside it. The costs are those of the whole loop."""
-    count, inner = _count(loop, facts), [chosen_lanes(x, facts, on_stack) for x in _loops_in(loop.body)]
+    count, inner = usual_count(loop, facts), [chosen_lanes(x, facts, on_stack) for x in _loops_in(loop.body)]
     own = 1 + _Estimate(facts, loop).block(loop.body, with_loops=False)
     scalar, cost = count * (own + sum(x.scalar for x in inner)), count * (own + sum(x.cost for x in inner))
     best = Choice({x: lanes for choice in inner for x, lanes in choice.lanes.items()}, scalar, cost)
@@ -70,7 +70,7 @@ def _loops_in(block: ir.Block) -> Iterator[ir.Loop]:
             yield from _loops_in(inner)
 
 
-def _count(loop: ir.Loop, facts: Facts) -> int:
+def usual_count(loop: ir.Loop, facts: Facts) -> int:
     """Guess how many iterations a loop runs."""
     if loop.counter is None:
         return _USUAL_COUNT
@@ -118,7 +118,7 @@ def _lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Lanes | Non
     width = host().vector_bytes // max(_NARROWEST, *sizes or [8])
     has_chains = ir.has_loops(loop.body) or any(symbols_in(x) for x in computes)
     waits = has_chains and len(statements) < 100  # then a second vector fills the latency of the first
-    width *= 2 if waits and width < 16 and _count(loop, facts) >= 8 * width else 1
+    width *= 2 if waits and width < 16 and usual_count(loop, facts) >= 8 * width else 1
     return Lanes(
         width, facts.symbol_of(loop.counter), found, varying, ordered, private, _rows(loop, facts, varying, private)
     )
@@ -141,7 +141,7 @@ def _accesses(block: ir.Block, facts: Facts, times: int = 1) -> Iterator[tuple[i
         views = (x for x in ir.reads(statement) if isinstance(x, ir.View))
         yield from ((view, times * _usual_volume(view.shape, facts)) for view in views)
         for position, inner in enumerate(ir.blocks_of(statement)):
-            repeats = _count(statement, facts) if isinstance(statement, ir.Loop) and not position else 1
+            repeats = usual_count(statement, facts) if isinstance(statement, ir.Loop) and not position else 1
             yield from _accesses(inner, facts, times * repeats)
 
 
@@ -226,7 +226,7 @@ class _Estimate:
                     total += self.block(inner, with_loops)
                 elif with_loops and self._lanes:
                     waits = {statement.label} & (self._lanes.varying.leaky | self._lanes.varying.divergent)
-                    total += (1 + self.block(inner)) * _count(statement, self._facts) * (1.7 if waits else 1)
+                    total += (1 + self.block(inner)) * usual_count(statement, self._facts) * (1.7 if waits else 1)
         return total
 
     def _statement(self, statement: ir.Statement) -> float:

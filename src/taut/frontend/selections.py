@@ -172,6 +172,8 @@ def update(ctx: Flow, routine: Routine, target: Selection, other: Any) -> bool:
     old, new = _held(ctx, target), _elementwise(ctx, routine, (target, other))
     if not (old and new) or (new.whole.shape, new.whole.dtype) != (old.whole.shape, old.whole.dtype):
         return False
+    if old.axis is not None and old.mask.ndim > 1:  # it would no longer be a column of NumPy's matrix of positions
+        return False
     ctx.state.lazy[target] = new
     return True
 

@@ -82,6 +82,8 @@ class _Printer:
         self.lines += [f"{'  ' * depth}{self.value(target)} = {self.value(node)}" for target, node in stores]
 
     def _independence(self, loop: ir.Loop) -> str:
+        if loop.fission is not None:
+            return f", independent but for a fold of {len(loop.fission.places)} scalars"
         if (found := loop.independence) is None:
             return ""
         parts = {"sums": found.sums, "recurrences": found.recurrences, "scratch": found.scratch}

@@ -25,6 +25,7 @@ from taut.ir.statements import (
     Draw,
     Evaluate,
     Exit,
+    Fission,
     If,
     Independence,
     Jump,
@@ -67,9 +68,9 @@ from taut.ir.walks import (
 
 __all__ = [
     "Access", "Alarm", "Allocate", "Apply", "ArrayOf", "Block", "Buffer", "Call", "Check", "Checkpoint", "Compress",
-    "Compute", "Draw", "Evaluate", "Exit", "Given", "Held", "If", "Independence", "Input", "Jump", "Label", "Leave",
-    "Let", "Load", "Loop", "Number", "Object", "Option", "PendingError", "Poll", "Program", "Release", "Return",
-    "Scope", "Sort", "Statement", "Store", "Ufunc", "Usually", "View", "Work", "allocated", "blocks_of",
+    "Compute", "Draw", "Evaluate", "Exit", "Fission", "Given", "Held", "If", "Independence", "Input", "Jump", "Label",
+    "Leave", "Let", "Load", "Loop", "Number", "Object", "Option", "PendingError", "Poll", "Program", "Release",
+    "Return", "Scope", "Sort", "Statement", "Store", "Ufunc", "Usually", "View", "Work", "allocated", "blocks_of",
     "buffers_defined", "defined_in", "defines", "exit_of", "has_loops", "inner_labels", "jumps_out", "new_buffers",
     "parts_of", "reads", "running", "sources", "targets", "variables_in", "views_of", "walk",
 ]  # fmt: skip

@@ -263,6 +263,14 @@ class Independence:
     apart: list[tuple[Buffer, Buffer]] = field(default_factory=list)  # it holds only if these turn out not to overlap
 
 
+class Fission(NamedTuple):
+    """A loop as two that do the same for any range of iterations. The second takes no exit and writes no memory."""
+
+    ahead: Loop  # it is independent, and stores a few scalars for each iteration
+    after: Loop
+    places: list[View]  # of those scalars. Whoever runs the two gives these memory
+
+
 @dataclass(eq=False)
 class Loop:
     """Runs its body again at each jump to its label. With a counter, `done` runs after `count` iterations."""
@@ -275,6 +283,7 @@ class Loop:
     done: Block = field(default_factory=list)
     location: Location | None = None
     independence: Independence | None = None
+    fission: Fission | None = None
 
 
 @dataclass(eq=False)

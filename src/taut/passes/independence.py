@@ -13,9 +13,13 @@ _ONLY_LEAVE = (ir.Checkpoint, ir.Poll, ir.Leave)
 
 def mark_independent(program: ir.Program) -> ir.Program:
     for statement in ir.running(program.body):
-        if isinstance(statement, ir.Loop) and _is_closed(statement):
-            statement.independence = _independence(statement, program.facts)
+        if isinstance(statement, ir.Loop):
+            statement.independence = independence_of(statement, program.facts)
     return program
+
+
+def independence_of(loop: ir.Loop, facts: Facts) -> ir.Independence | None:
+    return _independence(loop, facts) if _is_closed(loop) else None
 
 
 def _is_closed(loop: ir.Loop) -> bool:
