@@ -48,8 +48,8 @@ def compare(seed):
         assert observe(fused, traced, program.arguments(variant)) == expected, f"call {variant} of\n{program.source}"
 
 
-# These two once aborted LLVM, and lost the stride of `nonzero`'s positions.
-@pytest.mark.parametrize("seed", [*SEEDS, 103711, 103655])
+# The last few once aborted LLVM, or gave a result other strides than NumPy's.
+@pytest.mark.parametrize("seed", [*SEEDS, 103711, 103655, 108221, 108282])
 def test_a_random_program_does_what_it_does_undecorated(seed):
     compare(seed)
 

@@ -169,6 +169,22 @@ def decaying(a, out):
     return level
 
 
+def inversions(a, out):
+    count = 0
+    for i in range(len(a)):
+        for j in range(min(i - 40, 30)):
+            count += a[i - j, 0] > a[i, 0]
+    return count
+
+
+def test_threads_share_a_loop_once_its_total_has_its_last_type(eager, shared):
+    a, fused = np.random.default_rng(0).random((3000, 1)), taut.fuse(inversions)
+    for length in (3000, 3000, 41, 42, 43, 100):
+        eager(1000)
+        assert_same(fused(a[:length], None), inversions(a[:length], None))
+    assert any(kernel.is_shared and kernel.independence.settled for kernel in shared)
+
+
 @pytest.mark.parametrize("function", [farthest, likelihood, decaying])
 @pytest.mark.parametrize("bad", [1.0, -1.0])
 def test_threads_share_the_work_of_a_loop_that_folds_it(function, bad, eager, shared):

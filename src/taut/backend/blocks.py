@@ -10,7 +10,7 @@ from taut.backend.nests import nests_of
 from taut.backend.scalars import Parts, part_dtypes
 from taut.codegen.conversions import from_memory, memory_type, register_type, to_memory
 from taut.codegen.function import Function
-from taut.codegen.ir import F64, I64, PTR, Value, minimum
+from taut.codegen.ir import BOOL, F64, I64, PTR, Value, minimum
 from taut.dtypes import DType
 from taut.graph import Node, Size, topological
 from taut.graph.sizes import volume
@@ -88,6 +88,12 @@ class BlockWriter(MemoryWriter):
 
     def _label(self, target: ir.Label | ir.Exit) -> str:
         return self._labels.setdefault(target, self.f.label())
+
+    def _is_unsettled(self, loop: ir.Loop) -> Value:
+        """Test whether a loop must go on in order, since a parameter has yet to get the value that it will keep."""
+        pairs = loop.independence.settled.items() if loop.independence else ()
+        changes = (self.scalar(parameter).ne(self.scalar(value)) for parameter, value in pairs)
+        return reduce(Value.__or__, changes, self.f.constant(False, BOOL))
 
     def _forget_labels(self, loop: ir.Loop) -> None:
         """Let a loop's body be written once more."""

@@ -225,6 +225,9 @@ class ProgramWriter(ContainerWriter):
         self._write_iterations(loop, counter, end)
         self._is_in_kernel = self._is_fallback = False
         f.branch(done, end >= count)
+        if loop.independence and loop.independence.settled:
+            put(stretch, 0, end + 1)
+            f.branch(again, self._is_unsettled(loop))
         with self.aside():
             has_run = (self._spread if kernel.loop is loop else partial(self._fold, loop))(kernel, run, end, count)
             put(counter, 0, position := end + maximum(has_run, 0))

@@ -189,7 +189,8 @@ class IterationWriter(KernelWriter):
         head, ended, after = f.label(), f.label(), f.label()
         f.branch(after, count - f.load(counter, I64) < lanes.width)
         if loop is not self._loop:
-            f.branch(after, self.overlap(found.apart))
+            self._read_variables(loop.label)
+            f.branch(after, self.overlap(found.apart) | self._is_unsettled(loop))
         writer.start(loop)
         f.place(head)
         with self.aside():

@@ -52,11 +52,13 @@ def order_for(
 
 
 def _require_elements(ctx: Flow, views: Sequence[View], parts: list[Any]) -> None:
-    """An empty operand has no order in memory, so a sum of it has another than the rehearsal's."""
+    """An empty operand has no order in memory, and a single row has both. Either gives another than the rehearsal."""
     kept = [length for part in parts if type(part) is Node for length in map(ctx.facts.polynomial, part.shape)]
     for length in (length for view in views for length in view.shape):
         if not ctx.facts.is_early(length) and length not in kept:
             ctx.require(length, 1)
+        if not ctx.facts.is_early(length) and not ctx.facts.is_at_least(length, 2):
+            ctx.check(ctx.apply("not_equal", ctx.integer(length), 1))
 
 
 def order_of_array(array: Any) -> tuple[int, ...]:

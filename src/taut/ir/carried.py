@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from taut.dtypes import INT64
 from taut.graph import Node, Size
-from taut.graph.leaves import SIZE
+from taut.graph.leaves import CONSTANT, SIZE
 from taut.ir import program as ir
 from taut.ir.facts import Facts
 from taut.ir.variables import Used, scalars_of, uses
@@ -62,3 +62,18 @@ def is_sum(loop: ir.Loop, parameter: Node, facts: Facts) -> bool:
         and partial.isdisjoint(set(loop.label.parameters) - {parameter})
         and all(is_shifted(value) for target, value, _ in passed if target in partial)
     )
+
+
+def settled_value(loop: ir.Loop, parameter: Node) -> Node | None:
+    """Find the constant that a parameter keeps once it has it, as the tag of a total does that began as Python's 0."""
+    given: dict[Node | ir.Buffer, list[Node | ir.View]] = {}
+    for statement in ir.running(loop.body):
+        if isinstance(statement, (ir.Jump, ir.Loop)):
+            for target, value in zip(statement.label.parameters, statement.arguments, strict=True):
+                given.setdefault(target, []).append(value)
+    sources = [parameter]
+    for source in sources:
+        sources += [x for x in given.get(source, ()) if isinstance(x, Node) and x not in sources]
+    origins = [x for x in sources if x not in given]
+    is_constant = parameter.dtype.kind in "biu" and all(x.op is CONSTANT for x in origins)
+    return origins[0] if is_constant and len({x.attrs["value"] for x in origins}) == 1 else None

@@ -86,7 +86,12 @@ class _Printer:
             return f", independent but for a fold of {len(loop.fission.places)} scalars"
         if (found := loop.independence) is None:
             return ""
-        parts = {"sums": found.sums, "recurrences": found.recurrences, "scratch": found.scratch}
+        parts = {
+            "sums": found.sums,
+            "recurrences": found.recurrences,
+            "settled": found.settled,
+            "scratch": found.scratch,
+        }
         return ", independent" + "".join(f", {name} {self._values(x)}" for name, x in parts.items() if x)
 
     def _heading(self, statement: ir.Statement) -> str:

@@ -258,6 +258,7 @@ class Independence:
 
     sums: list[Node]  # the parameters that integers are added to
     recurrences: list[Node]  # those that are read in any other way; what is neither is only overwritten
+    settled: dict[Node, Node] = field(default_factory=dict)  # it holds only once these parameters have these values
     written: dict[Buffer, View | None] = field(default_factory=dict)  # each with a span that its stores keep to
     scratch: list[Buffer] = field(default_factory=list)  # among those: each iteration may have a copy of its own
     apart: list[tuple[Buffer, Buffer]] = field(default_factory=list)  # it holds only if these turn out not to overlap

@@ -2,7 +2,7 @@
 
 from taut.graph import Node
 from taut.ir import program as ir
-from taut.ir.carried import is_sum, read_parameters
+from taut.ir.carried import is_sum, read_parameters, settled_value
 from taut.ir.dependence import Dependences
 from taut.ir.facts import Facts
 from taut.ir.scratch import is_scratch
@@ -43,11 +43,13 @@ def _independence(loop: ir.Loop, facts: Facts) -> ir.Independence | None:
     views = _by_buffer([x for s in statements for x in ir.reads(s) if isinstance(x, ir.View) and x.buffer not in own])
     targets = _by_buffer([view for statement in statements for view in ir.targets(statement) if view.buffer not in own])
     read = read_parameters(loop, facts)
+    settled = {x: value for x in read if ir.has_loops(loop.body) and (value := settled_value(loop, x))}
+    read = [parameter for parameter in read if parameter not in settled]
     sums = [parameter for parameter in read if is_sum(loop, parameter, facts)]
     recurrences: list[Node] = read if len(sums) < len(read) else []
     if recurrences and ir.has_loops(loop.body):
         return None
-    found = ir.Independence(sums=[] if recurrences else sums, recurrences=recurrences)
+    found = ir.Independence(sums=[] if recurrences else sums, recurrences=recurrences, settled=settled)
     dependences = Dependences(loop, facts)
     for buffer, stored in targets.items():
         if buffer.layout is None or any(view.dtype != stored[0].dtype for view in views[buffer]):

@@ -54,7 +54,7 @@ _UNDERSTOOD = (
 
 def _is_parallel(loop: ir.Loop) -> bool:
     found = loop.independence
-    return found is not None and not (found.recurrences or found.scratch)
+    return found is not None and not (found.recurrences or found.settled or found.scratch)
 
 
 def _loops_in(block: ir.Block) -> list[ir.Loop]:
