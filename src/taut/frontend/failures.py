@@ -54,7 +54,7 @@ def _is_empty_only_with(node: Node, args: Sequence[Node]) -> bool:
 
 
 def _check(node: Node) -> Node:
-    if node.op is not TAKE or 0 in node.shape:
+    if node.op is not TAKE:
         return graph.reduce("any", node)
     source, *indices = node.args
     return requirement(
