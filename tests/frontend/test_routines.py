@@ -52,6 +52,7 @@ def test_a_loop_makes_the_call_without_python(call):
         "np.digitize(A[i], np.sort(A[0]), i > 99) + np.digitize(A[i], A[1, :2]) + np.searchsorted(A[0], A[i])",
         "np.digitize(A[i], np.sort(A[0])) + np.searchsorted(np.sort(K[0]), K[i], 'right')",
         "np.repeat(A[i], K[i] % 3 + 1)",
+        "np.bincount(K[i] + 30) + np.bincount(K[i, : i % 9] % 4, A[i, : i % 9], 5).sum()",
         "np.unravel_index(i, (5, 4, 2))",
     ],
 )
@@ -67,6 +68,7 @@ def test_other_small_calls_agree(call):
         ("special.y0(A[i, 0] * abs(i - 7))", special.SpecialFunctionError),
         ("np.average(A[i], weights=A[i] * (i - 7))", ZeroDivisionError),
         ("np.histogram(A[i] * (np.inf if i == 7 else 1), 5)[0]", ValueError),
+        ("np.bincount(K[i] % 9 - (i == 7) * 9)[0]", ValueError),
         ("np.unravel_index(i, (7, 1))[0]", ValueError),
     ],
 )

@@ -10,6 +10,8 @@ import numpy as np
 
 from taut.frontend.values import require
 
+_FEW = 256
+
 
 def _rolled(a: Any, shift: Any, axis: Any) -> Any:
     require(isinstance(shift, (int, np.int64, np.int32)))
@@ -50,13 +52,25 @@ def insert(arr: Any, obj: Any, values: Any) -> Any:
 
 def repeat(a: Any, repeats: Any) -> Any:
     require((a.ndim, repeats.ndim, repeats.dtype.kind) == (1, 1, "i"))
-    if len(a) != len(repeats) or not ((repeats >= 0) & (repeats < 2**20)).all():
+    if len(a) > _FEW or len(a) != len(repeats) or not ((repeats >= 0) & (repeats < 2**20)).all():
         return np.repeat(a, repeats)
     result, start = np.empty(repeats.sum(), a.dtype), 0
     for k in range(len(a)):
         result[start : start + int(repeats[k])] = a[k]
         start += int(repeats[k])
     return result
+
+
+def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    require((x.ndim, x.dtype.kind) == (1, "i") and type(minlength) is int)
+    require(weights is None or (weights.dtype == np.float64 and weights.shape == x.shape))
+    if not 0 < len(x) <= _FEW:
+        return np.bincount(x, weights, minlength)
+    require(x.min() >= 0 and minlength >= 0)
+    totals = np.zeros(max(int(x.max()) + 1, minlength), np.int64 if weights is None else np.float64)
+    for k in range(len(x)):
+        totals[x[k]] += 1 if weights is None else weights[k]
+    return totals
 
 
 def unravel_index(indices: Any, shape: Any) -> Any:
@@ -95,6 +109,7 @@ FUNCTIONS: dict[Any, tuple[Callable[..., Any], int]] = {
     np.roll: (roll, 1),
     np.delete: (delete, 1),
     np.insert: (insert, 1),
+    np.bincount: (bincount, 0),
     np.repeat: (repeat, 1),
     np.unravel_index: (unravel_index, 0),
 }
