@@ -48,8 +48,8 @@ def compare(seed):
         assert observe(fused, traced, program.arguments(variant)) == expected, f"call {variant} of\n{program.source}"
 
 
-# The last few once aborted LLVM, missed an error, or gave a result other strides than NumPy's.
-@pytest.mark.parametrize("seed", [*SEEDS, 103711, 103655, 108221, 108282, 110034])
+# The last few once aborted LLVM, failed to compile, missed an error, or gave another dtype or layout.
+@pytest.mark.parametrize("seed", [*SEEDS, 103711, 103655, 108221, 108282, 110034, 123047, 123240])
 def test_a_random_program_does_what_it_does_undecorated(seed):
     compare(seed)
 

@@ -53,7 +53,7 @@ def test_a_loop_makes_the_call_without_python(call):
         "np.digitize(A[i], np.sort(A[0])) + np.searchsorted(np.sort(K[0]), K[i], 'right')",
         "np.repeat(A[i], K[i] % 3 + 1)",
         "np.bincount(K[i] + 30) + np.bincount(K[i, : i % 9] % 4, A[i, : i % 9], 5).sum()",
-        "np.unravel_index(i, (5, 4, 2))",
+        "np.add(np.unravel_index(i, (5, 4, 2)), np.unravel_index(np.uint8(i), (2, 2, 300)))",
     ],
 )
 def test_other_small_calls_agree(call):
@@ -103,3 +103,19 @@ def test_decompositions_outside_a_loop_are_numpys(shape):
     x = RNG.random(shape)
     fused = agrees(lambda x: (np.linalg.eigh(x), np.linalg.svd(x[..., 1:]), np.linalg.svd(x.mT, False)), x, rtol=0)
     assert all(part.flags.c_contiguous for parts in fused(x) for part in parts)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "np.r_[x, n]",
+        "np.trapezoid(x, dx=n)",
+        "np.percentile(x, n)",
+        "np.polyval(x, n)",
+        "np.roll(x, n)",
+        "np.tile(x, n)",
+    ],
+)
+def test_a_numpy_integer_widens_a_result_as_it_does_in_numpy(call):
+    f = load(f"def f(x, k):\n    n = k[0] + 1\n    return {call}\n")["f"]
+    agrees(f, A[0].astype("f4"), np.array([2]))

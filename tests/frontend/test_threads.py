@@ -169,6 +169,26 @@ def decaying(a, out):
     return level
 
 
+def test_an_exception_stops_threads_that_are_in_endless_iterations(eager, monkeypatch):
+    def countdown(steps, starts):
+        total = 0.0
+        for i in range(len(steps)):
+            value, left = math.sqrt(starts[i]), steps[i]
+            while left != 0:
+                value, left = value + math.sin(left), left - 1
+            total += value
+        return total
+
+    monkeypatch.setattr(iterations, "_ENDLESS_WORK", 2**62)  # so that only the failure can stop them
+    monkeypatch.setattr(vectorising, "_WORTH", 0)
+    fused, steps, starts = taut.fuse(countdown), np.full(3000, 20), np.ones(3000)
+    assert fused(steps, starts) == countdown(steps, starts)
+    eager(1000)
+    starts[100], steps[101:] = -1, -1
+    with pytest.raises(ValueError, match=r"domain|nonnegative"):
+        fused(steps, starts)
+
+
 def inversions(a, out):
     count = 0
     for i in range(len(a)):

@@ -22,7 +22,7 @@ from taut.ir.costs import ENDLESS_COUNT, is_unbounded, steady_work
 from taut.ir.facts import Facts
 from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, Record, get, put
-from taut.runtime.native.system import now, update
+from taut.runtime.native.system import now, read, update
 
 _VECTOR_WORK, _FEWEST_SHARED = 600, 4  # the least that repays a call of a kernel, and iterations for threads
 _ENDLESS_WORK = 1 << 28  # in one iteration; a thread that is not the caller cannot see Ctrl-C
@@ -245,11 +245,14 @@ class IterationWriter(KernelWriter):
         if (open_loop := self._loops[-1]).loop is self._loop:
             put(self._work, 0, 0)
         elif open_loop.loop.counter is None and not open_loop.is_brief:
-            self._leave_if(self._add_work(open_loop.work) > _ENDLESS_WORK, poll.exit)
+            self._leave_if(self._must_stop(self._add_work(open_loop.work)), poll.exit)
 
     def _poll_at_head(self, loop: ir.Loop) -> None:
         for poll in (x for x in loop.body if isinstance(x, ir.Poll)):
-            self._leave_if(self.f.load(self._work, I64) > _ENDLESS_WORK, poll.exit)
+            self._leave_if(self._must_stop(self.f.load(self._work, I64)), poll.exit)
+
+    def _must_stop(self, work: Value) -> Value:
+        return (work > _ENDLESS_WORK) | read(Record(Batch, self.f.parameters[1]).at("has_failed")).ne(0)
 
     def _launch(self, compute: ir.Compute) -> None:
         self._write_leave(ir.Leave(compute.exit))

@@ -13,7 +13,7 @@ from taut.codegen.target import host
 from taut.runtime import threads
 from taut.runtime.native import memory, objects, workers
 from taut.runtime.native.records import WORD, Address, Record, get
-from taut.runtime.native.system import call_at, call_c, compile_for_good, named, now
+from taut.runtime.native.system import c_int, call_at, call_c, compile_for_good, named, now, read, update
 
 RAISED = -1
 NEVER = -(2**62)  # as the time that a loop has lost
@@ -64,6 +64,7 @@ class Batch(NamedTuple):
     width: int
     kernel: Address
     context: Address
+    has_failed: int  # so that other threads stop. Their iterations may be endless ones that Python never reaches
 
 
 @cache
@@ -169,7 +170,12 @@ def _emit_batch(module: Module, pool: memory.Pool) -> None:
     f = module.function("tiles", I32, [PTR, PTR, I64, I64])
     batch = Record(Batch, f.parameters[1])
     bounds = (minimum(batch.first + tile * batch.width, batch.end) for tile in f.parameters[2:])
-    f.ret(f.call(batch.kernel, I32, *f.parameters[:2], *bounds))
+    with f.when(read(batch.at("has_failed")).ne(0)):
+        f.ret(c_int(f, 1))
+    status = f.call(batch.kernel, I32, *f.parameters[:2], *bounds)
+    with f.when(status.ne(0)):
+        update("or", batch.at("has_failed"), 1)
+    f.ret(status)
 
     f = module.function("batch", I64, [PTR] * 3 + [I64] * 4)
     context, (first, count, time, size) = f.parameters[0], f.parameters[3:]
@@ -182,7 +188,9 @@ def _emit_batch(module: Module, pool: memory.Pool) -> None:
             f.ret(f.constant(0))
         _each_extent(record, run, lambda low, length, before: objects.copy(backup.value + before, low, length))
     batch = Record(Batch, f.stack(WORD * len(Batch._fields)))
-    for field, value in zip(Batch._fields, (first + count, first, first, width, record.kernel, context), strict=True):
+    for field, value in zip(
+        Batch._fields, (first + count, first, first, width, record.kernel, context, 0), strict=True
+    ):
         batch.set(field, value)
     with f.choose(time > 0) as choice:
         support.call(f, "acquire", None, context)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -180,7 +181,20 @@ def _as_length(ctx: Flow, value: Any) -> Any:
 
 
 def define(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Returns the nodes that a routine's definition gives for these values."""
+    """Returns the nodes that a routine's definition gives for these values.
+
+    An `np.int64` may widen a result where a Python int would not, so it is a length only if it cannot be a value.
+    """
+    unclear = leaves([value for place, value in (*enumerate(args), *kwargs.items()) if not routine.is_operand(place)])
+    if any(type(x) is Scalar and x.kind is np.int64 for x in unclear) and routine.name not in routines.TAKE_A_SHAPE:
+        with suppress(Unsupported):
+            return _define(ctx, routine, args, kwargs, (int,))
+    return _define(ctx, routine, args, kwargs, (int, np.int64))
+
+
+def _define(
+    ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], lengths: tuple[type, ...]
+) -> Any:
     assert routine.define is not None
     if routine.name in ("pow", "power") and len(args) > 1:
         args = (*args[:-1], _exponent(ctx, args[-1]))
@@ -196,9 +210,7 @@ def define(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str,
         if not is_operand:
             _require_modest(value)
         is_count = type(value) is Scalar and not is_operand and numbers.is_integer(value) and not ctx.is_graph
-        if is_count and (
-            value.kind in (int, np.int64) or routine.name in routines.TAKE_A_SHAPE
-        ):  # else its dtype may matter
+        if is_count and (value.kind in lengths or routine.name in routines.TAKE_A_SHAPE):
             return ctx.facts.shown(ctx.facts.as_length(numbers.size(ctx, value)))
         if type(value) in (Array, Scalar):
             nodes.append(ctx.node_of(value) if type(value) is Array else ctx.operand(value))

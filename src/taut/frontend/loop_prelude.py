@@ -74,7 +74,8 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
 
 
 def unravel_index(indices: Any, shape: Any) -> Any:
-    require(type(indices) in (int, np.int64) and type(shape) is tuple and len(shape) in (2, 3))
+    require(isinstance(indices, (int, np.integer)) and type(indices) not in (bool, np.uint64))
+    require(type(shape) is tuple and len(shape) in (2, 3))
     require(all([type(length) is int and length > 0 for length in shape]))  # noqa: C419
     rest, last = divmod(np.int64(indices), shape[-1])
     found = (rest, last) if len(shape) == 2 else (*divmod(rest, shape[1]), last)

@@ -54,6 +54,7 @@ def getitem(ctx: Objects, owner: Any, key: Any) -> Any:
     owner = ctx.single(owner)
     if is_number(owner) and type_of(owner) not in PYTHON_NUMBERS:
         owner = ctx.new_array(ctx.operand(owner) if type(owner) is Scalar else graph.constant(owner), is_scalar=True)
+        ctx.held.append(owner)
     if type(owner) in ARRAYS:
         return indexing.getitem(ctx, owner, operand(ctx, key))
     if (flat := _flat(ctx, owner, key)) is not None:
