@@ -31,7 +31,7 @@ def order_for(
     if ctx.is_graph or not any(type(part) is Node and part.ndim > 1 for part in parts):
         return asked
     views = [x.view for x in leaves((args, kwargs)) if type(x) is Array and x.ndim > 1]
-    if routine.is_elementwise_ufunc:
+    if routine.is_elementwise_ufunc or routine.real is np.where:  # which iterates as they do
         return [strides.order_of(ctx.facts, part.ndim, views) for part in parts]
     orders = [strides.order_of(ctx.facts, len(view.shape), [view]) for view in views]
     repeats = any(stride == 0 and n != 1 for view in views for stride, n in zip(view.strides, view.shape, strict=True))
