@@ -172,10 +172,10 @@ def _emit_batch(module: Module, pool: memory.Pool) -> None:
     bounds = (minimum(batch.first + tile * batch.width, batch.end) for tile in f.parameters[2:])
     with f.when(read(batch.at("has_failed")).ne(0)):
         f.ret(c_int(f, 1))
-    status = f.call(batch.kernel, I32, *f.parameters[:2], *bounds)
-    with f.when(status.ne(0)):
+    failure = f.call(batch.kernel, I32, *f.parameters[:2], *bounds)
+    with f.when(failure.ne(0)):
         update("or", batch.at("has_failed"), 1)
-    f.ret(status)
+    f.ret(failure)
 
     f = module.function("batch", I64, [PTR] * 3 + [I64] * 4)
     context, (first, count, time, size) = f.parameters[0], f.parameters[3:]
@@ -188,9 +188,8 @@ def _emit_batch(module: Module, pool: memory.Pool) -> None:
             f.ret(f.constant(0))
         _each_extent(record, run, lambda low, length, before: objects.copy(backup.value + before, low, length))
     batch = Record(Batch, f.stack(WORD * len(Batch._fields)))
-    for field, value in zip(
-        Batch._fields, (first + count, first, first, width, record.kernel, context, 0), strict=True
-    ):
+    values = first + count, first, first, width, record.kernel, context, f.constant(0)
+    for field, value in zip(Batch._fields, values, strict=True):
         batch.set(field, value)
     with f.choose(time > 0) as choice:
         support.call(f, "acquire", None, context)

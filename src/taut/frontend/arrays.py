@@ -185,7 +185,8 @@ def define(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str,
 
     An `np.int64` may widen a result where a Python int would not, so it is a length only if it cannot be a value.
     """
-    unclear = leaves([value for place, value in (*enumerate(args), *kwargs.items()) if not routine.is_operand(place)])
+    given: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+    unclear = leaves([value for place, value in given if not routine.is_operand(place)])
     if any(type(x) is Scalar and x.kind is np.int64 for x in unclear) and routine.name not in routines.TAKE_A_SHAPE:
         with suppress(Unsupported):
             return _define(ctx, routine, args, kwargs, (int,))
