@@ -20,7 +20,7 @@ from taut.frontend import library, numbers
 from taut.frontend.builder import MAX_ITEMS
 from taut.frontend.exits import Boxer
 from taut.frontend.flow import Flow
-from taut.frontend.inputs import key_of
+from taut.frontend.guards import key_of
 from taut.frontend.values import (
     UNBOUND,
     Array,

@@ -1,4 +1,4 @@
-"""The world outside a program: what is read of it, and the guards that keep each reading true."""
+"""The value that stands for each real object that a program reads, and what is assumed of that object."""
 
 from __future__ import annotations
 
@@ -22,19 +22,17 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import INT64, DType
-from taut.frontend.builder import MAX_ITEMS, Builder
+from taut.frontend.builder import MAX_ITEMS
 from taut.frontend.definition import definition_of, package_of
+from taut.frontend.guards import Guards, key_of
 from taut.frontend.values import (
-    UNBOUND,
     Array,
     Function,
-    ManyItems,
     Method,
     Outside,
     Range,
     ReadOnly,
     Reference,
-    Restart,
     Scalar,
     Storage,
     has_kernels,
@@ -44,16 +42,13 @@ from taut.frontend.values import (
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
 from taut.graph.sizes import symbols_of
-from taut.graph.walk import exact
 from taut.ir import program as ir
 from taut.ir.facts import TINY
-from taut.runtime.matching import read
-from taut.runtime.routes import MISSING, Attribute, Guard, Held, Item, Source
+from taut.runtime.routes import Attribute, Held, Item, Source
 from taut.syntax.installed import is_installed
 from taut.tensors import Expr, Tensor
 
 SHARED_WITH_LABELS = "it writes to an array that a Series or a DataArray may share"
-_UNSPOKEN = ("_array", "__dict__", "__func__", "cell_contents", "definition", "function")
 _SMALL = 2**31
 _MAX_VALUES = 16  # of one input, that each get a program
 _SINGLETONS = (NoneType, bool, EllipsisType)
@@ -77,15 +72,6 @@ def is_users(function: FunctionType, package: str) -> bool:
         return True
     home = package_of(function)
     return home not in ("numpy", "taut") and (home == package or not is_installed(function.__code__.co_filename))
-
-
-def key_of(source: Source) -> Any:
-    """Returns a hashable key that is equal for sources which read the same thing."""
-    if isinstance(source, Held):
-        return id(source.value)
-    if isinstance(source, Item):
-        return key_of(source.container), exact(source.key)
-    return (key_of(source.owner), source.name) if isinstance(source, Attribute) else source
 
 
 def _is_plain_array(value: Any) -> bool:
@@ -127,16 +113,12 @@ def _is_huge(value: Any) -> bool:
     return type(value) is int and not -(2**63) <= value < 2**63
 
 
-class Inputs(Builder):
+class Inputs(Guards):
     """The layer that turns real objects into values, with a guard for each thing that it assumes of them."""
 
     def __init__(self, arguments: Sequence[Any], seen: dict[Hashable, Any], package: str, is_graph: bool) -> None:
-        """`seen` remembers sizes from one specialisation to the next. None stands for one that has varied."""
-        super().__init__(is_graph)
-        self.arguments, self.package = arguments, package
-        self.guards: list[Guard] = []
-        self.sources: list[Source] = []
-        self.inputs: list[ir.Input] = []
+        super().__init__(arguments, seen, is_graph)
+        self.package = package
         self.feeds: dict[Node, Source] = {}  # a graph's inputs
         self.base_nodes: dict[Storage, Node] = {}
         self.origins: dict[int, tuple[Any, Source]] = {}  # of the tuples and methods that came from outside
@@ -147,86 +129,11 @@ class Inputs(Builder):
         self.samples: dict[Reference, Any] = {}  # what samples of real containers hold
         self.levels_read: set[tuple[Reference, int]] = set()
         self.iterated: list[Any] = []  # the real lists that open loops go through
-        self._is_changed: dict[Reference, bool] = {}  # whether the program changes each, or else guards speak of it
         self.saw_tensors = self.reads_labelled = self.writes_outside = False
-        self.argument_names: Sequence[str] = ()
         self.takes_snapshot = False  # the graph is for now only, so what it reads goes into it as it is
         self.follows_data = False  # and it takes the branches that the arrays take now
-        self.seen, self.most_values = seen, _MAX_VALUES
-        self._cell_names: dict[Hashable, str] = {}
-        self._looked_up: dict[Hashable, Source] = {}
-        self._guarded: set[Hashable] = set()
-        self._positions: dict[Hashable, int] = {}
-        self._resolved: dict[Hashable, Any] = {}
+        self.most_values = _MAX_VALUES
         self._objects: dict[int, tuple[Any, Source]] = {}
-
-    def example(self, source: Source) -> Any:
-        """Returns what a source gives in the call that is being compiled."""
-        return read(source, self.arguments)
-
-    def guard(self, source: Source, test: Any, expected: Any) -> None:
-        """Makes a test of a source a condition for using this program."""
-        key = key_of(source), test, key_of(expected) if test in ("same", "other") else id(expected)
-        if not isinstance(source, Held) and key not in self._guarded:
-            self._guarded.add(key)
-            self.guards.append(Guard(source, test, expected))
-
-    def given(self, source: Source, described: ir.Input = ir.Input(None, None)) -> ir.Object:  # noqa: B008
-        """Returns an expression for the real object that a source gives."""
-        is_held = isinstance(source, Held) and described.kind is None
-        return ir.Held(source.value) if is_held else self.as_input(source, described)  # type: ignore[union-attr]
-
-    def as_input(self, source: Source, described: ir.Input = ir.Input(None, None)) -> ir.Given:  # noqa: B008
-        """Makes a source one of the program's inputs, once."""
-        position = self._positions.setdefault(key_of(source), len(self.sources))
-        if position == len(self.sources):
-            self.sources.append(source)
-            self.inputs.append(described)
-        elif described.kind is not None:
-            self.inputs[position] = described
-        return ir.Given(position)
-
-    def lookup(self, source: Source) -> Any:
-        """Returns what a source gives as an unread value, or UNBOUND if it gives nothing."""
-        if self.example(source) is MISSING:
-            self.guard(source, "is", MISSING)
-            return UNBOUND
-        self._looked_up[key_of(source)] = source
-        return Outside(source)
-
-    def all_guards(self) -> list[Guard]:
-        """Returns the guards, and one that each value which was only passed on is still there."""
-        unread = (source for key, source in self._looked_up.items() if key not in self._resolved)
-        return [*self.guards, *(Guard(source, "other", Held(MISSING)) for source in unread)]
-
-    def make_live(self, container: Reference) -> None:
-        """Restarts the reading, after which only the running program looks into this container."""
-        if ("live", key_of(container.source)) not in self.seen:
-            self.seen["live", key_of(container.source)] = True
-            raise Restart
-
-    def use_container(self, container: Reference, changes: bool) -> None:
-        """Notes a read or a change. Guards can speak of a container only if the program does not change it."""
-        if not changes and ("live", key_of(container.source)) in self.seen:
-            raise ManyItems(f"it takes all of a {container.kind.__name__} that changes as the program runs")
-        if self._is_changed.setdefault(container, changes) != changes:
-            self.make_live(container)
-
-    def guarded_containers(self) -> list[Source]:
-        items = (*self._looked_up.values(), *self.sources, *(guard.source for guard in self.guards))
-        read = [source.container for source in items if isinstance(source, Item)]
-        return [*read, *(container.source for container, changes in self._is_changed.items() if not changes)]
-
-    def source_name(self, source: Source) -> str:
-        """Returns the user's name for what a source gives."""
-        if isinstance(source, Attribute):
-            return self.source_name(source.owner) if source.name in _UNSPOKEN else source.name
-        if (cell := self._cell_names.get(key_of(source))) is not None:
-            return cell
-        if isinstance(source, Item):
-            return source.key if type(source.key) is str else f"{self.source_name(source.container)}[{source.key!r}]"
-        names, position = self.argument_names, getattr(source, "position", len(self.argument_names))
-        return names[position] if position < len(names) else "an input"
 
     def read(self, value: Any) -> Any:
         """Looks at an `Outside` value, which guards its type. Any other value is returned as it is."""

@@ -19,7 +19,7 @@ from taut.frontend.calls import Calls
 from taut.frontend.driver import CREDIT
 from taut.frontend.exits import Boxer, Call, Host
 from taut.frontend.finite import Watch
-from taut.frontend.inputs import key_of
+from taut.frontend.guards import key_of
 from taut.frontend.labels import is_labelled_type
 from taut.frontend.values import Array, Made, Note, Outside, Reference, Scalar, Selected
 from taut.functions import Unsupported
