@@ -21,13 +21,15 @@ def _by_sorting(values: Any, return_index: bool, return_inverse: bool, return_co
     is_first[1:] = (ordered[1:] != ordered[:-1]) & (ordered[:-1] == ordered[:-1])  # all NaN count as one
     if not (return_index or return_inverse or return_counts):
         return ordered[is_first], None, None, None
-    starts, inverse = np.nonzero(is_first)[0], None
+    starts, inverse, counts = np.nonzero(is_first)[0], None, None
     if return_inverse:
         inverse = np.empty(len(values), np.int64)
         inverse[order] = np.cumsum(is_first) - 1
-    counts = np.full(len(starts), len(values))
-    counts[:-1] = starts[1:]
-    return ordered[starts], order[starts] if return_index else None, inverse, counts - starts if return_counts else None
+    if return_counts:
+        ends = np.full(len(starts), len(values))
+        ends[:-1] = starts[1:]
+        counts = ends - starts
+    return ordered[starts], order[starts] if return_index else None, inverse, counts
 
 
 def _by_counting(values: Any, least: Any, return_inverse: bool, return_counts: bool) -> Any:

@@ -14,7 +14,7 @@ from taut.functions.operations import last_two_axes
 from taut.graph import Node, Operand, Operation, Shape
 from taut.graph.sizes import volume
 
-_LARGEST = 32  # beyond this, NumPy's own wrapper adds little to LAPACK's time
+LARGEST = 32  # beyond this, NumPy's own wrapper adds little to LAPACK's time
 
 
 def part_shapes(name: str, x: Node, full_matrices: bool = False, **_: Any) -> list[Shape]:
@@ -45,7 +45,7 @@ _SVDResult: Any = type(np.linalg.svd(np.ones((0, 1, 1))))
 
 def _matrices(a: Operand) -> Node:
     x = tensor(a)
-    if x.ndim < 2 or x.dtype != FLOAT64 or not all(type(n) is int and 0 < n <= _LARGEST for n in x.shape[-2:]):
+    if x.ndim < 2 or x.dtype != FLOAT64 or not all(type(n) is int and 0 < n <= LARGEST for n in x.shape[-2:]):
         raise Unsupported("it is defined for small float64 matrices")
     if not all(fixed(length, "a decomposition") > 0 for length in x.shape):
         raise Unsupported("it is defined for at least one matrix")

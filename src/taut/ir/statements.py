@@ -190,9 +190,12 @@ class Sort:
 
     values: View
     positions: View | None
-    is_stable: bool
-    exit: Exit | None  # a stable sort may lack memory
+    exit: Exit | None  # only a stable sort has one, since it may lack memory
     location: Location | None
+
+    @property
+    def is_stable(self) -> bool:
+        return self.exit is not None
 
     @property
     def name(self) -> str:

@@ -115,7 +115,7 @@ class _Calls:
             rows.append(graph.broadcast_to(graph.iota(rows[0].shape[-1]), rows[0].shape))
         values, *positions = self._stored(rows)
         exit = self._compute.exit if _is_stable(node) else None
-        self._ahead.append(ir.Sort(values, positions[0] if positions else None, _is_stable(node), exit, node.location))
+        self._ahead.append(ir.Sort(values, positions[0] if positions else None, exit, node.location))
         leaf = self._leaf((positions or [values])[0].buffer, rows[0].shape, node)
         return moveaxis(leaf, -1, node.attrs["axis"]) if node.ndim > 1 else leaf
 

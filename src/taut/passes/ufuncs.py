@@ -14,7 +14,6 @@ from taut.planner.primitives import COSTS
 
 _COMPLEX128 = np.dtype(np.complex128)
 _MOST_ELEMENTS = 4096  # beyond this a call by way of Python adds little, and threads may share it
-_LARGEST_MATRIX = 32
 
 
 class Binding(NamedTuple):
@@ -54,7 +53,8 @@ def _elementwise(node: Node, ufunc: np.ufunc) -> Binding | None:
 
 
 def _of_a_matrix(node: Node, x: Node) -> Binding | None:
-    if x.ndim != 2 or x.dtype != FLOAT64 or not all(type(n) is not Size and 0 < n <= _LARGEST_MATRIX for n in x.shape):
+    is_small = (type(n) is not Size and 0 < n <= decompositions.LARGEST for n in x.shape)
+    if x.ndim != 2 or x.dtype != FLOAT64 or not all(is_small):
         return None
     triangle, size = "lo" if node.attrs.get("UPLO", "L") in "Ll" else "up", "sf"[node.attrs.get("full_matrices", 0)]
     name = {"svd": f"svd_{size}", "svdvals": "svd"}.get(node.op.name, f"{node.op.name}_{triangle}")

@@ -65,11 +65,9 @@ class _Shared:
         length, later = shape[axis], len(shape) - axis - 1
         is_cut = [np.ndim(x) > later and x.shape[~later] > 1 for x in operands]
 
-        def key(rows: slice) -> tuple[Any, ...]:
-            return ..., rows, *[slice(None)] * later
-
         def part(rows: slice) -> Any:
-            return self._function(*(x[key(rows)] if cut else x for x, cut in zip(operands, is_cut, strict=True)))
+            key = ..., rows, *[slice(None)] * later
+            return self._function(*(x[key] if cut else x for x, cut in zip(operands, is_cut, strict=True)))
 
         done, began = length // (_TRIAL_SHARE * _GROUP) * _GROUP, perf_counter()
         first = part(slice(done))

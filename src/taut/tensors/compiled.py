@@ -85,9 +85,8 @@ class _Function:
 
     def _program(self, arguments: list[Array], values: list[Array]) -> CompiledGraph:
         bind = partial(self.dependencies.bind, arguments, self.operation)
-        if self.has_rules:
-            bind()
-        return self.programs.find(None, values, lambda: CompiledGraph(*bind(), values, finite=self.finite))
+        checked = bind() if self.has_rules else None
+        return self.programs.find(None, values, lambda: CompiledGraph(*checked or bind(), values, finite=self.finite))
 
     def _route(self, program: CompiledGraph, given: dict[str, Any], positional: int) -> Route:
         guards: list[Guard] = []
