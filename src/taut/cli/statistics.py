@@ -11,37 +11,37 @@ from taut import graph
 from taut.cli.measuring import Measure, computable, count, power_to_remove
 from taut.dtypes import FLOAT64, Array
 from taut.graph import Node, apply, astype, where
+from taut.runtime.moments import Moments
 
 
 class Statistics(NamedTuple):
     """All but the counts of NaN and infinities are about the finite values alone."""
 
-    finite: int = 0
     low: float = math.inf
     high: float = -math.inf
-    mean: float = 0.0
-    std: float = 0.0  # the standard deviation, which unlike a sum of squares cannot overflow
+    moments: Moments = Moments()  # of the values divided by 2 to the `power`
     nan: int = 0
     inf: int = 0
 
+    @property
+    def finite(self) -> int:
+        return int(self.moments.size)
+
+    @property
+    def power(self) -> int:
+        return power_to_remove(max(abs(self.low), abs(self.high)))
+
     def merge(self, other: "Statistics") -> "Statistics":
-        finite = self.finite + other.finite
-        own, share = self.finite / (finite or 1), other.finite / (finite or 1)
-        weight = math.sqrt(own * share)
-        between = other.mean * weight - self.mean * weight
-        return Statistics(
-            finite,
-            min(self.low, other.low),
-            max(self.high, other.high),
-            self.mean + (other.mean * share - self.mean * share),
-            math.hypot(self.std * math.sqrt(own), other.std * math.sqrt(share), between),
-            self.nan + other.nan,
-            self.inf + other.inf,
-        )
+        low, high = min(self.low, other.low), max(self.high, other.high)
+        merged = Statistics(low, high, nan=self.nan + other.nan, inf=self.inf + other.inf)
+        own, others = (part.moments.scaled(part.power - merged.power) for part in (self, other))
+        return merged._replace(moments=own.merge(others))
 
     def report(self) -> dict[str, Any]:
-        moments = {"min": self.low, "max": self.high, "mean": self.mean, "std": self.std}
-        return (moments if self.finite else dict.fromkeys(moments)) | {"nan": self.nan, "inf": self.inf}
+        std = math.sqrt(self.moments.squares / (self.finite or 1))
+        mean, std = (math.ldexp(moment, self.power) for moment in (self.moments.mean, std))
+        measured = {"min": self.low, "max": self.high, "mean": mean, "std": std}
+        return (measured if self.finite else dict.fromkeys(measured)) | {"nan": self.nan, "inf": self.inf}
 
 
 def real_values(block: Array) -> Array:
@@ -63,18 +63,14 @@ def _block_statistics(block: Array, measure: Measure) -> Statistics:
         low, high, total, squares, finite, nan = measure(_moments_and_counts, values, pivot)
     if not finite:
         return Statistics(nan=nan, inf=len(values) - nan)
-    if power := power_to_remove(max(abs(low), abs(high))):
-        scaled = _block_statistics(np.ldexp(values, -power), measure)
-        return scaled._replace(
-            low=low, high=high, mean=math.ldexp(scaled.mean, power), std=math.ldexp(scaled.std, power)
-        )
-    shift = total / finite
-    std = math.sqrt(max(squares - total * shift, 0.0) / finite)
-    return Statistics(finite, low, high, float(pivot) + shift, std, nan, len(values) - finite - nan)
+    found = Statistics(low, high, nan=nan, inf=len(values) - finite - nan)
+    if found.power:
+        return found._replace(moments=_block_statistics(np.ldexp(values, -found.power), measure).moments)
+    return found._replace(moments=Moments.about(float(pivot), finite, total, squares))
 
 
 def _moments(x: Node, pivot: Node) -> list[Node]:
-    """Sums are of distances from `pivot`, one of the values, so that a large mean does not cancel the spread."""
+    """The extremes, and the sums that `Moments.about` takes. `pivot` is one of the values."""
     distance = apply("subtract", astype(x, FLOAT64), astype(pivot, FLOAT64))
     sums = [graph.reduce("sum", distance), graph.reduce("sum", apply("square", distance))]
     return [graph.reduce("min", x), graph.reduce("max", x), *sums]

@@ -16,6 +16,7 @@ from taut.outofcore.regions import FIRST, Region, overlap, shape_of, view_of, wh
 from taut.outofcore.rules import Need
 from taut.outofcore.spanning import rule_for
 from taut.outofcore.targets import Target
+from taut.runtime.moments import Moments
 
 State = Sequence[Array]
 
@@ -119,7 +120,7 @@ class _Simple(Fold):
 
 
 class _Variance(Fold):
-    """The count, the mean and the sum of squared distances from it, merged as by Chan, Golub and LeVeque."""
+    """The state is `Moments`."""
 
     dtypes = (FLOAT64,) * 3
 
@@ -140,13 +141,10 @@ class _Variance(Fold):
     def _state_of(self, region: Region, results: State) -> State:
         centre, total, squares, *counts = (values.astype(FLOAT64) for values in results)
         count = counts[0] if counts else np.array(self._count(shape_of(region)), FLOAT64)
-        shift = total / np.maximum(count, 1)
-        return count, centre + shift, np.where(np.isinf(squares), squares, np.maximum(squares - total * shift, 0))
+        return Moments.about(centre, count, total, squares)
 
     def _merged(self, old: State, new: State) -> State:
-        count, gap = old[0] + new[0], new[1] - old[1]
-        shift = gap * (new[0] / np.maximum(count, 1))
-        return count, old[1] + shift, old[2] + new[2] + gap * old[0] * shift
+        return Moments(*old).merge(Moments(*new))
 
     def _value(self, state: State) -> Any:
         freedom = np.maximum(state[0] - self.node.attrs.get("ddof", 0), 0)
