@@ -49,7 +49,7 @@ def compare(seed):
 
 
 # The last few once aborted LLVM, failed to compile, missed an error, or gave another dtype or layout.
-@pytest.mark.parametrize("seed", [*SEEDS, 103711, 103655, 108221, 108282, 110034, 123047, 123240, 134100])
+@pytest.mark.parametrize("seed", [*SEEDS, 103711, 103655, 108221, 108282, 110034, 123047, 123240, 134100, 200712])
 def test_a_random_program_does_what_it_does_undecorated(seed):
     compare(seed)
 
@@ -134,3 +134,25 @@ def test_cases_that_long_runs_have_found(function):
         return observe(function, namespace() | {"calls": 0, "TABLE": a}, (a, np.ones(2), a[:], 0.0))
 
     assert observed(taut.fuse(function)) == observed(function)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, k: np.ascontiguousarray(a[:, :k]),
+        lambda a, k: np.ascontiguousarray(a[:, :20]),
+        lambda a, k: np.ascontiguousarray(a[:, : int(a[0, 0]) * k]),
+        lambda a, k: np.asfortranarray(a.T[:k]),
+        lambda a, k: a[:, :k].ravel(),
+        lambda a, k: a[:, :20].ravel(),
+        lambda a, k: a[:, :k].reshape(-1),
+        lambda a, k: a.T[:k].copy("A"),
+    ],
+)
+def test_a_slice_that_turns_out_whole_is_dense(function):
+    fused = taut.fuse(function)
+    for length, k in [(30, 12), (31, 13), (32, 14), (32, 32), (20, 20), (30, 1), (30, 0), (33, 15)]:
+        a = np.ones((length, length))
+        found, wanted = fused(a, k), function(a, k)
+        assert np.shares_memory(found, a) == np.shares_memory(wanted, a)
+        assert (found.flags.c_contiguous, found.shape) == (wanted.flags.c_contiguous, wanted.shape)

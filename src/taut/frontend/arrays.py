@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -241,7 +241,7 @@ def stepped(ctx: Flow, array: Array, step: Node, must_be_dense: bool = False) ->
     view = strides.viewed(ctx.facts, array.view, step)
     if view is None and step.op is not RESHAPE and ctx.is_graph:
         view = array.view._replace(shape=step.shape, strides=(None,) * step.ndim)  # type: ignore[arg-type]
-    if view is None or (must_be_dense and not strides.is_dense(array.view)):
+    if view is None or (must_be_dense and not strides.is_dense_here(ctx.facts, array.view)):
         is_known = ctx.is_graph or all(map(ctx.facts.is_early, array.view.shape + array.view.strides))
         if step.op is not RESHAPE or not (is_known or ctx.is_deriving):
             raise Unsupported("whether it gives a view depends on lengths that change as the program runs")
@@ -376,20 +376,24 @@ def _alias(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str,
     settings = (value for value in (*args, *kwargs.values()) if type(value) is str)
     if routine.name in ("ascontiguousarray", "asfortranarray") or any(value in ("C", "F") for value in settings):
         order = result.attrs["order"] if result.op is LAY_OUT and array.ndim > 1 else None
-        if ctx.is_graph or not strides.is_dense(array.view, order):
-            _require_gaps(ctx, array.view)
+        if ctx.is_graph or not strides.is_dense_here(ctx.facts, array.view, order):
+            _require_gaps(ctx, array.view, order)
             return ctx.new_array(result, order)
     return array
 
 
-def _require_gaps(ctx: Flow, view: View) -> None:
+def _require_gaps(ctx: Flow, view: View, order: Sequence[int] | None) -> None:
     """Makes sure that a view which is not known to be dense does not turn out to be, since NumPy would not copy it."""
-    if ctx.is_graph or ctx.is_model:
+    if ctx.is_graph or ctx.is_model or all(map(ctx.facts.is_early, view.shape + view.strides)):
         return
     if not all(map(ctx.facts.is_early, view.strides)):
         raise Unsupported("whether it makes a copy depends on strides that change as the program runs")
-    for length in (length for length in view.shape if not ctx.facts.is_early(length)):
-        ctx.require(length, 2)
+    gaps = []
+    for length, stride, packed in zip(view.shape, view.strides, strides.dense(view.shape, order), strict=True):
+        if length != 1:
+            ctx.require(length, 2)
+            gaps.append(ctx.apply("not_equal", ctx.integer(stride), ctx.integer(packed)))
+    ctx.check(reduce(partial(ctx.apply, "logical_or"), gaps))
 
 
 def assign(ctx: Flow, target: Array, value: Any) -> None:

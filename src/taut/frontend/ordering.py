@@ -102,7 +102,7 @@ def miniature(ctx: Flow, array: Array, length: int) -> Any:
     """Returns a small real array with the same order of axes, the same repeated axes, and a gap if there is any."""
     view, order = array.view, strides.order_of(ctx.facts, array.ndim, [array.view])
     shape = [min(n, length) if type(n) is int else length for n in view.shape]
-    gap = 1 if strides.is_dense(view, order) else 2
+    gap = 1 if strides.is_dense_here(ctx.facts, view, order) else 2
     block = np.ones([shape[k] if view.strides[k] != 0 else 1 for k in order] + [gap], array.dtype)[..., 0]
     model = np.broadcast_to(block.transpose(np.argsort(order).tolist()), shape)
     if model.dtype.kind in "fc":  # positive, rising and, as a matrix, well conditioned

@@ -28,8 +28,16 @@ def dense(shape: Shape, order: Sequence[int] | None = None) -> Shape:
 
 
 def is_dense(view: View, order: Sequence[int] | None = None) -> bool:
+    """Tells whether a view has no gaps whatever its sizes are."""
     pairs = zip(view.shape, view.strides, dense(view.shape, order), strict=True)
     return 0 in view.shape or all(length == 1 or a == b for length, a, b in pairs)
+
+
+def is_dense_here(facts: Facts, view: View, order: Sequence[int] | None = None) -> bool:
+    """Also compares the sizes that the program starts with, under guards. `a[:, :k]` is dense if `k` is large."""
+    if all(map(facts.is_early, view.shape + view.strides)):
+        view = view._replace(shape=tuple(map(facts.shown, view.shape)), strides=tuple(map(facts.shown, view.strides)))
+    return is_dense(view, order)
 
 
 def order_of(facts: Facts, rank: int, views: Sequence[View]) -> list[int]:
