@@ -320,7 +320,7 @@ def test_code_is_freed_once_the_cache_and_its_programs_let_go(monkeypatch):
     monkeypatch.setattr(kernels, "MAX_KERNELS", 1)
     x = np.ones(100, np.int16)
     program = program_for(lambda x: [apply("invert", apply("left_shift", x, x))], x)
-    code = weakref.ref(program.specialization.runner.executable(program.specialization.layout).steps[0].owners[0].code)
+    code = weakref.ref(kernels.compile_kernels([program.specialization.plan.steps[0].kernel])[0].code)
     program_for(lambda x: [apply("invert", apply("right_shift", x, x))], x)(x)
     for _ in CALLS:
         assert (program(x)[0] == -3).all()

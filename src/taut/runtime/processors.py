@@ -11,7 +11,7 @@ from taut.graph import Node
 from taut.planner.kernel import Kernel
 from taut.planner.machine import Cpu, Machine
 from taut.planner.plan import Plan
-from taut.runtime.executable import Executable
+from taut.runtime.executable import Executable, HostExecutable
 from taut.runtime.kernels import module_of
 from taut.runtime.staging import Layout, stage
 
@@ -27,8 +27,8 @@ class Processor(Protocol):
 
     def machine(self, layout: Any) -> Machine: ...
 
-    def load(self, plan: Plan, weak: Container[int], layout: Any) -> Any:
-        """An executable, which has the `plan` and can `run` it. `weak` are the inputs that are Python scalars."""
+    def load(self, plan: Plan, weak: Container[int], layout: Any) -> Executable:
+        """`weak` are the inputs that are Python scalars."""
 
     def text(self, kernels: Sequence[Kernel], layout: Any) -> str: ...
 
@@ -56,7 +56,7 @@ class Host:
         return Cpu(host().vector_bytes)
 
     def load(self, plan: Plan, weak: Container[int], layout: Layout) -> Executable:
-        return Executable(plan, weak)
+        return HostExecutable(plan, weak)
 
     def text(self, kernels: Sequence[Kernel], layout: Layout) -> str:
         return str(module_of(kernels, host()))

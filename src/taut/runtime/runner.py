@@ -71,8 +71,7 @@ class Runner:
             roots = substitute(roots, {self.inputs[twin]: self.inputs[target] for twin, target in layout.twins})
         writes = {self.inputs[k]: root for k, root in zip(self.written, roots[self.outputs :], strict=True)}
         plan = make_plan(roots[: self.outputs], self.inputs, layout.strides, writes, self._processor.machine(layout))
-        executable: Executable = self._processor.load(plan, self._weak, layout)
-        return executable
+        return self._processor.load(plan, self._weak, layout)
 
     def run(self, *values: Any) -> list[Array]:
         """The results. Where the plan stops, NumPy gives the answer or raises its own error."""

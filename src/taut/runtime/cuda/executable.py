@@ -2,9 +2,9 @@
 
 import threading
 from array import array
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,9 @@ from taut.runtime.cuda import interop
 from taut.runtime.cuda.arrays import DeviceArray, Form, allocate, at, upload
 from taut.runtime.cuda.driver import Device
 from taut.runtime.cuda.kernels import load_kernel
+from taut.runtime.executable import Executable, Task
 from taut.runtime.library import LibraryStep, Stopped
-from taut.runtime.scratch import byte_size, pack_temporaries
-
-Task: TypeAlias = Callable[[Sequence[Any]], None]  # takes what holds each slot
+from taut.runtime.scratch import byte_size
 
 
 class HostScalar:
@@ -34,52 +33,36 @@ class HostScalar:
         self.address = int.from_bytes(self.bits[:8], "little", signed=True)
 
 
-class DeviceExecutable:
-    """Its slots hold the inputs, then the arrays that a run makes, and last the block of temporaries."""
-
-    def __init__(self, plan: Plan, device: Device, weak: Container[int]) -> None:
-        """`weak` are the inputs that stand for Python scalars."""
+class DeviceExecutable(Executable):
+    def __init__(self, plan: Plan, weak: Container[int], device: Device) -> None:
         detour = f", so its operands are copied from {device.name} to the host, and its result back"
         is_away = [isinstance(step, LibraryCall) and not _suits_cupy(step) for step in plan.steps]
         steps = (x._replace(reason=x.reason + detour * away) for x, away in zip(plan.steps, is_away, strict=True))
-        self.plan, self._device = plan._replace(steps=tuple(steps)), device
-        offsets, scratch_bytes = pack_temporaries(plan)
-        whole = [number for number, buffer in enumerate(plan.buffers) if buffer.role != "temporary"]
-        self._places = {number: (slot, 0) for slot, number in enumerate(whole)}
-        self._places |= {number: (len(whole), offset) for number, offset in offsets.items()}
-        made = [Form(device, *plan.buffers[number][1:]) for number in whole if plan.buffers[number].role != "input"]
-        made += [Form(device, (scratch_bytes,), (1,), np.dtype(np.uint8))] if offsets else []
-        self._made = [(form, device.pool.blocks(form.span[1])) for form in made]
-        self._results = [self._places[number][0] for number in plan.results]
+        self._device = device
         self._lock = threading.RLock()  # the driver reads parameters without the GIL
-        starts, stops = fallible_runs(plan)
-        self._status = upload(np.zeros(1, np.int32), device) if starts else None
-        self._steps: list[Task] = []
-        for position, step in enumerate(plan.steps):
-            self._steps.append(self._launching(step) if isinstance(step, Launch) else self._calling(step, weak))
-            if position in stops:
-                self._steps.append(_checking(self._status))
+        _, self._stops = fallible_runs(plan)
+        self._status = upload(np.zeros(1, np.int32), device) if self._stops else None
+        super().__init__(plan._replace(steps=tuple(steps)), weak)
 
-    def run(self, holders: list[DeviceArray | HostScalar]) -> list[Any]:
-        """The results, which are ready for any later work on the stream. It raises `Stopped` if a step fails.
-
-        `holders` starts as the inputs, and is extended.
-        """
-        for form, blocks in self._made:
-            holders.append(allocate(form, blocks))
+    def run(self, inputs: Sequence[DeviceArray | HostScalar]) -> list[Any]:
+        """The results are ready for any later work on the stream."""
         with self._lock:
-            for step in self._steps:
-                step(holders)
-        return [holders[slot] for slot in self._results]
+            return Executable.run(self, inputs)
+
+    def _allocator(self, buffer: Buffer) -> Callable[[], DeviceArray]:
+        form = Form(self._device, *buffer[1:])
+        return partial(allocate, form, self._device.pool.blocks(form.span[1]))
+
+    def _tasks(self) -> Iterator[Task]:
+        for position, step in enumerate(self.plan.steps):
+            task = self._launching(step) if isinstance(step, Launch) else self._calling(step)
+            yield _checked(task, self._status) if position in self._stops else task
 
     def _launching(self, step: Launch) -> Task:
         device, kernel, launch = self._device, load_kernel(self._device, step.kernel), self._device.api.cuLaunchKernel
         parameter = array("q", [*[0] * len(step.pointers), self._status.address if self._status else 0, *step.words])
         parameters = array("q", parameter.buffer_info()[:1])
-        places = [
-            (position, self._places[buffer][0], self._places[buffer][1] + offset)
-            for position, (buffer, offset) in enumerate(step.pointers)
-        ]
+        places = [(position, *self._place(*pointer)) for position, pointer in enumerate(step.pointers)]
         # An offset into a scalar that is passed by value selects its imaginary part.
         inner = [place for place in places if place[0] in step.kernel.grid.by_value and place[2]]
         places = [place for place in places if place not in inner]
@@ -96,18 +79,20 @@ class DeviceExecutable:
 
         return run
 
-    def _calling(self, call: LibraryCall, weak: Container[int]) -> Task:
-        on_host = self._on_host(call, weak)
+    def _calling(self, call: LibraryCall) -> Task:
+        on_host = self._on_host(call)
         if not _suits_cupy(call) or (cupy := interop.cupy()) is None:
             return on_host
-        device, node, buffers, result = self._device, call.node, self.plan.buffers, self._places[call.result][0]
+        device, node, buffers, weak = self._device, call.node, self.plan.buffers, self._weak
+        places = {x.buffer: self._place(x.buffer) for x in call.operands if isinstance(x, Window)}
+        allocator = self._allocator(buffers[call.result])
         order = memory_order(node.ndim, [buffers[call.result][1:3]])
         function, size = partial(node.op.reference, **node.attrs), byte_size(buffers[call.result])
 
         def operand(holders: Sequence[Any], view: Window | Node) -> Any:
             if isinstance(view, Node):
                 return evaluate_node(view, ())
-            (slot, start), dtype = self._places[view.buffer], buffers[view.buffer].dtype
+            (slot, start), dtype = places[view.buffer], buffers[view.buffer].dtype
             if type(holder := holders[slot]) is HostScalar:
                 return interop.scalar_operand(view.buffer in weak, np.broadcast_to(holder.array, view.shape))
             address = holder.address + start + view.offset * dtype.itemsize
@@ -117,24 +102,25 @@ class DeviceExecutable:
         def compute(holders: Sequence[Any]) -> Any:
             return interop.dense(function(*(operand(holders, x) for x in call.operands)), node.dtype, order)
 
-        def run(holders: Sequence[Any]) -> None:
+        def run(holders: list[Any]) -> None:
             with cupy.cuda.Device(device.ordinal), cupy.cuda.Stream.null:  # which is the legacy stream
                 answer = interop.attempt(compute, [holders])
             if answer is NotImplemented or answer.shape != node.shape:
                 on_host(holders)
             else:
-                device.call("cuMemcpyDtoDAsync", holders[result].address, answer.data.ptr, size, device.stream)
+                holders[call.result] = result = allocator()
+                device.call("cuMemcpyDtoDAsync", result.address, answer.data.ptr, size, device.stream)
 
         return run
 
-    def _on_host(self, call: LibraryCall, weak: Container[int]) -> Task:
-        device, result = self._device, self._places[call.result][0]
+    def _on_host(self, call: LibraryCall) -> Task:
+        device, allocator = self._device, self._allocator(self.plan.buffers[call.result])
         views = [operand for operand in call.operands if isinstance(operand, Window)]
         copies = [Buffer("input", *view[2:], self.plan.buffers[view.buffer].dtype) for view in views]
-        sources = [(*self._places[view.buffer], view.offset, copy) for view, copy in zip(views, copies, strict=True)]
+        sources = [(*self._place(view.buffer), view.offset, copy) for view, copy in zip(views, copies, strict=True)]
         renamed = (Window(number, 0, *view[2:]) for number, view in enumerate(views))
         operands = tuple(next(renamed) if isinstance(operand, Window) else operand for operand in call.operands)
-        scalars = {number for number, view in enumerate(views) if view.buffer in weak and not view.shape}
+        scalars = {number for number, view in enumerate(views) if view.buffer in self._weak and not view.shape}
         alone = Plan((*copies, self.plan.buffers[call.result]), (), ())
         step = LibraryStep(call._replace(operands=operands, result=len(copies)), alone, scalars, {})
 
@@ -143,10 +129,9 @@ class DeviceExecutable:
                 return np.broadcast_to(holder.array, copy.shape)
             return at(device, *copy[1:], holder.address + start + offset * copy.dtype.itemsize, holder).download()
 
-        def run(holders: Sequence[Any]) -> None:
-            holders[result].overwrite(
-                step(*[fetch(holders[slot], start, offset, copy) for slot, start, offset, copy in sources])
-            )
+        def run(holders: list[Any]) -> None:
+            holders[call.result] = result = allocator()
+            result.overwrite(step(*[fetch(holders[slot], start, skip, copy) for slot, start, skip, copy in sources]))
 
         return run
 
@@ -165,8 +150,9 @@ def fallible_runs(plan: Plan) -> tuple[set[int], set[int]]:
     return {k for k in found if k - 1 not in found}, {k for k in found if k + 1 not in found}
 
 
-def _checking(word: Any) -> Task:
-    def run(holders: Sequence[Any]) -> None:
+def _checked(task: Task, word: Any) -> Task:
+    def run(holders: list[Any]) -> None:
+        task(holders)
         if status := int(word.download()[0]):
             word.overwrite(np.zeros(1, np.int32))
             raise Stopped(status)

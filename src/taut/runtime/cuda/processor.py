@@ -49,7 +49,7 @@ class Cuda:
         return Gpu(layout.aligned, layout.scalars, interop.is_installed())
 
     def load(self, plan: Plan, weak: Container[int], layout: DeviceLayout) -> DeviceExecutable:
-        return DeviceExecutable(plan, layout.device, weak)
+        return DeviceExecutable(plan, weak, layout.device)
 
     def text(self, kernels: Sequence[Kernel], layout: DeviceLayout) -> str:
         return text_of(kernels, layout.device)
