@@ -14,6 +14,15 @@ from taut.ir import program as ir
 _FIRST_TAG = 10  # in the module's numbered metadata
 
 
+def is_contiguous(view: ir.View, stride: Any) -> bool:
+    """Tell whether lanes that are so many elements apart take a single load or store."""
+    return bool(stride == 1 or (stride == -1 and view.dtype.kind != "c"))
+
+
+def _interleaved(first: Value, second: Value) -> Value:
+    return first.shuffle([lane + side * first.lanes for lane in range(first.lanes) for side in (0, 1)], second)
+
+
 class MemoryWriter(ScalarWriter):
     lanes = 1  # the iterations that it writes at once
 
@@ -79,7 +88,7 @@ class MemoryWriter(ScalarWriter):
             steps = [distance.lane(lane) + self.size(stride * lane) for lane in range(lanes)]
             return [start.offset(step, element) for step in steps]
         start = start if distance is None else start.offset(distance, element)
-        if lanes == 1 or stride == 0 or (stride in (1, -1) and view.dtype.kind != "c"):
+        if lanes == 1 or stride == 0 or is_contiguous(view, stride):
             return [start.offset(1 - lanes, element) if stride == -1 else start]
         return [start.offset(self.size(stride * lane), element) for lane in range(lanes)]
 
@@ -88,6 +97,10 @@ class MemoryWriter(ScalarWriter):
     ) -> Parts:
         """Load from `distance` elements into a view, with `stride` elements from each lane to the next."""
         pointers, parts = self._pointers(view, distance, stride, lanes), []
+        if view.dtype.kind == "c" and stride == 1 and len(pointers) < lanes:
+            type = memory_type(part_dtypes(view.dtype)[0])
+            pairs = self._load(view, pointers[0], type, 2 * lanes, None if mask is None else _interleaved(mask, mask))
+            return tuple(pairs.shuffle(range(side, 2 * lanes, 2)) for side in (0, 1))
         for position, dtype in enumerate(part_dtypes(view.dtype)):
             type, width = memory_type(dtype), lanes if len(pointers) == 1 and stride != 0 else 1
             wanted = None if mask is None or width == 1 else reversed_lanes(mask) if stride == -1 else mask
@@ -114,12 +127,14 @@ class MemoryWriter(ScalarWriter):
         mask: Value | None = None,
     ) -> None:
         f, pointers = self.f, self._pointers(view, distance, stride, lanes)
-        for position, (part, dtype) in enumerate(zip(parts, part_dtypes(view.dtype), strict=True)):
-            value = to_memory(part, dtype).splat(lanes)
+        values = [to_memory(x, dtype).splat(lanes) for x, dtype in zip(parts, part_dtypes(view.dtype), strict=True)]
+        if view.dtype.kind == "c" and len(pointers) < lanes and stride == 1:
+            values, mask = [_interleaved(*values)], None if mask is None else _interleaved(mask, mask)
+        for position, value in enumerate(values):
             if len(pointers) == 1 and stride == -1:
                 value, mask = reversed_lanes(value), None if mask is None else reversed_lanes(mask)
             if mask is not None:
-                f.call(f"llvm.masked.store.{value.type.suffix(lanes)}.p0", None, value, pointers[0], mask)
+                f.call(f"llvm.masked.store.{value.type.suffix(value.lanes)}.p0", None, value, pointers[0], mask)
                 continue
             for lane, pointer in enumerate(pointers):
                 stored, target = value if len(pointers) == 1 else value.lane(lane), pointer.offset(position, value.type)

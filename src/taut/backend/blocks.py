@@ -111,6 +111,16 @@ class BlockWriter(MemoryWriter):
         for statement in block:
             getattr(self, f"_write_{type(statement).__name__.lower()}")(statement)
 
+    def _write_invariants(self, loop: ir.Loop, first: Value) -> None:
+        """Write what a loop need only do once, as if at the head of the iteration `first`."""
+        self._read_variables(loop.label)
+        self.known[loop.counter] = (first,)  # type: ignore[index]
+        exits = {ir.exit_of(x) for x in loop.invariants}
+        checkpoints = [x for x in loop.body if isinstance(x, ir.Checkpoint) and x.exit in exits]
+        self._block([*checkpoints, *loop.invariants])
+        for checkpoint in checkpoints:
+            self._labels.pop(checkpoint.exit, None)
+
     def _write_let(self, let: ir.Let) -> None:
         self.parts(let.node)
 
@@ -250,11 +260,24 @@ class BlockWriter(MemoryWriter):
         return max(1, POLL_WORK // work)
 
     def _write_iterations(self, loop: ir.Loop, counter: Value, count: Value) -> None:
-        """Write the scalar loop. Brief iterations poll only between long runs of them, so that LLVM can vectorise."""
-        f, work, is_short = self.f, work_of(loop.body), is_brief(loop.body)
-        chunk, head, ended, run = f.label(), f.label(), f.label(), self._longest_run(loop, work)
+        """Write the scalar loop."""
+        f, chunk, over = self.f, self.f.label(), self.f.label()
         f.place(chunk)
         first = f.load(counter, I64)
+        if not loop.invariants:
+            self._write_chunk(loop, counter, first, count, chunk)
+            return
+        f.branch(over, first >= count)
+        with self.aside():
+            self._write_invariants(loop, first)
+            self._write_chunk(loop, counter, first, count, chunk)
+        f.place(over)
+        self._read_variables(loop.label)
+
+    def _write_chunk(self, loop: ir.Loop, counter: Value, first: Value, count: Value, again: str) -> None:
+        """Brief iterations poll only between long runs of them, so that LLVM can vectorise."""
+        f, work, is_short = self.f, work_of(loop.body), is_brief(loop.body)
+        head, ended, run = f.label(), f.label(), self._longest_run(loop, work)
         is_chunked = is_short and run is not None and (count.known is None or count.known > run)
         limit = minimum(count, first + run) if run and is_chunked else count
         f.place(head)
@@ -264,7 +287,7 @@ class BlockWriter(MemoryWriter):
         f.branch(ended, position >= limit)
         self._loops.append(OpenLoop(loop, work, is_short))
         with self.aside():
-            self._block(loop.body)
+            self._block([x for x in loop.body if x not in loop.invariants])
         self._loops.pop()
         f.place(self._label(loop.label))
         put(counter, 0, position._binary("add nuw nsw", 1))
@@ -275,7 +298,7 @@ class BlockWriter(MemoryWriter):
         if is_chunked:
             with self.aside(), f.when(position < count, rare=True):
                 self._poll_at_head(loop)
-                f.branch(chunk)
+                f.branch(again)
 
     def _reserve(self, view: ir.View, exit: ir.Exit) -> Value:
         """Give a view's buffer memory, on the stack or from the pool, and return its size in bytes."""

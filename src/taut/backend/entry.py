@@ -13,7 +13,7 @@ from taut.backend.containers import ContainerWriter
 from taut.backend.iterations import ahead_for, iterations_for
 from taut.backend.loop_kernels import CAPTURE, TRIAL_WORK, LoopKernel
 from taut.backend.plans import Planner
-from taut.backend.spreading import Run, spread
+from taut.backend.spreading import Run, Spread, spread
 from taut.backend.wavefronts import wavefronts_for
 from taut.codegen.function import Module
 from taut.codegen.ir import BOOL, I32, I64, PTR, Value, integer, maximum, minimum
@@ -215,8 +215,11 @@ class ProgramWriter(ContainerWriter):
         work = f.constant(TRIAL_WORK) if kernel.work is None else maximum(self.size(kernel.work), 1)
         least = minimum(work, kernel.least_work) * minimum(count, kernel.least_work)
         is_offered = (least >= kernel.least_work) & (count >= kernel.width) & ~self.overlap(kernel.apart)
+        record = Record(Spread, self._constant(kernel.record.buffer_info()[0]))
+        with f.aside(), f.when(is_spared := is_offered & (record.unasked > 0) & (count <= record.refused)):
+            record.set("unasked", record.unasked - 1)
         run.set("work", work)
-        put(stretch := f.stack(WORD), 0, is_offered.select(0, count))
+        put(stretch := f.stack(WORD), 0, (is_offered & ~is_spared).select(0, count))
         run.set("stretch", 0)
         f.place(again)
         first = f.load(counter, I64)
@@ -233,6 +236,12 @@ class ProgramWriter(ContainerWriter):
             put(counter, 0, position := end + maximum(has_run, 0))
             put(stretch, 0, run.stretch)
             self._add_work(run.elapsed * _PER_NANOSECOND)
+            if kernel.blank:
+                with self.aside(), f.when(run.is_spoilt.ne(0), rare=True):
+                    for layout in (buffer.layout for buffer in kernel.blank if buffer.layout):
+                        objects.clear(self.address(layout), self._bytes(layout))
+                    self._assign(loop.label, loop.arguments)
+                    put(counter, 0, 0)
             self.known[loop.counter] = (position,)  # type: ignore[index]
             self._read_variables(loop.label)
             with self.aside(), f.when(has_run.ne(0) & (position < count), rare=True):

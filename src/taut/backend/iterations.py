@@ -80,8 +80,10 @@ class Iterations(LoopKernel):
         self.least_work = _VECTOR_WORK if self.is_quicker else _FEWEST_SHARED * TRIAL_WORK
         # It fails at an endless count in one of these, since only the program's own loop can see Ctrl-C.
         self.unbounded = {x for x in statements if isinstance(x, ir.Loop) and is_unbounded(x, facts)}
-        failures = [position for position, x in enumerate(statements) if _can_fail(x) or x in self.unbounded]
-        self.written = found.written if failures else {}
+        later = (x not in loop.invariants and (_can_fail(x) or x in self.unbounded) for x in statements)
+        failures = [position for position, can_fail in enumerate(later) if can_fail]  # those after a first store
+        self.written = found.written if failures and not found.are_blank else {}
+        self.blank = [*found.written] if failures and found.are_blank else []
         layouts = (
             x.layout for lanes in self.lanes.values() for pair in lanes.independence.apart for x in pair if x.layout
         )
@@ -229,7 +231,7 @@ class IterationWriter(KernelWriter):
             super()._block(block)
             return
         writer, first = self._following
-        lane = self.scalar(self._loops[-1].loop.counter) - first  # type: ignore[arg-type]
+        lane = self.scalar(writer.plan.counter.node) - first
         for statement in block:
             saved = writer.saved.get(statement, {})
             for node, places in saved.items():

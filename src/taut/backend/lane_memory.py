@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from taut.backend.access import MemoryWriter
+from taut.backend.access import MemoryWriter, is_contiguous
 from taut.backend.scalars import Parts, part_dtypes
 from taut.backend.vectorising import WIDE_STEP, Lanes
 from taut.codegen.conversions import from_memory, memory_type, to_memory
@@ -69,7 +69,7 @@ class LaneMemory(MemoryWriter):
         return (rest + step * self.first, found[0]) if step.lanes == rest.lanes == 1 else None
 
     def _is_direct(self, view: ir.View, step: Dim) -> bool:
-        return self.mask is None or step == 0 or (step in (1, -1) and view.dtype.kind != "c")
+        return self.mask is None or step == 0 or is_contiguous(view, step)
 
     def load(self, view: ir.View, distance: Value | None = None, *_: Any) -> Parts:
         if (copy := self._copy_of(view)) is not None:

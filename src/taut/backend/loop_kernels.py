@@ -43,6 +43,7 @@ class LoopKernel:
         self.loop, self.classes, self.on_stack = loop, classes, on_stack
         self.apart: list[tuple[ir.Buffer, ir.Buffer]] = []  # it must not run if any of these overlap
         self.written: dict[ir.Buffer, ir.View | None] = {}  # what to put back if it fails
+        self.blank: list[ir.Buffer] = []  # or else what to clear, before the loop starts again
         self.captured: list[Node | ir.Buffer] = []
 
     def _capture(self, more: Iterable[Used] = ()) -> None:

@@ -19,7 +19,9 @@ RAISED = -1
 NEVER = -(2**62)  # as the time that a loop has lost
 # In nanoseconds: the least work for threads, the most between signals, and how much makes a kernel worth compiling.
 SHARED_WORK, _BATCH, REPAYS = 12_000, 100_000_000, 8_000_000
-_TRIAL = 5_000
+_TRIAL, _SHORT_TRIAL = 5_000, 1_000
+_ASKING, _CALLING = 40, 80  # the nanoseconds that this function takes from a trial, and that it adds to a kernel's
+_UNASKED = 50_000  # for so many, runs that are no longer than one which was refused go alone at once
 _STRIKES, _BAN = 3, 200  # after so many slow runs in a row, that way is left out for at most so many
 _CACHED_BYTES, _COPIED_BYTES = 1 << 19, (24, 6)  # in a nanosecond: up to that size, and beyond it
 _FEMTO = 1e6
@@ -44,6 +46,8 @@ class Spread(NamedTuple):
     strikes: int = 0  # how many runs in a row the kernel has been the slower way
     unshared: int = 0  # how many more runs are to go without threads
     ban: int = 0  # how many that was last time. It grows while threads keep losing, since a busy core soon passes
+    refused: int = 0  # the iterations of the last run that was too short for the kernel
+    unasked: int = 0  # how many more such runs the program may make without asking
 
 
 class Run(NamedTuple):
@@ -53,6 +57,7 @@ class Run(NamedTuple):
     began: int  # when it started on those
     work: int  # of an iteration
     elapsed: int  # the nanoseconds that the kernel's iterations would have taken it
+    is_spoilt: int  # the kernel failed, and may have written what the program would not have
 
 
 class Batch(NamedTuple):
@@ -102,11 +107,14 @@ def _emit_spread(module: Module) -> None:
         go_alone(maximum(iterations, 1), has_run)
 
     run.set("elapsed", 0)
+    run.set("is_spoilt", 0)
     with f.when(stretch.eq(0) & ~(is_steady & record.kernel.ne(0))):
-        most = left >> record.speedup.ne(0).select(f.constant(4), 1)
-        time_alone(minimum((_TRIAL / record.rate.eq(0).select(work * 0.25, each())).to(I64), most))
+        guess = record.rate.eq(0).select(work * 0.25, each())
+        most = maximum(left >> record.speedup.ne(0).select(f.constant(4), 1), (_SHORT_TRIAL / guess).to(I64))
+        time_alone(minimum(minimum((_TRIAL / guess).to(I64), most), left >> 1))
     with f.when(stretch > 0):
-        rate = ((now(f) - run.began).to(F64) * _FEMTO / (stretch.to(F64) * work)).to(I64) + 1
+        taken = now(f) - run.began
+        rate = (maximum(taken - _ASKING, taken >> 2).to(F64) * _FEMTO / (stretch.to(F64) * work)).to(I64) + 1
         with f.when(record.rate.eq(0)):  # the first iterations also wait for plans and for fresh pages
             record.set("rate", rate)
             time_alone(minimum(stretch, left >> 1))
@@ -121,7 +129,10 @@ def _emit_spread(module: Module) -> None:
     is_shared = has_threads & (count >= 2 * width) & (time >= SHARED_WORK + 2 * copying) & (record.unshared <= 0)
     record.set("unshared", maximum(record.unshared - 1, 0))
     needs_backup = is_shared | record.stops_cleanly.eq(0)
-    with f.when(~is_shared & (alone - time <= needs_backup.select(copying, 0))):
+    with f.when(~is_shared & (alone - time <= needs_backup.select(copying, 0) + _CALLING)):
+        with f.when(is_steady):
+            record.set("refused", end)
+            record.set("unasked", _UNASKED / (alone + _CALLING))
         with f.when(is_steady | (first >= left)):
             go_alone(_REST)
         time_alone(stretch * 4)
@@ -206,4 +217,5 @@ def _emit_batch(module: Module, pool: memory.Pool) -> None:
             _each_extent(record, run, lambda low, length, before: objects.copy(low, backup.value + before, length))
         call_at(f, pool.free, None, 0, backup.value, 0)
     is_kept = record.stops_cleanly.ne(0) & time.eq(0)
+    run.set("is_spoilt", (has_failed & ~is_kept).to(I64))
     f.ret(has_failed.select(is_kept.select(batch.stopped - first, 0), count))

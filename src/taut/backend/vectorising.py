@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from taut.backend.access import is_contiguous
 from taut.backend.nests import needs_no_lanes
 from taut.codegen.target import host
 from taut.graph import Dim, Node, Size, topological
@@ -89,12 +90,16 @@ def _usual_volume(shape: tuple[Dim, ...], facts: Facts) -> int:
 def _suits_llvm(loop: ir.Loop) -> bool:
     """Tell whether LLVM vectorises a loop by itself, so that it needs no kernel."""
     assert loop.independence is not None
-    statements = list(ir.running(loop.body))
+    statements = [x for x in ir.running(loop.body) if x not in loop.invariants]
     if loop.independence.recurrences or loop.independence.scratch:
         return False
     if any(isinstance(x, (ir.Loop, ir.Check, ir.Leave, ir.Compute)) for x in statements):
         return False
-    return all(_cost_of(node) <= COSTS["sqrt"] for node in scalars_of(*(x for s in statements for x in uses(s))))
+    if any(isinstance(x, ir.View) and x.dtype.kind == "c" for statement in statements for x in ir.reads(statement)):
+        return False
+    moving = Influence(loop, {loop.counter, *ir.defined_in(loop)}, set())  # type: ignore[arg-type]
+    costly = (x for x in scalars_of(*(x for s in statements for x in uses(s))) if _cost_of(x) > COSTS["sqrt"])
+    return not any(x.op.name.startswith("libm.") <= moving.reaches(x) for x in costly)
 
 
 def _lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Lanes | None:
@@ -263,8 +268,8 @@ class _Estimate:
             return 0.7
         if step is None or lanes.varying.reaches(step[1]):
             return 2.5 * lanes.width
-        if (step[0] == 1 or step[0] == -1) and view.dtype.kind != "c":
-            return self._registers * 1.5
+        if is_contiguous(view, step[0]):
+            return self._registers * (4 if view.dtype.kind == "c" else 1.5)
         if (
             type(step[0]) is int
             and 1 < step[0] <= WIDE_STEP

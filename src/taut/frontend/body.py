@@ -147,11 +147,18 @@ class Body:
         unread = {name for name in assigned - read if name[0] != "_"}
         return lazy | named | unread | ({self.first} if self.first and "super" in read else set())
 
-    def _exposed(self, block: Sequence[ast.stmt]) -> set[str]:
-        """Returns the variables that a block may read before it assigns them."""
-        exposed: set[str] = set()
+    def _exposed(self, block: Sequence[ast.stmt], later: Iterable[str] = ()) -> set[str]:
+        """Returns the variables that a block, or what follows its end and reads `later`, may read before assigning."""
+        exposed = set(later)
         for statement in reversed(block):
-            if isinstance(statement, ast.For):
+            if isinstance(statement, (ast.Break, ast.Continue, ast.Return, ast.Raise)):
+                exposed, inner = set(), set()
+            elif isinstance(statement, ast.If):
+                exposed, inner = (
+                    set(),
+                    self._exposed(statement.body, exposed) | self._exposed(statement.orelse, exposed),
+                )
+            elif isinstance(statement, ast.For):
                 inner = (self._exposed(statement.body) - targets_of(statement)) | self._exposed(statement.orelse)
             else:
                 exposed -= targets_of(statement)

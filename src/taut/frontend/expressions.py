@@ -273,27 +273,39 @@ class Expressions(Objects):
                         self.jump_when(part, settles, join if settles == truth else past)
                 if self.is_reachable:
                     self.jump_when(test.values[-1], truth, join)
+        elif isinstance(test, ast.Compare) and len(test.ops) > 1:
+            held, left = len(self.held), self.hold(test.left)
+            with self.scope() as past:
+                for position, (op, part) in enumerate(zip(test.ops, test.comparators, strict=True), 1 - len(test.ops)):
+                    if self.is_reachable:
+                        condition = self._comparison(test, op, left, left := self.hold(part))
+                        self._jump_on(condition, truth and not position, past if truth and position else join)
+                del self.held[held:]
         else:
             held = len(self.held)
-            condition, *facts = self.condition(test)
+            condition = self.condition(test)
             del self.held[held:]
-            self.jump_if(
-                condition if truth else self.apply("logical_not", condition), join, *(facts if truth else facts[::-1])
-            )
+            self._jump_on(condition, truth, join)
+
+    def _jump_on(self, condition: tuple[Any, ...], truth: bool, join: Join) -> None:
+        node, *facts = condition
+        self.jump_if(node if truth else self.apply("logical_not", node), join, *(facts if truth else facts[::-1]))
 
     def condition(self, test: ast.expr) -> tuple[Any, ...]:
         """Returns the test's truth, and sizes that are not negative where it holds and where it does not."""
-        if not (isinstance(test, ast.Compare) and len(test.ops) == 1 and type(test.ops[0]) in STEMS):
-            return self.decided(operators.truth(self, self.hold(test))), None, None
-        left, right = (self.known(self.hold(part)) for part in (test.left, test.comparators[0]))
+        if isinstance(test, ast.Compare) and len(test.ops) == 1:
+            return self._comparison(test, test.ops[0], self.hold(test.left), self.hold(test.comparators[0]))
+        return self.decided(operators.truth(self, self.hold(test))), None, None
+
+    def _comparison(self, test: ast.Compare, op: ast.cmpop, left: Any, right: Any) -> tuple[Any, ...]:
+        stem = STEMS.get(type(op))
+        left, right = (self.known(left), self.known(right)) if stem else (left, right)
         self.at(test)
-        self.held.append(value := self._compared(test.ops[0], left, right))
+        self.held.append(value := self._compared(op, left, right))
         condition = self.decided(operators.truth(self, value))
-        return condition, *(
-            (None, None)
-            if condition.op is CONSTANT
-            else numbers.difference(self, STEMS[type(test.ops[0])], left, right)
-        )
+        if stem is None or condition.op is CONSTANT:
+            return condition, None, None
+        return condition, *numbers.difference(self, stem, left, right)
 
     def _comprehend(self, generators: Sequence[ast.comprehension], element: Callable[[], None]) -> None:
         if not generators:

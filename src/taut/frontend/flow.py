@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from taut.frontend.builder import Frame, State
 from taut.frontend.forms import Form, Forms, are_same
+from taut.frontend.inductions import Inductions
 from taut.frontend.values import SERIALS, UNBOUND, Array, Made, NeedsUnrolling, Reference, Selection
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
@@ -73,7 +74,7 @@ class Flow(Forms):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.edges: list[Edge] = []
-        self.speculations = 0
+        self.speculations: set[tuple[str, Dim]] = set()  # the comparisons of arguments that guards decide
         self._loop_forms: dict[Hashable, dict[Hashable, Form]] = {}
         self._before: State = self.state
 
@@ -279,6 +280,7 @@ class Flow(Forms):
         name: Hashable,
         loop: ir.Loop,
         own: set[Key],
+        inductions: Inductions,
         iteration: Callable[[Join], None],
         at_head: Callable[[], None],
         ending: Callable[[], None],
@@ -296,6 +298,7 @@ class Flow(Forms):
         forms = {
             key: self._widen(hints[_hint(key)], key, entry, symbols) for key in entry.values if _hint(key) in hints
         }
+        inductions.start(loop, forms)
         links: set[Link] = set()
         is_dirty = entry.is_dirty
         for reading in count():
@@ -304,6 +307,7 @@ class Flow(Forms):
             self.undo(mark)
             loop.label, loop.body, loop.done = ir.Label(), [], []
             loop.arguments = [x for key, form in forms.items() for x in self.arguments_for(form, self.get(key))]
+            self.state.values.update(inductions.at_head())
             outer, start, head = self.block, len(self.edges), self.state
             head.values.update({key: self.instance(form, loop.label.parameters) for key, form in forms.items()})
             links |= _links(loop.arguments, buffers)
@@ -317,11 +321,12 @@ class Flow(Forms):
             at_head()
             wider, found = dict(forms), set(links)
             edges = self._taken(again, start)
+            is_revised = inductions.revise(head, [edge.state for edge in edges])
             for edge in edges:
                 self._enter(edge)
                 self.settle()
                 for key in (*forms, *self._differing([head, edge.state], entry)):
-                    if key not in own:
+                    if key not in own and key not in inductions.steps:
                         self.state = entry
                         form = wider.get(key) or self._widen(Form(), key, entry, symbols)
                         self.state = edge.state
@@ -335,7 +340,8 @@ class Flow(Forms):
                 edge.block.append(ir.Jump(loop.label, arguments))
                 found |= _links(arguments, buffers)
             gets_dirty = is_dirty or any(x.state.is_dirty or x.state.checkpoint is not entry.checkpoint for x in edges)
-            if (wider, found) == (forms, links) and (gets_dirty == is_dirty or self.frames[-1].is_resumable):
+            is_settled = (wider, found) == (forms, links) and not is_revised
+            if is_settled and (gets_dirty == is_dirty or self.frames[-1].is_resumable):
                 break
             forms, links, is_dirty = wider, found if wider == forms else set(), gets_dirty
         hints.update({_hint(key): form for key, form in forms.items() if form.kinds and form.count == len(form.kinds)})
@@ -343,6 +349,7 @@ class Flow(Forms):
         self.is_reachable = loop.counter is not None
         if self.is_reachable:
             head.is_dirty, self.state, self.block = gets_dirty, head, loop.done
+            head.values.update(inductions.at_end())
             ending()
         self.block = outer
 

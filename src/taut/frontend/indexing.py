@@ -63,8 +63,9 @@ def position(ctx: Flow, index: Dim, length: Dim) -> Dim:
         return index + length
     node, limit = ctx.integer(index), ctx.integer(length)
     wrapped = ctx.select(ctx.apply("less", node, 0), ctx.apply("add", node, limit), node)
-    is_inside, is_plain = (ctx.apply("less", *(ctx.cast(x, _UNSIGNED) for x in (k, limit))) for k in (wrapped, node))
-    ctx.check(is_inside, ir.Usually(is_plain, wrapped, node))
+    if not (ctx.is_at_least(index + length) and ctx.is_at_least(length - 1, index)):
+        inside, plain = (ctx.apply("less", *(ctx.cast(x, _UNSIGNED) for x in (k, limit))) for k in (wrapped, node))
+        ctx.check(inside, ir.Usually(plain, wrapped, node))
     return numbers.bounded(ctx, wrapped, 0, length - 1)
 
 

@@ -14,6 +14,7 @@ from taut.frontend.body import Point, is_written_out
 from taut.frontend.builder import MAX_GRAPH_ITEMS
 from taut.frontend.driver import loop_variables
 from taut.frontend.flow import BecomesArray, Join, Unmergeable
+from taut.frontend.inductions import Inductions, incremented_in
 from taut.frontend.inputs import is_prelude
 from taut.frontend.statements import OpenLoop, Statements, Unroll
 from taut.frontend.values import NeedsUnrolling, Scalar
@@ -249,6 +250,7 @@ class Loops(Statements):
         run: Callable[[], None],
         ending: Callable[[], None],
         may_peel: bool,
+        inductions: Inductions,
         position: Node | None = None,
     ) -> None:
         """Adds a `for` or a `while` as a loop of the program's, whose body `run` reads."""
@@ -272,7 +274,7 @@ class Loops(Statements):
         lasting = self.lasting_buffers
         self.lasting_buffers = lasting if frame.is_resumable else min(lasting, len(self.buffers))
         try:
-            self.repeat(name, loop, own, once, self._arriving(head), ending, may_peel)
+            self.repeat(name, loop, own, inductions, once, self._arriving(head), ending, may_peel)
         finally:
             self.lasting_buffers = lasting
 
@@ -293,6 +295,7 @@ class Loops(Statements):
             self._exhausted(statement, head)
             return
         self.require(start)
+        inductions = Inductions(self, ((self.frame, name) for name in sorted(incremented_in(statement))))
         loop = ir.Loop(ir.Label(), [], [], counter := self.variable(INT64, "i"), total - start)
         position = start + self.facts.symbol(counter, 0, total - start - 1)
 
@@ -307,7 +310,9 @@ class Loops(Statements):
 
         outer, self.iterated = self.iterated, self.iterated + lists
         try:
-            self._repeat(statement, loop, head, after, can_unroll, run, ending, may_peel, self.integer(position))
+            self._repeat(
+                statement, loop, head, after, can_unroll, run, ending, may_peel, inductions, self.integer(position)
+            )
         finally:
             self.iterated = outer
 
@@ -325,7 +330,9 @@ class Loops(Statements):
 
             def loop(is_whole: bool) -> None:
                 may_peel, blank = is_whole and self._may_peel, ir.Loop(ir.Label(), [], [])
-                self._repeat(statement, blank, head, after, lambda: False, run, lambda: None, may_peel)
+                self._repeat(
+                    statement, blank, head, after, lambda: False, run, lambda: None, may_peel, Inductions(self, ())
+                )
 
             once = partial(self._iteration, statement, head, after, lambda: False, lambda: run(False))
             for _ in range(MAX_GRAPH_ITEMS if self.is_graph else 0):

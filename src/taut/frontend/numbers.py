@@ -30,6 +30,7 @@ from taut.functions import Raises, Unsupported
 from taut.graph import Dim, Node, Size
 from taut.graph.complexes import COMPLEX
 from taut.graph.leaves import CONSTANT
+from taut.graph.sizes import symbols_of
 from taut.interruptions import pass_on_interruption
 from taut.ir.facts import LARGEST
 from taut.ir.scalars import libm, overflows
@@ -42,7 +43,7 @@ UFUNCS = {
     "ge": "greater_equal", "neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert",
 }  # fmt: skip
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_SPECULATIONS = 4  # branches on integer arguments that get a program for each way
+_SPECULATIONS = 4  # different tests of integer arguments that get a program for each way
 
 
 def python_operator(stem: str) -> Callable[..., Any]:
@@ -152,9 +153,13 @@ def truth(ctx: Flow, value: Any) -> Node:
 
 def difference(ctx: Flow, stem: str, x: Any, y: Any) -> tuple[Dim | None, Dim | None]:
     """For a comparison of integers, returns a size that is not negative where it holds, and one where not."""
-    if stem not in ("lt", "le", "gt", "ge") or not all(is_number(v) and type_of(v) in (int, np.int64) for v in (x, y)):
+    if not all(is_number(v) and type_of(v) in (int, np.int64) for v in (x, y)):
         return None, None
     gap = size(ctx, x) - size(ctx, y) if stem[0] == "g" else size(ctx, y) - size(ctx, x)
+    if stem in ("eq", "ne"):  # an index that is not at its end is inside it
+        sides = () if ctx.facts.is_early(gap) else (gap, gap * -1)
+        beyond = next((side - 1 for side in sides if ctx.is_at_least(side)), None)
+        return (None, beyond) if stem == "eq" else (beyond, None)
     return (gap - 1, gap * -1) if stem[1] == "t" else (gap, gap * -1 - 1)
 
 
@@ -212,9 +217,10 @@ def _polynomial(ctx: Flow, stem: str, values: Sequence[Any]) -> Any:
     facts = ctx.facts
     if stem in COMPARISONS:
         gap = x - y
-        if type(gap) is not int and facts.is_early(gap) and not facts.is_length(gap):
-            ctx.speculations += 1
-        is_settled = facts.is_length(gap) or (facts.is_early(gap) and ctx.speculations <= _SPECULATIONS)
+        is_argument = type(gap) is not int and facts.is_early(gap) and not facts.is_length(gap)
+        if is_argument and len(ctx.speculations) < _SPECULATIONS:
+            ctx.speculations.add((stem, gap))
+        is_settled = facts.is_length(gap) or (stem, gap) in ctx.speculations
         is_settled = type(gap) is int or (is_settled and facts.magnitude(gap) < LARGEST // 2)  # or a guard would wrap
         return bool(python_operator(stem)(facts.shown(gap), 0)) if is_settled else None
     if stem in ("floordiv", "mod"):
@@ -226,7 +232,14 @@ def _polynomial(ctx: Flow, stem: str, values: Sequence[Any]) -> Any:
         return bounded(ctx, _remainder(ctx, x, y), 0, y - 1)
     result = x * y if stem in ("mul", "neg") else x + y if stem == "add" else x - y
     is_small = not isinstance(result, Size) or (len(result.terms) <= 8 and len(result.terms[0][0]) <= 3)
-    return result if is_small and facts.magnitude(result) < LARGEST // 2 else None
+    return result if is_small and (facts.magnitude(result) < LARGEST // 2 or _is_tested(ctx, result)) else None
+
+
+def _is_tested(ctx: Flow, dim: Dim) -> bool:
+    """Tells whether the branches and checks so far keep a size of data far from overflowing."""
+    is_plain = isinstance(dim, Size) and len(symbols := {*symbols_of(dim)}) == 1 and not ctx.facts.is_early(dim)
+    known = [fact for fact in ctx.state.natural if is_plain and not symbols.isdisjoint(symbols_of(fact))]
+    return bool(known) and all(ctx.facts.is_at_least(x, -LARGEST // 4, known) for x in (dim, dim * -1))
 
 
 def _remainder(ctx: Flow, x: Dim, y: Dim) -> Node:

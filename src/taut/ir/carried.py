@@ -55,6 +55,8 @@ def is_sum(loop: ir.Loop, parameter: Node, facts: Facts) -> bool:
             return False
         if value.op.name == "add":
             return any(is_shifted(a) and is_free(b) for a, b in (value.args, value.args[::-1]))
+        if value.op.name == "subtract":
+            return is_shifted(value.args[0]) and is_free(value.args[1])
         return is_shifted(value.attrs["size"]) if value.op is SIZE else value in partial
 
     return (

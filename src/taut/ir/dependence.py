@@ -7,6 +7,7 @@ from taut.graph import Dim, Size
 from taut.graph.sizes import symbols_of
 from taut.ir import program as ir
 from taut.ir.facts import Facts, linear_in
+from taut.ir.subscripts import Subscripts, is_multiple
 
 
 class Range(NamedTuple):
@@ -20,13 +21,6 @@ def split_constant(dim: Dim) -> tuple[Dim, int]:
     """Split a polynomial into its other terms and its constant term."""
     constant = dim if not isinstance(dim, Size) else 0 if dim.terms[-1][0] else dim.terms[-1][1]
     return dim - constant, constant
-
-
-def _is_multiple(dim: Dim, modulus: Dim) -> bool:
-    if not isinstance(modulus, Size):
-        return all(scale % modulus == 0 for _, scale in dim.terms) if isinstance(dim, Size) else dim % modulus == 0
-    quotient = dim // modulus
-    return dim == 0 or (quotient * modulus == dim and set(symbols_of(quotient)) <= set(symbols_of(dim)))
 
 
 class Dependences:
@@ -62,10 +56,10 @@ class Dependences:
     def _range(self, offset: Dim, shape: Sequence[Dim], strides: Sequence[Dim], modulus: Dim) -> Range | None:
         facts = self._facts
         terms = [Size((term,)) for term in offset.terms] if isinstance(offset, Size) else []
-        low: Dim = sum(term for term in terms if modulus == 0 or not _is_multiple(term, modulus))
+        low: Dim = sum(term for term in terms if modulus == 0 or not is_multiple(term, modulus))
         high = low
         for length, stride in zip(shape, strides, strict=True):
-            if length == 1 or (modulus != 0 and _is_multiple(stride, modulus)):
+            if length == 1 or (modulus != 0 and is_multiple(stride, modulus)):
                 continue
             if facts.is_at_least(stride):
                 high += (length - 1) * stride
@@ -116,7 +110,7 @@ class Dependences:
         is_at_least, first, second = self._facts.is_at_least, self.step(a), self.step(b)
         step = self._magnitude(first[0]) if first and second and first[0] == second[0] else None
         for modulus in self._moduli(a.buffer, step or 0):
-            if step and first and second and (modulus == 0 or not _is_multiple(step, modulus)):
+            if step and first and second and (modulus == 0 or not is_multiple(step, modulus)):
                 near = self._distances(a._replace(offset=first[1]), b._replace(offset=second[1]), modulus)
                 if (
                     near
@@ -131,4 +125,8 @@ class Dependences:
                 and (modulus == 0 or self._is_within(far, modulus))
             ):
                 return False
-        return True
+        strides = [x for x in self._moduli(a.buffer, 0) if x != 0]
+        if not (strides and first and second) or first[0] == second[0] == 0:
+            return True
+        strides.sort(key=self._facts.typical, reverse=True)
+        return not Subscripts(self._facts, self._counter, self.is_fixed).never_meet(a, b, strides)

@@ -199,6 +199,8 @@ class Facts:
     def _is_proved_natural(self, dim: Dim) -> bool:
         while not self.is_early(dim):
             assert isinstance(dim, Size)
+            if (undivided := self._undivided(dim)) is not None and self._is_natural(undivided):
+                return True
             late = [symbol for symbol in symbols_of(dim) if symbol not in self._traced]
             lowered = self._without(dim, max(late, key=lambda symbol: symbol.order)) if late else None
             if lowered is None:
@@ -207,6 +209,15 @@ class Facts:
         terms = dim.terms if isinstance(dim, Size) else ()
         may_wrap = any(abs(scale) > (2**24 if factors else LARGEST // 2) for factors, scale in terms)  # in a guard
         return not may_wrap and bool(self.shown(dim) >= 0)
+
+    def _undivided(self, dim: Size) -> Dim | None:
+        """Clear a late quotient by a constant. If the result is not negative, nor is `dim`."""
+        for term in dim.terms:
+            match term:
+                case ((Quotient(dividend, int(divisor)),), scale) if divisor > 0 and not self.is_early(dividend):
+                    least = dividend - (divisor - 1) * (scale > 0)
+                    return (dim - Size((term,))) * divisor + least * scale + (divisor - 1)
+        return None
 
     def least_before(self, dim: Dim, first: Symbol | None) -> Dim | None:
         """Bound a size from below, using only early symbols and those that are older than `first`."""

@@ -81,6 +81,9 @@ class _Printer:
         self._define([node for _, node in stores], depth)
         self.lines += [f"{'  ' * depth}{self.value(target)} = {self.value(node)}" for target, node in stores]
 
+    def _findings(self, loop: ir.Loop) -> str:
+        return f", {len(loop.invariants)} invariant" * bool(loop.invariants) + self._independence(loop)
+
     def _independence(self, loop: ir.Loop) -> str:
         if loop.fission is not None:
             return f", independent but for a fold of {len(loop.fission.places)} scalars"
@@ -119,7 +122,7 @@ class _Printer:
             case ir.Loop(label, arguments):
                 counted = f" for {self.value(statement.counter)} < {statement.count}" if statement.counter else ""
                 carried = f"{self._values(label.parameters)} = {self._values(arguments)}" * bool(arguments)
-                return f"loop {self._name(label, 'label')}({carried}){counted}{self._independence(statement)}"
+                return f"loop {self._name(label, 'label')}({carried}){counted}{self._findings(statement)}"
             case ir.Jump(label, arguments):
                 return f"jump {self._name(label, 'label')}({self._values(arguments)})"
             case ir.Checkpoint(taken) | ir.Leave(taken):

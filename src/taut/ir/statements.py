@@ -264,6 +264,7 @@ class Independence:
     settled: dict[Node, Node] = field(default_factory=dict)  # it holds only once these parameters have these values
     written: dict[Buffer, View | None] = field(default_factory=dict)  # each with a span that its stores keep to
     scratch: list[Buffer] = field(default_factory=list)  # among those: each iteration may have a copy of its own
+    are_blank: bool = False  # all of those hold only zeros when the loop starts
     apart: list[tuple[Buffer, Buffer]] = field(default_factory=list)  # it holds only if these turn out not to overlap
 
 
@@ -288,6 +289,7 @@ class Loop:
     location: Location | None = None
     independence: Independence | None = None
     fission: Fission | None = None
+    invariants: Block = field(default_factory=list)  # they follow the body's poll, and need only run once
 
 
 @dataclass(eq=False)

@@ -10,10 +10,11 @@ from taut.ir.verifier import verify
 from taut.passes.batching import batch_products
 from taut.passes.fission import split_folds
 from taut.passes.independence import mark_independent
+from taut.passes.invariants import hoist_invariants
 from taut.passes.lifetimes import release_early
 from taut.passes.routines import call_natively
 
-PASSES = (batch_products, call_natively, mark_independent, split_folds, release_early)
+PASSES = (batch_products, call_natively, hoist_invariants, mark_independent, split_folds, release_early)
 
 
 def optimise(program: Program, passes: Sequence[Callable[[Program], Program]] = PASSES) -> Program:

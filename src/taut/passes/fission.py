@@ -52,7 +52,7 @@ def _fission(loop: ir.Loop, facts: Facts, buffers: Iterator[ir.Buffer]) -> ir.Fi
     if read_parameters(replace(trial, body=[*body, trial.body[-1]]), facts):
         return None
     body.append(ir.Jump(end := ir.Label(), []))
-    ahead = ir.Loop(end, [], body, loop.counter, loop.count, [], loop.location, found)
+    ahead = ir.Loop(end, [], body, loop.counter, loop.count, [], loop.location, found, None, loop.invariants)
     after = ir.Loop(loop.label, [], [*(ir.Load(*pair) for pair in places.items()), *fold], loop.counter, loop.count)
     return ir.Fission(ahead, after, list(places.values()))
 

@@ -15,7 +15,23 @@ def mark_independent(program: ir.Program) -> ir.Program:
     for statement in ir.running(program.body):
         if isinstance(statement, ir.Loop):
             statement.independence = independence_of(statement, program.facts)
+    _mark_blank(program.body, set())
     return program
+
+
+def _mark_blank(block: ir.Block, blank: set[ir.Buffer]) -> None:
+    """Follow the buffers that nothing has written since they were given zeros."""
+    for statement in (x for x in block if not isinstance(x, ir.Checkpoint)):
+        if isinstance(statement, ir.Loop) and statement.independence:
+            statement.independence.are_blank = blank.issuperset(statement.independence.written)
+        for inner in ir.blocks_of(statement):
+            _mark_blank(inner, set() if isinstance(statement, ir.Loop) else set(blank))
+        parts = list(ir.running([statement]))
+        written = {view.buffer for part in parts for view in ir.targets(part)} if blank else set()
+        is_known = all(isinstance(part, _PLAIN + _ONLY_LEAVE) for part in parts)
+        blank = {buffer for buffer in blank if is_known and not any(map(buffer.may_overlap, written))}
+        if isinstance(statement, ir.Allocate) and statement.contents is None:
+            blank.add(statement.view.buffer)
 
 
 def independence_of(loop: ir.Loop, facts: Facts) -> ir.Independence | None:

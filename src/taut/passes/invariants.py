@@ -1,0 +1,63 @@
+"""Moves to a loop's head the checks that every iteration makes alike, and the loads that they need.
+
+Those then run once. LLVM cannot do this, since each exit needs the counter, and it vectorises no loop that has them.
+"""
+
+from collections.abc import Iterator
+
+from taut.graph import Node
+from taut.ir import program as ir
+from taut.ir.costs import is_brief
+from taut.ir.variables import variables_of
+
+_UNCHECKED = (ir.Checkpoint, ir.Poll, ir.Let, ir.Load, ir.Store)
+
+
+def hoist_invariants(program: ir.Program) -> ir.Program:
+    for loop in reversed([x for x in ir.running(program.body) if isinstance(x, ir.Loop) and x.counter]):
+        poll = next((x for x in loop.body if not isinstance(x, (ir.Checkpoint, ir.Let))), None)
+        if isinstance(poll, ir.Poll) and poll.rechecks:  # so CPython can go on from the head
+            _hoist(loop, poll)
+    return program
+
+
+def _hoist(loop: ir.Loop, poll: ir.Poll) -> None:
+    varying = ir.defined_in(loop)
+    calls = (x for x in ir.running(loop.body) if isinstance(x, ir.Call))  # which define their results' lengths
+    varying.update(variables_of(*(view for call in calls for view in call.results)))
+    written = {view.buffer for statement in ir.running(loop.body) for view in ir.targets(statement)}
+    may_load = is_brief(loop.body)  # a longer iteration polls, and must see what other threads have stored
+    for statement, block, inner in [*_unconditional(loop.body)]:
+        if _is_invariant(statement, varying, written, may_load):
+            block.remove(statement)
+            if inner is not None:
+                inner.invariants.remove(statement)
+            if isinstance(statement, ir.Check):
+                statement.exit = poll.exit
+            loop.invariants.append(statement)
+            varying.difference_update(ir.defines(statement))
+        elif not isinstance(statement, _UNCHECKED):
+            may_load = False  # a later load may be in range only because of this
+    start = loop.body.index(poll) + 1
+    loop.body[start:start] = loop.invariants
+
+
+def _is_invariant(
+    statement: ir.Statement, varying: set[Node | ir.Buffer], written: set[ir.Buffer], may_load: bool
+) -> bool:
+    if isinstance(statement, ir.Load):
+        is_steady = may_load and not any(map(statement.source.buffer.may_overlap, written))
+        return is_steady and varying.isdisjoint(variables_of(statement.source))
+    return isinstance(statement, ir.Check) and varying.isdisjoint(variables_of(statement.condition))
+
+
+def _unconditional(block: ir.Block) -> Iterator[tuple[ir.Statement, ir.Block, ir.Loop | None]]:
+    """Yield the statements that no branch passes over, each with its block and the inner loop that has it, if any."""
+    for statement in block:
+        yield statement, block, None
+        if isinstance(statement, ir.Scope):
+            yield from _unconditional(statement.body)
+        elif isinstance(statement, ir.Loop):
+            yield from ((x, statement.body, statement) for x in statement.invariants)
+        if ir.jumps_out(statement):
+            return
