@@ -46,6 +46,7 @@ class Spread(NamedTuple):
     strikes: int = 0  # how many runs in a row the kernel has been the slower way
     unshared: int = 0  # how many more runs are to go without threads
     ban: int = 0  # how many that was last time. It grows while threads keep losing, since a busy core soon passes
+    kernel_rate: int = 0  # as `rate`, for the kernel on one thread, once that has been seen
     refused: int = 0  # the iterations of the last run that was too short for the kernel
     unasked: int = 0  # how many more such runs the program may make without asking
 
@@ -123,10 +124,12 @@ def _emit_spread(module: Module) -> None:
     count = minimum(left, ((_BATCH / each()).to(I64) + width) & -width)
     alone = (each() * count.to(F64)).to(I64)
     time = (alone.to(F64) * 16.0 / maximum(record.speedup, 16).to(F64)).to(I64)
+    measured = (record.kernel_rate.to(F64) * work * count.to(F64) * (1 / _FEMTO)).to(I64)
     size = _each_extent(record, run, lambda *_: None)
     copying = size / (size < _CACHED_BYTES).select(*map(f.constant, _COPIED_BYTES))
     has_threads = record.is_shared.ne(0) & (f.load(f.constant(ctypes.addressof(threads.COUNT), PTR), I64) > 1)
-    is_shared = has_threads & (count >= 2 * width) & (time >= SHARED_WORK + 2 * copying) & (record.unshared <= 0)
+    to_share = maximum(time, measured)
+    is_shared = has_threads & (count >= 2 * width) & (to_share >= SHARED_WORK + 2 * copying) & (record.unshared <= 0)
     record.set("unshared", maximum(record.unshared - 1, 0))
     needs_backup = is_shared | record.stops_cleanly.eq(0)
     with f.when(~is_shared & (alone - time <= needs_backup.select(copying, 0) + _CALLING)):
@@ -145,12 +148,17 @@ def _emit_spread(module: Module) -> None:
         call_c(f, "Py_DecRef", None, answer := call_c(f, "PyObject_CallNoArgs", PTR, record.compiler))
         with f.when(answer.eq(0) | record.kernel.eq(0)):
             go_alone(_REST, answer.eq(0).select(f.constant(RAISED), 0))
-    numbers = first, count, is_shared.select(time, 0), needs_backup.select(size, 0)
+    numbers = first, count, is_shared.select(to_share, 0), needs_backup.select(size, 0)
     began = now(f)
     has_run = f.call("batch", I64, context, record.pointer, run.pointer, *numbers)
     run.set("elapsed", alone)
     record.set("lost", REPAYS)
-    record.set("strikes", (record.is_even.ne(0) & (now(f) - began > alone)).select(record.strikes + 1, 0))
+    taken = now(f) - began
+    with f.when(~is_shared & is_steady):
+        rate = (taken.to(F64) * _FEMTO / (count.to(F64) * work)).to(I64)
+        record.set("kernel_rate", record.kernel_rate.eq(0).select(rate, minimum(rate, record.kernel_rate * 2)))
+    is_slower = taken > maximum(alone, is_shared.select(measured, 0))
+    record.set("strikes", (record.is_even.ne(0) & is_slower).select(record.strikes + 1, 0))
     record.set("ban", (is_shared & record.strikes.eq(0)).select(f.constant(0), record.ban))
     with f.when(record.strikes >= _STRIKES):  # as when threads write to the same cache lines
         record.set("strikes", 0)

@@ -13,7 +13,7 @@ from math import trunc
 from typing import NamedTuple
 
 from taut.codegen.function import Function, Module
-from taut.codegen.ir import I32, I64, PTR, Value, minimum
+from taut.codegen.ir import BOOL, I32, I64, PTR, Value, minimum
 from taut.codegen.machine_code import LLVM_LOCK
 from taut.codegen.target import host
 from taut.graph.traced import greatest, least
@@ -32,6 +32,7 @@ from taut.runtime.native.system import (
     start_thread,
     update,
 )
+from taut.runtime.native.trials import emit_sharing_pays
 
 # Times are in nanoseconds. A launch's is the planner's guess for one thread.
 LONG = 6_000  # from here on, a launch lets go of the GIL and takes helpers
@@ -241,12 +242,15 @@ def _emit_launch(module: Module) -> None:
     f = module.function("launch", I32, [PTR, PTR])
     launch, pointers = Record(Launch, f.parameters[0]), f.parameters[1]
     tiles, round = launch.tiles, launch.round
-    status = f.variable(c_int(f, 0))
+    status, most = f.variable(c_int(f, 0)), f.variable(launch.parties)
+    with f.when(launch.chunk >= tiles):  # so it is short enough for its arrays to stay in a cache
+        pays = f.call("sharing_pays", BOOL, launch.kernel.to(I64) + tiles)
+        most.set(pays.select(most.value, 1))
     with f.count(0, tiles, round) as first:
         with f.when(launch.interruptible.ne(0)), f.when(call_c(f, "PyErr_CheckSignals", I32).ne(0)):
             f.ret(c_int(f, INTERRUPTED))
         end = minimum(first + round, tiles)
-        parties = f.call("enlist", I64, minimum(launch.parties, end - first))
+        parties = f.call("enlist", I64, minimum(most.value, end - first))
         thread = call_c(f, "PyEval_SaveThread", PTR)
         with f.choose(parties > 1) as choice:
             status.set(status.value | f.call("share", I32, launch.pointer, pointers, first, end, parties))
@@ -260,6 +264,7 @@ def _emit_launch(module: Module) -> None:
 def _compile() -> int:
     module, address = Module(host()), immortal(_Shared.SIZE)
     _emit_await(module)
+    emit_sharing_pays(module)
     for emit in (_emit_work, _emit_worker, _emit_enlist, _emit_share):
         emit(module, address)
     _emit_launch(module)
