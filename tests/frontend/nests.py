@@ -9,7 +9,8 @@ import numpy as np
 PRELUDE = "import math\nimport numpy as np\n"
 PHRASES = {
     "outer": ["range(n)"] * 4 + ["range(1, n - 1)", "range(n - 1, -1, -1)", "range(0, n, 2)", "range(p[0], n)"],
-    "inner": ["range(n)", "range(3)", "range(4)", "range(i)", "range(i, n)", "range(p[i] % 5)", "range(1, n - 1)"],
+    "inner": ["range(n)", "range(3)", "range(4)", "range(i)", "range(i, n)", "range(p[i] % 5)", "range(1, n - 1)",
+        "range(i + 1, n)", "range(i % 2, n - 1, 2)"],
     "index": ["<counter>"] * 8 + ["<counter> - 1", "(<counter> + 1) % n", "p[<counter>]", "n - 1 - <counter>", "0",
         "-1", "min(<counter> + 1, n - 1)", "<counter> // 2", "m % n", "<counter> + 1"],
     "own": ["i"] * 12 + ["i - 1", "n - 1 - i", "p[i]", "0", "i // 2"],
@@ -20,14 +21,19 @@ PHRASES = {
         "(<real> * <real>)", "(<real> - <integer>)", "(<real> / <real>)", "abs(<real>)", "math.sqrt(abs(<real>))",
         "math.sqrt(<real> + 3)", "max(<real>, <real>)", "(<real> if <test> else <real>)", "math.sin(<real>)",
         "float(<real>) ** 2", "y[<own>]", "P[<index>, <small>]", "w[<small>]", "B[<own>, <counter>]",
-        "abs(complex(<real>, 1) * 2)", "Q[<own>, <small>]", "np.median(x[: <counter> + 1])", "np.sort(A[<index>])[3]"],
+        "abs(complex(<real>, 1) * 2)", "Q[<own>, <small>]", "np.median(x[: <counter> + 1])", "np.sort(A[<index>])[3]",
+        "(1 / (s - 1))", "x[p[i] + 1]", "B[<counter>, <own>]", "z[<own>].imag"],
     "small": ["0", "1", "2", "<counter> % 3"],
     "test": ["<real> > <real>", "<real> > 0", "<integer> % 2", "<integer> < <integer>", "<test> and <test>", "s > 1",
-        "<test> or <test>", "<counter> != <counter>", "<real> > 2.8"],
+        "<test> or <test>", "<counter> != <counter>", "<real> > 2.8", "0 < <counter> < n - 1", "<counter> == 0",
+        "1 <= <integer> <= <counter> != n - 1"],
     "simple": ["t = <real>", "t += <real>", "u = <real>", "t, u = u, <real>", "m = <integer>", "m += 1",
         "y[<own>] = <real>", "y[<own>] += <real>", "B[<own>, <counter>] = <real>", "B[<counter>, <own>] += <real>",
         "q[<own>] = <integer>", "Q[<own>, <small>] += <real>", "w[<small>] = <real>", "w[:] = P[<index>] * <real>",
         "c += 1", "Q[<own>] += P[<index>] - P[<index>]", "v = P[<index>] - P[<index>]\nt = v[0] + v.max()",
+        "B[<counter>, <counter>] = B[<counter>, <counter>] = <real>", "B[i, i + 1 :] = B[i + 1 :, i] = <real>",
+        "R[<own>, <counter>] = <real>", "R[<counter>, <own>] += R[<own>, <counter>]", "z[<own>] = z[<own>] * 1j + t",
+        "R[<own>, e % n] = <real>\ne += 1", "flat[e] = <real>\ne += 1", "flat[e] = t\ne += <small>", "e -= 2",
         "assert <integer> != 41", "v = np.zeros(3)\nv[<small>] = <real>\nu = v[<small>]"],
     "carrying": ["total += <real>", "total = max(total, <real>)", "c += <integer> % 3", "if <test>:\n    c += 1",
         "u = <real>\nif u > total:\n    total, c = u, <counter>", "last = <real>", "total = total / 2 + <real>",
@@ -50,11 +56,14 @@ class Nest:
         loop = f"for i in {self.expand('<outer>')}:\n" + textwrap.indent("\n".join(body), "    ")
         if choose.random() < 0.3:
             loop = "for _ in range(2):\n" + textwrap.indent(loop, "    ")
-        result = ", ".join(name for name in ("total", "c", "last", "t", "m", "w") if choose.random() < 0.6)
+        if choose.random() < 0.3:  # so that what an exception leaves in the function's own arrays shows
+            loop = f"try:\n{textwrap.indent(loop, '    ')}\nexcept (ArithmeticError, IndexError, ValueError):\n    pass"
+        result = ", ".join(name for name in ("total", "c", "last", "t", "m", "w", "e") if choose.random() < 0.6)
         lines = [
             "n, t, u, m, c, total, last, w = len(x), 0.0, 0.0, 0, 0, 0.0, 0.0, np.zeros(3)",
+            "R, flat, z, e = np.zeros((n, n)), np.zeros(n * n), x + 1j, 0",
             loop,
-            f"return {result}",
+            f"return R, flat, z, {result}",
         ]
         self.source = PRELUDE + "def f(x, y, A, B, P, Q, p, q, s):\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
         self.dtype, self.order = choose.choice(["f8", "f8", "f4"]), choose.choice("CCF")

@@ -49,7 +49,9 @@ def compare(seed):
 
 
 # The last few once aborted LLVM, failed to compile, missed an error, or gave another dtype or layout.
-@pytest.mark.parametrize("seed", [*SEEDS, 103711, 103655, 108221, 108282, 110034, 123047, 123240, 134100, 200712])
+@pytest.mark.parametrize(
+    "seed", [*SEEDS, 103711, 103655, 108221, 108282, 110034, 123047, 123240, 134100, 200712, 229151]
+)
 def test_a_random_program_does_what_it_does_undecorated(seed):
     compare(seed)
 
@@ -156,3 +158,20 @@ def test_a_slice_that_turns_out_whole_is_dense(function):
         found, wanted = fused(a, k), function(a, k)
         assert np.shares_memory(found, a) == np.shares_memory(wanted, a)
         assert (found.flags.c_contiguous, found.shape) == (wanted.flags.c_contiguous, wanted.shape)
+
+
+def assigned(a, positions):
+    kept = a[a > 0]
+    kept[positions] = 1
+    return kept
+
+
+def added(a, positions):
+    np.add.at(kept := a + 1, positions, 1)
+    return kept
+
+
+@pytest.mark.parametrize(("function", "shape"), [(assigned, (4,)), (assigned, (0,)), (added, (0,)), (added, (0, 3))])
+def test_positions_in_an_empty_array_are_out_of_range(function, shape):
+    with pytest.raises(IndexError, match="out of bounds"):
+        taut.fuse(function)(np.zeros(shape), np.array([0]))
