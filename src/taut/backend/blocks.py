@@ -111,15 +111,20 @@ class BlockWriter(MemoryWriter):
         for statement in block:
             getattr(self, f"_write_{type(statement).__name__.lower()}")(statement)
 
-    def _write_invariants(self, loop: ir.Loop, first: Value) -> None:
-        """Write what a loop need only do once, as if at the head of the iteration `first`."""
-        self._read_variables(loop.label)
-        self.known[loop.counter] = (first,)  # type: ignore[index]
-        exits = {ir.exit_of(x) for x in loop.invariants}
+    def _write_invariants(self, loop: ir.Loop, first: Value, count: Value) -> None:
+        """Write what a loop need only do once, as if at the head of the iteration `first`, if there is that one."""
+        exits, loaded = {ir.exit_of(x) for x in loop.invariants}, ir.Label()
         checkpoints = [x for x in loop.body if isinstance(x, ir.Checkpoint) and x.exit in exits]
-        self._block([*checkpoints, *loop.invariants])
+        loaded.parameters += (variable for statement in loop.invariants for variable in ir.defines(statement))
+        self.f.branch(self._label(loaded), first >= count)
+        with self.aside():
+            self._read_variables(loop.label)
+            self.known[loop.counter] = (first,)  # type: ignore[index]
+            self._block([*checkpoints, *loop.invariants])
+            self._assign(loaded, [*loaded.variables])
         for checkpoint in checkpoints:
             self._labels.pop(checkpoint.exit, None)
+        self._arrive(loaded)
 
     def _write_let(self, let: ir.Let) -> None:
         self.parts(let.node)
@@ -260,24 +265,13 @@ class BlockWriter(MemoryWriter):
         return max(1, POLL_WORK // work)
 
     def _write_iterations(self, loop: ir.Loop, counter: Value, count: Value) -> None:
-        """Write the scalar loop."""
-        f, chunk, over = self.f, self.f.label(), self.f.label()
+        """Write the scalar loop. Brief iterations poll only between long runs of them, so that LLVM can vectorise."""
+        f, work, is_short = self.f, work_of(loop.body), is_brief(loop.body)
+        chunk, head, ended, run = f.label(), f.label(), f.label(), self._longest_run(loop, work)
         f.place(chunk)
         first = f.load(counter, I64)
-        if not loop.invariants:
-            self._write_chunk(loop, counter, first, count, chunk)
-            return
-        f.branch(over, first >= count)
-        with self.aside():
-            self._write_invariants(loop, first)
-            self._write_chunk(loop, counter, first, count, chunk)
-        f.place(over)
-        self._read_variables(loop.label)
-
-    def _write_chunk(self, loop: ir.Loop, counter: Value, first: Value, count: Value, again: str) -> None:
-        """Brief iterations poll only between long runs of them, so that LLVM can vectorise."""
-        f, work, is_short = self.f, work_of(loop.body), is_brief(loop.body)
-        head, ended, run = f.label(), f.label(), self._longest_run(loop, work)
+        if loop.invariants:
+            self._write_invariants(loop, first, count)
         is_chunked = is_short and run is not None and (count.known is None or count.known > run)
         limit = minimum(count, first + run) if run and is_chunked else count
         f.place(head)
@@ -298,7 +292,7 @@ class BlockWriter(MemoryWriter):
         if is_chunked:
             with self.aside(), f.when(position < count, rare=True):
                 self._poll_at_head(loop)
-                f.branch(again)
+                f.branch(chunk)
 
     def _reserve(self, view: ir.View, exit: ir.Exit) -> Value:
         """Give a view's buffer memory, on the stack or from the pool, and return its size in bytes."""

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from taut.backend.scalars import libm
+from taut.backend import libm
 from taut.codegen.floats import sqrt
 from taut.codegen.function import Function, Module
 from taut.codegen.ir import BOOL, F64, I32, I64, PTR, U64, Type, Value
@@ -159,7 +159,7 @@ def _from_twister(f: Function, name: str, state: Value, operands: Sequence[Value
     if name == "standard_uniform":
         return _twisted(f, state, F64)
     if name == "standard_exponential":
-        return -libm("log", 1.0 - _twisted(f, state, F64))
+        return -libm.apply("log", 1.0 - _twisted(f, state, F64))
     if name == "bounded_uint64":
         start, reach = operands[:2]
         drawn = f.variable(f.constant(0))
@@ -174,7 +174,7 @@ def _from_twister(f: Function, name: str, state: Value, operands: Sequence[Value
         x, y = (_twisted(f, state, F64) * 2.0 - 1.0 for _ in range(2))
         square = x * x + y * y
         rejecting.repeat((square >= 1.0) | square.eq(0.0))
-        scale = sqrt(libm("log", square) * -2.0 / square)
+        scale = sqrt(libm.apply("log", square) * -2.0 / square)
         f.store(state + 2 * WORD, scale * x)
         value.set(scale * y)
         rejecting.leave()

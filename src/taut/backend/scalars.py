@@ -9,17 +9,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from taut.backend import libm
 from taut.codegen import floats, operations
 from taut.codegen.conversions import register_type
 from taut.codegen.function import Function
-from taut.codegen.ir import BOOL, F64, I64, PTR, Value, from_lanes, integer, matched, maximum, minimum
+from taut.codegen.ir import BOOL, F64, I64, Value, maximum, minimum
 from taut.dtypes import INT64, DType
 from taut.graph import Node, topological
 from taut.graph.complexes import COMPLEX, IMAG, REAL, part_dtype
 from taut.graph.leaves import CONSTANT, INPUT, SIZE, WEAKEN
 from taut.graph.sizes import Quotient, Size, Sliced, Symbol
 from taut.graph.traced import Guard, is_traced
-from taut.runtime.native.system import c_address
 
 # A complex number has two parts, and any other has one.
 Parts: TypeAlias = tuple[Value, ...]
@@ -31,45 +31,6 @@ def part_dtypes(dtype: DType) -> tuple[DType, ...]:
     return (part_dtype(dtype),) * 2 if dtype.kind == "c" else (dtype,)
 
 
-def libm(name: str, *operands: Value) -> Value:
-    """Call a function of the C library on each lane."""
-    values = matched(*operands)
-    f, type, lanes = values[0].function, values[0].type, values[0].lanes
-    if lanes > 1:
-        return from_lanes([libm(name, *(x.lane(lane) for x in values)) for lane in range(lanes)])
-    address, listed = f.constant(c_address(name), PTR), ", ".join(map(str, operands))
-    return f.pure(f"call {type.text} {address.text}({listed}) nounwind willreturn memory(none)", type, 1, *operands)
-
-
-def _unless(usual: Value, is_doubtful: Value, name: str, *operands: Value) -> Value:
-    """Give `usual`, but the C library's result in each lane where that is in doubt."""
-    f, lanes = usual.function, usual.lanes
-    if lanes == 1:
-        return floats.mended(usual, is_doubtful, lambda: libm(name, *operands))
-
-    def mended() -> Value:
-        places = [f.stack(8 * lanes) for _ in (usual, *operands)]
-        for place, value in zip(places, (usual, *operands), strict=True):
-            f.store(place, value.splat(lanes))
-        rest = f.variable(is_doubtful.bitcast(integer(lanes, signed=False)).to(I64))
-        with f.loop() as loop:
-            lane = f.call("llvm.cttz.i64", I64, rest.value, f.constant(True, BOOL), pure=True)
-            target, *sources = (place.offset(lane, F64) for place in places)
-            f.store(target, libm(name, *(f.load(source, F64) for source in sources)))
-            rest.set(rest.value & rest.value - 1)
-            loop.leave(rest.value.eq(0))
-        return f.load(places[0], F64, lanes)
-
-    return floats.mended(usual, is_doubtful, mended)
-
-
-def _square(x: Value) -> Value:
-    """Compute `pow(x, 2)`, which can differ from the product only where that is nearly a tie."""
-    rounded, error = floats.product(x, x)
-    unit = floats.from_bits(floats.bits_of(rounded) & 0x7FF << 52) * 2.0**-52
-    return _unless(rounded, floats.fabs(error) > unit * 0.47, "pow", x, x.like(2.0))
-
-
 def _overflows(name: str, a: Value, b: Value) -> Value:
     """Test whether int64 arithmetic overflows. For vectors this errs on the safe side, near the limit."""
     f = a.function
@@ -79,16 +40,6 @@ def _overflows(name: str, a: Value, b: Value) -> Value:
     f.module.declarations.setdefault(intrinsic, f"declare {{i64, i1}} @{intrinsic}(i64, i64)")
     pair = f.pure(f"call {{i64, i1}} @{intrinsic}({a}, {b})", I64, 1, a, b)
     return f.pure(f"extractvalue {{i64, i1}} {pair.text}, 1", BOOL, 1, pair)
-
-
-def _norm(x: Value, y: Value) -> Value:
-    """Compute `math.hypot` where neither square overflows or vanishes, correcting the root by its exact residual."""
-    (a, a_error), (b, b_error) = floats.product(x, x), floats.product(y, y)
-    total, lost = floats.ordered_sum(maximum(a, b), minimum(a, b))
-    root = floats.sqrt(total)
-    square, square_error = floats.product(root, root)
-    residual = (total - square) + ((lost - square_error) + (a_error + b_error))
-    return root.eq(0.0).select(root, root + residual / (root + root))
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
@@ -113,7 +64,7 @@ def combine(node: Node, operands: Sequence[Parts], f: Function) -> Parts:
         return tuple(values)
     family, _, name = node.op.name.partition(".")
     if family == "libm":
-        return (_square(*values) if name == "square" else _norm(*values) if name == "norm" else libm(name, *values),)
+        return (libm.apply(name, *values),)
     if family == "overflows":
         return (_overflows(name, *values),)
     return (operations.apply(node.op.name, values, [arg.dtype for arg in node.args], node.dtype),)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from taut.backend import libm
 from taut.backend.access import is_contiguous
 from taut.backend.nests import needs_no_lanes
 from taut.codegen.target import host
@@ -14,7 +15,7 @@ from taut.graph.leaves import CONSTANT, INPUT, SIZE
 from taut.graph.sizes import Symbol, volume
 from taut.graph.traced import example_of
 from taut.ir import program as ir
-from taut.ir.dependence import Dependences, split_constant
+from taut.ir.dependence import Dependences, dense_size, split_constant
 from taut.ir.facts import Facts
 from taut.ir.influence import Influence
 from taut.ir.variables import scalars_of, symbols_in, uses
@@ -24,6 +25,7 @@ _USUAL_COUNT = 24  # of a loop whose length the data decide
 _WORTH = 0.8  # of the scalar cost
 _HELD_ELEMENTS = 256
 _LIBRARY_CALL, _GUESSED_BRANCH, _PAGE_WALK = 30, 3, 5
+_DOUBTFUL_SHARE = 0.35  # of the cost of those calls, where lanes make only a few of them
 _NARROWEST = 4
 WIDE_STEP = 4  # up to here, the elements between the lanes' are loaded too
 
@@ -98,8 +100,8 @@ def _suits_llvm(loop: ir.Loop) -> bool:
     if any(isinstance(x, ir.View) and x.dtype.kind == "c" for statement in statements for x in ir.reads(statement)):
         return False
     moving = Influence(loop, {loop.counter, *ir.defined_in(loop)}, set())  # type: ignore[arg-type]
-    costly = (x for x in scalars_of(*(x for s in statements for x in uses(s))) if _cost_of(x) > COSTS["sqrt"])
-    return not any(x.op.name.startswith("libm.") <= moving.reaches(x) for x in costly)
+    nodes = scalars_of(*(x for statement in statements for x in uses(statement)))
+    return not any(moving.reaches(x) if x.op.name.startswith("libm.") else _cost_of(x) > COSTS["sqrt"] for x in nodes)
 
 
 def _lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Lanes | None:
@@ -182,18 +184,17 @@ def _rows(loop: ir.Loop, facts: Facts, varying: Influence, private: set[ir.Buffe
 
 def _is_inside(row: ir.View, views: tuple[ir.View, ...], dependences: Dependences, facts: Facts) -> bool:
     """Whether every iteration's row is a part of the array, whichever branches it takes."""
-    layout, reach = row.buffer.layout, dependences.range(row)
-    if layout is None or reach is None or any(view.dtype != layout.dtype for view in views):
+    size, reach = dense_size(row, facts), dependences.range(row)
+    if size is None or reach is None or any(view.dtype != row.dtype for view in views):
         return False
-    last = sum((length - 1) * stride for length, stride in zip(layout.shape, layout.strides, strict=True))
-    is_dense = last + 1 == volume(layout.shape) and all(facts.is_at_least(stride) for stride in layout.strides)
-    return is_dense and facts.is_at_least(reach.low) and facts.is_at_least(last, reach.high)
+    return facts.is_at_least(reach.low) and facts.is_at_least(size - 1, reach.high)
 
 
 def _cost_of(node: Node) -> int:
     family, _, name = node.op.name.partition(".")
     if family == "libm":
-        return _LIBRARY_CALL if name not in ("square", "norm") else COSTS["hypot"]
+        exponent = node.args[-1].attrs["value"] if name == "pow" and node.args[-1].op is CONSTANT else None
+        return COSTS["hypot"] if name in ("square", "norm") or libm.is_short_power(exponent) else _LIBRARY_CALL
     if node.op.name in ("floor_divide", "remainder") and node.args[1].op is CONSTANT:
         return 5
     return 0 if node.op in (INPUT, CONSTANT) else COSTS.get(node.op.name, 1)
@@ -253,7 +254,8 @@ class _Estimate:
         if self._lanes is None or not cost or not self._lanes.varying.reaches(node):
             return cost
         if cost == _LIBRARY_CALL and node.op.name.startswith("libm"):
-            return (cost + 3) * self._lanes.width
+            has_lanes = libm.has_lanes(node.op.name.removeprefix("libm."))
+            return (cost + 3) * self._lanes.width * (_DOUBTFUL_SHARE if has_lanes else 1)
         return cost * self._registers * (2 if cost >= COSTS["divide"] else 1)
 
     def _access(self, statement: ir.Statement, view: ir.View, is_store: bool) -> float:

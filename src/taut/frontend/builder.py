@@ -71,6 +71,7 @@ class State:
     risks: tuple[Node, ...] = ()  # that have been put off, and may fail even if nothing uses them
     natural: tuple[Dim, ...] = ()  # sizes that are not negative here
     checked: frozenset[Node] = frozenset()
+    loaded: dict[ir.View, Node] = field(default_factory=dict)  # the elements that variables still hold; never changed
     dropped: frozenset[Any] = frozenset()  # storages that were dead, and so never got memory
     opened: dict[Any, Any] = field(default_factory=dict)  # the labelled arrays whose values the program has
 
@@ -147,6 +148,10 @@ class Builder:
         if self.is_graph:
             raise Unsupported("it needs the values of arrays")
         self.block.append(statement)
+        if self.state.loaded and not isinstance(statement, (ir.Let, ir.Load, ir.Check, ir.If)):
+            written = [view.buffer for view in ir.targets(statement)]
+            pairs = self.state.loaded.items() if isinstance(statement, (ir.Store, ir.Compute, ir.Allocate)) else ()
+            self.state.loaded = {view: x for view, x in pairs if not any(map(view.buffer.may_overlap, written))}
 
     def variable(self, dtype: DType, name: str = "v") -> Node:
         return Node(INPUT, (), {"name": f"{name}{next(self._numbers)}"}, (), dtype)

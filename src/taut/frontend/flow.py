@@ -9,10 +9,12 @@ from functools import cache
 from itertools import count
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from taut.frontend.builder import Frame, State
 from taut.frontend.forms import Form, Forms, are_same
 from taut.frontend.inductions import Inductions
-from taut.frontend.values import SERIALS, UNBOUND, Array, Made, NeedsUnrolling, Reference, Selection
+from taut.frontend.values import SERIALS, UNBOUND, Array, Made, NeedsUnrolling, Reference, Scalar, Selection
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
 from taut.graph.leaves import CONSTANT
@@ -250,13 +252,23 @@ class Flow(Forms):
             first.risks,
             natural,
             checked,
+            {view: x for view, x in first.loaded.items() if all(state.loaded.get(view) is x for state in states)},
             dropped,
             before.opened,
         )
         shared.update({key: self.instance(form, label.parameters) for key, form in forms.items()})
+        for key in (key for key, form in forms.items() if form.count == 1 and form.kinds in ((int,), (np.int64,))):
+            self._bound(shared[key], [(state.values.get(key), state.natural) for state in states])
         for arguments in jumps:
             self._link(label, _links(arguments))
         return self.state
+
+    def _bound(self, merged: Any, paths: list[tuple[Any, Sequence[Dim]]]) -> None:
+        """Gives an integer the bounds that hold on every path, as after `if k > last: k = last`."""
+        facts = self.facts
+        if type(merged) is Scalar and all(type(x) in (Scalar, int, np.int64) for x, _ in paths):
+            sizes = [(facts.size_of(self.scalar_node(x)), known) for x, known in paths]
+            facts.narrow(merged.node, *(facts.common_bound(sizes, sign) for sign in (1, -1)))
 
     def _link(self, label: ir.Label, links: set[Link]) -> None:
         parameters: list[Any] = label.parameters
@@ -292,6 +304,7 @@ class Flow(Forms):
         """
         at_head()
         self.settle()
+        self.state.loaded = {}
         mark, entry, symbols, buffers = self.mark(), self.state, self.facts.count, len(self.buffers)
         symbols = symbols if loop.counter is None else self.facts.symbol_of(loop.counter).order - 1
         hints = self._loop_forms.setdefault(name, {})

@@ -36,6 +36,7 @@ def of(ctx: Objects, value: Any) -> Iteration:
         return ("array", value.iteration[1]) if value.iteration[0] == "flat" else value.iteration
     if type(value) is Range:
         start, stop, step = (numbers.whole(ctx, bound) for bound in (value.start, value.stop, value.step))
+        start, stop = _within_reach(ctx, start, stop) if type(step) is int and step > 0 else (start, stop)
         return "range", start, _range_length(ctx, start, stop, step), step
     if type(value) is Array and value.ndim:
         return "array", value
@@ -60,6 +61,18 @@ def _length(ctx: Objects, sequence: Any) -> Any:
 
 def entries(ctx: Objects, mapping: Any, view: str) -> Iteration:
     return "entries", mapping, len(ctx.pairs(mapping)), view
+
+
+def _within_reach(ctx: Objects, start: Any, stop: Any) -> tuple[Any, Any]:
+    """Returns the ends of the same range. In `range(max(0, a), min(n, b))` both can be kept between 0 and `n`."""
+    first, end = numbers.size(ctx, start), numbers.size(ctx, stop)
+    if ctx.is_graph or ctx.facts.is_modest(end - first) or ctx.facts.is_early(end - first):
+        return start, stop
+    low, high = ctx.facts.early_bound(first, 1), ctx.facts.early_bound(end, -1)
+    if low is None or high is None or not ctx.is_at_least(high, low):
+        return start, stop
+    ends = numbers.extreme(ctx, "minimum", first, high), numbers.extreme(ctx, "maximum", end, low)
+    return numbers.integer(ctx, ends[0]), numbers.integer(ctx, ends[1])
 
 
 def _range_length(ctx: Objects, start: Any, stop: Any, step: Any) -> Any:

@@ -145,8 +145,10 @@ class Memory(Inputs):
             return self.node_of(array)
         self.require_memory(array)
         self.flush_stores()
-        self.emit(ir.Load(result := self.variable(array.dtype), array.view))
-        return result
+        if array.view not in self.state.loaded:
+            self.emit(ir.Load(result := self.variable(array.dtype), array.view))
+            self.state.loaded = self.state.loaded | {array.view: result}
+        return self.state.loaded[array.view]
 
     def store(self, array: Array, value: Node) -> None:
         """Writes one element. That waits for the end of the statement, so that its checks can come first."""

@@ -138,11 +138,13 @@ def extreme(ctx: Flow, name: str, x: Dim, y: Dim) -> Dim:
     for low, high in ((x, y), (y, x)):
         if ctx.is_at_least(high, low):
             return low if name == "minimum" else high
-    reach = max(ctx.facts.magnitude(x), ctx.facts.magnitude(y))
-    low = 0 if name == "minimum" and ctx.is_at_least(x) and ctx.is_at_least(y) else -reach
-    return bounded(
-        ctx, ctx.apply(name, ctx.integer(x), ctx.integer(y)), *((low, y) if name == "minimum" else (y, reach))
-    )
+    facts, sign = ctx.facts, 1 if name == "minimum" else -1
+    far = facts.common_bound([(x, ()), (y, ())], sign)
+    if far is None:
+        is_natural = name == "minimum" and ctx.is_at_least(x) and ctx.is_at_least(y)
+        far = 0 if is_natural else -sign * max(facts.magnitude(x), facts.magnitude(y))
+    near = x if facts.is_early(x) else y  # which is the likelier to be an end of an array
+    return bounded(ctx, ctx.apply(name, ctx.integer(x), ctx.integer(y)), *(far, near)[::sign])
 
 
 def truth(ctx: Flow, value: Any) -> Node:

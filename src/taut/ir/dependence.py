@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from taut.graph import Dim, Size
-from taut.graph.sizes import symbols_of
+from taut.graph.sizes import symbols_of, volume
 from taut.ir import program as ir
 from taut.ir.facts import Facts, linear_in
 from taut.ir.subscripts import Subscripts, is_multiple
@@ -21,6 +21,15 @@ def split_constant(dim: Dim) -> tuple[Dim, int]:
     """Split a polynomial into its other terms and its constant term."""
     constant = dim if not isinstance(dim, Size) else 0 if dim.terms[-1][0] else dim.terms[-1][1]
     return dim - constant, constant
+
+
+def dense_size(view: ir.View, facts: Facts) -> Dim | None:
+    """Count the elements of a view's buffer, if every offset up to that count names one of the view's dtype."""
+    layout = view.buffer.layout
+    if layout is None or layout.dtype != view.dtype or not all(map(facts.is_at_least, layout.strides)):
+        return None
+    last = sum((length - 1) * stride for length, stride in zip(layout.shape, layout.strides, strict=True))
+    return last + 1 if last + 1 == volume(layout.shape) else None
 
 
 class Dependences:

@@ -87,6 +87,26 @@ class Facts:
         self.symbol(variable, 0 if is_natural else -reach, reach - 1)
         self._modest.update({self._symbols[variable]: _MODEST} if is_modest else {})
 
+    def narrow(self, variable: Node, low: Dim | None, high: Dim | None) -> None:
+        """Note bounds of a new int64 variable, which are early sizes."""
+        self.symbol(variable)
+        symbol = self._symbols[variable]
+        symbol.low, symbol.high = symbol.low if low is None else low, symbol.high if high is None else high
+        self._magnitudes[symbol] = min(self._magnitudes[symbol], max(map(self.magnitude, (symbol.low, symbol.high))))
+
+    def early_bound(self, dim: Dim, sign: int) -> Dim | None:
+        """Bound a size by a modest early one: from below if the sign is 1, and from above if it is -1."""
+        least = self.least_before(dim * sign, None)
+        return least * sign if least is not None and self.is_early(least) and self.is_modest(least) else None
+
+    def common_bound(self, sizes: Sequence[tuple[Dim, Sequence[Dim]]], sign: int) -> Dim | None:
+        """Find an early bound of one of the sizes that holds for all of them. Each comes with its own known facts."""
+        bounds = dict.fromkeys(self.early_bound(size, sign) for size, _ in sizes)
+        for bound in (bound for bound in bounds if bound is not None):
+            if all(self.is_at_least(size * sign, bound * sign, known) for size, known in sizes):
+                return bound
+        return None
+
     def amount(self, variable: Node) -> Size:
         """Give the symbol of a variable that counts things in memory, and so is neither negative nor huge."""
         size, symbol = self.symbol(variable), self._symbols[variable]

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from taut.graph import Node
 from taut.ir import program as ir
 from taut.ir.costs import is_brief
+from taut.ir.dependence import dense_size
+from taut.ir.facts import Facts
 from taut.ir.variables import variables_of
 
 _UNCHECKED = (ir.Checkpoint, ir.Poll, ir.Let, ir.Load, ir.Store)
@@ -17,18 +19,20 @@ def hoist_invariants(program: ir.Program) -> ir.Program:
     for loop in reversed([x for x in ir.running(program.body) if isinstance(x, ir.Loop) and x.counter]):
         poll = next((x for x in loop.body if not isinstance(x, (ir.Checkpoint, ir.Let))), None)
         if isinstance(poll, ir.Poll) and poll.rechecks:  # so CPython can go on from the head
-            _hoist(loop, poll)
+            _hoist(loop, poll, program.facts)
     return program
 
 
-def _hoist(loop: ir.Loop, poll: ir.Poll) -> None:
+def _hoist(loop: ir.Loop, poll: ir.Poll, facts: Facts) -> None:
     varying = ir.defined_in(loop)
     calls = (x for x in ir.running(loop.body) if isinstance(x, ir.Call))  # which define their results' lengths
     varying.update(variables_of(*(view for call in calls for view in call.results)))
     written = {view.buffer for statement in ir.running(loop.body) for view in ir.targets(statement)}
-    may_load = is_brief(loop.body)  # a longer iteration polls, and must see what other threads have stored
+    is_short, has_checked = is_brief(loop.body), False
     for statement, block, inner in [*_unconditional(loop.body)]:
-        if _is_invariant(statement, varying, written, may_load):
+        # A long iteration polls, and must see what other threads have stored. A check may be what makes a load safe.
+        is_safe = isinstance(statement, ir.Load) and (not has_checked or _is_inside(statement.source, facts))
+        if _is_invariant(statement, varying, written, is_short and is_safe):
             block.remove(statement)
             if inner is not None:
                 inner.invariants.remove(statement)
@@ -37,9 +41,14 @@ def _hoist(loop: ir.Loop, poll: ir.Poll) -> None:
             loop.invariants.append(statement)
             varying.difference_update(ir.defines(statement))
         elif not isinstance(statement, _UNCHECKED):
-            may_load = False  # a later load may be in range only because of this
+            has_checked = True
     start = loop.body.index(poll) + 1
     loop.body[start:start] = loop.invariants
+
+
+def _is_inside(element: ir.View, facts: Facts) -> bool:
+    size = dense_size(element, facts)
+    return size is not None and facts.is_at_least(element.offset) and facts.is_at_least(size - 1, element.offset)
 
 
 def _is_invariant(

@@ -74,7 +74,7 @@ def _whole_power(x: Value, y: Value) -> tuple[Value, Value]:
 def float_power(x: Value, y: Value) -> Value:
     """`exp(y log|x|)`, with the logarithm and the product carried as sums of two floats."""
     size = fabs(x)
-    log_high, log_low = _long_log(*(split_any if is_uniform(x, y) else split)(size))
+    log_high, log_low = long_log(*(split_any if is_uniform(x, y) else split)(size))
     exponent, lost = product(y, log_high)
     parts = reduced(exponent, fma(y, log_low, lost))
     head, tail = parts.significand()
@@ -90,7 +90,7 @@ def float_power(x: Value, y: Value) -> Value:
     return mended(times_power(head + tail, parts.shifted), unusual, general)
 
 
-def _long_log(significand: Value, k: Value) -> tuple[Value, Value]:
+def long_log(significand: Value, k: Value) -> tuple[Value, Value]:
     """The natural logarithm as a sum of two floats, from `log((1 + s) / (1 - s)) = 2 (s + s**3 / 3 + ...)`."""
     bits, f = k.type.bits, significand - 1.0
     inverse = 1.0 / (significand + 1.0)
