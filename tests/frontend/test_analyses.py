@@ -137,7 +137,7 @@ def every_other(a, out):
 
 def on_both_branches(a, out):
     for i in range(len(a)):
-        if a[i] > 0.5:
+        if a[i] > 0.5:  # noqa: SIM108
             part = a[:2]
         else:
             part = a[2:4]
@@ -189,7 +189,8 @@ def test_a_kernel_that_fails_leaves_zeros_in_a_new_array():
     ("formula", "low", "high"),
     [
         ("math.exp(x)", -745, 709), ("math.log(x)", 0, 2), ("math.log(x)", 0, 1e300), ("math.sin(x)", -50, 50),
-        ("math.cos(x)", -2e6, 2e6), ("x ** (x - 1.5)", 0, 40), ("x ** 0.5", 0, 9), ("x ** 3", -9, 9), ("x ** -7", -9, 9),
+        ("math.cos(x)", -2e6, 2e6), ("x ** (x - 1.5)", 0, 40), ("x ** 0.5", 0, 9), ("x ** 3", -9, 9),
+        ("x ** -7", -9, 9),
     ],
 )  # fmt: skip
 def test_the_c_librarys_functions_keep_their_bits_in_lanes(formula, low, high):

@@ -1,5 +1,6 @@
 """Writes the statements that need no Python: scalars, memory, control flow and small arrays."""
 
+from collections.abc import Container
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -18,13 +19,14 @@ from taut.graph.traced import example_of
 from taut.ir import program as ir
 from taut.ir.costs import is_brief, routine_work, work_of
 from taut.ir.variables import scalars_of, variables_of
-from taut.runtime.native import objects
+from taut.runtime.native import memory, objects
 from taut.runtime.native.records import WORD, get, put
 
 # Work is counted in scalar operations, of which Python does about 25 in a microsecond.
 PER_MICROSECOND, POLL_WORK = 25, 1 << 22
 _ELEMENTS_SHIFT = 5
 _FOR_EVER = 2**62
+_EXCHANGED_BYTES = 64 << 10
 MOST_ELEMENTS = 2.0**52  # more than any memory holds, and few enough that counts of bytes fit in 64 bits
 
 
@@ -36,6 +38,8 @@ class OpenLoop(NamedTuple):
 
 class BlockWriter(MemoryWriter):
     """Each kind of statement has a method `_write_<kind>`. Subclasses add those that need Python or threads."""
+
+    exchanges_memory = True
 
     def __init__(
         self, f: Function, classes: dict[int, int], block: ir.Block, on_stack: set[ir.Buffer], has_loops: bool
@@ -221,8 +225,11 @@ class BlockWriter(MemoryWriter):
         for place, value in zip(self._places(parameter), parts, strict=True):
             self.f.store(place, value, align=1)
 
-    def _assign(self, label: ir.Label, arguments: list[Node | ir.View]) -> None:
-        """Give a label's parameters their values. Buffers change hands last, so that two of them can swap."""
+    def _assign(self, label: ir.Label, arguments: list[Node | ir.View], spent: Container[ir.Buffer] = ()) -> None:
+        """Give a label's parameters their values. Buffers change hands last, so that two of them can swap.
+
+        A small one that is `spent` takes its parameter's old memory in exchange, for the next iteration to use.
+        """
         f, moves = self.f, []
         for parameter, argument in zip(label.parameters, arguments, strict=True):
             if isinstance(parameter, Node):
@@ -232,15 +239,31 @@ class BlockWriter(MemoryWriter):
                 handle = self._handle(argument.buffer)
                 with f.when(changes := handle.ne(self._handle(parameter))):
                     put(handle, 0, f.load(handle, I64) + 1)
-                moves.append((parameter, handle, self.address(argument), changes))
-        for buffer, handle, data, changes in moves:
-            with f.when(changes):
-                self._write_release(ir.Release(buffer))
+                moves.append((parameter, argument, handle, self.address(argument), changes))
+        for buffer, view, handle, data, changes in moves:
+            with self.aside(), f.when(changes):
+                if view.buffer in spent:
+                    self._exchange(buffer, view)
+                else:
+                    self._write_release(ir.Release(buffer))
                 put(self._slot(buffer), 0, handle)
             self.point(buffer, data)
 
+    def _exchange(self, parameter: ir.Buffer, spent: ir.View) -> None:
+        with self.f.choose(self._bytes(spent) <= _EXCHANGED_BYTES) as choice:
+            handle, old = self._handle(spent.buffer), self._handle(parameter)
+            put(handle, 0, self.f.load(handle, I64) - 1)
+            put(self._slot(spent.buffer), 0, old)
+            put(self._slot(spent.buffer), 1, old + memory.HEADER)
+            choice.otherwise()
+            self._write_release(ir.Release(parameter))
+
     def _write_jump(self, jump: ir.Jump) -> None:
-        self._assign(jump.label, jump.arguments)
+        loop = next((x.loop for x in self._loops if x.loop.label is jump.label), None)
+        views = [x for x in jump.arguments if isinstance(x, ir.View)]
+        made = {view.buffer for view in ir.allocated(loop.body)} if loop and views and self.exchanges_memory else set()
+        spent = {x.buffer for x in views if x.buffer in made and sum(x.buffer is y.buffer for y in views) == 1}
+        self._assign(jump.label, jump.arguments, spent)
         self.f.branch(self._label(jump.label))
 
     def _write_loop(self, loop: ir.Loop) -> None:

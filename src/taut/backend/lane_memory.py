@@ -89,8 +89,7 @@ class LaneMemory(MemoryWriter):
         f, whole, stepping = self.f, view._replace(offset=0), self._stepping(view, distance)
         step = stepping[1] if stepping and type(stepping[1]) is int else 0
         if stepping and 1 < step <= WIDE_STEP and self.mask is None and view.dtype.kind != "c":
-            (wide,) = super().load(whole, stepping[0], 1, (self.lanes - 1) * step + 1)
-            return (wide.shuffle(range(0, wide.lanes, step)),)
+            return (self._load_spaced(whole, stepping[0], step),)
         if stepping is not None and self._is_direct(view, stepping[1]):
             return super().load(whole, *stepping, self.lanes, self.mask)
         offsets = self._offset(view.offset, distance).splat(self.lanes)
@@ -109,6 +108,16 @@ class LaneMemory(MemoryWriter):
             choice.otherwise()
             result.set(super().load(whole, steady.lane(0), 1, self.lanes, self.mask)[0])
         return (f.final(result),)
+
+    def _load_spaced(self, whole: ir.View, first: Value, step: int) -> Value:
+        """Load whole vectors and pick the lanes' elements from them. The last moves back, to end with the last lane."""
+        lanes, picked = self.lanes, None
+        for start in (min(k * lanes, (lanes - 1) * (step - 1)) for k in range(step)):
+            (loaded,) = super().load(whole, first + start, 1, lanes)
+            sources = [lanes + at if 0 <= (at := lane * step - start) < lanes else lane for lane in range(lanes)]
+            picked = (loaded if picked is None else picked).shuffle(sources, loaded)
+        assert picked is not None
+        return picked
 
     def _safe(self, pointers: Value) -> list[Value]:
         """Give each lane's pointer, or a dummy on the stack for a lane that is not running."""

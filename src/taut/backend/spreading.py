@@ -21,7 +21,7 @@ NEVER = -(2**62)  # as the time that a loop has lost
 SHARED_WORK, _BATCH, REPAYS = 12_000, 100_000_000, 8_000_000
 _TRIAL, _SHORT_TRIAL = 5_000, 1_000
 _ASKING, _CALLING = 40, 80  # the nanoseconds that this function takes from a trial, and that it adds to a kernel's
-_UNASKED = 50_000  # for so many, runs that are no longer than one which was refused go alone at once
+_UNASKED = 30_000  # for so many, short runs go the way that the last one like them went
 _STRIKES, _BAN = 3, 200  # after so many slow runs in a row, that way is left out for at most so many
 _CACHED_BYTES, _COPIED_BYTES = 1 << 19, (24, 6)  # in a nanosecond: up to that size, and beyond it
 _FEMTO = 1e6
@@ -49,6 +49,8 @@ class Spread(NamedTuple):
     kernel_rate: int = 0  # as `rate`, for the kernel on one thread, once that has been seen
     refused: int = 0  # the iterations of the last run that was too short for the kernel
     unasked: int = 0  # how many more such runs the program may make without asking
+    accepted: int = 0  # the iterations of the last short run for which the kernel alone was the quicker way
+    untimed: int = 0  # how many more runs of about that length go straight to it
 
 
 class Run(NamedTuple):
@@ -109,7 +111,13 @@ def _emit_spread(module: Module) -> None:
 
     run.set("elapsed", 0)
     run.set("is_spoilt", 0)
-    with f.when(stretch.eq(0) & ~(is_steady & record.kernel.ne(0))):
+    is_alike = (left >= record.accepted >> 1) & (left <= record.accepted * 2)
+    with f.when(stretch.eq(0) & (record.untimed > 0) & is_alike):
+        record.set("untimed", record.untimed - 1)
+        run.set("elapsed", (each() * left.to(F64)).to(I64))
+        none = f.constant(0)
+        go_alone(_REST, f.call("batch", I64, context, record.pointer, run.pointer, first, left, none, none))
+    with f.when(stretch.eq(0) & ~(is_steady & record.kernel.ne(0) & (record.lost >= REPAYS))):
         guess = record.rate.eq(0).select(work * 0.25, each())
         most = maximum(left >> record.speedup.ne(0).select(f.constant(4), 1), (_SHORT_TRIAL / guess).to(I64))
         time_alone(minimum(minimum((_TRIAL / guess).to(I64), most), left >> 1))
@@ -119,7 +127,9 @@ def _emit_spread(module: Module) -> None:
         with f.when(record.rate.eq(0)):  # the first iterations also wait for plans and for fresh pages
             record.set("rate", rate)
             time_alone(minimum(stretch, left >> 1))
-        record.set("rate", is_steady.select(minimum(rate, record.rate), rate))
+        # A thread may be held up, so a steady rate rises only slowly. A very short trial tells little.
+        usual = (taken < 3 * _ASKING).select(record.rate, minimum(rate, record.rate + (record.rate >> 3)))
+        record.set("rate", is_steady.select(usual, rate))
     width = record.width
     count = minimum(left, ((_BATCH / each()).to(I64) + width) & -width)
     alone = (each() * count.to(F64)).to(I64)
@@ -157,7 +167,7 @@ def _emit_spread(module: Module) -> None:
     with f.when(~is_shared & is_steady):
         rate = (taken.to(F64) * _FEMTO / (count.to(F64) * work)).to(I64)
         record.set("kernel_rate", record.kernel_rate.eq(0).select(rate, minimum(rate, record.kernel_rate * 2)))
-    is_slower = taken > maximum(alone, is_shared.select(measured, 0))
+    is_slower = taken - _ASKING > maximum(alone, is_shared.select(measured, 0))
     record.set("strikes", (record.is_even.ne(0) & is_slower).select(record.strikes + 1, 0))
     record.set("ban", (is_shared & record.strikes.eq(0)).select(f.constant(0), record.ban))
     with f.when(record.strikes >= _STRIKES):  # as when threads write to the same cache lines
@@ -166,8 +176,12 @@ def _emit_spread(module: Module) -> None:
         record.set("unshared", is_shared.select(record.ban, record.unshared))
         record.set("lost", REPAYS - is_shared.select(f.constant(0), _BAN * alone))
     with f.when(has_run < count):
+        record.set("untimed", 0)
         record.set("lost", -4 * alone)  # so that failures cost only a part of the time
         go_alone(_REST, has_run)
+    is_plain = ~(is_shared | is_slower) & (record.stops_cleanly.ne(0) | record.arrays.eq(0))
+    record.set("accepted", end)
+    record.set("untimed", is_plain.select(_UNASKED / (taken + _CALLING), 0))
     with f.when(is_steady | count.eq(left)):
         go_alone(0, count)
     time_alone(f.constant(1), count)

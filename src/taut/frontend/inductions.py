@@ -6,7 +6,7 @@ They are written in terms of the loop's counter. So nothing passes between itera
 from __future__ import annotations
 
 import ast
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,10 +36,10 @@ def incremented_in(loop: ast.stmt) -> set[str]:
 class Inductions:
     """The first reading of a loop suggests each step, and the later ones must bear it out."""
 
-    def __init__(self, ctx: Forms, keys: Iterable[Any]) -> None:
+    def __init__(self, ctx: Forms, values: Mapping[Any, Any]) -> None:
         """It must be made before the loop's counter, since the symbols that are older than that are invariant."""
         self._ctx = ctx
-        self._given = {key: found for key in keys if (found := self._integer(ctx.state.values.get(key)))}
+        self._given = {key: found for key, value in values.items() if (found := self._integer(ctx.read(value)))}
         self._starts = {key: self._clamped(size) for key, (_, size) in self._given.items()}
         self.steps: dict[Any, Dim] = {}
 
@@ -63,12 +63,12 @@ class Inductions:
 
     def at_head(self) -> dict[Any, Any]:
         """Returns the values in the iteration that the counter names. It may add checks, ahead of the loop."""
-        for key in self.steps:
+        for key in self._starts:
             if self._starts[key] != self._given[key][1]:
                 self._ctx.check(
                     self._ctx.apply("equal", *map(self._ctx.integer, (self._starts[key], self._given[key][1])))
                 )
-        return self._after(self._counter) if self.steps else {}
+        return self._after(self._counter) if self._starts else {}
 
     def at_end(self) -> dict[Any, Any]:
         ctx, count = self._ctx, self._loop.count
@@ -82,18 +82,18 @@ class Inductions:
         return Size.of(self._ctx.facts.symbol_of(self._loop.counter))
 
     def _after(self, iterations: Dim) -> dict[Any, Any]:
-        sizes = {key: self._starts[key] + step * iterations for key, step in self.steps.items()}
+        sizes = {key: start + self.steps.get(key, 0) * iterations for key, start in self._starts.items()}
         return {key: scalar(self._given[key][0], self._ctx.integer(size)) for key, size in sizes.items()}
 
     def revise(self, head: State, ends: Sequence[State]) -> bool:
         """Learns from the states in which an iteration ends, and tells whether the loop must be read again."""
-        before = dict(self.steps)
+        before = dict(self._starts), dict(self.steps)
         for key in [*self._starts]:
             step = self._step(*(self._integer(state.values.get(key)) for state in (head, *ends)))
             if step is None or self.steps.setdefault(key, step) != step:
                 del self._starts[key]
                 self.steps.pop(key, None)
-        return self.steps != before
+        return (self._starts, self.steps) != before
 
     def _step(self, first: tuple[type, Dim] | None, *lasts: tuple[type, Dim] | None) -> Dim | None:
         if first is None or len(set(lasts)) != 1 or lasts[0] is None or lasts[0][0] is not first[0]:

@@ -295,7 +295,8 @@ class Loops(Statements):
             self._exhausted(statement, head)
             return
         self.require(start)
-        inductions = Inductions(self, ((self.frame, name) for name in sorted(incremented_in(statement))))
+        keys = [(self.frame, name) for name in sorted(incremented_in(statement) & self.frame.live)]
+        inductions = Inductions(self, {key: self.get(key) for key in keys})
         loop = ir.Loop(ir.Label(), [], [], counter := self.variable(INT64, "i"), total - start)
         position = start + self.facts.symbol(counter, 0, total - start - 1)
 
@@ -331,7 +332,7 @@ class Loops(Statements):
             def loop(is_whole: bool) -> None:
                 may_peel, blank = is_whole and self._may_peel, ir.Loop(ir.Label(), [], [])
                 self._repeat(
-                    statement, blank, head, after, lambda: False, run, lambda: None, may_peel, Inductions(self, ())
+                    statement, blank, head, after, lambda: False, run, lambda: None, may_peel, Inductions(self, {})
                 )
 
             once = partial(self._iteration, statement, head, after, lambda: False, lambda: run(False))

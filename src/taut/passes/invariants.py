@@ -28,11 +28,15 @@ def _hoist(loop: ir.Loop, poll: ir.Poll, facts: Facts) -> None:
     calls = (x for x in ir.running(loop.body) if isinstance(x, ir.Call))  # which define their results' lengths
     varying.update(variables_of(*(view for call in calls for view in call.results)))
     written = {view.buffer for statement in ir.running(loop.body) for view in ir.targets(statement)}
-    is_short, has_checked = is_brief(loop.body), False
+    # A brief loop loads again after each poll. Any other may be waiting for a flag that another thread sets.
+    ends = (
+        isinstance(x, (ir.Leave, ir.Return)) or (isinstance(x, ir.Loop) and not x.counter)
+        for x in ir.running(loop.body)
+    )
+    may_load, has_checked = is_brief(loop.body) or not (ir.jumps_out(loop) or any(ends)), False
     for statement, block, inner in [*_unconditional(loop.body)]:
-        # A long iteration polls, and must see what other threads have stored. A check may be what makes a load safe.
         is_safe = isinstance(statement, ir.Load) and (not has_checked or _is_inside(statement.source, facts))
-        if _is_invariant(statement, varying, written, is_short and is_safe):
+        if _is_invariant(statement, varying, written, may_load and is_safe):
             block.remove(statement)
             if inner is not None:
                 inner.invariants.remove(statement)
@@ -41,7 +45,7 @@ def _hoist(loop: ir.Loop, poll: ir.Poll, facts: Facts) -> None:
             loop.invariants.append(statement)
             varying.difference_update(ir.defines(statement))
         elif not isinstance(statement, _UNCHECKED):
-            has_checked = True
+            has_checked = True  # which may be what makes a later load safe
     start = loop.body.index(poll) + 1
     loop.body[start:start] = loop.invariants
 

@@ -54,6 +54,7 @@ class GpuWriter(ProgramWriter):
     """Writes a program that `keep_on_gpu` gave, whose last input is the stream."""
 
     is_worth_optimising = False  # the driver takes nearly all of its time
+    exchanges_memory = False  # it keeps spares of its own
 
     def __init__(
         self,
