@@ -37,7 +37,7 @@ PHRASES = {
         "assert <integer> != 41", "v = np.zeros(3)\nv[<small>] = <real>\nu = v[<small>]"],
     "carrying": ["total += <real>", "total = max(total, <real>)", "c += <integer> % 3", "if <test>:\n    c += 1",
         "u = <real>\nif u > total:\n    total, c = u, <counter>", "last = <real>", "total = total / 2 + <real>",
-        "for k in range(p[i] % 3):\n    c += p[k]", "for k in range(i - 20):\n    last = 1.0\n    c += x[k] > 0"],
+        "for h in range(p[i] % 3):\n    c += p[h]", "for h in range(i - 20):\n    last = 1.0\n    c += x[h] > 0"],
 }  # fmt: skip
 LEAVES = {"index": "<counter>", "integer": "<counter>", "real": "x[<counter>]", "test": "x[<counter>] > 0"}
 

@@ -10,6 +10,7 @@ from functools import partial
 
 from taut.dtypes import INT64
 from taut.frontend import iteration, numbers, rows
+from taut.frontend.accumulating import only_accumulates
 from taut.frontend.body import Point, is_written_out
 from taut.frontend.builder import MAX_GRAPH_ITEMS
 from taut.frontend.driver import loop_variables
@@ -316,6 +317,9 @@ class Loops(Statements):
             )
         finally:
             self.iterated = outer
+        is_plain = not (self.is_model or self.is_deriving or self.counts_iterations)
+        if is_plain and only_accumulates(loop, self.facts) and can_unroll():
+            raise Unroll
 
     def _while(self, statement: ast.While, head: Point, after: Join) -> None:
         body = self.frame.body
