@@ -20,13 +20,13 @@ from taut.codegen.ir import BOOL, I32, I64, PTR, Value, integer, maximum, minimu
 from taut.graph import Dim, Node, Size
 from taut.graph.sizes import Symbol, volume
 from taut.ir import program as ir
+from taut.passes.fission import PASSED_BYTES
 from taut.runtime.matching import MISS
 from taut.runtime.native import objects
 from taut.runtime.native.records import WORD, Packer, Record, get, put
 from taut.runtime.native.system import c_int, call_c, keep_for_good
 
 _NEVER_FREED = 1 << 40
-_PASSED_BYTES = 64 << 10
 _STACK_BYTES = 256
 _NOTE, _MAX_NOTES = 4 * WORD, 512
 _PER_NANOSECOND = 4  # scalar operations of compiled code
@@ -253,17 +253,17 @@ class ProgramWriter(ContainerWriter):
     @cached_property
     def _passed(self) -> Value:
         """The scalars that the first part of a split loop passes to the second. No two such loops run at once."""
-        return self.f.stack(_PASSED_BYTES)
+        return self.f.stack(PASSED_BYTES)
 
     def _fold(self, loop: ir.Loop, kernel: LoopKernel, run: Record, first: Value, end: Value) -> Value:
         """Offer the first part of a split loop to its kernel, run the second in order, and give the iterations run."""
         assert loop.fission is not None
-        _, after, places = loop.fission
-        rows, start = _PASSED_BYTES // sum(view.dtype.itemsize for view in places) & -64, 0
-        for view in places:
+        _, after, places, length = loop.fission
+        start = length * sum(view.dtype.itemsize for view in places)
+        for view in reversed(places):  # one with several rows ends up at the lowest of them
+            start -= length * view.dtype.itemsize
             self.point(view.buffer, self._passed + (start - first * view.dtype.itemsize))
-            start += rows * view.dtype.itemsize
-        has_run = self._spread(kernel, run, first, first + minimum(end - first, rows))
+        has_run = self._spread(kernel, run, first, first + minimum(end - first, length))
         self._forget_labels(after)
         put(counter := self.f.stack(WORD), 0, first)
         with self.aside():

@@ -56,9 +56,13 @@ def ahead_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: se
     """Make the kernel for the first part of a split loop, if that is long enough to repay passing on its scalars."""
     if loop.fission is None:
         return None
-    apart = {view.buffer.number: len(classes) + k for k, view in enumerate(loop.fission.places)}
+    places = loop.fission.places
+    apart = {view.buffer.number: len(classes) + k for k, view in enumerate(places)}
     kernel = iterations_for(loop.fission.ahead, facts, classes | apart, on_stack)
-    return kernel if kernel and kernel.cost >= _WORTH_PASSING * len(apart) else None
+    if kernel is None or kernel.cost >= _WORTH_PASSING * len(places):
+        return kernel
+    # Lanes can follow a recurrence by themselves, but not a dependence through memory.
+    return kernel if not loop.independence and kernel.saving >= _WORTH_PASSING * (len(places) + 1) / 4 else None
 
 
 class Iterations(LoopKernel):
@@ -71,6 +75,7 @@ class Iterations(LoopKernel):
         self.independence, self.work, self.apart, self.is_shared = found, work, found.apart, not found.recurrences
         self.lanes, scalar, cost = chosen_lanes(loop, facts, on_stack)
         self.cost = cost / usual_count(loop, facts)  # of an iteration, in instructions
+        self.saving = (scalar - cost) / usual_count(loop, facts) if self.lanes else 0
         self.width = self.lanes[loop].width if loop in self.lanes else 1
         varying = self.lanes[loop].varying if loop in self.lanes else None
         waiting = varying.leaky | varying.divergent if varying else set()

@@ -16,11 +16,10 @@ from taut.backend.vectorising import Lanes
 from taut.codegen.conversions import from_memory, memory_type, to_memory
 from taut.codegen.ir import BOOL, I64, Value, halves
 from taut.graph import Node
-from taut.graph.leaves import CONSTANT
 from taut.graph.sizes import volume
 from taut.ir import program as ir
 from taut.ir.costs import ENDLESS_COUNT
-from taut.ir.variables import Used, operands_of, uses
+from taut.ir.variables import Used, largest_parts, uses
 from taut.runtime.native.records import WORD, put
 
 _ENDLESS = 1 << 26  # iterations of `while` loops; a lane may be running one that Python would never come to
@@ -113,16 +112,10 @@ class LaneWriter(LaneMemory):
 
     def _ready(self, value: Used) -> list[Node]:
         """List the largest parts of a value that do not depend on a recurrence."""
-        assert self.plan.ordered is not None
-        pending, found, seen = [value] if isinstance(value, Node) else operands_of(value), [], set()
-        while pending:
-            if (node := pending.pop()) not in seen and node.op is not CONSTANT:
-                seen.add(node)
-                if self.plan.ordered.reaches(node):
-                    pending += operands_of(node)
-                elif self._varying.reaches(node) or node is value:
-                    found.append(node)
-        return found
+        ordered = self.plan.ordered
+        assert ordered is not None
+        parts = largest_parts([value], lambda node: not ordered.reaches(node))
+        return [node for node in parts if self._varying.reaches(node) or node is value]
 
     def _save(self, statement: ir.Statement, nodes: list[Node]) -> None:
         for node in nodes:

@@ -269,11 +269,12 @@ class Independence:
 
 
 class Fission(NamedTuple):
-    """A loop as two that do the same for any range of iterations. The second takes no exit and writes no memory."""
+    """A loop as two that do the same for any short range of iterations. The second takes no exit."""
 
     ahead: Loop  # it is independent, and stores a few scalars for each iteration
     after: Loop
-    places: list[View]  # of those scalars. Whoever runs the two gives these memory
+    places: list[View]  # one for each of those scalars. Whoever runs the two gives each a row of memory
+    length: int  # of a row, and so the most iterations in a range
 
 
 @dataclass(eq=False)

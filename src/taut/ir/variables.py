@@ -1,10 +1,10 @@
 """The variables that scalars, views and statements are made from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 from taut.graph import Dim, Node, Size, topological
-from taut.graph.leaves import INPUT, SIZE
+from taut.graph.leaves import CONSTANT, INPUT, SIZE
 from taut.graph.sizes import Symbol, symbols_of
 from taut.graph.traced import is_traced
 from taut.ir import program as ir
@@ -30,6 +30,20 @@ def scalars_of(*values: Used, known: set[Node] | None = None) -> Iterator[Node]:
             seen.add(node)
             pending += operands_of(node)
             yield node
+
+
+def largest_parts(values: Iterable[Used], fits: Callable[[Node], bool]) -> list[Node]:
+    """List the scalars that the values are made from which fit, but not those inside them, nor constants."""
+    pending = [x for value in values for x in ([value] if isinstance(value, Node) else operands_of(value))]
+    found, seen = [], set()
+    while pending:
+        if (node := pending.pop()) not in seen and node.op is not CONSTANT:
+            seen.add(node)
+            if fits(node):
+                found.append(node)
+            else:
+                pending += operands_of(node)
+    return found
 
 
 def variables_of(*values: Used) -> Variables:

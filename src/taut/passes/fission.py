@@ -1,104 +1,222 @@
-"""Splits a loop whose iterations each do independent work, and then fold a few scalars into running values.
+"""Splits a loop whose iterations each do independent work, and then fold a few scalars into running values or arrays.
 
-Threads can then do the work of many iterations, after which one folds their scalars in order.
+Lanes and threads can then do the work of many iterations, after which one thread folds their scalars in order.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from taut import graph
-from taut.graph import Node, Size
-from taut.graph.leaves import CONSTANT, SIZE
+from taut.graph import Dim, Node, Size
+from taut.graph.leaves import SIZE
 from taut.ir import program as ir
-from taut.ir.carried import read_parameters
-from taut.ir.facts import Facts
-from taut.ir.variables import operands_of, scalars_of, uses
-from taut.passes.independence import independence_of
+from taut.ir.dependence import Dependences
+from taut.ir.facts import TINY, Facts
+from taut.ir.influence import Influence
+from taut.ir.scratch import is_scratch
+from taut.ir.variables import largest_parts, scalars_of, uses
+from taut.passes.independence import independence_of, is_closed
 
 _MOST_SCALARS, _FEW_OPERATIONS = 16, 4
-_FOLDING = (ir.Let, ir.Load, ir.If, ir.Scope, ir.Jump, ir.Checkpoint)  # none of which writes or takes an exit
+PASSED_BYTES = 64 << 10  # for all the rows of a split loop
+_FOLDING = (ir.Let, ir.Load, ir.Store, ir.If, ir.Scope, ir.Jump, ir.Checkpoint)  # none of which takes an exit
+
+
+class _Unsuited(Exception):
+    pass
 
 
 def split_folds(program: ir.Program) -> ir.Program:
-    loops = [x for x in ir.running(program.body) if isinstance(x, ir.Loop) and x.counter and x.label.parameters]
+    loops = [x for x in ir.running(program.body) if isinstance(x, ir.Loop) and x.counter]
+    loops = [x for x in loops if (not x.independence or x.independence.recurrences) and is_closed(x)]
     buffers = ir.new_buffers(program.body) if loops else iter(())
-    for loop in loops:
-        if loop.label.variables == loop.label.parameters and (not loop.independence or loop.independence.recurrences):
-            loop.fission = _fission(loop, program.facts, buffers)
+    for loop in (x for x in loops if type(x.count) is not int or x.count > TINY):
+        try:
+            loop.fission = _Splitter(loop, program.facts, buffers).fission()
+        except _Unsuited:
+            continue
     return program
 
 
-def _fission(loop: ir.Loop, facts: Facts, buffers: Iterator[ir.Buffer]) -> ir.Fission | None:
-    assert loop.counter is not None
-    position = 1 + max((k for k, x in enumerate(loop.body) if not _may_fold(x)), default=-1)
-    parameters = set(loop.label.variables)
-    while position < len(loop.body) and _is_ready(loop.body[position], parameters):
-        position += 1
-    work = [x for x in loop.body[:position] if not isinstance(x, ir.Let) or _is_ready(x, parameters)]
-    fold = _without_checkpoints(loop.body[position:])
-    scalars = _passed(work, fold, parameters, loop.counter)
-    if not 0 < len(scalars) <= _MOST_SCALARS or ir.jumps_out(loop) or _continues(work, loop.label):
-        return None
-    label = ir.Label(loop.label.parameters)
-    trial = replace(loop, label=label, body=[*work, ir.Jump(label, [_zero(x) for x in loop.label.variables])])
-    if (found := independence_of(trial, facts)) is None or found.sums or found.recurrences:
-        return None
-    loaded = [view.buffer for statement in ir.running(fold) for view in ir.sources(statement)]
-    if any(buffer.may_overlap(other) for buffer in loaded for other in (*found.written, *ir.buffers_defined(work))):
-        return None
-    index = Size.of(facts.symbol_of(loop.counter))
-    places = {node: ir.View(next(buffers), index, (), (), node.dtype) for node in scalars}
-    body = [*work, *(ir.Store(view, node) for node, view in places.items())]
-    if read_parameters(replace(trial, body=[*body, trial.body[-1]]), facts):
-        return None
-    body.append(ir.Jump(end := ir.Label(), []))
-    ahead = ir.Loop(end, [], body, loop.counter, loop.count, [], loop.location, found, None, loop.invariants)
-    after = ir.Loop(loop.label, [], [*(ir.Load(*pair) for pair in places.items()), *fold], loop.counter, loop.count)
-    return ir.Fission(ahead, after, list(places.values()))
+def _views(block: ir.Block) -> list[ir.View]:
+    return [x for statement in ir.running(block) for x in ir.reads(statement) if isinstance(x, ir.View)]
 
 
-def _may_fold(statement: ir.Statement) -> bool:
-    return all(isinstance(x, _FOLDING) for x in ir.running([statement]))
+class _Splitter:
+    """What depends on an earlier iteration is late, and goes to the fold. Both parts take the same branches."""
+
+    def __init__(self, loop: ir.Loop, facts: Facts, buffers: Iterator[ir.Buffer]) -> None:
+        self._loop, self._facts, self._buffers = loop, facts, buffers
+        self._statements = statements = list(ir.running(loop.body))
+        if any(
+            isinstance(x, ir.Loop) and not _is_tiny(x) and any(map(ir.targets, ir.running(x.body))) for x in statements
+        ):
+            raise _Unsuited  # which is only to save time
+        self._folded = self._carrying()
+        size = -1
+        while size != (size := len(self._folded)):
+            self._influence = Influence(loop, set(loop.label.variables), self._folded)
+            self._late = set(self._influence.variables)
+            self._late.update(x for label in self._influence.leaky for x in label.variables)
+            self._folded.update(view.buffer for x in statements if self._is_late(x) for view in ir.targets(x))
+        shared = {loop.counter, *(x.counter for x in statements if isinstance(x, ir.Loop))}
+        self._made = ir.defined_in(loop) - shared - {x for load in loop.invariants for x in ir.defines(load)}
+        self._labels = {loop.label: (ir.Label(), loop.label)}
+        self._places: list[ir.View] = []
+        self._length = 0
+
+    def _carrying(self) -> set[ir.Buffer]:
+        """Find the buffers through which one iteration may affect another."""
+        loop, dependences = self._loop, Dependences(self._loop, self._facts)
+        own, views = ir.buffers_defined(loop.body), dict.fromkeys(_views(loop.body))
+        found: dict[ir.Buffer, bool] = {}
+        for target in (view for x in self._statements for view in ir.targets(x) if view.buffer not in own):
+            others = (view for view in views if view.buffer is target.buffer)
+            if target.buffer not in found and any(
+                x.dtype != target.dtype or dependences.may_meet(target, x) for x in others
+            ):
+                found[target.buffer] = not is_scratch(loop, target.buffer, self._facts)
+        return {buffer for buffer, carries in found.items() if carries}
+
+    def _is_late(self, statement: ir.Statement) -> bool:
+        if isinstance(statement, (ir.Jump, ir.Loop, ir.Scope)) and not self._late.isdisjoint(
+            statement.label.parameters
+        ):
+            return True
+        is_folded = any(isinstance(x, ir.View) and x.buffer in self._folded for x in ir.reads(statement))
+        is_ordered = statement in self._influence.controlled or not self._late.isdisjoint(scalars_of(*uses(statement)))
+        return is_folded or is_ordered
+
+    def fission(self) -> ir.Fission:
+        loop, counter = self._loop, self._loop.counter
+        assert counter is not None
+        for _ in range(2):  # the first time tells how long the rows can be
+            self._places = []
+            work, fold = self._split(loop.body, loop.label, Size.of(self._facts.symbol_of(counter)), 1, set())
+            if not 0 < len(self._places) <= _MOST_SCALARS:
+                raise _Unsuited
+            self._length = PASSED_BYTES // sum(view.dtype.itemsize for view in self._places) & -64
+        plain = ir.Loop(self._labels[loop.label][0], [], work, counter, loop.count, [], loop.location)
+        places = {view.buffer for view in self._places}
+        found = independence_of(plain, self._facts, ignored=places)
+        if found is None:
+            raise _Unsuited
+        early, late = ({view.buffer for view in _views(part)} - places for part in (work, fold))
+        if not late.isdisjoint((*found.written, *ir.buffers_defined(work))) or not early.isdisjoint(self._folded):
+            raise _Unsuited
+        changed = self._folded | found.written.keys()
+        pairs = [
+            (a, b) for a in early for b in late if a is not b and a.may_overlap(b) and not changed.isdisjoint((a, b))
+        ]
+        if any(buffer.layout is None or buffer in self._made for pair in pairs for buffer in pair):
+            raise _Unsuited
+        found.apart += sorted(pairs, key=lambda pair: (pair[0].number, pair[1].number))
+        after = ir.Loop(loop.label, [], fold, counter, loop.count)
+        return ir.Fission(
+            replace(plain, independence=found, invariants=loop.invariants), after, self._places, self._length
+        )
+
+    def _split(
+        self, block: ir.Block, around: ir.Label, index: Dim, times: int, passed: set[Node]
+    ) -> tuple[ir.Block, ir.Block]:
+        """A scalar that the fold needs is stored at `index`, of which an iteration has so many values."""
+        work: ir.Block = []
+        fold: ir.Block = []
+
+        def need(*statements: ir.Statement) -> None:
+            for node in self._ready(statements, passed):
+                place = ir.View(next(self._buffers), index, (), (), node.dtype)
+                self._places += [place] * times
+                passed.add(node)
+                work.append(ir.Store(place, node))
+                fold.append(ir.Load(node, place))
+
+        for position, statement in enumerate(block):
+            is_late = self._is_late(statement)
+            if statement in self._influence.controlled:
+                rest = self._whole(block[position:])
+                need(*ir.running(rest))
+                return [*work, ir.Jump(self._labels[around][0], [])], fold + rest
+            if isinstance(statement, ir.Load) and statement in self._loop.invariants:  # so it need not be passed
+                work.append(statement)
+                fold.append(statement)
+            elif isinstance(statement, (ir.Checkpoint, ir.Poll, ir.Let)):
+                work += [statement] * (not is_late)
+            elif not (any(map(self._is_late, ir.running([statement]))) or ir.jumps_out(statement)):
+                work.append(statement)
+            elif isinstance(statement, ir.Jump):
+                early, late = self._jumps(statement)
+                need(late)
+                return [*work, early], [*fold, late]
+            elif isinstance(statement, ir.If) and not is_late:
+                need(statement)
+                first, second = self._split(statement.then, around, index, times, set(passed))
+                work.append(ir.If(statement.condition, first))
+                fold.append(ir.If(statement.condition, second))
+            elif isinstance(statement, ir.Scope):
+                labels = self._relabel(statement.label)
+                first, second = self._split(statement.body, statement.label, index, times, set(passed))
+                work.append(ir.Scope(labels[0], first))
+                fold.append(ir.Scope(labels[1], second))
+            elif isinstance(statement, ir.Loop):
+                if not _is_tiny(statement) or statement.label in self._influence.leaky | self._influence.divergent:
+                    raise _Unsuited
+                self._relabel(statement.label)
+                counter = self._facts.symbol_of(statement.counter)  # type: ignore[arg-type]
+                entries = self._jumps(ir.Jump(statement.label, statement.arguments))
+                need(entries[1])
+                inner = index + Size.of(counter) * (times * self._length)
+                bodies = self._split(statement.body, statement.label, inner, times * int(statement.count), set(passed))
+                ends = self._split(statement.done, around, index, times, set(passed))
+                for part, entry, body, end in zip((work, fold), entries, bodies, ends, strict=True):
+                    part.append(ir.Loop(entry.label, entry.arguments, body, statement.counter, statement.count, end))
+            else:
+                whole = self._whole([statement])
+                need(*ir.running(whole))
+                fold += whole
+        if block and isinstance(block[-1], (ir.Leave, ir.Return)):  # the fold never comes here
+            fold.append(ir.Jump(self._loop.label, [*self._loop.label.variables]))
+        return work, fold
+
+    def _relabel(self, label: ir.Label) -> tuple[ir.Label, ir.Label]:
+        """Make a label for each part, with the parameters that it computes."""
+        if label in self._influence.divergent and label.parameters != label.variables:
+            raise _Unsuited
+        early, late = ([x for x in label.parameters if (x in self._late) == side] for side in (False, True))
+        return self._labels.setdefault(label, (ir.Label(early), ir.Label(late)))
+
+    def _jumps(self, jump: ir.Jump) -> list[ir.Jump]:
+        given = dict(zip(jump.label.parameters, jump.arguments, strict=True))
+        return [ir.Jump(label, [given[x] for x in label.parameters]) for label in self._labels[jump.label]]
+
+    def _whole(self, block: ir.Block) -> ir.Block:
+        """Copy statements that only the fold runs."""
+        kept: ir.Block = []
+        for statement in block:
+            if not isinstance(statement, _FOLDING) or ir.View in map(type, getattr(statement, "arguments", ())):
+                raise _Unsuited
+            self._late.update(x for x in ir.defines(statement) if isinstance(x, Node))
+            if isinstance(statement, ir.If):
+                kept.append(ir.If(statement.condition, self._whole(statement.then)))
+            elif isinstance(statement, ir.Scope):
+                kept.append(ir.Scope(self._relabel(statement.label)[1], self._whole(statement.body)))
+            elif isinstance(statement, ir.Jump):
+                kept.append(self._jumps(statement)[1])
+            elif not isinstance(statement, (ir.Checkpoint, ir.Let)):
+                kept.append(statement)
+        return kept
+
+    def _ready(self, statements: tuple[ir.Statement, ...], passed: set[Node]) -> list[Node]:
+        """List the largest parts of the statements' scalars that the work should compute."""
+
+        def is_worth(node: Node) -> bool:
+            parts = set(scalars_of(node, known=set(passed)))
+            return not self._made.isdisjoint(parts) or (self._loop.counter in parts and len(parts) > _FEW_OPERATIONS)
+
+        def is_early(node: Node) -> bool:
+            return node.op is not SIZE and self._late.isdisjoint(scalars_of(node))
+
+        return [x for x in largest_parts([x for each in statements for x in uses(each)], is_early) if is_worth(x)]
 
 
-def _is_ready(statement: ir.Statement, parameters: set[Node]) -> bool:
-    """Tell whether a statement needs nothing from an earlier iteration, and stays within this one."""
-    used = scalars_of(*(x for inner in ir.running([statement]) for x in uses(inner)))
-    return parameters.isdisjoint(used) and not ir.jumps_out(statement)
-
-
-def _continues(block: ir.Block, label: ir.Label) -> bool:
-    return any(isinstance(x, ir.Jump) and x.label is label for x in ir.running(block))
-
-
-def _without_checkpoints(block: ir.Block) -> ir.Block:
-    kept: ir.Block = []
-    for statement in block:
-        if isinstance(statement, ir.If):
-            kept.append(ir.If(statement.condition, _without_checkpoints(statement.then)))
-        elif isinstance(statement, ir.Scope):
-            kept.append(ir.Scope(statement.label, _without_checkpoints(statement.body)))
-        elif not isinstance(statement, (ir.Checkpoint, ir.Let)):
-            kept.append(statement)
-    return kept
-
-
-def _passed(work: ir.Block, fold: ir.Block, parameters: set[Node], counter: Node) -> list[Node]:
-    """List the largest parts of the fold's scalars that the work can compute."""
-    made, late = ({x for statement in ir.running(part) for x in ir.defines(statement)} for part in (work, fold))
-    late |= parameters
-    values = [x for statement in ir.running(fold) for x in uses(statement)]
-    pending = [node for x in values for node in ([x] if isinstance(x, Node) else operands_of(x))]
-    found, seen = [], set()
-    while pending:
-        if (node := pending.pop()) not in seen and node.op is not CONSTANT:
-            seen.add(node)
-            if not late.isdisjoint(parts := set(scalars_of(node))) or node.op is SIZE:
-                pending += operands_of(node)
-            elif not made.isdisjoint(parts) or (counter in parts and len(parts) > _FEW_OPERATIONS):
-                found.append(node)
-    return found
-
-
-def _zero(variable: Node) -> Node:
-    return graph.constant(variable.dtype.type(0))
+def _is_tiny(loop: ir.Loop) -> bool:
+    return loop.counter is not None and type(loop.count) is int and loop.count <= TINY

@@ -1,5 +1,7 @@
 """Marks the counted loops in which no iteration touches memory that another writes."""
 
+from collections.abc import Iterable
+
 from taut.graph import Node
 from taut.ir import program as ir
 from taut.ir.carried import is_sum, read_parameters, settled_value
@@ -34,11 +36,12 @@ def _mark_blank(block: ir.Block, blank: set[ir.Buffer]) -> None:
             blank.add(statement.view.buffer)
 
 
-def independence_of(loop: ir.Loop, facts: Facts) -> ir.Independence | None:
-    return _independence(loop, facts) if _is_closed(loop) else None
+def independence_of(loop: ir.Loop, facts: Facts, ignored: Iterable[ir.Buffer] = ()) -> ir.Independence | None:
+    """Each iteration has elements of its own in the ignored buffers."""
+    return _independence(loop, facts, {*ignored, *ir.buffers_defined(loop.body)}) if is_closed(loop) else None
 
 
-def _is_closed(loop: ir.Loop) -> bool:
+def is_closed(loop: ir.Loop) -> bool:
     """Tell whether a loop runs all of its iterations, needs no Python, and rebinds no buffer from before it."""
     statements = list(ir.running(loop.body))
     if loop.counter is None or any(isinstance(x, ir.Buffer) for x in loop.label.parameters):
@@ -54,8 +57,8 @@ def _is_closed(loop: ir.Loop) -> bool:
     )
 
 
-def _independence(loop: ir.Loop, facts: Facts) -> ir.Independence | None:
-    statements, own = list(ir.running(loop.body)), ir.buffers_defined(loop.body)
+def _independence(loop: ir.Loop, facts: Facts, own: set[ir.Buffer]) -> ir.Independence | None:
+    statements = list(ir.running(loop.body))
     views = _by_buffer([x for s in statements for x in ir.reads(s) if isinstance(x, ir.View) and x.buffer not in own])
     targets = _by_buffer([view for statement in statements for view in ir.targets(statement) if view.buffer not in own])
     read = read_parameters(loop, facts)
