@@ -35,7 +35,9 @@ PHRASES = {
         "R[<own>, <counter>] = <real>", "R[<counter>, <own>] += R[<own>, <counter>]", "z[<own>] = z[<own>] * 1j + t",
         "R[<own>, e % n] = <real>\ne += 1", "flat[e] = <real>\ne += 1", "flat[e] = t\ne += <small>", "e -= 2",
         "assert <integer> != 41", "v = np.zeros(3)\nv[<small>] = <real>\nu = v[<small>]"],
-    "carrying": ["total += <real>", "total = max(total, <real>)", "c += <integer> % 3", "if <test>:\n    c += 1",
+    "carrying": ["total += <real>", "y[p[i] // 2] += <real>", "if <test>:\n    Q[0, <small>] -= <real>",
+        "if <test>:\n    for h in range(3):\n        w[h] = P[i, h] * t\n        Q[1, h] += w[0] * w[h]",
+        "total = max(total, <real>)", "c += <integer> % 3", "if <test>:\n    c += 1",
         "u = <real>\nif u > total:\n    total, c = u, <counter>", "last = <real>", "total = total / 2 + <real>",
         "for h in range(p[i] % 3):\n    c += p[h]", "for h in range(i - 20):\n    last = 1.0\n    c += x[h] > 0"],
 }  # fmt: skip

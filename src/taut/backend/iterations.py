@@ -57,12 +57,13 @@ def ahead_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: se
     if loop.fission is None:
         return None
     places = loop.fission.places
-    apart = {view.buffer.number: len(classes) + k for k, view in enumerate(places)}
-    kernel = iterations_for(loop.fission.ahead, facts, classes | apart, on_stack)
+    copies = ir.buffers_defined(loop.fission.ahead.body).keys() - ir.buffers_defined(loop.body).keys()
+    apart = {x.number: len(classes) + k for k, x in enumerate((*(view.buffer for view in places), *copies))}
+    kernel = iterations_for(loop.fission.ahead, facts, classes | apart, on_stack | copies)
     if kernel is None or kernel.cost >= _WORTH_PASSING * len(places):
         return kernel
     # Lanes can follow a recurrence by themselves, but not a dependence through memory.
-    return kernel if not loop.independence and kernel.saving >= _WORTH_PASSING * (len(places) + 1) / 4 else None
+    return kernel if not loop.independence and kernel.saving >= _WORTH_PASSING * (1 + len(places) / 4) else None
 
 
 class Iterations(LoopKernel):

@@ -16,7 +16,8 @@ class _Unknown(Exception):
     """Which elements are touched is not known beforehand, or takes too long to find."""
 
 
-def is_scratch(loop: ir.Loop, buffer: ir.Buffer, facts: Facts) -> bool:
+def is_scratch(loop: ir.Loop, buffer: ir.Buffer, facts: Facts, on_every_path: bool = True) -> bool:
+    """Unless `on_every_path`, some iterations may leave all or part of the array alone."""
     layout = buffer.layout
     if layout is None or buffer.number < 0 or len(buffer.overlaps) > 1:
         return False
@@ -27,7 +28,7 @@ def is_scratch(loop: ir.Loop, buffer: ir.Buffer, facts: Facts) -> bool:
         writes.block(loop.body, frozenset())
     except _Unknown:
         return False
-    return not writes.exposed and writes.arrivals.get(loop.label) == frozenset(writes.written)
+    return not writes.exposed and (not on_every_path or writes.arrivals.get(loop.label) == frozenset(writes.written))
 
 
 class _DefiniteWrites:

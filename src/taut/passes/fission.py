@@ -51,13 +51,18 @@ class _Splitter:
             isinstance(x, ir.Loop) and not _is_tiny(x) and any(map(ir.targets, ir.running(x.body))) for x in statements
         ):
             raise _Unsuited  # which is only to save time
-        self._folded = self._carrying()
+        carrying = self._carrying()
+        self._folded = {x for x in carrying if not is_scratch(loop, x, facts, on_every_path=False)}
         size = -1
         while size != (size := len(self._folded)):
             self._influence = Influence(loop, set(loop.label.variables), self._folded)
             self._late = set(self._influence.variables)
             self._late.update(x for label in self._influence.leaky for x in label.variables)
             self._folded.update(view.buffer for x in statements if self._is_late(x) for view in ir.targets(x))
+        # The work has a copy of its own of scratch that only some iterations use. The fold repeats the stores.
+        self._copies = {x: next(buffers) for x in sorted(carrying - self._folded, key=lambda x: x.number)}
+        for buffer, copy in self._copies.items():
+            copy.layout = buffer.layout and buffer.layout._replace(buffer=copy)
         shared = {loop.counter, *(x.counter for x in statements if isinstance(x, ir.Loop))}
         self._made = ir.defined_in(loop) - shared - {x for load in loop.invariants for x in ir.defines(load)}
         self._labels = {loop.label: (ir.Label(), loop.label)}
@@ -86,6 +91,14 @@ class _Splitter:
         is_ordered = statement in self._influence.controlled or not self._late.isdisjoint(scalars_of(*uses(statement)))
         return is_folded or is_ordered
 
+    def _is_shared(self, statement: ir.Statement) -> bool:
+        """Tell whether the work cannot simply keep a statement as it is."""
+        is_copied = any(isinstance(x, ir.View) and x.buffer in self._copies for x in ir.reads(statement))
+        return is_copied or self._is_late(statement)
+
+    def _in_copy(self, view: ir.View) -> ir.View:
+        return view._replace(buffer=self._copies[view.buffer])
+
     def fission(self) -> ir.Fission:
         loop, counter = self._loop, self._loop.counter
         assert counter is not None
@@ -95,6 +108,7 @@ class _Splitter:
             if not 0 < len(self._places) <= _MOST_SCALARS:
                 raise _Unsuited
             self._length = PASSED_BYTES // sum(view.dtype.itemsize for view in self._places) & -64
+        work[:0] = (ir.Allocate(copy.layout, ir.Exit()) for copy in self._copies.values() if copy.layout)
         plain = ir.Loop(self._labels[loop.label][0], [], work, counter, loop.count, [], loop.location)
         places = {view.buffer for view in self._places}
         found = independence_of(plain, self._facts, ignored=places)
@@ -103,7 +117,7 @@ class _Splitter:
         early, late = ({view.buffer for view in _views(part)} - places for part in (work, fold))
         if not late.isdisjoint((*found.written, *ir.buffers_defined(work))) or not early.isdisjoint(self._folded):
             raise _Unsuited
-        changed = self._folded | found.written.keys()
+        changed = self._folded | found.written.keys() | self._copies.keys()
         pairs = [
             (a, b) for a in early for b in late if a is not b and a.may_overlap(b) and not changed.isdisjoint((a, b))
         ]
@@ -141,8 +155,14 @@ class _Splitter:
                 fold.append(statement)
             elif isinstance(statement, (ir.Checkpoint, ir.Poll, ir.Let)):
                 work += [statement] * (not is_late)
-            elif not (any(map(self._is_late, ir.running([statement]))) or ir.jumps_out(statement)):
+            elif not (any(map(self._is_shared, ir.running([statement]))) or ir.jumps_out(statement)):
                 work.append(statement)
+            elif isinstance(statement, ir.Load) and not is_late:
+                work.append(ir.Load(statement.result, self._in_copy(statement.source)))
+            elif isinstance(statement, ir.Store) and not is_late:
+                work.append(ir.Store(self._in_copy(statement.target), statement.node))
+                need(statement)
+                fold.append(statement)
             elif isinstance(statement, ir.Jump):
                 early, late = self._jumps(statement)
                 need(late)
