@@ -167,6 +167,59 @@ def test_an_element_is_loaded_again_only_after_a_store_that_may_change_it(loops_
     assert loads == [1, 2]
 
 
+def on_the_running_value(x, y, out):
+    total = 0.0
+    for i in range(len(x)):
+        step = math.exp(x[i])
+        if total > y[i]:
+            total -= step
+        else:
+            total += y[i]
+        out[i] = total + y[i]
+
+
+def binned(x, y, out):
+    for i in range(len(x)):
+        place = int(math.sqrt(x[i]) * math.exp(y[i]) * 10)
+        if place < 20:
+            out[place] += math.log(x[i])
+
+
+def forces(x, y, out):
+    offset, energy = np.zeros(2), 0.0
+    for j in range(len(x)):
+        if j == 7:
+            continue
+        for k in range(2):
+            offset[k] = x[j] - y[k]
+        energy += math.exp(-math.sqrt(offset[0] ** 2 + offset[1] ** 2))
+        for k in range(2):
+            out[k] -= offset[k] * math.sin(x[j])
+    return energy, offset
+
+
+@pytest.mark.parametrize("function", [on_the_running_value, binned, forces])
+def test_a_fold_may_branch_and_write(function, loops_of):
+    x, y = values(2, 30_000)
+    outer, *_ = loops_of(function, x, y, np.zeros(len(x)))
+    fused, ours, theirs = taut.fuse(function), np.zeros(len(x)), np.zeros(len(x))
+    for _ in range(100):
+        fused(x, y, np.zeros(len(x)))
+    assert outer.fission
+    assert_same((fused(x, y, ours), ours), (function(x, y, theirs), theirs), rtol=0)
+
+
+def filtered(a, weights, out):
+    for i in range(len(weights)):
+        for j in range(weights.shape[1]):
+            out += weights[i, j] * a[i : i + len(out), j : j + len(out)]
+
+
+def test_a_short_loop_that_accumulates_is_one_pass(loops_of):
+    assert not loops_of(filtered, values(102, 102), values(3, 3), values(100, 100))
+    assert loops_of(filtered, values(12, 12), values(3, 3), values(10, 10))
+
+
 def new_roots(a):
     out = np.zeros(len(a))
     try:
@@ -190,7 +243,7 @@ def test_a_kernel_that_fails_leaves_zeros_in_a_new_array():
     [
         ("math.exp(x)", -745, 709), ("math.log(x)", 0, 2), ("math.log(x)", 0, 1e300), ("math.sin(x)", -50, 50),
         ("math.cos(x)", -2e6, 2e6), ("x ** (x - 1.5)", 0, 40), ("x ** 0.5", 0, 9), ("x ** 3", -9, 9),
-        ("x ** -7", -9, 9),
+        ("x ** -7", -9, 9), ("x ** 2", 2.0**-512, 2.0**-508),
     ],
 )  # fmt: skip
 def test_the_c_librarys_functions_keep_their_bits_in_lanes(formula, low, high):

@@ -79,9 +79,14 @@ def _taylor(x: Value, powers: range, sign: int = 1) -> Value:
     return polynomial(x, [sign**k / math.factorial(power) for k, power in enumerate(powers)])
 
 
+def _is_usual(power: Value) -> Value:
+    return (fabs(power) < math.exp(_MOST_LOG)) & (fabs(power) > math.exp(-_MOST_LOG))
+
+
 def _square(x: Value) -> _Nearest:
     rounded, error = product(x, x)
-    return _Nearest(rounded, fabs(error) > from_bits(bits_of(rounded) & 0x7FF << 52) * (2.0**-52 * (0.5 - _POW_MARGIN)))
+    is_clear = fabs(error) < _last_place(rounded) * (0.5 - _POW_MARGIN)
+    return _Nearest(rounded, ~((is_clear & _is_usual(rounded)) | x.eq(0.0)))
 
 
 def _root(x: Value) -> _Nearest:
@@ -98,7 +103,7 @@ def _whole_power(x: Value, exponent: int) -> _Nearest:
         if bit == "1":
             high, lost = product(high, x)
             low = fma(low, x, lost)
-    is_usual = (fabs(high) < math.exp(_MOST_LOG)) & (fabs(high) > math.exp(-_MOST_LOG))
+    is_usual = _is_usual(high)
     if exponent < 0:
         inverse = 1.0 / high
         high, low = inverse, fma(inverse, -low, floats.residual(inverse, high, 1.0)) * inverse

@@ -83,9 +83,8 @@ class _Splitter:
         return {buffer for buffer, carries in found.items() if carries}
 
     def _is_late(self, statement: ir.Statement) -> bool:
-        if isinstance(statement, (ir.Jump, ir.Loop, ir.Scope)) and not self._late.isdisjoint(
-            statement.label.parameters
-        ):
+        given = statement.label.parameters if isinstance(statement, ir.Jump) else ir.defines(statement)
+        if not self._late.isdisjoint(given):
             return True
         is_folded = any(isinstance(x, ir.View) and x.buffer in self._folded for x in ir.reads(statement))
         is_ordered = statement in self._influence.controlled or not self._late.isdisjoint(scalars_of(*uses(statement)))
