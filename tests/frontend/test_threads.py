@@ -231,3 +231,17 @@ def test_products_of_columns_have_the_same_bits_in_lanes(eager):
         found.append(np.roll(fused(a, np.roll(b, shift, 1)), -shift, 1))
     assert_same(found[0], triangular(a, b.copy()), rtol=1e-12)
     assert_same(found[1:], found[:-1], rtol=0)
+
+
+def test_a_load_may_leave_an_inner_scope_by_an_outer_label(eager, monkeypatch):
+    def ratios(a, out):
+        for i in range(len(a)):
+            if (a[i, 0] > 0.5 and a[i, 1] > 0.5) or i < i:
+                out[i, 0] = 1 / a[i, 1]
+
+    monkeypatch.setattr(vectorising, "_WORTH", 1e9)
+    a, fused = np.random.default_rng(0).random((64, 2)), taut.fuse(ratios)
+    for _ in range(2):
+        eager(1)
+        assert outcome(fused, (a, np.zeros_like(a))) == outcome(ratios, (a, np.zeros_like(a)))
+    assert any(kernel.lanes for kernel in eager.kernels)

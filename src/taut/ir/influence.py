@@ -60,7 +60,26 @@ class Influence:
         """Find the variables that are defined inside a scope and used after it, though they are not its parameters."""
         first = self._positions[scope]
         last = first + sum(1 for _ in ir.running(scope.body))
-        return [x for x, (defined, used) in self._spans.items() if first < defined <= last < used]
+        found = [x for x, (defined, used) in self._spans.items() if first < defined <= last < used]
+        return [x for x in found if x in self._arrivals.get(scope.label, ())]  # the others leave by an outer label
+
+    @cached_property
+    def _arrivals(self) -> dict[ir.Label, set[Node | ir.Buffer]]:
+        """For each label, what the body has defined at every jump to it."""
+        arrivals: dict[ir.Label, set[Node | ir.Buffer]] = {}
+
+        def follow(block: ir.Block, known: set[Node | ir.Buffer]) -> None:
+            for statement in (x for x in block if not isinstance(x, ir.Checkpoint)):
+                known.update(ir.defines(statement))
+                for inner in ir.blocks_of(statement):
+                    follow(inner, set(known))
+                if isinstance(statement, ir.Jump):
+                    arrivals[statement.label] = arrivals.get(statement.label, known) & known
+                elif isinstance(statement, ir.Scope):
+                    known |= arrivals.get(statement.label, set())
+
+        follow(self._loop.body, set())
+        return arrivals
 
     def _block(self, block: ir.Block, around: list[ir.Label | None]) -> None:
         """`around` lists the enclosing labels, with None for each branch that only some runs take."""
