@@ -220,6 +220,18 @@ def test_a_short_loop_that_accumulates_is_one_pass(loops_of):
     assert loops_of(filtered, values(12, 12), values(3, 3), values(10, 10))
 
 
+def through_a_bytearray(raw, array, out):
+    for i in range(len(out)):
+        out[i] = array[0]
+        raw[0] = i
+
+
+def test_a_load_stays_in_a_loop_that_changes_a_container():
+    raw, out = bytearray(1), np.zeros(20)
+    taut.fuse(through_a_bytearray)(raw, np.frombuffer(raw, np.uint8), out)
+    assert out.tolist() == [0, *range(19)]
+
+
 def new_roots(a):
     out = np.zeros(len(a))
     try:

@@ -116,7 +116,8 @@ def _emit_spread(module: Module) -> None:
         record.set("untimed", record.untimed - 1)
         run.set("elapsed", (each() * left.to(F64)).to(I64))
         none = f.constant(0)
-        go_alone(_REST, f.call("batch", I64, context, record.pointer, run.pointer, first, left, none, none))
+        has_run = f.call("batch", I64, context, record.pointer, run.pointer, first, left, none, none)
+        go_alone((has_run < left).select(f.constant(_REST), 0), has_run)
     with f.when(stretch.eq(0) & ~(is_steady & record.kernel.ne(0) & (record.lost >= REPAYS))):
         guess = record.rate.eq(0).select(work * 0.25, each())
         most = maximum(left >> record.speedup.ne(0).select(f.constant(4), 1), (_SHORT_TRIAL / guess).to(I64))

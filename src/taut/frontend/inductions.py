@@ -21,16 +21,18 @@ from taut.ir import program as ir
 _REACH = 2**58  # of the first value, and of all the steps together
 
 
-def incremented_in(loop: ast.stmt) -> set[str]:
-    """Returns the names that a loop adds to or subtracts from."""
-    names = set()
+def stepped_indices(loop: ast.stmt) -> set[str]:
+    """Returns the names that a loop adds to or subtracts from, and indexes with. Such an integer is seldom huge."""
+    names, indices = set(), set()
     for node in ast.walk(loop):
         match node:
             case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub()):
                 names.add(name)
             case ast.Assign([ast.Name(name)], ast.BinOp(ast.Name(left), ast.Add() | ast.Sub())) if left == name:
                 names.add(name)
-    return names
+            case ast.Subscript(slice=index):
+                indices |= {part.id for part in ast.walk(index) if isinstance(part, ast.Name)}
+    return names & indices
 
 
 class Inductions:
@@ -63,11 +65,10 @@ class Inductions:
 
     def at_head(self) -> dict[Any, Any]:
         """Returns the values in the iteration that the counter names. It may add checks, ahead of the loop."""
-        for key in self._starts:
-            if self._starts[key] != self._given[key][1]:
-                self._ctx.check(
-                    self._ctx.apply("equal", *map(self._ctx.integer, (self._starts[key], self._given[key][1])))
-                )
+        ctx = self._ctx
+        for key, start in self._starts.items():
+            if start != (given := self._given[key][1]):
+                ctx.check(ctx.apply("equal", ctx.integer(start), ctx.integer(given)))
         return self._after(self._counter) if self._starts else {}
 
     def at_end(self) -> dict[Any, Any]:

@@ -15,7 +15,7 @@ from taut.frontend.body import Point, is_written_out
 from taut.frontend.builder import MAX_GRAPH_ITEMS
 from taut.frontend.driver import loop_variables
 from taut.frontend.flow import BecomesArray, Join, Unmergeable
-from taut.frontend.inductions import Inductions, incremented_in
+from taut.frontend.inductions import Inductions, stepped_indices
 from taut.frontend.inputs import is_prelude
 from taut.frontend.statements import OpenLoop, Statements, Unroll
 from taut.frontend.values import NeedsUnrolling, Scalar
@@ -296,7 +296,7 @@ class Loops(Statements):
             self._exhausted(statement, head)
             return
         self.require(start)
-        keys = [(self.frame, name) for name in sorted(incremented_in(statement) & self.frame.live)]
+        keys = [(self.frame, name) for name in sorted(stepped_indices(statement) & self.frame.live)]
         inductions = Inductions(self, {key: self.get(key) for key in keys})
         loop = ir.Loop(ir.Label(), [], [], counter := self.variable(INT64, "i"), total - start)
         position = start + self.facts.symbol(counter, 0, total - start - 1)

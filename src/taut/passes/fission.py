@@ -47,12 +47,11 @@ class _Splitter:
     def __init__(self, loop: ir.Loop, facts: Facts, buffers: Iterator[ir.Buffer]) -> None:
         self._loop, self._facts, self._buffers = loop, facts, buffers
         self._statements = statements = list(ir.running(loop.body))
-        if any(
-            isinstance(x, ir.Loop) and not _is_tiny(x) and any(map(ir.targets, ir.running(x.body))) for x in statements
-        ):
-            raise _Unsuited  # which is only to save time
         carrying = self._carrying()
         self._folded = {x for x in carrying if not is_scratch(loop, x, facts, on_every_path=False)}
+        long = (x.body for x in statements if isinstance(x, ir.Loop) and not _is_tiny(x))
+        if any(view.buffer in self._folded for body in long for view in _views(body)):
+            raise _Unsuited  # as it would be later, after more work
         size = -1
         while size != (size := len(self._folded)):
             self._influence = Influence(loop, set(loop.label.variables), self._folded)

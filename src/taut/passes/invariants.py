@@ -13,6 +13,8 @@ from taut.ir.facts import Facts
 from taut.ir.variables import variables_of
 
 _UNCHECKED = (ir.Checkpoint, ir.Poll, ir.Let, ir.Load, ir.Store)
+# These write nothing but their targets.
+_NATIVE = (*_UNCHECKED, ir.Check, ir.If, ir.Scope, ir.Loop, ir.Jump, ir.Leave, ir.Allocate, ir.Compute, ir.Draw)
 
 
 def hoist_invariants(program: ir.Program) -> ir.Program:
@@ -28,12 +30,7 @@ def _hoist(loop: ir.Loop, poll: ir.Poll, facts: Facts) -> None:
     calls = (x for x in ir.running(loop.body) if isinstance(x, ir.Call))  # which define their results' lengths
     varying.update(variables_of(*(view for call in calls for view in call.results)))
     written = {view.buffer for statement in ir.running(loop.body) for view in ir.targets(statement)}
-    # A brief loop loads again after each poll. Any other may be waiting for a flag that another thread sets.
-    ends = (
-        isinstance(x, (ir.Leave, ir.Return)) or (isinstance(x, ir.Loop) and not x.counter)
-        for x in ir.running(loop.body)
-    )
-    may_load, has_checked = is_brief(loop.body) or not (ir.jumps_out(loop) or any(ends)), False
+    may_load, has_checked = _may_load_once(loop), False
     for statement, block, inner in [*_unconditional(loop.body)]:
         is_safe = isinstance(statement, ir.Load) and (not has_checked or _is_inside(statement.source, facts))
         if _is_invariant(statement, varying, written, may_load and is_safe):
@@ -48,6 +45,15 @@ def _hoist(loop: ir.Loop, poll: ir.Poll, facts: Facts) -> None:
             has_checked = True  # which may be what makes a later load safe
     start = loop.body.index(poll) + 1
     loop.body[start:start] = loop.invariants
+
+
+def _may_load_once(loop: ir.Loop) -> bool:
+    statements = list(ir.running(loop.body))
+    if not all(isinstance(x, _NATIVE) or getattr(x, "action", None) in ("measure", "get") for x in statements):
+        return False
+    # A brief loop loads again after each poll. Any other may be waiting for a flag that another thread sets.
+    may_wait = any(isinstance(x, ir.Leave) or (isinstance(x, ir.Loop) and not x.counter) for x in statements)
+    return is_brief(loop.body) or not (may_wait or ir.jumps_out(loop))
 
 
 def _is_inside(element: ir.View, facts: Facts) -> bool:
