@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from taut.codegen.function import Module
 from taut.codegen.ir import BOOL, I64, PTR, Operand, Value, minimum
-from taut.runtime.native.records import WORD, Record, immortal
+from taut.runtime.native.records import Record
 from taut.runtime.native.system import now
 
 # In nanoseconds: the longest period that counts as repeating, and the shortest trial, in which a worker has to wake.
@@ -29,10 +29,13 @@ class _State(NamedTuple):
     is_alone: int
 
 
-def emit_sharing_pays(module: Module) -> None:
-    """`i1 sharing_pays(i64 launch)` needs the GIL. Its argument is any number that identifies a launch."""
+def emit_sharing_pays(module: Module, address: int) -> None:
+    """`i1 sharing_pays(i64 launch)` needs the GIL, and takes any number that identifies a launch.
+
+    Its state is at the address, and starts as zeros.
+    """
     f = module.function("sharing_pays", BOOL, [I64])
-    state, time = Record(_State, f.constant(immortal(WORD * len(_State._fields)), PTR)), now(f)
+    state, time = Record(_State, f.constant(address, PTR)), now(f)
 
     def begin(before: Operand, is_alone: Operand) -> None:
         state.set("before", before)

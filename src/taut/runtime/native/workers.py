@@ -108,7 +108,8 @@ class _Share(NamedTuple):
 class _Shared:
     """The records that the threads share, as one function sees them."""
 
-    SIZE = 2 * _LINE * (threads.MAX_THREADS + 1)
+    TRIALS = 2 * _LINE * (threads.MAX_THREADS + 1)  # where their state is
+    SIZE = TRIALS + _LINE
 
     def __init__(self, f: Function, address: int) -> None:
         self._start = f.constant(address, PTR)
@@ -264,7 +265,7 @@ def _emit_launch(module: Module) -> None:
 def _compile() -> int:
     module, address = Module(host()), immortal(_Shared.SIZE)
     _emit_await(module)
-    emit_sharing_pays(module)
+    emit_sharing_pays(module, address + _Shared.TRIALS)
     for emit in (_emit_work, _emit_worker, _emit_enlist, _emit_share):
         emit(module, address)
     _emit_launch(module)
