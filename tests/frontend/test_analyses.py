@@ -232,6 +232,18 @@ def test_a_load_stays_in_a_loop_that_changes_a_container():
     assert out.tolist() == [0, *range(19)]
 
 
+def steered(setting, a, steps):
+    for _ in range(steps):
+        gain = setting[0]
+        for i in range(len(a)):
+            a[i] += gain
+
+
+def test_a_long_loop_keeps_loading_what_another_thread_may_store(loops_of):
+    outer, _ = loops_of(steered, np.ones(1), values(100), 3)
+    assert not outer.invariants
+
+
 def new_roots(a):
     out = np.zeros(len(a))
     try:

@@ -3,6 +3,7 @@
 Those then run once. LLVM cannot do this, since each exit needs the counter, and it vectorises no loop that has them.
 """
 
+import math
 from collections.abc import Iterator
 
 from taut.graph import Node
@@ -12,6 +13,7 @@ from taut.ir.dependence import dense_size
 from taut.ir.facts import Facts
 from taut.ir.variables import variables_of
 
+_FEW_ITERATIONS = 1 << 18
 _UNCHECKED = (ir.Checkpoint, ir.Poll, ir.Let, ir.Load, ir.Store)
 # These write nothing but their targets.
 _NATIVE = (*_UNCHECKED, ir.Check, ir.If, ir.Scope, ir.Loop, ir.Jump, ir.Leave, ir.Allocate, ir.Compute, ir.Draw)
@@ -30,7 +32,7 @@ def _hoist(loop: ir.Loop, poll: ir.Poll, facts: Facts) -> None:
     calls = (x for x in ir.running(loop.body) if isinstance(x, ir.Call))  # which define their results' lengths
     varying.update(variables_of(*(view for call in calls for view in call.results)))
     written = {view.buffer for statement in ir.running(loop.body) for view in ir.targets(statement)}
-    may_load, has_checked = _may_load_once(loop), False
+    may_load, has_checked = _may_load_once(loop, facts), False
     for statement, block, inner in [*_unconditional(loop.body)]:
         is_safe = isinstance(statement, ir.Load) and (not has_checked or _is_inside(statement.source, facts))
         if _is_invariant(statement, varying, written, may_load and is_safe):
@@ -47,13 +49,17 @@ def _hoist(loop: ir.Loop, poll: ir.Poll, facts: Facts) -> None:
     loop.body[start:start] = loop.invariants
 
 
-def _may_load_once(loop: ir.Loop) -> bool:
+def _may_load_once(loop: ir.Loop, facts: Facts) -> bool:
     statements = list(ir.running(loop.body))
     if not all(isinstance(x, _NATIVE) or getattr(x, "action", None) in ("measure", "get") for x in statements):
         return False
-    # A brief loop loads again after each poll. Any other may be waiting for a flag that another thread sets.
-    may_wait = any(isinstance(x, ir.Leave) or (isinstance(x, ir.Loop) and not x.counter) for x in statements)
-    return is_brief(loop.body) or not (may_wait or ir.jumps_out(loop))
+    # Another thread's store must show soon. A brief loop loads again after each poll, and any other has to end.
+    counts = [
+        facts.early_bound(x.count, -1) if x.counter else None for x in (loop, *statements) if isinstance(x, ir.Loop)
+    ]
+    iterations = math.prod(max(count, 1) if type(count) is int else math.inf for count in counts)
+    has_arrays = any(isinstance(x, (ir.Allocate, ir.Compute, ir.Draw)) for x in statements)
+    return is_brief(loop.body) or (iterations <= _FEW_ITERATIONS and not has_arrays)
 
 
 def _is_inside(element: ir.View, facts: Facts) -> bool:
