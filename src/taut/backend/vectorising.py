@@ -15,7 +15,7 @@ from taut.graph.leaves import CONSTANT, INPUT, SIZE
 from taut.graph.sizes import Symbol, volume
 from taut.graph.traced import example_of
 from taut.ir import program as ir
-from taut.ir.dependence import Dependences, dense_size, split_constant
+from taut.ir.dependence import Dependences, is_in_buffer, split_constant
 from taut.ir.facts import Facts
 from taut.ir.influence import Influence
 from taut.ir.variables import scalars_of, symbols_in, uses
@@ -184,10 +184,8 @@ def _rows(loop: ir.Loop, facts: Facts, varying: Influence, private: set[ir.Buffe
 
 def _is_inside(row: ir.View, views: tuple[ir.View, ...], dependences: Dependences, facts: Facts) -> bool:
     """Whether every iteration's row is a part of the array, whichever branches it takes."""
-    size, reach = dense_size(row, facts), dependences.range(row)
-    if size is None or reach is None or any(view.dtype != row.dtype for view in views):
-        return False
-    return facts.is_at_least(reach.low) and facts.is_at_least(size - 1, reach.high)
+    reach = dependences.range(row)
+    return reach is not None and all(view.dtype == row.dtype for view in views) and is_in_buffer(row, reach, facts)
 
 
 def _cost_of(node: Node) -> int:

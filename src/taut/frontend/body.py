@@ -154,10 +154,8 @@ class Body:
             if isinstance(statement, (ast.Break, ast.Continue, ast.Return, ast.Raise)):
                 exposed, inner = set(), set()
             elif isinstance(statement, ast.If):
-                exposed, inner = (
-                    set(),
-                    self._exposed(statement.body, exposed) | self._exposed(statement.orelse, exposed),
-                )
+                inner = self._exposed(statement.body, exposed) | self._exposed(statement.orelse, exposed)
+                exposed = set()
             elif isinstance(statement, ast.For):
                 inner = (self._exposed(statement.body) - targets_of(statement)) | self._exposed(statement.orelse)
             else:

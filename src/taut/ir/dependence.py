@@ -23,13 +23,13 @@ def split_constant(dim: Dim) -> tuple[Dim, int]:
     return dim - constant, constant
 
 
-def dense_size(view: ir.View, facts: Facts) -> Dim | None:
-    """Count the elements of a view's buffer, if every offset up to that count names one of the view's dtype."""
+def is_in_buffer(view: ir.View, offsets: Range, facts: Facts) -> bool:
+    """Tell whether each of these offsets certainly names an element, of the view's dtype, in the view's buffer."""
     layout = view.buffer.layout
     if layout is None or layout.dtype != view.dtype or not all(map(facts.is_at_least, layout.strides)):
-        return None
+        return False
     last = sum((length - 1) * stride for length, stride in zip(layout.shape, layout.strides, strict=True))
-    return last + 1 if last + 1 == volume(layout.shape) else None
+    return last + 1 == volume(layout.shape) and facts.is_at_least(offsets.low) and facts.is_at_least(last, offsets.high)
 
 
 class Dependences:

@@ -28,8 +28,8 @@ def _mark_blank(block: ir.Block, blank: set[ir.Buffer]) -> None:
             statement.independence.are_blank = blank.issuperset(statement.independence.written)
         for inner in ir.blocks_of(statement):
             _mark_blank(inner, set() if isinstance(statement, ir.Loop) else set(blank))
-        parts = list(ir.running([statement]))
-        written = {view.buffer for part in parts for view in ir.targets(part)} if blank else set()
+        parts = list(ir.running([statement])) if blank else []
+        written = {view.buffer for part in parts for view in ir.targets(part)}
         is_known = all(isinstance(part, _PLAIN + _ONLY_LEAVE) for part in parts)
         blank = {buffer for buffer in blank if is_known and not any(map(buffer.may_overlap, written))}
         if isinstance(statement, ir.Allocate) and statement.contents is None:

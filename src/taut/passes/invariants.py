@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from taut.graph import Node
 from taut.ir import program as ir
 from taut.ir.costs import is_brief
-from taut.ir.dependence import dense_size
+from taut.ir.dependence import Range, is_in_buffer
 from taut.ir.facts import Facts
 from taut.ir.variables import variables_of
 
@@ -63,8 +63,7 @@ def _may_load_once(loop: ir.Loop, facts: Facts) -> bool:
 
 
 def _is_inside(element: ir.View, facts: Facts) -> bool:
-    size = dense_size(element, facts)
-    return size is not None and facts.is_at_least(element.offset) and facts.is_at_least(size - 1, element.offset)
+    return is_in_buffer(element, Range(element.offset, element.offset), facts)
 
 
 def _is_invariant(
