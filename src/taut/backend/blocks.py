@@ -55,10 +55,15 @@ class BlockWriter(MemoryWriter):
     def _begin(self) -> None:
         f = self.f
         self._context = f.stack(2 * WORD)  # a `support.Context`
-        self._slots = f.stack(2 * WORD * max(1, len(self._owned)))  # a `support.Slot` for each buffer that it owns
         self._work = f.stack(WORD)  # done so far, which decides when to poll
-        for place in (self._context, self._context + WORD, self._work, *map(self._slot, self._owned)):
+        for place in (self._context, self._context + WORD, self._work):
             put(place, 0, 0)
+        self._begin_slots()
+
+    def _begin_slots(self) -> None:
+        self._slots = self.f.stack(2 * WORD * max(1, len(self._owned)))  # a `support.Slot` for each buffer that it owns
+        for buffer in self._owned:
+            put(self._slot(buffer), 0, 0)
 
     def _release_all(self) -> None:
         support.call(self.f, "release", None, self._context, self._slots, len(self._owned))

@@ -32,7 +32,10 @@ def _family(kind: type) -> type:
 
 class ContainerWriter(BlockWriter):
     _program: ir.Program
-    _inputs: Value
+
+    @property
+    def _inputs(self) -> Value:
+        raise NotImplementedError
 
     def _build(self, value: ir.Object) -> Value:
         """Make a Python object, and give a new reference to it or null."""

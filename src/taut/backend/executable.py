@@ -35,7 +35,7 @@ def compile_program(program: ir.Program, recheck: Callable[..., bool], kind: _Wr
     packer = Packer()
     writer = written(program, packer, recheck, kind)
     is_hot = writer.is_worth_optimising and any(
-        isinstance(statement, (ir.Loop, ir.Draw)) for statement in ir.walk(program.body)
+        isinstance(statement, (ir.Loop, ir.Recursion, ir.Draw)) for statement in ir.walk(program.body)
     )
     text = str(writer.f.module)
     with LLVM_LOCK:

@@ -148,7 +148,7 @@ class Builder:
         if self.is_graph:
             raise Unsupported("it needs the values of arrays")
         self.block.append(statement)
-        if self.state.loaded and not isinstance(statement, (ir.Let, ir.Load, ir.Check, ir.If)):
+        if self.state.loaded and not isinstance(statement, (ir.Let, ir.Load, ir.Save, ir.Check, ir.If)):
             written = [view.buffer for view in ir.targets(statement)]
             pairs = self.state.loaded.items() if isinstance(statement, (ir.Store, ir.Compute, ir.Allocate)) else ()
             self.state.loaded = {view: x for view, x in pairs if not any(map(view.buffer.may_overlap, written))}

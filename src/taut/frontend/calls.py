@@ -7,7 +7,7 @@ import heapq
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import CellType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ from taut.frontend.builder import Frame
 from taut.frontend.expressions import RESULT
 from taut.frontend.generators import Stream
 from taut.frontend.inputs import is_prelude
-from taut.frontend.loops import Loops
+from taut.frontend.recursion import CallsItself, Subroutines
 from taut.frontend.values import (
     UNBOUND,
     Array,
@@ -75,12 +75,13 @@ def _scipy_prelude(function: Any) -> Callable[..., Any] | None:
     return matrix_prelude.of_scipy(function) or distance_prelude.of_scipy(function)
 
 
-class Calls(Loops):
+class Calls(Subroutines):
     """The layer that inlines the user's functions, and finds what stands for any other."""
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.bodies: set[Body] = set()  # that have been read
+        self._obstacles: dict[CodeType, str] = {}  # why an open function that calls itself cannot be a subroutine
 
     def call_value(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         return self.run_call(callee, args, kwargs, is_resumable=False)
@@ -126,7 +127,8 @@ class Calls(Loops):
         self.settle()
         block = self.block[mark.lengths[0] :]
         written = (view for statement in ir.running(block) for view in ir.targets(statement))
-        if any(min(view.buffer.overlaps) <= buffers for view in written):
+        has_calls = any(isinstance(statement, ir.Recurse) for statement in ir.running(block))
+        if has_calls or any(min(view.buffer.overlaps) <= buffers for view in written):
             raise Unsupported("a later item may change an earlier one")
         if type(first) is not Array or any(
             x.order > symbols and not self.facts.is_early(Size.of(x)) for x in symbols_of(*first.view.shape)
@@ -301,20 +303,65 @@ class Calls(Loops):
         return values
 
     def _inline(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any], is_resumable: bool) -> Any:
-        """Reads a function's body in a new frame, and returns its result."""
-        is_recursive = any(frame.body.code_id == id(function.code) for frame in self.frames)
-        walks_a_tree = is_recursive and not self.depth and any(self.is_container(x) for x in args[:1])
-        if len(self.frames) >= _MAX_DEPTH or (is_recursive and not (self.is_graph or walks_a_tree)):
-            raise Recursive(function.code.co_name)
+        """Reads a call of one of the user's functions, and returns its result."""
+        code = function.code
         try:
-            body = body_of(function.code)
+            body = body_of(code)
         except Unsupported as error:
-            self.place[0] = self.place[0] or Location(function.code.co_filename, function.code.co_firstlineno)
-            raise Unsupported(
-                f"it calls {function.code.co_name}, and {error.reason}" if self.frames else error.reason
-            ) from None
-        is_fold = function.code.co_varnames[:1] == (folds.FIRST_ITEMS,)
+            self.place[0] = self.place[0] or Location(code.co_filename, code.co_firstlineno)
+            raise Unsupported(f"it calls {code.co_name}, and {error.reason}" if self.frames else error.reason) from None
+        is_fold = code.co_varnames[:1] == (folds.FIRST_ITEMS,)
         values = self._bind(function, args if is_fold else list(map(self.kept, args)), kwargs)
+        read, has_room = partial(self._read_body, function, body), len(self.frames) < _MAX_DEPTH
+        if not any(frame.body is body for frame in self.frames):
+            if not has_room:
+                raise Unsupported("its helpers are nested too deeply")
+            return self._outermost_call(function, values, read, is_resumable)
+        if has_room and (self.is_graph or (not self.depth and any(map(self.is_container, args[:1])))):
+            return read(values, is_resumable)  # as in a walk over nested tuples
+        if any(routine.function.code is code for routine in self.subroutines):
+            return self.call_again(function, values)
+        is_plain = not (self.is_graph or self.is_model or self.is_deriving or self.is_on_gpu or self.counts_iterations)
+        has_start = self.frames[0].locals is None or self.frames[0].body is not body
+        if is_plain and has_start and code not in self._obstacles:
+            raise CallsItself(code)
+        raise Recursive(code.co_name, self._obstacles.get(code))
+
+    def _outermost_call(
+        self, function: Function, values: dict[str, Any], read: Callable[..., Any], is_resumable: bool
+    ) -> Any:
+        """Reads a body in place, or as a subroutine if it calls itself, or else in place as far as that call."""
+        mark, code, held = self.mark(), function.code, self.held[:]
+        flags = self.place[0], self.has_earlier_work, self.has_loops, self.logs_stores
+        lives = [frame.live for frame in self.frames]
+
+        def start_again() -> None:
+            self.undo(mark)
+            self.held[:], (self.place[0], self.has_earlier_work, self.has_loops, self.logs_stores) = held, flags
+            for frame, live in zip(self.frames, lives, strict=True):
+                frame.live = live
+
+        try:
+            return read(values, is_resumable)
+        except CallsItself as found:
+            if found.args[0] is not code:
+                raise
+        start_again()
+        try:
+            return self.recursion(function, values, partial(read, is_resumable=False))
+        except Unsupported as error:
+            if isinstance(error, FailsAfterWrite) and not self.logs_stores:
+                raise
+            self._obstacles[code] = error.reason
+        start_again()
+        try:
+            return read(values, is_resumable)
+        finally:
+            del self._obstacles[code]
+
+    def _read_body(self, function: Function, body: Body, arguments: dict[str, Any], is_resumable: bool) -> Any:
+        """Reads a function's body in a new frame, and returns its result."""
+        values = dict(arguments)
         cells = {name: Made(CellType) for name in body.own_cells} | dict(
             zip(function.code.co_freevars, function.cells, strict=True)
         )

@@ -75,10 +75,11 @@ def steps_of_statements(
     statements: Iterable[ir.Statement], texts: list[Callable[[], str]], planner_for: Callable[[ir.Compute], Planner]
 ) -> Iterator[Step]:
     for statement in statements:
-        if isinstance(statement, ir.Loop):
+        if isinstance(statement, (ir.Loop, ir.Recursion)):
+            kind = type(statement).__name__.lower()
             inside = [x for inner in ir.walk(statement.body) for x in ir.reads(inner) if isinstance(x, Node)]
             names = Counter(node.op.name.removeprefix("libm.") for node in graph.topological(inside) if node.args)
-            yield Step("kernel", ("loop", *_counted(names)), (), "a loop in native code", statement.location)
+            yield Step("kernel", (kind, *_counted(names)), (), f"a {kind} in native code", statement.location)
         elif isinstance(statement, ir.Compress):
             result = f"{len(statement.result.shape)}-d {statement.result.dtype}"
             yield Step(

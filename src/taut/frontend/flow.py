@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -21,7 +21,7 @@ from taut.graph.leaves import CONSTANT
 from taut.ir import program as ir
 
 Key = tuple[Any, Any]
-_MOST_READINGS = 24  # of one loop, and one more for each variable that a change could pass through
+MOST_READINGS = 24  # of one loop, and one more for each variable that a change could pass through
 
 
 class Unmergeable(NeedsUnrolling):
@@ -36,6 +36,10 @@ class Unmergeable(NeedsUnrolling):
 
 class BecomesArray(Exception):
     """A loop's first iteration turns a number into an array, as `total = 0` and `total += x` do."""
+
+
+class NoResultYet(Exception):
+    """A path ends at a recursive call, since no other path has yet shown what that returns."""
 
 
 @dataclass(eq=False)
@@ -137,10 +141,16 @@ class Flow(Forms):
         join, outer, start, before, symbols = Join(), self.block, len(self.edges), self.state.copy(), self.facts.count
         body: ir.Block = []
         self.block = body
-        yield join
+        has_result = True
+        try:
+            yield join
+        except NoResultYet:
+            has_result = self.is_reachable = False
         arriving()
         if not any(edge.join is join for edge in self.edges[start:]):
             self._continue_in(outer, body)
+            if not has_result:
+                raise NoResultYet
             return
         if self.is_reachable:
             self.jump(join)
@@ -260,7 +270,7 @@ class Flow(Forms):
         for key in (key for key, form in forms.items() if form.count == 1 and form.kinds in ((int,), (np.int64,))):
             self._bound(shared[key], [(state.values.get(key), state.natural) for state in states])
         for arguments in jumps:
-            self._link(label, _links(arguments))
+            self.link(label, links_among(arguments))
         return self.state
 
     def _bound(self, merged: Any, paths: list[tuple[Any, Sequence[Dim]]]) -> None:
@@ -270,7 +280,7 @@ class Flow(Forms):
             sizes = [(facts.size_of(self.scalar_node(x)), known) for x, known in paths]
             facts.narrow(merged.node, *(facts.common_bound(sizes, sign) for sign in (1, -1)))
 
-    def _link(self, label: ir.Label, links: set[Link]) -> None:
+    def link(self, label: ir.Label, links: Iterable[Link]) -> None:
         parameters: list[Any] = label.parameters
         for position, is_peer, other in links:
             parameters[position].link(parameters[other] if is_peer else self.buffers[other])
@@ -315,7 +325,7 @@ class Flow(Forms):
         links: set[Link] = set()
         is_dirty = entry.is_dirty
         for reading in count():
-            if reading > _MOST_READINGS + len(entry.values):
+            if reading > MOST_READINGS + len(entry.values):
                 raise NeedsUnrolling("each iteration changes something that the earlier ones did not")
             self.undo(mark)
             loop.label, loop.body, loop.done = ir.Label(), [], []
@@ -323,12 +333,15 @@ class Flow(Forms):
             self.state.values.update(inductions.at_head())
             outer, start, head = self.block, len(self.edges), self.state
             head.values.update({key: self.instance(form, loop.label.parameters) for key, form in forms.items()})
-            links |= _links(loop.arguments, buffers)
-            self._link(loop.label, links)
+            links |= links_among(loop.arguments, buffers)
+            self.link(loop.label, links)
             head.is_dirty, self.state, self.block = is_dirty, head.copy(), loop.body
             self.state.is_dirty = is_dirty
             serial = next(SERIALS)
-            iteration(again := Join(loop.label))
+            try:
+                iteration(again := Join(loop.label))
+            except NoResultYet:
+                self.is_reachable = False
             if self.is_reachable:
                 self.jump(again)
             at_head()
@@ -351,7 +364,7 @@ class Flow(Forms):
                 with self.going_round(serial):
                     arguments = [x for key, form in forms.items() for x in self.arguments_for(form, self.get(key))]
                 edge.block.append(ir.Jump(loop.label, arguments))
-                found |= _links(arguments, buffers)
+                found |= links_among(arguments, buffers)
             gets_dirty = is_dirty or any(x.state.is_dirty or x.state.checkpoint is not entry.checkpoint for x in edges)
             is_settled = (wider, found) == (forms, links) and not is_revised
             if is_settled and (gets_dirty == is_dirty or self.frames[-1].is_resumable):
@@ -371,7 +384,7 @@ def _hint(key: Key) -> Hashable:
     return (key[0].body, key[1]) if type(key[0]) is Frame else key
 
 
-def _links(arguments: list[Node | ir.View], newest: float = float("inf")) -> set[Link]:
+def links_among(arguments: list[Node | ir.View], newest: float = float("inf")) -> set[Link]:
     """Returns what the parameters for these arguments may overlap. Buffers past `newest` die with an iteration."""
     views = [(k, x.buffer) for k, x in enumerate(arguments) if isinstance(x, ir.View) and x.buffer.array is None]
     peers = {Link(j, True, k) for j, a in views for k, b in views if j < k and a.may_overlap(b)}

@@ -309,7 +309,7 @@ class Forms(Exits):
                 is_base = next((x.is_base for x in options if type(x) is Array), False)
                 arguments.append(self.truth(is_base) if isinstance(is_base, bool) else is_base)
             if self._may_be_view(wanted):
-                arguments.append(self._passed_identity(next((x for x in options if type(x) is Array), None)))
+                arguments.append(self.passed_identity(next((x for x in options if type(x) is Array), None)))
         items = next((x for x in options if isinstance(x, tuple)), (_NOTHING,) * len(form.items))
         return arguments + [x for pair in zip(form.items, items, strict=True) for x in self.arguments_for(*pair)]
 
@@ -332,7 +332,7 @@ class Forms(Exits):
         finally:
             self._iteration_began = None
 
-    def _passed_identity(self, array: Array | None) -> Node:
+    def passed_identity(self, array: Array | None) -> Node:
         identity = self.constant(0, INT64) if array is None else self.identity_of(array)
         if self._iteration_began is None:
             return identity

@@ -134,7 +134,7 @@ class GpuReader(Reader):
         gives_host_arrays = isinstance(statement, ir.Call) and bool(statement.results)
         if gives_host_arrays and not isinstance(statement.call.function, LibraryFunction):  # type: ignore[union-attr]
             raise Unsupported("it needs the contents of an object on the host")
-        if isinstance(statement, ir.Store) and statement.exit is not None:
+        if isinstance(statement, ir.Save):
             raise Unsupported("it can fail after it has written to an array on a GPU")
         super().emit(selection(statement) if isinstance(statement, ir.Compress) else statement)
 

@@ -272,12 +272,7 @@ class Loops(Statements):
         own = {(frame, name) for name in loop_variables(head.statement)} | ({counter} if loop.counter else set())
         name = tuple((id(each.body), each.point) for each in self.frames)
         loop.location = self.location if is_prelude(frame.globals) else frame.body.location(statement)
-        lasting = self.lasting_buffers
-        self.lasting_buffers = lasting if frame.is_resumable else min(lasting, len(self.buffers))
-        try:
-            self.repeat(name, loop, own, inductions, once, self._arriving(head), ending, may_peel)
-        finally:
-            self.lasting_buffers = lasting
+        self.repeat(name, loop, own, inductions, once, self._arriving(head), ending, may_peel)
 
     def _counted(
         self,

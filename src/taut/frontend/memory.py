@@ -6,7 +6,6 @@ still wanted in one Compute statement, which is where fusion happens.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -54,8 +53,8 @@ class Memory(Inputs):
         self.depth = 0  # of the loops and branches that are decided when the program runs
         self.counters: list[tuple[Any, Any]] = []  # for each open loop, the entry that counts it, and its line
         self.has_loops = False
-        self.lasting_buffers = math.inf
-        self.notes_stores = False  # so that the statement can still be handed to CPython after them
+        self.logs_stores = False  # so that the statement can still be handed to CPython after them
+        self.logs_arrays = False  # likewise writes of whole arrays
         self.copied: dict[ir.Statement, ir.Buffer] = {}  # the places from which a copy stands for an array
         self._stores: list[ir.Store | ir.Access] = []
         self._views: dict[Node, ir.View] = {}  # what each leaf, and each of the graph's views of one, reads
@@ -188,14 +187,15 @@ class Memory(Inputs):
                 self.emit(replace(store, exit=self.exit_for_errors()))
                 self.state.is_dirty = True
                 continue
-            was_dirty = self.state.is_dirty
-            self.touch(store.target.buffer)
-            is_lasting = store.target.buffer.number <= self.lasting_buffers  # a loop frees those that it makes
-            if self.notes_stores and is_lasting and self.state.is_dirty and not was_dirty:
-                self.state.is_dirty = False
-                exit = self.exit()
-                store, exit.undoes = ir.Store(store.target, store.node, exit), True
+            if not (self.logs_stores and self._saved(store.target)):
+                self.touch(store.target.buffer)
             self.emit(store)
+
+    def _saved(self, target: ir.View) -> bool:
+        """Logs what a view holds, if writing it would otherwise spoil the checkpoint."""
+        if spoils := not self.state.is_dirty and self._is_in_checkpoint(target.buffer):
+            self.emit(ir.Save(target, self.exit()))
+        return spoils
 
     def called(self, name: str, arrays: Sequence[Array]) -> None:
         """Tells `finite=True` that a library call has given these arrays."""
@@ -271,8 +271,10 @@ class Memory(Inputs):
 
     def touch(self, buffer: ir.Buffer) -> None:
         """Notes a write to a buffer, after which a checkpoint that refers to it no longer holds."""
-        if (checkpoint := self.state.checkpoint) is not None and min(buffer.overlaps) <= checkpoint.buffers:
-            self.state.is_dirty = True
+        self.state.is_dirty |= self._is_in_checkpoint(buffer)
+
+    def _is_in_checkpoint(self, buffer: ir.Buffer) -> bool:
+        return (checkpoint := self.state.checkpoint) is not None and min(buffer.overlaps) <= checkpoint.buffers
 
     def live_values(self, extra: Iterable[Any] = (), held: bool = True) -> list[Any]:
         """Returns every value that the function can still reach."""
@@ -426,8 +428,9 @@ class Memory(Inputs):
         exit = self.exit() if can_fail else self.exit_for_errors()
         placed = [(view, root) for (view, _), root in zip(results, roots, strict=False)]
         stored = list(zip(targets.values(), roots[len(results) :], strict=True))
+        unsaved = [target for target in targets if not (self.logs_stores and self.logs_arrays and self._saved(target))]
         self.emit(ir.Compute(operands, placed, stored, exit, self.alarm([view for view, _ in results], list(targets))))
-        for target in targets:
+        for target in unsaved:
             self.touch(target.buffer)
 
 

@@ -138,13 +138,16 @@ class Reader(Calls):
             note = self.note(error)
             self.undo(mark)
             self.notes[:], self.is_plain = [note], True
-            kinds = [type(self.example(source)) for source in call.arguments]
-            if self.host.watch or call.keywords or any(issubclass(x, (Tensor, tuple, list, dict)) for x in kinds):
-                self.emit(ir.Leave(self.exit()))
-            else:
-                function, *arguments = map(self.given, (call.callee, *call.arguments))
-                self.emit(ir.Return(ir.Apply(operator.call, (function, *arguments))))
+            self.emit(self.plain_call())
         return self._done(block)
+
+    def plain_call(self) -> ir.Statement:
+        call = self.call
+        assert call is not None
+        kinds = [type(self.example(source)) for source in call.arguments]
+        if self.host.watch or call.keywords or any(issubclass(x, (Tensor, tuple, list, dict)) for x in kinds):
+            return ir.Leave(self.exit())
+        return ir.Return(ir.Apply(operator.call, tuple(map(self.given, (call.callee, *call.arguments)))))
 
     def call_with(self, call: Call, is_resumable: bool) -> Any:
         values = [self.unwrapped(Outside(source)) for source in call.arguments]

@@ -55,7 +55,8 @@ def is_tensor(value: Any) -> bool:
 
 def has_work(program: ir.Program) -> bool:
     return any(
-        isinstance(statement, (ir.Compute, ir.Loop, ir.Compress, ir.Draw)) for statement in ir.walk(program.body)
+        isinstance(statement, (ir.Compute, ir.Loop, ir.Recursion, ir.Compress, ir.Draw))
+        for statement in ir.walk(program.body)
     )
 
 

@@ -99,46 +99,46 @@ class Statements(Expressions):
 
     def guarded(self, point: Point, statement: ast.stmt, action: Callable[[], None]) -> None:
         """Does something at a point from which CPython can take over, and has it do so if that is not understood."""
-        frame, notes_stores = self.frame, self.notes_stores
+        frame, logs_stores = self.frame, self.logs_stores
         if not frame.is_resumable:
             self.go_to(point)
             self.at(statement)
             action()
             del self.held[frame.held :]
             return
-        self.state.is_dirty |= notes_stores  # this is inside a statement that has noted its own
+        self.state.is_dirty |= logs_stores  # this is inside a statement that has logged its own
         try:
             self._attempt(point, statement, action)
         finally:
-            self.notes_stores = notes_stores
+            self.logs_stores = logs_stores
 
     def _attempt(self, point: Point, statement: ast.stmt, action: Callable[[], None]) -> None:
         """Reads a statement again after each refusal that has a remedy, and otherwise leaves it to CPython."""
-        frame, must_settle, must_note = self.frame, False, False
+        frame, must_settle, must_log = self.frame, False, False
         while True:
             self.go_to(point)
             self.at(statement)
-            self.has_earlier_work = self.notes_stores = False
+            self.has_earlier_work = self.logs_stores = False
             if must_settle or self.state.is_dirty:
                 self.settle()
             if self.state.is_dirty:
                 self.take_checkpoint()
             mark, self.has_earlier_work = self.mark(), not self.state.is_settled
             try:
-                self.notes_stores = must_note
+                self.logs_stores = must_log
                 action()
                 del self.held[frame.held :]
-                self.notes_stores = False
-                self.state.is_dirty |= must_note
+                self.logs_stores = False
+                self.state.is_dirty |= must_log
                 self._end_statement(point)
                 return
             except NeedsSettling:
                 assert not must_settle, "a settled statement asked to be settled"
                 must_settle = True
             except Unsupported as error:
-                self.notes_stores = False
-                if isinstance(error, FailsAfterWrite) and not must_note:
-                    must_note = True
+                self.logs_stores = False
+                if isinstance(error, FailsAfterWrite) and not must_log:
+                    must_log = True
                     self.undo(mark)
                     continue
                 rows.want(self, getattr(error, "owner", None))

@@ -97,8 +97,8 @@ class ReadOnly(Unsupported):
 
 
 class Recursive(Unsupported):
-    def __init__(self, name: str) -> None:
-        super().__init__(f"{name} calls itself")
+    def __init__(self, name: str, obstacle: str | None = None) -> None:
+        super().__init__(f"{name} calls itself" + (f", and {obstacle}" if obstacle else ""))
 
 
 class LoudErrors(Unsupported):

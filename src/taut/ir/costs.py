@@ -46,7 +46,7 @@ def is_brief(block: ir.Block) -> bool:
         if (
             makes_arrays
             or is_blank
-            or isinstance(statement, (ir.Compute, ir.Call, ir.Compress, ir.Sort, ir.Ufunc))
+            or isinstance(statement, (ir.Compute, ir.Call, ir.Compress, ir.Sort, ir.Ufunc, ir.Recurse))
             or _repeats(statement) is None
         ):
             return False

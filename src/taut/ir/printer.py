@@ -123,12 +123,19 @@ class _Printer:
                 counted = f" for {self.value(statement.counter)} < {statement.count}" if statement.counter else ""
                 carried = f"{self._values(label.parameters)} = {self._values(arguments)}" * bool(arguments)
                 return f"loop {self._name(label, 'label')}({carried}){counted}{self._findings(statement)}"
+            case ir.Recursion(entry, arguments, _, label):
+                given = f"{self._values(entry.parameters)} = {self._values(arguments)}" * bool(arguments)
+                returned = f"{self._name(label, 'label')}({self._values(label.parameters)})"
+                return f"recursion {self._name(entry, 'entry')}({given}) returning at {returned}"
+            case ir.Recurse(entry, arguments, results):
+                called = f"recurse {self._name(entry, 'entry')}({self._values(arguments)})"
+                return f"{self._values(results)} = {called}" if results else called
             case ir.Jump(label, arguments):
                 return f"jump {self._name(label, 'label')}({self._values(arguments)})"
             case ir.Checkpoint(taken) | ir.Leave(taken):
                 return f"{type(statement).__name__.lower()} {self._name(taken, 'exit')}"
             case ir.Return(value):
                 return f"return {self._object(value)}{'()' * statement.calls}"
-            case ir.Allocate(inner) | ir.Release(inner) | ir.Check(inner) | ir.If(inner):
+            case ir.Allocate(inner) | ir.Release(inner) | ir.Save(inner) | ir.Check(inner) | ir.If(inner):
                 return f"{type(statement).__name__.lower()} {self.value(inner)}"
         return type(statement).__name__.lower()

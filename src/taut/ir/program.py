@@ -36,8 +36,11 @@ from taut.ir.statements import (
     Loop,
     Option,
     Poll,
+    Recurse,
+    Recursion,
     Release,
     Return,
+    Save,
     Scope,
     Sort,
     Statement,
@@ -49,6 +52,7 @@ from taut.ir.statements import (
 from taut.ir.values import Apply, ArrayOf, Buffer, Given, Held, Number, Object, PendingError, View, Work, parts_of
 from taut.ir.walks import (
     allocated,
+    bindings,
     blocks_of,
     buffers_defined,
     defined_in,
@@ -69,10 +73,11 @@ from taut.ir.walks import (
 __all__ = [
     "Access", "Alarm", "Allocate", "Apply", "ArrayOf", "Block", "Buffer", "Call", "Check", "Checkpoint", "Compress",
     "Compute", "Draw", "Evaluate", "Exit", "Fission", "Given", "Held", "If", "Independence", "Input", "Jump", "Label",
-    "Leave", "Let", "Load", "Loop", "Number", "Object", "Option", "PendingError", "Poll", "Program", "Release",
-    "Return", "Scope", "Sort", "Statement", "Store", "Ufunc", "Usually", "View", "Work", "allocated", "blocks_of",
-    "buffers_defined", "defined_in", "defines", "exit_of", "has_loops", "inner_labels", "jumps_out", "new_buffers",
-    "parts_of", "reads", "running", "sources", "targets", "variables_in", "views_of", "walk",
+    "Leave", "Let", "Load", "Loop", "Number", "Object", "Option", "PendingError", "Poll", "Program", "Recurse",
+    "Recursion", "Release", "Return", "Save", "Scope", "Sort", "Statement", "Store", "Ufunc", "Usually", "View", "Work",
+    "allocated", "bindings", "blocks_of", "buffers_defined", "defined_in", "defines", "exit_of", "has_loops",
+    "inner_labels", "jumps_out", "new_buffers", "parts_of", "reads", "running", "sources", "targets", "variables_in",
+    "views_of", "walk",
 ]  # fmt: skip
 
 

@@ -25,11 +25,10 @@ class Label:
 
 @dataclass(eq=False)
 class Exit:
-    """The statements that hand the call to CPython. They end with a Return."""
+    """The statements that hand the call to CPython. They end with a Return. What is saved is put back before them."""
 
     body: Block = field(default_factory=list)
     is_used: bool = False
-    undoes: bool = False  # it first takes back the stores that name it
     raises: bool = False  # CPython cannot go on from it, so it is only for an exception
 
 
@@ -50,11 +49,18 @@ class Load:
 
 @dataclass(eq=False)
 class Store:
-    """Writes one element. With an exit, it logs the old value for that to undo, and takes it if the log is full."""
+    """Writes one element."""
 
     target: View
     node: Node
-    exit: Exit | None = None
+
+
+@dataclass(eq=False)
+class Save:
+    """Logs what a view holds before it is written, for the exit to put back. It takes that exit if the log is full."""
+
+    target: View
+    exit: Exit
 
 
 class Usually(NamedTuple):
@@ -302,6 +308,31 @@ class Jump:
 
 
 @dataclass(eq=False)
+class Recursion:
+    """Runs a subroutine, whose body may call it again. A jump to `label` returns, and the last one goes on after this.
+
+    Each call has its own values of all that the body defines. No statement in it takes any exit but this one's.
+    """
+
+    entry: Label  # of the parameters
+    arguments: list[Node | View]
+    body: Block
+    label: Label
+    exit: Exit
+    location: Location | None
+
+
+@dataclass(eq=False)
+class Recurse:
+    """Calls the subroutine that it is in. It takes the exit where calls are nested too deeply."""
+
+    entry: Label
+    arguments: list[Node | View]
+    results: list[Node | Buffer]
+    exit: Exit
+
+
+@dataclass(eq=False)
 class Checkpoint:
     """Marks the point whose values an exit hands to CPython. Only later statements may take that exit."""
 
@@ -332,7 +363,7 @@ class Return:
 
 
 Statement: TypeAlias = (
-    Let | Load | Store | Check | Allocate | Compute | Call | Access | Evaluate | Compress | Sort | Ufunc | Draw
-    | Release | If | Scope | Loop | Jump | Checkpoint | Poll | Leave | Return
+    Let | Load | Store | Save | Check | Allocate | Compute | Call | Access | Evaluate | Compress | Sort | Ufunc | Draw
+    | Release | If | Scope | Loop | Jump | Recursion | Recurse | Checkpoint | Poll | Leave | Return
 )  # fmt: skip
 Block: TypeAlias = list[Statement]

@@ -46,6 +46,14 @@ class _Verifier:
                 return _common([self.block(then, known), known])
             case ir.Scope(label) | ir.Loop(label):
                 return self._labelled(statement, label, known)
+            case ir.Recursion(entry, arguments, body, label):
+                _match(entry, arguments)
+                self._labelled(ir.Scope(label, body), label, known | {entry, *entry.parameters})
+                return known | set(label.parameters)
+            case ir.Recurse(entry, arguments):
+                if entry not in known:
+                    raise InvalidProgram("a call is outside its subroutine")
+                _match(entry, arguments)
             case ir.Jump(label, arguments):
                 if label not in self._arrivals:
                     raise InvalidProgram("a jump is outside its label's statement")

@@ -22,7 +22,10 @@ from taut.ir.statements import (
     Let,
     Load,
     Loop,
+    Recurse,
+    Recursion,
     Return,
+    Save,
     Scope,
     Sort,
     Statement,
@@ -40,7 +43,7 @@ def blocks_of(statement: Statement) -> tuple[Block, ...]:
         return statement.body, statement.done
     if isinstance(statement, Checkpoint):
         return (statement.exit.body,) if statement.exit.is_used else ()
-    return (statement.body,) if isinstance(statement, Scope) else ()
+    return (statement.body,) if isinstance(statement, (Scope, Recursion)) else ()
 
 
 def walk(block: Block) -> Iterator[Statement]:
@@ -82,6 +85,8 @@ def reads(statement: Statement) -> list[Node | View]:
             return [contents]
         case Store():
             return [statement.target, statement.node]
+        case Save():
+            return [statement.target]
         case Compute():
             return [*statement.operands.values(), *(statement.alarm.scalars if statement.alarm else ())]
         case Compress(source=source, mask=mask):
@@ -90,7 +95,7 @@ def reads(statement: Statement) -> list[Node | View]:
             return [*views_of(statement)]
         case Draw():
             return [*statement.operands, *statement.before]
-        case Loop() | Jump():
+        case Loop() | Jump() | Recursion() | Recurse():
             return statement.arguments
         case Access(keys=keys, value=value):
             return [x for part in (*keys, *([] if value is None else [value])) for x in _used_by(part)]
@@ -122,7 +127,19 @@ def defines(statement: Statement) -> list[Node | Buffer]:
             return [*statement.label.parameters, *([statement.counter] if statement.counter else [])]
         case Scope():
             return statement.label.parameters
+        case Recursion():
+            return [*statement.entry.parameters, *statement.label.parameters]
+        case Recurse():
+            return statement.results
     return []
+
+
+def bindings(statement: Statement) -> list[tuple[Node | Buffer, Node | View]]:
+    """List the parameters to which a statement passes arguments, each with its argument."""
+    if isinstance(statement, (Loop, Jump)):
+        return list(zip(statement.label.parameters, statement.arguments, strict=True))
+    is_call = isinstance(statement, (Recursion, Recurse))
+    return list(zip(statement.entry.parameters, statement.arguments, strict=True)) if is_call else []  # type: ignore[union-attr]
 
 
 def buffers_defined(block: Block) -> dict[Buffer, None]:
@@ -160,7 +177,7 @@ def _within(statement: Statement) -> Iterator[Statement]:
 
 def inner_labels(statement: Statement) -> set[Label]:
     """Collect a statement's own label and those of the scopes and loops inside it."""
-    return {x.label for x in _within(statement) if isinstance(x, (Scope, Loop))}
+    return {x.label for x in _within(statement) if isinstance(x, (Scope, Loop, Recursion))}
 
 
 def jumps_out(statement: Statement) -> bool:
@@ -175,7 +192,8 @@ def defined_in(loop: Loop) -> set[Node | Buffer]:
 
 
 def has_loops(block: Block) -> bool:
-    return any(isinstance(statement, Loop) for statement in walk(block))
+    """Tell whether any statement may run more than once."""
+    return any(isinstance(statement, (Loop, Recursion)) for statement in walk(block))
 
 
 def allocated(block: Block) -> Iterator[View]:

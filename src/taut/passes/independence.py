@@ -27,7 +27,7 @@ def _mark_blank(block: ir.Block, blank: set[ir.Buffer]) -> None:
         if isinstance(statement, ir.Loop) and statement.independence:
             statement.independence.are_blank = blank.issuperset(statement.independence.written)
         for inner in ir.blocks_of(statement):
-            _mark_blank(inner, set() if isinstance(statement, ir.Loop) else set(blank))
+            _mark_blank(inner, set(blank) if isinstance(statement, (ir.If, ir.Scope)) else set())
         parts = list(ir.running([statement])) if blank else []
         written = {view.buffer for part in parts for view in ir.targets(part)}
         is_known = all(isinstance(part, _PLAIN + _ONLY_LEAVE) for part in parts)
@@ -53,7 +53,7 @@ def is_closed(loop: ir.Loop) -> bool:
     return (
         not ir.jumps_out(loop)
         and all(view.buffer in own for view in passed)
-        and not any(getattr(x, "alarm", None) or (isinstance(x, ir.Store) and x.exit) for x in statements)
+        and not any(getattr(x, "alarm", None) for x in statements)
     )
 
 

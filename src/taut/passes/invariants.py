@@ -14,7 +14,7 @@ from taut.ir.facts import Facts
 from taut.ir.variables import variables_of
 
 _FEW_ITERATIONS = 1 << 18
-_UNCHECKED = (ir.Checkpoint, ir.Poll, ir.Let, ir.Load, ir.Store)
+_UNCHECKED = (ir.Checkpoint, ir.Poll, ir.Let, ir.Load, ir.Store, ir.Save)
 # These write nothing but their targets.
 _NATIVE = (*_UNCHECKED, ir.Check, ir.If, ir.Scope, ir.Loop, ir.Jump, ir.Leave, ir.Allocate, ir.Compute, ir.Draw)
 

@@ -9,7 +9,7 @@ from taut.ir import program as ir
 
 
 def release_early(program: ir.Program) -> ir.Program:
-    if any(isinstance(x, ir.Store) and x.exit for x in ir.walk(program.body)):  # whose notes point into buffers
+    if any(isinstance(x, ir.Save) for x in ir.walk(program.body)):  # whose log points into buffers
         return program
     return replace(program, body=_released(program.body))
 
@@ -26,7 +26,7 @@ def _buffers_used(statement: ir.Statement) -> set[ir.Buffer]:
 def _released(block: ir.Block) -> ir.Block:
     last_use: dict[ir.Buffer, int] = {}
     for position, statement in enumerate(block):
-        own = [x for inner in ir.walk([statement]) for x in ir.defines(inner) if isinstance(x, ir.Buffer)]
+        own = ir.buffers_defined([statement])
         last_use |= dict.fromkeys((*own, *(_buffers_used(statement) & last_use.keys())), position)
     ending: dict[int, list[ir.Statement]] = {}
     for buffer, position in last_use.items():

@@ -37,7 +37,8 @@ def _rewrite(block: ir.Block, is_repeated: bool, facts: Facts, buffers: Iterator
     statements, block[:] = block[:], []
     for statement in statements:
         for inner in () if isinstance(statement, ir.Checkpoint) else ir.blocks_of(statement):
-            _rewrite(inner, is_repeated or (isinstance(statement, ir.Loop) and inner is statement.body), facts, buffers)
+            repeats = isinstance(statement, (ir.Loop, ir.Recursion)) and inner is statement.body
+            _rewrite(inner, is_repeated or repeats, facts, buffers)
         if is_repeated and isinstance(statement, ir.Compute) and statement.alarm is None:
             block += _Calls(statement, facts, buffers).statements()
         else:
