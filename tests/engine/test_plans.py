@@ -8,8 +8,9 @@ from sklearn.datasets import load_sample_image
 
 import taut
 from taut import graph
-from taut.execution import CompiledGraph
+from taut.execution import CompiledGraph, compute
 from taut.frontend import trace
+from taut.functions.indexing import setitem
 from taut.planner.plan import Launch
 from taut.runtime import kernels
 
@@ -170,3 +171,14 @@ def test_a_named_length_is_an_operand_on_either_side():
     x = taut.placeholder("x", ("n", 3), "float32")
     assert str(x.shape[0] * x) == "n * x"
     np.testing.assert_array_equal((x.shape[0] - x).eval(x=np.ones((5, 3), "float32")), np.full((5, 3), 4))
+
+
+@pytest.mark.parametrize("use", ["sum", "concatenate", "write"])
+def test_an_empty_result_is_computed_for_its_check(use):
+    x, other = graph.data(np.zeros(0)), graph.data(kept := np.ones(3))
+    scattered = setitem(x, graph.data(np.array([0])), 1.0)
+    outputs = {"sum": [graph.reduce("sum", scattered)], "concatenate": [graph.concatenate([scattered, other])]}
+    writes = {other: graph.apply("negative", other), x: scattered} if use == "write" else {}
+    with pytest.raises(IndexError, match="out of bounds"):
+        compute(outputs.get(use, []), writes=writes)
+    assert (kept == 1).all()

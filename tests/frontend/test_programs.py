@@ -171,7 +171,25 @@ def added(a, positions):
     return kept
 
 
-@pytest.mark.parametrize(("function", "shape"), [(assigned, (4,)), (assigned, (0,)), (added, (0,)), (added, (0, 3))])
+def written(a, positions):
+    a[positions] = 1
+
+
+def joined(a, positions):
+    kept = a + 1
+    kept[positions] = 1
+    return np.concatenate([kept, np.ones(3)])
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [(assigned, (4,)), (assigned, (0,)), (added, (0,)), (added, (0, 3)), (written, (0,)), (joined, (0,))],
+)
 def test_positions_in_an_empty_array_are_out_of_range(function, shape):
     with pytest.raises(IndexError, match="out of bounds"):
         taut.fuse(function)(np.zeros(shape), np.array([0]))
+
+
+def test_bins_are_checked_though_there_are_no_values():
+    with pytest.raises(ValueError, match="monotonically"):
+        taut.fuse(lambda x, bins: np.digitize(x, bins).sum())(np.zeros(0), np.array([1, 3, 2]))

@@ -16,7 +16,7 @@ from taut.planner.machine import Machine
 from taut.planner.memory import Storage
 from taut.planner.plan import Plan
 from taut.planner.seams import reduce_in_parts
-from taut.planner.simplify import LEAVES, PUT, simplify
+from taut.planner.simplify import LEAVES, PUT, can_be_dropped, simplify
 from taut.planner.sweeps import fuse_sweeps
 from taut.planner.variances import share_a_pass
 
@@ -46,11 +46,14 @@ def make_plan(
         results[node] = None
     new_values = zip(writes, simplified[len(outputs) :], strict=True)
     targets: dict[Node, Node] = {}
+    checks: list[Node] = []  # empty values, which are computed only for the errors that they may raise
     for target, value in new_values:
-        if value is not target and 0 not in value.shape:
+        if 0 in value.shape:
+            checks += [] if can_be_dropped(value) else [value]
+        elif value is not target:
             is_own_scatter = value.op is PUT and value not in results and value not in targets  # it can work in place
             targets[value if is_own_scatter else _copy(value, given[target])] = target
-    roots = [*results, *targets]
+    roots = [*results, *targets, *checks]
     boundaries = Boundaries(graph.topological(roots), roots, given, machine)
     memory = Storage(boundaries, given)
     for call in boundaries.library:

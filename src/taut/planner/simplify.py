@@ -43,7 +43,7 @@ LEAVES = WORDS | {INPUT, DATA}
 _MOVE_PARTS = VIEWS | {*PARTS, COMPLEX, LAY_OUT}  # all that kernels do with complex nodes
 _STRUCTURAL = _MOVE_PARTS | KERNEL_REDUCTIONS | KERNEL_SCANS | {IOTA, WEAKEN, CONCATENATE, UPDATE, GATHER, REQUIRE}
 _IDENTITIES = {REDUCTIONS["sum"]: 0, REDUCTIONS["prod"]: 1, REDUCTIONS["any"]: False, REDUCTIONS["all"]: True}
-_TOTAL = _MOVE_PARTS | KERNEL_SCANS | {IOTA, CONCATENATE, UPDATE, *_IDENTITIES}  # these refuse no operand
+_INFALLIBLE = _MOVE_PARTS | KERNEL_SCANS | {IOTA, CONCATENATE, UPDATE, *_IDENTITIES}
 
 
 def library_reason(node: Node) -> str | None:
@@ -66,8 +66,19 @@ def is_library_call(node: Node) -> bool:
 
 def is_void(node: Node) -> bool:
     """Whether a node has no elements and checks nothing, so that no step need compute it."""
-    is_total = node.op in _TOTAL or (node.op.elementwise and node.op.name in COSTS and node.op is not REQUIRE)
-    return is_total and 0 in node.shape
+    is_safe = node.op in _INFALLIBLE or (node.op.elementwise and node.op.name in COSTS and node.op is not REQUIRE)
+    return is_safe and 0 in node.shape
+
+
+def can_be_dropped(node: Node) -> bool:
+    """Whether a node is empty, and computing it could raise nothing."""
+    return 0 in node.shape and not any(map(_checks_though_empty, graph.topological([node])))
+
+
+def _checks_though_empty(node: Node) -> bool:
+    """An empty result takes nothing from the first operand, but positions or bins in the others are still checked."""
+    can_fail = node.op.can_fail and not node.op.elementwise
+    return can_fail and 0 in node.shape and any(0 not in arg.shape for arg in node.args[1:])
 
 
 def _unsuitable(node: Node) -> str | None:
@@ -124,7 +135,7 @@ def _rewrite(node: Node) -> Node:
         return _concatenation(node)
     if node.op is UPDATE and 0 not in node.shape and not all(x.length for x in key_spans(node.attrs["key"], node.dims)):
         return node.args[0]
-    if node.op in _IDENTITIES and 0 in node.args[0].shape and 0 not in node.shape and fits_kernels(node.dtype):
+    if node.op in _IDENTITIES and can_be_dropped(node.args[0]) and 0 not in node.shape and fits_kernels(node.dtype):
         return graph.broadcast_to(graph.constant(node.dtype.type(_IDENTITIES[node.op])), node.shape)
     if _unsuitable(node):
         return node
@@ -144,7 +155,8 @@ def _rewrite(node: Node) -> Node:
 
 
 def _concatenation(node: Node) -> Node:
-    parts = tuple(graph.astype(part, node.dtype) for part in node.args if part.shape[node.attrs["axis"]] != 0)
+    axis = node.attrs["axis"]
+    parts = tuple(graph.astype(x, node.dtype) for x in node.args if x.shape[axis] != 0 or not can_be_dropped(x))
     if len(parts) == 1:
         return parts[0]
     return CONCATENATE(*parts, **node.attrs) if parts and parts != node.args else node
