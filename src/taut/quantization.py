@@ -26,7 +26,9 @@ _FEW_CODES = 1 << 17  # NumPy dequantizes this many, to the same bits, before a 
 _COLUMNS = [(..., *[None] * count) for count in range(64)]  # keys that add so many axes
 
 # An identity at which `finite=True` looks for the NaNs and infinities that clamping would hide.
-_TO_QUANTIZE = graph.Operation("to_quantize", lambda x: (x.shape, x.dtype), lambda x: x, lambda x: x, elementwise=True)
+_TO_QUANTIZE = graph.Operation(
+    "to_quantize", lambda x: (x.shape, x.dtype), lambda x: x, lambda x: x, elementwise=True, hides_nan=True
+)
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)

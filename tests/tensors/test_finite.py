@@ -56,6 +56,7 @@ def test_the_error_names_the_origin_its_operands_and_the_line(run):
         (lambda x: np.cumsum(np.sqrt(x), axis=1)[:, 2], "sqrt", (1, 1)),
         (lambda x: x @ np.sqrt(x).T, "sqrt", (1, 1)),
         (lambda x: np.sort(np.sqrt(x)), "sqrt", (1, 1)),
+        (lambda x: np.median(np.sqrt(x - 2), axis=1)[1], "sqrt", (1, 1)),
         (lambda x: np.sqrt(x).std(), "sqrt", (1, 1)),
         (lambda x: (x * 1e4).astype(np.float16), "astype", (1, 0)),
         (lambda x: np.where(x > 0, x, -np.inf) * 2, "where", (1, 1)),

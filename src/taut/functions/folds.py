@@ -11,6 +11,8 @@ from taut.functions.operands import Unsupported, operand, stored_as, stretched, 
 from taut.graph import Node, Operand, Operation, Shape
 from taut.graph.movement import normalize_axes, normalize_axis
 from taut.graph.node import along_axis
+from taut.graph.reductions import reduced_shape
+from taut.graph.regions import earlier_on_axis, reduced_axes
 
 _REDUCTIONS: dict[np.ufunc, str] = {
     np.add: "sum",
@@ -21,10 +23,6 @@ _REDUCTIONS: dict[np.ufunc, str] = {
     np.logical_and: "all",
 }
 _SCANS: dict[np.ufunc, str] = {np.add: "cumsum", np.multiply: "cumprod"}
-
-
-def reduced_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape:
-    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keepdims or axis not in axes)
 
 
 def _infer_reduce(x: Node, ufunc: str, axes: tuple[int, ...], keepdims: bool, dtype: Any) -> tuple[Shape, DType]:
@@ -44,8 +42,10 @@ def _infer_accumulate(x: Node, ufunc: str, axis: int, dtype: Any) -> tuple[Shape
     return x.shape, _accumulate(np.ones(1, x.dtype), ufunc, 0, dtype).dtype
 
 
-REDUCE = Operation("reduce", _infer_reduce, _reduce)
-ACCUMULATE = Operation("accumulate", _infer_accumulate, _accumulate, can_fail=False, spans=along_axis)
+REDUCE = Operation("reduce", _infer_reduce, _reduce, needs=reduced_axes)
+ACCUMULATE = Operation(
+    "accumulate", _infer_accumulate, _accumulate, can_fail=False, spans=along_axis, needs=earlier_on_axis
+)
 
 
 def _library_options(ufunc: np.ufunc, dtype: Any) -> dict[str, Any]:

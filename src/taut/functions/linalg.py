@@ -13,7 +13,7 @@ from taut.dtypes import FLOAT64, DType
 from taut.errors import SchemaError
 from taut.functions import creation, products, views
 from taut.functions.arithmetic import absolute, add, sqrt, square
-from taut.functions.folds import fold, reduced_shape
+from taut.functions.folds import fold
 from taut.functions.operands import Unsupported, concrete, fixed, tensor
 from taut.functions.operations import (
     expand_in_kernels,
@@ -27,6 +27,8 @@ from taut.functions.products import matmul, tensordot, vecdot
 from taut.graph import Node, Operand, Operation, Shape, apply, reduce
 from taut.graph.complexes import IMAG, REAL
 from taut.graph.movement import normalize_axes
+from taut.graph.reductions import reduced_shape
+from taut.graph.regions import reduced_axes
 from taut.graph.sizes import broadcast_shapes, may_equal
 
 __all__ = [
@@ -69,6 +71,7 @@ NORM = Operation(
     partial(over_axes, np.linalg.vector_norm),
     _expand_norm,
     can_fail=False,
+    needs=reduced_axes,
 )
 
 

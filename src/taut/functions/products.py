@@ -13,6 +13,7 @@ from taut.functions.operands import Unsupported, tensor
 from taut.functions.views import diagonal, expand_dims, moveaxis, ravel
 from taut.graph import Node, Operand, Operation, Shape
 from taut.graph.movement import normalize_axes
+from taut.graph.regions import rows_and_columns
 from taut.graph.sizes import broadcast_shapes, may_equal, volume
 
 __all__ = ["cross", "dot", "inner", "kron", "outer", "tensordot", "trace", "vdot"]
@@ -29,7 +30,7 @@ def _infer_matmul(a: Node, b: Node) -> tuple[Shape, DType]:
     return (*broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], *columns), dtype
 
 
-MATMUL = Operation("matmul", _infer_matmul, np.matmul, can_fail=False)
+MATMUL = Operation("matmul", _infer_matmul, np.matmul, can_fail=False, needs=rows_and_columns)
 
 
 def matmul(x1: Operand, x2: Operand, /) -> Node:

@@ -9,11 +9,12 @@ from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64
 from taut.errors import SchemaError
 from taut.functions.arithmetic import divide, maximum, sqrt, square, subtract
-from taut.functions.folds import fold, reduced_shape, selection
+from taut.functions.folds import fold, selection
 from taut.functions.operands import Unsupported, concrete, stored_as, tensor
 from taut.functions.views import atleast_1d
 from taut.graph import Node, Operand
 from taut.graph.movement import normalize_axis
+from taut.graph.reductions import reduced_shape
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "max",

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -11,13 +12,14 @@ from taut import graph
 from taut.dtypes import FLOAT32, INT32, INT64, DType
 from taut.errors import SchemaError
 from taut.functions.arithmetic import add, isnan
-from taut.functions.folds import reduced_shape
 from taut.functions.joins import flat_or_along
 from taut.functions.operands import Unsupported, concrete, operand, spread, tensor
 from taut.functions.operations import library, over_axes, same_schema, same_shape, sampled_dtype
 from taut.graph import Node, Operand, Operation, Shape, apply
 from taut.graph.movement import normalize_axes, normalize_axis
 from taut.graph.node import along_axis
+from taut.graph.reductions import reduced_shape
+from taut.graph.regions import looked_up, reduced_axes
 
 __all__ = [
     "argpartition", "argsort", "digitize", "interp", "isin", "median", "nanargmax", "nanargmin", "nanmedian",
@@ -52,9 +54,11 @@ def _argsort_by_keys(x: Node, axis: int, stable: bool) -> Any:
 
 
 SORT = Operation("sort", same_schema, np.sort, can_fail=False, spans=along_axis)
-ARGSORT = Operation("argsort", _positions, np.argsort, _argsort_by_keys, can_fail=False, spans=along_axis)
+ARGSORT = Operation(
+    "argsort", _positions, np.argsort, _argsort_by_keys, can_fail=False, spans=along_axis, hides_nan=True
+)
 PARTITION = Operation("partition", same_schema, np.partition, spans=along_axis)
-ARGPARTITION = Operation("argpartition", _positions, np.argpartition, spans=along_axis)
+ARGPARTITION = Operation("argpartition", _positions, np.argpartition, spans=along_axis, hides_nan=True)
 
 
 def _is_stable(kind: str | None, stable: bool | None) -> bool:
@@ -111,10 +115,10 @@ def _search(a: Any, v: Any, sorter: Any = None, *, side: Any) -> Any:
     return np.searchsorted(a, v, side, sorter)
 
 
-SEARCHSORTED = Operation("searchsorted", _infer_search, _search, can_fail=False)
-DIGITIZE = Operation("digitize", _positions, np.digitize)
-INTERP = library(np.interp, same_shape)
-ISIN = library(np.isin, same_shape)
+SEARCHSORTED = Operation("searchsorted", _infer_search, _search, can_fail=False, needs=looked_up(1), hides_nan=True)
+DIGITIZE = Operation("digitize", _positions, np.digitize, needs=looked_up(0), hides_nan=True)
+INTERP = replace(library(np.interp, same_shape), needs=looked_up(0))
+ISIN = replace(library(np.isin, same_shape), needs=looked_up(0))
 
 
 def searchsorted(a: Operand, v: Operand, side: str = "left", sorter: Operand = None) -> Node:
@@ -147,7 +151,10 @@ def _infer_statistic(
 def _over_axes(
     infer: Callable[..., tuple[Shape, DType]], *functions: Callable[..., Any], can_fail: bool = False
 ) -> list[Operation]:
-    return [Operation(f.__name__, partial(infer, f), partial(over_axes, f), can_fail=can_fail) for f in functions]
+    return [
+        Operation(f.__name__, partial(infer, f), partial(over_axes, f), can_fail=can_fail, needs=reduced_axes)
+        for f in functions
+    ]
 
 
 def _statistic(operation: Operation) -> Callable[..., Node]:

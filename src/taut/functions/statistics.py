@@ -12,13 +12,14 @@ from taut.dtypes import BOOL, FLOAT32, FLOAT64, DType, is_float
 from taut.errors import DTypeError, SchemaError
 from taut.functions import reductions
 from taut.functions.arithmetic import divide, greater, isnan, multiply, sqrt, square, subtract
-from taut.functions.folds import reduced_shape
 from taut.functions.operands import Unsupported, concrete, tensor
 from taut.functions.operations import over_axes, same_schema
 from taut.functions.reductions import degrees_lost, per_count
 from taut.graph import Node, Operand, Operation, Shape, apply, reduce
 from taut.graph.complexes import IMAG, REAL
 from taut.graph.movement import normalize_axes
+from taut.graph.reductions import reduced_shape
+from taut.graph.regions import looked_up, reduced_axes
 from taut.graph.sizes import may_equal
 
 __all__ = [
@@ -89,7 +90,12 @@ def _infer_skipping(name: str, x: Node, axes: tuple[int, ...], keepdims: bool, d
 
 _SKIPPING_NAN = {
     name: Operation(
-        name, partial(_infer_skipping, name), partial(over_axes, getattr(np, name)), definition, can_fail=False
+        name,
+        partial(_infer_skipping, name),
+        partial(over_axes, getattr(np, name)),
+        definition,
+        can_fail=False,
+        needs=reduced_axes,
     )
     for name, definition in _DEFINITIONS.items()
 }
@@ -146,7 +152,7 @@ def _nonzero_total(total: Any) -> Any:
     return total
 
 
-TOTAL_WEIGHT = Operation("total_weight", same_schema, _nonzero_total)
+TOTAL_WEIGHT = Operation("total_weight", same_schema, _nonzero_total, needs=looked_up(0))
 
 
 def average(a: Operand, axis: Any = None, weights: Operand = None, *, keepdims: bool = False) -> Node:

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple, TypeAlias, cast
 from taut.dtypes import DType, name_of
 from taut.graph.sizes import Shape, describe_shape
 
+Region: TypeAlias = tuple[range, ...]  # ascending positions on each axis of an array
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Operation:
@@ -29,6 +31,9 @@ class Operation:
     can_fail: bool = True  # on some values, though their shapes and dtypes suit; elementwise operations cannot
     # From a node, the axes of its only operand that each result needs whole. The others keep their places.
     spans: Callable[[Node], tuple[int, ...]] | None = None
+    # From a node and a region of it, the region that it reads of each operand. The rules are in `graph.regions`.
+    needs: Callable[[Node, Region], list[Region]] | None = None
+    hides_nan: bool = False  # a NaN or an infinity in an operand leaves no trace in what is made of the result
 
     def __call__(self, *args: Node, **attrs: Any) -> Node:
         shape, dtype = self.infer(*args, **attrs)

@@ -12,6 +12,7 @@ from taut.graph.elementwise import apply, astype
 from taut.graph.leaves import Operand, as_node, size_node
 from taut.graph.movement import index, normalize_axes, normalize_axis, reshape
 from taut.graph.node import Node, Operation, along_axis
+from taut.graph.regions import earlier_on_axis, reduced_axes
 from taut.graph.sizes import Shape, volume
 
 _NEED_A_VALUE = ("min", "max", "argmin", "argmax")
@@ -31,13 +32,16 @@ def _result_dtype(name: str, x: Node, requested: DType | None) -> DType:
         raise DTypeError(f"error in {name}: not defined for {x.describe()}") from error
 
 
+def reduced_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape:
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape) if keepdims or axis not in axes)
+
+
 def _infer(
     name: str, x: Node, axes: tuple[int, ...], keepdims: bool, dtype: DType | None = None, ddof: float = 0
 ) -> tuple[Shape, DType]:
     if name in _NEED_A_VALUE and any(x.shape[axis] == 0 for axis in axes):
         raise SchemaError(f"error in {name}: {x.describe()} has no values along the reduced axes")
-    shape = tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape) if keepdims or axis not in axes)
-    return shape, _result_dtype(name, x, dtype)
+    return reduced_shape(x.shape, axes, keepdims), _result_dtype(name, x, dtype)
 
 
 def _in_numpy(name: str, x: Any, **options: Any) -> Any:
@@ -49,12 +53,14 @@ def _in_numpy(name: str, x: Any, **options: Any) -> Any:
 
 
 def _reduction(name: str, expand: Callable[..., Node] | None = None) -> Operation:
-    function = partial(_in_numpy, name)
+    function, is_arg = partial(_in_numpy, name), name.startswith("arg")
 
     def reference(x: Any, axes: tuple[int, ...], **options: Any) -> Any:
-        return function(x, axis=axes[0] if name.startswith("arg") else axes, **options)
+        return function(x, axis=axes[0] if is_arg else axes, **options)
 
-    return Operation(name, partial(_infer, name), reference, expand, can_fail=False)
+    return Operation(
+        name, partial(_infer, name), reference, expand, can_fail=False, needs=reduced_axes, hides_nan=is_arg
+    )
 
 
 def without_axes(x: Node, axes: tuple[int, ...]) -> Node:
@@ -104,7 +110,7 @@ def _scan(name: str) -> Operation:
     def infer(x: Node, axis: int, dtype: DType | None = None) -> tuple[Shape, DType]:
         return x.shape, _result_dtype(name, x, dtype)
 
-    return Operation(name, infer, partial(_in_numpy, name), can_fail=False, spans=along_axis)
+    return Operation(name, infer, partial(_in_numpy, name), can_fail=False, spans=along_axis, needs=earlier_on_axis)
 
 
 REDUCTIONS = {name: _reduction(name) for name in ("sum", "prod", "any", "all", *_NEED_A_VALUE)} | {

@@ -5,11 +5,10 @@ from collections.abc import Container, Sequence
 import numpy as np
 
 from taut import graph
-from taut.graph import Node
+from taut.graph import Node, Region
 from taut.graph.leaves import CONSTANT
-from taut.outofcore.regions import Region, key_within, merged, shape_of
-from taut.outofcore.rules import Derivation, Need
-from taut.outofcore.spanning import rule_for
+from taut.outofcore.regions import key_within, merged, shape_of
+from taut.outofcore.rules import Derivation, Need, derive
 
 
 class Block:
@@ -26,7 +25,7 @@ class Block:
         for node in reversed(order):
             for region in merged(requests.get(node, ())):
                 if node.args and node not in held:
-                    self.steps.append((node, step := rule_for(node)(node, region)))
+                    self.steps.append((node, step := derive(node, region)))
                     self._request(requests, step.needs)
                 else:
                     self._add(node, region, node if node.op is CONSTANT else self._input(node, region))

@@ -8,11 +8,12 @@ from functools import lru_cache
 from typing import Any
 
 from taut.errors import ExpressionError, import_extra
+from taut.graph import Region
 from taut.outofcore import packing
 from taut.outofcore.arena import Arena
 from taut.outofcore.passes import Held, Pass, Piece
 from taut.outofcore.planning import Stage
-from taut.outofcore.regions import Region, tiles
+from taut.outofcore.regions import tiles
 from taut.outofcore.threads import in_order, on_threads
 from taut.outofcore.tiling import WAITING
 from taut.runtime.threads import one_thread

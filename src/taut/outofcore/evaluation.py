@@ -10,12 +10,12 @@ from taut.formats.layout import Entry
 from taut.formats.records import Header
 from taut.formats.source import BLOCK_VALUES
 from taut.graph import Node
+from taut.graph.regions import whole
 from taut.graph.sizes import describe_shape
 from taut.outofcore.budget import Amount, budget_of, describe_bytes
 from taut.outofcore.fitting import program_of
 from taut.outofcore.planning import Stage, plan
 from taut.outofcore.preparing import prepare
-from taut.outofcore.regions import whole
 from taut.outofcore.running import run, stream
 from taut.outofcore.sinks import RawSink
 from taut.outofcore.targets import Copy, Streamed

@@ -8,15 +8,16 @@ import numpy as np
 
 from taut.errors import ExpressionError
 from taut.execution import CompiledGraph
-from taut.graph import Node
+from taut.graph import Node, Region
 from taut.graph.leaves import DATA
 from taut.graph.movement import CONCATENATE, TAKE, UPDATE
+from taut.graph.regions import whole
 from taut.graph.sizes import describe_shape
 from taut.outofcore.budget import refusal
 from taut.outofcore.passes import Pass
 from taut.outofcore.preparing import asked_as
-from taut.outofcore.regions import Lengths, Region, clipped, shape_of, tiles, volume_of, whole
-from taut.outofcore.spanning import is_local
+from taut.outofcore.regions import Lengths, clipped, shape_of, tiles, volume_of
+from taut.outofcore.rules import is_local
 from taut.outofcore.stores import store_of
 from taut.outofcore.tiling import Tiling, choose, ever_smaller, measure, sample
 from taut.runtime.scratch import pack_temporaries

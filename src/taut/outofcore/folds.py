@@ -9,12 +9,12 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import FLOAT32, FLOAT64, INT64, Array, DType, fits_kernels, is_float
-from taut.graph import Node, Operation, apply, astype
+from taut.graph import Node, Operation, Region, apply, astype
 from taut.graph.movement import RESHAPE
+from taut.graph.regions import FIRST, whole
 from taut.outofcore.quantiles import DIGIT_COUNTS
-from taut.outofcore.regions import FIRST, Region, overlap, shape_of, view_of, whole
-from taut.outofcore.rules import Need
-from taut.outofcore.spanning import rule_for
+from taut.outofcore.regions import overlap, shape_of, view_of
+from taut.outofcore.rules import Need, derive
 from taut.outofcore.targets import Target
 from taut.runtime.moments import Moments
 
@@ -65,7 +65,7 @@ class Fold(Target, ABC):
         return astype(x, FLOAT64) if x.dtype.kind in "biu" else _at_least_single(x)
 
     def needs_for(self, element: Region, region: Region) -> list[Need]:
-        pairs = zip(self.needs(region), rule_for(self.node)(self.node, element).needs, strict=True)
+        pairs = zip(self.needs(region), derive(self.node, element).needs, strict=True)
         return [(operand, overlap(in_block, used)) for (operand, in_block), (_, used) in pairs]
 
     @property

@@ -19,9 +19,9 @@ from taut.formats.handles import Path, identity_of
 from taut.formats.history import OPENED
 from taut.formats.records import Named
 from taut.formats.source import Source
+from taut.graph import Region
 from taut.outofcore.budget import get_memory, refusal
 from taut.outofcore.origins import Missing, converted, tensor_node
-from taut.outofcore.regions import Region
 from taut.outofcore.stores import SlicedStore, Store
 from taut.outofcore.streaming import leaf_of
 from taut.schema import Schema

@@ -11,13 +11,14 @@ from taut import graph
 from taut.dtypes import Array, fits_kernels
 from taut.errors import NonFiniteError
 from taut.execution import compute
-from taut.graph import Node
+from taut.graph import Node, Region
 from taut.graph.leaves import IOTA
+from taut.graph.regions import whole
 from taut.outofcore.arena import Arena
 from taut.outofcore.blame import diagnose_block
 from taut.outofcore.blocks import Block
 from taut.outofcore.folds import Fold
-from taut.outofcore.regions import Lengths, Region, clipped, view_of, whole
+from taut.outofcore.regions import Lengths, clipped, view_of
 from taut.outofcore.stores import store_of
 from taut.outofcore.targets import Streamed, Target, byte_size
 

@@ -15,7 +15,7 @@ from taut.outofcore.budget import refusal
 from taut.outofcore.fitting import Fitting
 from taut.outofcore.folds import fold_for
 from taut.outofcore.passes import Pass
-from taut.outofcore.spanning import is_local
+from taut.outofcore.rules import is_local
 from taut.outofcore.stores import Store, store_of
 from taut.outofcore.targets import Copy, Target
 from taut.outofcore.tiling import Tiling, choose, sample

@@ -18,8 +18,10 @@ from taut.dtypes import Array
 from taut.formats.handles import set_aside
 from taut.formats.layout import Entry
 from taut.formats.positioned import PositionedFile, bytes_of
+from taut.graph import Region
+from taut.graph.regions import whole
 from taut.outofcore.arena import Arena
-from taut.outofcore.regions import Lengths, Region, as_key, shape_of, tiles, volume_of, whole
+from taut.outofcore.regions import Lengths, as_key, shape_of, tiles, volume_of
 from taut.outofcore.stores import CALL_TIME, Cost, Store
 
 _RUNS_AT_ONCE = 256  # each takes a few hundred bytes of Python objects

@@ -1,4 +1,4 @@
-"""Regions of an array: an ascending range of positions on each axis."""
+"""Arithmetic on the regions that blocks cover."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,15 +6,10 @@ from itertools import product
 from typing import Any, TypeAlias
 
 from taut.dtypes import Array
+from taut.graph import Region
+from taut.graph.regions import whole
 
-Region: TypeAlias = tuple[range, ...]
 Lengths: TypeAlias = tuple[int, ...]
-
-FIRST = range(1)
-
-
-def whole(shape: Iterable[int]) -> Region:
-    return tuple(map(range, shape))
 
 
 def shape_of(region: Region) -> Lengths:
@@ -56,12 +51,6 @@ def places_between(positions: range, start: int, stop: int) -> range:
 
 def select(positions: range, places: range) -> range:
     return positions[places.start : places.stop : places.step]
-
-
-def broadcast_from(shape: Sequence[int], region: Region) -> Region:
-    """What broadcasting reads, for this region of its result, from an operand of this shape."""
-    own = region[len(region) - len(shape) :]
-    return tuple([FIRST if length == 1 else positions for length, positions in zip(shape, own, strict=True)])
 
 
 def clipped(region: Region, shape: Sequence[int]) -> Region:

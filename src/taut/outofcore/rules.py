@@ -1,4 +1,4 @@
-"""For each operation that moves values: which regions of its operands one region of its result needs."""
+"""Computes one region of a node from regions of its operands."""
 
 import math
 from collections.abc import Callable
@@ -9,22 +9,20 @@ import numpy as np
 
 from taut import graph
 from taut.errors import IndexingError
-from taut.graph import Node, Operation, Slice, rebuild
+from taut.graph import Node, Operation, Region, Slice, rebuild
 from taut.graph.leaves import DATA, IOTA
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, RESHAPE, TAKE, TRANSPOSE, UPDATE, WINDOWS
+from taut.graph.regions import broadcast_from, needed, spanning, whole
 from taut.outofcore.regions import (
-    Region,
     as_key,
     as_slice,
     boxes_of_span,
-    broadcast_from,
     dense,
     flat_position,
     places_between,
     select,
     shape_of,
     volume_of,
-    whole,
 )
 
 Need = tuple[Node, Region]
@@ -38,11 +36,19 @@ class Derivation(NamedTuple):
     build: Callable[[list[Node]], Node]  # from a node for each need
 
 
-Rule = Callable[[Node, Region], Derivation]
+def derive(node: Node, region: Region) -> Derivation:
+    """Find how to compute a region of a node. If nothing is known of its operation, all of the node is computed."""
+    if node.op in _MOVES:
+        return _MOVES[node.op](node, region)
+    region = spanning(node, region, node.dims) if node.op.spans else region
+    if (parts := needed(node, region)) is None:
+        region, parts = whole(node.dims), [whole(arg.dims) for arg in node.args]
+    return Derivation(region, list(zip(node.args, parts, strict=True)), partial(rebuild, node))
 
 
-def elementwise(node: Node, region: Region) -> Derivation:
-    return Derivation(region, [(arg, broadcast_from(arg.dims, region)) for arg in node.args], partial(rebuild, node))
+def is_local(node: Node) -> bool:
+    """Whether a block of this node needs about as many values as it has."""
+    return node.op.elementwise or node.op in _MOVES or not node.args or node.weak
 
 
 def _only(parts: list[Node]) -> Node:
@@ -54,17 +60,18 @@ def _lay_out(node: Node, region: Region) -> Derivation:
 
 
 def _broadcast(node: Node, region: Region) -> Derivation:
-    return elementwise(node, region)._replace(build=partial(rebuild, node, attrs={"shape": shape_of(region)}))
+    (x,), build = node.args, partial(rebuild, node, attrs={"shape": shape_of(region)})
+    return Derivation(region, [(x, broadcast_from(x.dims, region))], build)
 
 
 def _transpose(node: Node, region: Region) -> Derivation:
-    needed = tuple(region[node.attrs["axes"].index(axis)] for axis in range(node.ndim))
-    return Derivation(region, [(node.args[0], needed)], partial(rebuild, node))
+    source = tuple(region[node.attrs["axes"].index(axis)] for axis in range(node.ndim))
+    return Derivation(region, [(node.args[0], source)], partial(rebuild, node))
 
 
 def _index(node: Node, region: Region) -> Derivation:
     lengths, wanted = iter(node.args[0].dims), iter(region)
-    needed: list[range] = []
+    source: list[range] = []
     key: list[int | Slice | None] = []
     for entry in node.attrs["key"]:
         if entry is None:
@@ -73,22 +80,22 @@ def _index(node: Node, region: Region) -> Derivation:
         elif isinstance(entry, Slice):
             positions = select(entry.over(next(lengths)), next(wanted))
             direction = 1 if positions.step > 0 else -1
-            needed.append(positions[::direction])
+            source.append(positions[::direction])
             key.append(Slice(step=direction))
         else:
             at = entry % next(lengths)
-            needed.append(range(at, at + 1))
+            source.append(range(at, at + 1))
             key.append(0)
-    return Derivation(region, [(node.args[0], tuple(needed))], partial(rebuild, node, attrs={"key": tuple(key)}))
+    return Derivation(region, [(node.args[0], tuple(source))], partial(rebuild, node, attrs={"key": tuple(key)}))
 
 
 def _windows(node: Node, region: Region) -> Derivation:
     axis = node.attrs["axis"]
     starts, window = dense(region[axis]), dense(region[-1])
     before, after = region[:axis], region[axis + 1 : -1]
-    needed = (*before, range(starts[0] + window[0], starts.stop + window[-1]), *after)
+    source = (*before, range(starts[0] + window[0], starts.stop + window[-1]), *after)
     build = partial(rebuild, node, attrs={"axis": axis, "length": len(window)})
-    return Derivation((*before, starts, *after, window), [(node.args[0], needed)], build)
+    return Derivation((*before, starts, *after, window), [(node.args[0], source)], build)
 
 
 def _joined(parts: list[Node], axis: int) -> Node:
@@ -215,7 +222,8 @@ def reshaped_in_steps(node: Node) -> Node:
     return result if result.dims == new else graph.reshape(result, new)
 
 
-MOVES: dict[Operation, Rule] = {
+# Their attributes name positions, so a block needs other attributes as well as other operands.
+_MOVES: dict[Operation, Callable[[Node, Region], Derivation]] = {
     BROADCAST: _broadcast,
     CONCATENATE: _concatenate,
     INDEX: _index,

@@ -9,8 +9,9 @@ import numpy as np
 from taut.dtypes import Array, DType
 from taut.formats.layout import Entry
 from taut.formats.positioned import write_at
+from taut.graph import Region
 from taut.outofcore.raw import Runs, placed, strides_of, ways_to_cover
-from taut.outofcore.regions import Lengths, Region, as_key, view_of, volume_of
+from taut.outofcore.regions import Lengths, as_key, view_of, volume_of
 from taut.outofcore.stores import Cost, chunk_cost
 
 _WRITING_TIME = 2  # against reading

@@ -10,10 +10,10 @@ import numpy as np
 from taut.dtypes import Array, DType, as_dtype
 from taut.errors import FormatError
 from taut.formats.zarr import chunks_of
-from taut.graph import Node
+from taut.graph import Node, Region
 from taut.graph.sizes import describe_shape
 from taut.outofcore.arena import Arena
-from taut.outofcore.regions import Lengths, Region, as_key, shape_of, volume_of
+from taut.outofcore.regions import Lengths, as_key, shape_of, volume_of
 
 # Times are counted in bytes: those that could have been copied from the page cache meanwhile.
 CALL_TIME = 16_000

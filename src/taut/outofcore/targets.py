@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from taut.dtypes import Array
-from taut.graph import Node
-from taut.outofcore.regions import Lengths, Region, overlap
+from taut.graph import Node, Region
+from taut.outofcore.regions import Lengths, overlap
 from taut.outofcore.rules import Need
 from taut.outofcore.sinks import MemorySink, Sink
 

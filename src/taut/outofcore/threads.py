@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from taut.graph import Region
 from taut.outofcore.arena import Arena
 from taut.outofcore.passes import Held, Piece
 from taut.outofcore.planning import Stage
-from taut.outofcore.regions import Region, tiles
+from taut.outofcore.regions import tiles
 from taut.outofcore.tiling import WAITING
 from taut.runtime.threads import get_threads, one_thread
 

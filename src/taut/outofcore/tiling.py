@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from taut import graph
+from taut.graph import Region
 from taut.graph.elementwise import WATCH_FINITE
 from taut.graph.leaves import IOTA
 from taut.graph.movement import RESHAPE, VIEWS
 from taut.graph.reductions import REDUCTIONS
 from taut.outofcore.folds import Fold
 from taut.outofcore.passes import Pass
-from taut.outofcore.regions import Lengths, Region, tile_count, volume_of
-from taut.outofcore.rules import unchanged_axes
-from taut.outofcore.spanning import is_local
+from taut.outofcore.regions import Lengths, tile_count, volume_of
+from taut.outofcore.rules import is_local, unchanged_axes
 from taut.outofcore.stores import store_of
 from taut.outofcore.targets import byte_size
 from taut.runtime.settings import can_run_kernels, is_disabled

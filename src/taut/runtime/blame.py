@@ -8,16 +8,18 @@ import numpy as np
 
 from taut.dtypes import Array
 from taut.errors import NonFiniteError
+from taut.functions.indexing import SCATTER
 from taut.functions.special import SPECIAL
 from taut.graph import Location, Node, definition, reference, topological
 from taut.graph.elementwise import WATCH_FINITE, WHERE
 from taut.graph.leaves import CONSTANT, INPUT, WEAKEN
 from taut.graph.movement import CONCATENATE, LAY_OUT, TAKE, UPDATE, VIEWS
-from taut.graph.reductions import REDUCTIONS, SCANS
+from taut.graph.reductions import REDUCTIONS
+from taut.graph.regions import needed
 from taut.runtime.devices import on_host
 from taut.runtime.finite import Index, locate, non_finite, watch
 
-# The part of an operand that one element of a result was computed from: an index, with slices for whole runs.
+# The part of an operand that one element of a result was computed from: an index, with slices for runs that begin at 0.
 Part: TypeAlias = tuple[Node, tuple[int | slice, ...]]
 
 _ALL = slice(None)
@@ -33,16 +35,18 @@ def _moved_operands(node: Node) -> int:
     """How many of the first operands this node only copies elements from. Any others are indices."""
     if node.op in VIEWS or node.op in (LAY_OUT, TAKE, WEAKEN):
         return 1
-    return len(node.args) if node.op in (CONCATENATE, UPDATE) else 2 if node.op.name == "scatter" else 0
+    return len(node.args) if node.op in (CONCATENATE, UPDATE) else 2 if node.op is SCATTER else 0
 
 
 def _is_reduction(node: Node) -> bool:
     return REDUCTIONS.get(node.op.name) is node.op
 
 
-def _broadcast_index(index: Index, shape: tuple[int, ...]) -> Index:
-    """The element of an operand that broadcasting reads at this index of the result."""
-    return tuple(0 if dim == 1 else at for at, dim in zip(index[len(index) - len(shape) :], shape, strict=True))
+def _known_parts(node: Node, index: Index) -> list[Part]:
+    """The parts that one element needs, if its operation says which they are."""
+    regions = needed(node, tuple(range(at, at + 1) for at in index)) or []
+    keys = (tuple(run.start if len(run) == 1 else slice(run.stop) for run in region) for region in regions)
+    return list(zip(node.args, keys, strict=False))
 
 
 def _unbroadcast(mask: Array, shape: tuple[int, ...]) -> Array:
@@ -123,23 +127,13 @@ class Diagnosis:
 
     def _parts(self, node: Node, index: Index) -> list[Part]:
         """What the element of a node at this index was computed from."""
-        if node.op.elementwise:
-            parts: list[Part] = [(arg, _broadcast_index(index, arg.dims)) for arg in node.args]
+        if parts := _known_parts(node, index):
             return [parts[1 if self._read(parts[0]) else 2]] if node.op is WHERE else parts
         if _moved_operands(node):
             positions, spans = self._positions(node)
             position = int(positions[index])
             arg, span = next(pair for pair in zip(node.args, spans, strict=False) if position in pair[1])
             return [(arg, tuple(map(int, np.unravel_index(position - span.start, arg.dims))))]
-        if _is_reduction(node):
-            axes = node.attrs["axes"]
-            kept = iter(at for axis, at in enumerate(index) if not (node.attrs["keepdims"] and axis in axes))
-            return [(node.args[0], tuple(_ALL if axis in axes else next(kept) for axis in range(node.args[0].ndim)))]
-        if SCANS.get(node.op.name) is node.op:
-            along = node.attrs["axis"]
-            return [(node.args[0], (*index[:along], slice(index[along] + 1), *index[along + 1 :]))]
-        if node.op.name == "matmul":
-            return _product_parts(node, index)
         return [(arg, self._guessed_part(node, arg, index)) for arg in node.args]
 
     def _guessed_part(self, node: Node, arg: Node, index: Index) -> tuple[int | slice, ...]:
@@ -209,9 +203,7 @@ class Diagnosis:
         return _error(message, None if reader is None else reader.location, effect, name or "input", shown)
 
     def _blame_operation(self, node: Node, index: Index, composite: Node | None, effect: str) -> NonFiniteError:
-        parts = self._parts(node, index)
-        if node.op is WHERE:
-            parts = [(arg, _broadcast_index(index, arg.dims)) for arg in node.args]
+        parts = _known_parts(node, index) or self._parts(node, index)  # so a `where` shows all three operands
         operands = ", ".join(_describe(self._read(part)) for part in parts)
         name, shown = (composite or node).op.name, self.shown_index(node, index, composite)
         if isinstance(node.origin, InGradient):
@@ -223,17 +215,6 @@ class Diagnosis:
 def _enclosing(composite: Node | None, node: Node) -> Node | None:
     """Keep the composite until the trail leaves its definition for one of its operands."""
     return None if composite is None or node in composite.args else composite
-
-
-def _product_parts(node: Node, index: Index) -> list[Part]:
-    """Give the row of the left operand and the column of the right that make one element."""
-    left, right = node.args
-    batch = len(index) - (left.ndim > 1) - (right.ndim > 1)
-    row, column = index[batch : batch + (left.ndim > 1)], index[batch + (left.ndim > 1) :]
-    return [
-        (left, (*_broadcast_index(index[:batch], left.dims[:-2]), *row, _ALL)),
-        (right, (*_broadcast_index(index[:batch], right.dims[:-2]), _ALL, *column)),
-    ]
 
 
 def _describe(values: Any) -> str:

@@ -10,14 +10,11 @@ import numpy as np
 
 from taut.dtypes import Array, DType, is_float, is_integer
 from taut.graph import Node, definition, interpret, rebuild
-from taut.graph.elementwise import CAST, WATCH_FINITE
+from taut.graph.elementwise import WATCH_FINITE
 from taut.graph.reductions import REDUCTIONS
 from taut.runtime.devices import on_host
 
 Index = tuple[int, ...]
-
-_GIVE_INTEGERS = ("argmax", "argmin", "argsort", "argpartition", "searchsorted", "digitize", "quantize")
-_QUANTIZE_INPUT = "to_quantize"  # an identity that marks what `quantize` is about to clamp
 
 
 def can_be_non_finite(dtype: DType) -> bool:
@@ -36,10 +33,9 @@ def locate(mask: Array) -> tuple[Index, int]:
 
 
 def _hides_floats(node: Node) -> bool:
-    """Whether this makes integers of floats, so that a NaN would leave no trace in its result."""
-    converts = node.op is CAST or node.op.name in _GIVE_INTEGERS or "dtype" in node.attrs
-    integers = (converts and is_integer(node.dtype)) or node.op.name == _QUANTIZE_INPUT
-    return integers and any(can_be_non_finite(arg.dtype) for arg in node.args)
+    """Whether a node makes integers of floats, so that a NaN would leave no trace in its result."""
+    converts = "dtype" in node.attrs and is_integer(node.dtype)
+    return (converts or node.op.hides_nan) and any(can_be_non_finite(arg.dtype) for arg in node.args)
 
 
 def _watched(node: Node) -> Node:
