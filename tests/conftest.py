@@ -4,7 +4,8 @@ from types import FunctionType
 
 import pytest
 
-from taut.runtime.runner import Runner, is_large_integer
+from taut.dtypes import is_large_integer
+from taut.runtime.runner import Runner
 
 
 @pytest.fixture(autouse=True)

@@ -52,3 +52,8 @@ def is_integer(dtype: DType) -> bool:
 def fits_kernels(dtype: DType) -> bool:
     """Whether generated code computes on this dtype. Operations on the others are library calls."""
     return name_of(dtype) in _KERNEL_NAMES
+
+
+def is_large_integer(value: Any) -> bool:
+    """Whether this is a Python integer that int64 cannot hold, and so no kernel can be given."""
+    return type(value) is int and not -(2**63) <= value < 2**63

@@ -106,7 +106,7 @@ def test_the_pool_is_bounded_and_memory_stays_flat():
         """
         from taut.graph import data
         from taut.execution import compute
-        taut.runtime.kernels.MAX_KERNELS = taut.runtime.structures.MAX_STRUCTURES = 8
+        taut.runtime.kernels.MAX_KERNELS = taut.execution.structures.MAX_STRUCTURES = 8
         def distinct_expressions(numbers):
             for number in numbers:
                 node = x = data(np.ones(3, np.int32))

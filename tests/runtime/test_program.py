@@ -9,10 +9,10 @@ from running import doubler, node_for, program_for, run_script
 
 from taut.dtypes import as_dtype
 from taut.errors import ExpressionError, NonFiniteError, SchemaError
-from taut.execution import CompiledGraph, compute
+from taut.execution import CompiledGraph, compute, structures
 from taut.graph import Operation, apply, data, index, input_node, lay_out, reduce, take, transpose
 from taut.planner.plan import Launch
-from taut.runtime import kernels, structures
+from taut.runtime import kernels
 from taut.runtime.routes import Argument, Arrangement
 from taut.runtime.scratch import pack_temporaries
 
@@ -331,7 +331,7 @@ def test_code_is_freed_once_the_cache_and_its_programs_let_go(monkeypatch):
 @pytest.fixture
 def made(monkeypatch):
     programs = []
-    cache = structures.GraphCache(lambda *args: programs.append(CompiledGraph(*args)) or programs[-1])
+    cache = structures.StructureCache(lambda *args: programs.append(CompiledGraph(*args)) or programs[-1])
     monkeypatch.setattr("taut.execution.graphs._graphs", cache)
     return programs
 
@@ -381,7 +381,7 @@ def test_the_cache_is_bounded(monkeypatch):
         alive.add(program := CompiledGraph(*args))
         return program
 
-    cache = structures.GraphCache(make)
+    cache = structures.StructureCache(make)
     for length in range(20):
         cache.find([apply("negative", data(np.ones(length)))], {}, {}, False)
     gc.collect()

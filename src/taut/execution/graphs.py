@@ -11,6 +11,7 @@ import numpy as np
 
 from taut.dtypes import Array
 from taut.errors import ExpressionError, NonFiniteError
+from taut.execution.structures import StructureCache
 from taut.graph import Node, topological
 from taut.graph.leaves import DATA
 from taut.planner.plan import Plan
@@ -26,7 +27,6 @@ from taut.runtime.routes import Argument, Arrangement, Guard, Held, NativeProgra
 from taut.runtime.runner import Runner
 from taut.runtime.settings import fault, is_disabled
 from taut.runtime.specialization import Specialization, signature_of
-from taut.runtime.structures import GraphCache
 
 MAX_NODES = 1_000_000  # which would take over a minute to plan
 _MAX_BUFFERS = 4096  # a larger plan would take too much of the stack, and has no use for a quick call
@@ -152,7 +152,7 @@ class _Warming:
         self._run, self._entry[:] = self._native.run, self._native.entry
 
 
-class Programs:
+class LabelCache:
     """The compiled graphs of a front end that knows, without a walk, which of its calls build the same graph."""
 
     def __init__(self, limit: int) -> None:
@@ -169,7 +169,7 @@ class Programs:
         return program
 
 
-_graphs = GraphCache(CompiledGraph)
+_graphs = StructureCache(CompiledGraph)
 
 
 def compute(

@@ -11,7 +11,7 @@ import numpy as np
 from taut import graph
 from taut.dtypes import Array
 from taut.errors import DTypeError, ExpressionError
-from taut.execution import CompiledGraph, Programs
+from taut.execution import CompiledGraph, LabelCache
 from taut.formula import syntax
 from taut.formula.building import build
 from taut.formula.scalars import NUMBERS, Scalars, Steps, fits_input, replay
@@ -31,7 +31,7 @@ _KEPT_PROGRAMS = 256
 _Plain: TypeAlias = Array | np.generic | complex | str | None
 
 
-_programs = Programs(_KEPT_PROGRAMS)
+_programs = LabelCache(_KEPT_PROGRAMS)
 _last_pinned: WeakKeyDictionary[CompiledGraph, Hashable] = WeakKeyDictionary()  # the values of its pinned scalars
 
 # A formula with integer arithmetic on its operands has its routes here. Python does the steps that its text last

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from taut import graph
+from taut.dtypes import is_large_integer
 from taut.errors import ExpressionError
 from taut.functions import OPERATORS
 from taut.graph import Node, Size, reference
@@ -124,5 +125,5 @@ def replay(steps: Steps, operands: Mapping[str, Any]) -> dict[str, Any] | None:
 def fits_input(value: Any) -> bool:
     """Whether this is a scalar that a kernel can be given when it runs."""
     if type(value) is int:
-        return -(2**63) <= value < 2**63
+        return not is_large_integer(value)
     return type(value) in (float, complex) or isinstance(value, (np.number, np.bool_))

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.dtypes import INT64, DType
+from taut.dtypes import INT64, DType, is_large_integer
 from taut.frontend.builder import MAX_ITEMS
 from taut.frontend.definition import definition_of, package_of
 from taut.frontend.guards import Guards, key_of
@@ -109,10 +109,6 @@ def _is_like(usual: DType, dtype: Any) -> bool:
     return type(dtype) is type(usual) and dtype == usual and dtype.metadata is None
 
 
-def _is_huge(value: Any) -> bool:
-    return type(value) is int and not -(2**63) <= value < 2**63
-
-
 class Inputs(Guards):
     """The layer that turns real objects into values, with a guard for each thing that it assumes of them."""
 
@@ -166,11 +162,13 @@ class Inputs(Guards):
             return self._pinned(source, "equals" if kind is str else "is", value)
         if self.is_graph and kind in (Node, Expr):
             return self._graph_array(value if kind is Node else value.node)
-        if _is_huge(value) and isinstance(source, Item) and isinstance(source.container, Held):  # such as a mask
+        if (
+            is_large_integer(value) and isinstance(source, Item) and isinstance(source.container, Held)
+        ):  # such as a mask
             self.guard(source, "equals", value)
             return value
-        if _is_huge(value) or _is_odd_array(value):
-            self.guard(source, "passes", _is_huge if kind is int else _is_odd_array)
+        if is_large_integer(value) or _is_odd_array(value):
+            self.guard(source, "passes", is_large_integer if kind is int else _is_odd_array)
             raise Unsupported(
                 "an integer needs over 64 bits"
                 if kind is int

@@ -78,3 +78,8 @@ def as_node(operand: Operand) -> Node:
     if type(operand) in _WEAK_DTYPES or isinstance(operand, (bool, np.generic)):
         return constant(operand)
     return size_node(operand) if isinstance(operand, Size) or is_traced(operand) else data(np.asarray(operand))
+
+
+def is_literal(leaf: Node) -> bool:
+    """Whether an array is part of an operation, as a table is, and so belongs to no device. Operands have notes."""
+    return "literal" in leaf.attrs or (leaf.op is DATA and len(leaf.attrs) == 1)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from taut.dtypes import Array
+from taut.dtypes import Array, is_large_integer
 from taut.graph import Node, interpret, substitute, topological
 from taut.graph.reference import evaluate_node
 from taut.planner.kernel import SAW_NON_FINITE
@@ -123,11 +123,6 @@ class Runner:
             self._processor.write_back(values[k], value)
         layout, _ = self.examine(values)
         return [self._processor.upload(result, layout) for result in results[: self.outputs]]
-
-
-def is_large_integer(value: Any) -> bool:
-    """Whether this is a Python integer that no buffer holds."""
-    return type(value) is int and not -(2**63) <= value < 2**63
 
 
 def _without_large_integers(values: Sequence[Any]) -> list[Any]:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from taut.dtypes import Array
+from taut.dtypes import Array, is_large_integer
 from taut.planner.plan import Plan
 from taut.runtime.routes import Signature
-from taut.runtime.runner import Runner, is_large_integer
+from taut.runtime.runner import Runner
 from taut.runtime.staging import is_same
 
 

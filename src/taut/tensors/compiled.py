@@ -10,7 +10,7 @@ import numpy as np
 
 from taut.dtypes import Array
 from taut.errors import ExpressionError
-from taut.execution import CompiledGraph, Programs
+from taut.execution import CompiledGraph, LabelCache
 from taut.graph import Node
 from taut.runtime.dispatcher import Dispatcher
 from taut.runtime.routes import Argument, Arrangement, Attribute, Guard, Held, Route, Source
@@ -47,7 +47,7 @@ class _Function:
         self.dependencies = Dependencies([to_node(output) for output in listed])
         self.order = self._positional_order(inputs)
         self.finite = finite
-        self.programs = Programs(_KEPT_PROGRAMS)
+        self.programs = LabelCache(_KEPT_PROGRAMS)
         # Rules on values must be checked at each call, which a route cannot do.
         self.has_rules = any(
             "schema" in node.attrs for nodes in self.dependencies.placeholders.values() for node in nodes

@@ -8,6 +8,7 @@ import numpy as np
 from taut.dtypes import Array
 from taut.errors import DeviceError
 from taut.graph import Node
+from taut.graph.leaves import is_literal
 from taut.planner.gpu import Gpu
 from taut.planner.kernel import SAW_NON_FINITE, Kernel
 from taut.planner.plan import Plan
@@ -20,7 +21,6 @@ from taut.runtime.devices import CPU, device_of, on_host
 from taut.runtime.library import Stopped
 from taut.runtime.runner import Runner
 from taut.runtime.specialization import Specialization
-from taut.runtime.structures import is_literal
 
 
 class DeviceLayout(NamedTuple):

@@ -1,6 +1,8 @@
 """Finds the program for a graph that was built afresh, by the graph's structure.
 
 This runs at every evaluation of a lazy expression, so a hit takes one walk and two look-ups.
+
+Only here does a constant become an input once it varies. The scalars of functions and formulas are inputs at once.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -9,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from taut.graph import Node, interpret, rebuild, topological
-from taut.graph.leaves import CONSTANT, DATA, INPUT
+from taut.graph.leaves import CONSTANT, DATA, INPUT, is_literal
 from taut.graph.walk import attribute_key, exact
 from taut.runtime.caches import make_room
 from taut.runtime.settings import is_disabled
@@ -29,7 +31,7 @@ class _Structure(NamedTuple, Generic[P]):
     programs: dict[Hashable, P]  # by the values of the others
 
 
-class GraphCache(Generic[P]):
+class StructureCache(Generic[P]):
     """Keeps no array alive: a program is made from a copy of the graph, with plain inputs for its leaves."""
 
     def __init__(self, make: Callable[[list[Node], list[Node], list[Any], dict[Node, Node], bool], P]) -> None:
@@ -72,11 +74,6 @@ class GraphCache(Generic[P]):
         middle = (outputs + len(copies)) // 2
         writes = dict(zip(copies[outputs:middle], copies[middle:], strict=True))
         return self._make(copies[:outputs], list(plain.values()), values, writes, finite)
-
-
-def is_literal(leaf: Node) -> bool:
-    """Whether an array is part of an operation, as a table is, and so belongs to no device. Operands have notes."""
-    return "literal" in leaf.attrs or (leaf.op is DATA and len(leaf.attrs) == 1)
 
 
 def _notes(leaf: Node) -> dict[str, Any]:
