@@ -15,7 +15,7 @@ from taut.codegen.function import Module
 from taut.codegen.machine_code import assembly
 from taut.codegen.target import AARCH64, Target
 from taut.execution import compute
-from taut.planner import boundaries, machine
+from taut.planner import boundaries, cpu
 from taut.planner.plan import Launch
 from taut.planner.planning import make_plan
 from taut.runtime import kernels
@@ -34,14 +34,14 @@ def test_kernels_match_numpy_to_the_bit(seed):
 def test_plans_for_large_work_match_too(seed, monkeypatch):
     monkeypatch.setattr(boundaries, "SIZE_LIMIT", 40)
     monkeypatch.setattr(boundaries, "_DEPTH_LIMIT", 10)
-    monkeypatch.setattr(machine, "_STREAMING_BYTES", 0)
-    monkeypatch.setattr(machine, "_TILE_NANOSECONDS", 20)
+    monkeypatch.setattr(cpu, "_STREAMING_BYTES", 0)
+    monkeypatch.setattr(cpu, "_TILE_NANOSECONDS", 20)
     check(100_000 + seed, compute)
 
 
 @pytest.mark.parametrize("seed", seeds(40))
 def test_formulas_in_stages_match_too(seed, monkeypatch):
-    monkeypatch.setattr(machine, "_LONG_WORK", 0)
+    monkeypatch.setattr(cpu, "_LONG_WORK", 0)
     monkeypatch.setattr(stages, "UNSTAGED_WORK", 0)
     monkeypatch.setattr(stages, "_STAGE", 1 + seed % 4)
     monkeypatch.setattr(predicates, "_WORTH_A_BRANCH", 1)
@@ -73,7 +73,7 @@ def test_kernels_compile_for_other_processors(target, vector_register):
     for seed in seeds(50):
         case = RandomGraph(seed)
         strides = [tuple(stride // array.itemsize for stride in array.strides) for array in case.feeds.values()]
-        plan = make_plan(case.outputs, list(case.feeds), strides, case.writes, machine.Cpu(target.vector_bytes))
+        plan = make_plan(case.outputs, list(case.feeds), strides, case.writes, cpu.Cpu(target.vector_bytes))
         found |= {step.kernel for step in plan.steps if isinstance(step, Launch)}
     for number, kernel in enumerate(found):
         emit_kernel(module, f"kernel{number}", kernel)

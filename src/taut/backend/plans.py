@@ -28,9 +28,10 @@ from taut.graph.sizes import resolve
 from taut.graph.traced import Tape, example_of, is_traced
 from taut.ir import program as ir
 from taut.ir.variables import symbols_in
+from taut.planner.cpu import Cpu
 from taut.planner.kernel import Kernel
 from taut.planner.layouts import memory_order
-from taut.planner.machine import Cpu, Machine
+from taut.planner.machine import Machine
 from taut.planner.nest import SHUFFLE_LIMIT
 from taut.planner.plan import Launch, LibraryCall, Plan, Window
 from taut.planner.planning import make_plan

@@ -8,9 +8,9 @@ from taut.codegen.floats import (
     fma,
     format_of,
     from_bits,
-    halves,
     is_uniform,
     mended,
+    split_significand,
     trunc,
     unsigned,
 )
@@ -181,7 +181,7 @@ def _rest(size: Value, divisor: Value) -> Value:
     if size.function.target.has_fma:
         rest = fma(count, -divisor, size)
     else:
-        high, low = halves(divisor)
+        high, low = split_significand(divisor)
         rest = size - count * high - count * low
     return rest + (rest < 0.0).select(divisor, 0.0)
 

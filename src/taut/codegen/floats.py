@@ -80,7 +80,7 @@ def fma(a: Operand, b: Operand, c: Operand) -> Value:
     return intrinsic("fma", x, y, z) if x.function.target.has_fma else x * y + z
 
 
-def halves(x: Value) -> tuple[Value, Value]:
+def split_significand(x: Value) -> tuple[Value, Value]:
     """The upper half of the significand, and the rest."""
     high = from_bits(bits_of(x) & -(1 << format_of(x).fraction // 2 + 1))
     return high, x - high
@@ -91,7 +91,7 @@ def residual(a: Operand, b: Operand, c: Operand) -> Value:
     x, y, z = matched(a, b, c)
     if x.function.target.has_fma:
         return fma(x, -y, z)
-    (x_high, x_low), (y_high, y_low) = halves(x), halves(y)
+    (x_high, x_low), (y_high, y_low) = split_significand(x), split_significand(y)
     return z - x_high * y_high - x_high * y_low - x_low * y_high - x_low * y_low
 
 

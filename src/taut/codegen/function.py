@@ -1,6 +1,6 @@
 """Writes LLVM IR as text, with structured control flow.
 
-No optimisation pass runs on the result, since passes would take most of the compile time. Instead, a pure instruction
+No optimisation pass runs on a kernel, since passes would take most of the compile time. Instead, a pure instruction
 is written once, outside every loop that it does not depend on, and variables become phi nodes as they are written.
 """
 
@@ -199,7 +199,7 @@ class Function:
     def loop(self) -> Iterator[Loop]:
         """Repeat the body until it calls `leave`."""
         outer, depth = self._scopes[-1], len(self._scopes)
-        loop = Loop(self, self._label(), self._label(), len(self._variables))
+        loop = Loop(self, self.label(), self.label(), len(self._variables))
         entry = self._edge(loop.variables)
         for variable in self._variables:
             variable.value = Value(self, f"%v{next(self._numbers)}", variable.value.type, variable.value.lanes, depth)
@@ -241,8 +241,8 @@ class Function:
     def choose(self, condition: Value, *, rare: bool = False) -> Iterator[Choice]:
         """`if condition:`, until the choice's `otherwise()` begins the `else:`."""
         outer = self._scopes[-1]
-        choice = Choice(self, self._label(), self._label(), self._edge(len(self._variables)))
-        taken = self._label()
+        choice = Choice(self, self.label(), self.label(), self._edge(len(self._variables)))
+        taken = self.label()
         self._scopes.append(_Scope(taken, len(self._scopes), len(self._variables)))
         yield choice
         if not choice.lines:
@@ -255,7 +255,7 @@ class Function:
 
     def label(self) -> str:
         """Name a block for unstructured control flow. Values cross that only by dominance or through the stack."""
-        return self._label()
+        return f"b{next(self._numbers)}"
 
     def branch(self, label: str, condition: Value | None = None, *, rare: bool = False) -> None:
         """`goto`, if the condition holds."""
@@ -291,9 +291,6 @@ class Function:
             del self._shared[text]
         del scope.shared[shared:], self._variables[variables:]
 
-    def _label(self) -> str:
-        return f"b{next(self._numbers)}"
-
     def _edge(self, variables: int) -> _Edge:
         label = self._scopes[-1].label
         assert label is not None, "this code cannot be reached"
@@ -306,7 +303,7 @@ class Function:
         if scope.label is None:
             return
         edges.append(self._edge(variables))
-        scope.label = None if condition is None else self._label()
+        scope.label = None if condition is None else self.label()
         if condition is None:
             scope.lines.append(f"br label %{label}")
         else:

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from taut.planner.kernel import Kernel
+from taut.planner.kernel import CHECKS, Kernel
 from taut.planner.nest import term_cost
 
 _WORTH_A_BRANCH = 24  # in the units of COSTS
 _GATHER_COST = 8
 _DEEPEST = 8  # branches inside one another
-NOT_ARITHMETIC = frozenset({"scalar", "load", "moved", "position", "require", "watch_finite", "reduce", "scan"})
+NOT_ARITHMETIC = frozenset({"scalar", "load", "moved", "position", "reduce", "scan", *CHECKS})
 
 
 class Predicate(NamedTuple):

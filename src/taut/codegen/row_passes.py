@@ -30,7 +30,7 @@ class Passes:
         self._terms, self._vector = kernel.terms, kernel.vector
         self._inner = (1 << kernel.outer + kernel.inner) - (1 << kernel.outer)
         self.masks: list[int] = []  # for each term, a bit for each axis along which it changes
-        self.stages: list[int] = []  # and the number of passes that must end first
+        self.levels: list[int] = []  # and the number of passes that must end first
         for term in kernel.terms:
             mask = moving_axes(term.detail) if isinstance(term.detail, Access) else 0
             for arg in term.args:
@@ -38,23 +38,23 @@ class Passes:
             if term.op in ("reduce", "scan"):
                 mask = mask & ~self._inner if term.op == "reduce" else mask | self._inner
             self.masks.append(mask)
-            self.stages.append(max((self.stages[arg] for arg in term.args), default=0) + (term.op == "reduce"))
+            self.levels.append(max((self.levels[arg] for arg in term.args), default=0) + (term.op == "reduce"))
         self.row_stores = tuple(store for store in kernel.stores if not moving_axes(store.access) & self._inner)
         self.kept: list[int] = []
         self.passes: list[Pass] = []
         self._room = kept_bytes if kernel.keeps_rows else 0
         inner_stores = tuple(store for store in kernel.stores if store not in self.row_stores)
-        count = max([*self.stages, *(self.stages[store.term] + 1 for store in inner_stores)])
-        for stage in range(1, count + 1):
-            reductions = [t for t, term in enumerate(kernel.terms) if term.op == "reduce" and self.stages[t] == stage]
-            self._add(tuple(reductions), inner_stores if stage == count else ())
+        count = max([*self.levels, *(self.levels[store.term] + 1 for store in inner_stores)])
+        for level in range(1, count + 1):
+            reductions = [t for t, term in enumerate(kernel.terms) if term.op == "reduce" and self.levels[t] == level]
+            self._add(tuple(reductions), inner_stores if level == count else ())
 
-    def once_per_row(self, stage: int) -> list[int]:
+    def once_per_row(self, level: int) -> list[int]:
         """The terms, reductions aside, that can be computed between passes once this many have ended."""
         return [
             t
             for t, term in enumerate(self._terms)
-            if self.stages[t] == stage and term.op != "reduce" and not self.masks[t] & self._inner
+            if self.levels[t] == level and term.op != "reduce" and not self.masks[t] & self._inner
         ]
 
     def _cone(self, roots: Iterable[int], stop: Collection[int]) -> set[int]:

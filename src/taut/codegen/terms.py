@@ -11,7 +11,7 @@ from taut.codegen.function import Function, Variable
 from taut.codegen.ir import BOOL, I32, Type, Value, halves, integer
 from taut.codegen.predicates import Predicate, find_predicates
 from taut.codegen.row_passes import Passes
-from taut.planner.kernel import BROKE_REQUIREMENT, COMBINERS, SAW_NON_FINITE, Access, Kernel, Term
+from taut.planner.kernel import BROKE_REQUIREMENT, CHECKS, COMBINERS, SAW_NON_FINITE, Access, Kernel, Term
 
 
 class TermWriter(ABC):
@@ -27,7 +27,7 @@ class TermWriter(ABC):
         for position, term in enumerate(kernel.terms):
             for arg in term.args:
                 self.users[arg].add(position)
-            if term.op in ("watch_finite", "require") and (key := self._alarm_key(position)) not in self._alarms:
+            if term.op in CHECKS and (key := self._alarm_key(position)) not in self._alarms:
                 self._alarms[key] = function.variable(function.constant(0, *key))
 
     @abstractmethod

@@ -118,7 +118,7 @@ def _in_python(specialization: Specialization, arrangement: Arrangement, *values
 
 
 class _Warming:
-    """This runs a graph from Python until that has lost as much time as compiling takes, and then fills in `entry`."""
+    """Runs a graph from Python until that has lost as much time as compiling takes, and then fills in `entry`."""
 
     def __init__(
         self,

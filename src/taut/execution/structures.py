@@ -32,7 +32,7 @@ class _Structure(NamedTuple, Generic[P]):
 
 
 class StructureCache(Generic[P]):
-    """Keeps no array alive: a program is made from a copy of the graph, with plain inputs for its leaves."""
+    """The cache keeps no array alive: a program is made from a copy of the graph, with plain inputs for its leaves."""
 
     def __init__(self, make: Callable[[list[Node], list[Node], list[Any], dict[Node, Node], bool], P]) -> None:
         self._make = make

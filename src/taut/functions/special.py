@@ -16,7 +16,7 @@ from taut.dtypes import FLOAT64, DType
 from taut.functions import rationals
 from taut.functions.operations import expand_in_kernels
 from taut.graph import Node, Operation, Shape
-from taut.graph.algebra import Real, Wrapped, halves, like, multiply_add, on_nodes, polynomial, where
+from taut.graph.algebra import Real, Wrapped, like, multiply_add, on_nodes, polynomial, split_significand, where
 from taut.graph.sizes import broadcast_shapes
 
 LOG_ROOT_TWO_PI = 0.9189385332046728
@@ -76,7 +76,7 @@ def _betaln(a: Real, b: Real) -> Real:
 
 def _ndtr(x: Real) -> Real:
     """In the tail, erfc would magnify the rounding of its argument by x², so that rounding is put back."""
-    (high, low), (first, second) = halves(x), _ROOT_HALF
+    (high, low), (first, second) = split_significand(x), _ROOT_HALF
     t = x * -math.sqrt(0.5)
     lost = multiply_add(x, second, multiply_add(low, first, multiply_add(high, first, t)))
     half = Wrapped(graph.apply("erfc", t.node)) * 0.5

@@ -67,7 +67,7 @@ def polynomial(x: Real, coefficients: Sequence[float]) -> Real:
     return reduce(lambda total, term: multiply_add(total, x, term), reversed(coefficients))
 
 
-def halves(x: Real) -> tuple[Real, Real]:
+def split_significand(x: Real) -> tuple[Real, Real]:
     """Veltkamp's split: two numbers that add up to a moderate `x`, and are short enough to multiply exactly."""
     spread = x * (2.0 ** (np.finfo(x.dtype).nmant // 2 + 1) + 1)
     high = spread - (spread - x)

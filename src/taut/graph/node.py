@@ -28,7 +28,7 @@ class Operation:
     reference: Callable[..., Any]  # on NumPy arrays, which it must not change
     expand: Callable[..., Node] | None = None  # on nodes; may return NotImplemented to get the library call
     elementwise: bool = False  # each result depends only on the broadcast operands at the same index
-    can_fail: bool = True  # on some values, though their shapes and dtypes suit; elementwise operations cannot
+    can_fail: bool = True  # on some values, though their shapes and dtypes suit; ignored if it is elementwise
     # From a node, the axes of its only operand that each result needs whole. The others keep their places.
     spans: Callable[[Node], tuple[int, ...]] | None = None
     # From a node and a region of it, the region that it reads of each operand. The rules are in `graph.regions`.

@@ -89,10 +89,15 @@ def definition(node: Node) -> Node | None:
     """A composite node in terms of other operations on the same operands, or None if it has no definition."""
     if node.op.expand is None or (expanded := node.op.expand(*node.args, **node.attrs)) is NotImplemented:
         return None
-    for part in topological([expanded], node.args):
+    return in_place_of(node, expanded)
+
+
+def in_place_of(node: Node, replacement: Node) -> Node:
+    """Give a replacement's new operations the node's origin, so that messages point at what the user wrote."""
+    for part in topological([replacement], node.args):
         if part.args and part not in node.args:
             part.origin = node.origin
-    return expanded
+    return replacement
 
 
 def expand(roots: Sequence[Node], keep: Callable[[Node], bool] = lambda node: False) -> list[Node]:

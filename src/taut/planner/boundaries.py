@@ -8,6 +8,7 @@ from typing import NamedTuple
 from taut.dtypes import is_float
 from taut.graph import Node, Operation
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
+from taut.graph.reductions import REDUCTIONS
 from taut.graph.traced import least
 from taut.graph.walk import attribute_key
 from taut.planner.complexes import PARTS
@@ -39,7 +40,7 @@ def reduced_length(node: Node) -> int:
 
 def is_float_product(reduction: Node) -> bool:
     """Tell whether this is a product of floats, which is taken in order and in one piece."""
-    return reduction.op.name == "prod" and is_float(reduction.dtype)
+    return reduction.op is REDUCTIONS["prod"] and is_float(reduction.dtype)
 
 
 def is_outer_product(node: Node) -> bool:
@@ -75,7 +76,7 @@ class Boundaries:
         self.crossing: set[Node] = set()
         self._require_buffers(machine)
         self._limit_recomputation()
-        self._limit_sizes(machine.stages_formulas())
+        self._limit_sizes(machine.stages_formulas)
         if self.crossing:
             self._limit_recomputation()
 
@@ -88,7 +89,7 @@ class Boundaries:
         """Whether kernels of this section read the node from memory."""
         return node in self.stored and not (node in self.crossing and self.sections[node] == section)
 
-    def conclusion(self, node: Node) -> Node:
+    def epilogue(self, node: Node) -> Node:
         """The last of the nodes that only finish this one, as a division finishes a mean."""
         while node not in self.roots and node not in self.stored and len(self.users[node]) == 1:
             (user,) = self.users[node]
@@ -107,9 +108,7 @@ class Boundaries:
             views.append(node)
             node = node.args[0]
         shrinks = views and node not in self.stored and volume(views[0]) < volume(node)
-        if views and (shrinks or node.op in WORDS):
-            node, views = views[0], []
-        self.store(node, reason)
+        self.store(views[0] if views and (shrinks or node.op in WORDS) else node, reason)
 
     def _require_buffers(self, machine: Machine) -> None:
         for node in self.order:
@@ -131,7 +130,7 @@ class Boundaries:
             elif node.op in KERNEL_REDUCTIONS:
                 self._classify(node, machine)
         for node in self.split:
-            self.store(self.conclusion(node), "its reduction must end before anything uses it")
+            self.store(self.epilogue(node), "its reduction must end before anything uses it")
 
     def _classify(self, reduction: Node, machine: Machine) -> None:
         (operand,), axes, length = reduction.args, reduction.attrs["axes"], reduced_length(reduction)
@@ -186,7 +185,7 @@ class Boundaries:
                 self.store(node, "it is costly and used in several places")
             if node.op is REQUIRE and node not in wholly_computed:
                 self.store(node, "all of it must be checked")
-            if node in self.split and not self.users[self.conclusion(node)]:
+            if node in self.split and not self.users[self.epilogue(node)]:
                 needs = {squeezed(node.args[0].dims): 1}  # it shares the pass that stores results of this shape
             elif node in self.split:
                 needs = {(waits[node], node.args[0].shape, node.attrs["axes"]): 1}

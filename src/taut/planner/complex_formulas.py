@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taut.graph.algebra import Real, halves, like, multiply_add, where
+from taut.graph.algebra import Real, like, multiply_add, split_significand, where
 from taut.graph.leaves import CONSTANT
 
 _MULTIPLIED_EXPONENTS = 100  # NumPy multiplies a smaller whole power out
@@ -124,7 +124,7 @@ def _log(z: Complex) -> Complex:
 
 
 def _lost_from_square(x: Real, square: Real) -> Real:
-    high, low = halves(x)
+    high, low = split_significand(x)
     return multiply_add(low, low, multiply_add(high + high, low, multiply_add(high, high, -square)))
 
 

@@ -76,12 +76,12 @@ class Gpu:
     aligned: bool = True  # every input starts at a multiple of VECTOR_BYTES
     scalars: frozenset[int] = frozenset()  # inputs of rank 0 that are passed by value
     has_library: bool = False  # CuPy is there for library calls
+    tiles = False
+    sorts = False
+    stages_formulas = False
 
     def delegate(self, roots: list[Node]) -> list[Node]:
         return delegate(roots) if self.has_library else roots
-
-    def stages_formulas(self) -> bool:
-        return False
 
     def splits(self, length: int, outputs: int | None, along_memory: bool) -> bool:
         outputs = outputs or 1
@@ -110,14 +110,6 @@ class Gpu:
     @property
     def scatters(self) -> bool:
         return self.has_library
-
-    @property
-    def tiles(self) -> bool:
-        return False
-
-    @property
-    def sorts(self) -> bool:
-        return False
 
     def sweeps(self, rows: int, columns: int) -> bool:
         return False

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 from taut.graph import Node
 from taut.graph.movement import LAY_OUT, RESHAPE
 from taut.planner.boundaries import SIZE_LIMIT, Boundaries, is_short_stack
+from taut.planner.domains import Domain
 from taut.planner.indices import dense_strides, squeezed
 from taut.planner.layouts import Strides, innermost_axis, memory_order
 from taut.planner.loops import worth_unrolling
@@ -15,7 +16,6 @@ from taut.planner.lowering import Lowering, NeedsBuffer, Refine, Seams
 from taut.planner.machine import Machine
 from taut.planner.memory import Address, Storage
 from taut.planner.nest import SHUFFLE_LIMIT, Nest
-from taut.planner.regions import Region
 from taut.planner.scattering import scattering
 from taut.planner.simplify import KERNEL_REDUCTIONS, KERNEL_SCANS, LEAVES, PUT
 from taut.planner.tiling import as_product
@@ -147,7 +147,7 @@ class Grouper:
     def lower_into(self, members: tuple[Node, ...], targets: Mapping[Node, Address]) -> list[Nest] | None:
         """A group's nests with some members stored elsewhere, if that needs no other change."""
         try:
-            return None if members[0] in self._boundaries.library else self._lower_regions(members, targets).nests
+            return None if members[0] in self._boundaries.library else self._lower_domains(members, targets).nests
         except NeedsBuffer:
             return None
 
@@ -155,10 +155,10 @@ class Grouper:
         boundaries = self._boundaries
         while members[0] not in boundaries.library:
             try:
-                return self._lower_regions(members, {})
+                return self._lower_domains(members, {})
             except NeedsBuffer as need:
                 choices = (
-                    boundaries.conclusion(need.node) if need.node.op in KERNEL_REDUCTIONS else need.node,
+                    boundaries.epilogue(need.node) if need.node.op in KERNEL_REDUCTIONS else need.node,
                     need.node,
                 )
                 fresh = [
@@ -174,7 +174,7 @@ class Grouper:
                 break
         return Group(members, is_library_call=members[0] in boundaries.library)
 
-    def _lower_regions(self, members: tuple[Node, ...], targets: Mapping[Node, Address]) -> Group:
+    def _lower_domains(self, members: tuple[Node, ...], targets: Mapping[Node, Address]) -> Group:
         jobs = [(node, targets.get(node) or self._memory.own(node), True) for node in members]
         if members[0].op is RESHAPE:  # its buffer is row-major, so it can be filled in its operand's shape
             (operand,) = members[0].args
@@ -187,29 +187,29 @@ class Grouper:
         shape = max((squeezed(node.dims) for node, _, _ in jobs), key=len)
         reduction = self._reductions.get(members[0])
         kept = _kept_positions(reduction) if reduction else ()
-        pending = [Region.covering(shape)]
+        pending = [Domain.covering(shape)]
         while pending:
-            region = pending.pop()
-            lowering = Lowering(self._boundaries, self._memory, region, self._section(members))
+            domain = pending.pop()
+            lowering = Lowering(self._boundaries, self._memory, domain, self._section(members))
             try:
                 for node, target, compute in jobs:
-                    index = region.index if squeezed(node.dims) == shape else tuple(region.index[k] for k in kept)
+                    index = domain.index if squeezed(node.dims) == shape else tuple(domain.index[k] for k in kept)
                     lowering.store(node, index, target, compute=compute)
             except Refine as refinement:
-                pending.append(refinement.region)
+                pending.append(refinement.domain)
                 continue
             except Seams as seams:
-                parts = self._divide(region, seams, *jobs[-1][:2])
+                parts = self._divide(domain, seams, *jobs[-1][:2])
                 pieces += 0 if len(members) == 1 and _is_copy_of(members[0], seams.node) else len(parts) - 1
                 if pieces > _PIECE_LIMIT:
                     raise NeedsBuffer(seams.node, "its parts would make too many kernels") from None
                 pending += reversed(parts)
                 continue
             nest = lowering.nest()
-            tiny = worth_unrolling(nest) if len(region.unrolled) < 2 else []
+            tiny = worth_unrolling(nest) if len(domain.unrolled) < 2 else []
             if tiny and not short_rows(nest) and not (self._machine.tiles and as_product(nest)):
-                axes = region.outer_loops + region.inner_loops
-                pending.append(region.unroll([axes[position] for position in tiny]))
+                axes = domain.outer_loops + domain.inner_loops
+                pending.append(domain.unroll([axes[position] for position in tiny]))
                 continue
             group.nests.append(nest)
             group.computed |= lowering.computed
@@ -217,21 +217,21 @@ class Grouper:
             group.nests.append(scattering(members[0], jobs[0][1].buffer, self._memory))
         return group
 
-    def _divide(self, region: Region, seams: Seams, node: Node, target: Address) -> Sequence[Region]:
-        if seams.axis in (region.inner or ()):
+    def _divide(self, domain: Domain, seams: Seams, node: Node, target: Address) -> Sequence[Domain]:
+        if seams.axis in (domain.inner or ()):
             raise NeedsBuffer(seams.node, "a reduction runs across its parts")
         nearest = innermost_axis(node.dims, target.strides)
         assert nearest is not None
         position = len(squeezed(node.dims[:nearest]))
-        interleaves = any(axis == seams.axis for axis, _ in region.index[position].scales)
+        interleaves = any(axis == seams.axis for axis, _ in domain.index[position].scales)
         together = interleaves or is_short_stack(seams.node)
         if (
             together
-            and region.lengths[seams.axis] <= SHUFFLE_LIMIT
-            and (len(region.outer_loops) > 1 or is_short_stack(seams.node))
+            and domain.lengths[seams.axis] <= SHUFFLE_LIMIT
+            and (len(domain.outer_loops) > 1 or is_short_stack(seams.node))
         ):
-            return [region.unroll([seams.axis])]
-        return region.cut(seams.axis, seams.positions)
+            return [domain.unroll([seams.axis])]
+        return domain.cut(seams.axis, seams.positions)
 
 
 def _layout(node: Node, strides: Strides) -> Hashable:

@@ -12,6 +12,7 @@ from taut.dtypes import DType
 # What a kernel returns, or-ed together. Zero means that all is well.
 SAW_NON_FINITE = 1
 BROKE_REQUIREMENT = 2
+CHECKS = ("watch_finite", "require")  # the terms that report those
 
 # A float sum adds this many values to each lane before it folds them into a total that carries its own error.
 SUM_RUN = 16

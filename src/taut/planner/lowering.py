@@ -19,6 +19,7 @@ from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, 
 from taut.graph.traced import is_traced
 from taut.planner.boundaries import Boundaries, reduced_length
 from taut.planner.complexes import PARTS
+from taut.planner.domains import Domain
 from taut.planner.indices import (
     ZERO,
     Affine,
@@ -36,17 +37,16 @@ from taut.planner.indices import (
 from taut.planner.kernel import COMBINERS, Term
 from taut.planner.memory import Address, Storage
 from taut.planner.nest import Nest, Place
-from taut.planner.regions import Region
 from taut.planner.simplify import GATHER, KERNEL_REDUCTIONS, KERNEL_SCANS
 
 _BYTE = np.dtype(np.uint8)
 
 
 class Refine(Exception):
-    """Lowering must start again with this region."""
+    """Lowering must start again with this domain."""
 
-    def __init__(self, region: Region) -> None:
-        self.region = region
+    def __init__(self, domain: Domain) -> None:
+        self.domain = domain
 
 
 class Seams(Exception):
@@ -71,12 +71,12 @@ def _index_of_operand(user: Node, arg: Node, index: Index) -> Index:
 
 
 class Lowering:
-    def __init__(self, boundaries: Boundaries, memory: Storage, region: Region, section: int | None) -> None:
+    def __init__(self, boundaries: Boundaries, memory: Storage, domain: Domain, section: int | None) -> None:
         self._section = section
         self._boundaries = boundaries
         self._memory = memory
-        self._region = region
-        self._axes = region.outer_loops + region.inner_loops
+        self._domain = domain
+        self._axes = domain.outer_loops + domain.inner_loops
         self._terms: dict[Term, int] = {}
         self._values: dict[tuple[Node, Index], int] = {}
         self._stores: list[tuple[int, Place]] = []
@@ -87,7 +87,7 @@ class Lowering:
 
     def store(self, node: Node, where: Index, target: Address, *, compute: bool) -> None:
         """Add a store at `where`, which leaves out axes of length 1. `compute` computes even a node that is stored."""
-        for bare in self._region.copies(where):
+        for bare in self._domain.copies(where):
             given = iter(bare)
             index = tuple([ZERO if length == 1 else next(given) for length in node.dims])
             if node.dtype.kind == "c":
@@ -99,8 +99,8 @@ class Lowering:
                 self._stores.append((self._bytes.get(term, term), self._place(target, index)))
 
     def nest(self) -> Nest:
-        lengths = tuple([self._region.lengths[axis] for axis in self._axes])
-        nest = Nest(lengths, len(self._region.outer_loops), tuple(self._terms), tuple(self._stores))
+        lengths = tuple([self._domain.lengths[axis] for axis in self._axes])
+        nest = Nest(lengths, len(self._domain.outer_loops), tuple(self._terms), tuple(self._stores))
         return nest.storing(nest.stores) if self._bytes else nest
 
     def _term(self, op: str, dtype: DType, args: Sequence[int] = (), detail: Any = None) -> int:
@@ -186,7 +186,7 @@ class Lowering:
 
     def _viewed(self, view: Node, index: Index) -> Index:
         try:
-            return operand_index(view, index, self._region.lengths)
+            return operand_index(view, index, self._domain.lengths)
         except NotAffine as failure:
             self._not_affine(view, failure)
 
@@ -208,19 +208,19 @@ class Lowering:
         """A cast of a counter, without the int64 that would halve the lanes of the whole kernel."""
         source = cast.args[0]
         while source.op in (INDEX, BROADCAST):
-            source, index = source.args[0], operand_index(source, index, self._region.lengths)
+            source, index = source.args[0], operand_index(source, index, self._domain.lengths)
         if source.op is not IOTA or source.dims[0] >= 2**31:
             return None
         return self._term("astype", cast.dtype, [self._position(index[0], INT32)])
 
     def _not_affine(self, node: Node, failure: NotAffine) -> NoReturn:
-        if failure.axis is None or failure.axis in self._region.unrolled:
+        if failure.axis is None or failure.axis in self._domain.unrolled:
             raise NeedsBuffer(node, "its elements are read in an order that needs divisions") from None
-        raise Refine(self._region.split(failure.axis, failure.factor)) from None
+        raise Refine(self._domain.split(failure.axis, failure.factor)) from None
 
     def _side(self, node: Node, position: Affine, seams: Sequence[int]) -> int:
-        """How many of the ascending seams are at or before `position`, which must be the same all over the region."""
-        least, greatest = position.bounds(self._region.lengths)
+        """How many of the ascending seams are at or before `position`, which must be the same all over the domain."""
+        least, greatest = position.bounds(self._domain.lengths)
         first, last = bisect_right(seams, least), bisect_right(seams, greatest)
         if first == last:
             return first
@@ -243,7 +243,7 @@ class Lowering:
         (base, value), key = node.args, node.attrs["key"]
         ranges = key_spans(key, node.dims)
         spans = [(r.start, r.last + 1) if r.step > 0 else (r.last, r.start + 1) for r in ranges]
-        reaches = [a.bounds(self._region.lengths) for a in index]
+        reaches = [a.bounds(self._domain.lengths) for a in index]
         if any(high < start or low >= stop for (low, high), (start, stop) in zip(reaches, spans, strict=True)):
             return self._value(base, index)
         for a, span in zip(index, spans, strict=True):
@@ -255,13 +255,13 @@ class Lowering:
             counts.append(count)
         inside = iter(counts)
         parts = [ZERO if entry is None else next(inside) for entry in key]
-        region = tuple(
+        within = tuple(
             [part for part, entry in zip(parts, key, strict=True) if entry is None or isinstance(entry, Slice)]
         )
-        return self._value(value, broadcast_index(region, value.dims))
+        return self._value(value, broadcast_index(within, value.dims))
 
     def _count_of_steps(self, node: Node, distance: Affine, step: int) -> Affine | None:
-        """`distance / step`, or None if that is nowhere whole. The region is refined until it is one or the other."""
+        """`distance / step`, or None if that is nowhere whole. The domain is refined until it is one or the other."""
         uneven = [(axis, scale) for axis, scale in distance.scales if scale % step]
         if not uneven:
             whole = Affine(distance.constant // step, tuple([(axis, scale // step) for axis, scale in distance.scales]))
@@ -269,11 +269,11 @@ class Lowering:
         if len(uneven) > 1:
             raise NeedsBuffer(node, "its parts do not line up with the loops")
         ((axis, scale),) = uneven
-        length, period = self._region.lengths[axis], abs(step) // gcd(step, scale)
+        length, period = self._domain.lengths[axis], abs(step) // gcd(step, scale)
         if length >= 2 * period:
             if length % period:
                 raise Seams(node, axis, [length - length % period])
-            raise Refine(self._region.split(axis, period))
+            raise Refine(self._domain.split(axis, period))
         hits = [position for position in range(length) if (distance.constant + scale * position) % step == 0]
         if hits:
             raise Seams(node, axis, sorted({*hits, *(hit + 1 for hit in hits)} - {0, length}))
@@ -301,8 +301,8 @@ class Lowering:
 
     def _scanned(self, node: Node, index: Index) -> int:
         axes = {axis for axis, _ in index[node.attrs["axis"]].scales}
-        if axes and self._region.inner is None:
-            raise Refine(replace(self._region, inner=tuple(axis for axis in self._region.lengths if axis in axes)))
+        if axes and self._domain.inner is None:
+            raise Refine(replace(self._domain, inner=tuple(axis for axis in self._domain.lengths if axis in axes)))
         value = self._value(node.args[0], index)
         return self._term("scan", node.dtype, [value], node.op.name.removeprefix("cum")) if axes else value
 
@@ -332,22 +332,22 @@ class Lowering:
         return self._term("astype", INT64, [found])
 
     def _reduced(self, node: Node, index: Index) -> int:
-        region, (operand,), name = self._region, node.args, node.op.name
+        domain, (operand,), name = self._domain, node.args, node.op.name
         shape = [operand.dims[axis] for axis in node.attrs["axes"]]
         used = {axis for a in index for axis, _ in a.scales}
-        repeated = tuple(axis for axis in region.outer_loops if axis not in used)
-        if region.inner is None:
-            raise Refine(replace(region, inner=repeated) if repeated else region.with_new_inner(squeezed(shape)))
-        lengths = [region.lengths[axis] for axis in region.inner]
-        if repeated or self._reducing or used & set(region.inner) or prod(lengths) != reduced_length(node):
+        repeated = tuple(axis for axis in domain.outer_loops if axis not in used)
+        if domain.inner is None:
+            raise Refine(replace(domain, inner=repeated) if repeated else domain.with_new_inner(squeezed(shape)))
+        lengths = [domain.lengths[axis] for axis in domain.inner]
+        if repeated or self._reducing or used & set(domain.inner) or prod(lengths) != reduced_length(node):
             raise NeedsBuffer(node, "its reduction runs over other axes than the loops around it")
-        flat = combine([along(axis) for axis in region.inner], dense_strides(lengths))
+        flat = combine([along(axis) for axis in domain.inner], dense_strides(lengths))
         try:
-            reduced = unflatten(flat, shape, region.lengths)
+            reduced = unflatten(flat, shape, domain.lengths)
         except NotAffine as failure:
             self._not_affine(node, failure)
         outside, self._reducing = self._reducing, node in self._boundaries.split
-        values = [self._value(operand, self._at(node, index, copy)) for copy in region.copies(reduced)]
+        values = [self._value(operand, self._at(node, index, copy)) for copy in domain.copies(reduced)]
         self._reducing = outside
         if not name.startswith("arg"):
             return self._term("reduce", node.dtype, [self._fold(node, values)], name)

@@ -9,7 +9,7 @@ from math import prod
 from typing import NamedTuple
 
 from taut.dtypes import DType, is_float
-from taut.planner.kernel import Term
+from taut.planner.kernel import CHECKS, Term
 from taut.planner.primitives import COSTS
 
 # Up to this stride, vectors are loaded whole and shuffled. Axes up to this length can be unrolled.
@@ -36,7 +36,7 @@ class Scratch:
 
 
 def lane_bytes(dtype: DType) -> int:
-    """A 16-bit float is computed as a float32."""
+    """Give the bytes of one lane in a register, where a 16-bit float is a float32."""
     return max(dtype.itemsize, 4 * is_float(dtype))
 
 
@@ -113,7 +113,7 @@ class Nest:
 
     @property
     def can_fail(self) -> bool:
-        return any(term.op in ("require", "watch_finite") for term in self.terms)
+        return any(term.op in CHECKS for term in self.terms)
 
     def _vector_terms(self) -> list[Term]:
         return [term for term, mask in zip(self.terms, self.masks, strict=True) if mask >> self.vector & 1]
@@ -149,7 +149,7 @@ class Nest:
         }
         return sum(touched.values())
 
-    def scatters(self) -> bool:
+    def moves_single_lanes(self) -> bool:
         """Whether it moves some vector one lane at a time."""
         moved = [term.args[0] for term in self.terms if term.op == "load" and term.args]
         strided = {place for place, _ in self.accesses if not -1 <= place.steps[self.vector] <= SHUFFLE_LIMIT}

@@ -55,9 +55,9 @@ class LibraryCall(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """An input that is written to is changed only after every launch that could fail.
+    """A plan changes a written input only after every launch that could fail.
 
-    It must not overlap another input.
+    That input must not overlap another.
     """
 
     buffers: tuple[Buffer, ...]

@@ -11,6 +11,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import BOOL, FLOAT32, INT32, INT64, DType, fits_kernels, is_float
+from taut.functions.folds import ACCUMULATE
 from taut.functions.statistics import TOTAL_WEIGHT
 from taut.graph import Node, Operation, Slice
 from taut.graph.algebra import MULTIPLY_ADD
@@ -47,7 +48,7 @@ _INFALLIBLE = _MOVE_PARTS | KERNEL_SCANS | {IOTA, CONCATENATE, UPDATE, *_IDENTIT
 
 
 def library_reason(node: Node) -> str | None:
-    """Why NumPy computes this node, if it does."""
+    """Say why NumPy computes this node, or give None if a kernel does."""
     if node.op in LEAVES:
         return None
     if not (
@@ -143,7 +144,7 @@ def _rewrite(node: Node) -> Node:
         return _reduction(node)
     if node.op in KERNEL_SCANS and node.args[0].dtype != node.dtype:
         return node.op(graph.astype(node.args[0], node.dtype), axis=node.attrs["axis"], dtype=node.dtype)
-    if node.op.name == "accumulate" and node.attrs["ufunc"] in _RUNNING_EXTREMES and node.dtype.kind in "iuf":
+    if node.op is ACCUMULATE and node.attrs["ufunc"] in _RUNNING_EXTREMES and node.dtype.kind in "iuf":
         scan = _RUNNING_EXTREMES[node.attrs["ufunc"]]
         return scan(graph.astype(node.args[0], node.dtype), axis=node.attrs["axis"])
     if node.op is TOTAL_WEIGHT:

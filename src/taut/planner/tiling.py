@@ -7,6 +7,7 @@ whose additions do not wait for one another.
 from dataclasses import replace
 
 from taut.planner.jamming import ROWS, side_by_side
+from taut.planner.kernel import CHECKS
 from taut.planner.loops import arrange
 from taut.planner.nest import SHUFFLE_LIMIT, Nest, term_cost
 
@@ -27,7 +28,7 @@ def as_product(nest: Nest) -> Nest | None:
         return None
     nest = arrange(nest, across_outputs=True)
     summed = [(term, mask) for term, mask in zip(nest.terms, nest.masks, strict=True) if mask >> nest.outer]
-    if any(term.op in ("require", "watch_finite") or (term.op == "load" and term.args) for term, _ in summed):
+    if any(term.op in CHECKS or (term.op == "load" and term.args) for term, _ in summed):
         return None
     loads = [(term.detail.steps, mask) for term, mask in summed if term.op == "load"]
     wide = [axis for axis in range(nest.outer) if nest.lengths[axis] >= _FEWEST_COLUMNS]

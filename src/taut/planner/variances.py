@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from taut import graph
 from taut.dtypes import is_float
 from taut.graph import Node, apply
+from taut.graph.elementwise import CAST
 from taut.graph.leaves import CONSTANT, SIZE
 from taut.graph.reductions import REDUCTIONS
 from taut.planner.boundaries import reduced_length
@@ -48,7 +49,7 @@ def _divides_by(mean: Node, count: int, like: Node) -> bool:
     if mean.op.name not in ("divide", "multiply"):
         return False
     factor, is_division = mean.args[1], mean.op.name == "divide"
-    if factor.op.name == "astype" and factor.args[0].op is SIZE:
+    if factor.op is CAST and factor.args[0].op is SIZE:
         return is_division and bool(factor.args[0].attrs["size"] == count)
     return factor.op is CONSTANT and bool(factor.attrs["value"] == like.dtype.type(count if is_division else 1 / count))
 

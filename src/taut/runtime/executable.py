@@ -61,7 +61,7 @@ class Executable(ABC):
 
     @abstractmethod
     def _tasks(self) -> Iterator[Task]:
-        """Yields one for each of the plan's steps."""
+        """Yield a task for each of the plan's steps."""
 
 
 def _nothing() -> None:

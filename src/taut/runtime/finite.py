@@ -22,7 +22,7 @@ def can_be_non_finite(dtype: DType) -> bool:
 
 
 def non_finite(array: Any) -> Array:
-    """Where the NaNs and infinities are."""
+    """Give a mask of the NaNs and infinities."""
     array = np.asarray(on_host(array))
     return np.asarray(~np.isfinite(array)) if can_be_non_finite(array.dtype) else np.broadcast_to(False, array.shape)
 

@@ -8,8 +8,9 @@ import numpy as np
 from taut.codegen.target import host
 from taut.dtypes import Array
 from taut.graph import Node
+from taut.planner.cpu import Cpu
 from taut.planner.kernel import Kernel
-from taut.planner.machine import Cpu, Machine
+from taut.planner.machine import Machine
 from taut.planner.plan import Plan
 from taut.runtime.executable import Executable, HostExecutable
 from taut.runtime.kernels import module_of

@@ -82,7 +82,7 @@ class Route(NamedTuple):
 
 
 def pack_tuple(*items: Any) -> tuple[Any, ...]:
-    """Where this makes an answer, native code needs no Python."""
+    """Pack results into a tuple. Native code recognises this function, and does the same without Python."""
     return items
 
 

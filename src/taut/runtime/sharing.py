@@ -37,7 +37,7 @@ def shared(node: Node, function: Callable[..., Any], order: Sequence[int]) -> Ca
         return function
     if node.op.spans is last_two_axes and max(node.args[0].dims[-2:]) > _LARGEST_MATRIX:
         return function
-    return _Shared(function, node.op.spans(node) if node.op.spans else None, order)
+    return _ThreadedCall(function, node.op.spans(node) if node.op.spans else None, order)
 
 
 def _scipy_is_quiet() -> bool:
@@ -46,7 +46,7 @@ def _scipy_is_quiet() -> bool:
     return not special or all(action == "ignore" for error, action in special.geterr().items() if error != "memory")
 
 
-class _Shared:
+class _ThreadedCall:
     """With `spans`, the one operand is not cut along those axes. Otherwise the operands are broadcast."""
 
     def __init__(self, function: Callable[..., Any], spans: Container[int] | None, order: Sequence[int]) -> None:

@@ -51,7 +51,7 @@ class Specialization:
         )
 
     def neighbours(self) -> list[tuple[int, int, bool]]:
-        """Each array with each other that is written, and whether they must be the same array, or else apart."""
+        """Pair each array input with each written one, and say whether they must be the same array, or else apart."""
         arrays = [k for k, signature in enumerate(self.signatures) if issubclass(signature.type, np.ndarray)]
         pairs = product(arrays, self.runner.written)
         return [(k, target, (k, target) in self.layout.twins) for k, target in pairs if k != target]

@@ -1,4 +1,4 @@
-"""The loops of a kernel: tiles, then the outer axes, then a pass over the inner axes for each stage.
+"""The loops of a kernel: tiles, then the outer axes, then a pass over the inner axes for each level of reductions.
 
 A loop's body is written once. Its last vector is moved back to end with the axis, so there is no scalar remainder to
 compile and no masked access. Sums leave out the lanes that this repeats. What is overwritten is loaded one vector
@@ -45,9 +45,9 @@ class _Loops(StagingWriter):
             if kernel.transposed and kernel.inner:
                 along = self.indices[kernel.vector], function.constant(kernel.lanes)
                 self.copy_in(along, (function.constant(0), self.word(kernel.outer)))
-            for stage, current in enumerate(self.passes.passes, 1):
+            for level, current in enumerate(self.passes.passes, 1):
                 self._pass(current)
-                self.compute(self.passes.once_per_row(stage))
+                self.compute(self.passes.once_per_row(level))
             if not kernel.inner:
                 self._prefetch_lone_stream()
             self.copy_out()

@@ -13,8 +13,8 @@ from taut.codegen.function import Function
 from taut.codegen.ir import I32, I64, PTR, Type, Value
 from taut.codegen.predicates import NOT_ARITHMETIC, Predicate
 from taut.codegen.terms import TermWriter
+from taut.planner.cpu import UNSTAGED_WORK
 from taut.planner.kernel import Access, Kernel, Store, Stride, Term
-from taut.planner.machine import UNSTAGED_WORK
 from taut.planner.nest import lane_bytes, term_cost
 
 # In the units of COSTS. A stage runs on to the second length, if that keeps a choice together with its `where`.

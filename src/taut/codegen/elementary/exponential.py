@@ -15,11 +15,11 @@ from taut.codegen.floats import (
     fma,
     format_of,
     from_bits,
-    halves,
     mended,
     ordered_sum,
     polynomial,
     sign_bit,
+    split_significand,
     unsigned,
 )
 from taut.codegen.ir import Value, intrinsic, maximum, minimum
@@ -164,7 +164,7 @@ def tanh(x: Value) -> Value:
     below, above = scale - 1.0, scale + 1.0
     excess = r * r * polynomial(r * r, X_COTH[x.type.bits])  # q - 1
     if not x.function.target.has_fma:
-        base = halves(base)[0]  # short enough for exact products
+        base = split_significand(base)[0]  # short enough for exact products
     with_q, with_r = fma(base, above, -below), fma(base, below, -above)
     distance = fma(with_q, excess, fma(with_r, r, with_q))
     return flip_sign(base - distance / fma(above, excess, fma(below, r, above)), sign_bit(x))

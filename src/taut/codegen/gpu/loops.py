@@ -14,7 +14,7 @@ from taut.codegen.gpu.memory import GLOBAL, ThreadWriter
 from taut.codegen.gpu.teams import barrier, exchanges, special_register
 from taut.codegen.ir import I32, Type, Value, integer, intrinsic
 from taut.codegen.row_passes import Pass
-from taut.planner.kernel import Kernel, Store
+from taut.planner.kernel import CHECKS, Kernel, Store
 
 
 def emit_kernel(module: Module, name: str, kernel: Kernel) -> None:
@@ -51,7 +51,7 @@ class _Loops(ThreadWriter):
             self._rows(*_clamped(first + row, self.index_word(self.grid.total_word)))
         else:
             self._elements(*_clamped(first + thread, self.index_word(self.grid.total_word)))
-        if any(term.op in ("watch_finite", "require") for term in self.kernel.terms):
+        if any(term.op in CHECKS for term in self.kernel.terms):
             with function.when((status := self.status()).ne(0), rare=True):
                 function.effect(
                     f"atomicrmw or {self.parameter(self.grid.pointers).to(GLOBAL)}, {status} monotonic", I32
@@ -99,13 +99,13 @@ class _Loops(ThreadWriter):
         self._length = self._row_length()
         resident = self._copies_from(self._member) if threads.resident else []
         across = exchanges(threads, kernel.lanes if kernel.vector >= kernel.outer else 1)
-        for stage, current in enumerate(self.passes.passes, 1):
+        for level, current in enumerate(self.passes.passes, 1):
             accumulators = {term: self.start_reduction(term) for term in current.reductions}
             self.start_scans(current.terms)
             with nullcontext(resident) if resident else self._along_row(accumulators) as copies:
                 self._run(copies, current, accumulators)
             row.values |= {term: accumulator.total(across) for term, accumulator in accumulators.items()}
-            self._compute_in(row, self.passes.once_per_row(stage))
+            self._compute_in(row, self.passes.once_per_row(level))
             for copy in resident:
                 copy.values |= row.values
         if self.passes.row_stores:

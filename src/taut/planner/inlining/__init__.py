@@ -8,7 +8,13 @@ from collections.abc import Sequence
 
 from taut import graph
 from taut.dtypes import fits_kernels
+from taut.functions.einstein import EINSUM
+from taut.functions.folds import ACCUMULATE
+from taut.functions.products import MATMUL
+from taut.functions.sorting import MEDIAN, SORT
+from taut.functions.statistics import CORRCOEF, COV
 from taut.graph import Node
+from taut.graph.walk import in_place_of
 from taut.planner.complexes import has_parts
 from taut.planner.inlining import factorizations, folds, members, moments, networks, products, ranks, scatters, searches
 from taut.planner.inlining.rules import Rules
@@ -27,9 +33,7 @@ _RULES: Rules = {
     **scatters.RULES,
 }
 # Calls that may break a requirement once they are inlined, even if NumPy would raise nothing.
-MAY_STOP = {
-    op for op in _RULES if op.name not in ("matmul", "einsum", "sort", "median", "accumulate", "cov", "corrcoef")
-}
+MAY_STOP = _RULES.keys() - {MATMUL, EINSUM, SORT, MEDIAN, ACCUMULATE, COV, CORRCOEF}
 _OF_COMPLEX = {*products.RULES, *factorizations.RULES}
 
 
@@ -48,10 +52,7 @@ def inlined(node: Node, rules: Rules = _RULES) -> Node | None:
     # A library call's result is row-major.
     replacement = graph.astype(replacement, node.dtype)
     replacement = graph.lay_out(replacement) if node.ndim > 1 and replacement.op is not PUT else replacement
-    for part in graph.topological([replacement], node.args):
-        if part.args and part not in node.args:
-            part.origin = node.origin
-    return replacement
+    return in_place_of(node, replacement)
 
 
 def inline_calls(roots: Sequence[Node], machine: Machine) -> list[Node]:

@@ -11,6 +11,7 @@ import numpy as np
 from taut.dtypes import Array, DType
 from taut.graph import Node
 from taut.graph.reference import evaluate_node
+from taut.planner.kernel import CHECKS
 from taut.planner.layouts import memory_order
 from taut.planner.plan import Buffer, Launch, LibraryCall, Plan, Window
 from taut.runtime.cuda import interop
@@ -146,7 +147,7 @@ def _suits_cupy(call: LibraryCall) -> bool:
 def fallible_runs(plan: Plan) -> tuple[set[int], set[int]]:
     """The positions of the first and of the last step in each run of launches that can fail."""
     launches = ((position, step) for position, step in enumerate(plan.steps) if isinstance(step, Launch))
-    found = {k for k, step in launches if any(term.op in ("require", "watch_finite") for term in step.kernel.terms)}
+    found = {k for k, step in launches if any(term.op in CHECKS for term in step.kernel.terms)}
     return {k for k in found if k - 1 not in found}, {k for k in found if k + 1 not in found}
 
 

@@ -1,4 +1,4 @@
-"""The part of a result that one loop nest computes, and the ways to refine it so that every index stays affine."""
+"""The iteration domain of one loop nest, and the ways to refine it so that every index stays affine."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from taut.planner.indices import Affine, Index, along, identity, replace_axes
 
 
 @dataclass(frozen=True)
-class Region:
+class Domain:
     lengths: Mapping[int, int]  # of the loop axes, none of them 1
     index: Index  # into the result, without its axes of length 1
     inner: tuple[int, ...] | None = None  # the axes that reductions run over, in row-major order, once one is met
     unrolled: frozenset[int] = frozenset()
 
     @staticmethod
-    def covering(shape: Sequence[int]) -> Region:
-        return Region(dict(enumerate(shape)), identity(shape))
+    def covering(shape: Sequence[int]) -> Domain:
+        return Domain(dict(enumerate(shape)), identity(shape))
 
     @property
     def new_axis(self) -> int:
@@ -38,11 +38,11 @@ class Region:
         for positions in product(*(range(self.lengths[axis]) for axis in used)):
             yield replace_axes(index, dict(zip(used, map(Affine, positions), strict=True))) if used else index
 
-    def with_new_inner(self, lengths: Sequence[int]) -> Region:
+    def with_new_inner(self, lengths: Sequence[int]) -> Domain:
         added = dict(enumerate(lengths, self.new_axis))
         return replace(self, lengths={**self.lengths, **added}, inner=tuple(added))
 
-    def split(self, axis: int, factor: int) -> Region:
+    def split(self, axis: int, factor: int) -> Domain:
         """Make an axis two nested loops, the inner one `factor` long."""
         low = self.new_axis
         lengths: dict[int, int] = {}
@@ -52,7 +52,7 @@ class Region:
         inner = self.inner and tuple(a for other in self.inner for a in ((other, low) if other == axis else (other,)))
         return replace(self, lengths=lengths, index=index, inner=inner)
 
-    def cut(self, axis: int, seams: Sequence[int]) -> list[Region]:
+    def cut(self, axis: int, seams: Sequence[int]) -> list[Domain]:
         """The pieces between these positions on an outer axis."""
         pieces = []
         for start, stop in pairwise([0, *seams, self.lengths[axis]]):
@@ -63,5 +63,5 @@ class Region:
             pieces.append(replace(self, lengths=lengths, index=replace_axes(self.index, {axis: position})))
         return pieces
 
-    def unroll(self, axes: Sequence[int]) -> Region:
+    def unroll(self, axes: Sequence[int]) -> Domain:
         return replace(self, unrolled=self.unrolled | set(axes))
