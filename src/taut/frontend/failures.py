@@ -7,8 +7,6 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import INT64
-from taut.functions.indexing import SCATTER
-from taut.functions.scatters import UFUNC_AT
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT
 from taut.graph.movement import BROADCAST, CONCATENATE, LAY_OUT, RESHAPE, TAKE, TRANSPOSE
@@ -32,11 +30,6 @@ def _may_fail(node: Node) -> bool:
 def fallible(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     """Returns the nodes of a graph, beyond the known ones, that can fail on their data."""
     return [node for node in graph.topological(roots, known) if node not in known and _may_fail(node)]
-
-
-def is_unchecked_if_empty(node: Node) -> bool:
-    """Tells whether a node changes an array at positions, which nothing would check if that array were empty."""
-    return node.op in (SCATTER, UFUNC_AT)
 
 
 def checks(risks: Sequence[Node], roots: Sequence[Node]) -> list[Node]:

@@ -263,11 +263,7 @@ class Memory(Inputs):
 
     def take_risks(self, roots: Sequence[Node], operands: Iterable[Node]) -> None:
         """Notes the new nodes that can fail, so that they are computed even if nothing uses them."""
-        risks = failures.fallible(roots, set(operands))
-        for node in () if self.is_graph or self.is_model else filter(failures.is_unchecked_if_empty, risks):
-            for length in node.shape:
-                self.require(self.facts.polynomial(length), 1)
-        self.state.risks += tuple(risks)
+        self.state.risks += tuple(failures.fallible(roots, set(operands)))
 
     def touch(self, buffer: ir.Buffer) -> None:
         """Notes a write to a buffer, after which a checkpoint that refers to it no longer holds."""
