@@ -50,7 +50,7 @@ def compare(seed):
 
 # The last few once aborted LLVM, failed to compile, missed an error, or gave another dtype or layout.
 @pytest.mark.parametrize(
-    "seed", [*SEEDS, 103711, 103655, 108221, 108282, 110034, 123047, 123240, 134100, 200712, 229151]
+    "seed", [*SEEDS, 103711, 103655, 108221, 108282, 110034, 123047, 123240, 134100, 200712, 229151, 243419]
 )
 def test_a_random_program_does_what_it_does_undecorated(seed):
     compare(seed)

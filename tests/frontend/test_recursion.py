@@ -246,14 +246,14 @@ def rotations(z, n):
 
 
 CASES = [
-    (fibonacci, 15), (fibonacci, np.int32(9)), (ackermann, 2, 3), (power, 1.1, 27), (power, 3, 27), (matrix_power, X.reshape(8, 8) / 3, 11),
+    (fibonacci, 15), (fibonacci, np.int32(9)), (ackermann, 2, 3), (power, 1.1, 27), (power, 3, 27),
     (extended_gcd, 1071, 462), (is_even, 31), (spline, X, np.arange(-3.0, 9)), (area, 0.7), (pairwise_sum, X),
     (fft, X), (sorted_by_masks, X), (quicksort, LONG, 0, 4999), (sorted_copy, LONG), (mergesort, LONG),
     (components, np.random.default_rng(3).integers(0, 90, (80, 2)), 90), (areas, WALLS), (queens, 6), (moves, 7),
     (subsets_within, np.arange(1, 15), 0, 20), (counted, SimpleNamespace(calls=0), 10),
     (height, [[k for k in (2 * i + 1, 2 * i + 2) if k < 200] for i in range(200)], 0),
     (position, np.arange(100), 37, 0, 100), (position, np.arange(100), 137, 0, 100), (sum_of_fibonaccis, 12),
-    (v_cycle, np.zeros(129), np.ones(129)), (rotations, 1 + 2j, 9),
+    (v_cycle, np.zeros(129), np.ones(129)), (rotations, 1 + 2j, 9), (matrix_power, X.reshape(8, 8) / 3, 11),
 ]  # fmt: skip
 
 

@@ -19,8 +19,8 @@ from taut.functions.special import SPECIAL
 from taut.graph import apply, reduce
 from taut.graph.complexes import REAL
 from taut.graph.elementwise import WATCH_FINITE
+from taut.graph.sizes import dense_strides
 from taut.planner.gpu import Gpu
-from taut.planner.indices import dense_strides
 from taut.planner.plan import Launch
 from taut.planner.planning import make_plan
 from taut.runtime.cuda.kernels import module_of

@@ -20,7 +20,6 @@ from typing import Any
 import numpy as np
 
 from taut.frontend import (
-    arrays,
     composites,
     containers,
     iteration,
@@ -33,9 +32,12 @@ from taut.frontend import (
     routines,
     rows,
     selections,
+    views,
+    writes,
 )
 from taut.frontend.forms import scalar
 from taut.frontend.objects import Objects
+from taut.frontend.operands import defined
 from taut.frontend.values import (
     UNBOUND,
     Array,
@@ -75,7 +77,7 @@ def _numeric(function: Callable[..., Any], original: Any, ctx: Objects, *args: A
     ctx.held += values
     values = [ctx.number(value) for value in values]
     if all(map(is_constant, values)):
-        return arrays.defined(original, *values)
+        return defined(original, *values)
     if not all(map(numbers.is_numeric, values)):
         raise Unsupported(f"it calls {original.__name__} on {' and '.join(map(name_of, values))}")
     return numbers.each(ctx, lambda *operands: _checked(function, original, ctx, *operands), *values)
@@ -84,7 +86,7 @@ def _numeric(function: Callable[..., Any], original: Any, ctx: Objects, *args: A
 def _checked(function: Callable[..., Any], original: Any, ctx: Objects, *operands: Any) -> Any:
     if all(map(is_constant, operands)):
         return numbers.folded(original, *operands)
-    return arrays.defined(function, ctx, *operands)
+    return defined(function, ctx, *operands)
 
 
 def _range(ctx: Objects, *bounds: Any) -> Range:
@@ -233,7 +235,7 @@ def new_dict(ctx: Objects, source: Any = (), /, **entries: Any) -> Any:
     )
     made = ctx.container(dict, ())
     for pair in (*pairs, *entries.items()):
-        arrays.defined(ctx.set_entry, made, *pair)
+        defined(ctx.set_entry, made, *pair)
     return made
 
 
@@ -299,7 +301,7 @@ def _copy_to(ctx: Objects, target: Any, source: Any, casting: str = "same_kind",
 def _fill_diagonal(ctx: Objects, matrix: Any, value: Any) -> None:
     if not numbers.is_numeric(value := ctx.known(value)):
         raise Unsupported("it fills a diagonal with several values")
-    arrays.assign(ctx, arrays.diagonal(ctx, selections.materialised(ctx, ctx.single(matrix)), writable=True), value)
+    writes.assign(ctx, views.diagonal(ctx, selections.materialised(ctx, ctx.single(matrix)), writable=True), value)
 
 
 def _as_strided(ctx: Objects, x: Any, shape: Any = None, strides: Any = None, *, writeable: Any = True) -> Any:
@@ -310,7 +312,7 @@ def _as_strided(ctx: Objects, x: Any, shape: Any = None, strides: Any = None, *,
         raise Unsupported("it calls as_strided without strides")
     shape = members.attribute(ctx, array, "shape") if ctx.known(shape) is None else shape
     lengths, steps = ([numbers.size(ctx, ctx.known(n)) for n in iteration.listed(ctx, x)] for x in (shape, strides))
-    return arrays.strided(ctx, array, lengths, steps, bool(ctx.constant_of(writeable, "`writeable`")))
+    return views.strided(ctx, array, lengths, steps, bool(ctx.constant_of(writeable, "`writeable`")))
 
 
 def _iterable(ctx: Objects, value: Any) -> bool:

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.frontend import arrays, numbers, rows
+from taut.frontend import numbers, rows
 from taut.frontend.activity import Activity, is_inexact, targets_of
 from taut.frontend.flow import Unmergeable
 from taut.frontend.objects import Objects
+from taut.frontend.operands import defined
 from taut.frontend.taping import PullBack, Tape, naming
 from taut.frontend.values import Array, Choice, Outside, Reference, Scalar, Storage, is_number, type_of
 from taut.functions import Unsupported
@@ -141,7 +142,7 @@ def _differentiated(ctx: Objects, callee: Reference, args: Sequence[Any], kwargs
 
     def pull_back(seeds: Sequence[tuple[Node, Node]], leaves: Sequence[Node]) -> list[Node]:
         with ctx.facts.agreement.unheard():
-            return arrays.defined(derivative.pull_back, seeds, leaves)  # type: ignore[no-any-return]
+            return defined(derivative.pull_back, seeds, leaves)  # type: ignore[no-any-return]
 
     found = iter(_gradients(ctx, pull_back, value, block, arguments))
     gradients = tuple(_mapped(ctx, lambda _: next(found), primal) for primal in primals)

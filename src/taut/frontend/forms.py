@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from taut.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from taut.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, is_large_integer
 from taut.frontend import strides
 from taut.frontend.exits import Exits
 from taut.frontend.values import (
@@ -30,7 +30,7 @@ from taut.frontend.values import (
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
 from taut.graph.leaves import CONSTANT
-from taut.graph.sizes import symbols_of
+from taut.graph.sizes import dense_strides, symbols_of
 from taut.graph.walk import exact
 from taut.ir import program as ir
 
@@ -142,7 +142,7 @@ class Forms(Exits):
         """Returns the node of a number, which may be a constant."""
         if type(value) is Scalar:
             return value.node
-        if type(value) is int and not -(2**63) <= value < 2**63:
+        if is_large_integer(value):
             raise Unsupported("an integer needs over 64 bits")
         return self.constant(value, np.dtype(type(value)))
 
@@ -249,7 +249,7 @@ class Forms(Exits):
             parameters.append(buffer := self.buffer())
             shape = tuple(self.facts.symbol(variable(INT64), 0, 2**48) if n is None else n for n in array.shape)
             steps = (
-                strides.dense(shape, array.order)
+                dense_strides(shape, array.order)
                 if array.is_dense
                 else tuple(
                     self.facts.symbol(variable(INT64), -(2**48), 2**48) if n is None else n for n in array.strides

@@ -13,9 +13,10 @@ import numpy as np
 from taut import graph
 from taut.backend.draws import STATE_WORDS, distribution
 from taut.dtypes import FLOAT64, INT64, DType
-from taut.frontend import arrays, indexing, library, numbers, operators, routines, selections, strides
+from taut.frontend import indexing, library, numbers, operators, routines, selections, strides, writes
 from taut.frontend.loop_prelude import weighted_position, weighted_positions
 from taut.frontend.objects import Objects
+from taut.frontend.operands import defined
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Array, Outside, Reference, Scalar, is_constant, is_number, type_of
 from taut.functions import Unsupported
@@ -282,7 +283,7 @@ def shuffle(ctx: Objects, draw: Draw, x: Any, /) -> None:
         raise Unsupported("it shuffles something other than an array")
     for length in x.view.shape[1:]:  # a Generator draws nothing for empty rows
         ctx.require(length, 1)
-    arrays.assign(ctx, x, permutation(ctx, draw, x))
+    writes.assign(ctx, x, permutation(ctx, draw, x))
 
 
 def _normal_of_arrays(ctx: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
@@ -291,7 +292,7 @@ def _normal_of_arrays(ctx: Objects, draw: Draw, loc: Any = 0.0, scale: Any = 1.0
     ctx.held += [centre, spread]
     shapes = [strides.stand_in(ctx.facts, x.view).shape for x in (centre, spread)]
     shapes += [] if size is None else [tuple(map(ctx.facts.shown, _shape(ctx, size)))]
-    shape = arrays.defined(broadcast_shapes, "normal", *shapes)
+    shape = defined(broadcast_shapes, "normal", *shapes)
     if (
         not shape
         or (size is not None and shape != shapes[-1])

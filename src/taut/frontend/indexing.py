@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from taut import graph
-from taut.frontend import arrays, library, numbers, routines, selections, strides
+from taut.frontend import arrays, library, numbers, routines, selections, strides, views, writes
 from taut.frontend.flow import Flow
+from taut.frontend.operands import define, defined
 from taut.frontend.values import Array, Choice, Scalar, is_number, type_of
 from taut.functions import Raises, Unsupported
 from taut.graph import Dim, Size
@@ -119,7 +120,7 @@ def _viewed(ctx: Flow, array: Array, entries: list[Any]) -> Array:
         all(_is_static(ctx, entry) for entry in entries) and all(map(ctx.facts.is_early, array.view.shape))
     ):
         key = tuple(_shown(ctx, entry) for entry in entries)
-        return arrays.stepped(ctx, array, arrays.defined(graph.index, strides.stand_in(ctx.facts, array.view), key))
+        return views.stepped(ctx, array, defined(graph.index, strides.stand_in(ctx.facts, array.view), key))
     view = array.view
     used = sum(entry is not None and entry is not ... for entry in entries)
     gaps = [k for k, entry in enumerate(entries) if entry is ...]
@@ -220,11 +221,11 @@ def setitem(ctx: Flow, array: Any, key: Any, value: Any) -> None:
     if type(value) is Array and (value.storage, value.view) == (part.storage, part.view):
         return  # the second half of `x[key] += y`
     if not _is_element(array, entries):
-        arrays.assign(ctx, part, value)
+        writes.assign(ctx, part, value)
     elif type(value) is Array and not value.is_scalar and value.ndim:
         raise Unsupported("one element is assigned an array")
     elif _is_put_off(ctx, part) or (type(value) is Array and not value.is_scalar):
-        arrays.assign(ctx, part, value)
+        writes.assign(ctx, part, value)
     else:
         ctx.store(part, ctx.scalar_node(numbers.stored(ctx, ctx.number(value), part.dtype)))
 
@@ -270,11 +271,11 @@ def _stores_one_by_one(ctx: Flow, array: Array, key: tuple[Any, ...], value: Any
         )
     )
     ctx.held += [values, *parts]
-    arrays.assign(ctx, values, value)
+    writes.assign(ctx, values, value)
     ctx.settle()
     for position, part in enumerate(parts):
         if part.ndim:
-            arrays.assign(ctx, part, getitem(ctx, values, position))
+            writes.assign(ctx, part, getitem(ctx, values, position))
         else:
             ctx.store(part, ctx.scalar_node(getitem(ctx, values, position)))
     return True
@@ -289,4 +290,4 @@ def _scatter(ctx: Flow, array: Array, key: tuple[Any, ...], value: Any, is_scann
         library.in_place(ctx, "assignment", np.ndarray.__setitem__, [array], (key, value))
         return
     value = numbers.stored(ctx, value, array.dtype) if numbers.is_numeric(value) else value
-    ctx.write(array, arrays.define(ctx, routines.SETITEM, (array, key, value), {}))
+    ctx.write(array, define(ctx, routines.SETITEM, (array, key, value), {}))

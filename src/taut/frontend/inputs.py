@@ -41,7 +41,7 @@ from taut.frontend.values import (
 )
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
-from taut.graph.sizes import symbols_of
+from taut.graph.sizes import dense_strides, symbols_of
 from taut.ir import program as ir
 from taut.ir.facts import TINY
 from taut.runtime.routes import Attribute, Held, Item, Source
@@ -290,7 +290,7 @@ class Inputs(Guards):
         return node
 
     def _graph_array(self, node: Node) -> Array:
-        strides = tuple(graph.sizes.volume(node.shape[axis + 1 :]) for axis in range(node.ndim))
+        strides = dense_strides(node.shape)
         storage = Storage(ir.View(self.buffer(), 0, node.shape, strides, node.dtype), is_outside=True)
         self.base_nodes[storage] = node
         return Array(storage, storage.layout, writable=False)

@@ -9,7 +9,6 @@ import numpy as np
 
 from taut import functions, graph
 from taut.frontend import (
-    arrays,
     containers,
     indexing,
     iteration,
@@ -20,6 +19,7 @@ from taut.frontend import (
     rows,
     selections,
     strides,
+    views,
 )
 from taut.frontend.forms import scalar
 from taut.frontend.objects import Objects
@@ -237,4 +237,4 @@ def _part(ctx: Objects, value: Any, is_imaginary: bool) -> Any:
             return value
         zeros = numpy_call(ctx, routines.of_numpy(np.zeros_like), [value], {})
         return Array(zeros.storage, zeros.view, writable=False)
-    return arrays.complex_part(ctx, value, is_imaginary)
+    return views.complex_part(ctx, value, is_imaginary)

@@ -30,7 +30,7 @@ from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT, DATA, INPUT
 from taut.graph.movement import BROADCAST, LAY_OUT, written_through
-from taut.graph.sizes import volume
+from taut.graph.sizes import dense_strides, volume
 from taut.ir import program as ir
 from taut.planner.inlining import MAY_STOP
 
@@ -71,7 +71,7 @@ class Memory(Inputs):
         return Array(storage, storage.layout, is_scalar=is_scalar and not node.shape)
 
     def new_storage(self, shape: Any, dtype: Any, order: Sequence[int] | None = None) -> Storage:
-        return Storage(ir.View(self.buffer(), 0, shape, strides.dense(shape, order), dtype))
+        return Storage(ir.View(self.buffer(), 0, shape, dense_strides(shape, order), dtype))
 
     def operand(self, scalar: Scalar) -> Node:
         """Returns a scalar as a leaf of a graph over arrays."""

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from taut.frontend import (
-    arrays,
     containers,
     generators,
     indexing,
@@ -24,10 +23,12 @@ from taut.frontend import (
     routines,
     rows,
     selections,
+    writes,
 )
 from taut.frontend.builtins import call_function, new_dict
 from taut.frontend.forms import scalar
 from taut.frontend.objects import Objects
+from taut.frontend.operands import define
 from taut.frontend.values import (
     PYTHON_NUMBERS,
     UNBOUND,
@@ -157,7 +158,7 @@ def _of_array(ctx: Objects, name: str, owner: Any, args: Sequence[Any], kwargs: 
     if name == "fill" and len(args) == 1 and not kwargs and numbers.is_numeric(value := ctx.number(ctx.known(args[0]))):
         if type(target := selections.materialised(ctx, owner)) is not Array or target.is_scalar:
             raise Unsupported("it fills a scalar")
-        return arrays.assign(ctx, target, value)
+        return writes.assign(ctx, target, value)
     return operators.numpy_call(ctx, routines.of_attribute(name), [owner, *args], kwargs)
 
 
@@ -169,7 +170,7 @@ def _at(ctx: Objects, ufunc: np.ufunc, target: Any, key: Any, *operands: Any) ->
         library.in_place(ctx, f"{ufunc.__name__}.at", ufunc.at, [target], (key, *operands))
     else:
         routine = routines.Routine("at", None, partial(ufunc_at, ufunc), is_ufunc=True)
-        ctx.write(target, arrays.define(ctx, routine, (target, key, *operands), {}))
+        ctx.write(target, define(ctx, routine, (target, key, *operands), {}))
 
 
 def _of_dict(ctx: Objects, name: str, owner: Any, args: Sequence[Any]) -> Any:

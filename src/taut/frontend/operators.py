@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from taut.frontend import (
-    arrays,
     containers,
     indexing,
     iteration,
@@ -17,10 +16,12 @@ from taut.frontend import (
     routines,
     rows,
     selections,
+    writes,
 )
 from taut.frontend.builder import MAX_ITEMS
 from taut.frontend.forms import are_same, scalar
 from taut.frontend.objects import Objects
+from taut.frontend.operands import defined
 from taut.frontend.structures import leaves
 from taut.frontend.values import (
     PYTHON_NUMBERS,
@@ -130,7 +131,7 @@ def apply(ctx: Objects, stem: str, *values: Any) -> Any:
     elif all(map(is_constant, values)) and Size in map(type, values):
         if stem in numbers.COMPARISONS:
             raise NamedLength
-        return arrays.defined(numbers.python_operator(stem), *values)
+        return defined(numbers.python_operator(stem), *values)
     elif Size in map(type, values):
         return numpy_call(ctx, routines.of_operator(stem), values, {})
     if (method := ctx.special(values[0], f"__{stem}__")) is not None and not (
@@ -239,7 +240,7 @@ def in_place(ctx: Objects, stem: str, target: Any, other: Any) -> Any:
             raise Unsupported("it uses `@=`")
         array, value = selections.materialised(ctx, (target, operand(ctx, other)))
         ctx.held += [array, value]
-        arrays.into(ctx, routine, (array, value), {"out": array})
+        writes.into(ctx, routine, (array, value), {"out": array})
         return target
     if type(target) in (Made, Reference, Inner) and target.kind is list and type(ctx.single(other)) in ARRAYS:
         return apply(ctx, stem, target, other)  # the array's reflected operator comes before the list's own

@@ -6,6 +6,7 @@ Each function has its own rule, so NumPy is asked: it runs the call on miniature
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,10 @@ from taut.frontend.flow import Flow
 from taut.frontend.routines import Routine
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Array, Choice, Scalar
+from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.movement import LAY_OUT
+from taut.graph.sizes import dense_strides
 from taut.ir.program import View
 from taut.planner.layouts import memory_order
 
@@ -44,11 +47,24 @@ def order_for(
     for length in _LENGTHS:
         models = _rehearse(ctx, routine, args, kwargs, length)
         if len(models) == len(parts) and all(map(_shows_order, models, parts)):
-            found = [order_of_array(np.asarray(model)) for model in models]
+            found = _orders_of(models)
+            unsure = [view for view in views if not _is_density_known(ctx, view)]
+            if unsure and _orders_of(_rehearse(ctx, routine, args, kwargs, length, unsure)) != found:
+                for view in unsure:
+                    require_gaps(ctx, view, strides.order_of(ctx.facts, len(view.shape), [view]))
             if not ctx.is_model and any(list(order) != sorted(order) for order in found):
                 _require_elements(ctx, views, parts)
             return [*found]
     return asked
+
+
+def _orders_of(models: list[Any]) -> list[tuple[int, ...]]:
+    return [order_of_array(np.asarray(model)) for model in models]
+
+
+def _is_density_known(ctx: Flow, view: View) -> bool:
+    order = strides.order_of(ctx.facts, len(view.shape), [view])
+    return strides.is_dense(view, order) or all(map(ctx.facts.is_early, view.shape + view.strides))
 
 
 def _require_elements(ctx: Flow, views: Sequence[View], parts: list[Any]) -> None:
@@ -61,15 +77,31 @@ def _require_elements(ctx: Flow, views: Sequence[View], parts: list[Any]) -> Non
             ctx.check(ctx.apply("not_equal", ctx.integer(length), 1))
 
 
+def require_gaps(ctx: Flow, view: View, order: Sequence[int] | None) -> None:
+    """Makes sure that a view which is not known to be dense does not turn out to be, where NumPy would tell."""
+    if ctx.is_graph or ctx.is_model or all(map(ctx.facts.is_early, view.shape + view.strides)):
+        return
+    if not all(map(ctx.facts.is_early, view.strides)):
+        raise Unsupported("what it gives depends on strides that change as the program runs")
+    gaps = []
+    for length, stride, packed in zip(view.shape, view.strides, dense_strides(view.shape, order), strict=True):
+        if length != 1:
+            ctx.require(length, 2)
+            gaps.append(ctx.apply("not_equal", ctx.integer(stride), ctx.integer(packed)))
+    ctx.check(reduce(partial(ctx.apply, "logical_or"), gaps))
+
+
 def order_of_array(array: Any) -> tuple[int, ...]:
     return tuple(memory_order(array.ndim, [(array.shape, array.strides)]))
 
 
-def _rehearse(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], length: int) -> list[Any]:
+def _rehearse(
+    ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str, Any], length: int, dense: Sequence[View] = ()
+) -> list[Any]:
     def model(value: Any) -> Any:
         value = value.options[-1] if type(value) is Choice else value
         if type(value) is Array:
-            return miniature(ctx, value, length)
+            return miniature(ctx, value, length, value.view in dense)
         return example_of(ctx, value) if type(value) is Scalar else value
 
     def entry(value: Any) -> Any:
@@ -98,11 +130,11 @@ def example_of(ctx: Flow, value: Scalar) -> Any:
     return value.kind(size if type(size) is int else 2)
 
 
-def miniature(ctx: Flow, array: Array, length: int) -> Any:
+def miniature(ctx: Flow, array: Array, length: int, is_dense: bool = False) -> Any:
     """Returns a small real array with the same order of axes, the same repeated axes, and a gap if there is any."""
     view, order = array.view, strides.order_of(ctx.facts, array.ndim, [array.view])
     shape = [min(n, length) if type(n) is int else length for n in view.shape]
-    gap = 1 if strides.is_dense_here(ctx.facts, view, order) else 2
+    gap = 1 if is_dense or strides.is_dense_here(ctx.facts, view, order) else 2
     block = np.ones([shape[k] if view.strides[k] != 0 else 1 for k in order] + [gap], array.dtype)[..., 0]
     model = np.broadcast_to(block.transpose(np.argsort(order).tolist()), shape)
     if model.dtype.kind in "fc":  # positive, rising and, as a matrix, well conditioned

@@ -17,7 +17,7 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import FLOAT64, INT64
-from taut.frontend import arrays, indexing, numbers, routines, strides
+from taut.frontend import arrays, indexing, numbers, routines
 from taut.frontend.flow import Flow, Unmergeable
 from taut.frontend.forms import Form, scalar
 from taut.frontend.row_layouts import Layout, Listed
@@ -25,6 +25,7 @@ from taut.frontend.values import Array, Character, Made, Outside, Reference, Res
 from taut.functions import Raises, Unsupported
 from taut.graph import Dim, Shape
 from taut.graph.leaves import INPUT
+from taut.graph.sizes import dense_strides
 from taut.ir import program as ir
 
 _FIRST_CAPACITY = 16
@@ -217,7 +218,7 @@ def _columns(ctx: Flow, rows: Rows, position: Dim, length: Dim | None = None) ->
     for k, dtype in enumerate(layout.columns):
         step, start = layout.row // dtype.itemsize, k * layout.slot // dtype.itemsize
         shape: Shape = layout.shape if length is None else (length, *layout.shape)
-        steps = (step,) * (length is not None) + strides.dense(layout.shape)
+        steps = (step,) * (length is not None) + dense_strides(layout.shape)
         view = ir.View(data.view.buffer, position * step + start, shape, steps, dtype)
         yield Array(Storage(view), view, None, False, data.writable)
 

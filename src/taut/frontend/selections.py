@@ -16,6 +16,7 @@ from taut.dtypes import BOOL, INT64, DType
 from taut.frontend import arrays, failures, numbers, strides
 from taut.frontend.flow import Flow
 from taut.frontend.forms import scalar
+from taut.frontend.operands import define
 from taut.frontend.routines import Routine
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Array, Selected, Selection, Storage, is_constant
@@ -24,7 +25,7 @@ from taut.graph import Node
 from taut.graph.leaves import CONSTANT
 from taut.graph.movement import VIEWS
 from taut.graph.reductions import REDUCTIONS
-from taut.graph.sizes import volume
+from taut.graph.sizes import dense_strides, volume
 from taut.graph.walk import attribute_key
 from taut.ir import program as ir
 
@@ -57,7 +58,7 @@ def compressed(ctx: Flow, whole: Array, mask: Array, selected: Selected) -> Arra
     found = Array(storage, storage.layout)
     if is_gathered:
         shape = (volume(mask.view.shape), *row)
-        rows = whole.view._replace(shape=shape, strides=strides.dense(shape))
+        rows = whole.view._replace(shape=shape, strides=dense_strides(shape))
         return ctx.computed_alone(graph.take(ctx.node_of(Array(Storage(rows), rows)), ctx.node_of(found)))
     if selected.axis is None or mask.ndim == 1:
         return found
@@ -222,9 +223,7 @@ def _elementwise(ctx: Flow, routine: Routine, args: tuple[Any, ...]) -> Selected
         return None
     risks = ctx.state.risks
     try:
-        whole = arrays.define(
-            ctx, routine, tuple(ctx.new_array(x.whole) if (x := _held(ctx, y)) else y for y in args), {}
-        )
+        whole = define(ctx, routine, tuple(ctx.new_array(x.whole) if (x := _held(ctx, y)) else y for y in args), {})
     except Unsupported:
         return None
     can_fail, ctx.state.risks = ctx.state.risks != risks, risks
@@ -249,7 +248,7 @@ def _reduce(ctx: Flow, routine: Routine, args: tuple[Any, ...], kwargs: dict[str
     else:
         return None
     try:
-        return ctx.new_array(arrays.define(ctx, routine, (ctx.new_array(whole),), options), is_scalar=True)
+        return ctx.new_array(define(ctx, routine, (ctx.new_array(whole),), options), is_scalar=True)
     except Unsupported:
         return None
 

@@ -3,33 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from taut.graph import Dim, Node, Shape, Size, Slice
 from taut.graph.leaves import INPUT
 from taut.graph.movement import BROADCAST, INDEX, RESHAPE, TRANSPOSE, WINDOWS
-from taut.graph.sizes import symbols_of
+from taut.graph.sizes import dense_strides, symbols_of
 from taut.ir.facts import Facts
 from taut.ir.program import View
-from taut.planner.indices import may_overlap_itself
+from taut.planner.indices import may_overlap, may_overlap_itself
 from taut.planner.layouts import memory_order, view_strides
-
-_ANCHOR = np.zeros(1, np.uint8)
-
-
-def dense(shape: Shape, order: Sequence[int] | None = None) -> Shape:
-    """Returns the strides of an array without gaps whose axes are in this order."""
-    strides: list[Dim] = [0] * len(shape)
-    stride: Dim = 1
-    for axis in reversed(range(len(shape)) if order is None else order):
-        strides[axis] = stride
-        stride = stride * (1 if shape[axis] == 0 else shape[axis])
-    return tuple(strides)
 
 
 def is_dense(view: View, order: Sequence[int] | None = None) -> bool:
     """Tells whether a view has no gaps whatever its sizes are."""
-    pairs = zip(view.shape, view.strides, dense(view.shape, order), strict=True)
+    pairs = zip(view.shape, view.strides, dense_strides(view.shape, order), strict=True)
     return 0 in view.shape or all(length == 1 or a == b for length, a, b in pairs)
 
 
@@ -89,7 +75,7 @@ def _start(entry: Any, length: Dim) -> Dim | None:
 
 def _reshaped(facts: Facts, view: View, step: Node, shape: Shape) -> View | None:
     if is_dense(view):
-        return view._replace(shape=shape, strides=dense(shape))
+        return view._replace(shape=shape, strides=dense_strides(shape))
     if [n for n in shape if n != 1] == [n for n in view.shape if n != 1]:
         moving = (stride for stride, length in zip(view.strides, view.shape, strict=True) if length != 1)
         return view._replace(shape=shape, strides=tuple(0 if length == 1 else next(moving) for length in shape))
@@ -121,13 +107,7 @@ def are_apart(facts: Facts, a: View, b: View, known: Sequence[Dim] = ()) -> bool
     distance = b.offset - a.offset
     numbers = (distance, *a.shape, *a.strides, *b.shape, *b.strides)
     if all(type(number) is int for number in numbers):
-        # NumPy solves this from addresses alone, so these arrays need no memory behind them.
-        strided: Any = np.lib.stride_tricks.as_strided
-        x, y = (strided(_ANCHOR, (2, *v.shape), (start, *v.strides))[1, ...] for v, start in ((a, 0), (b, distance)))
-        try:
-            return not np.shares_memory(x, y, max_work=1000)  # type: ignore[arg-type]
-        except np.exceptions.TooHardError:
-            return False
+        return not may_overlap((0, a.shape, a.strides), (distance, b.shape, b.strides))  # type: ignore[arg-type]
     if (first := reach(facts, a, known)) and (second := reach(facts, b, known)):
         (low, high), (other_low, other_high) = first, second
         if facts.is_at_least(distance + other_low, high + 1, known) or facts.is_at_least(

@@ -22,7 +22,7 @@ from taut.frontend.records import WORD, Record, at, padded
 from taut.functions import Unsupported
 from taut.graph import Dim, Node, Shape, Size
 from taut.graph.leaves import DATA, INPUT
-from taut.graph.sizes import Symbol, resolve, symbols_of, volume
+from taut.graph.sizes import Symbol, dense_strides, resolve, symbols_of, volume
 from taut.ir import program as ir
 from taut.ir.variables import symbols_in, variables_of
 
@@ -155,7 +155,7 @@ class Tape:
             raise Unsupported("it differentiates complex numbers")
         order = strides.order_of(ctx.facts, len(view.shape), [view])
         copy, kept = (
-            at(tape, place, view.dtype)._replace(shape=shape, strides=strides.dense(shape, order))
+            at(tape, place, view.dtype)._replace(shape=shape, strides=dense_strides(shape, order))
             for tape, place, shape in (
                 (self._tape, record.start + record.size, view.shape),
                 (self._last_tape, record.found + resolve(record.size, record.lengths), self._saved_shape(view.shape)),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from taut.dtypes import FLOAT64, INT64
+from taut.dtypes import FLOAT64, INT64, is_large_integer
 from taut.frontend import numbers, operators
 from taut.frontend.forms import is_word, scalar
 from taut.frontend.objects import Objects
@@ -45,7 +45,7 @@ def _low_bits(ctx: Objects, wrapped: Wrapped) -> Wrapped:
     value = wrapped.value
     if type(value) is Word:
         return Wrapped(Scalar(int, value.node), (ctx.apply("less", value.node, 0),))
-    if type(value) is int and not -(2**63) <= value < 2**63:
+    if is_large_integer(value):
         return Wrapped((value + 2**63) % 2**64 - 2**63, (ctx.truth(True),))
     return wrapped
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -260,6 +260,15 @@ def symbols_of(*dims: Dim) -> Iterator[Symbol]:
                 yield from symbols_of(factor.whole)
             elif isinstance(factor, Quotient):
                 yield from symbols_of(factor.dividend, factor.divisor)
+
+
+def dense_strides(shape: Sequence[Any], order: Sequence[int] | None = None) -> tuple[Any, ...]:
+    """Give the strides of an array without gaps, in elements, with the axes of `order` from outermost to innermost."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = stride
+        stride = stride * (1 if shape[axis] == 0 else shape[axis])
+    return tuple(strides)
 
 
 def volume(shape: Iterable[Dim]) -> Dim:

@@ -15,7 +15,7 @@ from taut.functions.views import moveaxis
 from taut.graph import Dim, Node, Shape
 from taut.graph.leaves import INPUT
 from taut.graph.movement import RESHAPE
-from taut.graph.sizes import volume
+from taut.graph.sizes import dense_strides, volume
 from taut.ir import program as ir
 from taut.ir.facts import TINY, Facts
 from taut.passes.ufuncs import Binding, binding_of
@@ -161,4 +161,4 @@ class _Calls:
 
     def _dense(self, buffer: ir.Buffer, shape: Shape, dtype: DType) -> ir.View:
         lengths = tuple(map(self._facts.polynomial, shape))
-        return ir.View(buffer, 0, lengths, tuple(volume(lengths[k + 1 :]) for k in range(len(lengths))), dtype)
+        return ir.View(buffer, 0, lengths, dense_strides(lengths), dtype)

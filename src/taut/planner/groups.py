@@ -7,9 +7,10 @@ from typing import NamedTuple, TypeAlias
 
 from taut.graph import Node
 from taut.graph.movement import LAY_OUT, RESHAPE
+from taut.graph.sizes import dense_strides
 from taut.planner.boundaries import SIZE_LIMIT, Boundaries, is_short_stack
 from taut.planner.domains import Domain
-from taut.planner.indices import dense_strides, squeezed
+from taut.planner.indices import squeezed
 from taut.planner.layouts import Strides, innermost_axis, memory_order
 from taut.planner.loops import worth_unrolling
 from taut.planner.lowering import Lowering, NeedsBuffer, Refine, Seams

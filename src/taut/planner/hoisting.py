@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from math import prod
 
-from taut.planner.indices import dense_strides
+from taut.graph.sizes import dense_strides
 from taut.planner.kernel import Term
 from taut.planner.loops import arrange
 from taut.planner.nest import Nest, Place, Scratch, term_cost

@@ -4,9 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import prod
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from taut.graph import Node, Slice
 from taut.graph.movement import BROADCAST, INDEX, RESHAPE, TRANSPOSE, WINDOWS, Key
-from taut.graph.sizes import Span
+from taut.graph.sizes import Span, dense_strides
+
+_ANCHOR = np.zeros(1, np.uint8)
 
 
 class Affine(NamedTuple):
@@ -52,13 +56,15 @@ def replace_axes(index: Index, values: Mapping[int, Affine]) -> Index:
     )
 
 
-def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
-    """Give strides in elements, with the axes of `order` from outermost to innermost."""
-    strides, stride = [0] * len(shape), 1
-    for axis in reversed(range(len(shape)) if order is None else order):
-        strides[axis] = stride
-        stride *= shape[axis] or 1
-    return tuple(strides)
+def may_overlap(*layouts: tuple[int, Sequence[int], Sequence[int]]) -> bool:
+    """Whether two views of one buffer may share an element. Each is an offset, a shape and strides."""
+    # NumPy solves this from addresses alone, so these arrays need no memory behind them.
+    strided = np.lib.stride_tricks.as_strided
+    a, b = (strided(_ANCHOR, (2, *shape), (offset, *strides))[1, ...] for offset, shape, strides in layouts)
+    try:
+        return bool(np.shares_memory(a, b, max_work=1000))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
 
 
 def may_overlap_itself(shape: Iterable[int], strides: Iterable[int]) -> bool:

@@ -5,7 +5,8 @@ from typing import TypeAlias
 
 from taut.graph import Node
 from taut.graph.movement import CONCATENATE, LAY_OUT, RESHAPE, UPDATE, VIEWS
-from taut.planner.indices import NotAffine, combine, dense_strides, identity, operand_index, unflatten
+from taut.graph.sizes import dense_strides
+from taut.planner.indices import NotAffine, combine, identity, operand_index, unflatten
 from taut.planner.simplify import PUT, is_library_call
 
 Strides: TypeAlias = tuple[int, ...]

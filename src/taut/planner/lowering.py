@@ -16,6 +16,7 @@ from taut.graph.complexes import COMPLEX, part_dtype
 from taut.graph.elementwise import CAST
 from taut.graph.leaves import CONSTANT, IOTA, SIZE, WEAKEN
 from taut.graph.movement import BROADCAST, CONCATENATE, INDEX, LAY_OUT, UPDATE, VIEWS
+from taut.graph.sizes import dense_strides
 from taut.graph.traced import is_traced
 from taut.planner.boundaries import Boundaries, reduced_length
 from taut.planner.complexes import PARTS
@@ -28,7 +29,6 @@ from taut.planner.indices import (
     along,
     broadcast_index,
     combine,
-    dense_strides,
     key_spans,
     operand_index,
     squeezed,

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from taut.graph import Node
 from taut.graph.movement import RESHAPE, VIEWS
+from taut.graph.sizes import dense_strides
 from taut.planner.boundaries import Boundaries
 from taut.planner.complexes import PARTS
-from taut.planner.indices import dense_strides
 from taut.planner.layouts import Strides, memory_order, view_strides
 
 

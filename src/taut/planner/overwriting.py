@@ -2,12 +2,10 @@
 
 from collections.abc import Hashable, Sequence
 
-import numpy as np
-
+from taut.planner.indices import may_overlap
 from taut.planner.kernel import Term
 from taut.planner.nest import Nest, Place
 
-_ANCHOR = np.zeros(1, np.uint8)
 _PAIR_LIMIT = 256
 
 
@@ -48,10 +46,4 @@ def overwrite(nests: Sequence[Nest], buffer: Hashable) -> list[Nest] | None:
 
 
 def _overlap(*accesses: tuple[Nest, Place]) -> bool:
-    # NumPy solves this from addresses alone, so these arrays need no memory behind them.
-    strided = np.lib.stride_tricks.as_strided
-    a, b = (strided(_ANCHOR, (2, *nest.lengths), (place.offset, *place.steps))[1, ...] for nest, place in accesses)
-    try:
-        return bool(np.shares_memory(a, b, max_work=1000))  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        return True
+    return may_overlap(*((place.offset, nest.lengths, place.steps) for nest, place in accesses))

@@ -6,8 +6,8 @@ The blocks depend only on the shapes, so the result is the same for any number o
 from dataclasses import replace
 from math import prod
 
+from taut.graph.sizes import dense_strides
 from taut.graph.traced import greatest
-from taut.planner.indices import dense_strides
 from taut.planner.kernel import Term
 from taut.planner.machine import Machine
 from taut.planner.nest import Nest, Place, Scratch

@@ -15,8 +15,7 @@ from taut.errors import SchemaError
 from taut.graph import Node
 from taut.graph.elementwise import WATCH_FINITE
 from taut.graph.reference import evaluate_node
-from taut.graph.sizes import describe_shape
-from taut.planner.indices import dense_strides
+from taut.graph.sizes import dense_strides, describe_shape
 from taut.planner.kernel import SAW_NON_FINITE
 from taut.planner.layouts import memory_order
 from taut.planner.plan import Buffer, LibraryCall, Plan, Window

@@ -15,8 +15,8 @@ import numpy as np
 
 from taut.functions.operations import last_two_axes
 from taut.graph import Node, Operation
+from taut.graph.sizes import dense_strides
 from taut.graph.traced import is_traced
-from taut.planner.indices import dense_strides
 from taut.runtime.native import workers
 from taut.runtime.native.records import NULL, Address
 from taut.runtime.staging import allocate

@@ -24,7 +24,7 @@ from taut.frontend.values import Array, Choice, Outside, Reference, Restart, Sca
 from taut.functions import Raises, Unsupported
 from taut.graph import Dim, Node, Size
 from taut.graph.node import Origin
-from taut.graph.sizes import may_equal
+from taut.graph.sizes import dense_strides, may_equal
 from taut.ir import program as ir
 from taut.ir.facts import Facts
 from taut.runtime.routes import Argument, Held, Source
@@ -142,7 +142,7 @@ class _ModelReader(Lists):
             if type(option) is Array:
                 view = self._layouts[option.view.buffer] = option.view
                 if form.array is not None and not form.array.is_dense:
-                    self._strides |= zip(map(str, view.strides), strides.dense(view.shape), strict=True)
+                    self._strides |= zip(map(str, view.strides), dense_strides(view.shape), strict=True)
         return value
 
     def subscripted(self, node: ast.Subscript, owner: Any, key: Any) -> Any:

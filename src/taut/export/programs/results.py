@@ -7,12 +7,13 @@ import numpy as np
 
 from taut.dtypes import INT64, DType, name_of
 from taut.export.programs.lists import Lists
-from taut.frontend import selections, strides, values
+from taut.frontend import selections, values
 from taut.frontend.structures import leaves, mapped
 from taut.frontend.values import Array, Choice, is_number, type_of
 from taut.functions import Unsupported
 from taut.graph import Dim, Node, Shape
 from taut.graph.node import Origin
+from taut.graph.sizes import dense_strides
 from taut.ir import program as ir
 
 
@@ -114,7 +115,7 @@ def _emptied(b: Lists, part: ir.View | None, like: ir.View) -> ir.View:
     """`return []` and its kin take the dtype and the rank of what is returned elsewhere."""
     shape: Shape = (0, *(n if isinstance(n, int) else 0 for n in like.shape[1:]))
     shape = part.shape if part is not None and len(part.shape) == len(shape) else shape
-    return ir.View(b.buffer(np.empty(0)), 0, shape, strides.dense(shape), like.dtype)
+    return ir.View(b.buffer(np.empty(0)), 0, shape, dense_strides(shape), like.dtype)
 
 
 def _kind(part: Any) -> str:

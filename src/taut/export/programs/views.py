@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from taut.export import portable
 from taut.export.portable import counted, gathered, reshaped, stretched
-from taut.frontend.strides import dense
 from taut.functions.operands import length_of, spread
 from taut.graph import Dim, Node, Shape, Size, apply, transpose
-from taut.graph.sizes import volume
+from taut.graph.sizes import dense_strides, volume
 from taut.ir.facts import Facts
 from taut.ir.program import View
 
@@ -57,7 +56,7 @@ def _divided(dim: Dim, stride: Dim) -> tuple[Dim, Dim]:
 def _split(view: View, shape: Shape) -> list[_Run]:
     offset, runs = view.offset, []
     moving = {k: step for k, (n, step) in enumerate(zip(view.shape, view.strides, strict=True)) if n != 1 and step != 0}
-    for length, stride in zip(shape, dense(shape), strict=True):
+    for length, stride in zip(shape, dense_strides(shape), strict=True):
         start, offset = _divided(offset, stride)
         steps = {k: parts[0] for k, step in moving.items() if (parts := _divided(step, stride))[1] == 0}
         moving = {k: step for k, step in moving.items() if k not in steps}

@@ -11,7 +11,7 @@ import numpy as np
 
 from taut.dtypes import Array, DType, as_dtype
 from taut.errors import DeviceError
-from taut.planner.indices import dense_strides
+from taut.graph.sizes import dense_strides
 from taut.runtime.library import extent, without_repeats
 
 if TYPE_CHECKING:
