@@ -308,3 +308,42 @@ class LoopProgram:
                 parts[position] = draws[position]()
             calls.append((seed, *parts))
         return calls
+
+
+class RecursiveProgram(LoopProgram):
+    """Its `f` calls `g`, which calls itself. Phrases that only CPython could run are left out."""
+
+    BANNED = r"\b(g|note|poke|meddle|counting)\(|\blog\b|^G |^q\[|^d\[<int|^del "
+    RESULTS = (("t", "<num>"), ("t", "<num>"), ("v", "<vec>"), ("w", "<vector>"), ("r", "<part>"), ("best", "<any>"),
+               ("t, w", "<num>, <vec>"), ("v, w", "<vector>, <vector>"), ("_", "None"))  # fmt: skip
+    USES = ("{0} = {1}", "{0} = {1}", "for j in range(2):\n    {0} = {1}", "if <test>:\n    {0} = {1}")
+
+    def __init__(self, seed):
+        self.choose = choose = random.Random(seed)
+        self.has_text, self.calls = seed % 5 != 0, self.varied_calls()
+        writer, (targets, result) = Writer(choose, self.BANNED), choose.choice(self.RESULTS)
+        uses = self.USES + ("t = <num> + {1} - {1}", "<vector>[<index>] = {1}") * (targets == "t")
+
+        def call(fuel):
+            names = zip(("x", "y", "A", "s", "k"), ("<vec>", "<vec>", "<mat>", "<num>", "<int>"), strict=True)
+            x, y, matrix, s, k = (choose.choice([name, phrase]) for name, phrase in names)
+            return writer.expand(
+                choose.choice(uses).format(targets, f"g({x}, {y}, {matrix}, p, {s}, {k}, o, q, d, {fuel})")
+            )
+
+        def is_acceptable(inner, outer):
+            self.helper = writer.function("g", inner, starts, returned).replace("o, q, d):", "o, q, d, fuel):", 1)
+            self.source = self.helper + writer.function("f", outer, starts, f"{targets}, x, y")
+            return self.is_acceptable(self.source[len(self.helper) :])
+
+        for _ in range(20):
+            starts, returned = writer.starts(), writer.expand(result)
+            inner, outer = [f"if fuel > 0:\n{textwrap.indent(call('fuel - 1'), '    ')}"], [call("len(q) - 1")]
+            if is_acceptable(inner, outer):
+                break
+        for _ in range(choose.randrange(2, 8)):
+            trial = [inner[:], outer[:]]
+            block = choose.choice([trial[0], *trial])
+            block.insert(choose.randint(0, len(block)), writer.statement(choose.randrange(3)))
+            inner, outer = trial if is_acceptable(*trial) else (inner, outer)
+        is_acceptable(inner, outer)

@@ -6,13 +6,15 @@ import warnings
 
 import numpy as np
 import pytest
-from frontend.loops import LoopProgram
+from frontend.loops import LoopProgram, RecursiveProgram
 from frontend.observing import differences
 from frontend.programs import Program, axes_by_stride, namespace
 
 import taut
 
-SEEDS, LOOP_SEEDS = (range(*map(int, os.environ.get("TAUT_PROGRAMS", x).split(":"))) for x in ("0:120", "0:36"))
+SEEDS, LOOP_SEEDS, RECURSIVE_SEEDS = (
+    range(*map(int, os.environ.get("TAUT_PROGRAMS", x).split(":"))) for x in ("0:120", "0:36", "0:12")
+)
 
 
 def observe(function, scope, arguments):
@@ -59,6 +61,12 @@ def test_a_random_program_does_what_it_does_undecorated(seed):
 @pytest.mark.parametrize("seed", LOOP_SEEDS)
 def test_a_random_program_with_loops_does_what_it_does_undecorated(seed):
     program = LoopProgram(seed)
+    assert next(differences(program.source, program.calls, program.has_text), None) is None, program.source
+
+
+@pytest.mark.parametrize("seed", RECURSIVE_SEEDS)
+def test_a_random_recursion_does_what_it_does_undecorated(seed):
+    program = RecursiveProgram(seed)
     assert next(differences(program.source, program.calls, program.has_text), None) is None, program.source
 
 

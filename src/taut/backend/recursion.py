@@ -21,6 +21,8 @@ from taut.runtime.native.records import WORD, Address, Record, get, put
 from taut.runtime.native.system import c_int
 
 _STACK_BYTES = 512 << 10  # for all the calls that are open
+_INLINED_STATEMENTS = 120
+_SCALAR = (ir.Let, ir.Load, ir.Store, ir.Save, ir.Check, ir.If, ir.Scope, ir.Jump, ir.Leave, ir.Recurse)
 
 
 class _Shared(NamedTuple):
@@ -34,6 +36,12 @@ class _Shared(NamedTuple):
     inputs: Address
     journal: Address
     floor: int  # of the stack
+
+
+def _is_small(body: ir.Block) -> bool:
+    statements = list(ir.running(body))
+    calls = sum(isinstance(x, ir.Recurse) for x in statements)
+    return len(statements) * calls <= _INLINED_STATEMENTS and all(isinstance(x, _SCALAR) for x in statements)
 
 
 class RecursionWriter(OfferWriter):
@@ -94,20 +102,28 @@ class RecursionWriter(OfferWriter):
 class _SubroutineWriter(RecursionWriter):
     """Loads what it takes from outside where that is used, so that a call has few registers to save."""
 
-    def __init__(self, outer: RecursionWriter, recursion: ir.Recursion) -> None:
+    def __init__(
+        self, outer: RecursionWriter, recursion: ir.Recursion, first: "_SubroutineWriter | None" = None
+    ) -> None:
+        """With `first` it writes a copy, which LLVM puts in place of that one's calls. So half the calls are saved."""
         module, parameters = outer.f.module, recursion.entry.parameters
         kinds = [[*map(register_type, part_dtypes(x.dtype))] if isinstance(x, Node) else [PTR, PTR] for x in parameters]
         self.name = f"subroutine{len(module.functions)}"
-        f = module.function(
-            self.name, I32, [PTR, I64, *(x for kind in kinds for x in kind)], "internal", '"no-builtins"'
+        types, attributes = (
+            [PTR, I64, *(x for kind in kinds for x in kind)],
+            '"no-builtins"' + " alwaysinline" * bool(first),
         )
+        f = module.function(self.name, I32, types, "internal", attributes)
         f.header = f.header.replace("ptr %p0", "ptr noalias %p0")
         super().__init__(f, outer.classes, recursion.body, outer._on_stack, has_loops=True)
         self.table, self._packer, self._recheck = outer.table, outer._packer, outer._recheck
         self._program, self._logs, self._is_in_kernel = outer._program, outer._logs, outer._is_in_kernel
         self._recursion, self._outer, self._failed = recursion, outer, f.label()
         self._shared, self._depth = Record(_Shared, f.parameters[0]), f.parameters[1]
-        self.slots = {x: position for position, x in enumerate(recursion.label.parameters)}
+        self.slots: dict[Node | ir.Buffer, int] = (
+            first.slots if first else {x: k for k, x in enumerate(recursion.label.parameters)}
+        )
+        self._is_copy, self._callee = first is not None, (first or self).name
         self._handles, values = {}, iter(f.parameters[2:])
         for parameter, kind in zip(parameters, kinds, strict=True):
             if isinstance(parameter, Node):
@@ -117,6 +133,9 @@ class _SubroutineWriter(RecursionWriter):
                 self.point(parameter, data)
 
     def write(self) -> None:
+        if not self._is_copy and _is_small(self._recursion.body):
+            (copy := _SubroutineWriter(self._outer, self._recursion, self)).write()
+            self._callee = copy.name
         self._begin_slots()
         self._context, self._work, self._next_poll = map(self._shared.at, ("thread", "work", "next_poll"))
         with self.aside():
@@ -171,10 +190,12 @@ class _SubroutineWriter(RecursionWriter):
 
     def _write_recurse(self, call: ir.Recurse) -> None:
         f, recursion = self.f, self._recursion
-        self._leave_if((self._depth <= 1) | (self._stack_pointer() < self._shared.floor), call.exit)
-        is_due = self._add_work(min(work_of(recursion.body), POLL_WORK)) > f.load(self._next_poll, I64)
-        self._leave_if(self._poll(is_due, rechecks=True), call.exit)
-        status = f.call(self.name, I32, self._shared.pointer, self._depth - 1, *self._values(call.arguments))
+        self._leave_if(self._depth <= 1, call.exit)
+        if self._is_copy or self._callee == self.name:
+            self._leave_if(self._stack_pointer() < self._shared.floor, call.exit)
+            work = min(work_of(recursion.body) * (1 + self._is_copy), POLL_WORK)
+            self._leave_if(self._poll(self._add_work(work) > f.load(self._next_poll, I64), rechecks=True), call.exit)
+        status = f.call(self._callee, I32, self._shared.pointer, self._depth - 1, *self._values(call.arguments))
         self._leave_if(status.ne(0), call.exit)
         self._receive(call.results, lambda k: self.slot(self._shared, recursion.label.parameters[k]))
 

@@ -84,6 +84,11 @@ class Flow(Forms):
         self._loop_forms: dict[Hashable, dict[Hashable, Form]] = {}
         self._before: State = self.state
 
+    @property
+    def call_path(self) -> Hashable:
+        """A key that is the same each time that this statement is read by way of the same calls."""
+        return tuple((id(frame.body), frame.point) for frame in self.frames)
+
     def mark(self) -> Mark:
         return Mark(self.state.copy(), self.block, tuple(map(len, self._stacks())), self.depth)
 
@@ -299,7 +304,6 @@ class Flow(Forms):
 
     def repeat(
         self,
-        name: Hashable,
         loop: ir.Loop,
         own: set[Key],
         inductions: Inductions,
@@ -310,14 +314,14 @@ class Flow(Forms):
     ) -> None:
         """Adds a loop. `iteration` reads the body once, and `ending` what follows a counted loop's last iteration.
 
-        `own` are the entries that the iteration sets for itself. `name` is the same each time that this loop is read.
+        `own` are the entries that the iteration sets for itself.
         """
+        hints = self._loop_forms.setdefault(self.call_path, {})
         at_head()
         self.settle()
         self.state.loaded = {}
         mark, entry, symbols, buffers = self.mark(), self.state, self.facts.count, len(self.buffers)
         symbols = symbols if loop.counter is None else self.facts.symbol_of(loop.counter).order - 1
-        hints = self._loop_forms.setdefault(name, {})
         forms = {
             key: self._widen(hints[_hint(key)], key, entry, symbols) for key in entry.values if _hint(key) in hints
         }
@@ -370,7 +374,7 @@ class Flow(Forms):
             if is_settled and (gets_dirty == is_dirty or self.frames[-1].is_resumable):
                 break
             forms, links, is_dirty = wider, found if wider == forms else set(), gets_dirty
-        hints.update({_hint(key): form for key, form in forms.items() if form.kinds and form.count == len(form.kinds)})
+        hints.update({_hint(key): form for key, form in forms.items() if form.is_number})
         outer.append(loop)
         self.is_reachable = loop.counter is not None
         if self.is_reachable:

@@ -83,6 +83,10 @@ class Form:
         return len(self.objects) + len(self.kinds) + (self.array is not None) + (self.sequence is not None)
 
     @property
+    def is_number(self) -> bool:
+        return 0 < len(self.kinds) == self.count
+
+    @property
     def payload(self) -> DType:
         """The dtype of the one variable that holds whichever number it is."""
         dtypes = [np.dtype(kind) for kind in self.kinds]
@@ -377,7 +381,7 @@ class Forms(Exits):
         if condition.op is CONSTANT or are_same(a, b):
             return a if are_same(a, b) or condition.attrs["value"] else b
         form = self.widened(self.widened(Form(), a, 0), b, 0)
-        if form.count != len(form.kinds):
+        if not form.is_number:
             raise Unsupported("it chooses between things other than numbers by their values")
         with self.assuming(condition):
             first = self.arguments_for(form, a)

@@ -270,9 +270,8 @@ class Loops(Statements):
         counter = frame, f".count{head.statement}"
         self.state.values.update({counter: -1} if self.counts_iterations else {})
         own = {(frame, name) for name in loop_variables(head.statement)} | ({counter} if loop.counter else set())
-        name = tuple((id(each.body), each.point) for each in self.frames)
         loop.location = self.location if is_prelude(frame.globals) else frame.body.location(statement)
-        self.repeat(name, loop, own, inductions, once, self._arriving(head), ending, may_peel)
+        self.repeat(loop, own, inductions, once, self._arriving(head), ending, may_peel)
 
     def _counted(
         self,

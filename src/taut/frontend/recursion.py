@@ -5,7 +5,7 @@ CPython cannot take over inside one. Its writes are logged, and after a failure 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -88,6 +88,7 @@ class Subroutines(Loops):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.subroutines: list[_Subroutine] = []
+        self._hints: dict[Hashable, dict[str, Form]] = {}  # from earlier readings of the same call
 
     def recursion(self, function: Function, values: dict[str, Any], read: Callable[[dict[str, Any]], Any]) -> Any:
         """Adds the outermost call of a recursive function. `read` reads its body with these values for parameters."""
@@ -96,8 +97,12 @@ class Subroutines(Loops):
         self.settle(values.values())
         self.state.loaded, self.has_loops, self.logs_arrays, self.is_inlined = {}, True, True, False
         routine, mark = _Subroutine(function, values, self.state, self.facts.count, len(self.buffers)), self.mark()
+        hints = self._hints.setdefault((function.code, self.call_path), {})
         self.subroutines.append(routine)
         try:
+            routine.signature.result = hints.get(RESULT)
+            for name in (name for name in values if name in hints):
+                routine.signature.arguments[routine, name] = self._covering(routine, hints[name], name, values[name])
             for _ in range(MOST_READINGS):
                 self.undo(mark)
                 routine.assumed, overlaps = routine.signature.copy(), (routine.links, routine.aliases)
@@ -107,6 +112,8 @@ class Subroutines(Loops):
                 elif routine.signature.result is None:
                     raise Unsupported("it never returns")
                 elif (routine.links, routine.aliases) == overlaps:
+                    forms = routine.signature.arguments | {(routine, RESULT): routine.signature.result}
+                    hints.update({name: form for (_, name), form in forms.items() if form.is_number})
                     return result
             raise Unsupported("each call changes something that the earlier ones did not")
         except Unsupported as error:
