@@ -56,7 +56,10 @@ class Nest:
         body = [line for line in starts if choose.random() < 0.95] + self.lines(0)
         body += [self.expand("<carrying>")] * self.is_flat
         body += [self.expand(choose.choice(["y[i] = t", "q[i] = m", "y[i] += u", "<carrying>", "<carrying>"]))]
-        loop = f"for i in {self.expand('<outer>')}:\n" + textwrap.indent("\n".join(body), "    ")
+        self.finish(f"for i in {self.expand('<outer>')}:\n" + textwrap.indent("\n".join(body), "    "))
+
+    def finish(self, loop):
+        choose = self.choose
         if choose.random() < 0.3:
             loop = "for _ in range(2):\n" + textwrap.indent(loop, "    ")
         if choose.random() < 0.3:  # so that what an exception leaves in the function's own arrays shows
@@ -113,3 +116,53 @@ class Nest:
         shapes = n, n, (n, n), (n, n), (n, 3), (n, 3)
         arrays = [np.array(rng.uniform(-3, 3, shape), self.dtype, order=self.order) for shape in shapes]
         return *arrays, rng.integers(0, n, n), np.zeros(n, int), float(seed % 3)
+
+
+class Table(Nest):
+    """A nest in which each cell needs some of its neighbours, as in a dynamic program."""
+
+    PHRASES = PHRASES | {
+        "outer": ["range(2, n - 2)", "range(2, n - 2)", "range(2, n - 2)", "range(n - 3, 1, -1)", "range(2, n - 2, 2)",
+            "range(1, n)"],
+        "inner": ["range(2, n - 2)", "range(2, n - 2)", "range(2, n - 2)", "range(2, n - 2)", "range(n - 3, 1, -1)",
+            "range(max(2, i - 5), min(n - 2, i + 7))", "range(2, i)", "range(i, n - 2)", "range(2, n - 2, 2)",
+            "range(1, n)", "range(max(2, 20 - i), n - 2)", "range(2 + i % 3, n - 2)",
+            "range(2, min(n - 2, int(s) * 9))"],
+        "step": ["", "", "", " - 1", " - 1", " + 1", " - 2", " + 2"],
+        "cell": ["B[i<step>, j<step>]", "B[i<step>, j<step>]", "B[i<step>, j<step>]", "B[i<step>, j<step>]",
+            "B[i<step>, j<step>]", "R[i<step>, j<step>]", "y[j<step>]", "B[i, j - 1]", "B[j, i]", "x[j]", "x[i]",
+            "B[i<step>, 0]", "B[i<step>, -1]", "q[j<step>]", "z[j<step>].real", "A[i, p[j]]"],
+        "real": ["<cell>", "<cell>", "<cell>", "<cell>", "t", "u", "i - j", "(<real> + <real>) / 2",
+            "min(<cell>, <real>, <cell>)", "math.sin(<real>)", "(<real> if <test> else <real>)",
+            "math.sqrt(<cell> + 2.99)", "((P[i] - P[j]) ** 2).max()", "max(0, <real>)", "float(<cell>) / (j - 7 * s)",
+            "w[<small>]"],
+        "test": ["<real> > <real>", "<cell> > 0", "p[i] == p[j]", "(i + j) % 3", "s > 1"],
+        "simple": ["B[i, j] = <real>", "B[i, j] -= <real>", "R[i, j] = <real>", "y[j] = <real>", "t = <real>", "u = t",
+            "t, y[j] = y[j], <real>", "B[i, j<step>] = <real>", "q[j] = q[j - 1] % 7 + p[i]",
+            "z[j] = z[j - 1] * 0.5j + <cell>", "last = <real>", "m += 1",
+            "for h in range(3):\n    u += P[i, h] * P[j, h]", "while u > 1:\n    u = u / 2 if u < 99 else 0.0",
+            "total = max(total, <real>)", "c += <cell> > 0", "total += <real>",
+            "if <cell> > total:\n    total, c = t, j"],
+        "edge": ["B[i, 0] = t", "B[i, 1] = B[i - 1, 1] + 1", "B[i, -1] = B[i, -3]", "y[1] = i", "t, y[1] = y[1], u",
+            "pass", "y[-2] = y[-3]", "q[i] = m", "u = B[i - 1, -3]", "t = B[i + 1, 2]", "Q[i] = P[i] * t",
+            "R[i, :2] = u"],
+        "ending": ["total += t", "last = u", "c += m", "total = max(total, B[i, n // 2])", "<edge>", "<edge>", "pass"],
+    }  # fmt: skip
+
+    def __init__(self, seed):
+        self.choose = choose = random.Random(seed)
+        self.counters, self.is_flat = ["i", "j"], True
+        self.phrases = {sort: choose.sample(x, max(2, len(x) // 2)) for sort, x in self.PHRASES.items()}
+        cell = [
+            choose.choice(
+                ["B[i, j] = (B[i, j - 1] + <real>) / 2", "y[j] = y[j - 1] / 2 + <real>", "t = t / 2 + <real>"]
+            )
+        ]
+        for _ in range(choose.randrange(3)):
+            line = choose.choice(["<simple>", "<simple>", "if <test>:\n@", "if <test>:\n    continue"])
+            cell.insert(
+                choose.randint(0, len(cell)), line.replace("@", textwrap.indent(self.expand("<simple>"), "    "))
+            )
+        row = ["t, u, m = x[i], 1.0, i", *["<edge>"] * choose.randrange(2), "for j in <inner>:"]
+        row += [textwrap.indent(self.expand("\n".join(cell)), "    "), *["<ending>"] * choose.randrange(3)]
+        self.finish(self.expand("for i in <outer>:\n" + textwrap.indent("\n".join(row), "    ")))

@@ -6,16 +6,18 @@ TAUT_NESTS=first:last runs other random nests, for a long run.
 import math
 import os
 import warnings
+from functools import partialmethod
 
 import numpy as np
 import pytest
 from frontend.checking import assert_same
 from frontend.loops import load
-from frontend.nests import Nest
+from frontend.nests import Nest, Table
 from guard_pages import beside_unreadable_page
 
 import taut
-from taut.backend import iterations, vectorising
+from taut.backend import iterations, lane_kernels, vectorising
+from taut.backend.diagonals import Diagonals
 from taut.backend.iterations import Iterations
 from taut.backend.spreading import REPAYS, Spread
 
@@ -95,9 +97,9 @@ def test_arguments_that_overlap_keep_the_order():
 @pytest.fixture
 def eager(monkeypatch):
     """Every loop that may have a kernel and lanes has them. Calling this makes them all seem worth their while."""
-    kernels, plan = [], Iterations.__init__
+    kernels = []
 
-    def planned(self, *args):
+    def planned(self, plan, *args):
         plan(self, *args)
         kernels.append(self)
         encourage(1)
@@ -110,7 +112,9 @@ def eager(monkeypatch):
                 kernel()
             kernel.record[Spread._fields.index("is_shared")] = kernel.is_shared and nanoseconds > 1
 
-    monkeypatch.setattr(Iterations, "__init__", planned)
+    for kind in (Iterations, Diagonals):
+        monkeypatch.setattr(kind, "__init__", partialmethod(planned, kind.__init__))
+    monkeypatch.setattr(Diagonals, "least_work", 1)
     monkeypatch.setattr(iterations, "_VECTOR_WORK", 1)
     monkeypatch.setattr(vectorising, "_suits_llvm", lambda loop: False)
     encourage.kernels = kernels
@@ -133,10 +137,19 @@ def outcome(function, arguments):
 def test_a_random_nest_does_in_lanes_and_on_threads_what_it_does_undecorated(seed, eager, monkeypatch):
     monkeypatch.setattr(vectorising, "_WORTH", [1e9, 1e9, 1][seed % 3])
     monkeypatch.setattr(iterations, "_WORTH_PASSING", [0, 0, 1e9][seed // 4 % 3])
-    nest = Nest(seed)
+    compare(Nest(seed), seed, [35, 35, 35] + [18, 21] * (seed % 4 == 0), eager)
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("TAUT_NESTS", "0:20").split(":"))))
+def test_a_random_table_does_by_diagonals_what_it_does_undecorated(seed, eager, monkeypatch):
+    monkeypatch.setattr(vectorising, "_WORTH", [1e9, 1e9, 0][seed % 3])
+    compare(Table(seed), seed, [45, 45, 45] + [18, 41] * (seed % 2 == 0), eager)
+
+
+def compare(nest, seed, lengths, eager):
     plain = load(nest.source)["f"]
     fused = taut.fuse(plain)
-    for call, n in enumerate([35, 35, 35] + [18, 21] * (seed % 4 == 0)):
+    for call, n in enumerate(lengths):
         eager(1000 if call % 2 else 1)
         *arrays, number = nest.arguments(n, call)
         guarded = [beside_unreadable_page(array, seed % 5 > 0) for array in arrays]
@@ -179,7 +192,7 @@ def test_an_exception_stops_threads_that_are_in_endless_iterations(eager, monkey
             total += value
         return total
 
-    monkeypatch.setattr(iterations, "_ENDLESS_WORK", 2**62)  # so that only the failure can stop them
+    monkeypatch.setattr(lane_kernels, "_ENDLESS_WORK", 2**62)  # so that only the failure can stop them
     monkeypatch.setattr(vectorising, "_WORTH", 0)
     fused, steps, starts = taut.fuse(countdown), np.full(3000, 20), np.ones(3000)
     assert fused(steps, starts) == countdown(steps, starts)

@@ -35,6 +35,7 @@ class LoopKernel:
     work: Dim | None = None  # of an iteration, if it is steady
     is_even = False  # its iterations take about as long as each other, even if it is not steady
     width = 1  # the iterations that go together
+    is_shared = False  # threads may run it
     is_quicker = False  # also on one thread, so that the program's own loop hardly runs
     least_work = 0  # for which to offer it iterations
 
@@ -50,9 +51,9 @@ class LoopKernel:
         """List the loop's parameters, which the kernel also gives back, and all else that it takes from the program."""
         self.captured = [*self.loop.label.parameters, *free_variables(self.loop, *more)]
 
-    def _describe(self, stops_cleanly: bool, is_shared: bool, speedup: float) -> None:
+    def _describe(self, stops_cleanly: bool, speedup: float) -> None:
         is_steady, sizes = self.work is not None, (self.width, int(16 * speedup), len(self.written))
-        settings = stops_cleanly, is_shared, is_steady, is_steady or self.is_even, *sizes
+        settings = stops_cleanly, self.is_shared, is_steady, is_steady or self.is_even, *sizes
         self.record = array("q", Spread(0, 0, 0, 0, id(self), *settings))  # type: ignore[arg-type]
 
     def write(self, module: Module) -> None:

@@ -2,6 +2,7 @@
 
 from functools import cached_property, partial, reduce
 
+from taut.backend.diagonals import diagonals_for
 from taut.backend.hosted import HostedWriter
 from taut.backend.iterations import ahead_for, iterations_for
 from taut.backend.loop_kernels import CAPTURE, TRIAL_WORK, LoopKernel
@@ -22,7 +23,7 @@ class OfferWriter(HostedWriter):
 
     def _kernel_for(self, loop: ir.Loop) -> LoopKernel | None:
         given = loop, self._program.facts, self.classes, self._on_stack
-        return ahead_for(*given) or iterations_for(*given) or wavefronts_for(*given)
+        return ahead_for(*given) or iterations_for(*given) or wavefronts_for(*given) or diagonals_for(*given)
 
     def _write_range(self, loop: ir.Loop, counter: Value, count: Value) -> None:
         kernel = None if self._is_in_kernel else self._kernel_for(loop)

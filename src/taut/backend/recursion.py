@@ -4,6 +4,7 @@ It gives 1 in place of an exit. Each call then frees what it has made, and the p
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from taut.backend.blocks import POLL_WORK
@@ -12,7 +13,7 @@ from taut.backend.journal import Journal
 from taut.backend.loop_kernels import CAPTURE, LoopKernel
 from taut.backend.offers import OfferWriter
 from taut.backend.scalars import Parts, part_dtypes
-from taut.codegen.conversions import register_type
+from taut.codegen.conversions import from_memory, memory_type, register_type
 from taut.codegen.ir import I32, I64, PTR, Value
 from taut.graph import Node
 from taut.ir import program as ir
@@ -100,7 +101,7 @@ class RecursionWriter(OfferWriter):
 
 
 class _SubroutineWriter(RecursionWriter):
-    """Loads what it takes from outside where that is used, so that a call has few registers to save."""
+    """Gives a slot to each variable and buffer from outside as it meets them."""
 
     def __init__(
         self, outer: RecursionWriter, recursion: ir.Recursion, first: "_SubroutineWriter | None" = None
@@ -149,7 +150,10 @@ class _SubroutineWriter(RecursionWriter):
         self.f.ret(c_int(self.f, status))
 
     def slot(self, shared: Record, thing: Node | ir.Buffer) -> Value:
-        return shared.pointer + WORD * len(_Shared._fields) + CAPTURE * self.slots.setdefault(thing, len(self.slots))
+        return shared.pointer + self._offset(thing)
+
+    def _offset(self, thing: Node | ir.Buffer) -> int:
+        return WORD * len(_Shared._fields) + CAPTURE * self.slots.setdefault(thing, len(self.slots))
 
     @property
     def _table(self) -> Value:
@@ -170,7 +174,9 @@ class _SubroutineWriter(RecursionWriter):
         return variable in self.known or self._outer._is_defined(variable)
 
     def _undefined(self, variable: Node) -> Parts:
-        return self._loaded(self.slot(self._shared, variable), variable.dtype)
+        parts = enumerate(part_dtypes(variable.dtype))
+        load, start = partial(self.f.load_at_entry, self._shared.pointer), self._offset(variable)
+        return tuple(from_memory(load(start + k * part.itemsize, memory_type(part)), part) for k, part in parts)
 
     def _is_own(self, buffer: ir.Buffer) -> bool:
         return buffer in self._owned or buffer in self._handles

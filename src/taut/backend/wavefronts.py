@@ -62,7 +62,7 @@ class Wavefronts(LoopKernel):
         self.sweeps, self.lag = len(sweeps), len(sweeps) * stencil.reach  # in one step
         self._capture(x for x in (stencil.rows, *(sweep.first for sweep in sweeps)) if isinstance(x, Size))
         self.captured += [buffer for buffer in stencil.buffers if buffer not in self.captured]
-        self._describe(stops_cleanly=True, is_shared=False, speedup=_SPEEDUP)
+        self._describe(stops_cleanly=True, speedup=_SPEEDUP)
 
     def write(self, module: Module) -> None:
         _TileWriter(kernel_function(module, "tile"), self).write()

@@ -157,6 +157,15 @@ class Function:
         text = f"load {type.spelled(lanes)}, {pointer}, align {align or type.bits // 8}"
         return self.pure(text, type, lanes, pointer) if fixed else self.effect(text, type, lanes)
 
+    def load_at_entry(self, parameter: Value, offset: int, type: Type) -> Value:
+        """Load from so many bytes into a parameter when the function starts, wherever this is asked for."""
+        place, name = (f"%v{next(self._numbers)}" for _ in range(2))
+        self._frame += [
+            f"{place} = getelementptr i8, {parameter}, i64 {offset}",
+            f"{name} = load {type.text}, ptr {place}",
+        ]
+        return Value(self, name, type)
+
     def store(self, pointer: Value, value: Value, *, align: int = 0, streaming: bool = False) -> None:
         hint = ", !nontemporal !0" if streaming else ""
         self.emit(f"store {value}, {pointer}, align {align or value.type.bits // 8}{hint}")

@@ -242,9 +242,15 @@ def in_place(ctx: Objects, stem: str, target: Any, other: Any) -> Any:
         ctx.held += [array, value]
         writes.into(ctx, routine, (array, value), {"out": array})
         return target
-    if type(target) in (Made, Reference, Inner) and target.kind is list and type(ctx.single(other)) in ARRAYS:
+    is_list = type(target) in (Made, Reference, Inner) and target.kind is list
+    if is_list and type(ctx.single(other)) in ARRAYS:
         return apply(ctx, stem, target, other)  # the array's reflected operator comes before the list's own
-    if stem == "add" and ctx.is_varying(target, ctx.is_varying(ctx.single(other))) and ctx.known(other) is not target:
+    if (
+        stem == "add"
+        and is_list
+        and ctx.is_varying(target, ctx.is_varying(ctx.single(other)))
+        and ctx.known(other) is not target
+    ):
         ctx.call_prelude(list_prelude.extend, [target, other])
         return target
     if ctx.is_a(target, list):

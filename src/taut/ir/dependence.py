@@ -134,8 +134,18 @@ class Dependences:
                 and (modulus == 0 or self._is_within(far, modulus))
             ):
                 return False
-        strides = [x for x in self._moduli(a.buffer, 0) if x != 0]
+        strides = self._strides(a.buffer)
         if not (strides and first and second) or first[0] == second[0] == 0:
             return True
-        strides.sort(key=self._facts.typical, reverse=True)
         return not Subscripts(self._facts, self._counter, self.is_fixed).never_meet(a, b, strides)
+
+    def _strides(self, buffer: ir.Buffer) -> list[Dim]:
+        return sorted((x for x in self._moduli(buffer, 0) if x != 0), key=self._facts.typical, reverse=True)
+
+    def may_overtake(self, a: ir.View, first: Dim, b: ir.View, second: Dim, lag: int) -> bool:
+        """Whether a later iteration may touch `b` no later than an earlier one touches the same element in `a`.
+
+        `first` and `second` are their times within an iteration, and each iteration starts `lag` after the last.
+        """
+        start, subscripts = Size.of(self._counter) * lag, Subscripts(self._facts, self._counter, self.is_fixed)
+        return not subscripts.never_meet(a, b, self._strides(a.buffer), (start + first, start + second))

@@ -87,6 +87,8 @@ class _Printer:
     def _independence(self, loop: ir.Loop) -> str:
         if loop.fission is not None:
             return f", independent but for a fold of {len(loop.fission.places)} scalars"
+        if loop.skew is not None:
+            return f", skewed to start at {loop.skew.start}"
         if (found := loop.independence) is None:
             return ""
         parts = {

@@ -42,6 +42,7 @@ from taut.ir.statements import (
     Return,
     Save,
     Scope,
+    Skew,
     Sort,
     Statement,
     Store,
@@ -74,8 +75,8 @@ __all__ = [
     "Access", "Alarm", "Allocate", "Apply", "ArrayOf", "Block", "Buffer", "Call", "Check", "Checkpoint", "Compress",
     "Compute", "Draw", "Evaluate", "Exit", "Fission", "Given", "Held", "If", "Independence", "Input", "Jump", "Label",
     "Leave", "Let", "Load", "Loop", "Number", "Object", "Option", "PendingError", "Poll", "Program", "Recurse",
-    "Recursion", "Release", "Return", "Save", "Scope", "Sort", "Statement", "Store", "Ufunc", "Usually", "View", "Work",
-    "allocated", "bindings", "blocks_of", "buffers_defined", "defined_in", "defines", "exit_of", "has_loops",
+    "Recursion", "Release", "Return", "Save", "Scope", "Skew", "Sort", "Statement", "Store", "Ufunc", "Usually", "View",
+    "Work", "allocated", "bindings", "blocks_of", "buffers_defined", "defined_in", "defines", "exit_of", "has_loops",
     "inner_labels", "jumps_out", "new_buffers", "parts_of", "reads", "running", "sources", "targets", "variables_in",
     "views_of", "walk",
 ]  # fmt: skip

@@ -283,6 +283,19 @@ class Fission(NamedTuple):
     length: int  # of a row, and so the most iterations in a range
 
 
+class Skew(NamedTuple):
+    """A nest whose rows overlap in time. Each of these loops has the outer counter, and so goes over some rows."""
+
+    opening: Loop  # does what comes before a row's inner loop
+    cells: Loop  # runs the cell of each row that lies on the diagonal. It is independent
+    closing: Loop
+    diagonal: Node
+    start: Dim  # the diagonal of a row's first cell
+    length: Dim
+    places: list[View]  # one for each scalar that a row keeps meanwhile. Whoever runs it gives each some memory
+    footprint: Independence  # only what that says of memory holds
+
+
 @dataclass(eq=False)
 class Loop:
     """Runs its body again at each jump to its label. With a counter, `done` runs after `count` iterations."""
@@ -296,6 +309,7 @@ class Loop:
     location: Location | None = None
     independence: Independence | None = None
     fission: Fission | None = None
+    skew: Skew | None = None
     invariants: Block = field(default_factory=list)  # they follow the body's poll, and need only run once
 
 

@@ -58,8 +58,11 @@ class Subscripts:
         self._bounds: list[Linear] = []
         self._bounded: set[tuple[Symbol, int]] = set()
 
-    def never_meet(self, a: ir.View, b: ir.View, moduli: list[Dim]) -> bool:
-        """Tell whether two views of different iterations are certainly apart. `moduli` are strides, largest first."""
+    def never_meet(self, a: ir.View, b: ir.View, moduli: list[Dim], times: tuple[Dim, Dim] | None = None) -> bool:
+        """Tell whether two views of different iterations are certainly apart. `moduli` are strides, largest first.
+
+        With a time for each, it asks only about where `a` is of the earlier iteration, but not of the earlier time.
+        """
         first, second = self._element(a, 0), self._element(b, 1)
         if first is None or second is None:
             return False
@@ -71,7 +74,12 @@ class Subscripts:
         differences.append(_sum((1, first), (-1, second)))
         equal = [_sum((sign, difference)) for difference in differences for sign in (1, -1)]
         counters: list[Linear] = [{(self._counter, side): 1} for side in (0, 1)]
-        return all(self._is_impossible([*equal, _less(*pair)]) for pair in (counters, counters[::-1]))
+        if times is None:
+            return all(self._is_impossible([*equal, _less(*pair)]) for pair in (counters, counters[::-1]))
+        early, late = (self._linear(time, side) for side, time in enumerate(times))
+        if early is None or late is None:
+            return False
+        return self._is_impossible([*equal, _less(*counters), _sum((1, early), (-1, late))])
 
     def _element(self, view: ir.View, side: int) -> Linear | None:
         element = self._linear(view.offset, side)

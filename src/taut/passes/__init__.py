@@ -13,8 +13,9 @@ from taut.passes.independence import mark_independent
 from taut.passes.invariants import hoist_invariants
 from taut.passes.lifetimes import release_early
 from taut.passes.routines import call_natively
+from taut.passes.skewing import skew_nests
 
-PASSES = (batch_products, call_natively, hoist_invariants, mark_independent, split_folds, release_early)
+PASSES = (batch_products, call_natively, hoist_invariants, mark_independent, split_folds, skew_nests, release_early)
 
 
 def optimise(program: Program, passes: Sequence[Callable[[Program], Program]] = PASSES) -> Program:

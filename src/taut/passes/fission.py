@@ -9,12 +9,11 @@ from dataclasses import replace
 from taut.graph import Dim, Node, Size
 from taut.graph.leaves import SIZE
 from taut.ir import program as ir
-from taut.ir.dependence import Dependences
 from taut.ir.facts import TINY, Facts
 from taut.ir.influence import Influence
 from taut.ir.scratch import is_scratch
 from taut.ir.variables import largest_parts, scalars_of, uses
-from taut.passes.independence import independence_of, is_closed
+from taut.passes.independence import carriers, independence_of, is_closed
 
 _MOST_SCALARS, _FEW_OPERATIONS = 16, 4
 PASSED_BYTES = 64 << 10  # for all the rows of a split loop
@@ -47,7 +46,7 @@ class _Splitter:
     def __init__(self, loop: ir.Loop, facts: Facts, buffers: Iterator[ir.Buffer]) -> None:
         self._loop, self._facts, self._buffers = loop, facts, buffers
         self._statements = statements = list(ir.running(loop.body))
-        carrying = self._carrying()
+        carrying = {x for x, is_mixed in carriers(loop, facts) if is_mixed or not is_scratch(loop, x, facts)}
         self._folded = {x for x in carrying if not is_scratch(loop, x, facts, on_every_path=False)}
         long = (x.body for x in statements if isinstance(x, ir.Loop) and not _is_tiny(x))
         if any(view.buffer in self._folded for body in long for view in _views(body)):
@@ -67,19 +66,6 @@ class _Splitter:
         self._labels = {loop.label: (ir.Label(), loop.label)}
         self._places: list[ir.View] = []
         self._length = 0
-
-    def _carrying(self) -> set[ir.Buffer]:
-        """Find the buffers through which one iteration may affect another."""
-        loop, dependences = self._loop, Dependences(self._loop, self._facts)
-        own, views = ir.buffers_defined(loop.body), dict.fromkeys(_views(loop.body))
-        found: dict[ir.Buffer, bool] = {}
-        for target in (view for x in self._statements for view in ir.targets(x) if view.buffer not in own):
-            others = (view for view in views if view.buffer is target.buffer)
-            if target.buffer not in found and any(
-                x.dtype != target.dtype or dependences.may_meet(target, x) for x in others
-            ):
-                found[target.buffer] = not is_scratch(loop, target.buffer, self._facts)
-        return {buffer for buffer, carries in found.items() if carries}
 
     def _is_late(self, statement: ir.Statement) -> bool:
         given = statement.label.parameters if isinstance(statement, ir.Jump) else ir.defines(statement)

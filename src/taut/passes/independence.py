@@ -1,6 +1,7 @@
 """Marks the counted loops in which no iteration touches memory that another writes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from taut.graph import Node
 from taut.ir import program as ir
@@ -10,6 +11,7 @@ from taut.ir.facts import Facts
 from taut.ir.scratch import is_scratch
 
 _PLAIN = (ir.Let, ir.Load, ir.Store, ir.Check, ir.Allocate, ir.Compute, ir.Sort, ir.If, ir.Scope, ir.Loop, ir.Jump)
+_Views = dict[ir.Buffer, list[ir.View]]
 _ONLY_LEAVE = (ir.Checkpoint, ir.Poll, ir.Leave)
 
 
@@ -38,7 +40,7 @@ def _mark_blank(block: ir.Block, blank: set[ir.Buffer]) -> None:
 
 def independence_of(loop: ir.Loop, facts: Facts, ignored: Iterable[ir.Buffer] = ()) -> ir.Independence | None:
     """Each iteration has elements of its own in the ignored buffers."""
-    return _independence(loop, facts, {*ignored, *ir.buffers_defined(loop.body)}) if is_closed(loop) else None
+    return _independence(loop, facts, ignored) if is_closed(loop) else None
 
 
 def is_closed(loop: ir.Loop) -> bool:
@@ -57,10 +59,7 @@ def is_closed(loop: ir.Loop) -> bool:
     )
 
 
-def _independence(loop: ir.Loop, facts: Facts, own: set[ir.Buffer]) -> ir.Independence | None:
-    statements = list(ir.running(loop.body))
-    views = _by_buffer([x for s in statements for x in ir.reads(s) if isinstance(x, ir.View) and x.buffer not in own])
-    targets = _by_buffer([view for statement in statements for view in ir.targets(statement) if view.buffer not in own])
+def _independence(loop: ir.Loop, facts: Facts, ignored: Iterable[ir.Buffer]) -> ir.Independence | None:
     read = read_parameters(loop, facts)
     settled = {x: value for x in read if ir.has_loops(loop.body) and (value := settled_value(loop, x))}
     read = [parameter for parameter in read if parameter not in settled]
@@ -68,17 +67,40 @@ def _independence(loop: ir.Loop, facts: Facts, own: set[ir.Buffer]) -> ir.Indepe
     recurrences: list[Node] = read if len(sums) < len(read) else []
     if recurrences and ir.has_loops(loop.body):
         return None
-    found = ir.Independence(sums=[] if recurrences else sums, recurrences=recurrences, settled=settled)
-    dependences = Dependences(loop, facts)
-    for buffer, stored in targets.items():
-        if buffer.layout is None or any(view.dtype != stored[0].dtype for view in views[buffer]):
+    scratch = []
+    for buffer, is_mixed in carriers(loop, facts, ignored):
+        if is_mixed or not is_scratch(loop, buffer, facts):
             return None
-        if any(dependences.may_meet(a, b) for a in stored for b in views[buffer]):
-            if stored[0].dtype != buffer.layout.dtype or not is_scratch(loop, buffer, facts):
-                return None
-            found.scratch.append(buffer)
+        scratch.append(buffer)
+    found = footprint_of(loop, facts, ignored)
+    return found and replace(
+        found, sums=[] if recurrences else sums, recurrences=recurrences, settled=settled, scratch=scratch
+    )
+
+
+def _accesses(loop: ir.Loop, ignored: Iterable[ir.Buffer]) -> tuple[_Views, _Views]:
+    """Group by buffer the views from before a loop that it uses, and those that it writes."""
+    statements, own = list(ir.running(loop.body)), {*ignored, *ir.buffers_defined(loop.body)}
+    views = [x for s in statements for x in ir.reads(s) if isinstance(x, ir.View) and x.buffer not in own]
+    return _by_buffer(views), _by_buffer([x for s in statements for x in ir.targets(s) if x.buffer not in own])
+
+
+def carriers(loop: ir.Loop, facts: Facts, ignored: Iterable[ir.Buffer] = ()) -> Iterator[tuple[ir.Buffer, bool]]:
+    """Yield each buffer of which two iterations may touch one element, and whether it is seen with several dtypes."""
+    (views, targets), dependences = _accesses(loop, ignored), Dependences(loop, facts)
+    for buffer, stored in targets.items():
+        dtypes = {view.dtype for view in views[buffer]}
+        if len(dtypes) > 1 or any(dependences.may_meet(a, b) for a in stored for b in views[buffer]):
+            yield buffer, buffer.layout is None or dtypes != {buffer.layout.dtype}
+
+
+def footprint_of(loop: ir.Loop, facts: Facts, ignored: Iterable[ir.Buffer] = ()) -> ir.Independence | None:
+    """Find what a loop writes, and which buffers must turn out not to overlap for its dependences to be known."""
+    (views, targets), dependences = _accesses(loop, ignored), Dependences(loop, facts)
+    found = ir.Independence([], [])
+    for buffer, stored in targets.items():
         others = [other for other in views if other is not buffer and other.may_overlap(buffer)]
-        if any(other.layout is None for other in others):
+        if any(x.layout is None for x in (buffer, *others)) or len({view.dtype for view in views[buffer]}) > 1:
             return None
         found.apart += [(buffer, other) for other in others if (other, buffer) not in found.apart]
         span = dependences.span(stored)
@@ -86,8 +108,8 @@ def _independence(loop: ir.Loop, facts: Facts, own: set[ir.Buffer]) -> ir.Indepe
     return found
 
 
-def _by_buffer(views: list[ir.View]) -> dict[ir.Buffer, list[ir.View]]:
-    grouped: dict[ir.Buffer, list[ir.View]] = {}
+def _by_buffer(views: list[ir.View]) -> _Views:
+    grouped: _Views = {}
     for view in dict.fromkeys(views):
         grouped.setdefault(view.buffer, []).append(view)
     return grouped
