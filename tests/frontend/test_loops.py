@@ -480,3 +480,33 @@ def test_a_short_vector_is_sorted_in_a_loop(dtype):
         return found, window
 
     agrees(medians, np.random.default_rng(0).integers(0, 20, 100).astype(dtype))
+
+
+def halved_or_counted(x, i):
+    return x[i] / 2 if x[i] > 0 else i if i % 2 else float(i)
+
+
+def mixed(use):
+    def loop(x, narrow):
+        total = np.float64(0)
+        for i in range(len(x)):
+            total += use(halved_or_counted(x, i), narrow)
+        return total
+
+    return loop
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda z, narrow: z,
+        lambda z, narrow: z.real,
+        lambda z, narrow: isinstance(z, int),
+        lambda z, narrow: math.lgamma(z + 1),
+        lambda z, narrow: (narrow * z).max(),
+        lambda z, narrow: (min if z > 3 else max)(z, 2),
+    ],
+)
+def test_a_number_whose_type_keeps_changing_stays_in_compiled_code(use):
+    narrow = X[:5].astype(np.float32)
+    assert not runs_body(exactly(mixed(use), X, narrow), X, narrow)

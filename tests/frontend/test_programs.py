@@ -131,11 +131,23 @@ def updated_in_finally(a, b, view, flag):
     return a
 
 
+class Holder:
+    pass
+
+
+def assigned_to_what_is_dead(a, b, view, flag):
+    holder = Holder()
+    holder.first = a
+    if b.sum() > flag:
+        holder.second = a * 2
+    return a + 1
+
+
 @pytest.mark.parametrize(
     "function",
     [
         written_through_a_choice, scalar_or_array, scalar_filled, scalar_assigned, dense_after_all, sum_of_nothing,
-        window_too_long, flipped_in_a_loop, updated_in_finally, padded_with_gaps,
+        window_too_long, flipped_in_a_loop, updated_in_finally, padded_with_gaps, assigned_to_what_is_dead,
     ],
 )  # fmt: skip
 def test_cases_that_long_runs_have_found(function):

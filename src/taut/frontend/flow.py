@@ -195,9 +195,9 @@ class Flow(Forms):
         def matters(owner: Any, name: Any) -> bool:
             if type(owner) is Frame:
                 return name in owner.live or name[0] == "."
-            if type(owner) not in (Made, Selection) or owner in older or owner in before.lazy or self._is_cell(owner):
-                return True
-            return type(owner) is Made and all(id(owner) in reached(k) for k in range(len(states)))
+            if type(owner) is Made and not self._is_cell(owner):
+                return (any if owner in older else all)(id(owner) in reached(k) for k in range(len(states)))
+            return type(owner) is not Selection or owner in older or owner in before.lazy
 
         @cache
         def reached(position: int) -> set[int]:

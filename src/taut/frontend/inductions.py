@@ -23,16 +23,19 @@ _REACH = 2**58  # of the first value, and of all the steps together
 
 def stepped_indices(loop: ast.stmt) -> set[str]:
     """Returns the names that a loop adds to or subtracts from, and indexes with. Such an integer is seldom huge."""
-    names, indices = set(), set()
+    names = set()
     for node in ast.walk(loop):
         match node:
             case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub()):
                 names.add(name)
             case ast.Assign([ast.Name(name)], ast.BinOp(ast.Name(left), ast.Add() | ast.Sub())) if left == name:
                 names.add(name)
-            case ast.Subscript(slice=index):
-                indices |= {part.id for part in ast.walk(index) if isinstance(part, ast.Name)}
-    return names & indices
+    return names & indices_in(loop)
+
+
+def indices_in(loop: ast.stmt) -> set[str]:
+    keys = (node.slice for node in ast.walk(loop) if isinstance(node, ast.Subscript))
+    return {part.id for key in keys for part in ast.walk(key) if isinstance(part, ast.Name)}
 
 
 class Inductions:

@@ -13,11 +13,12 @@ from taut.frontend import iteration, numbers, rows
 from taut.frontend.accumulating import only_accumulates
 from taut.frontend.body import Point, is_written_out
 from taut.frontend.builder import MAX_GRAPH_ITEMS
+from taut.frontend.cases import Cases
 from taut.frontend.driver import loop_variables
 from taut.frontend.flow import BecomesArray, Join, Unmergeable
-from taut.frontend.inductions import Inductions, stepped_indices
+from taut.frontend.inductions import Inductions, indices_in, stepped_indices
 from taut.frontend.inputs import is_prelude
-from taut.frontend.statements import OpenLoop, Statements, Unroll
+from taut.frontend.statements import OpenLoop, Unroll
 from taut.frontend.values import NeedsUnrolling, Scalar
 from taut.functions import Unsupported
 from taut.graph import Dim, Node
@@ -25,6 +26,7 @@ from taut.ir import program as ir
 from taut.ir.facts import TINY
 
 _MOST_PEELED = 4  # copies of a statement, in loops whose first iterations are written out
+_MOST_INDICES = 2**30  # CPython starts a longer loop, and another program takes it over
 _UNROLLED_IN_GRADIENTS = 32  # iterations, of all loops together
 _UNROLLED_ARRAYS = 500  # that one such loop may make
 
@@ -33,7 +35,7 @@ class _TooLong(Exception):
     """A loop that is being written out by choice would take too long to compile."""
 
 
-class Loops(Statements):
+class Loops(Cases):
     """The layer that reads loops. One is written out only if it cannot be a loop, or gains by it."""
 
     unrolled = 0
@@ -294,6 +296,9 @@ class Loops(Statements):
         inductions = Inductions(self, {key: self.get(key) for key in keys})
         loop = ir.Loop(ir.Label(), [], [], counter := self.variable(INT64, "i"), total - start)
         position = start + self.facts.symbol(counter, 0, total - start - 1)
+        if type(start) is int and self._is_likely_short(statement, total):
+            self.require(_MOST_INDICES, total)
+            self.facts.limit(counter, _MOST_INDICES)
 
         def run() -> None:
             self.state.values[at] = numbers.integer(self, position)
@@ -314,6 +319,17 @@ class Loops(Statements):
         is_plain = not (self.is_model or self.is_deriving or self.counts_iterations)
         if is_plain and only_accumulates(loop, self.facts) and can_unroll():
             raise Unroll
+
+    def _is_likely_short(self, statement: ast.For, count: Dim) -> bool:
+        """Tells whether data decide the count of a loop over indices. With a limit, sums of those cannot overflow."""
+        is_free = not self.facts.is_early(count) and self.facts.magnitude(count) > _MOST_INDICES
+        may_check = not (self.state.is_dirty or self.is_model or self.is_deriving)
+        return (
+            is_free
+            and may_check
+            and isinstance(statement.target, ast.Name)
+            and statement.target.id in indices_in(statement)
+        )
 
     def _while(self, statement: ast.While, head: Point, after: Join) -> None:
         body = self.frame.body

@@ -337,9 +337,9 @@ class Memory(Inputs):
         """Returns an index as it is to be used. Export turns a mask that is no plain selection into positions."""
         return key
 
-    def guess(self, choice: Choice) -> int:
-        """Picks the option to go on with where one is needed. Export tries each, as CPython cannot take over."""
-        return len(choice.options) - 1
+    def option_for(self, choice: Choice) -> int:
+        """Picks the option to go on with where one is needed."""
+        raise NotImplementedError
 
     def selectable(self, selected: Selected) -> Node:
         """Returns the graph that a selection takes its elements from."""

@@ -83,7 +83,7 @@ def narrowed(ctx: Flow, value: Any, keeps: Callable[[Any], bool] | None = None) 
     """Drops the options of a choice that are not wanted, or else all but the likeliest, and checks the tag."""
     if type(value) is not Choice:
         return value
-    tags = [tag for tag, option in enumerate(value.options) if keeps and keeps(option)] or [ctx.guess(value)]
+    tags = [tag for tag, option in enumerate(value.options) if keeps and keeps(option)] or [ctx.option_for(value)]
     if len(tags) == len(value.options):
         return value
     tests = [ctx.apply("equal", value.tag, tag) for tag in tags]
@@ -234,6 +234,8 @@ def _polynomial(ctx: Flow, stem: str, values: Sequence[Any]) -> Any:
         return bounded(ctx, _remainder(ctx, x, y), 0, y - 1)
     result = x * y if stem in ("mul", "neg") else x + y if stem == "add" else x - y
     is_small = not isinstance(result, Size) or (len(result.terms) <= 8 and len(result.terms[0][0]) <= 3)
+    if stem in ("add", "sub") and y == 0:
+        return x
     return result if is_small and (facts.magnitude(result) < LARGEST // 2 or _is_tested(ctx, result)) else None
 
 

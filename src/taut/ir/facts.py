@@ -94,6 +94,10 @@ class Facts:
         symbol.low, symbol.high = symbol.low if low is None else low, symbol.high if high is None else high
         self._magnitudes[symbol] = min(self._magnitudes[symbol], max(map(self.magnitude, (symbol.low, symbol.high))))
 
+    def limit(self, variable: Node, magnitude: int) -> None:
+        """Note that a new variable is never further from zero than this, whatever its bounds allow."""
+        self._magnitudes[self._symbols[variable]] = magnitude
+
     def early_bound(self, dim: Dim, sign: int) -> Dim | None:
         """Bound a size by a modest early one: from below if the sign is 1, and from above if it is -1."""
         least = self.least_before(dim * sign, None)

@@ -12,9 +12,9 @@ import numpy as np
 
 from taut import graph
 from taut.export.programs import results
-from taut.export.programs.choices import TooMixed
 from taut.export.programs.lists import Lists
 from taut.frontend import numbers, selections, strides
+from taut.frontend.cases import TooMixed
 from taut.frontend.definition import Definition
 from taut.frontend.exits import Call
 from taut.frontend.forms import ArrayForm, Form
