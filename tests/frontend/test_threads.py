@@ -16,7 +16,7 @@ from frontend.nests import Nest, Table
 from guard_pages import beside_unreadable_page
 
 import taut
-from taut.backend import iterations, lane_kernels, vectorising
+from taut.backend import diagonals, iterations, lane_kernels, vectorising
 from taut.backend.diagonals import Diagonals
 from taut.backend.iterations import Iterations
 from taut.backend.spreading import REPAYS, Spread
@@ -107,6 +107,7 @@ def eager(monkeypatch):
     def encourage(nanoseconds):
         for kernel in kernels:
             settings = Spread(*kernel.record)._replace(lost=REPAYS, is_steady=1, speedup=1600, rate=nanoseconds * 10**6)
+            settings = settings._replace(kernel_rate=1)
             kernel.record[:] = type(kernel.record)("q", settings)
             if not settings.kernel:
                 kernel()
@@ -114,7 +115,8 @@ def eager(monkeypatch):
 
     for kind in (Iterations, Diagonals):
         monkeypatch.setattr(kind, "__init__", partialmethod(planned, kind.__init__))
-    monkeypatch.setattr(Diagonals, "least_work", 1)
+    monkeypatch.setattr(diagonals, "_LEAST_WORK", 1)
+    monkeypatch.setattr(diagonals, "_LEAST_OF_INTEGERS", 1)
     monkeypatch.setattr(iterations, "_VECTOR_WORK", 1)
     monkeypatch.setattr(vectorising, "_suits_llvm", lambda loop: False)
     encourage.kernels = kernels
@@ -143,7 +145,49 @@ def test_a_random_nest_does_in_lanes_and_on_threads_what_it_does_undecorated(see
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("TAUT_NESTS", "0:20").split(":"))))
 def test_a_random_table_does_by_diagonals_what_it_does_undecorated(seed, eager, monkeypatch):
     monkeypatch.setattr(vectorising, "_WORTH", [1e9, 1e9, 0][seed % 3])
-    compare(Table(seed), seed, [45, 45, 45] + [18, 41] * (seed % 2 == 0), eager)
+    compare(Table(seed), seed, [45, 45, 45] + [[101, 18], [], [41, 133]][seed // 3 % 3], eager)
+
+
+def warping(x, y, band):
+    table = np.full((len(x) + 1, len(y) + 1), np.inf)
+    table[0, 0] = 0
+    for i in range(1, len(x) + 1):
+        for j in range(max(1, i - band), min(len(y), i + band) + 1):
+            table[i, j] = abs(x[i - 1] - y[j - 1]) + min(table[i - 1, j], table[i, j - 1], table[i - 1, j - 1])
+    return table
+
+
+def edits(x, y, band):
+    row, total = np.arange(len(y) + 1), 0.0
+    for i in range(len(x)):
+        corner, row[0] = row[0], i + 1
+        for j in range(len(y)):
+            corner, row[j + 1] = row[j + 1], min(corner + (x[i] > y[j]), row[j] + 1, row[j + 1] + 1)
+        total = total / 2 + row[-1]
+    return row, total
+
+
+def diffusion(x, y, band):
+    image = np.outer(x, y)
+    for i in range(len(x) - 1):
+        for j in range(1, len(y) - 1):
+            error = image[i, j] - round(image[i, j])
+            image[i, j + 1] += error / 2
+            image[i + 1, j - 1] += error / 4
+            image[i + 1, j + 1] += error / 4
+    return image
+
+
+@pytest.mark.parametrize("function", [warping, edits, diffusion])
+def test_threads_follow_each_other_along_the_diagonals_of_a_table(function, eager):
+    fused, rng = taut.fuse(function), np.random.default_rng(0)
+    for rows, columns, band in [(150, 200, 200), (100, 300, 40), (200, 90, 25)]:
+        x, y = rng.random(rows), rng.random(columns)
+        wanted = function(x, y, band)
+        for _ in range(20):
+            assert_same(fused(x, y, band), wanted, rtol=0)
+            eager(1000)
+        assert type(eager.kernels[-1]) is Diagonals
 
 
 def compare(nest, seed, lengths, eager):

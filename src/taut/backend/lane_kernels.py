@@ -36,7 +36,7 @@ class LaneKernel(LoopKernel):
         on_stack: set[ir.Buffer],
     ) -> None:
         super().__init__(loop, classes | {x.number: len(classes) + k for k, x in enumerate(found.written)}, on_stack)
-        self.choice, self.apart = chosen_lanes(root, facts, on_stack), found.apart
+        self.choice, self.apart = chosen_lanes(root, facts, on_stack, root is not loop), found.apart
         self.lanes = self.choice.lanes
         # It fails at an endless count in one of these, since only the program's own loop can see Ctrl-C.
         self.unbounded = {

@@ -26,6 +26,7 @@ _STRIKES, _BAN = 3, 200  # after so many slow runs in a row, that way is left ou
 _CACHED_BYTES, _COPIED_BYTES = 1 << 19, (24, 6)  # in a nanosecond: up to that size, and beyond it
 _FEMTO = 1e6
 _REST = 2**62
+PROGRESS_BYTES = 2048
 
 
 class Spread(NamedTuple):
@@ -73,6 +74,9 @@ class Batch(NamedTuple):
     kernel: Address
     context: Address
     has_failed: int  # so that other threads stop. Their iterations may be endless ones that Python never reaches
+    claimed: int  # this and the rest are for a kernel whose threads follow each other through the iterations in order
+    finished: int
+    progress: Address  # `PROGRESS_BYTES` of zeros, if threads share it
 
 
 @cache
@@ -159,6 +163,8 @@ def _emit_spread(module: Module) -> None:
         call_c(f, "Py_DecRef", None, answer := call_c(f, "PyObject_CallNoArgs", PTR, record.compiler))
         with f.when(answer.eq(0) | record.kernel.eq(0)):
             go_alone(_REST, answer.eq(0).select(f.constant(RAISED), 0))
+    # A kernel with lanes runs once alone, so that threads have that time to beat.
+    is_shared &= ~(is_steady & record.kernel_rate.eq(0) & (time < alone) & (time < REPAYS))
     numbers = first, count, is_shared.select(to_share, 0), needs_backup.select(size, 0)
     began = now(f)
     has_run = f.call("batch", I64, context, record.pointer, run.pointer, *numbers)
@@ -222,11 +228,12 @@ def _emit_batch(module: Module, pool: memory.Pool) -> None:
             f.ret(f.constant(0))
         _each_extent(record, run, lambda low, length, before: objects.copy(backup.value + before, low, length))
     batch = Record(Batch, f.stack(WORD * len(Batch._fields)))
-    values = first + count, first, first, width, record.kernel, context, f.constant(0)
+    values = first + count, first, first, width, record.kernel, context, *[f.constant(0)] * 3, f.stack(PROGRESS_BYTES)
     for field, value in zip(Batch._fields, values, strict=True):
         batch.set(field, value)
     with f.choose(time > 0) as choice:
         support.call(f, "acquire", None, context)
+        objects.clear(batch.progress, f.constant(PROGRESS_BYTES))
         launch = Record(workers.Launch, f.stack(WORD * len(workers.Launch._fields)))
         fields = workers.launch_of(named(f, "tiles"), batch.pointer, (count + width - 1) / width, time)
         for field, number in zip(workers.Launch._fields, fields, strict=True):

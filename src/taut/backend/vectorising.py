@@ -49,8 +49,11 @@ class Choice(NamedTuple):
     cost: float
 
 
-def chosen_lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Choice:
-    """Choose lanes for a loop or for those inside it. The costs are those of the whole loop."""
+def chosen_lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer], is_diagonal: bool = False) -> Choice:
+    """Choose lanes for a loop or for those inside it. The costs are those of the whole loop.
+
+    LLVM cannot tell that the cells of a diagonal are independent, and a processor seldom guesses their branches.
+    """
     count, inner = usual_count(loop, facts), [chosen_lanes(x, facts, on_stack) for x in _loops_in(loop.body)]
     own = 1 + _Estimate(facts, loop).block(loop.body, with_loops=False)
     scalar, cost = count * (own + sum(x.scalar for x in inner)), count * (own + sum(x.cost for x in inner))
@@ -59,9 +62,11 @@ def chosen_lanes(loop: ir.Loop, facts: Facts, on_stack: set[ir.Buffer]) -> Choic
         return best
     blocks, rest = divmod(count, lanes.width) if facts.is_early(loop.count) else (count / lanes.width, lanes.width / 4)
     vector = blocks * _Estimate(facts, loop, lanes).iteration() + rest * scalar / count
-    if vector > _WORTH * cost:
+    if vector > _WORTH * cost * (1 + is_diagonal):
         return best
-    return Choice({}, scalar, vector) if _suits_llvm(loop) else Choice({loop: lanes}, scalar, vector)
+    return (
+        Choice({}, scalar, vector) if not is_diagonal and _suits_llvm(loop) else Choice({loop: lanes}, scalar, vector)
+    )
 
 
 def _loops_in(block: ir.Block) -> Iterator[ir.Loop]:

@@ -45,7 +45,8 @@ def _less(a: Linear, b: Linear) -> Linear:
 
 def _nearest_quotient(dim: Dim, modulus: Dim) -> Dim:
     if isinstance(modulus, Size):
-        return sum(term // modulus for term in _terms(dim) if is_multiple(term, modulus))
+        leading = _terms(modulus)[0]
+        return sum(term // leading for term in _terms(dim) if is_multiple(term, leading))
     terms = dim.terms if isinstance(dim, Size) else [((), dim)]
     return sum((Size(((factors, 1),)) if factors else 1) * round(scale / modulus) for factors, scale in terms)
 

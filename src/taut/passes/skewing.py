@@ -38,8 +38,9 @@ def skew_nests(program: ir.Program) -> ir.Program:
     loops = [x for x in ir.running(program.body) if isinstance(x, ir.Loop) and _is_long(x) and not x.independence]
     nests = [(loop, nest) for loop in loops if (nest := _nest_of(loop)) and is_closed(loop) and is_closed(nest.inner)]
     buffers = ir.new_buffers(program.body) if nests else iter(())
-    for loop, nest in nests:
-        loop.skew = _skew(loop, nest, program.facts, buffers)
+    for loop, nest in reversed(nests):
+        if not any(isinstance(x, ir.Loop) and x.skew for x in ir.running(loop.body)):
+            loop.skew = _skew(loop, nest, program.facts, buffers)
     return program
 
 
@@ -168,7 +169,30 @@ class _Cell(NamedTuple):
             case ir.If(condition, then):
                 return [ir.If(condition, self.copy(then))]
             case ir.Scope(label, body):
-                return [ir.Scope(label, self.copy(body))]
+                return _with_stores_after(label, self.copy(body))
+            case ir.Checkpoint() | ir.Let():
+                return []
             case ir.Loop(label, arguments, body, counter, count, done):
                 return [ir.Loop(label, arguments, self.copy(body), counter, count, self.copy(done))]
         return [statement]
+
+
+def _with_stores_after(label: ir.Label, body: ir.Block) -> ir.Block:
+    """Make a scope, and move out of it the stores with which all of its paths end. Lanes then scatter only once."""
+    blocks = [body, *(block for statement in ir.running(body) for block in ir.blocks_of(statement))]
+    ends = [
+        (block, jump) for block in blocks for jump in block[-1:] if isinstance(jump, ir.Jump) and jump.label is label
+    ]
+    wider, after = ir.Label(label.parameters[:]), list[ir.Statement]()
+    for block, jump in ends:
+        block[-1] = ir.Jump(wider, jump.arguments[:])
+    while len(ends) > 1:
+        stores = [x for block, _ in ends for x in block[-2:-1] if isinstance(x, ir.Store)]
+        if len(stores) < len(ends) or len({store.target for store in stores}) > 1:
+            break
+        wider.parameters.append(value := Node(INPUT, (), {"name": "stored"}, (), stores[0].node.dtype))
+        after.insert(0, ir.Store(stores[0].target, value))
+        for (block, _), store in zip(ends, stores, strict=True):
+            block.remove(store)
+            block[-1].arguments.append(store.node)  # type: ignore[union-attr]
+    return [ir.Scope(wider, body), *after]

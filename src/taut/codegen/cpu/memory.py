@@ -168,6 +168,5 @@ class VectorWriter(TermWriter):
             stride, type = access.steps[self.kernel.vector].known or 0, memory_type(dtype)
             if stride > 0 and access.steps[axis].known != 0:
                 ahead = self.address(access, type).offset(self.step(access.steps[axis]) * steps, type)
-                read, to_every_level, data = (self.function.constant(number, I32) for number in (0, 3, 1))
                 for line in range(0, stride * self.kernel.lanes * dtype.itemsize, CACHE_LINE):
-                    self.function.call("llvm.prefetch.p0", None, ahead + line, read, to_every_level, data)
+                    vectors.prefetch(ahead + line)

@@ -6,7 +6,7 @@ Shuffles are cheap only within 16 bytes, so a wider vector is treated as several
 from collections.abc import Callable, Sequence
 
 from taut.codegen.function import Module
-from taut.codegen.ir import I64, PTR, Type, Value, from_lanes, integer, minimum
+from taut.codegen.ir import I32, I64, PTR, Type, Value, from_lanes, integer, minimum
 from taut.planner.nest import TRANSPOSE_BLOCK
 
 
@@ -122,6 +122,11 @@ def transposer(module: Module, bits: int) -> str:
                 function.store(corner.offset(target_stride * k, type), vector)
     function.ret()
     return name
+
+
+def prefetch(address: Value) -> None:
+    read, to_every_level, data = (address.function.constant(number, I32) for number in (0, 3, 1))
+    address.function.call("llvm.prefetch.p0", None, address, read, to_every_level, data)
 
 
 def lane_pointers(start: Value, type: Type, lanes: int, stride: Value, moved: Value | None = None) -> list[Value]:

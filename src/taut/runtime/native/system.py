@@ -69,6 +69,11 @@ def read(pointer: Value) -> Value:
     return pointer.function.effect(f"load atomic i64, {pointer} seq_cst, align 8", I64)
 
 
+def publish(pointer: Value, value: Value) -> None:
+    """Store a word, so that a thread which reads it also sees all that this one has stored before."""
+    pointer.function.emit(f"store atomic {value}, {pointer} release, align 8")
+
+
 def update(operation: str, pointer: Value, operand: Operand) -> Value:
     """Apply "xchg", "add" or "or" to a word, and give what it held before."""
     f = pointer.function
@@ -101,6 +106,12 @@ def now(f: Function) -> Value:
     answer = f.stack(8)
     call_c(f, "PyTime_PerfCounterRaw", I32, answer)
     return f.load(answer, I64)
+
+
+def give_way(f: Function) -> None:
+    """Let another thread have this core. On a crowded machine, whoever this one waits for may need it."""
+    if os.name == "posix":
+        call_c(f, "sched_yield", I32)
 
 
 def pause(f: Function) -> None:

@@ -23,6 +23,7 @@ from taut.runtime.native.system import (
     c_int,
     call_c,
     compile_for_good,
+    give_way,
     held_lock,
     keep_for_good,
     now,
@@ -136,9 +137,8 @@ def _emit_await(module: Module) -> None:
             time = now(f)
             began.set(began.value.eq(0).select(time, began.value))
             spin.leave(time - began.value > _SPIN)
-            if os.name == "posix":  # on a crowded machine, whoever it waits for may need this very core
-                with f.when(time - began.value > _SELFISH_SPIN):
-                    call_c(f, "sched_yield", I32)
+            with f.when(time - began.value > _SELFISH_SPIN):
+                give_way(f)
         update("xchg", party.at("asleep"), 1)
         with f.when(read(word).eq(wanted)), f.when(replace(party.at("asleep"), 1, 0)):
             f.ret()
