@@ -227,3 +227,24 @@ def test_a_mask_of_a_vector_takes_no_matrix():
 
     with pytest.raises(TypeError, match="0 or 1-dimensional"):
         taut.fuse(assign)(np.ones(3))
+
+
+def test_any_key_with_arrays_of_positions_stores_where_numpy_does():
+    rng = np.random.default_rng(0)
+    entries = ["i", "j", "k", "i", "0", "-2", ":", "1:", "::-2", "3:1", "None", "...", "1:2", "7"]
+    keys = [", ".join(rng.permutation([*rng.choice(entries, rng.integers(4)), "i"])) for _ in range(70)]
+    for key in [*keys, *["i", "j, i", "i, ..."] * 4]:
+        statement = rng.choice(["b[{}] = v", "b[{}] += v", "a[{}] = v", "np.add.at(b, np.s_[{}], v)"]).format(key)
+        exec(f"def f(a, i, j, k, v):\n    b = a * 2\n    {statement}\n    return b", scope := {"np": np})
+        fused = taut.fuse(scope["f"])
+        for shape in [(4, 5, 4, 9), (11, 4, 9, 10), (12, 4, 10, 11)][: rng.choice([1, 1, 3])]:
+            a = rng.integers(0, 9, shape)
+            arrays = dict(zip("ijk", (rng.integers(-4, 4, each) for each in (3, (2, 1), ())), strict=True))
+            try:
+                part = eval(f"a[{key}]", {"a": a, **arrays})
+            except IndexError:
+                with pytest.raises(IndexError):
+                    fused(a, *arrays.values(), 1)
+                continue
+            v, ours = rng.integers(0, 99, part.shape[rng.integers(3) :]), a.copy()
+            assert_same((fused(ours, *arrays.values(), v), ours), (scope["f"](a, *arrays.values(), v), a))

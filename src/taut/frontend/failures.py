@@ -7,6 +7,8 @@ import numpy as np
 
 from taut import graph
 from taut.dtypes import INT64
+from taut.functions.indexing import SCATTER
+from taut.functions.scatters import UFUNC_AT
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT
 from taut.graph.movement import BROADCAST, CONCATENATE, LAY_OUT, RESHAPE, TAKE, TRANSPOSE
@@ -39,6 +41,7 @@ def checks(risks: Sequence[Node], roots: Sequence[Node]) -> list[Node]:
         if node in whole and 0 not in node.shape:
             reads_all = node.op.elementwise or node.op in _READ_EVERY_ELEMENT or node.op.name == "matmul"
             read = node.args if reads_all else node.args[1:] if node.op is TAKE else ()
+            read = node.args[:1] if node.op in (SCATTER, UFUNC_AT) else read
             whole.update(arg for arg in read if _is_empty_only_with(node, [arg]))
     return [
         _check(node)

@@ -1,6 +1,6 @@
 """Indexed writes, `ufunc.at`, `bincount` and histograms: kernels find the positions, and a `PUT` stores the values."""
 
-import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from taut.functions.creation import linspace
 from taut.functions.operands import length_of, part, stretched
 from taut.graph import Node, Slice, apply, where
 from taut.graph.leaves import IOTA
+from taut.graph.sizes import dense_strides
 from taut.planner.indices import volume
 from taut.planner.inlining.rules import Rules
 from taut.planner.inlining.searches import ascending, search, suits
@@ -20,39 +21,82 @@ from taut.planner.simplify import GATHER, PUT, REQUIRE, in_range
 
 _COMBINERS = ("add", "subtract", "multiply", "divide", "minimum", "maximum", "fmin", "fmax")
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor", "logical_and", "logical_or", "logical_xor")
-_WIDEST_ASSIGNED = 8  # NumPy copies a longer row more quickly
+_WIDEST_ASSIGNED = 8  # a longer row is quicker to copy
+_COPIES_FOR_A_STORE = 6  # elements that are copied in the time of one scattered store
 _WIDEST_COMPARED = 64
 _MOST_ELEMENTS = 2**31
 _BLOCK = 65536  # values that one thread counts, as np.histogram takes them
 _MOST_EDGES = 1 << 16
 
 
+def _positions(x: Node, indices: tuple[Node, ...], key: tuple[Any, ...]) -> Node:
+    """Give the place in row-major order of each element of `x[key]`, in the shape of that."""
+    spare = x.ndim - sum(entry is not None and entry is not ... for entry in key)
+    entries = [
+        each
+        for entry in (key if ... in key else (*key, ...))
+        for each in ([Slice()] * spare if entry is ... else [entry])
+    ]
+    axes, arrays = iter(zip(x.dims, dense_strides(x.dims), strict=True)), iter(indices)
+    picked, ranges, before, start = [], [], 0, 0
+    for entry in entries:
+        length, stride = (1, 0) if entry is None else next(axes)
+        if entry is None or isinstance(entry, Slice):
+            span = (entry or Slice()).span(length)
+            ranges.append(_times(graph.iota(span.length), span.step * stride))
+            start += span.start * stride
+        elif entry == indexing.ARRAY:
+            picked.append(_times(in_range(next(arrays), length), stride))
+            before = len(ranges)
+        else:
+            start += (entry + length if entry < 0 else entry) * stride
+    # The arrays' axes stay in place if they and the integers are side by side, and go first otherwise.
+    places = [k for k, entry in enumerate(key) if not (entry is None or entry is ... or isinstance(entry, Slice))]
+    ranges.insert(before if places[-1] - places[0] < len(places) else 0, reduce(add, picked))
+    total = reduce(lambda outer, inner: add(graph.index(outer, (..., *[None] * inner.ndim)), inner), ranges)
+    return total if type(start) is int and not start else add(total, length_of(start))
+
+
+def _times(index: Node, stride: int) -> Node:
+    narrow = graph.astype(index, INT32)
+    return narrow if type(stride) is int and stride == 1 else multiply(narrow, length_of(stride))
+
+
 def _put(x: Node, value: Node, indices: tuple[Node, ...], key: tuple[Any, ...], combiner: str | None) -> Node | None:
-    """Make the `PUT` for a key of integer arrays side by side among whole axes, or give None for any other key."""
-    first = next((axis for axis, entry in enumerate(key) if entry != Slice()), 0)
-    end = first + len(indices)
-    if key[first:end] != (indexing.ARRAY,) * len(indices) or any(entry not in (Slice(), ...) for entry in key[end:]):
-        return None
-    indexed, row = x.dims[first:end], x.dims[end:]
+    """Make the `PUT` for a key with arrays of integers, or give None where NumPy is quicker or has more to check."""
     if not indices or any(index.dtype.kind not in "iu" for index in indices) or volume(x) >= _MOST_ELEMENTS:
         return None
-    if combiner is None and math.prod(row) > _WIDEST_ASSIGNED:
+    if any(type(entry) is bool for entry in key) or not (count := volume(positions := _positions(x, indices, key))):
         return None
-    checked = [graph.astype(in_range(index, length), INT32) for index, length in zip(indices, indexed, strict=True)]
-    positions = checked[0]
-    for index, length in zip(checked[1:], indexed[1:], strict=True):
-        positions = add(multiply(positions, length_of(length)), index)
-    for length in row:
-        positions = add(
-            multiply(graph.index(positions, (..., None)), length_of(length)), graph.astype(graph.iota(length), INT32)
-        )
-    for axis in reversed(range(first)):
-        starts = multiply(graph.astype(graph.iota(x.dims[axis]), INT32), length_of(math.prod(x.dims[axis + 1 :])))
-        positions = add(graph.index(starts, (..., *[None] * positions.ndim)), positions)
+    has_rows = key[-1] is ... or isinstance(key[-1], Slice) or (len(key) < x.ndim and ... not in key)
+    is_wide = (
+        has_rows and positions.ndim > max(index.ndim for index in indices) and positions.dims[-1] > _WIDEST_ASSIGNED
+    )
+    if combiner is None and is_wide and count * _COPIES_FOR_A_STORE > volume(x):
+        return _with_rows(x, value, indices, key, positions.shape)
     if value.ndim:
-        fitted = graph.reshape(value, value.shape[max(value.ndim - positions.ndim, 0) :])
-        value = graph.reshape(stretched(fitted, positions.shape), (1, -1))
+        value = graph.reshape(_fitted(value, positions.shape), (1, -1))
     return PUT(x, graph.reshape(positions, (1, -1)), value, combiner=combiner)
+
+
+def _with_rows(
+    x: Node, value: Node, indices: tuple[Node, ...], key: tuple[Any, ...], shape: graph.Shape
+) -> Node | None:
+    """Replace many whole rows in one pass. Only the number of the last value for each row is scattered."""
+    rank = len(indices)
+    if key[:rank] != (indexing.ARRAY,) * rank or any(entry not in (Slice(), ...) for entry in key[rank:]):
+        return None
+    row, none = x.shape[rank:], graph.broadcast_to(np.int32(-1), x.shape[:rank])
+    positions = graph.reshape(_positions(none, indices, key[:rank]), (1, -1))
+    numbers = graph.reshape(graph.astype(graph.iota(count := positions.dims[1]), INT32), (1, -1))
+    last = PUT(none, positions, numbers, combiner=None)
+    if value.ndim:
+        value = GATHER(graph.reshape(_fitted(value, shape), (count, *row)), maximum(last, 0))
+    return where(graph.index(less(last, 0), (..., *[None] * len(row))), x, value)
+
+
+def _fitted(value: Node, shape: graph.Shape) -> Node:
+    return stretched(graph.reshape(value, value.shape[max(value.ndim - len(shape), 0) :]), shape)
 
 
 def _assign(node: Node, x: Node, value: Node, *indices: Node, key: tuple[Any, ...]) -> Node | None:
