@@ -5,6 +5,7 @@ Each trial runs three rounds. The first fills taut's caches, so the growth of th
 
 import argparse
 import gc
+import math
 import os
 import signal
 import time
@@ -126,6 +127,12 @@ BODIES = {
     ),
     "variables in a loop": ("v0 = 0.0\nfor i in range(len(a)):", "    v{k} = v{j} * a[i] + {k}", "    b[i] = v{k}"),
     "array statements in a loop": ("for _ in range(3):", "    a[1:-1] += (b[2:] - a[:-2]) / {k}", ""),
+    "while loops": ("t = 0", "k = {k}\nwhile a[k] > b[{k}] and k < 999:\n    k += 1\n    t += a[k]", "return t"),
+    "a chain of functions": (
+        "t = 0.0\nfor i in range(len(a)):",
+        "    t = math.exp(-t * a[i]) + np.sin(t + {k})",
+        "    b[i] = t",
+    ),
     "branches on arrays": ("", "if a[{k}] > 0.5:\n    b = b + a * {k}", "return b"),
 }
 
@@ -133,7 +140,7 @@ BODIES = {
 def first_call(body, repeats):
     start, part, end = body
     parts = [start, *(part.format(k=k, j=k - 1) for k in range(1, repeats + 1)), end.format(k=repeats)]
-    exec("def f(a, b):\n    " + "\n".join(parts).replace("\n", "\n    "), scope := {"np": np})
+    exec("def f(a, b):\n    " + "\n".join(parts).replace("\n", "\n    "), scope := {"np": np, "math": math})
     began = time.perf_counter()
     taut.fuse(scope["f"], strict=True)(X[:5000].copy(), X[:5000].copy())
     return time.perf_counter() - began

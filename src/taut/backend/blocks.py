@@ -18,7 +18,7 @@ from taut.graph.sizes import volume
 from taut.graph.traced import example_of
 from taut.ir import program as ir
 from taut.ir.costs import is_brief, routine_work, work_of
-from taut.ir.variables import scalars_of, variables_of
+from taut.ir.variables import Dependents, scalars_of, variables_of
 from taut.runtime.native import memory, objects
 from taut.runtime.native.records import WORD, get, put
 
@@ -283,9 +283,13 @@ class BlockWriter(MemoryWriter):
 
     def _hoist_calls(self, loop: ir.Loop) -> None:
         """Compute invariant calls of the C library first. LLVM leaves one in a loop if a check comes before it."""
-        own = ir.defined_in(loop)
+        own = Dependents(ir.defined_in(loop))
         for node in scalars_of(*(x for statement in ir.running(loop.body) for x in ir.reads(statement))):
-            if node.op.name.startswith("libm.") and all(x in self.known and x not in own for x in variables_of(node)):
+            if (
+                node.op.name.startswith("libm.")
+                and not own.reaches(node)
+                and variables_of(node).keys() <= self.known.keys()
+            ):
                 self.parts(node)
 
     def _longest_run(self, loop: ir.Loop, work: int) -> int | None:

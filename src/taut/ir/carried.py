@@ -7,7 +7,7 @@ from taut.graph import Node, Size
 from taut.graph.leaves import CONSTANT, SIZE
 from taut.ir import program as ir
 from taut.ir.facts import Facts
-from taut.ir.variables import Used, scalars_of, uses
+from taut.ir.variables import Dependents, Used, scalars_of, uses
 
 
 def _passed(loop: ir.Loop, facts: Facts) -> Iterator[tuple[Node | ir.Buffer | None, Used]]:
@@ -38,13 +38,14 @@ def read_parameters(loop: ir.Loop, facts: Facts) -> list[Node]:
 
 def is_sum(loop: ir.Loop, parameter: Node, facts: Facts) -> bool:
     """Tell whether iterations only add integers to a parameter, and nothing else depends on it."""
-    passed = [(target, value, set(scalars_of(value))) for target, value in _passed(loop, facts)]
+    passed, size = list(_passed(loop, facts)), 0
     partial: set[Node | ir.Buffer | None] = {parameter}  # the variables that hold the sum so far
-    while more := {target for target, _, scalars in passed if not partial.isdisjoint(scalars)} - partial:
-        partial |= more
+    while size != (size := len(partial)):
+        dependents = Dependents(partial)
+        partial.update(target for target, value in passed if dependents.reaches(value))
 
     def is_free(value: Used) -> bool:
-        return partial.isdisjoint(scalars_of(value))
+        return not dependents.reaches(value)
 
     def is_shifted(value: Used) -> bool:
         if isinstance(value, Size):
@@ -62,7 +63,7 @@ def is_sum(loop: ir.Loop, parameter: Node, facts: Facts) -> bool:
     return (
         None not in partial
         and partial.isdisjoint(set(loop.label.parameters) - {parameter})
-        and all(is_shifted(value) for target, value, _ in passed if target in partial)
+        and all(is_shifted(value) for target, value in passed if target in partial)
     )
 
 

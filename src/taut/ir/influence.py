@@ -3,41 +3,25 @@
 from functools import cached_property
 
 from taut.graph import Node
-from taut.graph.leaves import INPUT
 from taut.ir import program as ir
-from taut.ir.variables import Used, operands_of, scalars_of, uses
+from taut.ir.variables import Dependents, Used, scalars_of, uses
 
 
-class Influence:
+class Influence(Dependents):
     """Divergence analysis: what depends on the seeds, through data or through control flow."""
 
     def __init__(self, loop: ir.Loop, seeds: set[Node], private: set[ir.Buffer]) -> None:
         """Each run has memory of its own for the private buffers."""
-        self.variables = set(seeds)
+        super().__init__(set(seeds))
         self.divergent: set[ir.Label] = set()  # that the runs come to at different times
         self.leaky: set[ir.Label] = set()  # that some runs jump past, while others stay
         self.controlled: set[ir.Statement] = set()  # that only some runs may execute
         self._loop, self._private = loop, private
         size = -1
         while size != (size := len(self.variables) + len(self.divergent) + len(self.leaky)):
-            self._answers: dict[Node, bool] = {}
+            self.forget()
             self._waiting: set[ir.Label] = set()
             self._block(loop.body, [loop.label])
-
-    def reaches(self, value: Used) -> bool:
-        """Tell whether a value may differ between the runs."""
-        if not isinstance(value, Node):
-            return any(map(self.reaches, operands_of(value)))
-        if value.op is INPUT:
-            return value in self.variables
-        pending = [value]
-        while pending:  # a long formula is too deep for recursion
-            operands = operands_of(pending[-1])
-            if unknown := [x for x in operands if x.op is not INPUT and x not in self._answers]:
-                pending += unknown
-            else:
-                self._answers[pending.pop()] = any(self._answers.get(x) or x in self.variables for x in operands)
-        return self._answers[value]
 
     def follows(self, value: Used, seed: Node) -> bool:
         """Tell whether a value differs through this seed alone."""

@@ -32,6 +32,32 @@ def scalars_of(*values: Used, known: set[Node] | None = None) -> Iterator[Node]:
             yield node
 
 
+class Dependents:
+    """Tells which values are made from any of some variables. It remembers, so a long chain is walked only once."""
+
+    def __init__(self, variables: set[Any]) -> None:
+        self.variables = variables
+        self._answers: dict[Node, bool] = {}
+
+    def forget(self) -> None:
+        """Call this once a variable has been added that earlier answers may have met."""
+        self._answers.clear()
+
+    def reaches(self, value: Used) -> bool:
+        if not isinstance(value, Node):
+            return any(map(self.reaches, operands_of(value)))
+        if value.op is INPUT:
+            return value in self.variables
+        pending = [value]
+        while pending:  # a long formula is too deep for recursion
+            operands = operands_of(pending[-1])
+            if unknown := [x for x in operands if x.op is not INPUT and x not in self._answers]:
+                pending += unknown
+            else:
+                self._answers[pending.pop()] = any(self._answers.get(x) or x in self.variables for x in operands)
+        return self._answers[value]
+
+
 def largest_parts(values: Iterable[Used], fits: Callable[[Node], bool]) -> list[Node]:
     """List the scalars that the values are made from which fit, but not those inside them, nor constants."""
     pending = [x for value in values for x in ([value] if isinstance(value, Node) else operands_of(value))]

@@ -12,7 +12,7 @@ from taut.ir import program as ir
 from taut.ir.facts import TINY, Facts
 from taut.ir.influence import Influence
 from taut.ir.scratch import is_scratch
-from taut.ir.variables import largest_parts, scalars_of, uses
+from taut.ir.variables import Dependents, largest_parts, scalars_of, uses
 from taut.passes.independence import carriers, independence_of, is_closed
 
 _MOST_SCALARS, _FEW_OPERATIONS = 16, 4
@@ -56,6 +56,7 @@ class _Splitter:
             self._influence = Influence(loop, set(loop.label.variables), self._folded)
             self._late = set(self._influence.variables)
             self._late.update(x for label in self._influence.leaky for x in label.variables)
+            self._after_late = Dependents(self._late)
             self._folded.update(view.buffer for x in statements if self._is_late(x) for view in ir.targets(x))
         # The work has a copy of its own of scratch that only some iterations use. The fold repeats the stores.
         self._copies = {x: next(buffers) for x in sorted(carrying - self._folded, key=lambda x: x.number)}
@@ -72,7 +73,7 @@ class _Splitter:
         if not self._late.isdisjoint(given):
             return True
         is_folded = any(isinstance(x, ir.View) and x.buffer in self._folded for x in ir.reads(statement))
-        is_ordered = statement in self._influence.controlled or not self._late.isdisjoint(scalars_of(*uses(statement)))
+        is_ordered = statement in self._influence.controlled or any(map(self._after_late.reaches, uses(statement)))
         return is_folded or is_ordered
 
     def _is_shared(self, statement: ir.Statement) -> bool:
@@ -198,7 +199,9 @@ class _Splitter:
         for statement in block:
             if not isinstance(statement, _FOLDING) or ir.View in map(type, getattr(statement, "arguments", ())):
                 raise _Unsuited
-            self._late.update(x for x in ir.defines(statement) if isinstance(x, Node))
+            if new := {x for x in ir.defines(statement) if isinstance(x, Node)} - self._late:
+                self._late |= new
+                self._after_late.forget()
             if isinstance(statement, ir.If):
                 kept.append(ir.If(statement.condition, self._whole(statement.then)))
             elif isinstance(statement, ir.Scope):
@@ -217,7 +220,7 @@ class _Splitter:
             return not self._made.isdisjoint(parts) or (self._loop.counter in parts and len(parts) > _FEW_OPERATIONS)
 
         def is_early(node: Node) -> bool:
-            return node.op is not SIZE and self._late.isdisjoint(scalars_of(node))
+            return node.op is not SIZE and not self._after_late.reaches(node)
 
         return [x for x in largest_parts([x for each in statements for x in uses(each)], is_early) if is_worth(x)]
 

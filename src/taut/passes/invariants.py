@@ -6,12 +6,11 @@ Those then run once. LLVM cannot do this, since each exit needs the counter, and
 import math
 from collections.abc import Iterator
 
-from taut.graph import Node
 from taut.ir import program as ir
 from taut.ir.costs import is_brief
 from taut.ir.dependence import Range, is_in_buffer
 from taut.ir.facts import Facts
-from taut.ir.variables import variables_of
+from taut.ir.variables import Dependents, variables_of
 
 _FEW_ITERATIONS = 1 << 18
 _UNCHECKED = (ir.Checkpoint, ir.Poll, ir.Let, ir.Load, ir.Store, ir.Save)
@@ -32,10 +31,11 @@ def _hoist(loop: ir.Loop, poll: ir.Poll, facts: Facts) -> None:
     calls = (x for x in ir.running(loop.body) if isinstance(x, ir.Call))  # which define their results' lengths
     varying.update(variables_of(*(view for call in calls for view in call.results)))
     written = {view.buffer for statement in ir.running(loop.body) for view in ir.targets(statement)}
+    changing = Dependents(varying)
     may_load, has_checked = _may_load_once(loop, facts), False
     for statement, block, inner in [*_unconditional(loop.body)]:
         is_safe = isinstance(statement, ir.Load) and (not has_checked or _is_inside(statement.source, facts))
-        if _is_invariant(statement, varying, written, may_load and is_safe):
+        if _is_invariant(statement, changing, written, may_load and is_safe):
             block.remove(statement)
             if inner is not None:
                 inner.invariants.remove(statement)
@@ -66,13 +66,13 @@ def _is_inside(element: ir.View, facts: Facts) -> bool:
     return is_in_buffer(element, Range(element.offset, element.offset), facts)
 
 
-def _is_invariant(
-    statement: ir.Statement, varying: set[Node | ir.Buffer], written: set[ir.Buffer], may_load: bool
-) -> bool:
+def _is_invariant(statement: ir.Statement, changing: Dependents, written: set[ir.Buffer], may_load: bool) -> bool:
     if isinstance(statement, ir.Load):
         is_steady = may_load and not any(map(statement.source.buffer.may_overlap, written))
-        return is_steady and varying.isdisjoint(variables_of(statement.source))
-    return isinstance(statement, ir.Check) and varying.isdisjoint(variables_of(statement.condition))
+        return (
+            is_steady and statement.source.buffer not in changing.variables and not changing.reaches(statement.source)
+        )
+    return isinstance(statement, ir.Check) and not changing.reaches(statement.condition)
 
 
 def _unconditional(block: ir.Block) -> Iterator[tuple[ir.Statement, ir.Block, ir.Loop | None]]:
