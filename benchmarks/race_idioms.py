@@ -21,10 +21,16 @@ from pathlib import Path
 import jax
 import numba
 import numpy as np
-from idioms import arrays, loops
+from idioms import arrays, loops, recursions
 from timing import seconds_per_call
 
 import taut
+
+
+def with_numba(function, _):
+    names = dict(function.__globals__)  # in which the function finds its compiled self
+    names[function.__name__] = numba.njit(types.FunctionType(function.__code__, names))
+    return names[function.__name__]
 
 
 def with_jax(function, arguments):
@@ -88,9 +94,9 @@ def main():
     np.seterr(all="ignore")
     options.cache.mkdir(exist_ok=True)
     sys.path.append(str(options.cache))
-    peers = {"numba": lambda function, _: numba.njit(function)}
+    peers = {"numba": with_numba}
     peers |= {"pythran": lambda *case: with_pythran(*case, options.pythran, options.cache)} if options.pythran else {}
-    for module, more in ((loops, {}), (arrays, {"jax": with_jax})):
+    for module, more in ((loops, {}), (recursions, {}), (arrays, {"jax": with_jax})):
         table = {}
         for name, function in vars(module).items():
             if hasattr(function, "arguments") and name in (options.names or [name]):

@@ -29,7 +29,7 @@ from taut.frontend.values import (
 from taut.functions import Unsupported
 from taut.graph import Node
 from taut.graph.leaves import CONSTANT, DATA, INPUT
-from taut.graph.movement import BROADCAST, LAY_OUT, written_through
+from taut.graph.movement import BROADCAST, LAY_OUT, VIEWS, written_through
 from taut.graph.sizes import dense_strides, volume
 from taut.ir import program as ir
 from taut.planner.inlining import MAY_STOP
@@ -240,11 +240,19 @@ class Memory(Inputs):
             is_hazard or (self._reads_beside([value], view) and self._copies_are_pending(view))
         ):
             raise NeedsSettling
-        if is_hazard:
+        if is_hazard and self._outlasts_settling(value):
+            self.settle([array])
+            others = []
+        elif is_hazard:
             kept = self.new_array(value)
             self.settle([array, kept])
             value, others = self.node_of(kept), []
         self.state.writes = (*others, (view, value))
+
+    def _outlasts_settling(self, value: Node) -> bool:
+        """Tells whether a graph only views memory that no waiting write changes, so that it needs no temporary."""
+        is_view = all(node.op in VIEWS or not node.args for node in graph.topological([value]))
+        return is_view and all(self.is_apart(view, x) for _, view in self._reads([value]) for x, _ in self.state.writes)
 
     def _copies_are_pending(self, view: ir.View) -> bool:
         """Tells whether a live array is a copy of this memory, which is better made first and then read."""
