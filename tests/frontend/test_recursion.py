@@ -419,3 +419,77 @@ def test_what_cannot_be_taken_back_is_left_to_cpython():
 
 def test_a_result_may_be_a_number_or_an_array():
     agrees(power, X, 5)
+
+
+@taut.fuse
+def digits(n):
+    return 0 if n == 0 else len(str(n)) + digits(n - 1)
+
+
+@taut.fuse
+def reached(children, node, seen):
+    seen.add(node)
+    for child in children[node]:
+        reached(children, child, seen)
+    return len(seen)
+
+
+class Counter:
+    def __init__(self):
+        self.code = 1
+
+    @taut.fuse
+    def descend(self, n, *, step=1):
+        self.code = self.code * 3 + 1
+        return 1 // (n + 1) if n < 1 else self.descend(n - step, step=step) + 1
+
+
+def test_a_decorated_recursion_that_cpython_runs_goes_as_deep_as_a_plain_one():
+    depth = sys.getrecursionlimit() - len(traceback.extract_stack()) - 100
+    assert factorial(depth) == math.factorial(depth)
+    assert digits(depth) == sum(len(str(k + 1)) for k in range(depth))
+    assert reached([[k + 1] for k in range(depth)] + [[]], 0, set()) == depth + 1
+    counter = Counter()
+    assert counter.descend(depth) == depth + 1
+    assert counter.code == (3 ** (depth + 2) - 1) // 2
+    with pytest.raises(ZeroDivisionError):
+        counter.descend(depth | 1, step=2)
+
+
+@pytest.mark.parametrize("stack_bytes", [128 << 10, 512 << 10, 4 << 20])
+def test_a_recursion_keeps_within_its_threads_stack(stack_bytes):
+    fused, results, limit = taut.fuse(depth_of), [], sys.getrecursionlimit()
+    fused(5), fused(6)
+    before = threading.stack_size(stack_bytes)
+    sys.setrecursionlimit(10**6)
+    try:
+        (thread := threading.Thread(target=lambda: results.append(fused(200_000)))).start()
+        thread.join()
+        assert results == [depth_of(200_000)]
+    finally:
+        threading.stack_size(before)
+        sys.setrecursionlimit(limit)
+
+
+def test_a_recursive_sort_of_a_list_is_not_read_in_place_for_ever():
+    def merged(x):
+        if len(x) < 2:
+            return x
+        return sorted(merged(x[: len(x) // 2]) + merged(x[len(x) // 2 :]))
+
+    items = X[:10].tolist()
+    assert taut.fuse(merged)(items) == sorted(items)
+    taut.fuse(quicksort)(items, 0, 9)
+    assert items == sorted(X[:10])
+
+
+def bumped(a, n, last):
+    a[::-2, n] += 1
+    a[n, 1:, None] += 2
+    a[1:3, 2 : 2 + n] *= 2
+    return bumped(a, n - 1, last) if n else a[last, 0]
+
+
+def test_writes_to_columns_and_blocks_are_taken_back():
+    for a in (np.ones((9, 7)), np.ones((900, 70), order="F"), np.ones((60, 40))[::-1, ::2]):
+        assert_same(outcome(taut.fuse(bumped), a, 5, 999), outcome(bumped, a, 5, 999), rtol=0)

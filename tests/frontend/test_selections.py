@@ -248,3 +248,19 @@ def test_any_key_with_arrays_of_positions_stores_where_numpy_does():
                 continue
             v, ours = rng.integers(0, 99, part.shape[rng.integers(3) :]), a.copy()
             assert_same((fused(ours, *arrays.values(), v), ours), (scope["f"](a, *arrays.values(), v), a))
+
+
+def test_a_slice_in_a_key_for_add_at_may_vary():
+    fused = taut.fuse(lambda a, i, n: np.add.at(a, (i, slice(n, None)), 1.0))
+    for n in range(3):
+        fused(a := np.zeros((40, 5)), np.array([0, 1, 1]), n)
+        assert a.sum() == 3 * (5 - n)
+
+
+@pytest.mark.parametrize("length", [3, 300])
+def test_an_index_of_rank_0_takes_no_array_for_its_one_element(length):
+    def assign(a, i, v):
+        a[i] = v
+
+    with pytest.raises(ValueError, match="sequence"):
+        taut.fuse(assign)(np.zeros(length), np.array(1), np.array([7.0]))

@@ -95,7 +95,7 @@ def test_a_vector_is_broadcast_against_a_table_of_indices():
 
 
 def test_other_keys_are_library_calls(random):
-    agree("apply_at('add', x, at[1:, [0, 0]], 1)", calls=1, x=random.random((3, 3)))
+    agree("apply_at('add', x, at[1:, [True, False, True]], 1)", calls=1, x=random.random((3, 3)))
     agree("apply_at('power', x, [0, 0], 2)", calls=1, x=random.random(3))
 
 

@@ -4,14 +4,16 @@ An entry is the old bytes, and then their address and length. A statement's log 
 That one grows until it is as large as the arrays, and then gives way to a copy of each.
 """
 
+from contextlib import ExitStack
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from taut.backend.containers import ContainerWriter
 from taut.codegen.function import Module
 from taut.codegen.ir import I32, I64, PTR, Value, integer, maximum, minimum
 from taut.codegen.machine_code import LLVM_LOCK
 from taut.codegen.target import host
+from taut.graph import Dim
 from taut.ir import program as ir
 from taut.runtime.native import memory, objects
 from taut.runtime.native.records import WORD, Address, Record, count_of, get, put, row
@@ -117,14 +119,20 @@ class JournalWriter(ContainerWriter):
         _call("undo", self._journal.pointer)
 
     def _write_save(self, save: ir.Save) -> None:
+        """Log each run of elements that lie side by side."""
+        view, size = save.target, save.target.dtype.itemsize
+        axes, run = list(zip(view.shape, view.strides, strict=True)), cast(Dim, 1)
+        while dense := next((axis for axis in axes if axis[1] == run), None):
+            axes.remove(dense)
+            run *= dense[0]
+        with self.aside(), ExitStack() as loops:
+            address = self.address(view)
+            for length, stride in axes:
+                address += loops.enter_context(self.f.count(0, self.size(length))) * self.size(stride * size)
+            self._log(save, address, self.size(run * size))
+
+    def _log(self, save: ir.Save, address: Value, length: Value) -> None:
         f, journal, log, view = self.f, self._journal, self._logs[save.exit], save.target
-        if view.shape:
-            low, high = (end.to(I64) for end in self.extent(view))
-            address, length = low.to(PTR), high - low
-            for each in view.shape:  # the extent of an empty view may lie anywhere
-                length = (self.size(each) > 0).select(length, 0)
-        else:
-            address, length = self.address(view), f.constant(view.dtype.itemsize)
         is_full = journal.used + _entry_bytes(length) > journal.room
         if not log.grows:
             self._leave_if(is_full, save.exit)

@@ -19,9 +19,11 @@ from taut.graph import Node
 from taut.ir import program as ir
 from taut.ir.costs import work_of
 from taut.runtime.native.records import WORD, Address, Record, get, put
-from taut.runtime.native.system import c_int
+from taut.runtime.native.stacks import stack_floor
+from taut.runtime.native.system import c_int, call_c
 
-_STACK_BYTES = 512 << 10  # for all the calls that are open
+_STACK_BYTES = 16 << 10  # that calls may take before they ask how much the thread has
+_LARGEST_STACK = 1 << 30
 _INLINED_STATEMENTS = 120
 _SCALAR = (ir.Let, ir.Load, ir.Store, ir.Save, ir.Check, ir.If, ir.Scope, ir.Jump, ir.Leave, ir.Recurse)
 
@@ -74,7 +76,8 @@ class RecursionWriter(OfferWriter):
             self._pass(callee.slot(shared, thing), thing)
         status = f.call(callee.name, I32, shared.pointer, depth, *self._values(recursion.arguments))
         for field, place in zip(_Shared._fields, changing, strict=False):
-            put(place, 0, f.load(shared.at(field), I64))
+            is_kept = status.eq(0) | (field in ("thread", "polled"))  # work that failed has saved no time
+            put(place, 0, is_kept.select(f.load(shared.at(field), I64), f.load(place, I64)))
         self._leave_if(status.ne(0), recursion.exit)
         self._receive(recursion.label.parameters, lambda k: callee.slot(shared, recursion.label.parameters[k]))
 
@@ -194,11 +197,19 @@ class _SubroutineWriter(RecursionWriter):
         """Other kinds of kernel need too much of the stack, or more time steps than a subroutine is likely to take."""
         return iterations_for(loop, self._program.facts, self.classes, self._on_stack)
 
+    def _require_stack(self, exit: ir.Exit) -> None:
+        f, pointer = self.f, self._stack_pointer()
+        with self.aside(), f.when(pointer < self._shared.floor, rare=True):
+            self._leave_if((answer := self._build(ir.Apply(stack_floor, ()))).eq(0), exit)
+            self._shared.set("floor", floor := call_c(f, "PyLong_AsLongLong", I64, answer))
+            call_c(f, "Py_DecRef", None, answer)
+            self._leave_if((pointer < floor) | (pointer - floor > _LARGEST_STACK), exit)
+
     def _write_recurse(self, call: ir.Recurse) -> None:
         f, recursion = self.f, self._recursion
         self._leave_if(self._depth <= 1, call.exit)
         if self._is_copy or self._callee == self.name:
-            self._leave_if(self._stack_pointer() < self._shared.floor, call.exit)
+            self._require_stack(call.exit)
             work = min(work_of(recursion.body) * (1 + self._is_copy), POLL_WORK)
             self._leave_if(self._poll(self._add_work(work) > f.load(self._next_poll, I64), rechecks=True), call.exit)
         status = f.call(self._callee, I32, self._shared.pointer, self._depth - 1, *self._values(call.arguments))

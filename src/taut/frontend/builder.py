@@ -47,6 +47,8 @@ class Frame:
     live_in_call: Names = frozenset()  # while the call that is its statement's value runs
     held: int = 0  # how many operands its callers hold
     returned: Any = None  # where `return` goes
+    has_returned: bool = False  # on some path
+    first_argument: Any = None
 
 
 @dataclass(eq=False)

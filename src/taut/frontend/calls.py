@@ -67,6 +67,7 @@ from taut.ir.facts import TINY
 from taut.runtime.routes import Attribute, Held, Item
 
 _MAX_DEPTH = 24
+_MOST_TREE_CALLS = 300  # that are read in place
 _IN_LOOPS = loop_prelude.FUNCTIONS | matrix_prelude.FUNCTIONS | search_prelude.FUNCTIONS
 _ANYWHERE = prelude.FUNCTIONS | set_prelude.FUNCTIONS
 
@@ -81,6 +82,7 @@ class Calls(Subroutines):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.bodies: set[Body] = set()  # that have been read
+        self._tree_calls = 0
         self._obstacles: dict[CodeType, str] = {}  # why an open function that calls itself cannot be a subroutine
 
     def call_value(self, callee: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -317,8 +319,8 @@ class Calls(Subroutines):
             if not has_room:
                 raise Unsupported("its helpers are nested too deeply")
             return self._outermost_call(function, values, read, is_resumable)
-        if has_room and (self.is_graph or (not self.depth and any(map(self.is_container, args[:1])))):
-            return read(values, is_resumable)  # as in a walk over nested tuples
+        if has_room and (self.is_graph or self._walks_a_tree(body, next(iter(values.values()), None))):
+            return read(values, is_resumable)
         if any(routine.function.code is code for routine in self.subroutines):
             return self.call_again(function, values)
         is_plain = not (self.is_graph or self.is_model or self.is_deriving or self.is_on_gpu or self.counts_iterations)
@@ -326,6 +328,14 @@ class Calls(Subroutines):
         if is_plain and has_start and code not in self._obstacles:
             raise CallsItself(code)
         raise Recursive(code.co_name, self._obstacles.get(code))
+
+    def _walks_a_tree(self, body: Body, first: Any) -> bool:
+        """Tells whether a recursive call goes on to another container, by a way that the data did not decide."""
+        frames = [frame for frame in self.frames if frame.body is body]
+        if self.depth or self._tree_calls >= _MOST_TREE_CALLS or not self.is_container(first):
+            return False
+        self._tree_calls += 1
+        return not any(x.has_returned or self.read(x.first_argument) is self.read(first) for x in frames)
 
     def _outermost_call(
         self, function: Function, values: dict[str, Any], read: Callable[..., Any], is_resumable: bool
@@ -369,7 +379,7 @@ class Calls(Subroutines):
         frame = Frame(body, function.globals, cells, is_resumable and not self.is_graph)
         if frame.is_resumable and caller is not None:
             caller.live, self.held[:] = caller.live_in_call, []
-        frame.held = len(self.held)
+        frame.held, frame.first_argument = len(self.held), next(iter(arguments.values()), None)
         self.has_loops |= body.has_loops and not (self.is_graph or self.is_deriving)
         for name in body.own_cells:
             self.state.values[cells[name], "cell_contents"] = values.pop(name, UNBOUND)

@@ -146,7 +146,7 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(read, ast.Name) and read.id in self._cells and (read is not node or type(read.ctx) is ast.Load):
             parts = {"POSITION": self._body.cells.index(read.id), "NAME": read.id, "USE": self._rewritten(node)}
             if read is node:
-                return _expression("_require_bound(_cells[POSITION], NAME) or USE", read.lineno, **parts)
+                return expression("_require_bound(_cells[POSITION], NAME) or USE", read.lineno, **parts)
             parts["USE"] = [parts["USE"]]
             return filled("if not _require_bound(_cells[POSITION], NAME):\n    USE", read.lineno, **parts)[0]
         return self._rewritten(node)
@@ -168,7 +168,7 @@ class _Rewriter(ast.NodeTransformer):
                 ast.copy_location(ast.Name(name, ast.Load()), node) for name in ("__class__", self._body.first)
             ]
         elif isinstance(node, ast.Call) and self._splits(node.func):
-            node.func = _expression("_hooks.split(CALLEE, _credit)", node.lineno, CALLEE=node.func)
+            node.func = expression("_hooks.split(CALLEE, _credit)", node.lineno, CALLEE=node.func)
         return node
 
 
@@ -181,7 +181,7 @@ def _may_be_users(callee: ast.expr) -> bool:
     return _is_not_builtin(callee) and getattr(getattr(callee, "value", None), "id", "") not in ("np", "numpy", "math")
 
 
-def _expression(template: str, line: int, **parts: Any) -> Any:
+def expression(template: str, line: int, **parts: Any) -> Any:
     return filled(template, line, **parts)[0].value  # type: ignore[attr-defined]
 
 
@@ -269,7 +269,7 @@ class _Writer:
         own = self._split(statement)
         if isinstance(own, (ast.Expr, ast.Assign, ast.Return)) and isinstance(own.value, ast.Call):
             resumed = "(_resume, _resume := None)[0]() if _resume else CALL"
-            own.value = _expression(resumed, own.value.lineno, CALL=own.value)
+            own.value = expression(resumed, own.value.lineno, CALL=own.value)
         return self._plain(point, line, [own, *self._go(after, line)])
 
     def _loop(self, loop: ast.For | ast.While, number: int) -> list[ast.stmt]:
@@ -288,7 +288,7 @@ class _Writer:
             )
             states = {"BODY": state_of(self._body.start(loop.body, after)), "OTHERWISE": state_of(otherwise)}
             step = filled(_NEXT_ITEM, line, TARGET=self._whole(whole.target), **states, **names)
-            whole.iter = _expression("ITERATOR", line, **names)
+            whole.iter = expression("ITERATOR", line, **names)
         uncompiled = filled(
             _UNCOMPILED,
             line,
@@ -312,7 +312,7 @@ class _Writer:
             zone.items = list(map(self._whole, zone.items))
             for item in zone.items:
                 noted = "((_noted := _hooks.note(ITEM))[1], _manager := _manager or _noted[0], _noted := None)[0]"
-                item.context_expr = _expression(noted, line, ITEM=item.context_expr)
+                item.context_expr = expression(noted, line, ITEM=item.context_expr)
             # A manager that swallows an exception leaves the counter inside.
             parts = {"FIRST": state_of(point), "END": 4 * body.ends[number], "AFTER": state_of(body.following[number])}
             ended = "_manager = OUTER\nif FIRST <= _state < END:\n    _state = AFTER"
@@ -333,7 +333,7 @@ class _Writer:
 HELPERS = (".locals", ".min", ".iter", ".unbound", ".require_bound")
 
 
-def _compiled(body: Body, definition: ast.stmt, free: Sequence[str], name: str, qualname: str) -> CodeType:
+def compiled(body: Body, definition: ast.stmt, free: Sequence[str], name: str, qualname: str) -> CodeType:
     """Compiles a function that has these free variables, as if it stood in the user's file."""
     (outer,) = filled("def _outer(): INNER", definition.lineno, INNER=[definition])
     outer.args.args = [ast.copy_location(ast.arg(variable), outer) for variable in free]  # type: ignore[attr-defined]
@@ -352,7 +352,7 @@ def driver_of(body: Body, splits_all: bool = False) -> CodeType:
     """Returns a driver's code, over the body's cells and HELPERS. With `splits_all`, hooks see NumPy's calls."""
     if splits_all not in body.compiled:
         definition = _Writer(body, splits_all).function()
-        body.compiled[splits_all] = _compiled(body, definition, (*body.cells, *HELPERS), body.name, body.qualname)
+        body.compiled[splits_all] = compiled(body, definition, (*body.cells, *HELPERS), body.name, body.qualname)
     return body.compiled[splits_all]
 
 
@@ -366,6 +366,6 @@ def inner_code(body: Body, node: ast.FunctionDef | ast.Lambda) -> CodeType:
         definition = ast.copy_location(ast.FunctionDef(".inner", arguments, [*statements], [], None), node)
         vars(definition)["type_params"] = []
         name = "<lambda>" if is_lambda else node.name  # type: ignore[union-attr]
-        code = body.compiled[node] = _compiled(body, definition, body.cells, name, f"{body.qualname}.<locals>.{name}")
+        code = body.compiled[node] = compiled(body, definition, body.cells, name, f"{body.qualname}.<locals>.{name}")
         remember(code, definition)
     return body.compiled[node]

@@ -8,12 +8,15 @@ from functools import partial
 from types import CellType, FunctionType, MethodType
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from taut.frontend.body import Body, Names
 from taut.frontend.builder import Checkpoint, Frame
 from taut.frontend.driver import RETURNS, loop_variables, state_of
 from taut.frontend.iterators import resumed
 from taut.frontend.memory import Memory
 from taut.frontend.strides import order_of
+from taut.frontend.unfusing import function_of, may_call_itself, unfused
 from taut.frontend.values import (
     SERIALS,
     UNBOUND,
@@ -303,9 +306,20 @@ class Exits(Memory):
             rest = _apply(self.host.driver, ir.Held(frame.body), ir.Held(frame.globals), cells, *start, ir.Work())
         if rest is None:
             assert self.call is not None
-            given = map(self.given, (self.call.callee, *self.call.arguments))
+            given = self.plain_callee(), *map(self.given, self.call.arguments)
             return self._ended(block, boxer, _apply(self.host.plain, error, ir.Held(self.call.keywords), *given), True)
         return self._ended(block, boxer, self.continued(rest), True)
+
+    def plain_callee(self) -> ir.Object:
+        """Returns an expression for what CPython calls to run the whole call.
+
+        A function that is given another library's array may well call itself with a plain one, which could compile.
+        """
+        assert self.call is not None
+        callee, function = self.given(self.call.callee), function_of(self.example(self.call.callee))
+        kinds = (type(self.example(source)) for source in self.call.arguments)
+        has_others = any(hasattr(kind, "__array_ufunc__") and kind is not np.ndarray for kind in kinds)
+        return _apply(unfused, callee) if function and may_call_itself(function.__code__) and not has_others else callee
 
     def continued(self, rest: ir.Object) -> ir.Object:
         """Wraps the rest of a call in whatever must follow it."""

@@ -52,7 +52,7 @@ def boxed(ctx: Flow, value: Any, writable: bool = False) -> ir.Object:
         items = ir.Apply(pack_tuple, tuple(boxed(ctx, item) for item in value))
         return items if type(value) is tuple else ir.Apply(list, (items,))
     if type(value) is slice:
-        return ir.Held(slice(*(x if x is None else int(x) for x in (value.start, value.stop, value.step))))
+        return ir.Apply(slice, tuple(boxed(ctx, bound) for bound in (value.start, value.stop, value.step)))
     if not is_constant(value):
         raise Unsupported(f"an operand is {name_of(value)}")
     return ir.Held(value)

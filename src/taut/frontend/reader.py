@@ -147,7 +147,7 @@ class Reader(Calls):
         kinds = [type(self.example(source)) for source in call.arguments]
         if self.host.watch or call.keywords or any(issubclass(x, (Tensor, tuple, list, dict)) for x in kinds):
             return ir.Leave(self.exit())
-        return ir.Return(ir.Apply(operator.call, tuple(map(self.given, (call.callee, *call.arguments)))))
+        return ir.Return(ir.Apply(operator.call, (self.plain_callee(), *map(self.given, call.arguments))))
 
     def call_with(self, call: Call, is_resumable: bool) -> Any:
         values = [self.unwrapped(Outside(source)) for source in call.arguments]

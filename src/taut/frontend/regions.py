@@ -26,6 +26,7 @@ from taut.frontend.finite import Watch
 from taut.frontend.inputs import is_users
 from taut.frontend.reader import Reader, Reading
 from taut.frontend.structures import holds, mapped
+from taut.frontend.unfusing import function_of, inner_call, unfused
 from taut.frontend.values import UNBOUND, Recursive, Restart
 from taut.functions import Unsupported
 from taut.ir import program as ir
@@ -45,7 +46,6 @@ _HELPERS = dict(
 )
 _FEW_OPERATIONS = 4  # a function with no more, and no loop, cannot repay a driver
 _USELESS_PROGRAMS = 8
-_GAIN_TO_RECURSE = 60  # microseconds
 _MOST_RESTARTS = 200
 
 
@@ -234,7 +234,7 @@ class Start(Region):
         return self.read(arguments, keywords, "it gains nothing")
 
     def uncompiled(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        callee = () if self._callee is None else (read(self._callee, ()),)
+        callee = () if self._callee is None else (unfused(read(self._callee, ())),)
         return self.session.plain(None, tuple(kwargs), *callee, *args, *kwargs.values())()
 
 
@@ -248,9 +248,9 @@ class Hooks(dict[int, Dispatcher]):
         return self.setdefault(state, Hook(self._session, self._body, state).dispatcher())
 
     def split(self, callee: Any, credit: int) -> Any:
-        """Returns what to call. A recursion stays in CPython below a call that has gained little."""
-        is_recursive = type(callee) in (FunctionType, MethodType) and id(callee.__code__) == self._body.code_id
-        return callee if is_recursive and credit < _GAIN_TO_RECURSE else self._session.split(callee)
+        """Returns what to call."""
+        is_recursive = (function := function_of(callee)) is not None and id(function.__code__) == self._body.code_id
+        return inner_call(callee, self._session.split, credit) if is_recursive else self._session.split(callee)
 
     @staticmethod
     def note(manager: Any) -> tuple[bool, Any]:

@@ -358,6 +358,7 @@ class Statements(Expressions):
     def return_value(self, value: Any) -> None:
         """Returns from the innermost frame."""
         frame = self.frame
+        frame.has_returned = True
         if frame.returned is None:
             self.finish(value)
             return

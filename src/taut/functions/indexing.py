@@ -165,9 +165,13 @@ def setitem(x: Operand, key: Any, value: Operand) -> Node:
     node, entries = tensor(x), _entries(key)
     new = stored_as(value, node.dtype)
     indices = [entry for entry in entries if not _is_basic(entry)]
+    are_integers = (
+        isinstance(e, (int, np.integer)) or (not _is_basic(e) and not _is_mask(e) and not operand(e).ndim)
+        for e in entries
+    )
+    if new.ndim and len(entries) == node.ndim and all(are_integers):
+        raise Unsupported(f"one element is assigned {new.describe()}")
     if not indices:
-        if new.ndim and len(entries) == node.ndim and all(isinstance(e, (int, np.integer)) for e in entries):
-            raise Unsupported(f"one element is assigned {new.describe()}")
         return graph.update(node, tuple(entries), new)
     if len(indices) == 1 and _is_mask(indices[0]):
         if new.ndim == 0 or (len(entries) == 1 and new.ndim <= node.ndim - indices[0].ndim):
