@@ -510,3 +510,31 @@ def mixed(use):
 def test_a_number_whose_type_keeps_changing_stays_in_compiled_code(use):
     narrow = X[:5].astype(np.float32)
     assert not runs_body(exactly(mixed(use), X, narrow), X, narrow)
+
+
+def with_gaps(x, out):
+    for i in range(len(x) - 1):
+        a, b = float(x[i]), float(x[i + 1])
+        out[i, :4] = math.exp(a), math.log(abs(a) + 1), math.sin(min(a, 9.0)), a**2
+        out[i, 4:] = math.pow(abs(a), 0.5), 2.0**a, math.fmod(min(a, 9.0), 2), abs(complex(a, b))
+        out[i, 0] += math.hypot(min(a, 9.0), 0.0) + math.hypot(1.0, min(b, 9.0))
+
+
+def test_a_nan_or_an_infinity_that_only_passes_through_stays_in_compiled_code():
+    x = np.where(CODES == 0, np.nan, np.where(CODES == 1, np.inf, X[:70]))
+    x[1:][(x[1:] == np.inf) & np.isfinite(x[:-1])] = 1
+    fused, out = exactly(with_gaps, x, np.zeros((70, 8))), np.zeros((70, 8))
+    assert not runs_body(fused, x, out)
+
+
+def lines(ends, out):
+    for start, stop, step in ends:
+        for i in range(start, stop, step if start < stop else -step):
+            out[i] += 1
+
+
+def test_a_range_may_go_either_way():
+    ends = np.random.default_rng(0).integers([-9, -9, -3], [9, 9, 4], (200, 3))
+    fused, out = exactly(lines, ends[ends[:, 2] != 0], np.zeros(9)), np.zeros(9)
+    assert not runs_body(fused, ends[ends[:, 2] != 0], out)
+    assert_same(failure_of(fused, ends, out), failure_of(lines, ends, out))

@@ -157,7 +157,7 @@ def _norm(x: Value, y: Value) -> Value:
     root = floats.sqrt(total)
     square, square_error = product(root, root)
     residual = (total - square) + ((lost - square_error) + (a_error + b_error))
-    return root.eq(0.0).select(root, root + residual / (root + root))
+    return (a + b).eq(0.0).select(root, root + residual / (root + root))
 
 
 _IN_LANES: dict[str, Callable[..., _Nearest]] = {

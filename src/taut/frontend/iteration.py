@@ -16,6 +16,7 @@ from taut.frontend.values import Array, Iterator, NeedsUnrolling, Range, Selecti
 from taut.functions import Raises, Unsupported
 from taut.graph import Dim, Size
 from taut.graph.sizes import volume
+from taut.ir.facts import LARGEST
 
 Iteration = tuple[Any, ...]
 _MANY = "it takes many items one by one, or a number that changes; a `for` statement compiles"
@@ -78,11 +79,13 @@ def _within_reach(ctx: Objects, start: Any, stop: Any) -> tuple[Any, Any]:
 def _range_length(ctx: Objects, start: Any, stop: Any, step: Any) -> Any:
     """Returns the length of a range, which may be negative for an empty one."""
     operate, dim = partial(numbers.operate, ctx), numbers.size(ctx, step)
-    if not ctx.is_at_least(-1, dim):
+    if ctx.is_at_least(-1, dim):
+        reach, stride = operate("sub", start, stop), operate("neg", step)
+    elif ctx.is_at_least(dim) or ctx.is_graph:
         ctx.require(dim, 1)
         reach, stride = operate("sub", stop, start), step
-    else:
-        reach, stride = operate("sub", start, stop), operate("neg", step)
+    else:  # the division checks that the step is not zero
+        return operate("neg", operate("floordiv", operate("sub", start, stop), step))
     return reach if stride == 1 else operate("add", operate("floordiv", operate("sub", reach, 1), stride), 1)
 
 
@@ -196,7 +199,13 @@ def _pair_at(ctx: Objects, length: Dim, position: Dim) -> tuple[Dim, Dim]:
 
 def _ends(ctx: Objects, start: Dim, length: Dim, step: Dim) -> tuple[Dim, Dim]:
     last = start + (length - 1) * step
-    return (last, start) if ctx.is_at_least(-1, step) else (start, last)
+    return (
+        (last, start)
+        if ctx.is_at_least(-1, step)
+        else (start, last)
+        if ctx.is_at_least(step)
+        else (-LARGEST, LARGEST - 1)
+    )
 
 
 def fixed_count(ctx: Objects, iteration: Iteration, limit: int = MAX_ITEMS) -> int | None:

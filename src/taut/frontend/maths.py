@@ -34,7 +34,9 @@ def _libm(name: str, ctx: Flow, *values: Any) -> Any:
     if len(values) != 1 + (name in ("pow", "atan2")):
         raise Raises("TypeError")
     result = _c(ctx, name, *(real(ctx, value) for value in values))
-    return scalar(float, result if name in _NEVER_RAISE else finite(ctx, result))
+    return scalar(
+        float, result if name in _NEVER_RAISE else finite(ctx, result, *(real(ctx, value) for value in values))
+    )
 
 
 def _sqrt(ctx: Flow, x: Any) -> Any:
@@ -44,10 +46,13 @@ def _sqrt(ctx: Flow, x: Any) -> Any:
 
 
 def _hypot(ctx: Flow, x: Any, y: Any) -> Any:
-    result = _c(ctx, "norm", real(ctx, x), real(ctx, y))
-    is_zero = ctx.apply("logical_and", *(ctx.apply("equal", real(ctx, v), 0.0) for v in (x, y)))
-    is_usual = ctx.apply("logical_and", ctx.apply("greater", result, 1e-130), ctx.apply("less", result, 1e130))
-    ctx.check(ctx.apply("logical_or", is_usual, is_zero))
+    """Leaves to CPython what is so large or small that it must be scaled, and infinities."""
+    either, both = partial(ctx.apply, "logical_or"), partial(ctx.apply, "logical_and")
+    sides = real(ctx, x), real(ctx, y)
+    result, total = _c(ctx, "norm", *sides), ctx.apply("add", *(ctx.apply("absolute", side) for side in sides))
+    is_usual = both(ctx.apply("greater", result, 1e-130), ctx.apply("less", result, 1e130))
+    is_infinite = either(*(ctx.apply("isinf", side) for side in sides))
+    ctx.check(either(is_usual, ctx.apply("logical_not", either(ctx.apply("greater", total, 0.0), is_infinite))))
     return scalar(float, result)
 
 
@@ -65,7 +70,8 @@ def _ufunc(name: str, kind: type, ctx: Flow, *values: Any) -> Any:
 
 
 def _fmod(ctx: Flow, x: Any, y: Any) -> Any:
-    return scalar(float, finite(ctx, ctx.apply("fmod", real(ctx, x), real(ctx, y))))
+    operands = real(ctx, x), real(ctx, y)
+    return scalar(float, finite(ctx, ctx.apply("fmod", *operands), *operands))
 
 
 def _round(ctx: Flow, x: Any, digits: Any = None) -> Any:

@@ -319,9 +319,14 @@ def real(ctx: Flow, value: Any) -> Node:
     return ctx.cast(value.node, FLOAT64) if type(value) is Scalar else ctx.constant(folded(float, value), FLOAT64)
 
 
-def finite(ctx: Flow, node: Node) -> Node:
-    """Checks that a value is finite, since otherwise Python may have an exception to raise."""
-    ctx.check(ctx.apply("isfinite", node))
+def finite(ctx: Flow, node: Node, *operands: Node) -> Node:
+    """Checks that a value is finite, since otherwise Python may have an exception to raise.
+
+    It has none where a function of these operands only passes on a NaN or an infinity.
+    """
+    varying = [x for x in operands if x.op is not CONSTANT]
+    passed_on = [test for x in varying for test in (ctx.apply("isnan", x), ctx.apply("equal", node, x))]
+    ctx.check(reduce(partial(ctx.apply, "logical_or"), passed_on, ctx.apply("isfinite", node)))
     return node
 
 
@@ -333,8 +338,9 @@ def _float(ctx: Flow, stem: str, values: Sequence[Any]) -> Any:
                 ctx.require_exact(ctx.scalar_node(value))
     if stem == "pow":
         is_square = nodes[1].op is CONSTANT and nodes[1].attrs["value"] == 2
+        operands = tuple(nodes[: 2 - is_square])
         return scalar(
-            float, finite(ctx, ctx.node(libm("square" if is_square else "pow"), tuple(nodes[: 2 - is_square]), FLOAT64))
+            float, finite(ctx, ctx.node(libm("square" if is_square else "pow"), operands, FLOAT64), *operands)
         )
     if stem in ("truediv", "floordiv", "mod"):
         ctx.check(truth(ctx, values[1]))
@@ -360,7 +366,7 @@ def _complex(ctx: Flow, stem: str, values: Sequence[Any]) -> Any:
         sys.version_info >= (3, 14) and not issubclass(type_of(value), complex) for value in (values[0], values[-1])
     ]
     if stem == "abs":
-        return scalar(float, finite(ctx, ctx.node(libm("hypot"), (p, q), FLOAT64)))
+        return scalar(float, finite(ctx, ctx.node(libm("hypot"), (p, q), FLOAT64), p, q))
     if stem in ("neg", "pos"):
         return complex_from(ctx, ctx.apply(UFUNCS[stem], p), ctx.apply(UFUNCS[stem], q))
     if stem in ("eq", "ne") and not any(type_of(value) is int and type(value) is Scalar for value in values):
