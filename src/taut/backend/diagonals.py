@@ -52,7 +52,7 @@ def _streams(skew: ir.Skew, facts: Facts) -> list[ir.View]:
 
 
 class Diagonals(LaneKernel):
-    is_quicker = is_even = is_shared = True
+    is_even = is_shared = may_lose = True
     width = TINY
 
     def __init__(

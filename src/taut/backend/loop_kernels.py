@@ -37,6 +37,7 @@ class LoopKernel:
     width = 1  # the iterations that go together
     is_shared = False  # threads may run it
     is_quicker = False  # also on one thread, so that the program's own loop hardly runs
+    may_lose = False  # to the program's own loop, even on threads
     least_work = 0  # for which to offer it iterations
 
     def __init__(self, loop: ir.Loop, classes: dict[int, int], on_stack: set[ir.Buffer]) -> None:
@@ -53,7 +54,7 @@ class LoopKernel:
 
     def _describe(self, stops_cleanly: bool, speedup: float) -> None:
         is_steady, sizes = self.work is not None, (self.width, int(16 * speedup), len(self.written))
-        settings = stops_cleanly, self.is_shared, is_steady, is_steady or self.is_even, *sizes
+        settings = stops_cleanly, self.is_shared, is_steady, is_steady or self.is_even, self.may_lose, *sizes
         self.record = array("q", Spread(0, 0, 0, 0, id(self), *settings))  # type: ignore[arg-type]
 
     def write(self, module: Module) -> None:

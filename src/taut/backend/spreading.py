@@ -41,6 +41,7 @@ class Spread(NamedTuple):
     is_shared: int  # threads may run it
     is_steady: int  # the sizes alone decide its work
     is_even: int  # its iterations take about as long as each other
+    may_lose: int  # the program's own loop may well be quicker, whatever the threads gain
     width: int  # the iterations that go together
     speedup: int  # of its lanes, in sixteenths
     arrays: int  # that it writes, if it can fail
@@ -174,7 +175,7 @@ def _emit_spread(module: Module) -> None:
     with f.when(~is_shared & is_steady):
         rate = (taken.to(F64) * _FEMTO / (count.to(F64) * work)).to(I64)
         record.set("kernel_rate", record.kernel_rate.eq(0).select(rate, minimum(rate, record.kernel_rate * 2)))
-    is_slower = taken - _ASKING > maximum(alone, is_shared.select(measured, 0))
+    is_slower = taken - _ASKING > maximum(alone, (is_shared & record.may_lose.eq(0)).select(measured, 0))
     record.set("strikes", (record.is_even.ne(0) & is_slower).select(record.strikes + 1, 0))
     record.set("ban", (is_shared & record.strikes.eq(0)).select(f.constant(0), record.ban))
     with f.when(record.strikes >= _STRIKES):  # as when threads write to the same cache lines

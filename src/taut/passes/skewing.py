@@ -5,7 +5,7 @@ If each row runs a little behind the one before, then the cells on a diagonal ar
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 from taut.dtypes import INT64
@@ -39,7 +39,8 @@ def skew_nests(program: ir.Program) -> ir.Program:
     nests = [(loop, nest) for loop in loops if (nest := _nest_of(loop)) and is_closed(loop) and is_closed(nest.inner)]
     buffers = ir.new_buffers(program.body) if nests else iter(())
     for loop, nest in reversed(nests):
-        if not any(isinstance(x, ir.Loop) and x.skew for x in ir.running(loop.body)):
+        has_skewed = any(isinstance(x, ir.Loop) and x.skew for x in ir.running(loop.body))
+        if not has_skewed and _is_chain(nest.inner, program.facts):
             loop.skew = _skew(loop, nest, program.facts, buffers)
     return program
 
@@ -49,16 +50,25 @@ def _is_long(loop: ir.Loop) -> bool:
 
 
 def _nest_of(loop: ir.Loop) -> _Nest | None:
-    """Find an inner loop that every iteration runs, and that is a chain of brief steps."""
+    """Find an inner loop that every iteration runs."""
     for position, scope in enumerate(loop.body):
         if isinstance(scope, ir.Scope) and isinstance(inner := scope.body[-1], ir.Loop) and _is_long(inner):
             before = [*loop.body[:position], *scope.body[:-1]]
             after = [ir.Scope(scope.label, inner.done), *loop.body[position + 1 :]]
-            is_chain = inner.independence is None or inner.independence.recurrences
             has_own_kernel = inner.fission is not None and not is_brief(inner.body)
-            if is_chain and not has_own_kernel and not any(map(ir.jumps_out, before)):
+            if not has_own_kernel and not any(map(ir.jumps_out, before)):
                 return _Nest(before, inner, after)
     return None
+
+
+def _is_chain(loop: ir.Loop, facts: Facts) -> bool:
+    """Tell whether an iteration needs what an earlier one has computed. Otherwise vectors can go along the rows."""
+    if loop.independence:
+        return bool(loop.independence.recurrences)
+    statements, dependences = list(ir.running(loop.body)), Dependences(loop, facts)
+    stored, loaded = (dict.fromkeys(x for each in statements for x in pick(each)) for pick in (ir.targets, ir.sources))
+    pairs = islice(((a, b) for a in stored for b in loaded if a.buffer is b.buffer), _MOST_PAIRS)
+    return bool(read_parameters(loop, facts)) or any(dependences.may_overtake(a, 0, b, 0, 0) for a, b in pairs)
 
 
 def _variables(block: ir.Block) -> dict[Node | ir.Buffer, None]:
@@ -97,10 +107,11 @@ def _skew(loop: ir.Loop, nest: _Nest, facts: Facts, buffers: Iterator[ir.Buffer]
     def over_rows(label: ir.Label, body: ir.Block) -> ir.Loop:
         return ir.Loop(label, [], body, loop.counter, ROWS, [], loop.location)
 
+    copier = _Cell(inner.label, places, {column: position}, next_row := ir.Label())
     cell = [
         ir.Scope(bound := ir.Label([inner.counter]), [ir.Jump(bound, [Node(SIZE, (), {"size": position}, (), INT64)])]),
         *loads([ir.Jump(ir.Label(), [*read]), *inner.body]),
-        *_Cell(inner.label, places, {column: position}, next_row := ir.Label()).copy(inner.body),
+        *copier.copy(inner.body),
     ]
     cells = replace(over_rows(next_row, cell), independence=ir.Independence([], []))
     opening = over_rows(label := ir.Label(), [*before, *stores, ir.Jump(label, [])])
@@ -138,6 +149,10 @@ def _lag(loop: ir.Loop, nest: _Nest, shift: Dim, column: Dim, facts: Facts) -> i
         while lags and dependences.may_overtake(a, first, b, second, lags[0]):
             del lags[0]
     return lags[0] if lags else None
+
+
+def _blocks_in(body: ir.Block) -> list[ir.Block]:
+    return [body, *(block for statement in ir.running(body) for block in ir.blocks_of(statement))]
 
 
 class _Cell(NamedTuple):
@@ -179,9 +194,11 @@ class _Cell(NamedTuple):
 
 def _with_stores_after(label: ir.Label, body: ir.Block) -> ir.Block:
     """Make a scope, and move out of it the stores with which all of its paths end. Lanes then scatter only once."""
-    blocks = [body, *(block for statement in ir.running(body) for block in ir.blocks_of(statement))]
     ends = [
-        (block, jump) for block in blocks for jump in block[-1:] if isinstance(jump, ir.Jump) and jump.label is label
+        (block, jump)
+        for block in _blocks_in(body)
+        for jump in block[-1:]
+        if isinstance(jump, ir.Jump) and jump.label is label
     ]
     wider, after = ir.Label(label.parameters[:]), list[ir.Statement]()
     for block, jump in ends:
