@@ -5,9 +5,8 @@ Threads claim the blocks in order, and each stays some diagonals behind the one 
 
 from __future__ import annotations
 
-from taut.backend.lane_kernels import LaneKernel, LaneKernelWriter
+from taut.backend.lane_kernels import LaneKernel, LaneKernelWriter, needs_plans
 from taut.backend.loop_kernels import kernel_function
-from taut.backend.nests import nests_of
 from taut.backend.spreading import PROGRESS_BYTES, Batch
 from taut.codegen.cpu.vectors import prefetch
 from taut.codegen.function import Function, Module
@@ -32,7 +31,7 @@ _COUNT_BITS = 32  # of a word of progress, for its diagonals. The block's number
 
 
 def diagonals_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stack: set[ir.Buffer]) -> Diagonals | None:
-    if loop.skew is None or any(nests_of(x) is None for x in ir.running(loop.body) if isinstance(x, ir.Compute)):
+    if loop.skew is None or needs_plans(loop):
         return None
     return Diagonals(loop, loop.skew, facts, classes, on_stack)
 
@@ -123,8 +122,7 @@ class _DiagonalWriter(LaneKernelWriter):
             self._follow_to(self._is_regular.select(f.constant(_FAILED), _FINISHED))
             self._write_rows(counter, end)
             self._read_variables(self._loop.label)
-            for parameter in self._loop.label.variables:
-                self._spill(self._captured[parameter], parameter)
+            self._give_back_variables()
             publish(batch.at("finished"), self._number + 1)
             f.branch(head)
         f.place(ended)

@@ -6,9 +6,8 @@ import math
 from array import array
 from typing import NamedTuple
 
-from taut.backend.lane_kernels import LaneKernel, LaneKernelWriter
+from taut.backend.lane_kernels import LaneKernel, LaneKernelWriter, needs_plans
 from taut.backend.loop_kernels import TRIAL_WORK, kernel_function
-from taut.backend.nests import nests_of
 from taut.backend.spreading import Batch
 from taut.backend.vectorising import usual_count
 from taut.codegen.function import Function, Module
@@ -38,7 +37,7 @@ def iterations_for(loop: ir.Loop, facts: Facts, classes: dict[int, int], on_stac
     """Make the kernel for an independent loop, if one could ever gain anything."""
     if loop.independence is None or (type(loop.count) is int and loop.count < _FEWEST_SHARED):
         return None
-    if any(nests_of(x) is None for x in ir.running(loop.body) if isinstance(x, ir.Compute)):
+    if needs_plans(loop):
         return None
     work = steady_work(loop.body, facts)
     total = work * loop.count if type(work) is int and type(loop.count) is int else math.inf

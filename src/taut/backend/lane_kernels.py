@@ -23,6 +23,11 @@ from taut.runtime.native.system import read
 _ENDLESS_WORK = 1 << 28  # in one iteration; a thread that is not the caller cannot see Ctrl-C
 
 
+def needs_plans(loop: ir.Loop) -> bool:
+    """Tell whether a loop has array work that cannot be written inline, and so cannot be in a kernel."""
+    return any(nests_of(x) is None for x in ir.running(loop.body) if isinstance(x, ir.Compute))
+
+
 class LaneKernel(LoopKernel):
     """A kernel in which loops may go to vector lanes: `root`, or those inside it."""
 

@@ -104,6 +104,10 @@ class KernelWriter(BlockWriter):
     def _write_poll(self, poll: ir.Poll) -> None:
         pass
 
+    def _give_back_variables(self) -> None:
+        for parameter in self._loop.label.variables:
+            self._spill(self._captured[parameter], parameter)
+
     def _start_at(self, first: Value) -> Value:
         """Set the loop's variables, and give the place of a counter that starts at `first`."""
         self._assign(self._loop.label, [*self._loop.label.variables])

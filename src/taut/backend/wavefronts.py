@@ -106,8 +106,7 @@ class _BlockWriter(KernelWriter):
                 launch.set(field, number)
             support.call(f, "acquire", None, batch.context)
             call_at(f, workers.launcher(), I32, launch.pointer, f.parameters[0])
-        for parameter in self._loop.label.variables:
-            self._spill(self._captured[parameter], parameter)
+        self._give_back_variables()
         f.branch(head)
         f.place(self._failed)
         f.ret(f.constant(1, I32))

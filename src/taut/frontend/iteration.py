@@ -199,13 +199,9 @@ def _pair_at(ctx: Objects, length: Dim, position: Dim) -> tuple[Dim, Dim]:
 
 def _ends(ctx: Objects, start: Dim, length: Dim, step: Dim) -> tuple[Dim, Dim]:
     last = start + (length - 1) * step
-    return (
-        (last, start)
-        if ctx.is_at_least(-1, step)
-        else (start, last)
-        if ctx.is_at_least(step)
-        else (-LARGEST, LARGEST - 1)
-    )
+    if ctx.is_at_least(-1, step):
+        return last, start
+    return (start, last) if ctx.is_at_least(step) else (-LARGEST, LARGEST - 1)
 
 
 def fixed_count(ctx: Objects, iteration: Iteration, limit: int = MAX_ITEMS) -> int | None:

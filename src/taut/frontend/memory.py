@@ -54,7 +54,7 @@ class Memory(Inputs):
         self.counters: list[tuple[Any, Any]] = []  # for each open loop, the entry that counts it, and its line
         self.has_loops = False
         self.logs_stores = False  # so that the statement can still be handed to CPython after them
-        self.logs_arrays = False  # likewise writes of whole arrays
+        self.subroutines: list[Any] = []  # that are being read. In those, writes of whole arrays are logged too
         self.copied: dict[ir.Statement, ir.Buffer] = {}  # the places from which a copy stands for an array
         self._stores: list[ir.Store | ir.Access] = []
         self._views: dict[Node, ir.View] = {}  # what each leaf, and each of the graph's views of one, reads
@@ -432,7 +432,7 @@ class Memory(Inputs):
         exit = self.exit() if can_fail else self.exit_for_errors()
         placed = [(view, root) for (view, _), root in zip(results, roots, strict=False)]
         stored = list(zip(targets.values(), roots[len(results) :], strict=True))
-        unsaved = [target for target in targets if not (self.logs_stores and self.logs_arrays and self._saved(target))]
+        unsaved = [target for target in targets if not (self.logs_stores and self.subroutines and self._saved(target))]
         self.emit(ir.Compute(operands, placed, stored, exit, self.alarm([view for view, _ in results], list(targets))))
         for target in unsaved:
             self.touch(target.buffer)

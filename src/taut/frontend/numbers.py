@@ -232,10 +232,10 @@ def _polynomial(ctx: Flow, stem: str, values: Sequence[Any]) -> Any:
         if facts.is_early(x) or stem == "floordiv":
             return x // y if stem == "floordiv" else x - x // y * y
         return bounded(ctx, _remainder(ctx, x, y), 0, y - 1)
-    result = x * y if stem in ("mul", "neg") else x + y if stem == "add" else x - y
-    is_small = not isinstance(result, Size) or (len(result.terms) <= 8 and len(result.terms[0][0]) <= 3)
     if stem in ("add", "sub") and y == 0:
         return x
+    result = x * y if stem in ("mul", "neg") else x + y if stem == "add" else x - y
+    is_small = not isinstance(result, Size) or (len(result.terms) <= 8 and len(result.terms[0][0]) <= 3)
     return result if is_small and (facts.magnitude(result) < LARGEST // 2 or _is_tested(ctx, result)) else None
 
 

@@ -85,9 +85,10 @@ class _Passed(NamedTuple):
 class Subroutines(Loops):
     """The layer that reads recursion."""
 
+    subroutines: list[_Subroutine]
+
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.subroutines: list[_Subroutine] = []
         self._hints: dict[Hashable, dict[str, Form]] = {}  # from earlier readings of the same call
 
     def recursion(self, function: Function, values: dict[str, Any], read: Callable[[dict[str, Any]], Any]) -> Any:
@@ -95,7 +96,7 @@ class Subroutines(Loops):
         if not self.frames:
             self._begin_whole_call()
         self.settle(values.values())
-        self.state.loaded, self.has_loops, self.logs_arrays, self.is_inlined = {}, True, True, False
+        self.state.loaded, self.has_loops, self.is_inlined = {}, True, False
         routine, mark = _Subroutine(function, values, self.state, self.facts.count, len(self.buffers)), self.mark()
         hints = self._hints.setdefault((function.code, self.call_path), {})
         self.subroutines.append(routine)
@@ -121,7 +122,6 @@ class Subroutines(Loops):
             raise
         finally:
             self.subroutines.pop()
-            self.logs_arrays = bool(self.subroutines)
 
     def plain_call(self) -> ir.Statement:
         """Returns the statement that has CPython run the whole call."""

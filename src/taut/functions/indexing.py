@@ -1,6 +1,6 @@
 """`x[key]` and `x[key] = value`, for every kind of key whose result has a shape known in advance."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,14 +60,25 @@ def _axes_used(entry: Any) -> int:
     return 0 if entry is None or entry is ... else entry.ndim if _is_mask(entry) else 1
 
 
+def without_ellipsis(entries: Sequence[Any], slices: list[Any]) -> list[Any]:
+    """A key's entries with these slices in place of its ellipsis, or else at its end."""
+    position = next((k for k, entry in enumerate(entries) if entry is ...), len(entries))
+    return [*entries[:position], *slices, *entries[position + 1 :]]
+
+
+def gathers_in_place(entries: Sequence[Any]) -> bool:
+    """Whether the gathered axes stay in place, as all integer and array indices are adjacent. If not, they go first."""
+    places = [k for k, e in enumerate(entries) if not (e is None or e is ... or isinstance(e, (slice, Slice)))]
+    return places[-1] - places[0] < len(places)
+
+
 def _spelled_out(x: Node, entries: list[Any]) -> list[Any]:
     """The entries with full slices in place of the ellipsis, and each mask checked against its axes."""
     used = sum(map(_axes_used, entries))
     ellipses = [position for position, entry in enumerate(entries) if entry is ...]
     if used > x.ndim or len(ellipses) > 1:
         raise IndexingError(f"error in index: too many indices were given for {x.describe()}")
-    position = ellipses[0] if ellipses else len(entries)
-    spelled: list[Any] = [*entries[:position], *[_ALL] * (x.ndim - used), *entries[position + 1 :]]
+    spelled = without_ellipsis(entries, [_ALL] * (x.ndim - used))
     axis = 0
     for entry in spelled:
         if _is_mask(entry) and not all(map(may_equal, entry.shape, x.shape[axis:])):
@@ -98,9 +109,7 @@ def _gather(x: Node, entries: list[Any]) -> Node:
             basic.append(entry)
             rank += entry is None or isinstance(entry, (slice, Slice))
     view = x if all(entry == _ALL for entry in basic) else graph.index(x, tuple(basic))
-    # The gathered axes stay in place if all integer and array indices are adjacent, and go first otherwise.
-    places = [k for k, e in enumerate(entries) if not (e is None or e is ... or isinstance(e, (slice, Slice)))]
-    return gather(view, picked, first if places[-1] - places[0] < len(places) else 0)
+    return gather(view, picked, first if gathers_in_place(entries) else 0)
 
 
 def gather(x: Node, indices: dict[int, Node], position: int) -> Node:

@@ -14,7 +14,7 @@ def _passed(loop: ir.Loop, facts: Facts) -> Iterator[tuple[Node | ir.Buffer | No
     """Yield each value that the body uses, after the parameter that it is only passed to, or else after None."""
     for statement in ir.running(loop.body):
         if isinstance(statement, (ir.Jump, ir.Loop)):
-            pairs = zip(statement.label.parameters, statement.arguments, strict=True)
+            pairs = ir.bindings(statement)
             if isinstance(statement, ir.Loop) and statement.arguments:
                 has_run = statement.counter is None or facts.is_at_least(statement.count, 1)
                 wanted = (
@@ -72,7 +72,7 @@ def settled_value(loop: ir.Loop, parameter: Node) -> Node | None:
     given: dict[Node | ir.Buffer, list[Node | ir.View]] = {}
     for statement in ir.running(loop.body):
         if isinstance(statement, (ir.Jump, ir.Loop)):
-            for target, value in zip(statement.label.parameters, statement.arguments, strict=True):
+            for target, value in ir.bindings(statement):
                 given.setdefault(target, []).append(value)
     sources = [parameter]
     for source in sources:

@@ -190,7 +190,7 @@ class _Splitter:
         return self._labels.setdefault(label, (ir.Label(early), ir.Label(late)))
 
     def _jumps(self, jump: ir.Jump) -> list[ir.Jump]:
-        given = dict(zip(jump.label.parameters, jump.arguments, strict=True))
+        given = dict(ir.bindings(jump))
         return [ir.Jump(label, [given[x] for x in label.parameters]) for label in self._labels[jump.label]]
 
     def _whole(self, block: ir.Block) -> ir.Block:

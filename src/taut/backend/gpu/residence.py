@@ -64,7 +64,7 @@ class _Residence:
         changing |= {view.buffer for jump in jumps for view in jump.arguments if isinstance(view, ir.View)}
         results = (view for x in statements if isinstance(x, ir.Compute) for view, _ in x.results)
         self._private = {view for view in results if not view.shape and view.buffer not in changing}
-        pairs = (pair for jump in jumps for pair in zip(jump.label.parameters, jump.arguments, strict=True))
+        pairs = (pair for jump in jumps for pair in ir.bindings(jump))
         passed = [(x, y) for x, y in pairs if isinstance(x, Node) and isinstance(y, Node)]
         self._from_arrays, self._numbers = _from_arrays(statements, passed), count(1 << 32)
         self._homes = {x: self._new_home(x) for x in self._carried(passed)}

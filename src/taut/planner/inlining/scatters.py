@@ -32,14 +32,9 @@ _MOST_EDGES = 1 << 16
 def _positions(x: Node, indices: tuple[Node, ...], key: tuple[Any, ...]) -> Node:
     """Give the place in row-major order of each element of `x[key]`, in the shape of that."""
     spare = x.ndim - sum(entry is not None and entry is not ... for entry in key)
-    entries = [
-        each
-        for entry in (key if ... in key else (*key, ...))
-        for each in ([Slice()] * spare if entry is ... else [entry])
-    ]
     axes, arrays = iter(zip(x.dims, dense_strides(x.dims), strict=True)), iter(indices)
     picked, ranges, before, start = [], [], 0, 0
-    for entry in entries:
+    for entry in indexing.without_ellipsis(key, [Slice()] * spare):
         length, stride = (1, 0) if entry is None else next(axes)
         if entry is None or isinstance(entry, Slice):
             span = (entry or Slice()).span(length)
@@ -50,9 +45,7 @@ def _positions(x: Node, indices: tuple[Node, ...], key: tuple[Any, ...]) -> Node
             before = len(ranges)
         else:
             start += (entry + length if entry < 0 else entry) * stride
-    # The arrays' axes stay in place if they and the integers are side by side, and go first otherwise.
-    places = [k for k, entry in enumerate(key) if not (entry is None or entry is ... or isinstance(entry, Slice))]
-    ranges.insert(before if places[-1] - places[0] < len(places) else 0, reduce(add, picked))
+    ranges.insert(before if indexing.gathers_in_place(key) else 0, reduce(add, picked))
     total = reduce(lambda outer, inner: add(graph.index(outer, (..., *[None] * inner.ndim)), inner), ranges)
     return total if type(start) is int and not start else add(total, length_of(start))
 
